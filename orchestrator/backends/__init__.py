@@ -1,0 +1,91 @@
+"""The backends, as the driver knows them. Each one's code is imported only in a training process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Framework = Literal["torch", "tensorflow"]
+
+
+@dataclass(frozen=True)
+class Option:
+    doc: str
+    values: tuple[Any, ...] | type
+    """The choices, or the type of a positive number."""
+
+
+OPTIONS = {
+    "collective": Option(
+        "`gloo` or `nccl` in PyTorch; `ring` or `nccl` in TensorFlow, and under `tf-mirrored` also `hierarchical` or "
+        "`reduce_to_one`. The default is NCCL on GPUs.",
+        ("gloo", "nccl", "ring", "hierarchical", "reduce_to_one"),
+    ),
+    "bucket_mb": Option("Gradients are exchanged in buckets of this many MiB.", float),
+    "compression": Option("The type in which gradients are exchanged.", ("none", "fp16", "bf16")),
+    "compile": Option("`torch.compile`, or XLA for the forward and backward pass.", (False, True)),
+    "sharding": Option("`full` shards over all workers; `hybrid` inside each node.", ("full", "hybrid")),
+    "variables": Option("Where the variables live: on the CPU or on GPU 0.", ("cpu", "gpu")),
+    "loop": Option("A compiled step, or one of Keras's own loops.", ("step", "train_on_batch", "fit")),
+    "servers": Option("Parameter servers. The default is 1.", int),
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    framework: Framework
+    session: str
+    """`module:class` in this package."""
+    options: tuple[str, ...]
+    collectives: tuple[str, ...] = ()
+    one_process: bool = False
+    """One process on one node drives all the workers."""
+    asynchronous: bool = False
+    """A coordinator hands steps to workers, which update variables on servers."""
+
+    def servers(self, workers: int, options: Mapping[str, Any]) -> int:
+        return int(options.get("servers", 1)) if self.asynchronous and workers > 1 else 0
+
+
+BACKENDS = {
+    "torch-ddp": Backend(
+        "torch", "torch_ddp:DDP", ("collective", "bucket_mb", "compression", "compile"), ("gloo", "nccl")
+    ),
+    "torch-fsdp": Backend(
+        "torch", "torch_fsdp:FSDP", ("collective", "compression", "compile", "sharding"), ("gloo", "nccl")
+    ),
+    "tf-multiworker": Backend(
+        "tensorflow",
+        "tf_multiworker:MultiWorker",
+        ("collective", "bucket_mb", "compression", "compile", "loop"),
+        ("ring", "nccl"),
+    ),
+    "tf-mirrored": Backend(
+        "tensorflow",
+        "tf_mirrored:Mirrored",
+        ("collective", "compile", "loop"),
+        ("nccl", "hierarchical", "reduce_to_one"),
+        one_process=True,
+    ),
+    "tf-central-storage": Backend(
+        "tensorflow", "tf_central_storage:CentralStorage", ("variables", "compile", "loop"), one_process=True
+    ),
+    "tf-parameter-server": Backend(
+        "tensorflow", "tf_parameter_server:ParameterServer", ("servers", "compile", "loop"), asynchronous=True
+    ),
+}
+
+
+def obstacle(name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any]) -> str | None:
+    """Why this combination cannot work, where that is known without running it."""
+    backend, collective = BACKENDS[name], options.get("collective")
+    if backend.one_process and nodes > 1:
+        return f"{name} runs in one process, so it cannot span {nodes} nodes. Use tf-multiworker."
+    if collective and collective not in backend.collectives:
+        return f"{name} has no collective {collective!r}: it has {', '.join(backend.collectives)}."
+    if not gpu and collective in ("nccl", "hierarchical"):
+        return f"collective {collective!r} needs GPUs."
+    if not gpu and options.get("variables") == "gpu":
+        return "variables: gpu needs GPUs."
+    if backend.asynchronous and workers > 1 and options.get("loop", "step") != "step":
+        return f"Keras's {options['loop']} does not work under a parameter server. Use loop: step."
+    return None

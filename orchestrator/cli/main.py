@@ -1,0 +1,23 @@
+"""The `orchestrator` command. A command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from orchestrator.errors import OrchestratorError
+
+app = typer.Typer(
+    help="Measure where your training job's scaling breaks even, why, and what to change.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="orchestrator")
+    except OrchestratorError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

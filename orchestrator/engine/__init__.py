@@ -1,0 +1,1 @@
+"""Runs a sweep on Ray: the cluster, the Tune search, the Train worker group, and Ray jobs."""

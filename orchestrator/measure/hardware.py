@@ -1,0 +1,93 @@
+"""What a node is made of, read without importing a framework or touching CUDA."""
+
+import contextlib
+import os
+import platform
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+import pynvml
+
+from orchestrator import __version__
+
+PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """One entry of `nodes` in `environment.json`, beside the node's `address`."""
+
+    hostname: str
+    system: str
+    cpu: str
+    cores: int
+    memory_bytes: int
+    versions: dict[str, str | None]
+    """Python, this package and `PACKAGES`; None for one that is not installed."""
+    gpus: list[str] = field(default_factory=list)
+    gpu_driver: str | None = None
+    peer_to_peer: list[str] = field(default_factory=list)
+    """A row for each GPU, such as `YYNN`: which others it can read directly."""
+
+
+def describe() -> Hardware:
+    gpus, driver, peers = [], None, []
+    with nvml():
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        gpus = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        peers = ["".join("Y" if a is b or _can_read(a, b) else "N" for b in handles) for a in handles]
+    return Hardware(
+        hostname=socket.gethostname(),
+        system=platform.platform(),
+        cpu=_processor(),
+        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        memory_bytes=psutil.virtual_memory().total,
+        versions={"python": platform.python_version(), "scaling-orchestrator": __version__}
+        | {package: version_of(package) for package in PACKAGES},
+        gpus=gpus,
+        gpu_driver=driver,
+        peer_to_peer=peers,
+    )
+
+
+@contextlib.contextmanager
+def nvml() -> Iterator[None]:
+    """NVML calls in this block are cut short, silently, on a machine with no NVIDIA driver."""
+    with contextlib.suppress(pynvml.NVMLError):
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+        yield
+        pynvml.nvmlShutdown()
+
+
+def version_of(package: str) -> str | None:
+    for name in (package, f"{package}-cpu"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            return metadata.version(name)
+    return None
+
+
+def interface_of(address: str) -> str | None:
+    """The network interface that holds `address`."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in addresses):
+            return name
+    return None
+
+
+def _can_read(a: object, b: object) -> bool:
+    read = 0  # NVML_P2P_CAPS_INDEX_READ, which some releases of the bindings define as a tuple
+    return bool(pynvml.nvmlDeviceGetP2PStatus(a, b, read) == pynvml.NVML_P2P_STATUS_OK)
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

@@ -1,0 +1,1 @@
+"""The results folder: its tables, how they are stored, and other people's timings."""

@@ -1,0 +1,117 @@
+"""The tables of a results folder: every column, its type and its meaning."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FORMAT_VERSION = 1
+SWEPT_PREFIXES = ("params.", "options.", "env.")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Literal["int", "float", "bool", "text", "time", "swept"]
+    """`swept` takes the type of the user's values: whole numbers, numbers, booleans, or else text."""
+    doc: str
+
+
+SETTINGS = (
+    Column("workload", "text", "The built-in's name, the job's reference, or the script line."),
+    Column("backend", "text", "The backend."),
+    Column("device", "text", "`cpu` or `gpu`."),
+    Column("accelerator_type", "text", "The kind of GPU that was asked for."),
+    Column("precision", "text", "`fp32`, `tf32`, `bf16` or `fp16`."),
+    Column("scaling", "text", "`weak` holds `batch_per_worker` along the curve; `strong` holds `global_batch`."),
+    Column("workers", "int", "Replicas of the model."),
+    Column("nodes", "int", "Nodes that the workers ran on."),
+    Column("batch_per_worker", "int", "One worker's batch in one forward pass."),
+    Column("global_batch", "int", "`batch_per_worker` x `workers` x `grad_accumulation`."),
+    Column("grad_accumulation", "int", "Batches per optimizer step."),
+    Column("auto_accumulation", "bool", "Both batch keys are held along the curve, and accumulation varies."),
+    Column("model_size", "swept", "As given to the workload."),
+    Column("cpus_per_worker", "float", "CPUs reserved for each worker."),
+)
+
+MEASUREMENTS = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("trial_id", "text", "`<point_id>-<repeat>`. The trial's output is in `logs/<trial_id>.log`."),
+    Column("point_id", "text", "The same for every repeat of one point."),
+    Column("repeat", "int", "The round, from 0. A curve's trials of one round ran one after another."),
+    Column("looks", "int", "How many times the data may be examined before repeats stop: 3 if adaptive, else 1."),
+    Column("status", "text", "`ok`, `oom`, `failed`, `timeout` or `skipped`."),
+    Column("error", "text", "Why the status is not `ok`."),
+    Column("warnings", "text", "Doubts about an `ok` trial, one a line."),
+    Column("notes", "text", "What the tool changed or could not do in this trial, one a line."),
+    Column("unit", "text", "What `samples_per_s` counts."),
+    Column("samples_per_s", "float", "Units consumed by all ranks, over the wall time of the timed window."),
+    Column("step_time_s", "float", "The timed window's wall time over its optimizer steps."),
+    Column("data_wait_s", "float", "Time a step spent waiting for its batches: the mean over ranks and steps."),
+    Column("steps", "int", "Optimizer steps in the timed window."),
+    Column("samples_per_step", "float", "Units that all ranks together really trained on in a step."),
+    Column("setup_s", "float", "From the start of the process to its first step: building the job and connecting."),
+    Column("warmup_s", "float", "From the first step to the timed window, tracing included."),
+    Column("trial_s", "float", "Wall time of the whole trial, diagnostic windows included."),
+    Column("parameters", "int", "Trainable parameters of the model."),
+    Column("gradient_bytes", "int", "Size of one worker's gradients, before any compression."),
+    Column("loss", "float", "The last loss on rank 0."),
+    Column("same_samples", "bool", "Two ranks read the same batches."),
+    Column("asynchronous", "bool", "Workers update the model without waiting for each other."),
+    Column("servers", "int", "Parameter servers, which cost as workers do."),
+    Column("threads_per_worker", "int", "Compute threads of each worker."),
+    Column("transport", "text", "What carried the gradients."),
+    Column("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
+    Column("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
+    Column("peak_memory_bytes", "int", "The highest peak of any rank: GPU memory on GPUs, else resident memory."),
+    Column("cpu_cores_used", "float", "CPU time over wall time in the timed window, per worker, loaders included."),
+    Column("gpu_utilization", "text", "JSON list: the mean use of each GPU in the timed window, from 0 to 1."),
+    Column("started_at", "time", "When the trial started, in UTC."),
+)
+
+TRIALS = SETTINGS + MEASUREMENTS
+
+STEPS = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("trial_id", "text", "The trial."),
+    Column("rank", "int", "The training process."),
+    Column("step", "int", "From 0, warm-up included."),
+    Column("warmup", "bool", "The step is outside the timed window."),
+    Column("step_time_s", "float", "Time since the end of the step before."),
+    Column("data_wait_s", "float", "The part of it spent waiting for batches."),
+    Column("samples", "int", "Units that this rank trained on."),
+)
+
+DIAGNOSTICS = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("trial_id", "text", "The trial in whose processes the window ran."),
+    Column(
+        "window",
+        "text",
+        "`train`: the timed window itself. `replay`: batches replayed from device memory. `apart`: real data, no "
+        "exchange. `apart_replay`: neither. `solo`: replayed on one worker while the others rest.",
+    ),
+    Column("rank", "int", "The training process."),
+    Column("node", "text", "The address of its node."),
+    Column("steps", "int", "Steps timed."),
+    Column("step_time_s", "float", "This rank's mean step."),
+    Column("data_wait_s", "float", "This rank's mean wait for data."),
+    Column("slowest_step_time_s", "float", "The mean, over steps, of that step's slowest rank. The same on each rank."),
+)
+
+FIXES = (
+    Column("fix", "text", "The remedy's name, or `unchanged` for the job that it is measured against."),
+    Column("fix_of", "text", "The `point_id` that it is a remedy for."),
+    *TRIALS,
+)
+
+LINKS = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("device", "text", "`cpu` or `gpu`."),
+    Column("transport", "text", "The collective library that was timed."),
+    Column("workers", "int", "Ranks in the all-reduce."),
+    Column("nodes", "int", "Nodes that they ran on."),
+    Column("message_bytes", "int", "Size of the tensor. The smallest gives the latency."),
+    Column("all_reduce_s", "float", "Median time of one all-reduce."),
+    Column("bus_bytes_per_s", "float", "`message_bytes` x 2(N-1)/N over `all_reduce_s`: what one link carries."),
+)
+
+TABLES = {"trials": TRIALS, "steps": STEPS, "diagnostics": DIAGNOSTICS, "fixes": FIXES, "links": LINKS}

@@ -1,0 +1,35 @@
+"""What the analysis is given: the tables of one sweep, or of somebody's timings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.results import schema
+
+
+def empty(table: str) -> pd.DataFrame:
+    return pd.DataFrame(columns=[column.name for column in schema.TABLES[table]])
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The columns are those of `schema`.
+
+    For timings from elsewhere, `trials` has every column of the schema too, null where unknown. Any column beyond
+    those is a setting, like `params.depth`: it tells curves apart.
+    """
+
+    trials: pd.DataFrame
+    diagnostics: pd.DataFrame = field(default_factory=lambda: empty("diagnostics"))
+    fixes: pd.DataFrame = field(default_factory=lambda: empty("fixes"))
+    links: pd.DataFrame = field(default_factory=lambda: empty("links"))
+    name: str = "timings"
+    output: str | None = None
+    """The results folder, if there is one."""
+    environment: dict[str, Any] = field(default_factory=dict)
+    """`environment.json`: `{"job": {"workload", "code"}, "nodes": [{"address", **Hardware}, ...]}`."""
+    warnings: tuple[str, ...] = ()
+    """What the reader had to assume or leave out."""
+    worker_noun: str = "worker"
+    """What `workers` counts: `node` for a table that gives nodes and no GPUs."""

@@ -1,0 +1,1 @@
+"""The validated sweep file, and the points that it expands to."""

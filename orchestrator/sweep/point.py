@@ -1,0 +1,55 @@
+"""One combination of the swept values."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Point:
+    """The fields are the settings columns of `trials.parquet`."""
+
+    workload: str
+    backend: str
+    device: Literal["cpu", "gpu"]
+    scaling: Literal["weak", "strong"]
+    workers: int
+    nodes: int
+    batch_per_worker: int
+    global_batch: int
+    grad_accumulation: int = 1
+    auto_accumulation: bool = False
+    model_size: Any = None
+    precision: str = "fp32"
+    accelerator_type: str | None = None
+    cpus_per_worker: float = 1.0
+    params: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    """Only those that this backend has."""
+    env: dict[str, str] = field(default_factory=dict)
+    obstacle: str | None = None
+    """Why it cannot run, if that is known from the sweep alone."""
+
+    @cached_property
+    def id(self) -> str:
+        return self._digest()
+
+    @cached_property
+    def curve_id(self) -> str:
+        """The same for points that differ only in `workers` and `nodes`, and in what follows from those."""
+        follows = "global_batch" if self.scaling == "weak" else "batch_per_worker"
+        return self._digest("workers", "nodes", "grad_accumulation" if self.auto_accumulation else follows)
+
+    def _digest(self, *ignored: str) -> str:
+        settings = {name: value for name, value in asdict(self).items() if name not in ("obstacle", *ignored)}
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+
+    def columns(self) -> dict[str, Any]:
+        """Its part of a row of `trials.parquet`."""
+        row = asdict(self)
+        del row["obstacle"]
+        for group in ("params", "options", "env"):
+            row |= {f"{group}.{name}": value for name, value in row.pop(group).items()}
+        return row | {"point_id": self.id}
