@@ -1,0 +1,87 @@
+"""Options that several commands share."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.advice import Goal
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A results folder or URI, a table of timings (CSV, TSV, Excel, Markdown, Parquet, JSON), or - for "
+        "standard input.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
+Report = Annotated[
+    str | None, typer.Option("--report", metavar="FILE.html", help="Also write a self-contained page with charts.")
+]
+MinEfficiency = Annotated[
+    float, typer.Option("--min-efficiency", help="Recommend no worker count whose efficiency is below this.")
+]
+
+BatchIs = Annotated[
+    Literal["per-worker", "global"] | None,
+    typer.Option("--batch-is", help="What a table's batch column holds: each worker's batch, or all together."),
+]
+EpochIs = Annotated[
+    Literal["dataset", "steps"] | None,
+    typer.Option("--epoch-is", help="What a table's epoch is: a full pass over the data, or a fixed number of steps."),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME=ROLE", help="What a table's column holds, as in cards=workers. Repeatable."),
+]
+
+Samples = Annotated[
+    float | None,
+    typer.Option("--samples", metavar="N", help="The job's size, all epochs together (as in 5e7): gives its time."),
+]
+PricePerHour = Annotated[
+    float | None,
+    typer.Option("--price-per-hour", metavar="PRICE", help="The price of one worker for an hour: gives the cost."),
+]
+Deadline = Annotated[
+    str | None,
+    typer.Option("--deadline", metavar="TIME", help="Find the cheapest configuration that ends in time, as in 8h."),
+]
+MaxGlobalBatch = Annotated[
+    int | None,
+    typer.Option("--max-global-batch", metavar="N", help="Advise no global batch larger than this."),
+]
+
+
+def column_roles(columns: list[str] | None) -> dict[str, str]:
+    """The values of `--column`, by name."""
+    roles = {}
+    for text in columns or []:
+        name, _, role = text.rpartition("=")
+        if not name.strip() or not role.strip():
+            raise InputError(f"--column {text}: expected NAME=ROLE, as in --column cards=workers.")
+        roles[name.strip()] = role.strip()
+    return roles
+
+
+def goal(
+    samples: float | None, price_per_hour: float | None, deadline: str | None, max_global_batch: int | None
+) -> "Goal":
+    """The advice flags, checked."""
+    from orchestrator.analysis.advice import Goal
+
+    return Goal.parse(samples, price_per_hour, deadline, max_global_batch)
+
+
+def check_min_efficiency(value: float) -> None:
+    if not (math.isfinite(value) and 0 <= value <= 1):
+        raise InputError(f"--min-efficiency {value:g}: expected a fraction from 0 to 1, as in 0.7.")
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
