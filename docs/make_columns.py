@@ -1,0 +1,44 @@
+"""Write docs/columns.md from the schema: `python docs/make_columns.py`."""
+
+from pathlib import Path
+
+from orchestrator.results import schema
+
+PAGE = Path(__file__).with_name("columns.md")
+
+TYPES = {
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "text": "text",
+    "time": "timestamp",
+    "swept": "as given",
+}
+SWEPT = ", ".join(f"`{prefix}<name>`" for prefix in schema.SWEPT_PREFIXES)
+ROWS = {
+    "trials": f"One row per trial of the sweep. It also has a column for each of {SWEPT} that the sweep gives.",
+    "steps": "One row per trial, rank and step.",
+    "diagnostics": "One row per trial, window and rank: the runs that explain a shortfall. They enter no curve.",
+    "fixes": "One row per trial of a remedy, from `try_fixes`. It has every column of `trials.parquet`, and these.",
+    "links": "One row per placement and message size: a bare all-reduce.",
+}
+
+
+def page() -> str:
+    lines = [
+        "# Parquet columns",
+        "",
+        "<!-- Made by docs/make_columns.py from orchestrator/results/schema.py. -->",
+        "",
+        f"The tables of a [results folder](results.md), in format version {schema.FORMAT_VERSION}. "
+        "A value that is not known is null.",
+    ]
+    for table, columns in schema.TABLES.items():
+        own = [column for column in columns if table != "fixes" or column not in schema.TRIALS]
+        lines += ["", f"## {table}.parquet", "", ROWS[table], "", "| Column | Type | Meaning |", "|---|---|---|"]
+        lines += [f"| `{column.name}` | {TYPES[column.type]} | {column.doc} |" for column in own]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
