@@ -1,7 +1,16 @@
 """The built-in jobs, each written in both frameworks against the public contract."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.job import Context
+from orchestrator.workloads.params import Settings, check_param, check_whole
+
+_FEED = {"feed": "pipeline", "loader_workers": 0}
+_IMAGES = _FEED | {"data": None, "image_size": 32, "classes": 10, "multi_label": False, "augment": 0}
 
 
 @dataclass(frozen=True)
@@ -13,13 +22,74 @@ class Workload:
     batch_per_worker: int
     params: dict[str, Any] = field(default_factory=dict)
     """Every param that it takes, with its default."""
+    depths: tuple[int, ...] = ()
+    """The only depths that it has, where not every number will do."""
 
 
 WORKLOADS = {
-    "mlp": Workload("width of the hidden layers", model_size=256, batch_per_worker=32),
+    "polynomial": Workload("number of coefficients", model_size=3, batch_per_worker=1_000_000, params=_FEED),
+    "mlp": Workload(
+        "width of the hidden layers",
+        model_size=256,
+        batch_per_worker=32,
+        params=_FEED | {"depth": 2, "features": 256, "classes": 10, "data": None, "label": None},
+    ),
+    "cnn": Workload(
+        "channels of the first layer",
+        model_size=8,
+        batch_per_worker=32,
+        params=_IMAGES | {"image_size": 28, "depth": 2},
+    ),
+    "alexnet": Workload("channels of the first layer", model_size=32, batch_per_worker=16, params=_IMAGES),
+    "resnet": Workload(
+        "channels of the first layer",
+        model_size=8,
+        batch_per_worker=16,
+        params=_IMAGES | {"depth": 18},
+        depths=(10, 18, 34, 50, 101, 152),
+    ),
+    "transformer": Workload(
+        "width of the embeddings",
+        model_size=64,
+        batch_per_worker=8,
+        params=_FEED | {"depth": 2, "sequence_length": 64, "vocabulary": 1024},
+    ),
 }
 
 
 def reference(name: str, framework: str) -> str:
     """`module:function` of a built-in, for `torch` or `tensorflow`."""
     return f"orchestrator.workloads.{name}.{'torch' if framework == 'torch' else 'keras'}_job:build"
+
+
+def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
+    """Raise InputError for a size, param or data path that the built-in can't use. Takes one value of each."""
+    workload = WORKLOADS[name]
+    if model_size is not None:
+        check_whole(f"model_size, the {workload.size_meaning} in {name},", model_size, least=1)
+    for param, value in params.items():
+        if param not in workload.params:
+            raise InputError(f"{name} has no param {param!r}. It has {', '.join(sorted(workload.params))}.")
+        check_param(param, value)
+    if workload.depths and "depth" in params and params["depth"] not in workload.depths:
+        raise InputError(f"{name} has no depth {params['depth']}. Use {', '.join(map(str, workload.depths))}.")
+    if params.get("data") is not None:
+        _check_data(name, params, base_dir)
+
+
+def _check_data(name: str, params: Mapping[str, Any], base_dir: Path) -> None:
+    path = Path(base_dir) / Path(params["data"]).expanduser()
+    if not path.exists():
+        raise InputError(f"params.data: there is no {path}. A relative path starts at the sweep file's folder.")
+    if "image_size" in WORKLOADS[name].params:
+        if not path.is_dir():
+            raise InputError(f"params.data: {path} is a file. {name} reads a folder of images, a subfolder a class.")
+    elif fixed := [param for param in ("features", "classes") if param in params]:
+        raise InputError(f"params.{fixed[0]} shapes synthetic data, but here {path.name} decides it. Remove it.")
+
+
+def settings_for(name: str, ctx: Context) -> Settings:
+    """What a trial asks of a built-in, checked, with the defaults filled in."""
+    check(name, ctx.model_size, ctx.params, Path.cwd())
+    workload = WORKLOADS[name]
+    return Settings(size=ctx.model_size or workload.model_size, **workload.params | ctx.params)
