@@ -1,0 +1,74 @@
+"""Every reason to read the verdicts with care, each said once."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.analysis.answers import Curve
+from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
+from orchestrator.analysis.words import counted, placed
+from orchestrator.results.tables import Tables
+
+_PLACES_NAMED = 3
+_OUTCOMES = {"oom": "Out of memory", "timeout": "Timed out", "skipped": "Skipped"}
+
+
+def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tuple[str, ...]:
+    trials = tables.trials
+    found = [*tables.warnings]
+    if left_out := len(trials) - sum(len(curve.rows) for curve in rows):
+        found.append(f"Left out for want of a worker count: {counted(left_out, 'row')}.")
+    found += _failures(tables, rows, curves)
+    for column in ("warnings", "notes"):
+        found += [line for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()]
+
+    ok, hardware, asynchronous = succeeded(trials), texts(trials, "hardware"), numbers(trials, "asynchronous") == 1
+    about: dict[str, list[str]] = defaultdict(list)
+    for own, curve in zip(rows, curves, strict=True):
+        notes = list(curve.notes)
+        used = {text for text in hardware[own.rows[ok[own.rows]]] if text}
+        kinds = sorted({kind for text in used for kind in str(text).split(" + ")})
+        if len(kinds) > 1:
+            notes.append(f"Unlike hardware in one curve ({', '.join(kinds)}): its speed-ups also compare the devices.")
+        if asynchronous[own.rows].any():
+            notes.append(
+                "Updates are asynchronous: workers train on stale weights, so a sample may teach less than under a "
+                "synchronous backend. Efficiency does not count the parameter servers."
+            )
+        for note in notes:
+            about[note].append(curve.label)
+    found += [note if len(labels) == len(curves) else f"{note} ({_some(labels)})" for note, labels in about.items()]
+    return tuple(dict.fromkeys(line.strip() for line in found if line.strip()))
+
+
+def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Iterator[str]:
+    """One line for each cause, however many points it struck."""
+    failed = ~succeeded(tables.trials)
+    status, error = texts(tables.trials, "status"), texts(tables.trials, "error")
+    places: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for own, curve in zip(rows, curves, strict=True):
+        if not failed[own.rows].any():
+            continue
+        for point, point_rows in zip(curve.points, own.rows_by_point(), strict=True):
+            bad = point_rows[np.flatnonzero(failed[point_rows])]
+            place = ", ".join(filter(None, [curve.label, placed(point.workers, point.nodes, tables.worker_noun)]))
+            if point.repeats:
+                place += f", in {len(bad)} of {len(point_rows)} trials"
+            for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), _gist(error[row])) for row in bad):
+                places[cause].append(place)
+    for (outcome, gist), struck in places.items():
+        yield f"{outcome} ({_some(struck)})" + (f": {gist}" if gist else ".")
+
+
+def _gist(error: str | None) -> str:
+    """A traceback ends with its cause; any other message starts with it."""
+    lines = [line.strip() for line in str(error or "").splitlines() if line.strip()]
+    return "" if not lines else lines[-1] if "Traceback (most recent call last)" in str(error) else lines[0]
+
+
+def _some(places: list[str]) -> str:
+    more = len(places) - _PLACES_NAMED
+    return "; ".join(place or "the curve with no settings" for place in places[:_PLACES_NAMED]) + (
+        f"; and {more:,} more" if more > 0 else ""
+    )

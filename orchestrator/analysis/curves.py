@@ -1,0 +1,130 @@
+"""Which trials make a point, and which points make a curve."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.results import schema
+
+_MEASUREMENTS = {column.name for column in schema.MEASUREMENTS} | {"fix", "fix_of"}
+_WHOLE = {column.name for column in schema.TRIALS if column.type in ("int", "swept")}
+
+
+@dataclass(frozen=True, eq=False)
+class CurveRows:
+    """One curve's place in a table of trials: `trials.iloc[rows]` are its trials."""
+
+    key: dict[str, Any]
+    label: str
+    """The part of `key` that differs between the table's curves."""
+    points: tuple[tuple[int, int | None], ...]
+    """Workers and nodes, in that order."""
+    rows: np.ndarray
+    """Positions in the table, in the order of `points`."""
+    point_of: np.ndarray
+    """For each of `rows`, its index in `points`."""
+
+    def rows_by_point(self) -> list[np.ndarray]:
+        return np.split(self.rows, np.flatnonzero(np.diff(self.point_of)) + 1)
+
+
+def split(trials: pd.DataFrame) -> list[CurveRows]:
+    """The curves of a table, in the order of their keys. Rows with no worker count belong to none."""
+    workers, nodes = numbers(trials, "workers"), np.nan_to_num(numbers(trials, "nodes"))
+    rows = np.flatnonzero(workers > 0)
+    if not len(rows):
+        return []
+    settings = _settings(trials)
+    curve = np.zeros(len(trials), dtype=np.int64)
+    for codes, values in settings.values():
+        curve = np.unique(curve * (len(values) + 1) + codes + 1, return_inverse=True)[1]
+    rows = rows[np.lexsort((nodes[rows], workers[rows], curve[rows]))]
+    new_curve = np.diff(curve[rows], prepend=-1) != 0
+    new_point = new_curve | (np.diff(workers[rows], prepend=0) != 0) | (np.diff(nodes[rows], prepend=0) != 0)
+    point = np.cumsum(new_point)
+    starts = np.flatnonzero(new_curve).tolist()
+    varying = {name for name, (_, values) in settings.items() if len(values) > 1}
+
+    curves = []
+    for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
+        own, first = rows[start:end], rows[start]
+        key = {name: values[codes[first]] for name, (codes, values) in settings.items() if codes[first] >= 0}
+        shown = varying | {"batch_per_worker", "global_batch"} if "scaling" in varying else varying
+        curves.append(
+            CurveRows(
+                key=key,
+                label=", ".join(f"{name} {value}" for name, value in key.items() if name in shown),
+                points=tuple((int(workers[row]), int(nodes[row]) or None) for row in own[new_point[start:end]]),
+                rows=own,
+                point_of=point[start:end] - point[start],
+            )
+        )
+    return curves
+
+
+def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
+    """A column as floats: NaN where it is null, infinite or absent."""
+    if column not in table:
+        return np.full(len(table), np.nan)
+    values = pd.to_numeric(table[column], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def texts(table: pd.DataFrame, column: str) -> np.ndarray:
+    """A column as objects: None where it is null or absent."""
+    if column not in table:
+        return np.full(len(table), None)
+    return np.where(table[column].isna().to_numpy(), np.array(None), table[column].to_numpy(dtype=object))
+
+
+def succeeded(trials: pd.DataFrame) -> np.ndarray:
+    """Which rows hold a throughput that can be used."""
+    status = texts(trials, "status")
+    return ((status == "ok") | pd.isna(status)) & (numbers(trials, "samples_per_s") > 0)
+
+
+def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
+    """For each column that tells curves apart: its values in order, and each row's index in them, or -1."""
+    follows = _follows_from_workers(trials)
+    # In a sweep, hardware is an observation. In somebody's table it is part of what was compared.
+    follows["hardware"] = pd.notna(texts(trials, "point_id"))
+    settings = {}
+    for name in trials.columns:
+        if name in ("workers", "nodes") or (name in _MEASUREMENTS and name != "hardware"):
+            continue
+        column = trials[name].astype(object).mask(follows[name]) if name in follows else trials[name]
+        if column.notna().any():
+            settings[str(name)] = _factorize(column, whole=name in _WHOLE or bool(column.isna().any()))
+    return settings
+
+
+def _follows_from_workers(trials: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For each batch column, the rows in which it varies along the curve."""
+    scaling = texts(trials, "scaling")
+    auto = numbers(trials, "auto_accumulation") == 1
+    strong, unstated = scaling == "strong", pd.isna(scaling)
+    if unstated.any():  # The batch that is held is the one with fewer values.
+        per_worker, overall = numbers(trials, "batch_per_worker"), numbers(trials, "global_batch")
+        fewer = len(np.unique(overall[unstated])) < len(np.unique(per_worker[unstated]))
+        strong |= unstated & ~np.isnan(overall) & (np.isnan(per_worker) | fewer)
+    return {"batch_per_worker": strong & ~auto, "global_batch": ~strong & ~auto, "grad_accumulation": auto}
+
+
+def _factorize(column: pd.Series, whole: bool) -> tuple[np.ndarray, list[Any]]:
+    try:
+        codes, found = pd.factorize(column)
+    except TypeError:  # lists, in a DataFrame made by hand
+        codes, found = pd.factorize(column.map(str, na_action="ignore"))
+    values = [_plain(value, whole) for value in found]
+    order = sorted(range(len(values)), key=lambda index: (isinstance(values[index], str), values[index]))
+    return np.where(codes < 0, -1, np.argsort(order)[codes]), [values[index] for index in order]
+
+
+def _plain(value: Any, whole: bool) -> Any:
+    """The value as JSON can hold it. pandas turns whole numbers into floats where a column has nulls."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and np.isfinite(value):
+        return int(value) if whole and value.is_integer() else value
+    return value if isinstance(value, int | str) else str(value)

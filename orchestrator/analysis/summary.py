@@ -1,0 +1,107 @@
+"""Everything that the analysis has to say about one set of tables."""
+
+import math
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import pandas as pd
+
+from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Finding, Fix
+from orchestrator.analysis.cautions import cautions
+from orchestrator.analysis.curves import split
+from orchestrator.analysis.scaling import judge
+from orchestrator.results.schema import FORMAT_VERSION
+from orchestrator.results.tables import Tables
+
+__all__ = ["BreakEven", "Curve", "CurvePoint", "Finding", "Fix", "Summary", "summarize"]
+
+_BATCHES = ("batch_per_worker", "global_batch", "grad_accumulation")
+_NESTED = ("step_breakdown_s", "lost_s", "lost_low_s", "lost_high_s", "causes", "evidence", "fixes")
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    output: str | None
+    worker_noun: str
+    min_efficiency: float
+    warnings: tuple[str, ...]
+    curves: tuple[Curve, ...]
+    break_even: tuple[BreakEven, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain Python values, with None for what is unknown."""
+        return {"format_version": FORMAT_VERSION, **_plain(self)}
+
+    def scaling_frame(self) -> pd.DataFrame:
+        """One row a point."""
+        names = [field.name for field in fields(CurvePoint) if field.name not in _NESTED]
+        rows = [
+            {name: getattr(point, name) for name in names}
+            | {"recommended": (point.workers, point.nodes) == (curve.recommended_workers, curve.recommended_nodes)}
+            for curve in self.curves
+            for point in curve.points
+        ]
+        return _frame([curve.key for curve in self.curves for _ in curve.points], rows, [*names, "recommended"])
+
+    def break_even_frame(self) -> pd.DataFrame:
+        """One row a break-even."""
+        names = ["workers", "nodes", "axis", "status", "faster_side", "value", "low", "high", "text"]
+        rows = [{name: getattr(entry, name) for name in names} for entry in self.break_even]
+        return _frame([entry.key for entry in self.break_even], rows, names)
+
+    def causes_frame(self) -> pd.DataFrame:
+        """One row for each cause of each point. `share` is of the step; `main` marks the point's `cause`."""
+        keys, rows = [], []
+        for curve in self.curves:
+            for point in curve.points:
+                for cause, lost_s in (point.lost_s or {}).items():
+                    keys.append(curve.key)
+                    rows.append(
+                        {
+                            "workers": point.workers,
+                            "nodes": point.nodes,
+                            "cause": cause,
+                            "lost_s": lost_s,
+                            "lost_low_s": (point.lost_low_s or {}).get(cause),
+                            "lost_high_s": (point.lost_high_s or {}).get(cause),
+                            "share": lost_s / point.step_time_s if point.step_time_s else None,
+                            "significant": cause in point.causes,
+                            "main": cause == point.cause,
+                        }
+                    )
+        names = ["workers", "nodes", "cause", "lost_s", "lost_low_s", "lost_high_s", "share", "significant", "main"]
+        return _frame(keys, rows, names)
+
+
+def summarize(tables: Tables, min_efficiency: float = 0.7) -> Summary:
+    rows = split(tables.trials)
+    curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
+    return Summary(
+        name=tables.name,
+        output=tables.output,
+        worker_noun=tables.worker_noun,
+        min_efficiency=min_efficiency,
+        warnings=cautions(tables, rows, curves),
+        curves=tuple(curves),
+        break_even=(),
+    )
+
+
+def _frame(keys: list[dict[str, Any]], rows: list[dict[str, Any]], names: list[str]) -> pd.DataFrame:
+    answers = pd.DataFrame(rows, columns=names)
+    settings = pd.DataFrame(keys, index=answers.index)
+    settings = settings.drop(columns=[name for name in _BATCHES if name in names], errors="ignore")
+    # A user's column may be called `value` or `cause` too.
+    settings = settings.rename(columns={name: f"key.{name}" for name in names})
+    return pd.concat([settings, answers], axis=1)
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, tuple | list):
+        return [_plain(entry) for entry in value]
+    return {name: _plain(entry) for name, entry in (vars(value) if is_dataclass(value) else value).items()}
