@@ -1,0 +1,76 @@
+"""How `run` and `submit` are told what to sweep."""
+
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.sweep.model import Sweep
+
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="SWEEP.yaml | -- SCRIPT.py [ARGS]...", help="A sweep file, or a script's command line."),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set any key: repeats=3, params.depth=2,4. May be repeated."),
+]
+Workers = Annotated[str | None, typer.Option("--workers", metavar="N,N", help="Worker counts, or auto.")]
+Gpus = Annotated[str | None, typer.Option("--gpus", metavar="N,N", help="Worker counts, on GPUs.")]
+Nodes = Annotated[str | None, typer.Option("--nodes", metavar="N,N", help="Node counts to spread the workers over.")]
+BatchPerWorker = Annotated[
+    str | None, typer.Option("--batch-per-worker", metavar="N,N", help="Each worker's batch (weak scaling).")
+]
+GlobalBatch = Annotated[
+    str | None, typer.Option("--global-batch", metavar="N,N", help="The batch of all workers (strong scaling).")
+]
+ModelSize = Annotated[
+    str | None, typer.Option("--model-size", metavar="N,N", help="Model sizes, as the job means them.")
+]
+Backend = Annotated[str | None, typer.Option("--backend", metavar="NAME,NAME", help="Backends, such as torch-ddp.")]
+Output = Annotated[
+    str | None,
+    typer.Option("--output", metavar="DIR", help="The results folder or URI. An existing one is resumed."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points and estimate the time; measure nothing.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
+
+
+def overrides_from(settings: Sequence[str] | None = None, **flags: str | None) -> list[str]:
+    """The shorthand flags, by their keys, and then `--set`, as KEY=VALUE."""
+    if flags.get("workers") and flags.get("gpus"):
+        raise InputError("Both --workers and --gpus are given. Keep one: --gpus is --workers on GPUs.")
+    return [*(f"{key}={value}" for key, value in flags.items() if value is not None), *(settings or ())]
+
+
+def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
+    """The sweep file, or None where the arguments are a script's command line."""
+    if not arguments:
+        return None
+    first = arguments[0]
+    if first.lower().endswith((".yaml", ".yml", ".json")):
+        if len(arguments) > 1:
+            raise InputError(
+                f"{first} is followed by {arguments[1]!r}. Give one sweep file, or a script after --. "
+                "Values go together with commas, as in --workers 1,2,4."
+            )
+        return first
+    return None if len(arguments) > 1 or first.endswith(".py") else first
+
+
+def sweep_from(arguments: Sequence[str] | None, settings: Sequence[str] | None = None, **flags: str | None) -> "Sweep":
+    """`flags` are the shorthands, by their keys: `sweep_from(arguments, settings, workers=workers, gpus=gpus, ...)`."""
+    from orchestrator.sweep.reading import read_sweep
+
+    overrides = overrides_from(settings, **flags)
+    if file := sweep_file_in(arguments):
+        return read_sweep(file, overrides)
+    if arguments:
+        return read_sweep({}, [f"script={shlex.join(arguments)}", *overrides])
+    if not any(override.startswith(("workload=", "script=")) for override in overrides):
+        raise InputError("Give a sweep file, or a script after --. `orchestrator init` writes a sweep to start from.")
+    return read_sweep({}, overrides)

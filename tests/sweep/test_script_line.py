@@ -1,0 +1,22 @@
+import shlex
+
+from orchestrator.cli.sweep_options import sweep_from
+from orchestrator.sweep.point import Point
+from orchestrator.sweep.script_line import script_argv
+
+
+def test_values_are_filled_in_after_splitting_and_other_braces_stay():
+    point = Point("train.py", "torch-ddp", "cpu", "weak", 2, 1, 16, 32, params={"note": "a b; {workers}", "lr": 0.001})
+    line = """train.py --batch={batch_per_worker} -g {global_batch} {note} {params.lr} '{"a": 1}' {other}"""
+    assert script_argv(line, point) == [
+        "train.py", "--batch=16", "-g", "32", "a b; {workers}", "0.001", '{"a": 1}', "{other}"
+    ]  # fmt: skip
+
+
+def test_a_script_from_the_command_line_keeps_its_words(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").touch()
+    words = ["train.py", "--title", "it's a, b", "-b", "{batch_per_worker}"]
+    sweep = sweep_from(words, ["repeats=2"], batch_per_worker="8,16", gpus=None)
+    assert shlex.split(sweep.script) == words
+    assert (sweep.name, sweep.batch_per_worker, sweep.repeats) == ("train", (8, 16), 2)
