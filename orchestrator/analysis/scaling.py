@@ -37,7 +37,7 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
     facts = _facts(trials, curves, ok)
     judged = []
     for curve in curves:
-        points = [
+        points: list[dict[str, Any]] = [
             fact | {"workers": workers, "nodes": nodes}
             for (workers, nodes), fact in zip(curve.points, islice(facts, len(curve.points)), strict=True)
         ]

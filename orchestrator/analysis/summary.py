@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Finding, Fix
+from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.cautions import cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.scaling import judge
@@ -84,7 +85,7 @@ def summarize(tables: Tables, min_efficiency: float = 0.7) -> Summary:
         min_efficiency=min_efficiency,
         warnings=cautions(tables, rows, curves),
         curves=tuple(curves),
-        break_even=(),
+        break_even=tuple(break_even(curves, tables.worker_noun)),
     )
 
 
