@@ -63,7 +63,33 @@ def reference(name: str, framework: str) -> str:
 
 
 def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
-    """Raise InputError for a size, param or data path that the built-in can't use. Takes one value of each."""
+    """Raise InputError for a size, param or data that the built-in can't use. Takes one value of each."""
+    _check_values(name, model_size, params, base_dir)
+    if params.get("data") is None:
+        return
+    # Imported here, since NumPy would slow every command's start.
+    from orchestrator.workloads.images import list_folder
+    from orchestrator.workloads.mlp.table import read_table
+
+    path = Path(base_dir) / Path(params["data"]).expanduser()
+    if _reads_images(name):
+        list_folder(path, params.get("classes"), WORKLOADS[name].params["classes"])
+    else:
+        read_table(path, params.get("label"))
+
+
+def settings_for(name: str, ctx: Context) -> Settings:
+    """What a trial asks of a built-in, checked, with the defaults filled in."""
+    _check_values(name, ctx.model_size, ctx.params, Path.cwd())
+    workload = WORKLOADS[name]
+    return Settings(size=ctx.model_size or workload.model_size, **workload.params | ctx.params)
+
+
+def _reads_images(name: str) -> bool:
+    return "image_size" in WORKLOADS[name].params
+
+
+def _check_values(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
     workload = WORKLOADS[name]
     if model_size is not None:
         check_whole(f"model_size, the {workload.size_meaning} in {name},", model_size, least=1)
@@ -74,22 +100,15 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
     if workload.depths and "depth" in params and params["depth"] not in workload.depths:
         raise InputError(f"{name} has no depth {params['depth']}. Use {', '.join(map(str, workload.depths))}.")
     if params.get("data") is not None:
-        _check_data(name, params, base_dir)
+        _check_path(name, params, base_dir)
 
 
-def _check_data(name: str, params: Mapping[str, Any], base_dir: Path) -> None:
+def _check_path(name: str, params: Mapping[str, Any], base_dir: Path) -> None:
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if not path.exists():
         raise InputError(f"params.data: there is no {path}. A relative path starts at the sweep file's folder.")
-    if "image_size" in WORKLOADS[name].params:
+    if _reads_images(name):
         if not path.is_dir():
             raise InputError(f"params.data: {path} is a file. {name} reads a folder of images, a subfolder a class.")
     elif fixed := [param for param in ("features", "classes") if param in params]:
         raise InputError(f"params.{fixed[0]} shapes synthetic data, but here {path.name} decides it. Remove it.")
-
-
-def settings_for(name: str, ctx: Context) -> Settings:
-    """What a trial asks of a built-in, checked, with the defaults filled in."""
-    check(name, ctx.model_size, ctx.params, Path.cwd())
-    workload = WORKLOADS[name]
-    return Settings(size=ctx.model_size or workload.model_size, **workload.params | ctx.params)

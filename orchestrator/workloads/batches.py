@@ -48,7 +48,7 @@ class Pool(Batches):
 
 
 def pool_shape(ctx: Context, values_per_sample: int) -> tuple[int, int]:
-    """(batches, batch) of a synthetic pool: few where they are large, but one for each worker that this process feeds."""
+    """(batches, batch) of a synthetic pool: few where they are large, but one for each worker fed from here."""
     affordable = min(_POOL_BATCHES, _POOL_VALUES // (values_per_sample * ctx.batch_per_worker))
     return max(2, affordable, ctx.workers // ctx.world_size), ctx.batch_per_worker
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from orchestrator.job import KerasJob
 from orchestrator.workloads.batches import Batches, Pool
 from orchestrator.workloads.params import Settings
 
@@ -42,3 +43,16 @@ def sgd() -> keras.optimizers.Optimizer:
 
 def class_loss() -> keras.losses.Loss:
     return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def image_job(model: keras.Model, batches: Batches, settings: Settings) -> KerasJob:
+    loss = keras.losses.BinaryCrossentropy(from_logits=True) if settings.multi_label else class_loss()
+    return KerasJob(model, feed(batches, settings), loss, optimizer=sgd())
+
+
+def convolution(x: Any, channels: int, kernel: int, stride: int, padding: int, **options: Any) -> Any:
+    """Pads evenly, as PyTorch does. With a stride, Keras's `same` pads one side more than the other."""
+    same = stride == 1 and padding == kernel // 2
+    if padding and not same:
+        x = keras.layers.ZeroPadding2D(padding)(x)
+    return keras.layers.Conv2D(channels, kernel, stride, "same" if same else "valid", **options)(x)

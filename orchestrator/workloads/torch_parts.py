@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from orchestrator.job import Context
+from orchestrator.job import Context, TorchJob
 from orchestrator.workloads.batches import Batches
 from orchestrator.workloads.params import Settings
 
@@ -44,3 +44,8 @@ def class_loss(model: nn.Module, batch: Any) -> torch.Tensor:
 
 def tag_loss(model: nn.Module, batch: Any) -> torch.Tensor:
     return functional.binary_cross_entropy_with_logits(model(batch[0]).float(), batch[1])
+
+
+def image_job(model: nn.Module, batches: Batches, settings: Settings, ctx: Context, shard: list[type]) -> TorchJob:
+    loss = tag_loss if settings.multi_label else class_loss
+    return TorchJob(model.apply(glorot), feed(batches, settings, ctx), loss, optimizer=sgd, shard=shard)

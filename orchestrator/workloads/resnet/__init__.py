@@ -1,0 +1,1 @@
+"""ResNet: much arithmetic for its parameters, so that it scales well."""
