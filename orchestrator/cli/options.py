@@ -83,5 +83,11 @@ def check_min_efficiency(value: float) -> None:
         raise InputError(f"--min-efficiency {value:g}: expected a fraction from 0 to 1, as in 0.7.")
 
 
+def check_report(path: str | None) -> None:
+    """A slip such as `--report timings.csv` must not cost the user that file."""
+    if path is not None and not path.lower().endswith((".html", ".htm")):
+        raise InputError(f"--report {path}: expected the name of a page, as in --report report.html.")
+
+
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))

@@ -1,0 +1,188 @@
+"""Which configuration to run: the best over backends and batches, and what each costs in time and money."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.summary import Summary
+from orchestrator.errors import InputError
+from orchestrator.units import parse_duration
+
+# Settings that change how a job is run. Any other, known or not, may make it another job, or change a worker's price.
+_WAYS_TO_RUN = {
+    "backend",
+    "framework",
+    "strategy",
+    "precision",
+    "scaling",
+    "batch_per_worker",
+    "global_batch",
+    "grad_accumulation",
+    "auto_accumulation",
+    "cpus_per_worker",
+}
+_TOO_CLOSE = 1.05
+
+ACCURACY = (
+    "More samples a second is not sooner to accuracy: past some size, a larger global batch teaches no more per step. "
+    "Check that the model still converges, and bound the batch with --max-global-batch."
+)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the user has said of the real job."""
+
+    samples: float | None = None
+    price_per_hour: float | None = None
+    deadline_s: float | None = None
+    max_global_batch: int | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        samples: float | None = None,
+        price_per_hour: float | None = None,
+        deadline: str | float | None = None,
+        max_global_batch: int | None = None,
+    ) -> "Goal":
+        try:
+            deadline_s = parse_duration(deadline) if isinstance(deadline, str) else deadline
+        except ValueError as error:
+            raise InputError(f"--deadline: {error}") from None
+        given = {"--price-per-hour": price_per_hour, "--deadline": deadline_s}
+        for flag, value in (given | {"--samples": samples, "--max-global-batch": max_global_batch}).items():
+            if value is not None and not 0 < value < 1e30:
+                raise InputError(f"{flag} {value}: expected a number above 0 (and below 1e30).")
+            if value is not None and flag in given and samples is None:
+                raise InputError(f"{flag} needs the job's size. Add --samples N: its samples, all epochs together.")
+        return cls(samples, price_per_hour, deadline_s, max_global_batch)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """One measured way to run the job. Times and costs are None until the job's size is given."""
+
+    key: dict[str, Any]
+    workers: int
+    nodes: int | None
+    servers: int
+    global_batch: float | None
+    samples_per_s: float
+    worthwhile: bool
+    """A baseline, or faster than its baseline with at least the minimum efficiency."""
+    start_up_s: float | None = None
+    time_s: float | None = None
+    """Start-up included."""
+    time_high_s: float | None = None
+    """At the low end of its speed-up's interval."""
+    worker_hours: float | None = None
+    """Parameter servers count as workers."""
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For one job: one workload and model on one kind of hardware, however it is run."""
+
+    job: dict[str, Any]
+    unit: str
+    configurations: tuple[Configuration, ...]
+    """Those within the largest global batch, the quickest first."""
+    best: Configuration | None
+    """The quickest that is worthwhile."""
+    frontier: tuple[Configuration, ...]
+    """Those that no other beats in both time and cost, the quickest first."""
+    cheapest: Configuration | None
+    """Of those that meet the deadline, if there is one."""
+    notes: tuple[str, ...]
+
+
+def advise(summary: Summary, goal: Goal | None = None) -> tuple[Advice, ...]:
+    jobs: dict[tuple[Any, ...], list[Curve]] = defaultdict(list)
+    for curve in summary.curves:
+        if curve.measured:
+            jobs[curve.unit, *_job(curve).items()].append(curve)
+    return tuple(_advise(curves, goal or Goal(), summary.min_efficiency) for curves in jobs.values())
+
+
+def _job(curve: Curve) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in curve.key.items()
+        if name not in _WAYS_TO_RUN and not name.startswith(("options.", "env."))
+    }
+
+
+def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
+    every = [_configuration(curve, point, goal, min_efficiency) for curve in curves for point in curve.measured]
+    allowed = [one for one in every if (one.global_batch or 0) <= (goal.max_global_batch or math.inf)]
+    allowed.sort(key=lambda one: (one.time_s or 1 / one.samples_per_s, one.workers + one.servers))
+    frontier: list[Configuration] = []
+    for one in allowed:
+        if one.worker_hours and (not frontier or one.worker_hours < (frontier[-1].worker_hours or 0) * (1 - 1e-9)):
+            frontier.append(one)
+    in_time = [one for one in frontier if (one.time_s or 0) <= (goal.deadline_s or math.inf)]
+    best = next((one for one in allowed if one.worthwhile), None)
+    cheapest = in_time[-1] if in_time else None
+    notes = _notes(every, allowed, best, cheapest, goal)
+    return Advice(_job(curves[0]), curves[0].unit, tuple(allowed), best, tuple(frontier), cheapest, tuple(notes))
+
+
+def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:
+    rate, servers = point.samples_per_s or math.nan, point.servers or 0
+    known = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
+    priced: dict[str, Any] = {}
+    if goal.samples:
+        time_s = sum(known) + goal.samples / rate
+        worker_hours = (point.workers + servers) * time_s / 3600
+        priced = {"time_s": time_s, "worker_hours": worker_hours}
+        if point.speedup and point.speedup_low:
+            priced["time_high_s"] = sum(known) + goal.samples / rate * point.speedup / point.speedup_low
+        if goal.price_per_hour:
+            priced["cost"] = worker_hours * goal.price_per_hour
+    efficient = point.verdict == "faster" and (point.efficiency or 0) >= min_efficiency - 1e-9
+    return Configuration(
+        key=curve.key,
+        workers=point.workers,
+        nodes=point.nodes,
+        servers=servers,
+        global_batch=point.global_batch,
+        samples_per_s=rate,
+        worthwhile=efficient or point.verdict == "baseline",
+        start_up_s=sum(known) if known else None,
+        **priced,
+    )
+
+
+def _notes(
+    every: list[Configuration],
+    allowed: list[Configuration],
+    best: Configuration | None,
+    cheapest: Configuration | None,
+    goal: Goal,
+) -> Iterator[str]:
+    if goal.max_global_batch and any(one.global_batch is None for one in allowed):
+        yield "Where the global batch is not known, --max-global-batch could not be applied."
+    chosen = [one for one in (best, cheapest) if one]
+    batches = [one.global_batch for one in every if one.global_batch]
+    if any(one.global_batch and one.global_batch > min(batches) for one in chosen):
+        yield ACCURACY
+    if len({one.key.get("precision") for one in allowed}) > 1:
+        yield "These differ in precision, and throughput does not show what that does to accuracy."
+    if best and any(
+        one.key != best.key
+        and one.worthwhile
+        and one.workers > 1
+        and 1 / _TOO_CLOSE < one.samples_per_s / best.samples_per_s < _TOO_CLOSE
+        for one in allowed
+    ):
+        yield "Where another configuration is within 5% of the best, the choice between them may be noise."
+    if cheapest and goal.deadline_s and (cheapest.time_high_s or 0) > goal.deadline_s:
+        yield "The cheapest is close to the deadline: at the slow end of its interval it misses it."
+    if goal.samples:
+        unknown = any(one.start_up_s is None for one in allowed)
+        yield f"Times leave out checkpoints and validation{', and start-up, which was not given' if unknown else ''}."

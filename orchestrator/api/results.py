@@ -1,0 +1,139 @@
+"""The results of a sweep, or somebody's timings, and the questions that they answer."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Literal
+
+import pandas as pd
+
+from orchestrator.analysis.advice import Advice, Goal, advise
+from orchestrator.analysis.summary import Summary, summarize
+from orchestrator.errors import InputError
+from orchestrator.results.folder import Folder
+from orchestrator.results.store import holds_results, read_steps, read_tables
+from orchestrator.results.tables import Tables, empty
+
+MIN_EFFICIENCY = 0.7
+
+
+class Results:
+    """Shows its verdict and charts in a notebook. `output` is the results folder, if there is one."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.output = tables.output
+        self._summaries: dict[float, Summary] = {}
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """One row a trial."""
+        return self.tables.trials
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """One row for each trial, rank and step, read when first asked for. Empty for a table of timings."""
+        return read_steps(Folder(self.output)) if self.output else empty("steps")
+
+    def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
+        """Every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
+        if min_efficiency not in self._summaries:
+            self._summaries[min_efficiency] = summarize(self.tables, min_efficiency)
+        return self._summaries[min_efficiency]
+
+    def scaling(self, min_efficiency: float = MIN_EFFICIENCY) -> pd.DataFrame:
+        """One row a point: throughput, speed-up with its interval, efficiency and verdict."""
+        return self.summary(min_efficiency).scaling_frame()
+
+    def break_even(self) -> pd.DataFrame:
+        """Where speed-up crosses 1: along workers, batch and model size."""
+        return self.summary().break_even_frame()
+
+    def causes(self) -> pd.DataFrame:
+        """The seconds that each step loses against perfect scaling: one row for each cause of each point."""
+        return self.summary().causes_frame()
+
+    def advice(
+        self,
+        samples: float | None = None,
+        price_per_hour: float | None = None,
+        deadline: str | float | None = None,
+        max_global_batch: int | None = None,
+        min_efficiency: float = MIN_EFFICIENCY,
+    ) -> tuple[Advice, ...]:
+        """For each job: the best configuration, and with `samples` the time and cost of each."""
+        return advise(self.summary(min_efficiency), Goal.parse(samples, price_per_hour, deadline, max_global_batch))
+
+    def predict(
+        self,
+        workers: int | Sequence[int] | None = None,
+        *,
+        nodes: int | None = None,
+        batch_per_worker: int | None = None,
+        at: pd.DataFrame | None = None,
+        link: str | None = None,
+    ) -> pd.DataFrame:
+        """Throughput where nothing was measured, with its 80% interval and its basis: one row a prediction."""
+        from orchestrator.analysis.prediction import predict
+
+        counts = [workers] if isinstance(workers, int) else workers and list(workers)
+        found = predict(self.tables, workers=counts, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
+        return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
+
+    def chart(self, name: str = "speedup") -> Any:
+        """One of the report's figures as an Altair chart. The names are those of the files in `charts/`."""
+        from orchestrator.report.charts import figures
+
+        drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), Goal())}
+        if name not in drawn:
+            raise InputError(f"These results have no chart {name!r}. They have: {', '.join(drawn) or 'none'}.")
+        return drawn[name].chart()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Results of {self.tables.name}: {len(self.trials):,} trials{f' in {self.output}' if self.output else ''}>"
+        )
+
+    def _repr_html_(self) -> str:
+        from orchestrator.report.page import notebook_view
+
+        return notebook_view(self.tables, self.summary())
+
+
+def load(
+    source: str | os.PathLike[str] | pd.DataFrame,
+    *,
+    batch_is: Literal["per-worker", "global"] | None = None,
+    epoch_is: Literal["dataset", "steps"] | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Results:
+    """Open a results folder or its URI, a table of timings (`-` is standard input), or a DataFrame.
+
+    The keywords say how to read a table of timings, as `--batch-is`, `--epoch-is` and `--column` do. Where one is
+    needed and missing, the InputError names it.
+    """
+    if not isinstance(source, pd.DataFrame) and (folder := _results_folder(os.fspath(source))):
+        return Results(read_tables(folder))
+    from orchestrator.results.timings import read_timings
+
+    return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))
+
+
+def _results_folder(location: str) -> Folder | None:
+    """The folder that `location` names, itself or by its `trials.parquet`. None for any other file."""
+    parent, name = os.path.split(location)
+    if name == "trials.parquet" and (folder := Folder(parent or ".")).exists("sweep.yaml") and holds_results(folder):
+        return folder
+    if location == "-":
+        return None
+    folder = Folder(location)
+    if folder.local_path and not folder.local_path.is_dir():
+        return None
+    if holds_results(folder):
+        return folder
+    if not folder.local_path and "." in name:
+        return None
+    inside = [entry for entry in folder.names() if holds_results(Folder(f"{location.rstrip('/')}/{entry}"))]
+    way_out = f"Name one of those inside, such as {inside[-1]}" if inside else "Give the folder that `run` printed"
+    raise InputError(f"{location}: holds no trials.parquet. {way_out}, or a table of timings.")

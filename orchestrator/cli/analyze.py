@@ -1,0 +1,57 @@
+"""`orchestrator analyze`: the verdict, from a results folder or any table of timings."""
+
+import sys
+
+from orchestrator.cli import options
+from orchestrator.errors import InputError, OrchestratorError
+
+
+def analyze(
+    source: options.Source,
+    report: options.Report = None,
+    min_efficiency: options.MinEfficiency = 0.7,
+    batch_is: options.BatchIs = None,
+    epoch_is: options.EpochIs = None,
+    column: options.Columns = None,
+    samples: options.Samples = None,
+    price_per_hour: options.PricePerHour = None,
+    deadline: options.Deadline = None,
+    max_global_batch: options.MaxGlobalBatch = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give the verdict on a results folder or any table of timings.
+
+    Needs no cluster or framework. In a results folder, summary.json, report.html and the charts are made again if
+    they are missing or no longer say what the analysis says.
+    """
+    options.check_min_efficiency(min_efficiency)
+    options.check_report(report)
+    goal = options.goal(samples, price_per_hour, deadline, max_global_batch)
+
+    from orchestrator.analysis.summary import summarize
+    from orchestrator.api import load
+    from orchestrator.report import files, terminal
+    from orchestrator.results.folder import Folder
+    from orchestrator.results.timings import Ambiguous
+
+    try:
+        tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column)).tables
+    except Ambiguous as doubt:
+        readings = {flag: summarize(reading, min_efficiency) for flag, reading in doubt.readings.items()}
+        terminal.show_readings(str(doubt), readings, goal, as_json=as_json)
+        if report:
+            raise InputError(
+                f"{report}: not written. A report needs one reading: add {' or '.join(readings)}."
+            ) from None
+        return
+    summary = summarize(tables, min_efficiency)
+    terminal.show(summary, goal, as_json=as_json)
+    if report:
+        files.write_page(tables, summary, report, goal)
+        print(f"Report: {report}", file=sys.stderr)
+    if tables.output:
+        try:
+            if files.refresh(tables, summary, Folder(tables.output), goal):
+                print(f"Made summary.json, report.html and the charts again in {tables.output}", file=sys.stderr)
+        except OrchestratorError as error:  # Somebody else's folder can still be read.
+            terminal.warn([str(error)])

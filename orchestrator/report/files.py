@@ -1,0 +1,66 @@
+"""The files that are derived from the tables. Altair is imported only when something is drawn."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.summary import Summary, summarize
+from orchestrator.report.document import document, dumps
+from orchestrator.results.folder import Folder
+from orchestrator.results.tables import Tables
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.prediction import Prediction
+
+
+def write_report(tables: Tables, folder: Folder, min_efficiency: float = 0.7, goal: Goal | None = None) -> Summary:
+    """Write `summary.json`, `report.html` and `charts/*.png`."""
+    summary = summarize(tables, min_efficiency)
+    _write(tables, summary, folder, goal or Goal())
+    return summary
+
+
+def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:
+    """Write them only if they are missing or say something else, and tell whether they were written."""
+    drawn = folder.names("charts") or not any(curve.measured for curve in summary.curves)
+    if drawn and folder.exists("report.html") and folder.exists("summary.json"):
+        try:
+            stored = json.loads(folder.read("summary.json"))
+            # The same folder has many names.
+            if stored | {"output": summary.output} == json.loads(dumps(document(summary, goal))):
+                return False
+        except (ValueError, TypeError, OSError):
+            pass
+    _write(tables, summary, folder, goal)
+    return True
+
+
+def write_page(
+    tables: Tables, summary: Summary, path: str, goal: Goal | None = None, predictions: Sequence["Prediction"] = ()
+) -> None:
+    """The page alone, for `--report`. Predictions are listed and drawn first, apart from the measurements."""
+    from orchestrator.report.charts import figures
+    from orchestrator.report.page import page
+
+    goal = goal or Goal()
+    html = page(tables, summary, goal, figures(tables, summary, goal, predictions), predictions)
+    parent, name = os.path.split(path)
+    Folder(parent or ".").write(name, html.encode())
+
+
+def _write(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> None:
+    from orchestrator.report.charts import NAMES, figures
+    from orchestrator.report.page import page
+
+    drawn = figures(tables, summary, goal)
+    folder.write("report.html", page(tables, summary, goal, drawn).encode())
+    for figure in drawn:
+        folder.write(f"charts/{figure.name}.png", figure.png())
+    for name in {f"{name}.png" for name in set(NAMES) - {figure.name for figure in drawn}} & set(
+        folder.names("charts")
+    ):
+        folder.delete(f"charts/{name}")
+    # Last, since `refresh` takes it as the sign that the rest is up to date.
+    folder.write("summary.json", dumps(document(summary, goal)).encode() + b"\n")

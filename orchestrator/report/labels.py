@@ -1,0 +1,90 @@
+"""Settings and figures in words, the same in the terminal, the charts and the page."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from orchestrator.analysis.answers import CurvePoint
+from orchestrator.analysis.words import figure
+
+BATCHES = ("batch_per_worker", "global_batch")
+MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "backend")
+CAUSES = {
+    "input": "waiting for data",
+    "communication": "gradient exchange",
+    "contention": "contention",
+    "straggler": "a slow rank",
+    "small_batch": "smaller batches",
+    "unexplained": "unexplained",
+}
+
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_PHRASES = {
+    "model_size": "size {}",
+    "batch_per_worker": "{} per worker",
+    "global_batch": "global batch {}",
+    "grad_accumulation": "accumulation {}",
+    "cpus_per_worker": "{} CPUs each",
+    "scaling": "{} scaling",
+    "workload": "{}",
+    "backend": "{}",
+    "device": "{}",
+    "precision": "{}",
+    "accelerator_type": "{}",
+}
+
+
+def plain(text: object) -> str:
+    """Without the control characters that would steer a terminal or break an SVG."""
+    return _CONTROL.sub("", str(text))
+
+
+def varying(keys: Iterable[Mapping[str, Any]]) -> set[str]:
+    """The settings that tell these keys apart."""
+    keys = list(keys)
+    names = {name for key in keys for name in key}
+    return {name for name in names if any(key.get(name) != keys[0].get(name) for key in keys)}
+
+
+def label(key: Mapping[str, Any], shown: Collection[str]) -> str:
+    """As in `mlp, size 1024, 32 per worker, torch-ddp`."""
+    names = [name for name in key if name in shown and key[name] is not None and name != "auto_accumulation"]
+    if any(name in names for name in BATCHES) and "scaling" in names:
+        names.remove("scaling")  # The batch's wording says it.
+    order = {"workload": -2, "model": -2, "model_size": -1, "batch_per_worker": 1, "global_batch": 2, "backend": 3}
+    return plain(", ".join(_phrase(name, key[name]) for name in sorted(names, key=lambda name: order.get(name, 0))))
+
+
+def _phrase(name: str, value: Any) -> str:
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    if name in _PHRASES:
+        return _PHRASES[name].format(text)
+    speaks_for_itself = "." not in name and len(text) > 3 and text[0].isalpha() and text.lower() not in _BARE_WORDS
+    return text if speaks_for_itself else f"{name.removeprefix('params.').removeprefix('options.')}={text}"
+
+
+_BARE_WORDS = {"true", "false", "none", "auto", "default"}
+
+
+def times(ratio: float) -> str:
+    return f"{_ratio(ratio)}x"
+
+
+def with_interval(ratio: float, low: float | None, high: float | None) -> str:
+    return times(ratio) + (f" ({_ratio(low)} to {_ratio(high)})" if low is not None and high is not None else "")
+
+
+def speedup(point: CurvePoint) -> str:
+    return "" if point.speedup is None else with_interval(point.speedup, point.speedup_low, point.speedup_high)
+
+
+def rate(per_s: float | None, unit: str) -> str:
+    return "" if per_s is None else plain(f"{figure(per_s, 3)} {unit}/s")
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 0.1 else figure(amount)
+
+
+def _ratio(value: float) -> str:
+    return f"{value:,.1f}" if value >= 10 else f"{value:.2f}" if value >= 0.095 else f"{value:.2g}"

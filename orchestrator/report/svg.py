@@ -1,0 +1,37 @@
+"""Altair charts as SVG and PNG, drawn on this machine and fetching nothing."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import vl_convert
+
+_SIZE = re.compile(r'<svg[^>]*? width="([\d.]+)" height="([\d.]+)"')
+_DESCRIBED_MARK = re.compile(r'<path aria-label="([^"]*)"([^>]*?)/>')
+_TAG = re.compile(r"<[^>]*>")
+_ID = re.compile(r'( id="|="url\(#)')
+
+
+def to_svg(chart: Any, name: str) -> str:
+    """`name` keeps this chart's clip paths and gradients apart from those of others on the same page."""
+    svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
+    svg = _TAG.sub(lambda tag: _ID.sub(rf"\g<1>{name}-", tag[0]), svg)
+    # A title is the browser's own tooltip, so the page needs no script.
+    return _DESCRIBED_MARK.sub(lambda mark: f"<path{mark[2]}><title>{mark[1].replace('<', '&lt;')}</title></path>", svg)
+
+
+def to_png(panels: Sequence[str], columns: int = 2) -> bytes:
+    """The panels in a grid, as one picture."""
+    sizes = [[float(side) for side in match.groups()] for match in map(_SIZE.search, panels) if match]
+    width, height = (max(sides) for sides in zip(*sizes, strict=True))
+    cells = "".join(
+        f'<g transform="translate({index % columns * width},{index // columns * height})">{panel}</g>'
+        for index, panel in enumerate(panels)
+    )
+    across, down = min(columns, len(panels)) * width, math.ceil(len(panels) / columns) * height
+    sheet = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{down}">'
+        f'<rect width="100%" height="100%" fill="white"/>{cells}</svg>'
+    )
+    return vl_convert.svg_to_png(sheet, scale=2)

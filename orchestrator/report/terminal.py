@@ -1,0 +1,109 @@
+"""The verdict on standard output, and its warnings on standard error."""
+
+import sys
+from collections.abc import Iterable, Mapping
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.analysis.advice import Goal, advise
+from orchestrator.analysis.summary import Summary
+from orchestrator.report import labels
+from orchestrator.report.document import ambiguous_document, document, dumps
+from orchestrator.report.recommendation import costs, recommendation
+from orchestrator.report.verdict import Grid, Line, verdict
+
+_MOST_ROWS = 60
+_MOST_JOBS = 8
+_MOST_COST_ROWS = 12
+_MOST_WARNINGS = 12
+_STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code": "cyan"}
+
+
+def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False) -> None:
+    warn(summary.warnings)
+    if as_json:
+        print(dumps(document(summary, goal)))
+    else:
+        _show(_console(), summary, goal or Goal())
+
+
+def show_readings(
+    why: str, readings: Mapping[str, Summary], goal: Goal | None = None, *, as_json: bool = False
+) -> None:
+    """For a table that can be read in several ways. `readings` is keyed by the flags that choose one."""
+    warn(dict.fromkeys(warning for summary in readings.values() for warning in summary.warnings))
+    if as_json:
+        warn([why])
+        print(dumps(ambiguous_document(why, readings, goal)))
+        return
+    console = _console()
+    _lines(console, [Line(labels.plain(why), "bad")], indent=0)
+    for flag, summary in readings.items():
+        console.print()
+        console.print(Text(labels.plain(f"With {flag}"), "bold underline"))
+        _show(console, summary, goal or Goal())
+
+
+def warn(warnings: Iterable[str]) -> None:
+    warnings = list(warnings)
+    for warning in warnings[:_MOST_WARNINGS]:
+        print(f"warning: {labels.plain(warning)}", file=sys.stderr)
+    if len(warnings) > _MOST_WARNINGS:
+        print(f"warning: and {len(warnings) - _MOST_WARNINGS:,} more, which --json lists", file=sys.stderr)
+
+
+def _console() -> Console:
+    # A file or a pipe gets whole lines, so that they can be searched.
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
+
+
+def _show(console: Console, summary: Summary, goal: Goal) -> None:
+    if not summary.curves:
+        console.print("No trial has been measured yet.")
+        return
+    said = verdict(summary, _MOST_ROWS)
+    if said.overview:
+        console.print(Text(said.title, "bold"))
+        _grid(console, said.overview)
+    for index, block in enumerate(said.curves):
+        if index or said.overview:
+            console.print()
+        console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
+        _lines(console, block.lines)
+    advice = advise(summary, goal)
+    size = f" for {goal.samples:,.0f} {advice[0].unit}" if goal.samples and advice else ""
+    advised = recommendation(summary, advice, goal, _MOST_JOBS)
+    for heading, lines in (("Break-even", said.break_even), (f"Advice{size}", advised)):
+        if lines:
+            console.print()
+            console.print(Text(labels.plain(heading), "bold"))
+            _lines(console, lines)
+    differing = labels.varying(one.job for one in advice)
+    for one in advice[:_MOST_JOBS] if goal.samples else ():
+        if one.configurations:
+            console.print()
+            console.print(Text(": ".join(filter(None, ["Time and cost", labels.label(one.job, differing)])), "bold"))
+            _grid(console, costs(one, goal, summary.worker_noun, _MOST_COST_ROWS))
+
+
+def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
+    for line in lines:
+        left = indent + 2 * line.depth
+        if line.kind == "code" or not console.is_terminal:  # Code is never wrapped, so that it can be copied.
+            console.print(Text(" " * left + line.text, _STYLES[line.kind]), soft_wrap=True)
+        else:
+            console.print(Padding.indent(Text(line.text, _STYLES[line.kind]), left))
+
+
+def _grid(console: Console, grid: Grid) -> None:
+    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for name in grid.header:
+        table.add_column(Text(name), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(Text, row))
+    console.print(table)
+    if grid.left_out:
+        _lines(console, [Line(f"and {grid.left_out:,} more, which --json lists", "aside")])
