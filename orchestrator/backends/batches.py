@@ -1,0 +1,37 @@
+"""Batches are tensors or arrays, or tuples, lists and dicts of them."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+
+def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
+    """The same structure in new containers, with `function` applied to whatever is not a container."""
+    if isinstance(batch, Mapping):
+        mapped = {key: map_arrays(function, value) for key, value in batch.items()}
+        if type(batch) is dict or not isinstance(batch, MutableMapping):
+            return mapped
+        twin = copy.copy(batch)
+        twin.update(mapped)
+        return twin
+    if isinstance(batch, tuple | list):
+        items = [map_arrays(function, item) for item in batch]
+        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+    return function(batch)
+
+
+def arrays(batch: Any) -> Iterator[Any]:
+    if isinstance(batch, Mapping | tuple | list):
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from arrays(item)
+    elif len(getattr(batch, "shape", ())):
+        yield batch
+
+
+def rows(batch: Any) -> int:
+    for array in arrays(batch):
+        return int(array.shape[0])
+    raise ValueError(
+        f"a batch of type {type(batch).__name__} holds no array whose samples could be counted. "
+        "Give the job count=lambda batch: ..."
+    )

@@ -1,0 +1,129 @@
+"""What a backend provides: one process's part in training one job."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from orchestrator.job import Context, KerasJob, TorchJob
+
+WEIGHTS_SAMPLED = 32  # from each tensor, to compare replicas
+DEFAULT_LEARNING_RATE = 0.01
+ALL_WINDOWS = ("replay", "apart_replay", "solo", "apart")
+
+
+@dataclass(frozen=True)
+class Setup:
+    context: Context
+    gpu: bool
+    local_rank: int
+    nodes: int
+    threads: int
+    precision: str
+    grad_accumulation: int
+    options: dict[str, Any]
+
+
+class Clock:
+    """Marks the ends of steps. On a GPU a mark is an event, read after `synchronize`."""
+
+    def mark(self) -> Any:
+        return time.perf_counter()
+
+    def between(self, start: Any, end: Any) -> float:
+        return float(end - start)
+
+    def synchronize(self) -> None:
+        """Wait for all work that has been started."""
+
+
+class Loop(Protocol):
+    """The measuring side of the training loop."""
+
+    @property
+    def replay(self) -> bool: ...
+
+    @property
+    def exchange(self) -> bool: ...
+
+    def batches(self) -> list[Any]:
+        """The next step's batches."""
+
+    def stream(self) -> Iterator[Any]:
+        """Real batches, for a framework that runs its own loop and counts for itself."""
+
+    def step_done(self, samples: int | None = None) -> bool:
+        """False once enough is timed. `samples` defaults to those of the last `batches`."""
+
+
+class Session(Clock, ABC):
+    """Made before the job is built, so that it can set up devices and connect."""
+
+    job: TorchJob | KerasJob
+    data: Iterable[Any]
+    parameters: int
+    gradient_bytes: int
+    transport: str | None = None
+    windows: tuple[str, ...] = ("replay",)
+    """The diagnostic windows that it can run."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.notes: list[str] = []
+        self.replicas = setup.context.workers // setup.context.world_size
+        """Workers that this process drives."""
+
+    @property
+    def batches_per_step(self) -> int:
+        return self.replicas * self.setup.grad_accumulation
+
+    @abstractmethod
+    def build(self, build: Callable[[Context], Any]) -> None:
+        """Call the user's `build`, and set `job` and `data`."""
+
+    @abstractmethod
+    def prepare(self, first_batch: Any) -> None:
+        """Make the model ready to train, and set `parameters` and `gradient_bytes`."""
+
+    @abstractmethod
+    def keep(self, batches: list[Any]) -> list[Any]:
+        """One step's batches, in device memory."""
+
+    @abstractmethod
+    def step(self, batches: list[Any], exchange: bool) -> None:
+        """One optimizer step."""
+
+    def train(self, loop: Loop) -> None:
+        while True:
+            self.step(loop.batches(), loop.exchange)
+            if not loop.step_done():
+                return
+
+    @abstractmethod
+    def loss(self) -> float: ...
+
+    @abstractmethod
+    def weights(self) -> list[list[float]]:
+        """A sample of the trainable weights of each replica here."""
+
+    @abstractmethod
+    def peak_gpu_bytes(self) -> int | None: ...
+
+    @staticmethod
+    @abstractmethod
+    def touch_gpu() -> None:
+        """Allocate on the first visible GPU, or raise."""
+
+    def all_reduce(self, message_bytes: int) -> Callable[[], None]:
+        """A bare all-reduce over this backend's transport, for the link probe."""
+        raise TypeError(f"{type(self).__name__} has no all-reduce between processes")
+
+    @classmethod
+    def serve(cls, setup: Setup) -> None:
+        """Be one of the processes that only answer a coordinator."""
+        raise TypeError(f"{cls.__name__} has no servers")
+
+
+def not_a_job(value: object) -> TypeError:
+    return TypeError(f"build returned {type(value).__name__}. It must return a TorchJob or a KerasJob.")

@@ -1,0 +1,18 @@
+"""`tf-central-storage`: one process, with the one copy of the variables on the CPU or on GPU 0."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from orchestrator.backends.tf_session import TensorFlowSession
+
+
+class CentralStorage(TensorFlowSession):
+    def make_strategy(self) -> Any:
+        home = "/GPU:0" if self.setup.options.get("variables") == "gpu" else "/CPU:0"
+        self.transport = f"copies to {home.strip('/')}"
+        return tf.distribute.experimental.CentralStorageStrategy(self.local_devices(), home)
+
+    def check_placement(self) -> None:
+        if not self.distributed or self.setup.options.get("variables") == "gpu":
+            super().check_placement()

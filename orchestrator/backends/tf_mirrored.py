@@ -1,0 +1,30 @@
+"""`tf-mirrored`: one process, with a copy of the variables on each device."""
+
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute.values import Mirrored as SameOnEachDevice
+
+from orchestrator.backends.tf_session import TensorFlowSession
+
+COLLECTIVES = {
+    "nccl": tf.distribute.NcclAllReduce,
+    "hierarchical": tf.distribute.HierarchicalCopyAllReduce,
+    "reduce_to_one": tf.distribute.ReductionToOneDevice,
+}
+
+
+class Mirrored(TensorFlowSession):
+    def make_strategy(self) -> Any:
+        collective = self.setup.options.get("collective", "nccl" if self.setup.gpu else "reduce_to_one")
+        self.transport = collective
+        self.windows = ("replay", "apart_replay", "apart")
+        return tf.distribute.MirroredStrategy(self.local_devices(), COLLECTIVES[collective]())
+
+    def unexchanged(self, gradients: list[Any]) -> list[Any]:
+        """The strategy updates variables only with values that claim to be the same on each device."""
+
+        def relabel(strategy: Any, *values: Any) -> list[Any]:
+            return [SameOnEachDevice(strategy.experimental_local_results(value)) for value in values]
+
+        return list(tf.distribute.get_replica_context().merge_call(relabel, tuple(gradients)))

@@ -1,0 +1,249 @@
+"""What the TensorFlow backends share. With one worker it trains the plain model, under no strategy."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from orchestrator.backends import tf_keras_loops
+from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Loop, Session, Setup, not_a_job
+from orchestrator.errors import Unsupported
+from orchestrator.job import Context, KerasJob, TorchJob
+
+POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
+DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
+
+
+def configure(setup: Setup, gpus: slice, replicas: int) -> None:
+    """Threads and devices, which TensorFlow accepts only before its first operation."""
+    # With one thread an operation runs in its caller, so each replica needs an inter-op thread of its own.
+    tf.config.threading.set_intra_op_parallelism_threads(setup.threads * replicas if setup.threads > 1 else 1)
+    tf.config.experimental.enable_tensor_float_32_execution(setup.precision == "tf32")
+    if not setup.gpu:
+        tf.config.threading.set_inter_op_parallelism_threads(replicas)
+        return
+    visible = tf.config.list_physical_devices("GPU")[gpus]
+    tf.config.set_visible_devices(visible, "GPU")
+    for device in visible:
+        tf.config.experimental.set_memory_growth(device, True)
+
+
+class TensorFlowSession(Session):
+    job: KerasJob
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.configure()
+        self.distributed = setup.context.workers > 1
+        self.strategy = self.make_strategy() if self.distributed else tf.distribute.get_strategy()
+        self.loop = setup.options.get("loop", "step")
+        self.last_loss: Any = float("nan")
+        self._steps: dict[bool, Any] = {}
+
+    def configure(self) -> None:
+        configure(self.setup, slice(self.setup.local_rank, self.setup.local_rank + self.replicas), self.replicas)
+
+    def make_strategy(self) -> Any:
+        """Called only with several workers."""
+        return tf.distribute.get_strategy()
+
+    def local_devices(self) -> list[str]:
+        """One for each replica of a strategy that runs in one process."""
+        if not self.setup.gpu:
+            logical = [tf.config.LogicalDeviceConfiguration()] * self.replicas
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+        return [f"/{'GPU' if self.setup.gpu else 'CPU'}:{index}" for index in range(self.replicas)]
+
+    def build(self, build: Callable[[Context], Any]) -> None:
+        if self.setup.gpu and not tf.config.get_visible_devices("GPU"):
+            raise RuntimeError("TensorFlow sees no GPU. Install its CUDA libraries: pip install 'tensorflow[and-cuda]'")
+        policy = POLICIES.get(self.setup.precision)
+        for library in filter(None, (keras, sys.modules.get("tf_keras"))):
+            library.utils.set_random_seed((self.setup.context.seed + 7919 * self.setup.context.rank) % 2**32)
+            if policy:
+                library.mixed_precision.set_global_policy(policy)
+        with self.strategy.scope():
+            job = build(self.setup.context)
+        if isinstance(job, TorchJob):
+            raise Unsupported("a TorchJob cannot run under TensorFlow.")
+        if not isinstance(job, KerasJob):
+            raise not_a_job(job)
+        self.job, self.data = job, _with_own_threads(job.data)
+        self.keras = keras if isinstance(job.model, keras.Model) else sys.modules["tf_keras"]
+        if policy and self.keras.mixed_precision.global_policy().name != policy:
+            raise Unsupported("to sweep precision, import tf_keras at the top of the job's file.")
+
+    def prepare(self, first_batch: Any) -> None:
+        model = self.job.model
+        self.first_batch = self.tensors(first_batch)
+        with self.strategy.scope():
+            if not model.built or not model.trainable_variables:
+                model(self.keras.utils.unpack_x_y_sample_weight(self.first_batch)[0])
+            jit = bool(self.setup.options.get("compile")) and self.loop != "step"
+            model.compile(
+                optimizer=self.job.optimizer or self.keras.optimizers.SGD(DEFAULT_LEARNING_RATE),
+                loss=tf.nest.map_structure(_averaged, self.job.loss) if self.keras is keras else self.job.loss,
+                jit_compile=jit,
+            )
+            if self.keras is keras:
+                model.optimizer.build(model.trainable_variables)
+        sizes = [(int(tf.TensorShape(v.shape).num_elements()), tf.as_dtype(v.dtype)) for v in model.trainable_variables]
+        self.parameters = sum(count for count, _ in sizes)
+        self.gradient_bytes = sum(count * dtype.size for count, dtype in sizes)
+        if not self.parameters:
+            raise ValueError("the job's model has no trainable parameter.")
+        self.check_placement()
+        if self.loop != "step":
+            self.windows = ("replay",)
+        elif self.keras is keras:
+            # The step exchanges gradients itself. Keras 3 has no public way to say so.
+            optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+            optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables
+
+    def check_placement(self) -> None:
+        if self.setup.gpu and not any("GPU" in copy.device for copies in self._copies() for copy in copies):
+            raise RuntimeError("this is a GPU trial, but the model's weights are not on a GPU.")
+
+    def tensors(self, batch: Any) -> Any:
+        batch = tuple(batch) if isinstance(batch, list) else batch
+        return tf.nest.map_structure(lambda value: value if tf.is_tensor(value) else tf.constant(value), batch)
+
+    def keep(self, batches: list[Any]) -> list[Any]:
+        devices = self.strategy.extended.worker_devices if self.distributed else [None]
+        kept = []
+        for number, batch in enumerate(batches):
+            with tf.device(devices[number % len(devices)]):
+                kept.append(tf.nest.map_structure(tf.identity, self.tensors(batch)))
+        return kept
+
+    def spread(self, batches: list[Any]) -> Any:
+        """One batch for each replica of this process, as one value for `strategy.run`."""
+        if self.replicas == 1:
+            return self.tensors(batches[0])
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: self.tensors(batches[context.replica_id_in_sync_group])
+        )
+
+    def train(self, loop: Loop) -> None:
+        if self.loop == "fit":
+            tf_keras_loops.fit(self, loop)
+        else:
+            super().train(loop)
+
+    def step(self, batches: list[Any], exchange: bool) -> None:
+        if self.loop == "train_on_batch":
+            tf_keras_loops.train_on_batch(self, batches)
+            return
+        spread = [self.spread(batches[at : at + self.replicas]) for at in range(0, len(batches), self.replicas)]
+        self.last_loss = self.compiled_step(exchange)(spread)
+
+    def compiled_step(self, exchange: bool) -> Any:
+        if exchange not in self._steps:
+            # The user's own functions are converted by AutoGraph; converting these as well would only cost time.
+            plain = tf.autograph.experimental.do_not_convert
+            gradients = plain(self._gradients)
+            if self.setup.options.get("compile"):
+                gradients = tf.function(gradients, jit_compile=True)
+            on_replica = plain(lambda batches: self._replica_step(batches, gradients, exchange))
+
+            def step(batches: list[Any]) -> Any:
+                return self.strategy.experimental_local_results(self.strategy.run(on_replica, (batches,)))[0]
+
+            self._steps[exchange] = tf.function(plain(step), reduce_retracing=True)
+        return self._steps[exchange]
+
+    def _gradients(self, batch: Any) -> tuple[Any, list[Any]]:
+        model = self.job.model
+        x, y, sample_weight = self.keras.utils.unpack_x_y_sample_weight(batch)
+        scale = getattr(model.optimizer, "scale_loss", None) or getattr(model.optimizer, "get_scaled_loss", None)
+        with tf.GradientTape() as tape:
+            loss = model.compute_loss(x, y, model(x, training=True), sample_weight)
+            share = loss / self.setup.grad_accumulation
+            scaled = scale(share) if scale else share
+        gradients = tape.gradient(scaled, model.trainable_variables)
+        if hasattr(model.optimizer, "get_unscaled_gradients"):
+            gradients = model.optimizer.get_unscaled_gradients(gradients)
+        return loss * self.strategy.num_replicas_in_sync, gradients
+
+    def _replica_step(self, batches: list[Any], gradients_of: Any, exchange: bool) -> Any:
+        model = self.job.model
+        loss, total = gradients_of(batches[0])
+        for batch in batches[1:]:
+            # One batch after another, or accumulating would save no memory.
+            with tf.control_dependencies([gradient for gradient in total if isinstance(gradient, tf.Tensor)]):
+                loss, gradients = gradients_of(tf.nest.map_structure(tf.identity, batch))
+            total = [a if a is None else tf.add(a, b) for a, b in zip(total, gradients, strict=True)]
+        variables = [v for v, gradient in zip(model.trainable_variables, total, strict=True) if gradient is not None]
+        total = [gradient for gradient in total if gradient is not None]
+        if self.distributed:
+            total = self.exchanged(total) if exchange else self.unexchanged(total)
+        settings = {} if self.keras is keras else {"experimental_aggregate_gradients": False}
+        model.optimizer.apply_gradients(zip(total, variables, strict=True), **settings)
+        return loss
+
+    def exchanged(self, gradients: list[Any]) -> list[Any]:
+        """Summed over replicas. The loss is already divided by their number."""
+        replica = tf.distribute.get_replica_context()
+        dtype = DTYPES.get(self.setup.options.get("compression", "none"))
+        if dtype is None:
+            return list(replica.all_reduce("SUM", gradients))
+        summed = replica.all_reduce("SUM", [tf.cast(gradient, dtype) for gradient in gradients])
+        return [tf.cast(total, gradient.dtype) for total, gradient in zip(summed, gradients, strict=True)]
+
+    def unexchanged(self, gradients: list[Any]) -> list[Any]:
+        return gradients
+
+    def loss(self) -> float:
+        return float(self.last_loss)
+
+    def _copies(self) -> list[Any]:
+        """For each trainable variable, its copy on each replica here."""
+        variables = [v.value if self.keras is keras else v for v in self.job.model.trainable_variables]
+        return [getattr(variable, "values", [variable]) for variable in variables]
+
+    def weights(self) -> list[list[float]]:
+        sampled = [[sample(copy) for copy in copies] for copies in self._copies()]
+        return [[value for part in replica for value in part] for replica in zip(*sampled, strict=True)]
+
+    def peak_gpu_bytes(self) -> int | None:
+        devices = tf.config.list_logical_devices("GPU")
+        return max(int(tf.config.experimental.get_memory_info(device.name)["peak"]) for device in devices)
+
+    def synchronize(self) -> None:
+        if self.setup.gpu:
+            tf.test.experimental.sync_devices()
+
+    @staticmethod
+    def touch_gpu() -> None:
+        tf.config.experimental.set_memory_growth(tf.config.list_physical_devices("GPU")[0], True)
+        with tf.device("/GPU:0"):
+            tf.add(tf.ones(1), 1).numpy()
+
+
+def sample(variable: Any) -> list[float]:
+    flat = variable.numpy().reshape(-1)
+    return list(flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].astype(float).tolist())
+
+
+def _averaged(loss: Any) -> Any:
+    """A `Loss` divides by the number of replicas; a plain function does not, and its gradients would be too large."""
+    found = keras.losses.get(loss)
+    if found is None or isinstance(found, keras.losses.Loss):
+        return found
+
+    class Averaged(keras.losses.Loss):
+        def call(self, y_true: Any, y_pred: Any) -> Any:
+            return found(y_true, y_pred)
+
+    return Averaged(name=getattr(found, "__name__", "loss").strip("<>"))
+
+
+def _with_own_threads(data: Any) -> Any:
+    """By default a pipeline shares the compute threads, and the limit on those must not slow the user's loader."""
+    if not isinstance(data, tf.data.Dataset) or data.options().threading.private_threadpool_size is not None:
+        return data
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 0  # as many as there are cores
+    return data.with_options(options)

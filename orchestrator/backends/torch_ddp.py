@@ -1,0 +1,42 @@
+"""`torch-ddp`: every worker holds the whole model, and gradients are averaged during the backward pass."""
+
+import contextlib
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.nn.parallel import DistributedDataParallel
+
+from orchestrator.backends.session import ALL_WINDOWS
+from orchestrator.backends.torch_session import TorchSession
+
+HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
+
+
+class DDP(TorchSession):
+    def wrap(self, first_batch: Any) -> Any:
+        self.windows = ALL_WINDOWS
+        unused = self._leaves_parameters_unused(first_batch)
+        if unused:
+            self.notes.append("Some parameters get no gradient, so DDP ran with find_unused_parameters=True.")
+        options = self.setup.options
+        wrapped = DistributedDataParallel(
+            self.plain, bucket_cap_mb=options.get("bucket_mb"), find_unused_parameters=unused
+        )
+        if hook := HOOKS.get(options.get("compression", "none")):
+            wrapped.register_comm_hook(None, hook)
+        return wrapped
+
+    def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if now else self.wrapped.no_sync()
+
+    def _leaves_parameters_unused(self, batch: Any) -> bool:
+        """DDP must be told in advance, and a job knows nothing of DDP."""
+        with self.autocast():
+            loss = self.plain(self.keep([batch])[0])
+        loss.backward()
+        unused = torch.tensor([float(any(weight.grad is None for weight in self.trainable()))], device=self.device)
+        self.plain.zero_grad()
+        dist.all_reduce(unused)
+        return bool(unused.item())

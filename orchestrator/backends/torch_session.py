@@ -1,0 +1,159 @@
+"""What the PyTorch backends share. With one worker it trains the plain model."""
+
+import contextlib
+import random
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch._dynamo  # Optimizers import this on first use: a second that the launcher can pay once.
+import torch.distributed as dist
+
+from orchestrator.backends.batches import map_arrays
+from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Session, Setup, not_a_job
+from orchestrator.backends.torch_keras import as_torch_job
+from orchestrator.job import Context, KerasJob, TorchJob
+
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Objective(torch.nn.Module):
+    """Wrappers go around this, so the user's `loss` gets the user's own model, attributes and all."""
+
+    def __init__(self, job: TorchJob) -> None:
+        super().__init__()
+        self.model = job.model
+        self._loss = [job.loss]  # in a list, so that a loss which is a Module is not registered twice
+
+    def forward(self, batch: Any) -> Any:
+        return self._loss[0](self.model, batch)
+
+
+class TorchSession(Session):
+    job: TorchJob
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        context = setup.context
+        self.device = torch.device(context.device)
+        self.distributed = context.world_size > 1
+        torch.set_num_threads(setup.threads)
+        if setup.gpu:
+            torch.cuda.set_device(self.device)
+            # As TensorFlow is set: cuDNN picks its kernels by trial, and TF32 is on only where asked for.
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setup.precision == "tf32"
+        if self.distributed:
+            self.transport = setup.options.get("collective", "nccl" if setup.gpu else "gloo")
+            device = self.device if self.transport == "nccl" else None
+            # The trial's own timeout ends a hang, and can tell which rank caused it.
+            dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
+        self._loss = torch.zeros(())
+
+    def build(self, build: Callable[[Context], Any]) -> None:
+        # Unlike on each rank, or a shuffling loader would give all the same samples. Rank 0's weights are broadcast.
+        seed = (self.setup.context.seed + 7919 * self.setup.context.rank) % 2**32
+        for seeder in (random.seed, np.random.seed, torch.manual_seed):
+            seeder(seed)
+        job = build(self.setup.context)
+        self.from_keras = isinstance(job, KerasJob)
+        if isinstance(job, KerasJob):
+            job = as_torch_job(job)
+        if not isinstance(job, TorchJob):
+            raise not_a_job(job)
+        self.job, self.data = job, job.data
+
+    def prepare(self, first_batch: Any) -> None:
+        self.plain = Objective(self.job).to(self.device).train()
+        lazy = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
+        if lazy or not getattr(self.job.model, "built", True):
+            with torch.no_grad():
+                self.plain(self.keep([first_batch])[0])
+        self.parameters = sum(weight.numel() for weight in self.trainable())
+        self.gradient_bytes = sum(weight.numel() * weight.element_size() for weight in self.trainable())
+        if not self.parameters:
+            raise ValueError("the job's model has no trainable parameter.")
+        self.wrapped = self.wrap(first_batch) if self.distributed else self.plain
+        if self.setup.options.get("compile"):
+            self.job.model.compile()
+        make = self.job.optimizer or (lambda weights: torch.optim.SGD(weights, lr=DEFAULT_LEARNING_RATE))
+        self.optimizer = make(self.trainable())
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.setup.precision == "fp16")
+
+    def wrap(self, first_batch: Any) -> Any:
+        """`plain`, made to exchange gradients. Called only with several workers."""
+        return self.plain
+
+    def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
+        """Around a forward and backward pass of `wrapped`: whether this one ends with the exchange."""
+        return contextlib.nullcontext()
+
+    def trainable(self) -> list[Any]:
+        return [weight for weight in self.plain.parameters() if weight.requires_grad]
+
+    def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        dtype = DTYPES.get(self.setup.precision)
+        return torch.autocast(self.device.type, dtype) if dtype else contextlib.nullcontext()
+
+    def keep(self, batches: list[Any]) -> list[Any]:
+        return list(map_arrays(self._to_device, batches))
+
+    def _to_device(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            value = torch.from_numpy(value)
+        if isinstance(value, torch.Tensor):
+            return value.to(self.device, non_blocking=True)
+        return value.to(self.device) if self.setup.gpu and hasattr(value, "to") else value
+
+    def step(self, batches: list[Any], exchange: bool) -> None:
+        objective = self.wrapped if exchange else self.plain
+        for number, batch in enumerate(batches, 1):
+            with self.exchanging(number == len(batches)) if exchange and self.distributed else contextlib.nullcontext():
+                with self.autocast():
+                    loss = objective(map_arrays(self._to_device, batch))
+                self.scaler.scale(loss / len(batches) if len(batches) > 1 else loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self._loss = loss.detach()
+
+    def loss(self) -> float:
+        return float(self._loss)
+
+    def weights(self) -> list[list[float]]:
+        return [[value for weight in self.trainable() for value in sample(self.whole(weight))]]
+
+    def whole(self, weight: Any) -> Any:
+        return weight
+
+    def peak_gpu_bytes(self) -> int:
+        return int(torch.cuda.max_memory_allocated(self.device))
+
+    def mark(self) -> Any:
+        if not self.setup.gpu:
+            return super().mark()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def between(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000 if self.setup.gpu else super().between(start, end)
+
+    def synchronize(self) -> None:
+        if self.setup.gpu:
+            torch.cuda.synchronize(self.device)
+
+    def all_reduce(self, message_bytes: int) -> Callable[[], None]:
+        message = torch.zeros(message_bytes // 4, device=self.device)
+        return lambda: dist.all_reduce(message)
+
+    @staticmethod
+    def touch_gpu() -> None:
+        torch.ones(1, device="cuda").item()
+
+
+def sample(weight: Any) -> list[float]:
+    flat = weight.detach().reshape(-1)
+    return list(flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].float().tolist())

@@ -1,0 +1,90 @@
+"""A job's batches: without end, counted, and timed."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from orchestrator.backends.batches import arrays, map_arrays, rows
+
+RING = 3  # More than one batch is replayed, since their lengths vary.
+MAX_DRAINED = 1000
+
+
+class Feed:
+    def __init__(self, data: Iterable[Any], count: Callable[[Any], int] | None) -> None:
+        self._batches = _epochs(data)
+        self.count = count or rows
+        self.first = next(self._batches)
+        self.digest = digest(self.first)
+        self._pending = [self.first]
+        self._ring: Iterator[tuple[Any, int]] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return self._pending.pop() if self._pending else next(self._batches)
+
+    def take(self, number: int) -> tuple[list[Any], int, float]:
+        """Real batches, their samples, and the seconds spent waiting for them."""
+        began = time.perf_counter()
+        batches = [next(self) for _ in range(number)]
+        wait_s = time.perf_counter() - began
+        return batches, sum(int(self.count(batch)) for batch in batches), wait_s
+
+    def replay(self, number: int, keep: Callable[[list[Any]], list[Any]]) -> tuple[list[Any], int, float]:
+        """As `take`, from a ring of steps whose batches `keep` has put on the device."""
+        if self._ring is None:
+            self._ring = itertools.cycle([(keep(batches), n) for batches, n, _ in map(self.take, [number] * RING)])
+        batches, samples = next(self._ring)
+        return map_arrays(lambda array: array, batches), samples, 0.0  # new containers: jobs pop from them
+
+    def drain(self, step_time_s: float) -> None:
+        drain(self, step_time_s)
+
+
+def drain(batches: Iterator[Any], step_time_s: float) -> None:
+    """Fetch until a batch is really waited for. A loader that keeps up refills at once; a slow one stays empty."""
+    deadline = time.perf_counter() + max(step_time_s, 0.03)
+    for _ in range(MAX_DRAINED):
+        began = time.perf_counter()
+        if next(batches, None) is None:
+            return
+        now = time.perf_counter()
+        if now - began > max(step_time_s / 2, 0.002) or now > deadline:
+            return
+
+
+def digest(batch: Any) -> str | None:
+    """Of up to a few thousand values from each array. None for a batch that cannot be read as arrays."""
+    hashed, found = hashlib.sha256(), False
+    for array in arrays(batch):
+        try:
+            values = np.asarray(array.detach().cpu().float() if hasattr(array, "detach") else array).reshape(-1)
+        except (TypeError, ValueError, RuntimeError):  # sparse, ragged and the like
+            continue
+        hashed.update(values[:: 1 + len(values) // 4096].tobytes())
+        found = True
+    return hashed.hexdigest() if found else None
+
+
+def _epochs(data: Iterable[Any]) -> Iterator[Any]:
+    for epoch in itertools.count():
+        for holder in (data, getattr(data, "sampler", None)):
+            if holder is not None and hasattr(holder, "set_epoch") and epoch:
+                holder.set_epoch(epoch)
+        empty = True
+        for batch in data:
+            empty = False
+            yield batch
+        if empty and epoch:
+            raise ValueError(
+                "the job's data ran out and did not start again. It must be re-iterable, as a list, a DataLoader or a "
+                "class with __iter__ is, or else an endless generator."
+            )
+        if empty:
+            raise ValueError("the job's data holds no batch. Is the batch larger than this rank's share of the data?")

@@ -1,0 +1,120 @@
+"""A process that has imported a framework, never the user's code, and forks a fresh child for each trial.
+
+The standard library's fork server cannot serve: it allows one a process, and each framework needs its own.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+
+from orchestrator.measure import child
+
+
+class Launcher:
+    """The node's handle on one. Sending to or reading from a dead launcher raises `OSError` or `EOFError`."""
+
+    def __init__(self, env: Mapping[str, str], log: Path) -> None:
+        self.connection, theirs = Pipe()
+        self.log = log
+        # This package may have come with a Ray job rather than from an install.
+        root = str(Path(child.PACKAGE).parent)
+        start = f"import sys; sys.path.append({root!r}); from {__name__} import serve; serve({theirs.fileno()})"
+        with log.open("ab") as output, theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", start],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.forks = True
+        """False where a forked child cannot use the GPU; each child then starts a new interpreter."""
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def request(self, modules: Sequence[str], folders: Sequence[Path] = ()) -> None:
+        """Import `modules`, then start a child in each folder. Answers are `(folder, pid, exit code or None)`."""
+        self.connection.send((modules, folders, self.forks))
+
+    def close(self) -> None:
+        self.connection.close()
+        self._process.kill()  # Its children see their lifeline close.
+        self._process.wait()
+
+
+def kill_group(pid: int) -> None:
+    for kill in (os.killpg, os.kill):  # Just after the fork there is no group yet.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def serve(descriptor: int) -> None:
+    connection = Connection(descriptor)
+    lifeline, held = os.pipe()
+    woken, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.set_wakeup_fd(wake.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    children: dict[int, Path] = {}
+    try:
+        while True:
+            ready = wait([connection, woken])
+            if woken in ready:
+                woken.recv(4096)
+            if connection in ready:
+                modules, folders, forks = connection.recv()
+                _preload(modules)
+                for folder in folders:
+                    if (pid := os.fork()) == 0:
+                        for inherited in (descriptor, held):
+                            os.close(inherited)
+                        _become_child(folder, lifeline, forks)
+                    children[pid] = folder
+                    connection.send((folder, pid, None))
+            for pid in list(children):
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(pid, signal.SIGKILL)  # its loader processes
+                    connection.send((children.pop(pid), pid, os.waitstatus_to_exitcode(status)))
+    except (EOFError, OSError):
+        for pid in children:
+            kill_group(pid)
+    child.leave(0)
+
+
+def _preload(modules: Sequence[str]) -> None:
+    missing = [name for name in modules if name not in sys.modules]
+    if not missing:
+        return
+    gc.disable()  # Imports make millions of objects and little garbage.
+    for name in missing:
+        try:
+            importlib.import_module(name)
+        except Exception:  # The child meets the same error, and reports it as its trial's.
+            traceback.print_exc()
+    gc.freeze()  # Otherwise each child's first collection copies every page.
+    gc.enable()
+
+
+def _become_child(folder: Path, lifeline: int, forks: bool) -> None:
+    os.setsid()
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if not forks:
+        os.set_inheritable(lifeline, True)
+        os.execv(sys.executable, [sys.executable, "-P", "-u", "-m", child.__name__, str(folder), str(lifeline)])
+    child.main(folder, lifeline)

@@ -1,0 +1,191 @@
+"""The timing rules: warm-up, the timed window, and the windows that take one cost away.
+
+The meter owns no loop. Whoever trains calls `step_done` after each optimizer step and reads `window` before the next,
+so a job's loop, Keras's `fit` and an unmodified script are all timed by the same rules.
+"""
+
+import faulthandler
+import math
+import statistics
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+from orchestrator.backends.session import Clock
+from orchestrator.measure.peers import Peers
+from orchestrator.measure.spec import Report, Step, Timing, Trial
+from orchestrator.measure.usage import Usage
+
+MIN_STEPS = 3
+SETTLED = 0.9  # Warm-up goes on while each stretch takes less than this share of the one before.
+MAX_STRETCHES = 8
+UNSTEADY = 1.5  # A window whose halves differ by this factor was still warm-up.
+MAX_WINDOWS = 3
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    replay: bool = False
+    """Batches come from a ring in device memory."""
+    exchange: bool = True
+    solo: bool = False
+
+
+TRAIN = Window("train")
+# Replicas drift apart without exchange, so those windows come last.
+DIAGNOSTIC = (
+    Window("replay", replay=True),
+    Window("apart_replay", replay=True, exchange=False),
+    Window("solo", replay=True, exchange=False, solo=True),
+    Window("apart", exchange=False),
+)
+
+
+class Subject(Protocol):
+    """What the meter asks of the training that it times."""
+
+    @property
+    def windows(self) -> Sequence[str]:
+        """The diagnostic windows that it can run. Read after the timed window; the same on every rank."""
+
+    def drain(self, step_time_s: float) -> None:
+        """Throw away prefetched batches, so that they do not hide a slow loader."""
+
+    def inspect(self, report: Report) -> None:
+        """Fill in what is known once the timed window is over: loss, weights, memory."""
+
+
+Steps = Generator[None, None, Timing]
+
+
+class Meter:
+    def __init__(
+        self,
+        trial: Trial,
+        peers: Peers,
+        subject: Subject,
+        report: Report,
+        save: Callable[[], None],
+        clock: Clock,
+        now: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        """Make it just before the first step."""
+        self._trial, self._peers, self._subject = trial, peers, subject
+        self._report, self._save, self._clock, self._now = report, save, clock, now
+        self._done: list[tuple[Any, float | None, int]] = []
+        self.window = TRAIN
+        self._protocol = self._run()
+        next(self._protocol)
+
+    def step_done(self, samples: int, wait_s: float | None) -> bool:
+        """Record a step. False once no more are needed."""
+        self._done.append((self._clock.mark(), wait_s, samples))
+        try:
+            next(self._protocol)
+        except StopIteration:
+            return False
+        return True
+
+    def _run(self) -> Generator[None, None, None]:
+        report = self._report
+        timed = yield from (self._steps(self._trial.steps) if self._trial.steps else self._measure())
+        report.windows[TRAIN.name] = timed
+        self._subject.inspect(report)
+        report.status = "ok"
+        self._save()
+        self._peers.gather()  # No rank may end, and break the others' collectives, before all have saved.
+        if not self._trial.explain:
+            return
+        steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 3))
+        for window in DIAGNOSTIC:
+            if window.name in self._subject.windows:
+                # A model with collectives of its own hangs when ranks fall out of step. That must cost only this window.
+                faulthandler.dump_traceback_later(10 + 2 * (report.warmup_s or 0) + 10 * timed.wall_s, exit=True)
+                yield from self._diagnose(window, steps, timed.wall_s / len(timed.steps))
+                faulthandler.cancel_dump_traceback_later()
+                self._save()
+        self._peers.gather()
+
+    def _measure(self) -> Steps:
+        began = self._now()
+        step_s = yield from self._warm_up()
+        attempts = 0
+        while True:
+            attempts += 1
+            seconds = self._seconds(step_s)
+            usage = Usage(self._trial.device == "gpu")
+            self._peers.gather()
+            self._report.warmup_s = self._now() - began
+            timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
+            self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
+            walls, steady = zip(*self._peers.gather((timed.wall_s, _steady(timed.steps))), strict=True)
+            if (all(steady) and max(walls) > seconds / 2) or attempts == MAX_WINDOWS:
+                return timed
+            self._report.warmup += timed.steps
+            step_s = max(walls) / len(timed.steps)
+
+    def _warm_up(self) -> Generator[None, None, float]:
+        """Step until the time of a step stops falling, and return that time, which all ranks agree on."""
+        yield from self._stretch(1)  # tracing, lazy set-up
+        step_s = yield from self._stretch(1)
+        self._subject.drain(step_s)
+        for _ in range(MAX_STRETCHES):
+            before = step_s
+            step_s = yield from self._stretch(math.ceil(self._seconds(step_s) / 10 / step_s))
+            if step_s > SETTLED * before:
+                break
+        return step_s
+
+    def _stretch(self, count: int) -> Generator[None, None, float]:
+        timing = yield from self._steps(count)
+        self._report.warmup += timing.steps
+        return max(1e-6, *self._peers.gather(timing.wall_s / count))
+
+    def _seconds(self, step_s: float) -> float:
+        """Unless the user chose: 20 steps, but no less than 1 s and no more than 20."""
+        return self._trial.seconds or min(max(1.0, 20 * step_s), 20.0)
+
+    def _diagnose(self, window: Window, steps: int, step_s: float) -> Generator[None, None, None]:
+        self.window = window
+        if window.solo:
+            if self._peers.rank == 0:
+                yield from self._steps(1)
+                self._report.windows[window.name] = yield from self._steps(steps)
+            self._peers.gather()
+            return
+        if not window.replay:
+            self._subject.drain(step_s)
+        yield from self._steps(max(1, steps // 4))
+        self._peers.gather()
+        self._report.windows[window.name] = yield from self._steps(steps)
+        self._peers.post()
+        while not window.exchange and not self._peers.all_posted():
+            yield from self._steps(1)  # A fast copy that stopped would free the cores for the slow ones.
+        self._peers.collect()
+
+    def _steps(self, count: int) -> Steps:
+        """Devices are synchronised only at the two ends, so timing adds no stall in between."""
+        self._clock.synchronize()
+        self._done = []
+        began, start = self._now(), self._clock.mark()
+        for _ in range(count):
+            yield
+        self._clock.synchronize()
+        wall_s = self._now() - began
+        marks = pairwise([start, *(mark for mark, _, _ in self._done)])
+        steps = [
+            Step(self._clock.between(*pair), wait_s, samples)
+            for pair, (_, wait_s, samples) in zip(marks, self._done, strict=True)
+        ]
+        return Timing(steps, wall_s)
+
+
+def _steady(steps: Sequence[Step]) -> bool:
+    half = len(steps) // 2
+    if half < 2:
+        return True
+    first, second = (statistics.median(step.time_s for step in part) for part in (steps[:half], steps[-half:]))
+    return first <= UNSTEADY * second and second <= UNSTEADY * first

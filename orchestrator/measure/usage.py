@@ -1,0 +1,61 @@
+"""How busy a process keeps its CPUs and GPUs."""
+
+import contextlib
+import os
+import resource
+import statistics
+import sys
+import threading
+import time
+
+import psutil
+import pynvml
+
+from orchestrator.measure.hardware import nvml
+
+OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
+"""The environment variable that lists the GPUs which this process answers for."""
+
+
+class Usage:
+    """From its making until `stop`."""
+
+    def __init__(self, gpu: bool) -> None:
+        # Finding the loader processes reads all of /proc, so it is done once, before the window.
+        self._loaders = psutil.Process().children(recursive=True)
+        self._loaders_s = {loader.pid: _cpu_s(loader) for loader in self._loaders}
+        self._began, self._cpu_s = time.perf_counter(), time.process_time()
+        self._stopped = threading.Event()
+        self._samples: list[list[float]] = []
+        self._sampler = threading.Thread(target=self._sample, daemon=True) if gpu else None
+        if self._sampler:
+            self._sampler.start()
+
+    def stop(self) -> tuple[float, list[float]]:
+        """Cores used, and the mean use of each GPU."""
+        wall_s, cpu_s = time.perf_counter() - self._began, time.process_time() - self._cpu_s
+        cpu_s += sum(max(0.0, _cpu_s(loader) - self._loaders_s[loader.pid]) for loader in self._loaders)
+        self._stopped.set()
+        if self._sampler:
+            self._sampler.join()
+        return cpu_s / wall_s, [statistics.fmean(device) for device in zip(*self._samples, strict=True)]
+
+    def _sample(self) -> None:
+        with nvml():
+            handles = [
+                pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if gpu.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(gpu)
+                for gpu in os.environ.get(OWN_GPUS, "").split(",")
+                if gpu
+            ]
+            while not self._stopped.wait(0.1):
+                self._samples.append([pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100 for handle in handles])
+
+
+def peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.Error):
+        return sum(process.cpu_times()[:2])
+    return 0.0
