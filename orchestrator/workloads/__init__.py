@@ -69,13 +69,16 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
         return
     # Imported here, since NumPy would slow every command's start.
     from orchestrator.workloads.images import list_folder
+    from orchestrator.workloads.mlp.columns import read_columns
     from orchestrator.workloads.mlp.table import read_table
 
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if _reads_images(name):
         list_folder(path, params.get("classes"), WORKLOADS[name].params["classes"])
-    else:
-        read_table(path, params.get("label"))
+    elif "label" in params:
+        read_table(path, params["label"])
+    else:  # The caller may be checking one param at a time, so the last column need not be the label.
+        read_columns(path)
 
 
 def settings_for(name: str, ctx: Context) -> Settings:

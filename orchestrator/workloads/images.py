@@ -87,9 +87,10 @@ class _Decoded(Batches):
         side = self.settings.image_size
         try:
             with Image.open(path) as image:
-                small = image.convert("L" if self.channels == 1 else "RGB").resize(
-                    (side, side), Image.Resampling.BILINEAR
-                )
+                # Pillow would clip 16-bit shades, not scale them.
+                shades = image.point(lambda shade: shade / 257) if image.mode == "I;16" else image
+                coloured = shades.convert("L" if self.channels == 1 else "RGB")
+                small = coloured.resize((side, side), Image.Resampling.BILINEAR)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{path}: cannot be read as an image ({error}). Replace it or remove it.") from None
         return np.asarray(small).reshape(side, side, self.channels).transpose(self.axes)

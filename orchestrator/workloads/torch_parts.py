@@ -43,7 +43,7 @@ def class_loss(model: nn.Module, batch: Any) -> torch.Tensor:
 
 
 def tag_loss(model: nn.Module, batch: Any) -> torch.Tensor:
-    return functional.binary_cross_entropy_with_logits(model(batch[0]).float(), batch[1])
+    return functional.binary_cross_entropy_with_logits(model(batch[0]), batch[1])
 
 
 def image_job(model: nn.Module, batches: Batches, settings: Settings, ctx: Context, shard: list[type]) -> TorchJob:

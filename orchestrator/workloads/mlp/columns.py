@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from orchestrator.spreadsheet import UnclearNumber, read_sheet
 
 _MISSING = ("", "NA", "NaN", "nan", "NULL")  # As R, NumPy and databases write it.
 _SIGNS = re.compile("[%$\u20ac\u00a3\u00a5]")
+_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ def folded(text: str) -> str:
 
 
 def read_columns(path: Path) -> Columns:
+    return _read_once(path.absolute(), path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=2)  # A sweep is checked value by value.
+def _read_once(path: Path, changed_ns: int) -> Columns:
     if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
         return _read_parquet(path)
     sheet = read_sheet(path)
@@ -105,7 +112,9 @@ def _finite(number: Callable[[str], float], cell: str) -> float:
     try:
         value = number(cell)
     except ValueError:
-        value = number(_SIGNS.sub("", cell).strip())  # Columns are standardised, so their unit doesn't matter.
+        bare = _SIGNS.sub("", cell).strip()  # Columns are standardised, so their unit doesn't matter.
+        owed = _ACCOUNTANTS_MINUS.fullmatch(bare)
+        value = -number((owed[1] or owed[2]).strip()) if owed else number(bare)
     if not math.isfinite(value):
         raise ValueError(cell)
     return value

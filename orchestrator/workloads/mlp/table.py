@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +23,6 @@ class Table:
 
 def read_table(path: Path, label: str | int | None) -> Table:
     """Numbers are standardised and text is one-hot. What is left out or filled in is logged."""
-    return _read_once(path.absolute(), label, path.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=4)  # A sweep is checked point by point.
-def _read_once(path: Path, label: str | int | None, changed_ns: int) -> Table:
     found = read_columns(path)
     if not found.columns:
         raise InputError(f"{path}: the table has no rows. Check the path.")

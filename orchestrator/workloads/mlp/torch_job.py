@@ -17,7 +17,7 @@ class Hidden(nn.Sequential):
 
 
 def number_loss(model: nn.Module, batch: Any) -> Tensor:
-    return functional.huber_loss(model(batch[0]).float(), batch[1])
+    return functional.huber_loss(model(batch[0]), batch[1])
 
 
 def build(ctx: Context) -> TorchJob:

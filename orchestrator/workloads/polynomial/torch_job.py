@@ -27,7 +27,7 @@ def build(ctx: Context) -> TorchJob:
     return TorchJob(
         model=Polynomial(settings.size),
         data=feed(Points(ctx), settings, ctx),
-        loss=lambda model, batch: functional.mse_loss(model(batch[0]).float(), batch[1]),
+        loss=lambda model, batch: functional.mse_loss(model(batch[0]), batch[1]),
         optimizer=sgd,
         shard=[Polynomial],
     )

@@ -49,7 +49,8 @@ def norm(x: Any) -> Any:
 def block(x: Any, length: int, width: int) -> Any:
     attended = CausalAttention(length, width)(layers.Dense(3 * width)(norm(x)))
     x = layers.Add()([x, layers.Dense(width)(attended)])
-    return layers.Add()([x, layers.Dense(width)(layers.Dense(4 * width, activation="gelu")(norm(x)))])
+    hidden = layers.Dense(4 * width, activation="gelu")(norm(x))
+    return layers.Add()([x, layers.Dense(width)(hidden)])
 
 
 def build(ctx: Context) -> KerasJob:
