@@ -1,6 +1,6 @@
 """What the analysis answers with. The fields are those of the JSON; None is unknown. Intervals are 95%."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
@@ -71,8 +71,8 @@ class CurvePoint:
     bottleneck: str | None = None
     """The largest entry of `step_breakdown_s`."""
     step_breakdown_s: dict[str, float] | None = None
-    """`input`, `compute`, `communication`, `contention` and `straggler`, as far as they were separated. What was
-    not is `compute_and_communication`. They add up to `step_time_s`."""
+    """`input`, `compute`, `communication`, `contention` and `straggler`, as far as they were separated. The rest
+    is `unexplained`, or with no one-worker baseline `compute_and_communication`. They add up to `step_time_s`."""
     cause: str | None = None
     """`none` or one of `CAUSES`. None where nothing was measured that could tell."""
     ideal_step_time_s: float | None = None
@@ -151,7 +151,7 @@ class BreakEven:
     high: float | None = None
     between: tuple[Any, Any] | None = None
     """The measured values on either side of the crossing that have a clear verdict."""
-    measured: tuple[Any, ...] = field(default=())
+    measured: tuple[Any, ...] = ()
     """The axis's values, in order."""
     text: str = ""
     """All this as a clause: `2 workers break even from about 90 samples per worker (70 to 120)`."""

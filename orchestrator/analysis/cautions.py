@@ -55,13 +55,13 @@ def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Ite
             place = ", ".join(filter(None, [curve.label, placed(point.workers, point.nodes, tables.worker_noun)]))
             if point.repeats:
                 place += f", in {len(bad)} of {len(point_rows)} trials"
-            for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), _gist(error[row])) for row in bad):
+            for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), gist(error[row])) for row in bad):
                 places[cause].append(place)
     for (outcome, gist), struck in places.items():
         yield f"{outcome} ({_some(struck)})" + (f": {gist}" if gist else ".")
 
 
-def _gist(error: str | None) -> str:
+def gist(error: str | None) -> str:
     """A traceback ends with its cause; any other message starts with it."""
     lines = [line.strip() for line in str(error or "").splitlines() if line.strip()]
     return "" if not lines else lines[-1] if "Traceback (most recent call last)" in str(error) else lines[0]

@@ -8,8 +8,10 @@ import pandas as pd
 
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Finding, Fix
 from orchestrator.analysis.break_even import break_even
+from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import cautions
 from orchestrator.analysis.curves import split
+from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.scaling import judge
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.results.tables import Tables
@@ -78,6 +80,7 @@ class Summary:
 def summarize(tables: Tables, min_efficiency: float = 0.7) -> Summary:
     rows = split(tables.trials)
     curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
+    curves = with_fixes(explain(tables, rows, curves), tables.fixes)
     return Summary(
         name=tables.name,
         output=tables.output,

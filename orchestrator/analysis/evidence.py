@@ -1,0 +1,172 @@
+"""What was measured about a point's step, in plain words and figures."""
+
+import json
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.curves import numbers, texts
+from orchestrator.analysis.losses import FLOOR, Losses
+from orchestrator.analysis.windows import Ladder, low_median
+from orchestrator.analysis.words import bit_rate, counted, duration, size
+from orchestrator.results.tables import Tables
+
+_IDLE_GPU = 0.05
+
+
+class Evidence:
+    def __init__(self, tables: Tables) -> None:
+        self._trials = {name: texts(tables.trials, name) for name in ("transport", "placement", "gpu_utilization")}
+        links = tables.links
+        columns = (numbers(links, name).tolist() for name in ("workers", "nodes", "message_bytes", "all_reduce_s"))
+        self._links = [row for row in zip(texts(links, "device"), *columns, strict=True) if all(x > 0 for x in row[1:])]
+
+    def about(
+        self, curve: Curve, point: CurvePoint, rows: np.ndarray, ladder: Ladder | None, lost: Losses | None
+    ) -> tuple[str, ...]:
+        said: list[str] = []
+        if ladder and lost:
+            for cause in lost.named:
+                said += self._cause(cause, curve, point, rows, ladder, lost)
+            if lost.named:
+                said += [*_overlap(point, ladder, lost), *_unseparated(curve, ladder)]
+            elif lost.total.value > 2 * FLOOR * (point.step_time_s or 0) or point.cause is None:
+                said.append(_unsure(lost))
+        if point.bottleneck == "input" and "input" not in point.causes:
+            said += _waiting(curve, point)
+        return (*said, *_gpu_use(self._trials["gpu_utilization"][rows]))
+
+    def _cause(
+        self, cause: str, curve: Curve, point: CurvePoint, rows: np.ndarray, ladder: Ladder, lost: Losses
+    ) -> Iterator[str]:
+        step_s, workers = point.step_time_s or 0, counted(point.workers, "worker")
+        loss_s = lost.by_cause[cause].value if cause in lost.by_cause else 0
+        adds = f"adds {duration(loss_s)} to a {duration(step_s - loss_s)} step"
+        if cause == "communication":
+            gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
+            yield f"Exchanging {gradients} {adds}."
+            yield from self._link(curve, point, loss_s)
+            if transport := self._trials["transport"][rows[0]]:
+                placement = self._trials["placement"][rows[0]] if (point.nodes or 1) > 1 else None
+                yield f"The transport is {transport}" + (f", between {placement}." if placement else ".")
+        elif cause == "input":
+            yield f"Feeding {workers} at once {adds}."
+            yield from _waiting(curve, point)
+        elif cause == "contention":
+            yield f"Running {workers} side by side, with no exchange and no loading, {adds}: they share something."
+        elif cause == "straggler":
+            yield f"Waiting for the slowest worker {adds}."
+            yield _slow_rank(ladder, lost, loss_s)
+        elif cause == "small_batch":
+            solo_s, batch = lost.breakdown["compute"], point.batch_per_worker
+            yield (
+                f"A worker's share of the batch{f', {batch:,},' if batch else ''} takes {duration(solo_s)} on its own, "
+                f"where perfect scaling needs {duration(solo_s - loss_s)}: part of a step's cost does not shrink."
+            )
+        else:
+            placed_s = sum(lost.by_cause[name].value for name in lost.named if name != cause)
+            yield f"A loss of {duration(lost.total.value - placed_s)} in a {duration(step_s)} step could not be placed."
+
+    def _link(self, curve: Curve, point: CurvePoint, loss_s: float) -> Iterator[str]:
+        """The exchange against a bare all-reduce over the same kind of link."""
+        several = (point.nodes or 1) > 1
+        links = [
+            (workers, size_bytes, seconds)
+            for device, workers, nodes, size_bytes, seconds in self._links
+            if workers > 1 and (nodes > 1) == several and device == curve.key.get("device", device)
+        ]
+        if not links or not curve.gradient_bytes:
+            return
+        sent = curve.gradient_bytes / (2 if curve.key.get("options.compression") in ("fp16", "bf16") else 1)
+        nearest = min((workers for workers, _, _ in links), key=lambda workers: abs(math.log(workers / point.workers)))
+        sizes, times = np.array(sorted(link[1:] for link in links if link[0] == nearest)).T
+        bare_s = float(np.interp(sent, sizes, times)) * max(1, sent / sizes[-1])
+        bare_s *= (1 - 1 / point.workers) / (1 - 1 / nearest)
+        rate = sizes[-1] * 2 * (1 - 1 / nearest) / times[-1]
+        yield (
+            f"A bare all-reduce of {size(sent)} takes about {duration(bare_s)} on the link measured "
+            f"{'between nodes' if several else 'inside a node'} ({bit_rate(rate)})"
+            + (", so the link's speed is not the main cost." if bare_s < loss_s / 2 else ".")
+        )
+
+
+def _waiting(curve: Curve, point: CurvePoint) -> Iterator[str]:
+    if point.data_wait_s is None or not point.step_time_s:
+        return
+    baseline = curve.baseline
+    against = ""
+    if baseline and baseline.workers != point.workers and baseline.data_wait_s is not None:
+        against = f", against {duration(baseline.data_wait_s)} with {counted(baseline.workers, 'worker')}"
+    yield f"A worker waits {duration(point.data_wait_s)} for data in each {duration(point.step_time_s)} step{against}."
+    rest_s = (point.step_breakdown_s or {}).get("input", 0) - point.data_wait_s
+    if rest_s > FLOOR * point.step_time_s:
+        where = (
+            "copying batches to the GPU" if curve.key.get("device") == "gpu" else "loading that slows the step itself"
+        )
+        yield f"The other {duration(rest_s)} of input is not spent waiting: it is most likely {where}."
+
+
+def _slow_rank(ladder: Ladder, lost: Losses, loss_s: float) -> str:
+    window = "apart" if lost.late_rank is not None or "apart_replay" not in ladder.windows else "apart_replay"
+    steps = ladder.by_rank(window).mean(axis=0)
+    index = int(steps.argmax()) if lost.late_rank is None else lost.late_rank
+    if steps[index] - low_median(steps) < loss_s / 2 and lost.late_rank is None:
+        return "No one rank is always the slowest: steps vary in length, and each waits for the longest."
+    first = ladder.windows[window][0]
+    return (
+        f"Rank {first.ranks[index]}{f' on {first.nodes[index]}' if first.nodes[index] else ''} takes "
+        f"{duration(steps[index])} a step on its own, against {duration(float(low_median(steps)))} for the median rank"
+        + ("." if lost.late_rank is None else ": its batches alone are slow.")
+    )
+
+
+def _overlap(point: CurvePoint, ladder: Ladder, lost: Losses) -> Iterator[str]:
+    input_s = ladder.input_by_rank()
+    if "communication" not in lost.named or input_s is None or "replay" not in ladder.windows:
+        return
+    shown_s = float((ladder.rungs["train"] - ladder.rungs["replay"]).mean())
+    hidden_s = float(input_s.mean(axis=0).max()) - max(shown_s, 0)
+    if hidden_s > max(2 * FLOOR * (point.step_time_s or 0), lost.by_cause["communication"].value / 4):
+        yield (
+            f"{duration(hidden_s)} of loading hides behind the exchange: with no exchange at all a step still takes "
+            f"{duration(float(ladder.by_rank('apart', 'slowest_s').mean()))}, so mending one alone gains less."
+        )
+
+
+def _unseparated(curve: Curve, ladder: Ladder) -> Iterator[str]:
+    rungs = ladder.rungs
+    if "replay" not in rungs:
+        yield "Batches could not be replayed, nor the wait for them timed, so input was not separated."
+    elif "replay" not in ladder.windows and "apart_replay" not in ladder.windows:
+        yield "Batches could not be replayed, so input is the time spent waiting for them."
+    if "median" not in rungs:
+        yield "The exchange could not be taken away here, so communication includes any contention and slow workers."
+    elif "slowest" not in rungs:
+        yield "The workers could not be timed one by one, so contention includes any slow worker."
+    if "solo" not in rungs and curve.scaling == "strong":
+        yield "One worker could not be timed alone at this batch, so the cost of a smaller batch was not separated."
+
+
+def _unsure(lost: Losses) -> str:
+    name, largest = max(lost.by_cause.items(), key=lambda item: item[1].value)
+    why = "one repeat gives no interval" if lost.total.low is None else "the repeats vary too much to be sure of it"
+    return (
+        f"About {duration(lost.total.value)} a step seems lost, most of all to {name} ({duration(largest.value)}), "
+        f"but {why}. More repeats would tell."
+    )
+
+
+def _gpu_use(cells: np.ndarray) -> Iterator[str]:
+    try:
+        use = np.array([json.loads(cell) for cell in cells if cell], dtype=float)
+    except (ValueError, TypeError):
+        return
+    if use.ndim != 2 or not use.size or np.isnan(use).any():
+        return
+    means = use.mean(axis=0)
+    shown = ", ".join(f"{mean:.0%}" for mean in means) if len(means) <= 8 else f"{means.min():.0%} to {means.max():.0%}"
+    idle = [str(index) for index, mean in enumerate(means) if mean < min(_IDLE_GPU, means.max() / 3)]
+    ending = f": GPU{'s' if idle[1:] else ''} {', '.join(idle)} sat idle." if idle else "."
+    yield f"GPU use was {shown}{ending}"
