@@ -7,6 +7,7 @@ Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
 
 JOB_TASK = "orchestrator.measure.job_task:run"
 LINK_TASK = "orchestrator.measure.link_task:run"
+SCRIPT_TASK = "orchestrator.measure.probe.task:run"
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,17 @@ class Trial:
 
     workload: str = ""
     """A built-in's name, `file.py:function` or `package.module:function`."""
+    script: tuple[str, ...] = ()
+    """For `SCRIPT_TASK`: what would follow `python`, placeholders filled in."""
+    count: str = "samples"
+    """What to count in a script's batches: `samples`, `tokens` or `declared`."""
     task: str = JOB_TASK
     """`module:function`, called in each process with its `Process` and its `Reporter`."""
     backend: str = "torch-ddp"
     device: Literal["cpu", "gpu"] = "cpu"
     workers: int = 1
     batch_per_worker: int = 32
+    """0 where a script's batch is not declared."""
     grad_accumulation: int = 1
     model_size: Any = None
     precision: str = "fp32"
@@ -90,6 +96,8 @@ class Report:
     parameters: int | None = None
     gradient_bytes: int | None = None
     transport: str | None = None
+    precision: str | None = None
+    """As observed in a script."""
     loss: float | None = None
     weights: list[list[float]] = field(default_factory=list)
     """A sample of the trainable weights of each replica that this process holds."""

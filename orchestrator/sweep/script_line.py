@@ -16,10 +16,53 @@ _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 _POINT_KEYS = tuple(field.name for field in fields(Point) if field.name in Sweep.model_fields)
 _GROUPS = ("params", "options", "env")
 _SHELL_WORDS = ("|", "||", "&&", "&", ">", ">>", "<", "2>&1")
+_PYTHON = re.compile(r"python[\d.]*")
+_PYTHON_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
+_LAUNCHERS = (
+    ("torchrun",),
+    ("-m", "torch.distributed.run"),
+    ("-m", "torch.distributed.launch"),
+    ("accelerate", "launch"),
+)
+# The launchers' flags that take no value.
+_LAUNCHER_SWITCHES = (
+    "-m",
+    "--module",
+    "--standalone",
+    "--run-path",
+    "--use-env",
+    "--multi-gpu",
+    "--cpu",
+    "--same-network",
+    "-q",
+    "--quiet",
+    "--debug",
+)
+_LAUNCHER_SETTINGS = (
+    "--config-file",
+    "--mixed-precision",
+    "--use-fsdp",
+    "--use-deepspeed",
+    "--gradient-acc",
+    "--dynamo",
+)
+_OTHER_PROGRAMS = (
+    "bash",
+    "sh",
+    "srun",
+    "sbatch",
+    "mpirun",
+    "mpiexec",
+    "deepspeed",
+    "horovodrun",
+    "uv",
+    "poetry",
+    "ray",
+)
 
 
 def script_argv(line: str, point: Point) -> list[str]:
-    """The words of `line`, with the point's values in its placeholders. Other braces stay."""
+    """What would follow `python`, with the point's values in its placeholders. Other braces stay."""
     values = {key: getattr(point, key) for key in _POINT_KEYS if key not in _GROUPS} | {"gpus": point.workers}
     for group in _GROUPS:
         values |= {f"{group}.{name}": value for name, value in getattr(point, group).items()}
@@ -28,17 +71,56 @@ def script_argv(line: str, point: Point) -> list[str]:
     def fill(match: re.Match[str]) -> str:
         return _as_text(values[match[1]]) if match[1] in values else match[0]
 
-    return [_PLACEHOLDER.sub(fill, word) for word in _split(line)]
+    return [_PLACEHOLDER.sub(fill, word) for word in script_words(line)]
+
+
+def script_words(line: str) -> list[str]:
+    """`[file, ...]` or `["-m", module, ...]`. A launcher in front is dropped, since each trial does its work."""
+    words = _split(line)
+    if words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0])):
+        raise SweepError(
+            f"script: no shell runs this line. Set {setting[1]} under env, or with --set env.{words[0]}.", "script"
+        )
+    if words and _PYTHON.fullmatch(Path(words[0]).name):
+        words = words[1:]
+        while words and words[0] in _PYTHON_FLAGS:
+            words = words[1:]
+    for launcher in _LAUNCHERS:
+        if words and (Path(words[0]).name, *words[1 : len(launcher)]) == launcher:
+            words = _after_launcher(words[len(launcher) :])
+            break
+    if words[:1] == ["-m"] and len(words) > 1:
+        return words
+    if not words or words[0].startswith("-") or words[0] in _OTHER_PROGRAMS or words[0].endswith((".sh", ".ipynb")):
+        raise SweepError(
+            f"script: {line!r} does not start with a Python script. Give the part that Python runs, "
+            "such as `train.py --lr 0.1` or `-m package.module`: each trial starts the processes itself.",
+            "script",
+        )
+    return words
+
+
+def _after_launcher(words: list[str]) -> list[str]:
+    module = False
+    while words and words[0].startswith("-"):
+        flag = words[0].replace("_", "-")
+        if flag == "--no-python":
+            return []
+        if flag.startswith(_LAUNCHER_SETTINGS):
+            raise SweepError(
+                f"script: the launcher's {words[0]} changes the training, and a trial runs no launcher. Remove it, "
+                "and set the variables that it stands for under env, such as ACCELERATE_MIXED_PRECISION.",
+                "script",
+            )
+        module |= flag in ("-m", "--module")
+        words = words[1 if "=" in flag or flag in _LAUNCHER_SWITCHES else 2 :]
+    return ["-m", *words] if module else words
 
 
 def script_file(line: str) -> str | None:
     """The Python file that the line runs, unless it runs a module or a placeholder picks the file."""
-    for word in _split(line):
-        if word == "-m":
-            return None
-        if word.endswith(".py") and not word.startswith("-"):
-            return None if _PLACEHOLDER.search(word) else word
-    return None
+    first = script_words(line)[0]
+    return None if first == "-m" or _PLACEHOLDER.search(first) else first
 
 
 def check_script(sweep: Sweep) -> None:
@@ -50,7 +132,7 @@ def check_script(sweep: Sweep) -> None:
     if file and not (sweep.base_dir / Path(file).expanduser()).is_file():
         raise SweepError(f"script: {missing_file(file, sweep.base_dir)}", "script")
 
-    used = set(_PLACEHOLDER.findall(line))
+    used = set(_PLACEHOLDER.findall(" ".join(script_words(line))))
     if "model_size" in used and not sweep.model_size and "model_size" not in sweep.params:
         raise SweepError("script: {model_size} has no value. Give model_size.", "script")
     batch = not used.isdisjoint({"batch_per_worker", "global_batch"})
