@@ -1,6 +1,8 @@
 """Tables as people and spreadsheets save them, read as text cells under a header."""
 
+from orchestrator.spreadsheet.excel import cell_text, is_workbook
 from orchestrator.spreadsheet.numbers import UnclearNumber
 from orchestrator.spreadsheet.sheet import Sheet, read_sheet
+from orchestrator.spreadsheet.text import decode
 
-__all__ = ["Sheet", "UnclearNumber", "read_sheet"]
+__all__ = ["Sheet", "UnclearNumber", "cell_text", "decode", "is_workbook", "read_sheet"]

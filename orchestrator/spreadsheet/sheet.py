@@ -33,6 +33,11 @@ class Sheet:
     """The decimal mark where no number in the file shows it. None where either is likely."""
     notes: tuple[str, ...] = ()
     """What was left out."""
+    title: str = ""
+    """The text above the header."""
+    repeated_headers: tuple[int, ...] = ()
+    """The lines on which the header stands again, as where tables were joined."""
+    line_noun: str = "line"
 
     @cached_property
     def decimal(self) -> str | None:
@@ -40,6 +45,10 @@ class Sheet:
         if len(proven) == 1:
             return proven.pop()
         return None if proven else self.usual_decimal
+
+    def place(self, row: int) -> str:
+        """Where `rows[row]` is, to start a message with."""
+        return f"{self.name}, {self.line_noun} {self.lines[row]}"
 
     def number(self, text: str) -> float:
         """Raises ValueError if it is not a finite number: `UnclearNumber` if it could be either of two."""
@@ -90,6 +99,7 @@ def _table(rows: list[Row], name: str, score: HeaderScore, decimal: str | None, 
     if len(body) > 1 and _is_units(body[0][1]) and not _is_units(body[1][1]):
         units = [unit.strip("()[]-") for unit in body.pop(0)[1]] + [""] * len(header)
         header = [f"{title} ({unit})" if unit else title for title, unit in zip(header, units, strict=False)]
+    again = tuple(line for line, cells in body if cells == rows[at][1])
     body = [row for row in body if row[1] != rows[at][1] and not _is_comment(row[1])]
     if not body:
         raise InputError(f"{name}: there is a header, on line {rows[at][0]}, but no rows under it.")
@@ -107,7 +117,9 @@ def _table(rows: list[Row], name: str, score: HeaderScore, decimal: str | None, 
     kept = [column for column in range(width) if any(cells[column] for cells in table)]
     if len(kept) < width:
         header, table = [header[column] for column in kept], [[cells[column] for column in kept] for cells in table]
-    return Sheet(name, [" ".join(title.split()) for title in header], table, [n for n, _ in body], decimal, notes)
+    header = [" ".join(title.split()) for title in header]
+    above = " ".join(cell for _, cells in rows[:at] for cell in cells if cell)
+    return Sheet(name, header, table, [line for line, _ in body], decimal, notes, above, again)
 
 
 def _is_comment(cells: list[str]) -> bool:
