@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from orchestrator.cli.analyze import analyze
 from orchestrator.errors import OrchestratorError
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(analyze)
 
 
 def main() -> None:

@@ -1,40 +1,66 @@
 """The advice in words: the best configuration of each job, and its time and cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from orchestrator.analysis.advice import Advice, Configuration, Goal
+from orchestrator.analysis.advice import Advice, Configuration, Goal, advise
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted, duration, figure, placed
 from orchestrator.report import labels
 from orchestrator.report.labels import label
-from orchestrator.report.verdict import Grid, Line
+from orchestrator.report.text import Grid, Line
+
+_MOST_COST_ROWS = 12
 
 
-def recommendation(summary: Summary, advice: Sequence[Advice], goal: Goal, most_jobs: int) -> tuple[Line, ...]:
-    """Nothing is said of a job with one curve and no goal: its verdict is the advice."""
+@dataclass(frozen=True)
+class Recommendation:
+    heading: str
+    lines: tuple[Line, ...]
+    costs: tuple[tuple[str, Grid], ...]
+    """A heading and a table for each job, if its size was given."""
+
+
+def recommendation(summary: Summary, goal: Goal, most_jobs: int) -> Recommendation:
+    """No best is named for a job with one curve and no goal: its verdict is the advice."""
+    advice, noun = advise(summary, goal), summary.worker_noun
     differing = labels.varying(one.job for one in advice)
     asked = [one for one in advice if goal != Goal() or labels.varying(c.key for c in one.configurations)]
-    lines = [
-        line for one in asked[:most_jobs] for line in _job(one, label(one.job, differing), goal, summary.worker_noun)
-    ]
+    lines = [line for one in asked[:most_jobs] for line in _job(one, label(one.job, differing), goal, noun)]
     if len(asked) > most_jobs:
         lines.append(Line(f"and {counted(len(asked) - most_jobs, 'more job')}, which --json lists", "aside"))
-    return (*lines, *(Line(note, "aside") for note in dict.fromkeys(note for one in advice for note in one.notes)))
+    lines += [Line(note, "aside") for note in dict.fromkeys(note for one in advice for note in one.notes)]
+    costs = tuple(
+        (": ".join(filter(None, ["Time and cost", label(one.job, differing)])), _costs(one, goal, noun))
+        for one in advice[:most_jobs]
+        if one.frontier
+    )
+    units = " or ".join(dict.fromkeys(one.unit for one in advice))
+    heading = f"Advice for {goal.samples:,.0f} {units}" if goal.samples else "Advice" if asked else "Note"
+    return Recommendation(labels.plain(heading), tuple(lines), costs)
 
 
-def costs(advice: Advice, goal: Goal, noun: str, most_rows: int) -> Grid:
-    """The frontier is kept, whatever else has to be left out."""
+def _costs(advice: Advice, goal: Goal, noun: str) -> Grid:
+    """What is advised and the frontier are kept, whatever else has to be left out."""
     frontier = {id(one) for one in advice.frontier}
-    kept = sorted(advice.configurations, key=lambda one: id(one) not in frontier)[:most_rows]
+    ranked = sorted(
+        advice.configurations, key=lambda one: (one not in (advice.best, advice.cheapest), id(one) not in frontier)
+    )
     shown = labels.varying(one.key for one in advice.configurations)
     rows = []
-    for one in sorted(kept, key=lambda one: one.time_s or 0):
+    for one in sorted(ranked[:_MOST_COST_ROWS], key=lambda one: one.time_s or 0):
         late = goal.deadline_s and (one.time_s or 0) > goal.deadline_s
-        remark = "misses the deadline" if late else "" if id(one) in frontier else "another is no slower and cheaper"
-        price = labels.money(one.cost) if one.cost else figure(one.worker_hours or 0, 3)
-        rows.append((named(one, shown, noun), duration(one.time_s or 0), price, remark))
-    header = ("configuration", "time", "cost" if goal.price_per_hour else f"{noun}-hours", "")
-    return Grid(header, tuple(rows), len(advice.configurations) - len(rows))
+        rows.append(
+            {
+                "configuration": named(one, shown, noun),
+                "time": duration(one.time_s or 0),
+                f"{noun}-hours": figure(one.worker_hours or 0, 3),
+                "cost": one.cost and labels.money(one.cost),
+                "frontier": "yes" if id(one) in frontier else "no",
+                "in time": goal.deadline_s and ("no" if late else "yes"),
+            }
+        )
+    return Grid.of(rows, len(advice.configurations))
 
 
 def named(one: Configuration, shown: set[str], noun: str) -> str:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import vl_convert
@@ -21,7 +22,7 @@ def to_svg(chart: Any, name: str) -> str:
     return _DESCRIBED_MARK.sub(lambda mark: f"<path{mark[2]}><title>{mark[1].replace('<', '&lt;')}</title></path>", svg)
 
 
-def to_png(panels: Sequence[str], columns: int = 2) -> bytes:
+def to_png(panels: Sequence[str], footnote: str, columns: int = 2) -> bytes:
     """The panels in a grid, as one picture."""
     sizes = [[float(side) for side in match.groups()] for match in map(_SIZE.search, panels) if match]
     width, height = (max(sides) for sides in zip(*sizes, strict=True))
@@ -30,6 +31,9 @@ def to_png(panels: Sequence[str], columns: int = 2) -> bytes:
         for index, panel in enumerate(panels)
     )
     across, down = min(columns, len(panels)) * width, math.ceil(len(panels) / columns) * height
+    if footnote:
+        down += 24
+        cells += f'<text x="10" y="{down - 10}" font-size="12" font-family="sans-serif">{escape(footnote)}</text>'
     sheet = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{down}">'
         f'<rect width="100%" height="100%" fill="white"/>{cells}</svg>'

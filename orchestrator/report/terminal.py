@@ -8,16 +8,16 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.analysis.advice import Goal, advise
+from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
 from orchestrator.report import labels
 from orchestrator.report.document import ambiguous_document, document, dumps
-from orchestrator.report.recommendation import costs, recommendation
-from orchestrator.report.verdict import Grid, Line, verdict
+from orchestrator.report.recommendation import recommendation
+from orchestrator.report.text import Grid, Line
+from orchestrator.report.verdict import verdict
 
 _MOST_ROWS = 60
 _MOST_JOBS = 8
-_MOST_COST_ROWS = 12
 _MOST_WARNINGS = 12
 _STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code": "cyan"}
 
@@ -73,20 +73,14 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
             console.print()
         console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
         _lines(console, block.lines)
-    advice = advise(summary, goal)
-    size = f" for {goal.samples:,.0f} {advice[0].unit}" if goal.samples and advice else ""
-    advised = recommendation(summary, advice, goal, _MOST_JOBS)
-    for heading, lines in (("Break-even", said.break_even), (f"Advice{size}", advised)):
+    advice = recommendation(summary, goal, _MOST_JOBS)
+    for heading, lines in (("Break-even", said.break_even), (advice.heading, advice.lines)):
         if lines:
-            console.print()
-            console.print(Text(labels.plain(heading), "bold"))
+            console.print(Text(f"\n{heading}", "bold"))
             _lines(console, lines)
-    differing = labels.varying(one.job for one in advice)
-    for one in advice[:_MOST_JOBS] if goal.samples else ():
-        if one.configurations:
-            console.print()
-            console.print(Text(": ".join(filter(None, ["Time and cost", labels.label(one.job, differing)])), "bold"))
-            _grid(console, costs(one, goal, summary.worker_noun, _MOST_COST_ROWS))
+    for heading, grid in advice.costs:
+        console.print(Text(f"\n{heading}", "bold"))
+        _grid(console, grid)
 
 
 def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:

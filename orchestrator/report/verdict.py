@@ -2,41 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Fix
+from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report import labels
+from orchestrator.report import labels, reasons
 from orchestrator.report.labels import label, plain
+from orchestrator.report.text import Block, Grid, Line
 
 IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""
 _EXAMPLES = 3
 _POINTS_TOLD = 16
-_UNTRIED_TOLD = 3
 _OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
-
-
-@dataclass(frozen=True)
-class Line:
-    text: str
-    kind: Literal["plain", "good", "bad", "aside", "code"] = "plain"
-    depth: int = 0
-
-
-@dataclass(frozen=True)
-class Block:
-    subject: str
-    answer: str
-    lines: tuple[Line, ...] = ()
-
-
-@dataclass(frozen=True)
-class Grid:
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    left_out: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,7 +37,8 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
         common = label(curves[0].key, set(labels.MAIN_SETTINGS) - differing)
         title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
         overview = _overview(summary, shown, most_rows)
-    blocks = tuple(_block(curve, label(curve.key, shown) or plain(summary.name), summary) for curve in told)
+    said: set[str] = set()
+    blocks = tuple(_block(curve, label(curve.key, shown) or plain(summary.name), summary, said) for curve in told)
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
     return Verdict(title, overview, blocks, tuple(_break_even(entries, differing, most_rows // 3)))
@@ -90,21 +69,15 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
             why = ["mostly waits for data"]
         why += dict.fromkeys(_OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
         rows.append(
-            (
-                label(curve.key, shown),
-                _use(curve, noun).removeprefix("use ") if last else "-",
-                labels.rate(chosen.samples_per_s, curve.unit) if chosen else "",
-                f"{last.workers:,}: {labels.speedup(last)} {last.verdict}" if last else "",
-                ", ".join(filter(None, why)),
-            )
+            {
+                "curve": label(curve.key, shown),
+                "use": _use(curve, noun).removeprefix("use ") if last else "-",
+                "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
+                f"with the most {noun}s": last and f"{last.workers:,}: {labels.speedup(last)} {last.verdict}",
+                "why": ", ".join(filter(None, why)),
+            }
         )
-    header = ("curve", "use", "throughput", f"with the most {noun}s", "why")
-    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    return Grid(
-        tuple(header[index] for index in kept),
-        tuple(tuple(row[index] for index in kept) for row in rows),
-        len(summary.curves) - len(rows),
-    )
+    return Grid.of(rows, len(summary.curves))
 
 
 def _use(curve: Curve, noun: str) -> str:
@@ -122,7 +95,8 @@ def _where(curve: Curve, point: CurvePoint, noun: str) -> str:
     return placed(point.workers, point.nodes, noun)
 
 
-def _block(curve: Curve, subject: str, summary: Summary) -> Block:
+def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Block:
+    """`said` gathers what need not be said again for the next curve."""
     noun = summary.worker_noun
     waiting = [finding for finding in curve.findings if finding.kind == "waits_for_data"]
     if not curve.measured:
@@ -137,19 +111,29 @@ def _block(curve: Curve, subject: str, summary: Summary) -> Block:
         marked = (curve.baseline, curve.recommended, curve.fastest)
         every = -(-len(points) // _POINTS_TOLD)
         points = tuple(p for i, p in enumerate(points) if i % every == 0 or p is points[-1] or p in marked)
-    told: set[str] = set()
+    short = [point for point in curve.measured if _falls_short(point, summary.min_efficiency)]
+    explained = [point for point in short if point.evidence]
     for point in points:
         lines += _point(curve, point, summary)
-        lines += _reasons(point, told)
+        in_full = point in explained[:1] + explained[-1:] or len(curve.measured) == 1
+        lines += reasons.evidence(point, said) if in_full else reasons.why(point) if point in short else []
+        lines += reasons.remedies(point, said, suggest=point in short or bool(waiting))
     if len(points) < len(curve.points):
         lines.append(Line(f"and {len(curve.points) - len(points):,} more points, which --json lists", "aside"))
-    lines += [Line(plain(finding.text)) for finding in curve.findings if finding.kind != "waits_for_data"]
+    for finding in curve.findings:
+        if finding not in waiting and finding.kind not in said:
+            lines.append(Line(plain(finding.text)))
+            said.add(finding.kind)
     lines += [
         Line(plain(entry.text))
         for entry in summary.break_even
         if entry.axis == "workers" and entry.status == "crosses" and entry.key == curve.key
     ]
     return Block(subject, f"speed up the input first; {answer}" if waiting else answer, tuple(lines))
+
+
+def _falls_short(point: CurvePoint, min_efficiency: float) -> bool:
+    return point.verdict != "baseline" and (point.efficiency or 0) < min_efficiency - 1e-9
 
 
 def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
@@ -168,7 +152,7 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
         point.verdict or "", f"are {point.verdict}"
     )
     text = f"{where} {said}: {labels.speedup(point)}, {rate}"
-    efficient = (point.efficiency or 0) >= summary.min_efficiency - 1e-9
+    efficient = not _falls_short(point, summary.min_efficiency)
     if point.verdict == "faster":
         text += f", {point.efficiency:.0%} efficient" + ("" if efficient else f" (under {summary.min_efficiency:.0%})")
     previous = max((other.workers for other in curve.measured if other.workers < point.workers), default=None)
@@ -177,39 +161,6 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
     yield Line(
         text, "bad" if point.verdict == "slower" else "good" if point.verdict == "faster" and efficient else "plain"
     )
-
-
-def _reasons(point: CurvePoint, told: set[str]) -> Iterator[Line]:
-    """`told` holds the untried remedies already given for this curve."""
-    for index, sentence in enumerate(point.evidence):
-        explains = index == 0 and point.cause not in (None, "none")
-        yield Line(plain(f"why: {sentence}" if explains else sentence), "plain" if explains else "aside", 1)
-    tried = [fix for fix in point.fixes if fix.gain is not None or fix.error]
-    untried = [fix for fix in point.fixes if fix not in tried and fix.name not in told][:_UNTRIED_TOLD]
-    told.update(fix.name for fix in point.fixes)
-    for fix in sorted(tried, key=lambda fix: -(fix.gain or 0)) + untried:
-        yield from _fix(fix)
-
-
-def _fix(fix: Fix) -> Iterator[Line]:
-    advice = plain(fix.advice).rstrip(".") + (" (changes the optimisation)" if fix.changes_optimisation else "")
-    if fix.error:
-        yield Line(f"could not be tried: {advice}: {plain(fix.error).strip().splitlines()[-1]}", "aside", 1)
-        return
-    if fix.gain is None:
-        yield Line(f"try (not measured): {advice}", depth=1)
-    else:
-        gain = labels.with_interval(fix.gain, fix.gain_low, fix.gain_high)
-        if fix.verdict != "faster":
-            yield Line(f"measured, {fix.verdict or 'inconclusive'} at {gain}: {advice}", "aside", 1)
-            return
-        yield Line(f"fix, measured at {gain}: {advice}", "good", 1)
-    if fix.sweep_lines:
-        yield Line("in the sweep file" + (f", or with {plain(fix.flags)}" if fix.flags else ":"), "aside", 2)
-        yield from (Line(plain(line), "code", 3) for line in fix.sweep_lines)
-    if fix.code_lines:
-        yield Line("in your code:", "aside", 2)
-        yield from (Line(plain(line), "code", 3) for line in fix.code_lines)
 
 
 def _break_even(entries: list[BreakEven], shown: set[str], most: int) -> Iterator[Line]:

@@ -1,0 +1,33 @@
+"""The report's figures. Each is drawn only where the data have something to show."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.summary import Summary
+from orchestrator.report.charts import break_even, causes, choices, predicted, scaling
+from orchestrator.report.charts.figure import Figure
+from orchestrator.results.tables import Tables
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.prediction import Prediction
+
+__all__ = ["NAMES", "Figure", "figures"]
+
+NAMES = ("speedup", "throughput", "break-even", "backends", "lost-time", "ranks", "gpu-use", "time-and-cost")
+"""The files that a results folder's `charts/` can hold."""
+
+
+def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence["Prediction"] = ()) -> list[Figure]:
+    every = [
+        predicted.predictions(summary, predictions),
+        scaling.speedup(summary),
+        break_even.break_even(summary),
+        causes.lost_time(summary),
+        choices.time_and_cost(summary, goal),
+        scaling.throughput(summary),
+        choices.backends(summary),
+        causes.ranks(tables, summary),
+        causes.gpu_use(tables, summary),
+    ]
+    return [figure for figure in every if figure.subjects]

@@ -1,0 +1,111 @@
+"""A figure is a few panels of one size, which a page can wrap to its width. Their common look is set here."""
+
+import json
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import altair as alt
+
+from orchestrator.report import svg
+from orchestrator.report.labels import plain
+
+T = TypeVar("T")
+
+WIDTH, HEIGHT = 360, 230
+MOST_PANELS = 6
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999933"]
+BLUE, ORANGE, GREY, INK = COLORS[0], COLORS[1], "#8a919c", "#1f2933"
+
+_CONFIG = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "padding": 10,
+    "view": {"stroke": None},
+    "title": {"anchor": "start", "fontSize": 13, "color": INK, "subtitleFontSize": 12, "subtitleColor": "#52606d"},
+    "axis": {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#eceff3"},
+    "legend": {"orient": "bottom", "labelFontSize": 12, "labelLimit": WIDTH, "titleFontWeight": "normal"},
+    "text": {"fontSize": 12},
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    caption: str
+    subjects: Sequence[Any]
+    """What there is to draw: one panel's worth each."""
+    draw: Callable[[Any], Any]
+    most: int = MOST_PANELS
+
+    @property
+    def left_out(self) -> str:
+        if len(self.subjects) <= self.most:
+            return ""
+        return f"{self.most} of {len(self.subjects):,} panels are drawn."
+
+    @cached_property
+    def panels(self) -> list[str]:
+        """As SVG."""
+        return [svg.to_svg(panel.configure(**_CONFIG), f"{self.name}{i}") for i, panel in enumerate(self._charts())]
+
+    def png(self) -> bytes:
+        return svg.to_png(self.panels, self.left_out)
+
+    def chart(self) -> Any:
+        joined = alt.concat(*self._charts(), columns=2).resolve_scale(color="independent", shape="independent")
+        return joined.configure(**_CONFIG)
+
+    def _charts(self) -> list[Any]:
+        return [self.draw(subject) for subject in self.subjects[: self.most]]
+
+
+def rows(values: Iterable[dict[str, Any]]) -> Any:
+    """A chart of these rows. The fields have fixed names: Vega reads a dot in a user's as a path."""
+    return alt.Chart({"values": list(values)})
+
+
+def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT, width: int = WIDTH) -> Any:
+    heading = alt.Title(title, subtitle=textwrap.wrap(plain(subtitle), 66, max_lines=4, placeholder=" ..."))
+    return alt.layer(*layers).properties(width=width, height=height, title=heading)
+
+
+def colors(field: str, names: Sequence[str], palette: Sequence[str] = COLORS) -> Any:
+    short = max(map(len, names)) * len(names) < 40
+    legend = alt.Legend(title=None, direction="horizontal" if short else "vertical") if any(names) else None
+    return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), range=list(palette)), legend=legend)
+
+
+def log_axis(channel: Any, field: str, title: str, values: Iterable[float], suffix: str = "") -> Any:
+    """With round ticks, however narrow or wide the range."""
+    values = list(values)
+    low, high = min(values) / 1.15, max(values) * 1.15
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for steps in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        ticks = [tick for power in powers for step in steps if low <= (tick := step * 10.0**power) <= high]
+        if len(ticks) <= 7:
+            break
+    axis = alt.Axis(values=ticks, labelExpr=f"format(datum.value, ',~r') + {json.dumps(suffix)}", labelOverlap=True)
+    return channel(
+        f"{field}:Q", title=plain(title), scale=alt.Scale(type="log", domain=[low, high], nice=False), axis=axis
+    )
+
+
+def workers_axis(counts: Iterable[int], noun: str) -> Any:
+    counts = sorted(set(counts))
+    doublings = [count for count in counts if count & (count - 1) == 0]
+    ticks = doublings if len(counts) > 8 and len(doublings) > 2 else counts
+    scale = alt.Scale(type="log", base=2, domain=[counts[0] / 1.15, counts[-1] * 1.15], nice=False)
+    axis = alt.Axis(values=ticks, labelExpr="format(datum.value, ',d')", labelOverlap="greedy")
+    return alt.X("workers:Q", title=f"{noun}s", scale=scale, axis=axis)
+
+
+def spaced(items: Sequence[T], most: int) -> list[T]:
+    """At most this many, evenly spaced, with both ends."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

@@ -1,0 +1,73 @@
+"""The report as one HTML page. Its charts are SVG, so it holds no script and fetches nothing."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from orchestrator import __version__
+from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.summary import Summary
+from orchestrator.analysis.words import counted
+from orchestrator.report import details
+from orchestrator.report.charts import Figure, figures
+from orchestrator.report.labels import plain
+from orchestrator.report.recommendation import recommendation
+from orchestrator.report.verdict import verdict
+from orchestrator.results.tables import Tables
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.prediction import Prediction
+
+_MOST_CURVES = 300
+_MOST_JOBS = 12
+_MOST_WARNINGS = 50
+
+
+def page(
+    tables: Tables, summary: Summary, goal: Goal, drawn: Sequence[Figure], predictions: Sequence["Prediction"] = ()
+) -> str:
+    points = sum(len(curve.points) for curve in summary.curves)
+    return _render(
+        "report.html",
+        summary,
+        goal,
+        drawn,
+        version=__version__,
+        extent=f"{counted(len(tables.trials), 'trial')}, {counted(points, 'point')}, {counted(len(summary.curves), 'curve')}",
+        predictions=details.predictions(predictions, summary.worker_noun),
+        points=details.points(summary),
+        failures=details.failures(tables),
+        nodes=details.nodes(tables),
+        peer_to_peer=details.peer_to_peer(tables),
+        links=details.links(tables),
+    )
+
+
+def notebook_view(tables: Tables, summary: Summary) -> str:
+    """The answer and the first figure."""
+    return _render("notebook.html", summary, Goal(), figures(tables, summary, Goal())[:1])
+
+
+def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure], **more: Any) -> str:
+    html = (
+        _templates()
+        .get_template(template)
+        .render(
+            name=summary.name,
+            verdict=verdict(summary, _MOST_CURVES),
+            advice=recommendation(summary, goal, _MOST_JOBS),
+            warnings=summary.warnings[:_MOST_WARNINGS],
+            more_warnings=len(summary.warnings[_MOST_WARNINGS:]),
+            figures=drawn,
+            **more,
+        )
+    )
+    return plain(html)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("orchestrator.report")
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -1,0 +1,70 @@
+"""What is said under a point: its cause, the evidence, and the remedies."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.analysis.answers import CurvePoint, Fix
+from orchestrator.report.labels import plain, with_interval
+from orchestrator.report.text import Line
+
+_MOST_UNTRIED = 3
+
+
+def why(point: CurvePoint) -> list[Line]:
+    if point.cause in (None, "none") or not point.evidence:
+        return []
+    return [Line(f"why: {_clause(point.evidence[0])}", depth=1)]
+
+
+def evidence(point: CurvePoint, said: set[str]) -> list[Line]:
+    """The cause, then those sentences that are not yet in `said`."""
+    cause = why(point)
+    new = [sentence for sentence in point.evidence[len(cause) :] if sentence not in said]
+    said.update(new)
+    return [*cause, *([Line(plain(" ".join(new)), "aside", 1)] if new else [])]
+
+
+def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:
+    """All that were tried, the best first. With `suggest`, a few that were not, unless they are in `said`."""
+    tried = [fix for fix in point.fixes if fix.gain is not None or fix.error]
+    untried = [fix for fix in point.fixes if fix not in tried][: _MOST_UNTRIED if suggest else 0]
+    for fix in sorted(tried, key=lambda fix: -(fix.gain or 0)):
+        yield from _tried(fix)
+    for fix in untried:
+        if fix.name not in said:
+            yield Line(f"try ({_marks(fix, 'not measured')}): {_clause(fix.advice)}", depth=1)
+            yield from _code([fix.flags] if fix.flags else fix.code_lines, depth=2)
+    said.update(fix.name for fix in tried + untried)
+
+
+def _tried(fix: Fix) -> Iterator[Line]:
+    if fix.gain is None:
+        yield Line(plain(f"{fix.name} could not be measured: {(fix.error or '').strip().splitlines()[-1]}"), "aside", 1)
+        return
+    gain = with_interval(fix.gain, fix.gain_low, fix.gain_high)
+    if fix.verdict != "faster":
+        outcome = {"same": "made no difference", "slower": "was slower"}.get(fix.verdict or "", "was inconclusive")
+        yield Line(plain(f"{fix.name} {outcome}: {gain}"), "aside", 1)
+        return
+    yield Line(f"fix, {gain} ({_marks(fix, 'measured')}): {_clause(fix.advice)}", "good", 1)
+    for place, lines in (
+        ("in the sweep file:", fix.sweep_lines),
+        ("or on the command line:", (fix.flags,) if fix.flags else ()),
+        ("in your code:", fix.code_lines),
+    ):
+        if lines:
+            yield Line(place, "aside", 2)
+            yield from _code(lines, depth=3)
+
+
+def _code(lines: Sequence[str], depth: int) -> list[Line]:
+    return [Line(plain(line), "code", depth) for line in lines]
+
+
+def _marks(fix: Fix, first: str) -> str:
+    return f"{first}; changes the optimisation" if fix.changes_optimisation else first
+
+
+def _clause(sentence: str) -> str:
+    """A sentence, to follow a colon. `GPU` keeps its capital."""
+    text = plain(sentence).rstrip(".")
+    return text if text[1:2].isupper() else text[:1].lower() + text[1:]

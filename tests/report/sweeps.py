@@ -1,0 +1,62 @@
+"""Tables of made-up sweeps whose right answers follow from their step times."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from orchestrator.results import schema
+from orchestrator.results.tables import Tables
+
+
+def frame(rows):
+    table = pd.DataFrame(rows)
+    names = [column.name for column in schema.TRIALS]
+    return table.reindex(columns=[*names, *(name for name in table if name not in names)])
+
+
+def trial(workers, samples_per_s, batch=32, **more):
+    return {
+        "workload": "mlp",
+        "backend": "torch-ddp",
+        "scaling": "weak",
+        "workers": workers,
+        "nodes": 1,
+        "batch_per_worker": batch,
+        "global_batch": batch * workers,
+        "status": "ok",
+        "unit": "samples",
+        "samples_per_s": samples_per_s,
+    } | more
+
+
+def sweep(places=((1, 1), (2, 1)), batches=(32,), sizes=(256,), backends=("torch-ddp",), repeats=3, wait_s=0.0, **more):
+    """A step computes for 1 ms plus 0.1 ms a sample at size 256, and exchanges for 10 ms, or 40 ms between nodes."""
+    noise, trials, windows = np.random.default_rng(0), [], []
+    for backend, size, batch, (workers, nodes) in itertools.product(backends, sizes, batches, places):
+        point = f"{backend}-{size}-{batch}-{workers}-{nodes}"
+        compute_s = (0.001 + 0.0001 * batch * size / 256) * (1 if backend == "torch-ddp" else 1.3)
+        exchange_s = 0 if workers == 1 else 0.01 if nodes == 1 else 0.04
+        parts = {"train": wait_s + exchange_s, "replay": exchange_s, "apart": wait_s, "apart_replay": 0, "solo": 0}
+        for repeat in range(repeats):
+            steps = {name: (compute_s + extra_s) * noise.lognormal(0, 0.01) for name, extra_s in parts.items()}
+            trials.append(
+                trial(workers, batch * workers / steps["train"], batch, backend=backend, model_size=size, nodes=nodes)
+                | {"trial_id": f"{point}-{repeat}", "point_id": point, "repeat": repeat, "grad_accumulation": 1}
+                | {"step_time_s": steps["train"], "data_wait_s": wait_s, "setup_s": 2.0, "warmup_s": 0.5}
+                | {"gradient_bytes": 5_300_000, "transport": "gloo", "device": "cpu", "format_version": 1}
+                | more
+            )
+            windows += [
+                {"format_version": 1, "trial_id": f"{point}-{repeat}", "window": name, "rank": rank, "steps": 20}
+                | {
+                    "node": f"10.0.0.{1 + rank * nodes // workers}",
+                    "step_time_s": step_s,
+                    "slowest_step_time_s": step_s,
+                }
+                | {"data_wait_s": wait_s if name in ("train", "apart") else 0.0}
+                for name, step_s in steps.items()
+                for rank in range(1 if name == "solo" else workers)
+                if workers > 1 or name in ("train", "replay")
+            ]
+    return Tables(frame(trials), diagnostics=pd.DataFrame(windows), name="made-up")
