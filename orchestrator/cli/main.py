@@ -5,6 +5,7 @@ import sys
 import typer
 
 from orchestrator.cli.analyze import analyze
+from orchestrator.cli.compare import compare
 from orchestrator.errors import OrchestratorError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(analyze)
+app.command()(compare)
 
 
 def main() -> None:

@@ -49,7 +49,8 @@ def _is_transposed(sheet: Sheet) -> bool:
 
 def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
     """Drops totals and footnotes. Headings and repeated headers between rows become a column."""
-    rows, lines, sections, dropped = [], [], [], []
+    sections: list[str] = []
+    rows, lines, dropped = [], [], []
     section, headers = sheet.title, list(sheet.repeated_headers)
     for row, line in zip(sheet.rows, sheet.lines, strict=True):
         if headers and line > headers[0]:

@@ -179,11 +179,11 @@ def _by_curve(trials: pd.DataFrame, family: pd.Series, stated: pd.Series, said: 
     alone = ~(on["weak"] | on["strong"] | both_held)
     point = groups(pd.concat([alike, place, each, overall], axis=1))
     _check_repeats(trials, point, said)
-    if alone.all() and overall.notna().any() and (point.groupby([family, place]).nunique() == 1).all():
-        if (place.groupby(family).nunique() > 1).any():
-            said.append("Neither batch is held as the workers grow, so the speed-ups include the change of batch.")
-            return trials.assign(scaling=None, batch_per_worker=np.nan, global_batch=np.nan, grad_accumulation=np.nan)
-    if not (place.groupby(family).nunique() > 1).any() and place.nunique() > 1:
+    has_family = (place.groupby(family).nunique() > 1).any()
+    if has_family and alone.all() and overall.notna().any() and (point.groupby([family, place]).nunique() == 1).all():
+        said.append("Neither batch is held as the workers grow, so the speed-ups include the change of batch.")
+        return trials.assign(scaling=None, batch_per_worker=np.nan, global_batch=np.nan, grad_accumulation=np.nan)
+    if not has_family and place.nunique() > 1:
         said.append("No two rows differ only in their workers. --column NAME=ignore stops a column from parting them.")
     parts = [trials[alone], *(trials[rows].assign(scaling=kind) for kind, rows in on.items())]
     if both_held.any():

@@ -182,9 +182,9 @@ def _resolve(
     cell: Unit | None, heading: Unit | None, measure: Column, others_have_units: bool, place: str, warnings: list[str]
 ) -> Unit:
     """A cell's own unit, completed by its heading's."""
-    if cell is None and others_have_units and not (heading and heading.seconds):
-        if heading is None or not heading.is_rate or heading.counts is None:
-            raise InputError(f"{place}: this figure has no unit, though others have. Add it, there or in the header.")
+    heading_suffices = heading and (heading.seconds or (heading.is_rate and heading.counts))
+    if cell is None and others_have_units and not heading_suffices:
+        raise InputError(f"{place}: this figure has no unit, though others have. Add it, there or in the header.")
     unit = cell or heading
     if unit is None:
         raise InputError(

@@ -1,0 +1,53 @@
+"""`orchestrator compare`: what got faster or slower between two runs."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options
+from orchestrator.errors import InputError
+
+
+def compare(
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A results folder or a table of timings.")],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, measured after the change.")],
+    fail_below: Annotated[
+        float | None,
+        typer.Option(
+            "--fail-below",
+            metavar="RATIO",
+            help="Exit with 1 if a point's throughput fell below this share of what it was (as in 0.95) and noise "
+            "can't explain the fall, or if a point no longer runs.",
+        ),
+    ] = None,
+    batch_is: options.BatchIs = None,
+    epoch_is: options.EpochIs = None,
+    column: options.Columns = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what got faster or slower between two runs, and what differs between their environments."""
+    if fail_below is not None and not 0 < fail_below <= 1:
+        raise InputError(f"--fail-below {fail_below:g}: expected a ratio above 0 and at most 1, as in 0.95.")
+    if before == after == "-":
+        raise InputError("Only one of BEFORE and AFTER can come from standard input. Save the other to a file.")
+    roles = options.column_roles(column)
+
+    from orchestrator.analysis import compare as analysis
+    from orchestrator.api import load
+    from orchestrator.report import comparison
+    from orchestrator.results.timings import Ambiguous
+
+    sides, doubts = [], []
+    for source in (before, after):
+        try:
+            sides.append(load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables)
+        except Ambiguous as doubt:
+            sides.append(next(iter(doubt.readings.values())))
+            doubts.append(doubt)
+    # Two tables with the same doubt give the same ratios under either reading, since matched points are alike.
+    if doubts and (len(doubts) == 1 or doubts[0].readings.keys() != doubts[1].readings.keys()):
+        raise doubts[0]
+    found = analysis.compare(sides[0], sides[1], fail_below)
+    comparison.show(found, as_json=as_json)
+    if found.tripped:
+        raise typer.Exit(1)
