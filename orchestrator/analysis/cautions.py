@@ -57,8 +57,8 @@ def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Ite
                 place += f", in {len(bad)} of {len(point_rows)} trials"
             for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), gist(error[row])) for row in bad):
                 places[cause].append(place)
-    for (outcome, gist), struck in places.items():
-        yield f"{outcome} ({_some(struck)})" + (f": {gist}" if gist else ".")
+    for (outcome, why), struck in places.items():
+        yield f"{outcome} ({_some(struck)})" + (f": {why}" if why else ".")
 
 
 def gist(error: str | None) -> str:

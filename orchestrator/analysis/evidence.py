@@ -31,7 +31,7 @@ class Evidence:
             for cause in lost.named:
                 said += self._cause(cause, curve, point, rows, ladder, lost)
             if lost.named:
-                said += [*_overlap(point, ladder, lost), *_unseparated(curve, ladder)]
+                said += [*_overlap(point, ladder, lost), *_unseparated(curve, ladder, lost.rungs)]
             elif lost.total.value > 2 * FLOOR * (point.step_time_s or 0) or point.cause is None:
                 said.append(_unsure(lost))
         if point.bottleneck == "input" and "input" not in point.causes:
@@ -42,7 +42,7 @@ class Evidence:
         self, cause: str, curve: Curve, point: CurvePoint, rows: np.ndarray, ladder: Ladder, lost: Losses
     ) -> Iterator[str]:
         step_s, workers = point.step_time_s or 0, counted(point.workers, "worker")
-        loss_s = lost.by_cause[cause].value if cause in lost.by_cause else 0
+        loss_s = lost.by_cause[cause].value
         adds = f"adds {duration(loss_s)} to a {duration(step_s - loss_s)} step"
         if cause == "communication":
             gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
@@ -66,8 +66,9 @@ class Evidence:
                 f"where perfect scaling needs {duration(solo_s - loss_s)}: part of a step's cost does not shrink."
             )
         else:
-            placed_s = sum(lost.by_cause[name].value for name in lost.named if name != cause)
-            yield f"A loss of {duration(lost.total.value - placed_s)} in a {duration(step_s)} step could not be placed."
+            yield f"A loss of {duration(loss_s)} in a {duration(step_s)} step could not be placed."
+            if lost.likeliest != cause:
+                yield f"The likeliest cause is {lost.likeliest}, but the repeats vary too much to be sure of it."
 
     def _link(self, curve: Curve, point: CurvePoint, loss_s: float) -> Iterator[str]:
         """The exchange against a bare all-reduce over the same kind of link."""
@@ -135,8 +136,7 @@ def _overlap(point: CurvePoint, ladder: Ladder, lost: Losses) -> Iterator[str]:
         )
 
 
-def _unseparated(curve: Curve, ladder: Ladder) -> Iterator[str]:
-    rungs = ladder.rungs
+def _unseparated(curve: Curve, ladder: Ladder, rungs: tuple[str, ...]) -> Iterator[str]:
     if "replay" not in rungs:
         yield "Batches could not be replayed, nor the wait for them timed, so input was not separated."
     elif "replay" not in ladder.windows and "apart_replay" not in ladder.windows:

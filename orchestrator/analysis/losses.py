@@ -33,7 +33,11 @@ class Losses:
     by_cause: dict[str, Estimate]
     named: tuple[str, ...]
     """The largest first."""
+    likeliest: str
+    """The largest loss, sure or not, leaving aside the lesser of `named`."""
     breakdown: dict[str, float]
+    rungs: tuple[str, ...]
+    """Those that could be set against the baseline."""
     late_rank: int | None
     """The index of a rank whose batches alone are slow."""
 
@@ -87,7 +91,12 @@ def losses(own: Ladder, base: Ladder, step_s: float, shrink: float, strong: bool
 
     total = sums.estimate(whole, borrow=False)
     named = _named(by_cause, total, sums.estimate(whole - rest, borrow=True), FLOOR * step_s)
-    return Losses(total, by_cause, named, breakdown, late_rank)
+    likeliest = max((name for name in by_cause if name not in named[1:]), key=lambda name: by_cause[name].value)
+    if named[:1] == ("unexplained",) and likeliest != "unexplained":  # No part of it is sure, so it stays whole.
+        weights = sum((lost | {label: rest})[name] for name in named[1:])
+        by_cause = {name: by_cause[name] for name in named[1:]}
+        by_cause["unexplained"] = sums.estimate(whole - weights, borrow=False)
+    return Losses(total, by_cause, named, likeliest, breakdown, tuple(names), late_rank)
 
 
 def _named(by_cause: dict[str, Estimate], total: Estimate, within: Estimate, floor_s: float) -> tuple[str, ...]:

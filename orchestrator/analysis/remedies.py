@@ -26,7 +26,7 @@ _FOR_CAUSE = {
     "contention": ("thread_limits", "more_cpus"),
     "straggler": ("balance_work",),
     "small_batch": ("larger_batch", "compiled_step"),
-    "unexplained": ("larger_batch", "compiled_step"),
+    "unexplained": ("compiled_step",),
 }  # fmt: skip
 _JOB_REFERENCE = re.compile(r"[\w-]+|(?!.*\.py\s).+\.py:\w+|[\w.]+:\w+")
 _RETUNE = "The global batch grows, so the learning rate may need retuning, and a sample may teach less."
