@@ -6,6 +6,9 @@ import typer
 
 from orchestrator.cli.analyze import analyze
 from orchestrator.cli.compare import compare
+from orchestrator.cli.fetch import fetch
+from orchestrator.cli.init import init
+from orchestrator.cli.submit import submit
 from orchestrator.errors import OrchestratorError
 
 app = typer.Typer(
@@ -17,6 +20,9 @@ app = typer.Typer(
 )
 app.command()(analyze)
 app.command()(compare)
+app.command()(submit)
+app.command()(fetch)
+app.command()(init)
 
 
 def main() -> None:

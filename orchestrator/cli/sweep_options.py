@@ -36,6 +36,15 @@ Output = Annotated[
     str | None,
     typer.Option("--output", metavar="DIR", help="The results folder or URI. An existing one is resumed."),
 ]
+JobsAddress = Annotated[
+    str,
+    typer.Option(
+        "--address",
+        metavar="URL",
+        envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
+        help="The cluster's Jobs address, as in http://HEAD:8265.",
+    ),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points and estimate the time; measure nothing.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
 
@@ -62,15 +71,17 @@ def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
     return None if len(arguments) > 1 or first.endswith(".py") else first
 
 
-def sweep_from(arguments: Sequence[str] | None, settings: Sequence[str] | None = None, **flags: str | None) -> "Sweep":
+def sweep_from(
+    arguments: Sequence[str] | None, settings: Sequence[str] | None = None, *, remote: bool = False, **flags: str | None
+) -> "Sweep":
     """`flags` are the shorthands, by their keys: `sweep_from(arguments, settings, workers=workers, gpus=gpus, ...)`."""
     from orchestrator.sweep.reading import read_sweep
 
     overrides = overrides_from(settings, **flags)
     if file := sweep_file_in(arguments):
-        return read_sweep(file, overrides)
+        return read_sweep(file, overrides, remote=remote)
     if arguments:
-        return read_sweep({}, [f"script={shlex.join(arguments)}", *overrides])
+        return read_sweep({}, [f"script={shlex.join(arguments)}", *overrides], remote=remote)
     if not any(override.startswith(("workload=", "script=")) for override in overrides):
         raise InputError("Give a sweep file, or a script after --. `orchestrator init` writes a sweep to start from.")
-    return read_sweep({}, overrides)
+    return read_sweep({}, overrides, remote=remote)

@@ -2,26 +2,31 @@
 
 import math
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from orchestrator import workloads
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
-from orchestrator.sweep.job_source import job_framework
+from orchestrator.sweep.job_source import job_file, job_framework
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.script_line import check_script
+from orchestrator.sweep.script_line import check_script, script_file
 from orchestrator.sweep.values import Key, SweepError
 
 MAX_TRIALS = 100_000
 _FEWEST_REPEATS = 3
 
 
-def resolve(sweep: Sweep) -> Sweep:
-    """The sweep with its backend filled in, or a SweepError."""
+def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
+    """The sweep with its backend filled in, or a SweepError.
+
+    A `remote` sweep runs elsewhere, so modules and absolute paths that are not here are left to be checked there.
+    """
     _check_size(sweep)
-    if sweep.script:
+    here = not (remote and _needs_the_cluster(sweep))
+    if here and sweep.script:
         check_script(sweep)
-    else:
+    elif here:
         sweep = sweep.model_copy(update={"backend": _backends(sweep)})
         _check_built_ins(sweep)
     _check_options(sweep)
@@ -35,6 +40,13 @@ def resolve(sweep: Sweep) -> Sweep:
     if sweep.accelerator_type and sweep.device == ("cpu",):
         raise SweepError("accelerator_type picks a kind of GPU, but device is cpu. Remove one.", "accelerator_type")
     return sweep
+
+
+def _needs_the_cluster(sweep: Sweep) -> bool:
+    jobs = [job for job in sweep.workload if ":" in job and job_file(job, sweep.base_dir) is None]
+    paths = [*jobs, script_file(sweep.script or ""), *sweep.params.get("data", ())]
+    absent = [path for path in map(str, paths) if path.startswith(("/", "~")) and not Path(path).expanduser().exists()]
+    return bool(absent) or any(".py:" not in job for job in jobs)
 
 
 def _check_size(sweep: Sweep) -> None:

@@ -159,11 +159,14 @@ class Sweep(BaseModel):
         keys = self.keys_given()
         for group in ("env", "params"):  # First, so that their secrets are known where the script line repeats one.
             shown(group, keys.get(group))
-        body = yaml.dump(shown("", keys), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
-        return f"{ORIGIN_COMMENT}{json.dumps(str(self.base_dir))}\n{body}"
+        return f"{ORIGIN_COMMENT}{json.dumps(str(self.base_dir))}\n{dump_keys(shown('', keys))}"
 
 
 KEYS = (*(key for key in Sweep.model_fields if key != "base_dir"), "gpus")
+
+
+def dump_keys(keys: dict[str, Any]) -> str:
+    return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
 
 
 def _left_out(value: Any) -> bool:

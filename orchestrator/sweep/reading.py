@@ -22,7 +22,9 @@ MAX_BYTES = 1_000_000
 log = logging.getLogger(__name__)
 
 
-def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any] | Sweep, overrides: Sequence[str] = ()) -> Sweep:
+def read_sweep(
+    source: str | os.PathLike[str] | Mapping[str, Any] | Sweep, overrides: Sequence[str] = (), *, remote: bool = False
+) -> Sweep:
     """`overrides` are KEY=VALUE. A mistake is an InputError that names its file and line, or its flag."""
     places: dict[Key, str] = {}
     if isinstance(source, Sweep):
@@ -42,7 +44,7 @@ def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any] | Sweep, overr
     try:
         sweep = Sweep(**keys)
         name = sweep.name if keys.get("name") else _name_from_job(sweep)
-        sweep = resolve(sweep.model_copy(update={"name": name, "base_dir": sweep.base_dir.absolute()}))
+        sweep = resolve(sweep.model_copy(update={"name": name, "base_dir": sweep.base_dir.absolute()}), remote=remote)
     except SweepError as error:
         prefixes = (error.key[:length] for length in range(len(error.key), -1, -1))
         place = next((places[prefix] for prefix in prefixes if prefix in places), "sweep")

@@ -1,0 +1,95 @@
+"""Puts results from the cluster in a local folder. A folder is only ever brought up to date: it loses no trial."""
+
+import os
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import BinaryIO
+
+from orchestrator.engine.job_output import unused
+from orchestrator.engine.jobs.on_cluster import result_files
+from orchestrator.errors import InputError, OrchestratorError
+
+_NOTE = ".submitted"
+
+
+def check_destination(folder: Path) -> None:
+    """Before any work: refuse a folder that holds something else, or cannot be written."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"--output {folder}: {existing} is not a folder that can be written. Choose another.")
+    if folder.exists() and result_files(folder) and not holds_results(folder):
+        raise InputError(f"--output {folder} holds other files, and no results. Choose a new or empty folder.")
+
+
+def holds_results(folder: Path) -> bool:
+    return (folder / "trials.parquet").exists() or all(
+        (folder / n).exists() for n in ("sweep.yaml", "environment.json")
+    )
+
+
+def awaited_job(folder: Path) -> str | None:
+    """The job that was submitted for this folder, and whose end has not been brought back."""
+    return (folder / _NOTE).read_text().strip() if (folder / _NOTE).is_file() else None
+
+
+def await_job(folder: Path, job_id: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with (folder / _NOTE).open("x") as note:
+            note.write(job_id)
+    except FileExistsError:
+        raise InputError(f"--output {folder}: another submit has just taken it. Choose another.") from None
+
+
+def stop_awaiting(folder: Path, job_id: str) -> None:
+    if awaited_job(folder) == job_id:
+        (folder / _NOTE).unlink()
+        if not any(folder.iterdir()) and folder.absolute() != Path.cwd():
+            folder.rmdir()
+
+
+def deliver(archive: BinaryIO, folder: Path) -> bool:
+    """Unpack into `folder`. False, with nothing changed, if it has trials that the archive lacks."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(prefix=".fetching-", dir=folder) as scratch,
+            zipfile.ZipFile(archive) as packed,
+        ):
+            packed.extractall(scratch)
+            if not _measured(folder) <= _measured(Path(scratch)):
+                return False
+            # The table of trials last: it says which trials the other tables hold.
+            for entry in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "trials.parquet"):
+                _move(entry, folder / entry.name)
+    except OSError as error:
+        raise OrchestratorError(f"{folder}: cannot write the results: {error.strerror or error}.") from None
+    return True
+
+
+def _measured(folder: Path) -> set[tuple[str, str]]:
+    import pyarrow.parquet as pq
+
+    if not (folder / "trials.parquet").exists():
+        return set()
+    try:
+        rows = pq.read_table(folder / "trials.parquet", columns=["trial_id", "started_at", "status"]).to_pylist()
+    except (OSError, ValueError):
+        return {("unreadable", str(folder))}
+    # The others are not kept by a resumed run either, where it measures them again.
+    return {(row["trial_id"], str(row["started_at"])) for row in rows if row["status"] in ("ok", "oom")}
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir() and source.suffix == ".parquet":  # A table in parts is replaced whole.
+        shutil.move(target, source.with_name(f".old-{source.name}"))
+    if source.is_dir() and target.is_dir():
+        for entry in list(source.iterdir()):
+            _move(entry, target / entry.name)
+    elif "logs" in target.parts[-3:-1] and target.is_file() and not source.read_bytes().startswith(target.read_bytes()):
+        target.rename(unused(target))
+        source.rename(target)
+    else:
+        source.replace(target)
