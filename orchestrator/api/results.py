@@ -69,16 +69,15 @@ class Results:
         self,
         workers: int | Sequence[int] | None = None,
         *,
-        nodes: int | None = None,
-        batch_per_worker: int | None = None,
+        nodes: int | Sequence[int] | None = None,
+        batch_per_worker: int | Sequence[int] | None = None,
         at: pd.DataFrame | None = None,
         link: str | None = None,
     ) -> pd.DataFrame:
         """Throughput where nothing was measured, with its 80% interval and its basis: one row a prediction."""
         from orchestrator.analysis.prediction import predict
 
-        counts = [workers] if isinstance(workers, int) else workers and list(workers)
-        found = predict(self.tables, workers=counts, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
+        found = predict(self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
         return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
 
     def chart(self, name: str = "speedup") -> Any:

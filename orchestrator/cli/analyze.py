@@ -3,7 +3,7 @@
 import sys
 
 from orchestrator.cli import options
-from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.errors import OrchestratorError
 
 
 def analyze(
@@ -40,9 +40,8 @@ def analyze(
         readings = {flag: summarize(reading, min_efficiency) for flag, reading in doubt.readings.items()}
         terminal.show_readings(str(doubt), readings, goal, as_json=as_json)
         if report:
-            raise InputError(
-                f"{report}: not written. A report needs one reading: add {' or '.join(readings)}."
-            ) from None
+            files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
+            print(f"Report: {report}", file=sys.stderr)
         return
     summary = summarize(tables, min_efficiency)
     terminal.show(summary, goal, as_json=as_json)

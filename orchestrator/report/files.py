@@ -2,8 +2,11 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary, summarize
@@ -48,6 +51,14 @@ def write_page(
     html = page(tables, summary, goal, figures(tables, summary, goal, predictions), predictions)
     parent, name = os.path.split(path)
     Folder(parent or ".").write(name, html.encode())
+
+
+def write_readings(why: str, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal) -> None:
+    """The page for a table that can be read in several ways: each reading makes curves of its own."""
+    trials = pd.concat([one.trials.assign(reading=f"with {flag}") for flag, one in readings.items()], ignore_index=True)
+    warnings = (why, *(warning for one in readings.values() for warning in one.warnings))
+    tables = replace(next(iter(readings.values())), trials=trials, warnings=warnings)
+    write_page(tables, summarize(tables, min_efficiency), path, goal)
 
 
 def _write(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> None:

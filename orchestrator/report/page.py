@@ -29,13 +29,14 @@ def page(
     tables: Tables, summary: Summary, goal: Goal, drawn: Sequence[Figure], predictions: Sequence["Prediction"] = ()
 ) -> str:
     points = sum(len(curve.points) for curve in summary.curves)
+    extent = {"trial": len(tables.trials), "point": points, "curve": len(summary.curves)}
     return _render(
         "report.html",
         summary,
         goal,
         drawn,
         version=__version__,
-        extent=f"{counted(len(tables.trials), 'trial')}, {counted(points, 'point')}, {counted(len(summary.curves), 'curve')}",
+        extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, summary.worker_noun),
         points=details.points(summary),
         failures=details.failures(tables),

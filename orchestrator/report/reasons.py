@@ -31,7 +31,10 @@ def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]
         yield from _tried(fix)
     for fix in untried:
         if fix.name not in said:
-            yield Line(f"try ({_marks(fix, 'not measured')}): {_clause(fix.advice)}", depth=1)
+            advice, _, caveat = fix.advice.partition(". ")
+            advice = advice if caveat in said else fix.advice
+            said.add(caveat)
+            yield Line(f"try ({_marks(fix, 'not measured')}): {_clause(advice)}", depth=1)
             yield from _code([fix.flags] if fix.flags else fix.code_lines, depth=2)
     said.update(fix.name for fix in tried + untried)
 

@@ -38,4 +38,4 @@ def to_png(panels: Sequence[str], footnote: str, columns: int = 2) -> bytes:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{down}">'
         f'<rect width="100%" height="100%" fill="white"/>{cells}</svg>'
     )
-    return vl_convert.svg_to_png(sheet, scale=2)
+    return vl_convert.svg_to_png(sheet, scale=1.5)

@@ -8,12 +8,14 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
 from orchestrator.report import labels, reasons
 from orchestrator.report.labels import label, plain
+from orchestrator.report.sampling import spaced
 from orchestrator.report.text import Block, Grid, Line
 
 IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""
 _EXAMPLES = 3
 _POINTS_TOLD = 16
+_BREAK_EVENS_TOLD = 16
 _OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
 
 
@@ -33,26 +35,34 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
         shown = differing | set(labels.MAIN_SETTINGS)
         told, title, overview = curves, "", None
     else:
-        shown, told = differing, _examples(curves)
+        shown, told = differing, _examples(curves, summary.min_efficiency)
         common = label(curves[0].key, set(labels.MAIN_SETTINGS) - differing)
         title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
+        if waiting := sum(map(_waits, curves)):
+            title += f". {waiting:,} mostly wait for data: speed up the input first"
         overview = _overview(summary, shown, most_rows)
     said: set[str] = set()
     blocks = tuple(_block(curve, label(curve.key, shown) or plain(summary.name), summary, said) for curve in told)
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
-    return Verdict(title, overview, blocks, tuple(_break_even(entries, differing, most_rows // 3)))
+    return Verdict(title, overview, blocks, tuple(_break_even(entries, differing)))
 
 
-def _examples(curves: Sequence[Curve]) -> tuple[Curve, ...]:
+def _examples(curves: Sequence[Curve], min_efficiency: float) -> tuple[Curve, ...]:
     """For each thing that goes wrong, the curve that shows it best."""
     chosen: dict[str, Curve] = {}
     for curve in sorted(curves, key=_telling):
         troubles = [finding.kind for finding in curve.findings if finding.kind in ("waits_for_data", "same_samples")]
-        troubles += [point.cause for point in curve.measured if point.cause not in (None, "none")]
+        troubles += [
+            p.cause for p in curve.measured if p.cause not in (None, "none") and _falls_short(p, min_efficiency)
+        ]
         if new := [trouble for trouble in troubles if trouble not in chosen]:
             chosen |= dict.fromkeys(new, curve)
     return tuple({id(curve): curve for curve in chosen.values()}.values())[:_EXAMPLES]
+
+
+def _waits(curve: Curve) -> bool:
+    return any(finding.kind == "waits_for_data" for finding in curve.findings)
 
 
 def _telling(curve: Curve) -> tuple[float, float]:
@@ -62,12 +72,14 @@ def _telling(curve: Curve) -> tuple[float, float]:
 
 def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
     noun, rows = summary.worker_noun, []
-    for curve in summary.curves[:most_rows]:
+    for curve in spaced(summary.curves, most_rows):
         chosen, last = curve.recommended, curve.measured[-1] if len(curve.measured) > 1 else None
         why = [labels.CAUSES.get(last.cause or "", "")] if last else []
-        if any(finding.kind == "waits_for_data" for finding in curve.findings):
+        if _waits(curve):
             why = ["mostly waits for data"]
         why += dict.fromkeys(_OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
+        fixes = [fix for point in curve.points for fix in point.fixes if fix.verdict == "faster"]
+        gains = [(fix.gain, f"{fix.name}: {labels.times(fix.gain)}") for fix in fixes if fix.gain]
         rows.append(
             {
                 "curve": label(curve.key, shown),
@@ -75,6 +87,7 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
                 "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
                 f"with the most {noun}s": last and f"{last.workers:,}: {labels.speedup(last)} {last.verdict}",
                 "why": ", ".join(filter(None, why)),
+                "best fix measured": max(gains)[1] if gains else None,
             }
         )
     return Grid.of(rows, len(summary.curves))
@@ -108,9 +121,8 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Bloc
     lines = [Line(plain(finding.text), "bad") for finding in waiting]
     points = curve.points
     if len(points) > _POINTS_TOLD:
-        marked = (curve.baseline, curve.recommended, curve.fastest)
-        every = -(-len(points) // _POINTS_TOLD)
-        points = tuple(p for i, p in enumerate(points) if i % every == 0 or p is points[-1] or p in marked)
+        kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(points, _POINTS_TOLD)]
+        points = tuple(point for point in points if point in kept)
     short = [point for point in curve.measured if _falls_short(point, summary.min_efficiency)]
     explained = [point for point in short if point.evidence]
     for point in points:
@@ -157,15 +169,17 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
         text += f", {point.efficiency:.0%} efficient" + ("" if efficient else f" (under {summary.min_efficiency:.0%})")
     previous = max((other.workers for other in curve.measured if other.workers < point.workers), default=None)
     if previous != curve.baseline_workers and point.marginal_speedup and point.marginal_speedup < 1:
-        text += f"; {labels.times(point.marginal_speedup)} of {previous:,}"
+        text += f"; {labels.times(point.marginal_speedup)} against {placed(previous or 0, None, summary.worker_noun)}"
     yield Line(
         text, "bad" if point.verdict == "slower" else "good" if point.verdict == "faster" and efficient else "plain"
     )
 
 
-def _break_even(entries: list[BreakEven], shown: set[str], most: int) -> Iterator[Line]:
-    crossings_first = sorted(entries, key=lambda entry: (entry.status != "crosses", entry.status == "inconclusive"))
-    for entry in crossings_first[:most]:
+def _break_even(entries: list[BreakEven], shown: set[str]) -> Iterator[Line]:
+    crossings = [entry for entry in entries if entry.status == "crosses"]
+    others = [entry for entry in entries if entry.status != "crosses"]
+    told = [*spaced(crossings, _BREAK_EVENS_TOLD), *others][:_BREAK_EVENS_TOLD]
+    for entry in told:
         yield Line(": ".join(filter(None, [label(entry.key, shown), plain(entry.text)])))
-    if len(entries) > most:
-        yield Line(f"and {len(entries) - most:,} more, which --json lists", "aside")
+    if len(entries) > len(told):
+        yield Line(f"and {len(entries) - len(told):,} more, which --json lists", "aside")

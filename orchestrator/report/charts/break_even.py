@@ -12,8 +12,9 @@ from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
 from orchestrator.report import labels
-from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, panel, rows, spaced
+from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, panel, rows
 from orchestrator.report.charts.grouping import group, scaling_of, subject
+from orchestrator.report.sampling import spaced
 
 Cells = list[tuple[Curve, CurvePoint]]
 

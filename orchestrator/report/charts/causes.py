@@ -16,7 +16,6 @@ from orchestrator.results.tables import Tables
 
 Subject = tuple[Curve, CurvePoint]
 
-_MOST = 4
 _MOST_RANKS = 64
 _WAITING, _WORKING, _ALONE = "waiting for data", "compute and exchange", "the whole step, with no exchange"
 
@@ -51,7 +50,7 @@ def lost_time(summary: Summary) -> Figure:
         "The step under perfect scaling, then what each cause adds, with its 95% interval. Orange causes are "
         "established; grey ones are too small or too noisy to blame. The least efficient point of each cause is first."
     )
-    return Figure("lost-time", "Where the time goes", caption, _worst_first(explained), draw, _MOST)
+    return Figure("lost-time", "Where the time goes", caption, _worst_first(explained), draw, 4)
 
 
 def _waterfall(point: CurvePoint) -> list[dict[str, Any]]:
@@ -104,7 +103,7 @@ def ranks(tables: Tables, summary: Summary) -> Figure:
         x = alt.X("rank:O", title="rank", axis=alt.Axis(labelAngle=0, labelOverlap=True))
         y = alt.Y("ms:Q", title="milliseconds a step", axis=alt.Axis(tickCount=5))
         layers = [
-            rows(bars).mark_bar().encode(x, y, color, description="tip:N"),
+            rows(bars).mark_bar().encode(x, y, color, alt.Order("part:N", sort="descending"), description="tip:N"),
             rows(alone).mark_tick(thickness=3, opacity=1, aria=False).encode(x, y, color),
         ]
         title, about = _heading("Step time by rank", subject, summary)
@@ -115,7 +114,7 @@ def ranks(tables: Tables, summary: Summary) -> Figure:
         "Ranks that exchange gradients all move at the pace of the slowest, so a slow rank shows in its wait for "
         "data, or in its step with no exchange. Point at a bar to see its node."
     )
-    return Figure("ranks", "Step time by rank", caption, _largest(summary, known), draw, _MOST)
+    return Figure("ranks", "Step time by rank", caption, _largest(summary, known), draw, 2)
 
 
 def gpu_use(tables: Tables, summary: Summary) -> Figure:
@@ -132,7 +131,7 @@ def gpu_use(tables: Tables, summary: Summary) -> Figure:
         return panel([layer], *_heading("Use of each GPU", subject, summary), height=170)
 
     caption = "Low use shows an idle GPU. High use proves nothing: a GPU that waits in an all-reduce counts as busy."
-    return Figure("gpu-use", "Use of each GPU", caption, _largest(summary, set(trials["point_id"])), draw, _MOST)
+    return Figure("gpu-use", "Use of each GPU", caption, _largest(summary, set(trials["point_id"])), draw, 2)
 
 
 def _largest(summary: Summary, known: set[str]) -> list[Subject]:

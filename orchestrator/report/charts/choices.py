@@ -7,11 +7,12 @@ import altair as alt
 from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration, figure, placed
+from orchestrator.analysis.words import duration, placed
 from orchestrator.report import labels
-from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, panel, rows, spaced
+from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, panel, rows
 from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.recommendation import named
+from orchestrator.report.sampling import spaced
 
 _MOST_PLACES = 8
 _MOST_DOTS = 200
@@ -80,7 +81,7 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
                 "cost": one.cost or one.worker_hours,
                 "kind": _FRONTIER if id(one) in frontier else _BEATEN,
                 "workers": one.workers,
-                "tip": f"{named(one, shown, noun)}: {duration(one.time_s or 0)}, {figure(one.cost or one.worker_hours or 0, 3)}",
+                "tip": f"{named(one, shown, noun)}: {duration(one.time_s or 0)}",
             }
             for one in [*spaced(beaten, _MOST_DOTS), *advice.frontier]
         ]
@@ -94,7 +95,7 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
             rows(deadline).mark_text(text="deadline", color=INK, y=-7, aria=False).encode(x),
             rows(best).mark_line(color=BLUE, aria=False).encode(x, y),
             rows(dots).mark_point(filled=True, size=55, opacity=0.9).encode(x, y, color, description="tip:N"),
-            rows(spaced(best, 8)).mark_text(dx=-8, dy=11, color=BLUE, aria=False).encode(x, y, text="workers:Q"),
+            rows(spaced(best, 8)).mark_text(dx=7, dy=-9, color=BLUE, aria=False).encode(x, y, text="workers:Q"),
         ]
         about = labels.label(advice.job, differing | set(labels.MAIN_SETTINGS))
         about += f" ({len(dots)} of {len(advice.configurations):,} drawn)" if len(beaten) > _MOST_DOTS else ""

@@ -6,14 +6,13 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import altair as alt
+from altair.utils.schemapi import debug_mode
 
 from orchestrator.report import svg
 from orchestrator.report.labels import plain
-
-T = TypeVar("T")
 
 WIDTH, HEIGHT = 360, 230
 MOST_PANELS = 6
@@ -27,7 +26,7 @@ _CONFIG = {
     "view": {"stroke": None},
     "title": {"anchor": "start", "fontSize": 13, "color": INK, "subtitleFontSize": 12, "subtitleColor": "#52606d"},
     "axis": {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#eceff3"},
-    "legend": {"orient": "bottom", "labelFontSize": 12, "labelLimit": WIDTH, "titleFontWeight": "normal"},
+    "legend": {"orient": "bottom", "labelFontSize": 12, "labelLimit": WIDTH, "symbolOpacity": 1},
     "text": {"fontSize": 12},
 }
 
@@ -61,12 +60,14 @@ class Figure:
         return joined.configure(**_CONFIG)
 
     def _charts(self) -> list[Any]:
-        return [self.draw(subject) for subject in self.subjects[: self.most]]
+        with debug_mode(False):  # Altair would check each part against the schema, which the tests do once.
+            return [self.draw(subject) for subject in self.subjects[: self.most]]
 
 
 def rows(values: Iterable[dict[str, Any]]) -> Any:
     """A chart of these rows. The fields have fixed names: Vega reads a dot in a user's as a path."""
-    return alt.Chart({"values": list(values)})
+    # As text, since Altair copies a chart's rows one by one at every call.
+    return alt.Chart({"values": json.dumps(list(values)), "format": {"type": "json"}})
 
 
 def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT, width: int = WIDTH) -> Any:
@@ -74,9 +75,10 @@ def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT
     return alt.layer(*layers).properties(width=width, height=height, title=heading)
 
 
-def colors(field: str, names: Sequence[str], palette: Sequence[str] = COLORS) -> Any:
-    short = max(map(len, names)) * len(names) < 40
-    legend = alt.Legend(title=None, direction="horizontal" if short else "vertical") if any(names) else None
+def colors(field: str, names: Sequence[str], palette: Sequence[str] = COLORS, characters: int = 48) -> Any:
+    """With a legend about as wide as so many characters."""
+    columns = min(len(names), max(1, characters // (max(map(len, names)) + 4)))
+    legend = alt.Legend(title=None, direction="horizontal", columns=columns) if any(names) else None
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), range=list(palette)), legend=legend)
 
 
@@ -102,10 +104,3 @@ def workers_axis(counts: Iterable[int], noun: str) -> Any:
     scale = alt.Scale(type="log", base=2, domain=[counts[0] / 1.15, counts[-1] * 1.15], nice=False)
     axis = alt.Axis(values=ticks, labelExpr="format(datum.value, ',d')", labelOverlap="greedy")
     return alt.X("workers:Q", title=f"{noun}s", scale=scale, axis=axis)
-
-
-def spaced(items: Sequence[T], most: int) -> list[T]:
-    """At most this many, evenly spaced, with both ends."""
-    if len(items) <= most:
-        return list(items)
-    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

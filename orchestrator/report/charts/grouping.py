@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from orchestrator.analysis.answers import Curve
+from orchestrator.report.charts.figure import MOST_PANELS
 from orchestrator.report.labels import BATCHES, MAIN_SETTINGS, label, varying
+from orchestrator.report.sampling import spaced
 
 _MOST_TOGETHER = 6
 
@@ -15,7 +17,13 @@ def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]
     for curve in curves:
         job = tuple((name, value) for name, value in curve.key.items() if name not in (*within, "scaling"))
         jobs[job][curve.scaling != "weak", curve.scaling or "", curve.unit].append(curve)
-    return [job[scaling] for job in jobs.values() for scaling in sorted(job)]
+    every = list(jobs.values())
+    # A figure draws only its first panels, so those should span the sweep.
+    first = spaced(every, max(2, MOST_PANELS // max(map(len, every), default=1)))
+    chosen = set(map(id, first))
+    return [
+        job[scaling] for job in [*first, *(job for job in every if id(job) not in chosen)] for scaling in sorted(job)
+    ]
 
 
 def legible_groups(curves: Sequence[Curve]) -> list[list[Curve]]:

@@ -9,7 +9,8 @@ import altair as alt
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import figure, placed
 from orchestrator.report import labels
-from orchestrator.report.charts.figure import BLUE, ORANGE, Figure, colors, log_axis, panel, rows, spaced, workers_axis
+from orchestrator.report.charts.figure import BLUE, ORANGE, Figure, colors, log_axis, panel, rows, workers_axis
+from orchestrator.report.sampling import spaced
 
 if TYPE_CHECKING:
     from orchestrator.analysis.prediction import Prediction
@@ -46,7 +47,7 @@ def predictions(summary: Summary, asked: Sequence["Prediction"]) -> Figure:
                 "rate": one.samples_per_s,
                 "low": one.low,
                 "high": one.high,
-                "tip": f"{placed(one.workers, one.nodes, noun)}: about {figure(one.samples_per_s or 0, 3)}, {one.basis}",
+                "tip": f"{placed(one.workers, one.nodes, noun)}: {figure(one.samples_per_s or 0, 3)}, {one.basis}",
             }
             for one in spaced(own, _MOST_POINTS)
             if one.basis != "measured" or not measured

@@ -13,19 +13,20 @@ from orchestrator.report import labels
 from orchestrator.report.charts.figure import (
     COLORS,
     GREY,
+    HEIGHT,
     INK,
     Figure,
     colors,
     log_axis,
     panel,
     rows,
-    spaced,
     workers_axis,
 )
 from orchestrator.report.charts.grouping import legible_groups, scaling_of, subject
+from orchestrator.report.sampling import spaced
 
 _MOST_POINTS = 64
-_PACKED, _SPREAD = "packed on the fewest nodes", "spread over more"
+_PACKED, _SPREAD = "packed on fewest nodes", "spread over more"
 
 
 def speedup(summary: Summary) -> Figure:
@@ -58,7 +59,8 @@ def _figure(name: str, title: str, caption: str, curves: list[Curve], summary: S
             y = log_axis(alt.Y, "value", "speed-up", [1, *reach], "x")
         else:
             y = log_axis(alt.Y, "value", f"{own[0].unit} per second", reach)
-        color, packed = colors("series", series), [row for row in points if row["placement"] == _PACKED]
+        packed = [row for row in points if row["placement"] == _PACKED]
+        color = colors("series", series, characters=20 if len(packed) < len(points) else 48)
         ideal = rows(row | {"value": row["ideal"]} for row in packed).encode(x, y)
         if relative:
             layers = [
@@ -77,7 +79,9 @@ def _figure(name: str, title: str, caption: str, curves: list[Curve], summary: S
         marks = rows(points).mark_point(filled=True, size=60, opacity=1).encode(x, y, color, description="tip:N")
         if len(packed) < len(points):
             scale = alt.Scale(domain=[_PACKED, _SPREAD], range=["circle", "triangle-down"])
-            marks = marks.encode(shape=alt.Shape("placement:N", scale=scale, title=None))
+            marks = marks.encode(
+                shape=alt.Shape("placement:N", scale=scale, legend=alt.Legend(title=None, direction="vertical"))
+            )
         about = subject(group, differing) + (f" ({len(own)} of {len(group):,} curves)" if own != group else "")
         return panel([*layers, marks], title + scaling_of(own[0]), about)
 
@@ -122,6 +126,6 @@ def _node_boundary(packed: list[dict[str, Any]], x: Any) -> list[Any]:
     boundary = rows([{"workers": math.sqrt(within * beyond)}]).encode(x)
     return [
         boundary.mark_rule(color=GREY, strokeDash=[1, 3], aria=False),
-        boundary.mark_text(text="one node", color=GREY, align="right", dx=-4, y=6, aria=False),
-        boundary.mark_text(text="several", color=GREY, align="left", dx=4, y=6, aria=False),
+        boundary.mark_text(text="one node", color=GREY, align="right", dx=-4, y=HEIGHT - 7, aria=False),
+        boundary.mark_text(text="several", color=GREY, align="left", dx=4, y=HEIGHT - 7, aria=False),
     ]
