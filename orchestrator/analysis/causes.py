@@ -1,6 +1,7 @@
 """Where each point's step goes, and why it falls short of perfect scaling."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class _Explainer:
                     point = _with_losses(point, lost)
                 elif place == base and diagnosed:
                     point = replace(point, cause="none")
-                point = replace(point, evidence=self._evidence.about(curve, point, rows[place], ladder, lost))
+                if evidence := self._evidence.about(curve, point, rows[place], ladder, lost):
+                    point = replace(point, evidence=evidence)
             points.append(point)
         curve = replace(curve, points=tuple(points))
         repeating = next((place for place, found in rows.items() if self._same_samples[found].any()), None)
@@ -66,7 +68,8 @@ class _Explainer:
         """From the samples really trained on, since a script may not do as the batch keys say."""
         if not len(base_rows):
             return float("nan")
-        return float(self._samples_per_step[rows].mean() / self._samples_per_step[base_rows].mean())
+        own, base = (self._samples_per_step[found].tolist() for found in (rows, base_rows))
+        return fmean(own) / fmean(base)
 
 
 def _with_breakdown(

@@ -1,6 +1,7 @@
 """Which trials make a point, and which points make a curve."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ class CurveRows:
     """For each of `rows`, its index in `points`."""
 
     def rows_by_point(self) -> list[np.ndarray]:
-        return np.split(self.rows, np.flatnonzero(np.diff(self.point_of)) + 1)
+        edges = self.point_of.searchsorted(np.arange(len(self.points) + 1)).tolist()
+        return [self.rows[start:end] for start, end in pairwise(edges)]
 
 
 def split(trials: pd.DataFrame) -> list[CurveRows]:

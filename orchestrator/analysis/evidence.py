@@ -159,6 +159,8 @@ def _unsure(lost: Losses) -> str:
 
 
 def _gpu_use(cells: np.ndarray) -> Iterator[str]:
+    if not any(cells):
+        return
     try:
         use = np.array([json.loads(cell) for cell in cells if cell], dtype=float)
     except (ValueError, TypeError):

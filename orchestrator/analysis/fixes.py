@@ -22,7 +22,7 @@ def with_fixes(curves: list[Curve], fixes: pd.DataFrame) -> list[Curve]:
     changed = []
     for curve in curves:
         points = tuple(_with_fixes(curve, point, outcomes.get(point.point_id or "", {})) for point in curve.points)
-        changed.append(replace(curve, points=points))
+        changed.append(replace(curve, points=points) if any(point.fixes for point in points) else curve)
     return changed
 
 

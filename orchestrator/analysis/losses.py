@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -82,20 +83,20 @@ def losses(own: Ladder, base: Ladder, step_s: float, shrink: float, strong: bool
         breakdown["input"] -= sums.value(moved)
         breakdown["straggler"] += sums.value(moved)
 
-    by_cause = {label: sums.estimate(weights, borrow=True) for label, weights in lost.items()}
+    by_cause = {label: sums.estimate(weights, scatter="borrow") for label, weights in lost.items()}
     label = _label_of_rest(names, strong)
-    by_cause[label] = sums.estimate(rest, borrow=False)
+    by_cause[label] = sums.estimate(rest, scatter="floor")
     if names[0] != "solo" and alone:  # The baseline stands in for solo.
         breakdown[label] = max(by_cause[label].value, 0)
         breakdown["compute"] -= breakdown[label]
 
-    total = sums.estimate(whole, borrow=False)
-    named = _named(by_cause, total, sums.estimate(whole - rest, borrow=True), FLOOR * step_s)
+    total = sums.estimate(whole)
+    named = _named(by_cause, total, sums.estimate(whole - rest, scatter="borrow"), FLOOR * step_s)
     likeliest = max((name for name in by_cause if name not in named[1:]), key=lambda name: by_cause[name].value)
     if named[:1] == ("unexplained",) and likeliest != "unexplained":  # No part of it is sure, so it stays whole.
         weights = sum((lost | {label: rest})[name] for name in named[1:])
         by_cause = {name: by_cause[name] for name in named[1:]}
-        by_cause["unexplained"] = sums.estimate(whole - weights, borrow=False)
+        by_cause["unexplained"] = sums.estimate(whole - weights)
     return Losses(total, by_cause, named, likeliest, breakdown, tuple(names), late_rank)
 
 
@@ -138,18 +139,18 @@ class _Sums:
     def value(self, weights: np.ndarray) -> float:
         return float(self._means @ weights)
 
-    def estimate(self, weights: np.ndarray, borrow: bool) -> Estimate:
-        """Three repeats say little of their own spread, so a gap between windows of one trial may `borrow` from how
-        much all the windows scatter (a moderated t). Trials differ by more: for them that scatter is only a floor."""
+    def estimate(self, weights: np.ndarray, scatter: Literal["ignore", "borrow", "floor"] = "ignore") -> Estimate:
+        """Three repeats say little of their own spread, so a gap between windows of one trial may borrow from how
+        much all the windows scatter (a moderated t). Trials differ by more: between them it is only a floor."""
         value, freedom = self.value(weights), self._rounds - 1
         if freedom < 1:
             return Estimate(value)
         variance = float((self._steady @ weights).var(ddof=1))
         expected = self._window_variance * float(((self._means * weights) ** 2).sum())
         extra = max(0, min(_BORROWED_FREEDOM, self._freedom - freedom))
-        if borrow:
+        if scatter == "borrow":
             variance, freedom = (freedom * variance + extra * expected) / (freedom + extra), freedom + extra
-        elif expected > 0:
+        elif scatter == "floor" and expected > 0:
             variance = max(variance, expected)
             freedom += int(extra * expected / variance / 2)
         reach = t_quantile(freedom) * math.sqrt(variance / self._rounds)

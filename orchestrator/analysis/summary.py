@@ -1,7 +1,7 @@
 """Everything that the analysis has to say about one set of tables."""
 
 import math
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import pandas as pd
@@ -102,10 +102,11 @@ def _frame(keys: list[dict[str, Any]], rows: list[dict[str, Any]], names: list[s
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple):
         return [_plain(entry) for entry in value]
-    return {name: _plain(entry) for name, entry in (vars(value) if is_dataclass(value) else value).items()}
+    if value is None or isinstance(value, (str, int)):
+        return value
+    entries = value if isinstance(value, dict) else vars(value)
+    return {name: None if entry is None else _plain(entry) for name, entry in entries.items()}
