@@ -70,16 +70,14 @@ def split(text: str, name: str) -> tuple[list[Row], str]:
 
 def _regularity(sample: list[str], separator: str) -> int:
     """How many lines this separator cuts into one number of cells."""
+    if separator == "," and not any(re.search(r"\D,|,\D", line.strip()) for line in sample):
+        return 0  # Commas only ever between digits may be part of numbers: they are the last resort.
     try:
         rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return 0
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0
-    # Decimal commas cut the data evenly too, but never the header.
-    in_words = any(len(row) > 1 and not any(cell[:1].isdigit() for cell in row[1:]) for row in rows)
-    return max(widths.values()) if in_words or separator != "," else max(widths.values()) - 1 or 1
+    return max(widths.values(), default=0)
 
 
 def _delimited(text: str, separator: str, name: str) -> list[Row]:

@@ -63,6 +63,28 @@ def by_content(column: Column, sheet: Sheet) -> Column:
     return replace(column, role=role)
 
 
+def with_count(columns: list[Column], warnings: list[str]) -> list[Column]:
+    """A bare `count` or `n` is the workers, where nothing else is."""
+    bare = [column for column in columns if column.role == "unknown" and words_of(column.name) in ("count", "n")]
+    if len(bare) != 1 or any(column.role in ("workers", "nodes") for column in columns):
+        return columns
+    warnings.append(f"Took '{bare[0].name}' as the count of workers.")
+    return [replace(column, role="workers") if column is bare[0] else column for column in columns]
+
+
+def with_title(columns: list[Column], title: str) -> list[Column]:
+    """Under the title `Minutes per epoch`, a column headed `time` is that."""
+    above = unit_of(title[:200])
+    if above is None or above.counts is None:
+        return columns
+    return [
+        replace(column, unit=replace(above, seconds=unit.seconds or above.seconds, per=unit.per or above.per))
+        if (unit := column.unit) and unit.counts is None and unit.is_rate == above.is_rate and not column.stated
+        else column
+        for column in columns
+    ]
+
+
 def one_of_each(columns: list[Column], warnings: list[str]) -> list[Column]:
     """Of two columns that claim a role, such as `gpus` and a loader's `num_workers`, one keeps it."""
     counted = any(column.role in ("workers", "nodes") for column in columns)

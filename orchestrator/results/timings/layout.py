@@ -21,6 +21,7 @@ def arrange(sheet: Sheet, stated: Mapping[str, str], warnings: list[str]) -> tup
     sheet = _data_rows(sheet, warnings)
     columns = assign(sheet.header, [list(column) for column in zip(*sheet.rows, strict=True)], stated, sheet.name)
     columns = choices.one_of_each([choices.by_content(column, sheet) for column in columns], warnings)
+    columns = choices.with_title(choices.with_count(columns, warnings), sheet.title)
     if not any(column.role == "workers" for column in columns) and (counts := _worker_headings(columns)):
         return _from_wide(sheet, columns, counts, warnings)
     if not any(column.role in ("workers", "nodes") for column in columns):
@@ -56,7 +57,7 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
         if headers and line > headers[0]:
             headers = [later for later in headers if later > line]
             if not sections or section == sections[-1]:
-                section = f"from line {line}"
+                section = f"from {sheet.line_noun} {line}"
         if _SUMMARY.fullmatch(row[0].rstrip(":")):
             dropped.append(line)
         elif (
@@ -79,7 +80,9 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
     warnings.append(
         "Headings part the table into sections, read as separate curves. --column section=ignore joins them."
     )
-    rows = [[*row, section or "first"] for row, section in zip(rows, sections, strict=True)]
+    rows = [
+        [*row, section or f"from {sheet.line_noun} {lines[0]}"] for row, section in zip(rows, sections, strict=True)
+    ]
     return replace(sheet, header=[*sheet.header, "section"], rows=rows, lines=lines)
 
 

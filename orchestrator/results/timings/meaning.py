@@ -29,6 +29,8 @@ def readings(
     family = groups(settings)
     has_batch = table[["batch", "batch-per-worker", "global-batch"]].notna().any(axis=None)
     is_stated = table[["batch-per-worker", "global-batch"]].notna().any(axis=None) or table["scaling"].notna().all()
+    if batch_is and is_stated and table["batch"].isna().all():
+        notes.append("--batch-is was not used: the table says which batch it gives. --column NAME=ROLE overrides that.")
     if counts is None and not epoch_is:
         is_short = table["rate"].median() > 1 / _LONGEST_STEP_S
         if is_short and batch_is:

@@ -96,6 +96,11 @@ def _add_workers(table: pd.DataFrame, by_role: dict[str, Column], sheet: Sheet, 
             absent = cells.outcome(cell) or re.match(r"(?i)cpu\b|0(\.0)?( |$)", cell)
             return None if absent else cells.parse_workers(cell, sheet.number)
 
+        if "0" in column.cells and has("workers?", words_of(column.name)) and not column.stated:
+            raise InputError(
+                f"{sheet.place(column.cells.index('0'))}: '{column.name}' is 0, so it seems to count a data loader's "
+                f"workers. Add a column of GPUs, or insist with --column '{column.name}=workers'."
+            )
         found = _each(column, sheet, parse)
         table["workers"] = [float(entry.count) if entry else np.nan for entry in found]
         table["label"] = [entry.label if entry else "" for entry in found]
@@ -192,7 +197,9 @@ def _resolve(
             f"Add --column '{measure.name}=ROLE', where ROLE is one of {', '.join(MEASURES)}."
         )
     if cell and heading:
-        if cell.counts is None and (not heading.is_rate or heading.counts != "item"):
+        if cell.counts is None and not cell.is_rate and heading.is_rate and heading.counts == "item":
+            raise InputError(f"{place}: the cell holds a time, but the header names a rate. Mend one of them.")
+        if cell.counts is None:
             unit = replace(unit, counts=heading.counts, many=heading.many, noun=heading.noun)
         unit = replace(unit, per=unit.per or heading.per)
     if unit.is_rate and unit.counts is None:

@@ -41,12 +41,15 @@ _PARTS = (
 _SETTINGS = (
     r"model|network|net|arch|architecture|workload|task|benchmark|dataset|data|framework|library|backend|strategy"
     r"|method|precision|dtype|amp|hardware|accelerator|gpu|device|card|cluster|system|os|optimi[sz]er|version|seq"
-    r"|sequence|context|resolution|layers|depth|width|hidden|stage|tp|pp|parallel|parallelism"
+    r"|section|sequence|context|resolution|layers|depth|width|hidden|stage|tp|pp|parallel|parallelism"
 )
 _NAMED = (
     ("grad-accumulation", r".*\b(accum\w*|gas|grad acc)\b.*"),
     ("workers-per-node", rf"{_COUNT}(?:{WORKER}) per (?:{NODE})"),
-    ("workers", rf"{_COUNT}(?:{WORKER}) ?{_COUNT}|world ?size|(?:dp|data parallel)(?: size| degree)?|np"),
+    (
+        "workers",
+        rf"{_COUNT}(?:{WORKER}) ?{_COUNT}|(?:{NODE}) x (?:{WORKER})|world ?size|(?:dp|data parallel)(?: size| degree)?|np",
+    ),
     ("nodes", rf"{_COUNT}(?:{NODE}) ?{_COUNT}"),
     ("repeat", r"(?:repeat|rep|repetition|run|trial|round|attempt|seed|epoch|step|iteration)(?: (?:no|n|number))?"),
     ("steps", rf"{_COUNT}(?:max |train |training )?(?:steps|iters|iterations|batches|updates)(?: per epoch)?"),

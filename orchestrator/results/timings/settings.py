@@ -16,6 +16,7 @@ from orchestrator.spreadsheet import Sheet
 
 _FREE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", "hardware"}
 _TAKEN = {column.name for column in schema.TRIALS} - _FREE | {"fix", "fix_of"}
+_ALIKE_WITHIN = 1.2
 _FILLED_DOWN = ("setting", "unknown", "model-size", "batch", "batch-per-worker", "global-batch")
 _NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (ddp|dp|parallel\w*|strategy|distrib\w*)")
 _STRATEGY = re.compile(r"strategy|backend|method|mode|parallel|distrib|launcher|connect|link|label|setup|config")
@@ -44,9 +45,6 @@ def _leading(cell: str) -> int:
 def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
     """The columns that tell curves apart, for the rows of `table`."""
     candidates = [column for column in columns if column.role in ("setting", "model-size", "unknown")]
-    if table["label"].any():
-        labels = table["label"].reindex(range(len(sheet.lines)), fill_value="")
-        candidates.append(Column("label", labels.tolist(), "unknown"))
     kept = pd.DataFrame(index=table.index)
     left_out = [column.name for column in columns if column.role == "ignore" and not column.stated and column.name]
     for column in sorted(candidates, key=lambda column: column.role == "unknown"):
@@ -57,11 +55,19 @@ def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warn
                 f"If it tells curves apart, add --column '{column.name}=setting'."
             )
             continue
-        if column.role == "unknown" and values.nunique(dropna=False) > 1 and column.name != "section":
+        if column.role == "unknown" and values.nunique(dropna=False) > 1:
             warnings.append(
                 f"'{column.name}' tells curves apart. If it should not, add --column '{column.name}=ignore'."
             )
         kept[_name(column, kept)] = values
+    if table["label"].any():  # What the workers' cells say besides a count, as in `4x V100`.
+        labels = Column("label", table["label"].tolist(), "setting")
+        values = pd.Series(_values(labels, sheet, warnings), table.index, dtype=object)
+        if _is_setting(values, kept, table):
+            kept[_name(labels, kept)] = values
+        else:
+            remarks = quoted(list(values.dropna().astype(str).unique()))
+            warnings.append(f"Took {remarks} as remarks. If they are different jobs, put them in a 'model' column.")
     if left_out:
         warnings.append(f"Left out {quoted(left_out)}. --column NAME=setting makes a column tell curves apart.")
     return kept
@@ -90,8 +96,8 @@ def _values(column: Column, sheet: Sheet, warnings: list[str]) -> list[Any]:
         meant = {}
         for cell, _ in seen.most_common():
             folded = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".")
-            meant[cell] = spellings.setdefault(folded, cell)
-        if odd := next((cell for cell in seen if meant[cell] != cell), None):
+            meant[cell] = spellings.setdefault(folded, unicodedata.normalize("NFC", cell))
+        if odd := next((cell for cell in seen if meant[cell] != unicodedata.normalize("NFC", cell)), None):
             warnings.append(f"In '{column.name}', took '{odd}' to be '{meant[odd]}'.")
     return [meant.get(cell) for cell in column.cells]
 
@@ -113,10 +119,12 @@ def _is_setting(values: pd.Series, kept: pd.DataFrame, table: pd.DataFrame) -> b
     on_curves = [(place.groupby(curve).transform("nunique") > 1).sum() for curve in (without, with_it)]
     point = groups(pd.concat([without, place, table[["batch", "batch-per-worker", "global-batch"]]], axis=1))
     parts_rows = bool((groups(values.to_frame()).groupby(point).nunique() > 1).any())
-    if parts_rows:  # Without it, unlike runs would be averaged: a few curves are proof enough.
-        return bool(on_curves[1] * 3 >= on_curves[0])
-    # Numbers that part no rows follow from the rest, like a scaled learning rate. Scattered words are remarks.
     is_text = any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
+    if parts_rows:  # Without it rows are averaged, so a few curves will do as proof, or rows too unlike for repeats.
+        rates = table["rate"].groupby(point)
+        spread = (rates.max() / rates.min())[rates.count() > 1]
+        return bool(on_curves[1] * 3 >= on_curves[0] or (is_text and spread.median() > _ALIKE_WITHIN))
+    # Numbers that part no rows follow from the rest, like a scaled learning rate. Scattered words are remarks.
     if on_curves[1] == on_curves[0] and (is_text or with_it.nunique() == without.nunique()):
         return True
     return bool(is_text and values.notna().all() and on_curves[1] * 4 > on_curves[0] * 3)

@@ -76,7 +76,10 @@ def _parse(data: bytes, name: str) -> Sheet | pd.DataFrame:
         return _parquet(data, name)
     if not is_workbook(data):
         text = decode(data, name)
-        if re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]])', text) or name.lower().endswith((".json", ".jsonl")):
+        text = re.sub(r"(?m)^```.*", "", text)  # A code fence, copied along from a chat or a README.
+        if re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]])', text) or (
+            text.strip() and name.lower().endswith((".json", ".jsonl"))
+        ):
             return _json(text, name)
         _check_size(name, rows=text.count("\n") // 2)  # Empty lines are no rows: the exact count comes later.
     return read_sheet(data, name, header_score)

@@ -104,7 +104,7 @@ def _time(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
         timed = has(rf"{STEP}|epochs?|pass|total|job", words) and not has("size", words)
         if not (units and timed):
             return None
-    seconds = seconds_in(units[-1]) if units else None
+    seconds = seconds_in(units[-1]) if units else 3600.0 if has("h+ mm(?! ss)", words) else None
     things = rf"{STEP}|epochs?|ep|pass(?:es)?|{ITEM}"
     counted = has(rf"(?:per|for|of) (?:(\d{{1,9}})(k)? )?(?:full |training |train )?({things})", words)
     if counted := counted or has(rf"(\d{{1,9}})(k)? (?:full )?({things})", words):

@@ -1,0 +1,97 @@
+import contextlib
+import datetime
+import io
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.errors import InputError
+from orchestrator.spreadsheet import UnclearNumber, read_sheet
+
+CLEAN = "café,width,score\nab,1,1480.5\ncd,2,0.25\n"
+SAVED = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
+    "cp1252 crlf": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "decimal commas": "café;width;score\nab;1;1.480,5\ncd;2;0,25\n".encode(),
+    "tabs and decimal commas": "café\twidth\tscore\nab\t1\t1\u00a0480,5\ncd\t2\t0,25\n".encode(),
+    "thousands": 'café, width, score\nab, 1, "1,480.5"\ncd, 2, 0.25'.encode(),
+    "sep line": ("sep=^\n" + CLEAN.replace(",", "^")).encode(),
+    "title": ("Results, by me\n\n" + CLEAN).encode(),
+    "padded title": ("Results,,\nExported,2024,\n,,\n" + CLEAN + ",,\n").encode(),
+    "empty columns": ",café,width,,score,\n,ab,1,,1480.5,\n\n,cd,2,,0.25,\n".encode(),
+    "markdown": "So:\n\n| café | width | score |\n|:--|--:|---|\n| ab | 1 | **1,480.5** |\n| cd | 2 | 0.25 |\nOK?".encode(),
+    "bare markdown": "café | width | score\n--|--|--\nab | 1 | 1480.5\ncd | 2 | 0.25\n".encode(),
+    "aligned": "café   width   score\nab     1       1480.5\ncd     2       0.25\n".encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_form_gives_the_clean_table(form):
+    sheet = read_sheet(SAVED[form])
+    assert sheet.header == ["café", "width", "score"]
+    assert [(a, sheet.number(b), sheet.number(c)) for a, b, c in sheet.rows] == [("ab", 1, 1480.5), ("cd", 2, 0.25)]
+
+
+def test_rows_know_their_lines():
+    assert read_sheet(b'Title\n\na,b\n"two\nlines",1\n\nc,2\n').lines == [4, 7]
+
+
+def test_excel_finds_the_table_among_worksheets():
+    book = openpyxl.Workbook()
+    book.active.append(["About this workbook"])
+    data = book.create_sheet("Data")
+    for row in (["Report"], [], [None, "a", "b"], [None, 1.0, 1.234], [None, 2, datetime.timedelta(minutes=2)]):
+        data.append(row)
+    book.save(saved := io.BytesIO())
+    sheet = read_sheet(saved.getvalue())
+    assert (sheet.header, sheet.rows, sheet.lines) == (["a", "b"], [["1", "1.234"], ["2", "120.000000 s"]], [4, 5])
+    assert "'Data'" in sheet.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("a;b\n1,480;2,5", 1.48), ("a;b\n1,480;2.5", 1480), ("a;b\n1.480;2,5", 1480), ("a,b\n1.480,2", 1.48)],
+)
+def test_other_numbers_settle_the_decimal_mark(text, value):
+    sheet = read_sheet(text.encode())
+    assert sheet.number(sheet.rows[0][0]) == value
+
+
+def test_a_number_that_nothing_settles_is_refused():
+    with pytest.raises(UnclearNumber, match=r"1\.48 or 1480"):
+        read_sheet(b"a;b\n1,480;950").number("1,480")
+
+
+@pytest.mark.parametrize("text", ["", "nan", "inf", "1e999", "1,2,4", "1.2.3", "12 34", "cat"])
+def test_what_is_no_number(text):
+    with pytest.raises(ValueError, match="number"):
+        read_sheet(CLEAN.encode()).number(text)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "empty"),
+        (b"a,b\n", "no rows"),
+        (b"a,b\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells"),
+        (b'a,b\n1,2\n3,"4\n5,6\n', "line 3: a quotation mark"),
+        (b"PK\x03\x04 cut short", "Excel"),
+        (bytes(range(256)) * 9, "not a text table"),
+    ],
+)
+def test_messages_name_the_cause(data, message):
+    with pytest.raises(InputError, match=message):
+        read_sheet(data, name="t.csv")
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.binary(max_size=60) | st.text('ab12.,;|-"\t\n\r #=sep`', max_size=60).map(str.encode))
+def test_any_bytes_give_a_rectangle_or_a_message(data):
+    with contextlib.suppress(InputError):
+        sheet = read_sheet(data)
+        assert {len(row) for row in sheet.rows} == {len(sheet.header)}
+        assert len(sheet.lines) == len(sheet.rows)
