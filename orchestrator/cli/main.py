@@ -8,6 +8,7 @@ from orchestrator.cli.analyze import analyze
 from orchestrator.cli.compare import compare
 from orchestrator.cli.fetch import fetch
 from orchestrator.cli.init import init
+from orchestrator.cli.predict import predict
 from orchestrator.cli.submit import submit
 from orchestrator.errors import OrchestratorError
 
@@ -19,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(analyze)
+app.command()(predict)
 app.command()(compare)
 app.command()(submit)
 app.command()(fetch)

@@ -1,0 +1,159 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.prediction import PUBLISHED, on_sparse_split
+from orchestrator.analysis.prediction import predict
+from orchestrator.errors import InputError
+from orchestrator.results.timings import read_timings
+from tests.simulate import Step, frame, point, simulate
+
+
+def truth(p):
+    exchange = 0.05 * (p.workers / 8) ** 0.25 if p.nodes > 1 else 0.004 * (p.workers - 1) ** 0.5
+    return Step(p.grad_accumulation * (0.01 + 0.001 * p.batch_per_worker), communication=exchange)
+
+
+def filled(workers, batch=32, **settings):
+    return point(workers, batch, nodes=-(-workers // 4), **settings)
+
+
+def sweep(points, **columns):
+    return simulate(points, truth, drift=0, noise=0.01, **columns)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    return sweep([filled(workers, batch) for workers in (1, 2, 4, 8, 16) for batch in (16, 64, 256)])
+
+
+@pytest.fixture(scope="module")
+def one_worker():
+    """A step of 42 ms, with 5 MB of gradients."""
+    return sweep([point(1)], gradient_bytes=5_000_000)
+
+
+@pytest.mark.parametrize(
+    ("workers", "batch", "basis"),
+    [(4, 64, "measured"), (3, 64, "interpolated"), (12, 100, "interpolated"), (32, 64, "extrapolated")],
+)
+def test_a_known_job_is_recovered(cluster, workers, batch, basis):
+    (found,) = predict(cluster, workers=workers, batch_per_worker=batch)
+    asked = filled(workers, batch)
+    true = asked.global_batch / truth(asked).train
+    assert (found.basis, found.nodes, found.key["batch_per_worker"]) == (basis, asked.nodes, batch)
+    assert found.samples_per_s == pytest.approx(true, rel=0.04)
+    assert found.low < true < found.high
+
+
+def test_intervals_widen_away_from_the_data(cluster):
+    widths = [one.high / one.low for one in predict(cluster, workers=[12, 64, 1024], batch_per_worker=16)]
+    assert widths == sorted(widths)
+    assert widths[-1] > 1.3
+
+
+@pytest.mark.parametrize("settings", [{"scaling": "strong"}, {"grad_accumulation": 4}])
+def test_a_curve_keeps_its_own_batch_settings(settings):
+    (found,) = predict(sweep([point(workers, 256, **settings) for workers in (1, 2, 4)]), workers=8)
+    asked = point(8, 256, **settings)
+    assert found.batch_per_worker == asked.batch_per_worker
+    assert found.samples_per_s == pytest.approx(asked.global_batch / truth(asked).train, rel=0.08)
+
+
+def test_two_nodes_are_never_predicted_from_one():
+    tables = sweep([point(workers) for workers in (1, 2, 4)], gradient_bytes=5_000_000)
+    one, two = predict(tables, workers=8, nodes=[1, 2])
+    assert (one.basis, two.basis, two.samples_per_s, two.low) == ("extrapolated", "unknown", None, None)
+    assert "--link" in two.reason
+
+
+def test_one_count_or_one_batch_shows_no_trend(one_worker):
+    assert predict(one_worker, workers=2)[0].basis == "unknown"
+    assert predict(sweep([point(1), point(2)]), workers=2, batch_per_worker=64)[0].basis == "unknown"
+
+
+def test_a_batch_that_ran_out_of_memory_gets_no_figure():
+    tables = sweep([point(workers, batch) for workers in (1, 2) for batch in (16, 32, 64)])
+    tables.trials.loc[tables.trials["batch_per_worker"] == 64, "status"] = "oom"
+    fits, too_large = predict(tables, workers=2, batch_per_worker=[24, 128])
+    assert (fits.basis, too_large.basis) == ("interpolated", "unknown")
+    assert "memory" in too_large.reason
+
+
+@pytest.mark.parametrize(
+    ("link", "workers", "exchange_s"),
+    [("100Mbit", 2, 0.421), ("500 Mbps", 2, 0.0843), ("62.5MB/s", 2, 0.0843), ("1GbE", 4, 0.0635)],
+)
+def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, exchange_s):
+    (found,) = predict(one_worker, workers=workers, link=link)
+    assert (found.basis, found.nodes) == ("assumed_link", workers)
+    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + exchange_s), rel=0.01)
+    assert found.low < found.samples_per_s < found.high
+
+
+def test_a_link_costs_the_same_time_when_tokens_are_counted(one_worker):
+    tokens = replace(one_worker, trials=one_worker.trials.eval("samples_per_s = 128 * samples_per_s"))
+    by_samples, by_tokens = (predict(one, workers=2, link="1Gbit")[0].samples_per_s for one in (one_worker, tokens))
+    assert by_tokens == pytest.approx(128 * by_samples)
+
+
+def test_only_a_link_measured_between_nodes_counts(one_worker):
+    def measured(nodes):
+        timed = {"device": "cpu", "workers": 2, "nodes": nodes}
+        sizes = pd.DataFrame({"message_bytes": [4, 10**7], "all_reduce_s": [0.002, 0.2], **timed})
+        links = frame(sizes.eval("bus_bytes_per_s = message_bytes / all_reduce_s"), "links")
+        return predict(replace(one_worker, links=links), workers=2, nodes=2)[0]
+
+    assert measured(1).basis == "unknown"
+    assert measured(2).samples_per_s == pytest.approx(64 / (0.042 + 0.002 + 0.1), rel=0.01)
+
+
+def test_a_link_needs_the_gradients_size(cluster):
+    assert "gradients" in predict(cluster, workers=8, link="1Gbit")[0].reason
+
+
+def test_rows_are_answered_in_order_on_the_curves_they_select():
+    rows = [(model, n, rate * n) for model, rate in (("a", 10), ("b", 500)) for n in (1, 2, 4)]
+    tables = read_timings(pd.DataFrame(rows, columns=["model", "gpus", "samples/s"]))
+    found = predict(tables, at=pd.DataFrame({"model": ["B", "c", "a"], "workers": [3, 2, 8]}))
+    assert [one.samples_per_s for one in found] == [pytest.approx(1500, rel=0.02), None, pytest.approx(80, rel=0.03)]
+    assert found[1].reason == "No timing has model c."
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {},
+        {"workers": []},
+        {"workers": 0},
+        {"workers": [2.5]},
+        {"workers": "8"},
+        {"workers": 2, "link": "10"},
+        {"workers": 2, "link": "0Gbit"},
+        {"workers": 2, "at": pd.DataFrame({"workers": [2]})},
+        {"at": pd.DataFrame({"nodes": [2]})},
+        {"at": pd.DataFrame({"workers": [2, None]})},
+    ],
+)
+def test_a_bad_question_is_refused(one_worker, asked):
+    with pytest.raises(InputError):
+        predict(one_worker, **asked)
+
+
+def test_wild_timings_still_give_finite_figures():
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        workers = random.integers(1, 2000, 6)
+        table = {"workers": workers, "nodes": -(-workers // 8), "batch_per_worker": random.choice([1, 4096], 6)}
+        timings = pd.DataFrame(table | {"samples_per_s": 10 ** random.uniform(-4, 8, 6)})
+        found = predict(read_timings(timings), workers=[1, 7, 10**6])
+        assert all(0 < one.low <= one.samples_per_s <= one.high < np.inf for one in found)
+
+
+@pytest.mark.skipif(not PUBLISHED.exists(), reason="the published measurements are not beside the repository")
+def test_it_beats_the_reference_formula_on_the_sparse_split():
+    reference, error, coverage = on_sparse_split(pd.read_csv(PUBLISHED / "pollux.csv")).mean(skipna=False)
+    assert error <= reference * 11 / 12
+    assert 0.7 <= coverage <= 0.9
