@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from orchestrator.analysis.scaling import scaling
+from orchestrator.analysis.scaling import CurvePoint, scaling
 from orchestrator.sweep.point import Point
 
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.
@@ -39,9 +39,23 @@ def looks(repeats: int | None, search: str) -> int:
 
 
 def expected_trials(points: Sequence[Point], repeats: int | None, search: str) -> tuple[int, int]:
-    """The fewest and the most trials of a new sweep in which nothing fails."""
+    """The fewest and the most trials of a new sweep in which nothing fails.
+
+    For an adaptive search it is the usual range, which a noisy job can exceed.
+    """
     fewest, most = (LOOKS[0], LOOKS[-1]) if repeats is None else (repeats, repeats)
-    return len(points) * fewest, len(points) * most
+    if search != "adaptive":
+        return len(points) * fewest, len(points) * most
+    batches = {point.batch_per_worker if point.scaling == "weak" else point.global_batch for point in points}
+    values = max(len(batches), len({str(point.model_size) for point in points}), 1)
+    # Along the axis searched, at least one value is repeated. Usually two or three are, and a few more run once.
+    usual = len(points) * min(2 * fewest + 6, values * fewest) // values
+    return len(points) * fewest // values, usual if repeats else max(usual, allowance(points))
+
+
+def allowance(points: Sequence[Point]) -> int:
+    """An adaptive search repeats open verdicts only within this many trials: under half a grid's, unless tiny."""
+    return max(int(0.45 * len(points) * LOOKS[0]), min(len(points), 6) * LOOKS[-1])
 
 
 def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
@@ -61,7 +75,7 @@ def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed
         index = heapq.heappop(queue)[-1]
         curve = curves[index]
         done = curve.progress()
-        if repeats is None and done in LOOKS and not curve.inconclusive():
+        if repeats is None and done in LOOKS and not curve.has_open_verdict():
             continue
         if due := _due(curve, repeats, curve.next_round):
             yield from curve.measure(due, curve.next_round, baseline_last=repeats == 1)
@@ -120,6 +134,7 @@ class CurveLog:
         """By the point's id, then by round."""
         self.next_round = 0
         self._ended: set[str] = set()
+        self._judged: dict[tuple[int, int | None], CurvePoint] | None = None
         self._history, self._limits, self._seed = history, limits, seed
 
     def catch_up(self) -> None:
@@ -127,6 +142,10 @@ class CurveLog:
         for repeat in itertools.count():
             if not sum(self._read(point, repeat) for point in self.points):
                 return
+
+    @property
+    def trials(self) -> int:
+        return sum(map(len, self.rows.values()))
 
     def live(self) -> list[Point]:
         """The points that may still be repeated. The first is the baseline."""
@@ -140,18 +159,15 @@ class CurveLog:
     def progress(self, before: int | None = None) -> int:
         return min((self.paired(point, before) for point in self.live()), default=0)
 
-    def inconclusive(self) -> list[Point]:
-        """The live points whose verdict is open."""
-        if len(self.live()) < 2:
-            return []
-        trials = pd.DataFrame([row for rounds in self.rows.values() for row in rounds.values()])
-        undecided = {
-            (point.workers, point.nodes)
-            for curve in scaling(trials)
-            for point in curve.points
-            if point.verdict == "inconclusive"
-        }
-        return [point for point in self.live() if (point.workers, point.nodes) in undecided]
+    def judged(self) -> dict[tuple[int, int | None], CurvePoint]:
+        """What the analysis makes of the trials so far, by workers and nodes."""
+        if self._judged is None:
+            trials = pd.DataFrame([row for rounds in self.rows.values() for row in rounds.values()])
+            self._judged = {(point.workers, point.nodes): point for curve in scaling(trials) for point in curve.points}
+        return self._judged
+
+    def has_open_verdict(self) -> bool:
+        return any(self.judged()[point.workers, point.nodes].verdict == "inconclusive" for point in self.live()[1:])
 
     def measure(self, points: Sequence[Point], repeat: int, *, baseline_last: bool = False) -> Iterator[Request]:
         """One round of `points` and the baseline."""
@@ -178,6 +194,7 @@ class CurveLog:
         if row is None:
             return False
         self.rows[point.id][repeat] = row
+        self._judged = None
         self.next_round = max(self.next_round, repeat + 1)
         if row["status"] != "ok":
             self._ended.add(point.id)
