@@ -36,11 +36,6 @@ def submit(
     backend: sweep_options.Backend = None,
     dry_run: sweep_options.DryRun = False,
     retry_failed: sweep_options.RetryFailed = False,
-    min_efficiency: options.MinEfficiency = 0.7,
-    samples: options.Samples = None,
-    price_per_hour: options.PricePerHour = None,
-    deadline: options.Deadline = None,
-    max_global_batch: options.MaxGlobalBatch = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a sweep as a Ray job, and bring the results back.
@@ -48,9 +43,6 @@ def submit(
     The cluster needs this package's dependencies, but not the package. --output is a folder on this machine, or a URI.
     Ctrl-C stops the job and brings back what finished; the same command with the same --output goes on from there.
     """
-    options.check_min_efficiency(min_efficiency)
-    if samples is not None or price_per_hour is not None or deadline is not None or max_global_batch is not None:
-        options.goal(samples, price_per_hour, deadline, max_global_batch)
     if dry_run and no_wait:
         raise InputError("--dry-run leaves nothing to fetch later. Leave out --no-wait.")
     sweep = sweep_options.sweep_from(
@@ -66,14 +58,7 @@ def submit(
         backend=backend,
     )
     switches = {"--dry-run": dry_run, "--retry-failed": retry_failed, "--json": as_json}
-    values = {
-        "--min-efficiency": min_efficiency,
-        "--samples": samples,
-        "--price-per-hour": price_per_hour,
-        "--deadline": deadline,
-        "--max-global-batch": max_global_batch,
-    }
-    flags = [flag for flag, on in switches.items() if on] + [f"{f}={v}" for f, v in values.items() if v is not None]
+    flags = [flag for flag, given in switches.items() if given]
 
     from orchestrator.engine.jobs import packages, submitting
     from orchestrator.engine.jobs.client import JobsClient

@@ -24,9 +24,7 @@ def check_destination(folder: Path) -> None:
 
 
 def holds_results(folder: Path) -> bool:
-    return (folder / "trials.parquet").exists() or all(
-        (folder / n).exists() for n in ("sweep.yaml", "environment.json")
-    )
+    return (folder / "trials.parquet").exists()
 
 
 def awaited_job(folder: Path) -> str | None:
