@@ -80,11 +80,12 @@ class Results:
         found = predict(self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
         return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
 
-    def chart(self, name: str = "speedup") -> Any:
-        """One of the report's figures as an Altair chart. The names are those of the files in `charts/`."""
+    def chart(self, name: str | None = None) -> Any:
+        """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""
         from orchestrator.report.charts import figures
 
         drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), Goal())}
+        name = name or next(iter(drawn), "speedup")
         if name not in drawn:
             raise InputError(f"These results have no chart {name!r}. They have: {', '.join(drawn) or 'none'}.")
         return drawn[name].chart()

@@ -113,7 +113,7 @@ def predictions(asked: Sequence["Prediction"], noun: str) -> Grid:
             f"{noun}s": one.workers,
             "nodes": one.nodes,
             "batch per worker": one.batch_per_worker,
-            "per second": one.samples_per_s and figure(one.samples_per_s, 3),
+            "per second": one.samples_per_s and f"{figure(one.samples_per_s, 3)} {one.unit}",
             "80% interval": one.low and one.high and f"{figure(one.low, 3)} to {figure(one.high, 3)}",
             "basis": one.basis,
             "reason": one.reason,

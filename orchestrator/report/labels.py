@@ -19,6 +19,7 @@ CAUSES = {
 }
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_BARE_WORDS = {"true", "false", "none", "auto", "default"}
 _PHRASES = {
     "model_size": "size {}",
     "batch_per_worker": "{} per worker",
@@ -27,6 +28,7 @@ _PHRASES = {
     "cpus_per_worker": "{} CPUs each",
     "scaling": "{} scaling",
     "workload": "{}",
+    "model": "{}",
     "backend": "{}",
     "device": "{}",
     "precision": "{}",
@@ -63,9 +65,6 @@ def _phrase(name: str, value: Any) -> str:
     return text if speaks_for_itself else f"{name.removeprefix('params.').removeprefix('options.')}={text}"
 
 
-_BARE_WORDS = {"true", "false", "none", "auto", "default"}
-
-
 def times(ratio: float) -> str:
     return f"{_ratio(ratio)}x"
 
@@ -79,7 +78,9 @@ def speedup(point: CurvePoint) -> str:
 
 
 def rate(per_s: float | None, unit: str) -> str:
-    return "" if per_s is None else plain(f"{figure(per_s, 3)} {unit}/s")
+    if per_s is None:
+        return ""
+    return plain(f"{figure(per_s, 3)} {unit}/s" if per_s >= 0.1 else f"{figure(per_s * 3600, 3)} {unit}/h")
 
 
 def money(amount: float) -> str:

@@ -38,6 +38,7 @@ def page(
         version=__version__,
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, summary.worker_noun),
+        assumed=list(dict.fromkeys(note for one in predictions for note in one.notes))[:_MOST_WARNINGS],
         points=details.points(summary),
         failures=details.failures(tables),
         nodes=details.nodes(tables),

@@ -77,7 +77,7 @@ def _job(advice: Advice, job: str, goal: Goal, noun: str) -> Iterator[Line]:
 
     def told(one: Configuration) -> str:
         facts = [labels.rate(one.samples_per_s, advice.unit)]
-        if one.global_batch:
+        if one.global_batch and "global_batch" not in shown & set(one.key):
             facts[0] += f" at global batch {one.global_batch:,.0f}"
         if one.time_s and one.worker_hours:
             price = f"costs {labels.money(one.cost)}" if one.cost else f"{figure(one.worker_hours, 3)} {noun}-hours"

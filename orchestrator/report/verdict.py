@@ -52,7 +52,7 @@ def _examples(curves: Sequence[Curve], min_efficiency: float) -> tuple[Curve, ..
     """For each thing that goes wrong, the curve that shows it best."""
     chosen: dict[str, Curve] = {}
     for curve in sorted(curves, key=_telling):
-        troubles = [finding.kind for finding in curve.findings if finding.kind in ("waits_for_data", "same_samples")]
+        troubles: list[str] = [one.kind for one in curve.findings if one.kind in ("waits_for_data", "same_samples")]
         troubles += [
             p.cause for p in curve.measured if p.cause not in (None, "none") and _falls_short(p, min_efficiency)
         ]
@@ -72,7 +72,8 @@ def _telling(curve: Curve) -> tuple[float, float]:
 
 def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
     noun, rows = summary.worker_noun, []
-    for curve in spaced(summary.curves, most_rows):
+    by_job = sorted(summary.curves, key=lambda curve: [str(curve.key.get(name)) for name in ("workload", "model")])
+    for curve in spaced(by_job, most_rows):
         chosen, last = curve.recommended, curve.measured[-1] if len(curve.measured) > 1 else None
         why = [labels.CAUSES.get(last.cause or "", "")] if last else []
         if _waits(curve):
@@ -85,12 +86,18 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
                 "curve": label(curve.key, shown),
                 "use": _use(curve, noun).removeprefix("use ") if last else "-",
                 "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
-                f"with the most {noun}s": last and f"{last.workers:,}: {labels.speedup(last)} {last.verdict}",
+                f"with the most {noun}s": last and _briefly(curve, last),
                 "why": ", ".join(filter(None, why)),
                 "best fix measured": max(gains)[1] if gains else None,
             }
         )
     return Grid.of(rows, len(summary.curves))
+
+
+def _briefly(curve: Curve, point: CurvePoint) -> str:
+    against = "" if curve.baseline_workers == 1 else f" against {curve.baseline_workers:,}"
+    efficiency = f", {point.efficiency:.0%} efficient" if point.verdict == "faster" else ""
+    return f"{point.workers:,}{against}: {labels.speedup(point)} {point.verdict}{efficiency}"
 
 
 def _use(curve: Curve, noun: str) -> str:

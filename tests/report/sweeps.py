@@ -1,11 +1,15 @@
 """Tables of made-up sweeps whose right answers follow from their step times."""
 
 import itertools
+import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.results import schema
+from orchestrator.results.folder import Folder
+from orchestrator.results.store import Store
 from orchestrator.results.tables import Tables
 
 
@@ -60,3 +64,27 @@ def sweep(places=((1, 1), (2, 1)), batches=(32,), sizes=(256,), backends=("torch
                 if workers > 1 or name in ("train", "replay")
             ]
     return Tables(frame(trials), diagnostics=pd.DataFrame(windows), name="made-up")
+
+
+def store(tables, path):
+    """As a results folder. Each trial has a warm-up step of 9 s, then three steps of its mean."""
+    writer = Store(Folder(path))
+    writer.begin(f"name: {json.dumps(tables.name)}\n", tables.environment)
+    for record in tables.trials.to_dict("records"):
+        row = {name: value for name, value in record.items() if not pd.isna(value)}
+        steps = pd.DataFrame(
+            {"rank": rank, "step": step, "warmup": step == 0, "step_time_s": row["step_time_s"] if step else 9.0}
+            | {"data_wait_s": 0.0, "samples": row["batch_per_worker"]}
+            for rank in range(row["workers"] if row["status"] == "ok" else 0)
+            for step in range(4)
+        )
+        windows = tables.diagnostics[tables.diagnostics["trial_id"] == row["trial_id"]]
+        writer.add(row, steps.to_dict("list"), windows.to_dict("records"))
+    return path
+
+
+def with_failure(tables, error, status="failed"):
+    row = trial(64, None, model_size=256, status=status, error=error, trial_id="bad-0", point_id="bad", repeat=0)
+    first = tables.trials.iloc[0]
+    row |= {name: first[name] for name in ("workload", "device", "grad_accumulation", "format_version")}
+    return replace(tables, trials=frame([*tables.trials.to_dict("records"), row]))

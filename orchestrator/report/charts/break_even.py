@@ -32,8 +32,9 @@ def break_even(summary: Summary) -> Figure:
     for curves in group(summary.curves, {"model_size", *labels.BATCHES}):
         places: dict[tuple[int, int | None, int | None], Cells] = defaultdict(list)
         for curve in curves:
+            baseline = curve.baseline
             for point in curve.points:
-                if curve.baseline and point is not curve.baseline:
+                if baseline and point is not baseline:
                     places[point.workers, point.nodes, curve.baseline_workers].append((curve, point))
         maps += [cells for cells in places.values() if len(cells) > 1 and any(point.speedup for _, point in cells)]
     if len(maps) > Figure.most:  # Keep those that have a frontier, and of these the fullest.

@@ -75,7 +75,7 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
         unit, unit_s = ("hours", 3600) if longest_s > 7200 else ("minutes", 60) if longest_s > 120 else ("seconds", 1)
         shown, frontier = labels.varying(one.key for one in advice.configurations), set(map(id, advice.frontier))
         beaten = [one for one in advice.configurations if id(one) not in frontier]
-        dots = [
+        dots: list[dict[str, Any]] = [
             {
                 "time": (one.time_s or 0) / unit_s,
                 "cost": one.cost or one.worker_hours,
@@ -86,7 +86,7 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
             for one in [*spaced(beaten, _MOST_DOTS), *advice.frontier]
         ]
         best = [dot for dot in dots if dot["kind"] == _FRONTIER]
-        deadline = [{"time": goal.deadline_s / unit_s}] if goal.deadline_s else []
+        deadline: list[dict[str, Any]] = [{"time": goal.deadline_s / unit_s}] if goal.deadline_s else []
         x = log_axis(alt.X, "time", f"time ({unit})", (row["time"] for row in [*dots, *deadline]))
         y = log_axis(alt.Y, "cost", "cost" if goal.price_per_hour else f"{noun}-hours", (dot["cost"] for dot in dots))
         color = colors("kind", [_FRONTIER, _BEATEN], [BLUE, GREY])

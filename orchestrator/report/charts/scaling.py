@@ -13,7 +13,6 @@ from orchestrator.report import labels
 from orchestrator.report.charts.figure import (
     COLORS,
     GREY,
-    HEIGHT,
     INK,
     Figure,
     colors,
@@ -90,7 +89,7 @@ def _figure(name: str, title: str, caption: str, curves: list[Curve], summary: S
 
 def _points(curve: Curve, series: str, relative: bool, noun: str) -> Iterator[dict[str, Any]]:
     assert curve.baseline and curve.baseline.samples_per_s
-    scale, previous = 1 if relative else curve.baseline.samples_per_s, None
+    scale, previous, fewest = 1 if relative else curve.baseline.samples_per_s, None, curve.baseline.workers
     for point in spaced(curve.measured, _MOST_POINTS):
         figures = f"{labels.speedup(point)}, {labels.rate(point.samples_per_s, curve.unit)}"
         yield {
@@ -101,7 +100,7 @@ def _points(curve: Curve, series: str, relative: bool, noun: str) -> Iterator[di
             "value": (point.speedup or 1) * scale,
             "low": point.speedup_low and point.speedup_low * scale,
             "high": point.speedup_high and point.speedup_high * scale,
-            "ideal": point.workers / curve.baseline.workers * scale,
+            "ideal": point.workers / fewest * scale,
             "tip": ", ".join(filter(None, [series, f"{placed(point.workers, point.nodes, noun)}: {figures}"])),
         }
         previous = point.workers
@@ -112,7 +111,7 @@ def _guides(points: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
     return [
         rows([{"value": 1}]).mark_rule(color=INK, aria=False).encode(y),
         rows([top | {"value": top["ideal"]}])
-        .mark_text(text="ideal", color=GREY, align="right", dx=-14, dy=-4, aria=False)
+        .mark_text(text="ideal", color=GREY, align="right", dx=-20, dy=2, aria=False)
         .encode(x, y),
     ]
 
@@ -126,6 +125,6 @@ def _node_boundary(packed: list[dict[str, Any]], x: Any) -> list[Any]:
     boundary = rows([{"workers": math.sqrt(within * beyond)}]).encode(x)
     return [
         boundary.mark_rule(color=GREY, strokeDash=[1, 3], aria=False),
-        boundary.mark_text(text="one node", color=GREY, align="right", dx=-4, y=HEIGHT - 7, aria=False),
-        boundary.mark_text(text="several", color=GREY, align="left", dx=4, y=HEIGHT - 7, aria=False),
+        boundary.mark_text(text="one node", color=GREY, align="right", dx=-4, y=-8, aria=False),
+        boundary.mark_text(text="several", color=GREY, align="left", dx=4, y=-8, aria=False),
     ]

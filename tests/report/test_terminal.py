@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Fix
+from orchestrator.analysis.summary import summarize
+from orchestrator.report import terminal
+from orchestrator.results.tables import Tables
+from tests.report.sweeps import frame, sweep, trial, with_failure
+
+
+@pytest.fixture
+def said(capsys):
+    def lines(tables, goal=None):
+        terminal.show(summarize(tables) if isinstance(tables, Tables) else tables, goal)
+        return [line.rstrip() for line in capsys.readouterr().out.splitlines()]
+
+    return lines
+
+
+def test_the_verdict_gives_the_action_the_figure_and_the_reason(said):
+    heading, baseline, figure, why, *_ = said(sweep())
+    assert heading == "mlp, size 256, 32 per worker, torch-ddp:  use 1 worker"
+    assert baseline.startswith("  1 worker: 7,")
+    assert figure.startswith("  2 workers are slower: 0.59x (0.5")  # 2 x 4.2 ms / 14.2 ms
+    assert why.startswith("    why: exchanging 5.3 MB of gradients adds 10 ms")
+
+
+def test_a_job_that_scales_but_waits_for_data_is_told_so_first(said):
+    heading, first, *_ = said(sweep(wait_s=0.2))
+    assert heading.endswith("speed up the input first; use 2 workers")
+    assert "waits for data" in first
+
+
+def test_one_worker_alone_tells_its_rate_and_its_wait(said):
+    heading, point, *_ = said(sweep(places=((1, 1),), batches=(290,), wait_s=0.01))
+    assert "no verdict on scaling" in heading
+    assert point.endswith("40 ms a step, 25% of it waiting for data")
+
+
+def test_placements_are_named_and_a_fall_shows(said):
+    text = "\n".join(
+        said(Tables(frame([trial(1, 100), trial(4, 380), trial(4, 150, nodes=2), trial(8, 190, nodes=2)])))
+    )
+    assert "use 4 workers on 1 node" in text
+    assert "4 workers on 2 nodes are faster: 1.50x" in text
+    assert "0.50x against 4 workers" in text
+
+
+def test_an_open_verdict_is_not_given_as_settled(said):
+    rows = [trial(n, rate, repeat=r) for r, two in enumerate((80, 170, 400)) for n, rate in ((1, 100), (2, two))]
+    assert said(Tables(frame(rows)))[0].endswith("use 1 worker for now")
+
+
+def test_only_a_measured_gain_is_called_a_fix(said):
+    fixes = (
+        Fix("untried", "Guess.", False, flags="--set a=1"),
+        Fix("useless", "Fiddle.", False, flags="--set b=1", gain=1.0, gain_low=0.98, gain_high=1.02, verdict="same"),
+        Fix("good", "Accumulate.", True, ("c: [4]",), "--set c=4", ("x[0] = 1",), 1.8, 1.7, 1.9, "faster"),
+    )
+    summary = summarize(sweep())
+    one, two = summary.curves[0].points
+    curve = replace(summary.curves[0], points=(one, replace(two, fixes=fixes)))
+    lines = [line.strip() for line in said(replace(summary, curves=(curve,)))]
+    start = lines.index("fix, 1.80x (1.70 to 1.90) (measured; changes the optimisation): accumulate")
+    assert lines[start + 2 : start + 7 : 2] == ["c: [4]", "--set c=4", "x[0] = 1"]
+    assert "useless made no difference: 1.00x (0.98 to 1.02)" in lines
+    assert "try (not measured): guess" in lines
+    assert "--set b=1" not in lines
+
+
+def test_dozens_of_curves_get_a_row_each_with_only_the_settings_that_differ(said):
+    lines = said(sweep(batches=(8, 32, 128, 512), sizes=range(128, 1408, 128)))
+    rows = [line for line in lines if line.startswith("  size") and " 2: " in line]
+    assert lines[0] == "made-up: 40 curves (mlp, torch-ddp)"
+    assert len(rows) == 40
+    assert rows[0].startswith("  size 128, 8 per worker  ")
+    assert len(lines) < 100
+
+
+def test_a_missed_deadline_and_an_impossible_batch_are_said(said):
+    assert "    nothing measured meets the deadline of 60 s" in said(sweep(), Goal(samples=1e9, deadline_s=60))
+    assert "  nothing measured has a global batch of 4 or less" in said(sweep(), Goal(max_global_batch=4))
+
+
+def test_users_text_stays_text(capsys):
+    tables = with_failure(sweep(workload="[bold]net[/x] :smile:\x1b[2J"), "[red]boom\x1b[31m")
+    terminal.show(summarize(tables))
+    out, err = capsys.readouterr()
+    assert out.startswith("[bold]net[/x] :smile:")
+    assert "64 workers: failed" in out
+    assert "[red]boom" in err
+    assert "\x1b" not in out + err
