@@ -102,7 +102,7 @@ def _waiting(curve: Curve, point: CurvePoint) -> Iterator[str]:
         against = f", against {duration(baseline.data_wait_s)} with {counted(baseline.workers, 'worker')}"
     yield f"A worker waits {duration(point.data_wait_s)} for data in each {duration(point.step_time_s)} step{against}."
     rest_s = (point.step_breakdown_s or {}).get("input", 0) - point.data_wait_s
-    if rest_s > FLOOR * point.step_time_s:
+    if rest_s > 2 * FLOOR * point.step_time_s:
         where = (
             "copying batches to the GPU" if curve.key.get("device") == "gpu" else "loading that slows the step itself"
         )

@@ -77,7 +77,11 @@ def losses(own: Ladder, base: Ladder, step_s: float, shrink: float, strong: bool
     if "straggler" in lost and sums.value(lost.get("contention", 0 * whole)) < -FLOOR * step_s:
         lost["straggler"], lost["contention"] = lost["straggler"] + lost["contention"], 0 * whole
     late_rank, late_s = _late_batches(own, step_s)
-    if late_s and "straggler" in lost and (input_s := sums.value(lost.get("input", 0 * whole))) > 0:
+    input_s = sums.value(lost.get("input", 0 * whole))
+    # Behind a shared lock one rank always goes last, which looks late in a short window. But then all ranks lose more.
+    if "straggler" not in lost or not 0 < input_s < 2 * late_s:
+        late_rank = None
+    else:
         moved = lost["input"] * min(1.0, late_s / input_s)
         lost["input"], lost["straggler"] = lost["input"] - moved, lost["straggler"] + moved
         breakdown["input"] -= sums.value(moved)

@@ -86,6 +86,7 @@ def test_a_lock_that_makes_one_rank_wait_longest_is_still_input():
     tables = simulate([point(1), point(2)], lambda p: Step(0.02, input=0.03 * p.workers), windows=WINDOWS)
     rows = tables.diagnostics
     rows.loc[(rows.window == "train") & (rows["rank"] == 0), "data_wait_s"] /= 2
+    rows.loc[(rows.window == "apart") & (rows["rank"] == 1), ["step_time_s", "data_wait_s"]] += 0.01
     assert summarize(tables).curves[0].points[1].causes == ("input",)
 
 
