@@ -8,11 +8,11 @@ import shutil
 import signal
 import socket
 import tempfile
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from queue import SimpleQueue
 
 import psutil
 
@@ -47,46 +47,59 @@ class _Child:
 
 
 class Node:
-    def __init__(self, address: str, code_dir: Path) -> None:
+    def __init__(self, address: str, code_dir: Path = Path()) -> None:
         self.address, self.code_dir = address, code_dir
-        self._scratch = Path(tempfile.mkdtemp(prefix="orchestrator-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="orchestrator-"))
         self._launchers: dict[frozenset[tuple[str, str]], Launcher] = {}
         self._checked: set[Launcher] = set()
 
     def site(self, trial: Trial, workers: int, gpus: Sequence[str], alone: bool) -> Site:
+        self.preload([trial])  # Now, so that all nodes start their ranks, and their clocks, together.
         interface = interface_of("127.0.0.1" if alone else self.address)
         return Site(self.address, workers, _free_ports(ports_needed(trial)), gpus, interface)
 
-    def preload(self, trial: Trial) -> Launcher:
-        """Start importing what `trial` needs, without waiting for it."""
-        env = _import_time_env(trial)
-        key = frozenset(env.items())
-        launcher = self._launchers.pop(key, None)
-        if launcher is None or not launcher.alive:
-            launcher = Launcher(_inherited_env() | env, self._scratch / "launcher.log")
-        self._launchers[key] = launcher  # last used, last in line
-        if len(self._launchers) > MAX_LAUNCHERS:
-            self._launchers.pop(next(iter(self._launchers))).close()
-        launcher.request(_modules(trial))
-        return launcher
+    def preload(self, trials: Sequence[Trial]) -> None:
+        """Import what they need, side by side, and wait: an import during a trial would disturb it."""
+        loading = [(self._launcher(trial), _modules(trial)) for trial in trials[:MAX_LAUNCHERS]]
+        with contextlib.suppress(EOFError, OSError):  # The trial that needs a dead launcher reports it.
+            for launcher, modules in loading:
+                launcher.load(modules)
+        for launcher, _ in loading:
+            try:
+                while launcher.connection.recv() is not None:
+                    pass
+            except (EOFError, OSError):
+                launcher.close()
 
-    def run(self, processes: Sequence[Process], called_off: threading.Event) -> list[Ending]:
-        """Returns once all are done, one has failed, time is up, or `called_off` is set."""
+    def run(self, processes: Sequence[Process], called_off: SimpleQueue[str] | None = None) -> list[Ending]:
+        """Returns once all are done, one has failed, time is up, or `called_off` is given a reason."""
         first = processes[0]
-        launcher = self.preload(first.trial)
+        called_off = called_off or SimpleQueue()
+        launcher = self._launcher(first.trial, revive=False)
         if first.trial.device == "gpu" and launcher not in self._checked:
             self._checked.add(launcher)
             check = replace(first, trial=replace(first.trial, task=DEVICE_CHECK), serves=False)
-            launcher.forks = self._run(launcher, [check], called_off)[0].report.status == "ok"
+            launcher.forks = self._run(launcher, [check], SimpleQueue())[0].report.status == "ok"
         return self._run(launcher, processes, called_off)
+
+    def _launcher(self, trial: Trial, revive: bool = True) -> Launcher:
+        env = _import_time_env(trial)
+        key = frozenset(env.items())
+        launcher = self._launchers.pop(key, None)
+        if launcher is None or (revive and not launcher.alive):
+            launcher = Launcher(_inherited_env() | env, self.scratch / "launcher.log")
+        self._launchers[key] = launcher  # last used, last in line
+        if len(self._launchers) > MAX_LAUNCHERS:
+            self._launchers.pop(next(iter(self._launchers))).close()
+        return launcher
 
     def close(self) -> None:
         while self._launchers:
             self._launchers.popitem()[1].close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _run(self, launcher: Launcher, processes: Sequence[Process], called_off: threading.Event) -> list[Ending]:
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as scratch:
+    def _run(self, launcher: Launcher, processes: Sequence[Process], called_off: SimpleQueue[str]) -> list[Ending]:
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch:
             children = [_Child(process, Path(scratch, str(index))) for index, process in enumerate(processes)]
             for each in children:
                 each.folder.mkdir()
@@ -96,7 +109,7 @@ class Node:
                 (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
             kills = postmortem.kernel_oom_kills()
             try:
-                launcher.request((), [each.folder for each in children])
+                launcher.start([each.folder for each in children])
                 why = _supervise(launcher, children, called_off)
                 running = [each for each in children if each.code is None]
                 if why == "timeout":
@@ -110,19 +123,20 @@ class Node:
             return [_ending(each, why if each in running else None, out_of_memory) for each in children]
 
 
-def _supervise(launcher: Launcher, children: list[_Child], called_off: threading.Event) -> str:
+def _supervise(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str]) -> str:
     """Why waiting stopped: `timeout`, `memory` or `over`."""
-    deadline = None  # The framework's import, which the first trial waits for, is not the job's time.
+    deadline = time.monotonic() + children[0].process.trial.timeout_s
     trainers = [each for each in children if not each.process.serves]
-    while not called_off.is_set():
+    while any(each.pid is None for each in children):
+        _hear(launcher, children)
+    while not any(each.code for each in children) and not (trainers and all(each.code == 0 for each in trainers)):
         if launcher.connection.poll(POLL_S):
             _hear(launcher, children)
-            deadline = deadline or time.monotonic() + children[0].process.trial.timeout_s
-            if any(each.code for each in children) or (trainers and all(each.code == 0 for each in trainers)):
-                break
-        elif deadline and time.monotonic() > deadline:
+        elif not called_off.empty():
+            return called_off.get()
+        elif time.monotonic() > deadline:
             return "timeout"
-        elif deadline and psutil.virtual_memory().percent > MEMORY_FULL_PERCENT:
+        elif psutil.virtual_memory().percent > MEMORY_FULL_PERCENT:
             return "memory"
     return "over"
 
@@ -143,11 +157,9 @@ def _ask_for_stacks(running: list[_Child]) -> None:
 
 
 def _stop(launcher: Launcher, running: list[_Child]) -> None:
-    if any(each.pid is None for each in running):  # It is still importing.
-        launcher.close()
-        return
     for each in running:
-        kill_group(each.pid or 0)
+        if each.pid:
+            kill_group(each.pid)
     # A process stuck in a device driver cannot be killed, and must not hold up the sweep.
     while any(each.code is None for each in running) and launcher.connection.poll(10):
         _hear(launcher, running)
@@ -163,6 +175,9 @@ def _ending(each: _Child, why: str | None, out_of_memory: bool) -> Ending:
         stacks = _tail(each.folder / child.STACKS, MAX_LOG_BYTES)
         place, stopped = postmortem.where_stuck(stacks)
         report.status, report.error = "timeout", f"not done after {each.process.trial.timeout_s:g} s; {place}"
+        if each.process.trial.script:
+            report.error += ". If it was training, the probe saw too few steps: see orchestrator.step."
+            report.error += postmortem.last_output(log)
         log += stacks
         stopped = stopped or each.process.serves
     elif why == "memory":

@@ -31,8 +31,12 @@ def silent_death(code: int, out_of_memory: bool, log: str) -> tuple[Status, str]
     if code == -signal.SIGKILL and out_of_memory:
         return "oom", "killed by the kernel, which was out of memory"
     how = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code} before it was timed"
+    return "failed", how + last_output(log)
+
+
+def last_output(log: str) -> str:
     last = "\n".join(log.strip().splitlines()[-10:])[-2000:]
-    return "failed", f"{how}\nIts last output:\n{last}" if last else how
+    return f"\nIts last output:\n{last}" if last else ""
 
 
 def where_stuck(stacks: str) -> tuple[str, bool]:

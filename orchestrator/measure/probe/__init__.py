@@ -1,0 +1,1 @@
+"""Times an unedited training script from inside its own process."""
