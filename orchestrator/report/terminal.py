@@ -98,6 +98,11 @@ def _grid(console: Console, grid: Grid) -> None:
         table.add_column(Text(name), overflow="fold")
     for row in grid.rows:
         table.add_row(*map(Text, row))
-    console.print(table)
+    if console.measure(table, options=console.options.update(max_width=10_000)).maximum <= console.width:
+        console.print(table)
+    else:  # Wrapped cells run into each other, so a narrow terminal gets each row as a short paragraph.
+        for name, *cells in grid.rows:
+            facts = "; ".join(f"{header}: {cell}" for header, cell in zip(grid.header[1:], cells, strict=True) if cell)
+            _lines(console, [Line(name), Line(facts, depth=1)])
     if grid.left_out:
         _lines(console, [Line(f"and {grid.left_out:,} more, which --json lists", "aside")])

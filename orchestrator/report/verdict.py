@@ -84,9 +84,9 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
         rows.append(
             {
                 "curve": label(curve.key, shown),
-                "use": _use(curve, noun).removeprefix("use ") if last else "-",
+                "use": _use(curve, noun).removeprefix("use ") if last else None,
                 "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
-                f"with the most {noun}s": last and _briefly(curve, last),
+                f"most {noun}s": last and _briefly(curve, last),
                 "why": ", ".join(filter(None, why)),
                 "best fix measured": max(gains)[1] if gains else None,
             }
@@ -97,7 +97,7 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
 def _briefly(curve: Curve, point: CurvePoint) -> str:
     against = "" if curve.baseline_workers == 1 else f" against {curve.baseline_workers:,}"
     efficiency = f", {point.efficiency:.0%} efficient" if point.verdict == "faster" else ""
-    return f"{point.workers:,}{against}: {labels.speedup(point)} {point.verdict}{efficiency}"
+    return f"{point.workers:,}{against} at {labels.speedup(point)}, {point.verdict}{efficiency}"
 
 
 def _use(curve: Curve, noun: str) -> str:

@@ -72,7 +72,7 @@ def test_only_a_measured_gain_is_called_a_fix(said):
 
 def test_dozens_of_curves_get_a_row_each_with_only_the_settings_that_differ(said):
     lines = said(sweep(batches=(8, 32, 128, 512), sizes=range(128, 1408, 128)))
-    rows = [line for line in lines if line.startswith("  size") and " 2: " in line]
+    rows = [line for line in lines if line.startswith("  size") and " 2 at " in line]
     assert lines[0] == "made-up: 40 curves (mlp, torch-ddp)"
     assert len(rows) == 40
     assert rows[0].startswith("  size 128, 8 per worker  ")
@@ -92,3 +92,12 @@ def test_users_text_stays_text(capsys):
     assert "64 workers: failed" in out
     assert "[red]boom" in err
     assert "\x1b" not in out + err
+
+
+def test_a_narrow_terminal_gets_rows_as_paragraphs(said, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setenv("TERM", "xterm")
+    lines = said(sweep(batches=(8, 32, 128, 512), sizes=(128, 256)))
+    assert lines[1] == "  size 128, 8 per worker"
+    assert lines[2].startswith("    use: 1 worker; throughput: ")
