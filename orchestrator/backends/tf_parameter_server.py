@@ -11,6 +11,8 @@ import tensorflow as tf
 from orchestrator.backends.session import Setup
 from orchestrator.backends.tf_session import TensorFlowSession, configure
 
+SERVER_INTER_OP_THREADS = 4  # With one, a remote call waits for the thread that its own operations need.
+
 
 class ParameterServer(TensorFlowSession):
     def configure(self) -> None:
@@ -60,11 +62,11 @@ class ParameterServer(TensorFlowSession):
 
     @classmethod
     def serve(cls, setup: Setup) -> None:
-        configure(setup, slice(0, 1), 1)
+        configure(setup, slice(0, 1), SERVER_INTER_OP_THREADS)
         resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
         threads = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=setup.threads,
-            inter_op_parallelism_threads=0 if setup.gpu else 1,
+            inter_op_parallelism_threads=0 if setup.gpu else SERVER_INTER_OP_THREADS,
             gpu_options=tf.compat.v1.GPUOptions(allow_growth=True),
         )
         tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc", threads).join()

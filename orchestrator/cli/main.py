@@ -6,9 +6,11 @@ import typer
 
 from orchestrator.cli.analyze import analyze
 from orchestrator.cli.compare import compare
+from orchestrator.cli.doctor import doctor
 from orchestrator.cli.fetch import fetch
 from orchestrator.cli.init import init
 from orchestrator.cli.predict import predict
+from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
 from orchestrator.errors import OrchestratorError
 
@@ -19,11 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(run)
 app.command()(analyze)
 app.command()(predict)
 app.command()(compare)
 app.command()(submit)
 app.command()(fetch)
+app.command()(doctor)
 app.command()(init)
 
 

@@ -45,7 +45,8 @@ class Reporter:
             self.save()
 
 
-def main(folder: Path, lifeline: int) -> NoReturn:
+def main(location: str, lifeline: int) -> NoReturn:
+    folder = Path(location)
     reporter = Reporter(folder)
     code = 1
     try:
@@ -122,7 +123,3 @@ def is_users(filename: str) -> bool:
     """Whether a frame is the user's own code, rather than this package's, a library's or Python's."""
     libraries = (PACKAGE, str(Path(os.__file__).parent), "<")
     return not filename.startswith(libraries) and not any(f"/{kind}-packages/" in filename for kind in ("site", "dist"))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))

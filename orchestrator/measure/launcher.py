@@ -19,18 +19,22 @@ from pathlib import Path
 from orchestrator.measure import child
 
 
+def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
+    """The command for a new interpreter that finds this package, even if it came with a Ray job and is not installed."""
+    root = str(Path(child.PACKAGE).parent)
+    code = f"import sys; sys.path.append({root!r}); from {module} import {function}; {function}(*{arguments!r})"
+    return [sys.executable, "-P", "-u", "-c", code]
+
+
 class Launcher:
     """The node's handle on one. Sending to or reading from a dead launcher raises `OSError` or `EOFError`."""
 
     def __init__(self, env: Mapping[str, str], log: Path) -> None:
         self.connection, theirs = Pipe()
         self.log = log
-        # This package may have come with a Ray job rather than from an install.
-        root = str(Path(child.PACKAGE).parent)
-        start = f"import sys; sys.path.append({root!r}); from {__name__} import serve; serve({theirs.fileno()})"
         with log.open("ab") as output, theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", start],
+                python_calling(__name__, "serve", theirs.fileno()),
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -45,9 +49,13 @@ class Launcher:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def request(self, modules: Sequence[str], folders: Sequence[Path] = ()) -> None:
-        """Import `modules`, then start a child in each folder. Answers are `(folder, pid, exit code or None)`."""
-        self.connection.send((modules, folders, self.forks))
+    def load(self, modules: Sequence[str]) -> None:
+        """Answered with None once they are imported."""
+        self.connection.send((modules, (), self.forks))
+
+    def start(self, folders: Sequence[Path]) -> None:
+        """A child in each. Answered with `(folder, pid, None)`, and when it ends with `(folder, pid, exit code)`."""
+        self.connection.send(((), folders, self.forks))
 
     def close(self) -> None:
         self.connection.close()
@@ -76,7 +84,9 @@ def serve(descriptor: int) -> None:
                 woken.recv(4096)
             if connection in ready:
                 modules, folders, forks = connection.recv()
-                _preload(modules)
+                if modules:
+                    _preload(modules)
+                    connection.send(None)
                 for folder in folders:
                     if (pid := os.fork()) == 0:
                         for inherited in (descriptor, held):
@@ -116,5 +126,5 @@ def _become_child(folder: Path, lifeline: int, forks: bool) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if not forks:
         os.set_inheritable(lifeline, True)
-        os.execv(sys.executable, [sys.executable, "-P", "-u", "-m", child.__name__, str(folder), str(lifeline)])
-    child.main(folder, lifeline)
+        os.execv(sys.executable, python_calling(child.__name__, "main", str(folder), lifeline))
+    child.main(str(folder), lifeline)

@@ -6,7 +6,6 @@ python -m orchestrator.measure.local '{"workload": "mlp", "model_size": 256, "wo
 import json
 import os
 import sys
-import threading
 from pathlib import Path
 
 from orchestrator.measure.layout import lay_out
@@ -19,7 +18,7 @@ def run_processes(node: Node, trial: Trial) -> list[Ending]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(index) for index in range(trial.workers)]
     site = node.site(trial, trial.workers, gpus[: trial.workers] if trial.device == "gpu" else (), alone=True)
-    return node.run(lay_out(trial, [site])[0], threading.Event())
+    return node.run(lay_out(trial, [site])[0])
 
 
 def run_trial(node: Node, trial: Trial) -> Outcome:

@@ -1,0 +1,89 @@
+"""`orchestrator run`."""
+
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli import options, sweep_options
+
+if TYPE_CHECKING:
+    from orchestrator.sweep.model import Sweep
+
+Address = Annotated[
+    str | None,
+    typer.Option(
+        "--address",
+        metavar="HOST:PORT",
+        help="The Ray cluster. The default is RAY_ADDRESS, else one that `ray start` left here, else a private one.",
+    ),
+]
+
+
+def run(
+    arguments: sweep_options.Arguments = None,
+    output: sweep_options.Output = None,
+    address: Address = None,
+    settings: sweep_options.Set = None,
+    workers: sweep_options.Workers = None,
+    gpus: sweep_options.Gpus = None,
+    nodes: sweep_options.Nodes = None,
+    batch_per_worker: sweep_options.BatchPerWorker = None,
+    global_batch: sweep_options.GlobalBatch = None,
+    model_size: sweep_options.ModelSize = None,
+    backend: sweep_options.Backend = None,
+    dry_run: sweep_options.DryRun = False,
+    retry_failed: sweep_options.RetryFailed = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a sweep file, or a training script, and give the verdict."""
+    sweep = sweep_options.sweep_from(
+        arguments,
+        settings,
+        workers=workers,
+        gpus=gpus,
+        nodes=nodes,
+        batch_per_worker=batch_per_worker,
+        global_batch=global_batch,
+        model_size=model_size,
+        backend=backend,
+    )
+    if dry_run:
+        _dry_run(sweep, address, as_json)
+        return
+    from orchestrator.api import running
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` ends a run as Ctrl-C does.
+    results = running.run(sweep, output=output, address=address, retry_failed=retry_failed)
+
+    from orchestrator.report import terminal
+
+    terminal.show(results.summary(), as_json=as_json)
+    print(f"\nReport: {results.output}/report.html", file=sys.stderr)
+    statuses = set(results.trials["status"])
+    if "ok" not in statuses or statuses & {"failed", "timeout"}:
+        raise typer.Exit(1)
+
+
+def _dry_run(sweep: "Sweep", address: str | None, as_json: bool) -> None:
+    import contextlib
+    import json
+
+    from orchestrator.engine.address import find
+    from orchestrator.engine.cluster import Cluster
+    from orchestrator.engine.estimate import estimate, this_machine
+    from orchestrator.engine.growth import reachable_nodes
+    from orchestrator.report import dry_run
+
+    target = find(address)
+    print(f"It would use {target}.", file=sys.stderr)
+    if target.address:
+        with contextlib.closing(Cluster(target)) as cluster:
+            found = estimate(sweep, reachable_nodes(sweep, cluster))
+    else:
+        found = estimate(sweep, this_machine())
+    if as_json:
+        print(json.dumps(dry_run.document(found), indent=2))
+    else:
+        dry_run.show(found)

@@ -1,0 +1,161 @@
+"""The Ray driver: a process of its own, which answers the calls of `cluster.Cluster`.
+
+Ray reads its settings from the environment when imported, logs from C++ to standard error, and ends the process when
+it loses its head. Here none of that touches the user's terminal or notebook, and however the sweep's process ends,
+this one sees its pipe close and gives everything back.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import psutil
+import ray
+
+from orchestrator.engine import nodes
+from orchestrator.engine.faults import Busy, Lost
+from orchestrator.engine.shipping import Code, pack
+from orchestrator.engine.threads import in_background
+from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.measure.outcome import Outcome
+from orchestrator.measure.spec import Trial
+from orchestrator.sweep.placement import ClusterNode, Placement, Reservation
+
+if TYPE_CHECKING:
+    from orchestrator.engine.group import Group
+    from orchestrator.engine.tuning import Experiment
+
+T = TypeVar("T")
+
+
+class Driver:
+    present_nodes = staticmethod(nodes.present)
+    possible_nodes = staticmethod(nodes.possible)
+    survey = staticmethod(nodes.survey)
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._private = self._demanded = False
+        self._group: Group | None = None
+        self._experiment: Experiment | None = None
+
+    def connect(self, address: str | None) -> None:
+        self._private = address is None
+        loading = in_background(lambda: __import__("orchestrator.engine.tuning"))  # while Ray's daemons start
+        if self._private:
+            ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=str(self._scratch))
+        else:
+            ray.init(address, log_to_driver=False)
+        loading.result()
+
+    def demand(self, wanted: Sequence[ClusterNode]) -> None:
+        self._demanded = True
+        nodes.demand(wanted)
+
+    def reserve(self, reservation: Reservation, wait_s: float) -> None:
+        """Raises `Busy` if it is not granted in time. The request stands, and the same call waits on."""
+        from orchestrator.engine.group import Group
+
+        if self._group and (self._group.reservation != reservation or self._group.ended.done()):
+            self._release()
+        self._group = self._group or Group(reservation, self._scratch)
+        self._tune()
+        self._await(self._group.board.until_complete.remote().future(), wait_s)
+
+    def prepare(self, folder: Path, roots: Sequence[Path], trials: list[Trial]) -> None:
+        """Send the user's files to the other nodes, and have the frameworks imported."""
+        assert self._group
+        home = ray.get_runtime_context().get_node_id()
+        archive = pack(roots) if roots and set(self._group.reservation.workers) != {home} else None
+        self._await(self._group.board.prepare.remote(Code(folder, home, bool(roots), archive), trials).future())
+
+    def measure(self, trial: Trial, placement: Placement) -> Outcome:
+        assert self._group
+        return self._await(self._tune().submit(trial, partial(_on_group, self._group.board, trial, placement)))
+
+    def _tune(self) -> "Experiment":
+        from orchestrator.engine.tuning import Experiment
+
+        self._experiment = self._experiment or Experiment(self._scratch)
+        return self._experiment
+
+    def _await(self, future: "Future[T]", wait_s: float | None = None) -> T:
+        """The future's result, unless the worker group or Tune ends first."""
+        others = [each.ended for each in (self._group, self._experiment) if each]
+        deadline = time.monotonic() + (wait_s or float("inf"))
+        while not wait([future, *others], 1, FIRST_COMPLETED).done:
+            # Train waits for ever for a node that has died.
+            if self._group and not set(self._group.reservation.workers) <= {node.id for node in nodes.present()}:
+                self._release()
+                raise Lost("a node left the cluster")
+            if time.monotonic() > deadline:
+                raise Busy
+        if future.done() and not future.exception():
+            return future.result()
+        error = next(each for each in (future, *others) if each.done()).exception()
+        if isinstance(cause := getattr(error, "cause", None), OrchestratorError):
+            raise cause
+        if self._experiment and self._experiment.ended.done():
+            self._experiment = None
+        self._release()
+        raise Lost(str(error or "the worker group ended"))
+
+    def _release(self) -> None:
+        group, self._group = self._group, None
+        if group:
+            group.close()
+
+    def leave(self) -> NoReturn:
+        with contextlib.suppress(Exception):
+            in_background(self._release).result(8)
+        if self._demanded:  # It would outlive this job, and keep rented nodes up.
+            with contextlib.suppress(Exception):
+                in_background(lambda: nodes.demand([])).result(3)
+        if self._private:  # Ray's own shutdown takes seconds, and leaves agents behind.
+            started = psutil.Process().children(recursive=True)
+            for process in started:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        elif ray.is_initialized():
+            with contextlib.suppress(Exception):
+                in_background(ray.shutdown).result(5)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def _on_group(board: Any, trial: Trial, placement: Placement) -> Outcome:
+    outcome: Outcome = ray.get(board.measure.remote(trial, placement))
+    return outcome
+
+
+def serve(descriptor: int, scratch: str) -> None:
+    """Calls are answered in another thread, so that this one notices at once when the caller has gone."""
+    connection, driver = Connection(descriptor), Driver(Path(scratch))
+
+    def answer(name: str, arguments: tuple[Any, ...]) -> None:
+        try:
+            reply = getattr(driver, name)(*arguments)
+        except (Busy, Lost, OrchestratorError) as error:
+            reply = error
+        except Exception as error:
+            traceback.print_exc()
+            kind = InputError if name == "connect" else OrchestratorError
+            reply = kind(f"{type(error).__name__}: {error}")
+        with contextlib.suppress(OSError):
+            connection.send(reply)
+
+    hands = ThreadPoolExecutor(1)  # One lasting thread: Ray's daemons die with the thread that started them.
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            hands.submit(answer, *connection.recv())
+    sys.stderr.flush()
+    driver.leave()

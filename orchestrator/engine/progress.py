@@ -1,0 +1,14 @@
+"""What a running sweep tells whoever watches it."""
+
+from typing import Protocol
+
+from orchestrator.results.parquet import Row
+
+
+class Progress(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def expect(self, trials: int) -> None:
+        """At least this many trials are still to run."""
+
+    def finished(self, row: Row) -> None: ...

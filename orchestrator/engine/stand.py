@@ -1,0 +1,89 @@
+"""The test stand: runs one trial at a time on the cluster, and sets itself up again when part of that is lost."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from orchestrator.engine.cluster import Cluster
+from orchestrator.engine.faults import Busy, Lost
+from orchestrator.engine.identity import needed_files
+from orchestrator.engine.progress import Progress
+from orchestrator.engine.rows import Attempt, trial_of
+from orchestrator.errors import OrchestratorError
+from orchestrator.measure.hardware import Hardware
+from orchestrator.measure.outcome import Outcome
+from orchestrator.measure.spec import Trial
+from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.placement import ClusterNode, DoesNotFit, Placement, place, reservation
+from orchestrator.sweep.point import Point
+
+ATTEMPTS = 3
+QUIET_WAIT_S = 45
+LEAST_WAIT_S = 600  # for a reservation, unless the sweep's timeout is longer
+
+
+class Stand:
+    def __init__(self, sweep: Sweep, cluster: Cluster, progress: Progress) -> None:
+        self._sweep, self._cluster, self._progress = sweep, cluster, progress
+        self.nodes: list[ClusterNode] = []
+        self.hardware: dict[str, Hardware] = {}
+        self._points: Sequence[Point] = ()
+        self._ready = False
+        self.look()
+
+    def look(self) -> None:
+        """Find out which nodes there are now."""
+        self.nodes = [node for node in self._cluster.nodes() if node.cpus]
+        self.hardware |= self._cluster.survey([node for node in self.nodes if node.id not in self.hardware])
+
+    def obstacle(self, point: Point) -> str | None:
+        try:
+            place(point, self.nodes)
+        except DoesNotFit as why:
+            return point.obstacle or str(why)
+        return point.obstacle
+
+    def use_for(self, points: Sequence[Point]) -> None:
+        """Trials to come are of these points, which share one device. Nothing is reserved until the first runs."""
+        self._points, self._ready = points, False
+
+    def run(self, point: Point, trial: Trial) -> Attempt:
+        for _ in range(ATTEMPTS):
+            if why := self.obstacle(point):
+                return Attempt(Outcome("skipped", why))
+            placement = place(point, self.nodes)
+            try:
+                if not self._ready:
+                    self._set_up()
+                started_at, began = datetime.now(UTC), time.monotonic()
+                return Attempt(self._cluster.measure(trial, placement), placement, started_at, time.monotonic() - began)
+            except Lost as error:
+                cause = str(error).strip()
+            self._ready = False
+            self.look()
+            if "OutOfMemoryError" in cause or "low on memory" in cause:
+                return Attempt(Outcome("oom", "Ray ended a worker: its node's memory was full."), placement)
+            self._progress.say("A worker or a node was lost. Setting up again to repeat the trial.")
+        raise OrchestratorError(f"The cluster lost the same trial {ATTEMPTS} times. Ray says: {cause[-1500:]}")
+
+    def _set_up(self) -> None:
+        points = [point for point in self._points if not self.obstacle(point)]
+        self._reserve([place(point, self.nodes) for point in points])
+        kinds = {(point.backend, point.cpus_per_worker, *point.env.items()): point for point in points}
+        trials = [trial_of(self._sweep, point) for point in kinds.values()]
+        self._cluster.prepare(self._sweep.base_dir.absolute(), needed_files(self._sweep), trials)
+        self._ready = True
+
+    def _reserve(self, placements: Sequence[Placement]) -> None:
+        """All of it or none, so two sweeps cannot each hold half of what the other needs."""
+        wanted, limit_s = reservation(placements), max(self._sweep.timeout, LEAST_WAIT_S)
+        try:
+            self._cluster.reserve(wanted, QUIET_WAIT_S)
+        except Busy:
+            self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
+            try:
+                self._cluster.reserve(wanted, limit_s)
+            except Busy:
+                raise OrchestratorError(
+                    f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
+                ) from None

@@ -1,0 +1,80 @@
+"""A running sweep, on standard error: a bar in a terminal, plain lines in a log."""
+
+import sys
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
+
+from orchestrator.analysis import words
+from orchestrator.report import labels
+from orchestrator.results.parquet import Row
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._bar = Progress(
+            SpinnerColumn(),
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,  # Drawing competes with the trials for the cores.
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("starting", total=None)
+        self._live = self._console.is_terminal
+        self._done = self._total = 0
+        self._first_at = 0.0
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        if self._live:
+            self._console.print(Text(labels.plain(message)))
+        else:
+            print(labels.plain(message), file=sys.stderr, flush=True)
+
+    def expect(self, trials: int) -> None:
+        self._total = self._done + trials
+        self._bar.update(self._task, total=self._total, description="starting the workers")
+
+    def finished(self, row: Row) -> None:
+        self._done += 1
+        self._total = max(self._total, self._done)
+        if self._done == 1:  # Start-up, which the first trial waited for, says nothing of the rest.
+            self._first_at = time.monotonic() - (row["trial_s"] or 0)
+        left_s = (time.monotonic() - self._first_at) / self._done * (self._total - self._done)
+        left = f"about {words.duration(round(left_s) or 1)} left" if self._done < self._total else ""
+        line = f"{_label(row)}: {_result(row)}"
+        self._bar.update(
+            self._task, completed=self._done, total=self._total, description=labels.plain(f"{left}  {line}")
+        )
+        if not self._live:
+            self.say(f"[{self._done}/{self._total}] {line}" + (f" ({left})" if left else ""))
+        elif row["status"] != "ok":
+            self.say(line)
+
+
+def _label(row: Row) -> str:
+    parts = [row.get("fix"), row["backend"]]
+    parts += [f"size {row['model_size']}"] if row["model_size"] is not None else []
+    parts += [f"batch {row['batch_per_worker']}"] if row["batch_per_worker"] else []
+    return ", ".join(filter(None, [*parts, words.placed(row["workers"], row["nodes"])]))
+
+
+def _result(row: Row) -> str:
+    if row["status"] == "ok":
+        return f"{words.figure(row['samples_per_s'], 3)} {row['unit']}/s"
+    headline = row["error"].partition("\n")[0]
+    return f"{row['status']}: {headline[:200]}"

@@ -1,0 +1,110 @@
+"""Reading and writing a results folder."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import yaml
+
+from orchestrator.errors import InputError
+from orchestrator.results import parquet
+from orchestrator.results.folder import Folder
+from orchestrator.results.parquet import Row, StepParts, TableFile
+from orchestrator.results.tables import Tables, empty
+from orchestrator.sweep.point import Point
+
+SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
+UNCHANGED = "unchanged"
+
+
+def holds_results(folder: Folder) -> bool:
+    return folder.exists("trials.parquet")
+
+
+def read_tables(folder: Folder) -> Tables:
+    def table(kind: str) -> pd.DataFrame:
+        name = f"{kind}.parquet"
+        return parquet.read(folder, name).to_pandas() if folder.exists(name) else empty(kind)
+
+    try:
+        name = str(yaml.safe_load(folder.read(SWEEP))["name"])
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        name = "sweep"
+    return Tables(
+        table("trials"),
+        table("diagnostics"),
+        table("fixes"),
+        table("links"),
+        name,
+        str(folder),
+        read_environment(folder),
+    )
+
+
+def read_steps(folder: Folder) -> pd.DataFrame:
+    parts = [parquet.read(folder, name) for name in StepParts.parts(folder)]
+    return pa.concat_tables(parts).to_pandas() if parts else empty("steps")
+
+
+def read_environment(folder: Folder) -> dict[str, Any]:
+    if not folder.exists(ENVIRONMENT):
+        return {}
+    try:
+        return dict(json.loads(folder.read(ENVIRONMENT)))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{folder}: {ENVIRONMENT} cannot be read: {error}") from None
+
+
+def trial_id(point: Point, repeat: int) -> str:
+    return f"{point.id}-{repeat}"
+
+
+class Store:
+    """The writer of a folder. Hold the folder's lock while using it."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._trials = TableFile(folder, "trials")
+        self.rows: dict[str, Row] = {row["trial_id"]: row for row in self._trials.rows()}
+        self._diagnostics = TableFile(folder, "diagnostics")
+        self.fixes, self.links = TableFile(folder, "fixes"), TableFile(folder, "links")
+        self.probed = {(row["device"], row["workers"], row["nodes"]) for row in self.links.rows()}
+        """The placements whose link has been measured."""
+
+    def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
+        """The first write. From here on both tables open in pandas."""
+        self._trials.append([])
+        self._steps = StepParts(self.folder, set(self.rows))
+        self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
+        self.folder.write(SWEEP, sweep_yaml.encode())
+        self.folder.write(ENVIRONMENT, json.dumps(environment, indent=2).encode() + b"\n")
+
+    def row(self, point: Point, repeat: int) -> Row | None:
+        return self.rows.get(trial_id(point, repeat))
+
+    def add(self, row: Row, steps: Mapping[str, list[Any]], diagnostics: Sequence[Row]) -> None:
+        """The row goes last: a trial is stored once its row is."""
+        if steps:
+            self._steps.append(row["trial_id"], steps)
+        self.add_diagnostics(row["trial_id"], diagnostics)
+        self.add_rows([row])
+
+    def add_diagnostics(self, trial_id: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._diagnostics.append([{**row, "trial_id": trial_id} for row in rows])
+
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        self._trials.append(rows)
+        self.rows |= {row["trial_id"]: row for row in rows}
+
+    def forget(self, unwanted: Callable[[Row], bool]) -> None:
+        """Make way for trials to be tried again. A measurement is never removed, and the logs stay."""
+        self._trials.remove(lambda row: row["status"] != "ok" and unwanted(row))
+        self.rows = {row["trial_id"]: row for row in self._trials.rows()}
+
+    def log(self, name: str, text: str) -> None:
+        path = f"logs/{name}.log"
+        earlier = self.folder.read(path) if self.folder.exists(path) else b""
+        self.folder.write(path, earlier + text.encode(errors="replace"))

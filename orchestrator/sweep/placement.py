@@ -1,0 +1,113 @@
+"""Where a point's workers go on a cluster, and what a sweep must reserve for that."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.backends import BACKENDS
+from orchestrator.sweep.point import Point
+
+
+@dataclass(frozen=True)
+class ClusterNode:
+    """What Ray says that a node offers."""
+
+    id: str
+    address: str
+    cpus: float
+    gpus: int = 0
+    accelerator_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Share:
+    node: ClusterNode
+    workers: int
+    servers: int = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    shares: tuple[Share, ...]
+    cpus_per_worker: float
+    gpu: bool
+
+    def __str__(self) -> str:
+        return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares)
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """A Ray Train worker group. Its workers are all alike, each with one GPU or none."""
+
+    workers: dict[str, int]
+    """By node id."""
+    cpus_per_worker: float
+    gpu: bool
+
+
+class DoesNotFit(Exception):
+    """The message is the reason that a `skipped` row gives."""
+
+
+def room(node: ClusterNode, device: str, cpus_per_worker: float, accelerator_type: str | None) -> int:
+    """How many workers the node can hold."""
+    by_cpus = math.floor(node.cpus / cpus_per_worker + 1e-6)
+    if device == "cpu":
+        return by_cpus
+    return min(by_cpus, node.gpus) if accelerator_type in (None, node.accelerator_type) else 0
+
+
+def fewest_nodes(workers: int, rooms: Iterable[int]) -> int:
+    """For more workers than fit: as many nodes like the largest as it would take."""
+    ordered = sorted(rooms, reverse=True)
+    for count in range(1, len(ordered) + 1):
+        if sum(ordered[:count]) >= workers:
+            return count
+    return math.ceil(workers / ordered[0]) if ordered and ordered[0] else 1
+
+
+def place(point: Point, nodes: Sequence[ClusterNode]) -> Placement:
+    """On exactly `point.nodes` nodes, as evenly as they allow. Roomier nodes go first, so a curve shares its first."""
+    rooms = {node: room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes}
+    usable = sorted(
+        (n for n in nodes if rooms[n]), key=lambda n: (-rooms[n], n.accelerator_type or "", n.address, n.id)
+    )
+    chosen = usable[: point.nodes]
+    servers = BACKENDS[point.backend].servers(point.workers, point.options)
+    hosted = {node: len(range(index, servers, point.nodes)) for index, node in enumerate(chosen)}
+    # On GPU nodes the servers share the workers' CPUs; on CPUs each needs as many as a worker.
+    free = {node: rooms[node] - (hosted[node] if point.device == "cpu" else 0) for node in chosen}
+    if len(chosen) < point.nodes or sum(free.values()) < point.workers or min(free.values()) < 1:
+        raise DoesNotFit(_shortfall(point, servers, [rooms[node] for node in usable]))
+    counts = dict.fromkeys(chosen, 0)
+    for _ in range(point.workers):
+        counts[min((node for node in chosen if counts[node] < free[node]), key=counts.__getitem__)] += 1
+    shares = tuple(Share(node, counts[node], hosted[node]) for node in chosen)
+    return Placement(shares, point.cpus_per_worker, point.device == "gpu")
+
+
+def reservation(placements: Sequence[Placement]) -> Reservation:
+    """The most that any of them needs on each node. They are all on GPUs, or all on CPUs."""
+    workers: dict[ClusterNode, int] = {}
+    cpus: dict[ClusterNode, float] = {}
+    for placement in placements:
+        for share in placement.shares:
+            workers[share.node] = max(workers.get(share.node, 0), share.workers)
+            needed = (share.workers + share.servers) * placement.cpus_per_worker
+            cpus[share.node] = max(cpus.get(share.node, 0), needed)
+    each = min(max(cpus[node] / workers[node] for node in workers), *(node.cpus / workers[node] for node in workers))
+    each = math.floor(each + 1e-6) if each >= 1 else math.floor(each * 1000) / 1000
+    return Reservation({node.id: count for node, count in workers.items()}, each, placements[0].gpu)
+
+
+def _shortfall(point: Point, servers: int, rooms: list[int]) -> str:
+    each = f"{point.cpus_per_worker:g} CPU{'' if point.cpus_per_worker == 1 else 's'}"
+    if point.device == "gpu":
+        each = f"one {point.accelerator_type or ''} GPU and {each}".replace("  ", " ")
+    wanted = f"{point.workers} worker{'s' * (point.workers > 1)}"
+    wanted += f" and {servers} parameter server{'s' * (servers > 1)}" if servers else ""
+    wanted += f" on {point.nodes} nodes" if point.nodes > 1 else ""
+    has = f"room for {sum(rooms)} on {len(rooms)} node{'s' * (len(rooms) != 1)}"
+    way_out = " Add nodes, or lower cpus_per_worker." if point.device == "cpu" else ""
+    return f"The cluster cannot fit {wanted} with {each} each: it has {has}.{way_out}"

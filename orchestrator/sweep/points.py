@@ -1,0 +1,146 @@
+"""The points that a sweep expands to on a given cluster."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from orchestrator import backends
+from orchestrator.backends import BACKENDS
+from orchestrator.errors import InputError
+from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.placement import ClusterNode, fewest_nodes, room
+from orchestrator.sweep.point import Point
+from orchestrator.sweep.script_kind import detect
+from orchestrator.workloads import WORKLOADS
+
+DEFAULT_BATCH = 32
+UNDECLARED = 0  # A script's batch, where the sweep gives none. Rows take it from what the probe counts.
+MOST_AUTO_CPU_WORKERS = 8
+
+Device = Literal["cpu", "gpu"]
+
+
+def expand(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Point]:
+    """Each point once, with a curve's together. One that cannot work has an `obstacle`; fitting is not checked."""
+    points = {point.id: point for curve in _curves(sweep, nodes) for point in _along(curve, sweep, nodes)}
+    return list(points.values())
+
+
+def _curves(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
+    """Each curve as its point on one worker, with the batch keys that it holds."""
+    names = sweep.backend or (detect(sweep.script or "", sweep.base_dir).backend,)
+    for workload, backend, device in itertools.product(
+        sweep.workload or [sweep.script or ""], names, _devices(sweep, nodes)
+    ):
+        built_in = WORKLOADS.get(workload)
+        options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
+        default_batch = built_in.batch_per_worker if built_in else UNDECLARED if sweep.script else DEFAULT_BATCH
+        for kind, cpus, precision, size, batch, params, chosen, env in itertools.product(
+            sweep.accelerator_type if sweep.accelerator_type and device == "gpu" else [None],
+            sweep.cpus_per_worker,
+            sweep.precision,
+            sweep.model_size or [built_in.model_size if built_in else None],
+            list(_batches(sweep, default_batch)),
+            _combinations({n: v for n, v in sweep.params.items() if not built_in or n in built_in.params}),
+            _combinations(options),
+            _combinations(sweep.env),
+        ):
+            yield Point(
+                workload=workload,
+                backend=backend,
+                device=device,
+                workers=1,
+                nodes=1,
+                model_size=size,
+                precision=precision,
+                accelerator_type=kind,
+                cpus_per_worker=_auto_cpus(device, kind, nodes) if cpus == "auto" else float(cpus),
+                params=params,
+                options=chosen,
+                env=env,
+                **batch,
+            )
+
+
+def _devices(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Device]:
+    has_gpus = any(node.gpus for node in nodes)
+    if not has_gpus and (set(sweep.device) == {"gpu"} or (sweep.accelerator_type and "cpu" not in sweep.device)):
+        raise InputError(
+            "The sweep asks for GPUs, and this cluster has none. Join one that has with --address, "
+            "or measure on CPUs: --set device=cpu."
+        )
+    kinds = sorted({node.accelerator_type for node in nodes if node.accelerator_type})
+    if has_gpus and sweep.accelerator_type and set(sweep.accelerator_type).isdisjoint(kinds):
+        raise InputError(
+            f"accelerator_type: this cluster has no {' or '.join(sweep.accelerator_type)}. "
+            f"It has {', '.join(kinds) or 'GPUs of no stated kind'}."
+        )
+    auto: Device = "gpu" if has_gpus else "cpu"
+    return [auto if device == "auto" else device for device in sweep.device]
+
+
+def _batches(sweep: Sweep, default: int) -> Iterator[dict[str, Any]]:
+    for accumulation in sweep.grad_accumulation:
+        if accumulation == "auto":
+            for batch, total in itertools.product(sweep.batch_per_worker or [default], sweep.global_batch):
+                yield {"scaling": "strong", "batch_per_worker": batch, "global_batch": total, "auto_accumulation": True}
+            continue
+        held = {"grad_accumulation": accumulation, "batch_per_worker": 0, "global_batch": 0}
+        for batch in sweep.batch_per_worker or ([] if sweep.global_batch else [default]):
+            yield held | {"scaling": "weak", "batch_per_worker": batch}
+        for total in sweep.global_batch:
+            yield held | {"scaling": "strong", "global_batch": total}
+
+
+def _combinations(group: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(group, values, strict=True)) for values in itertools.product(*group.values())]
+
+
+def _auto_cpus(device: Device, kind: str | None, nodes: Sequence[ClusterNode]) -> float:
+    shares = [n.cpus / n.gpus for n in nodes if n.gpus and n.cpus and kind in (None, n.accelerator_type)]
+    if device == "cpu" or not shares:
+        return 1.0
+    return float(math.floor(min(shares))) or math.floor(min(shares) * 100) / 100
+
+
+def _along(curve: Point, sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
+    rooms = [room(node, curve.device, curve.cpus_per_worker, curve.accelerator_type) for node in nodes]
+    backend = BACKENDS[curve.backend]
+    counts = sweep.workers if sweep.workers != "auto" else _auto_workers(curve, rooms)
+    for workers in counts:
+        servers = backend.servers(workers, curve.options) if curve.device == "cpu" else 0
+        fewest = 1 if backend.one_process else min(workers, fewest_nodes(workers + servers, rooms))
+        for count in (sweep.nodes or [fewest]) if workers > 1 else [1]:
+            point = _with_batch(replace(curve, workers=workers, nodes=count))
+            yield replace(point, obstacle=point.obstacle or _obstacle(point))
+
+
+def _auto_workers(curve: Point, rooms: list[int]) -> list[int]:
+    most = max(1, max(rooms, default=1) if BACKENDS[curve.backend].one_process else sum(rooms))
+    if curve.device == "cpu":
+        most = min(most, MOST_AUTO_CPU_WORKERS)
+    return sorted({2**power for power in range(most.bit_length())} | {most})
+
+
+def _with_batch(point: Point) -> Point:
+    if point.scaling == "weak":
+        return replace(point, global_batch=point.batch_per_worker * point.workers * point.grad_accumulation)
+    held = point.batch_per_worker if point.auto_accumulation else point.grad_accumulation
+    follows, rest = divmod(point.global_batch, point.workers * held)
+    if point.auto_accumulation:
+        point, times = replace(point, grad_accumulation=max(1, follows)), f" with {held} each"
+    else:
+        point, times = replace(point, batch_per_worker=max(1, follows)), f" and {held} accumulated batches" * (held > 1)
+    uneven = f"A global batch of {point.global_batch} does not divide among {point.workers} workers{times}."
+    return replace(point, obstacle=uneven if rest else None)
+
+
+def _obstacle(point: Point) -> str | None:
+    if point.nodes > point.workers:
+        return f"{point.workers} workers cannot be spread over {point.nodes} nodes."
+    if point.precision == "tf32" and point.device == "cpu":
+        return "precision tf32 needs GPUs."
+    gpu = point.device == "gpu"
+    return backends.obstacle(point.backend, gpu=gpu, workers=point.workers, nodes=point.nodes, options=point.options)

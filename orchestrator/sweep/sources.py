@@ -1,0 +1,52 @@
+"""The user's own source files that a job or script imports, found without running any."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.sweep.script_line import script_words
+
+MAX_FILES = 200
+
+
+def script_entry(line: str, base_dir: Path) -> tuple[list[Path], list[Path]]:
+    """The files that a script starts from, and the folders that its imports are sought in."""
+    words = script_words(line)
+    if words[0] == "-m":
+        return _files_of(words[1], base_dir) + _files_of(f"{words[1]}.__main__", base_dir), [base_dir]
+    file = base_dir / Path(words[0]).expanduser()
+    return [file], [file.parent, base_dir]
+
+
+def sources(entries: Sequence[Path], roots: Sequence[Path]) -> dict[Path, ast.AST]:
+    waiting = list(entries)
+    found: dict[Path, ast.AST] = {}
+    while waiting and len(found) < MAX_FILES:
+        path = waiting.pop(0)
+        if path in found:
+            continue
+        try:
+            found[path] = ast.parse(path.read_bytes())
+        except (OSError, SyntaxError, ValueError):  # The trial reports it, in Python's own words.
+            continue
+        for name in imports(ast.walk(found[path])):
+            level = len(name) - len(name.lstrip("."))
+            homes = path.absolute().parents[level - 1 : level] if level else roots
+            waiting += [file for home in homes for file in _files_of(name.lstrip("."), home)]
+    return found
+
+
+def imports(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            dots = "." * node.level
+            if node.module:
+                yield dots + node.module
+            yield from (dots + ".".join(filter(None, (node.module, alias.name))) for alias in node.names)
+
+
+def _files_of(module: str, root: Path) -> list[Path]:
+    stem = root.joinpath(*module.split("."))
+    return [path for path in (Path(f"{stem}.py"), stem / "__init__.py") if path.is_file()]
