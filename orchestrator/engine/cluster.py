@@ -84,6 +84,10 @@ class Cluster:
         outcome: Outcome = self._call("measure", trial, placement)
         return outcome
 
+    def measure_own_trainer(self, trial: Trial, placement: Placement, folder: Path, roots: Sequence[Path]) -> Outcome:
+        outcome: Outcome = self._call("measure_own_trainer", trial, placement, folder, roots)
+        return outcome
+
     def log(self) -> str:
         """What Ray has printed."""
         return os.pread(self._log.fileno(), 5 * 2**20, 0).decode(errors="replace")

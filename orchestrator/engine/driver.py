@@ -47,6 +47,7 @@ class Driver:
         self._private = self._demanded = False
         self._group: Group | None = None
         self._experiment: Experiment | None = None
+        self._code: dict[bool, Any] = {}
 
     def connect(self, address: str | None) -> None:
         self._private = address is None
@@ -82,6 +83,15 @@ class Driver:
         assert self._group
         return self._await(self._tune().submit(trial, partial(_on_group, self._group.board, trial, placement)))
 
+    def measure_own_trainer(self, trial: Trial, placement: Placement, folder: Path, roots: Sequence[Path]) -> Outcome:
+        """A script's own trainer would wait for ever for what a standing group holds."""
+        self._release()
+        home = ray.get_runtime_context().get_node_id()
+        away = {share.node.id for share in placement.shares} != {home}
+        if away not in self._code:
+            self._code[away] = ray.put(Code(folder, home, True, pack(roots) if away else None))
+        return self._await(self._tune().submit(trial, partial(_on_own_trainer, trial, placement, self._code[away])))
+
     def _tune(self) -> "Experiment":
         from orchestrator.engine.tuning import Experiment
 
@@ -90,7 +100,7 @@ class Driver:
 
     def _await(self, future: "Future[T]", wait_s: float | None = None) -> T:
         """The future's result, unless the worker group or Tune ends first."""
-        others = [each.ended for each in (self._group, self._experiment) if each]
+        others: list[Future[Any]] = [each.ended for each in (self._group, self._experiment) if each]
         deadline = time.monotonic() + (wait_s or float("inf"))
         while not wait([future, *others], 1, FIRST_COMPLETED).done:
             # Train waits for ever for a node that has died.
@@ -135,6 +145,12 @@ class Driver:
 def _on_group(board: Any, trial: Trial, placement: Placement) -> Outcome:
     outcome: Outcome = ray.get(board.measure.remote(trial, placement))
     return outcome
+
+
+def _on_own_trainer(trial: Trial, placement: Placement, code: Any) -> Outcome:
+    from orchestrator.engine import own_trainer
+
+    return own_trainer.run(trial, placement, ray.get(code))
 
 
 def serve(descriptor: int, scratch: str) -> None:

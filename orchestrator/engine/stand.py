@@ -16,6 +16,7 @@ from orchestrator.measure.spec import Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import ClusterNode, DoesNotFit, Placement, place, reservation
 from orchestrator.sweep.point import Point
+from orchestrator.sweep.script_kind import detect
 
 ATTEMPTS = 3
 QUIET_WAIT_S = 45
@@ -29,6 +30,7 @@ class Stand:
         self.hardware: dict[str, Hardware] = {}
         self._points: Sequence[Point] = ()
         self._ready = False
+        self._own_trainer = bool(sweep.script and detect(sweep.script, sweep.base_dir).own_trainer)
         self.look()
 
     def look(self) -> None:
@@ -53,6 +55,8 @@ class Stand:
                 return Attempt(Outcome("skipped", why))
             placement = place(point, self.nodes)
             try:
+                if trial.script and self._own_trainer:
+                    return self._on_own_trainer(trial, placement)
                 if not self._ready:
                     self._set_up()
                 started_at, began = datetime.now(UTC), time.monotonic()
@@ -65,6 +69,13 @@ class Stand:
                 return Attempt(Outcome("oom", "Ray ended a worker: its node's memory was full."), placement)
             self._progress.say("A worker or a node was lost. Setting up again to repeat the trial.")
         raise OrchestratorError(f"The cluster lost the same trial {ATTEMPTS} times. Ray says: {cause[-1500:]}")
+
+    def _on_own_trainer(self, trial: Trial, placement: Placement) -> Attempt:
+        self._ready = False  # Any standing group makes way.
+        folder, files = self._sweep.base_dir.absolute(), needed_files(self._sweep)
+        started_at, began = datetime.now(UTC), time.monotonic()
+        outcome = self._cluster.measure_own_trainer(trial, placement, folder, files)
+        return Attempt(outcome, placement, started_at, time.monotonic() - began)
 
     def _set_up(self) -> None:
         points = [point for point in self._points if not self.obstacle(point)]

@@ -56,7 +56,7 @@ class Node:
     def site(self, trial: Trial, workers: int, gpus: Sequence[str], alone: bool) -> Site:
         self.preload([trial])  # Now, so that all nodes start their ranks, and their clocks, together.
         interface = interface_of("127.0.0.1" if alone else self.address)
-        return Site(self.address, workers, _free_ports(ports_needed(trial)), gpus, interface)
+        return Site(self.address, workers, free_ports(ports_needed(trial)), gpus, interface)
 
     def preload(self, trials: Sequence[Trial]) -> None:
         """Import what they need, side by side, and wait: an import during a trial would disturb it."""
@@ -215,7 +215,7 @@ def _modules(trial: Trial) -> list[str]:
     return [f"orchestrator.backends.{session}", trial.task.partition(":")[0]]
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     ports: set[int] = set()
     while len(ports) < count:
         port = random.SystemRandom().choice(PORTS)

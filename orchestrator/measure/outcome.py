@@ -82,7 +82,9 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> dict[str, Any]:
         warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
-    return {
+    # A precision that the sweep chose stays, since it tells curves apart.
+    observed = {"precision": first.precision} if first.precision and trial.precision == "fp32" else {}
+    return observed | {
         "warnings": _lines(warnings),
         "notes": _lines(note for report in reports for note in report.notes),
         "unit": first.unit,

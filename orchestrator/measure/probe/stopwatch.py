@@ -49,7 +49,7 @@ class Stopwatch(Clock):
 
 
 def without_waiting(timing: Timing, waited_s: Sequence[float]) -> Timing:
-    """Where only some ranks evaluate, the others wait for them in their next exchange. That is evaluation's time too."""
+    """Where only some ranks evaluate, the others wait for them in their next exchange. That is evaluation too."""
     typical_s = statistics.median_low(step.time_s for step in timing.steps)
     cuts_s = [max(0.0, min(each, step.time_s - typical_s)) for step, each in zip(timing.steps, waited_s, strict=True)]
     steps = [Step(step.time_s - cut, step.wait_s, step.samples) for step, cut in zip(timing.steps, cuts_s, strict=True)]

@@ -37,7 +37,7 @@ class _Events(Clock):
 
 
 class Hooks:
-    """A step runs from one update by the first optimizer to its next. With no optimizer, each backward pass ends one."""
+    """A step runs from one update by the first optimizer to its next. With none, each backward pass ends one."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._gpu = probe, probe.trial.device == "gpu"

@@ -23,6 +23,7 @@ class View:
     def __init__(self, scratch: Path, home: Path) -> None:
         """`scratch` is shared by the trial's processes on this node, since one often reads what another wrote."""
         scratch = scratch.resolve()
+        scratch.mkdir(exist_ok=True)
         self.root = scratch / "view"
         self._scratch = f"{scratch}/"
         self._lock = scratch / "view.lock"
