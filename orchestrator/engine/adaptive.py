@@ -18,7 +18,10 @@ from orchestrator.sweep.point import Point
 
 
 class Need(IntEnum):
-    """Why a point should run. In this order, a sweep that is cut short has a rough answer everywhere."""
+    """Why a point should run. In this order, a sweep that is cut short has a rough answer everywhere.
+
+    From `SETTLE` on, it runs only within the allowance.
+    """
 
     FINISH = 0
     """Its repeats have begun, and stopping between two looks would bend its interval."""
@@ -26,7 +29,9 @@ class Need(IntEnum):
     CONFIRM = 2
     SETTLE = 3
     """Its verdict is open after a look, and its line has no answer without it."""
-    NARROW = 4
+    BOUND = 4
+    """It would give an interval to a break-even that has none."""
+    NARROW = 5
     """Its verdict is open, and would narrow a bracket."""
 
 
@@ -64,6 +69,8 @@ Wants = Iterator[tuple[Need, _Stop]]
 def adaptive(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
     """Bisect with single rounds, then repeat the points on either side of each crossing."""
     curves = curves_of(points, history, seed)
+    for curve in curves:
+        yield from curve.skip_again(curve.points[:1])
     looks = (repeats,) if repeats else LOOKS
     maps = _maps(curves)
     spare = allowance(points) - sum(curve.trials for curve in curves)
@@ -78,13 +85,17 @@ def adaptive(points: Sequence[Point], history: History, *, repeats: int | None, 
         plan(index)
     while queue:
         need, _, index, curve, due = heapq.heappop(queue)
-        # The next look is twice as far as the last.
-        if need >= Need.SETTLE and sum(map(curve.paired, due)) + max(map(curve.paired, due)) > spare:
+        if need >= Need.SETTLE and not repeats and _trials_to_next_look(curve, due) > spare:
             continue
         before = curve.trials
         yield from curve.measure(due, curve.next_round)
         spare -= curve.trials - before
         plan(index)
+
+
+def _trials_to_next_look(curve: CurveLog, due: list[Point]) -> int:
+    rounds = [min(look - done for look in LOOKS if look > done) for done in map(curve.paired, due)]
+    return sum(rounds) + max(rounds)  # The baseline runs in every round.
 
 
 def _maps(curves: list[CurveLog]) -> list[list[CurveLog]]:
@@ -169,12 +180,12 @@ def _bracket(stops: list[_Stop], looks: tuple[int, ...]) -> Wants:
 def _bound(side: list[_Stop], looks: tuple[int, ...]) -> Wants:
     """Works for a clear verdict on one side of a crossing. `side` leads away from it."""
     for index, stop in enumerate(side):
+        bounded = any(further.rounds and not further.open for further in side[index:])
         if stop.rounds < looks[0]:
-            yield Need.CONFIRM, stop
+            yield Need.BOUND if bounded and len(side) > 1 else Need.CONFIRM, stop
             return
         if not stop.open:
             return
-        bounded = any(further.rounds and not further.open for further in side[index + 1 :])
         if stop.rounds in looks[:-1]:
             yield Need.NARROW if bounded else Need.SETTLE, stop
         if bounded:

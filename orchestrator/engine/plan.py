@@ -62,6 +62,7 @@ def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed
     """Every point, round by round. With `repeats=None` a curve goes on while one of its verdicts is open."""
     curves = curves_of(points, history, seed)
     for curve in curves:
+        yield from curve.skip_again(curve.points)
         yield from _finish_round(curve, repeats)
 
     def turn(index: int) -> tuple[int, int, bytes, int]:
@@ -184,6 +185,13 @@ class CurveLog:
             yield Request(point, repeat, point.obstacle or (self._limits.obstacle(point) if untried else None))
             if not self._read(point, repeat):
                 raise RuntimeError(f"Trial {point.id}-{repeat} must be stored before the next one is asked for.")
+
+    def skip_again(self, points: Sequence[Point]) -> Iterator[Request]:
+        """Resuming drops `skipped` rows. Those that still cannot run come back at no cost of a baseline's trial."""
+        for point in points if self.next_round else ():
+            if not self.rows[point.id] and (obstacle := point.obstacle or self._limits.obstacle(point)):
+                yield Request(point, 0, obstacle)
+                self._read(point, 0)
 
     def lot(self, repeat: int, name: str) -> bytes:
         """A place in a seeded shuffle, which neither resuming nor added points disturb."""

@@ -72,6 +72,13 @@ def test_out_of_memory_skips_larger_batches_of_the_same_point_only(cut):
     assert "16 per worker" in skipped[0].skip
 
 
+def test_dropping_skipped_rows_costs_no_trial():
+    engine, sweep = SimulatedEngine(lambda p: "oom" if p.workers == 2 else perfect(p)), points((1, 2), (8, 16))
+    skipped = [request for request in engine.run(grid, sweep, 2) if request.skip]
+    del engine.rows[skipped[0].point.id, 0]
+    assert engine.run(grid, sweep, 2) == skipped
+
+
 def verdicts_under_noise(gain, cases):
     engine = SimulatedEngine(lambda point: 100.0 * (gain if point.workers == 2 else 1), noise=0.1, drift=0.01)
     made = engine.run(grid, points(sizes=range(cases)), None)
