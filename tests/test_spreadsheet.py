@@ -23,7 +23,7 @@ SAVED = {
     "title": ("Results, by me\n\n" + CLEAN).encode(),
     "padded title": ("Results,,\nExported,2024,\n,,\n" + CLEAN + ",,\n").encode(),
     "empty columns": ",café,width,,score,\n,ab,1,,1480.5,\n\n,cd,2,,0.25,\n".encode(),
-    "markdown": "So:\n\n| café | width | score |\n|:--|--:|---|\n| ab | 1 | **1,480.5** |\n| cd | 2 | 0.25 |\nOK?".encode(),
+    "markdown": "So:\n\n|café|width|score|\n|:--|--:|---|\n| ab | 1 | **1,480.5** |\n|cd|2|0.25|\nOK?".encode(),
     "bare markdown": "café | width | score\n--|--|--\nab | 1 | 1480.5\ncd | 2 | 0.25\n".encode(),
     "aligned": "café   width   score\nab     1       1480.5\ncd     2       0.25\n".encode(),
 }

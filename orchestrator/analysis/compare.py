@@ -186,7 +186,7 @@ def _gate(matches: list[Match], fail_below: float) -> list[Match]:
     tested = sorted((match.p_slower, index) for index, match in enumerate(matches) if match.p_slower is not None)
     slower = set()
     for rank, (p, index) in enumerate(tested):
-        if p > ALPHA / (len(tested) - rank):
+        if 2 * p > ALPHA / (len(tested) - rank):  # Both tails, as in the intervals: only a `slower` point trips.
             break
         slower.add(index)
 

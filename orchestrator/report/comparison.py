@@ -31,15 +31,13 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
     console.print(Text(f"{counted(len(matches), 'point')} in both runs: {tally}", "bold"))
 
-    shown = labels.varying(match.before.key for match in matches)
+    shown = labels.varying(point.key for point in (*(match.before for match in matches), *comparison.only_before))
+    shown |= labels.varying(point.key for point in (*(match.after for match in matches), *comparison.only_after))
     if len(matches) > _MOST_ROWS:  # The worst must not be the rows that are cut.
         matches = tuple(sorted(matches, key=lambda match: (not match.trips, match.ratio.value if match.ratio else 0)))
     rows = [_row(match, _name(match.before, shown, noun)) for match in matches[:_MOST_ROWS]]
     _table(console, ("point", "before", "after", "after / before", ""), rows, len(matches))
 
-    shown = labels.varying(
-        p.key for p in (*comparison.only_before, *comparison.only_after, *(m.before for m in matches))
-    )
     for heading, points in (("Only before", comparison.only_before), ("Only after", comparison.only_after)):
         if points:
             console.print(Text(f"\n{heading}", "bold"))

@@ -45,6 +45,8 @@ def speedups(tables):
         "config,value,unit // 1 GPU,100,img/s // 2 GPUs,150,img/s",
         "gpus,speed // ,img/s // 1,100 // 2,150",
         "gpus,epoch time,steps per epoch // 1,90 s,1000 // 2,60 s,500",
+        "gpus,step,batch per gpu // 1,300 ms,1 // 2,400 ms,1",
+        "gpus,time per epoch (full pass) // 1,90 // 2,60",
         "gpus,seconds,samples // 1,10,1000 // 2,20,3000",
         "gpus,total time,epochs // 1,90 s,1 // 2,120 s,2",
         "gpus,step_ms,data_ms,global_batch // 1,90,10,64 // 2,60,30,64",
@@ -101,6 +103,15 @@ def test_repeats_are_unpaired_and_give_an_interval(read):
 
 def test_repeats_that_are_far_apart_are_doubted(read):
     assert "3.0x" in read("gpus,img/s // 1,100 // 1,300 // 2,150").warnings[0]
+
+
+def test_a_point_that_may_part_thousands_is_doubted(read):
+    assert "'1.480'" in read("gpus\timg/s // 1\t950 // 2\t1.480").warnings[0]
+
+
+def test_times_headed_epoch_have_two_readings(read):
+    with pytest.raises(Ambiguous, match="--epoch-is dataset or --epoch-is steps"):
+        read("gpus,epoch // 1,25 min // 2,40 min")
 
 
 def test_cells_with_no_figure_become_statuses(read):
@@ -187,6 +198,14 @@ def test_own_trials_keep_their_rounds_and_settings(tmp_path, name):
 
     assert answers(tables.trials) == answers(trials)
     assert not tables.warnings
+
+
+def test_a_label_on_joined_sweeps_parts_them_and_a_derived_column_does_not():
+    trials = simulate([point(1), point(2)], lambda p: Step(0.01)).trials
+    joined = pd.concat([trials.assign(site="a"), trials.assign(site="b")])
+    tables = read_timings(joined.assign(each=joined["samples_per_s"] / joined["workers"]))
+    assert [(curve.key["site"], len(curve.points)) for curve in scaling(tables.trials)] == [("a", 2), ("b", 2)]
+    assert "'each'" in tables.warnings[0]
 
 
 def test_the_size_limit(tmp_path, read):

@@ -47,6 +47,7 @@ def test_times(text, seconds, counts):
     ("text", "per_s", "counts", "per"),
     [
         ("1.25it/s", 1.25, "step", None),
+        ("100%|###| 50/50 [00:40<00:00,  1.25it/s, loss=2]", 1.25, "step", None),
         ("58.17 img/s", 58.17, "item", None),
         ("~11k tokens/sec/GPU", 11000, "item", "worker"),
         ("1.2M tok/s", 1.2e6, "item", None),

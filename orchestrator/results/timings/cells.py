@@ -25,6 +25,7 @@ _NUMBER = r"(?:\d+(?:[.,'\u2019_]\d+| \d{3}(?!\d))*\.?|[.,]\d+)(?:[eE][-+]?\d+)?
 _ABOUT = re.compile(r"^(?:[~\u2248\u223c+]|about|approx\.?|around|ca\.?)\s*", re.IGNORECASE)
 _SPREAD = re.compile(rf"\s*(?:\u00b1|\+/?-)\s*{_NUMBER}\s*%?")
 _ASIDE = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
+_PROGRESS_BAR = re.compile(r"\[[\d:]+<[\d:?]+, *([\d.]+ ?\w+/\w+)[^\]]*\]$")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| ?d(?:ays?)?,? ?))?(\d+):([0-5]?\d)(?::([0-5]?\d))?(?:[.,](\d+))?(?![\d:])\s*(.*)")
 _PART = re.compile(rf"({_NUMBER})\s*({TIME_UNIT})(?![a-z])\.?(?:,| and)?\s*")
 _COUNT_WORDS = {"single": 1, "one": 1, "two": 2, "dual": 2, "three": 3, "four": 4, "quad": 4, "six": 6, "eight": 8}
@@ -65,6 +66,8 @@ def parse_figure(text: str, number: Number, column: Unit | None = None) -> Figur
     except ValueError:
         if re.fullmatch(_NUMBER, text):
             raise
+    if bar := _PROGRESS_BAR.search(text[-_LONGEST:]):
+        return parse_figure(bar[1], number, column)
     typed = _SPREAD.sub("", _tidy(text))
     if aside := _ASIDE.search(typed):  # `1480 (1.9x)` is a remark, and `1480 (img/s)` a unit.
         is_unit = not aside[1][:1].isdigit() and (unit_of(f"{aside[1]} ") or aside[1].startswith(("per", "/")))

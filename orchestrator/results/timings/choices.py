@@ -11,6 +11,7 @@ from orchestrator.results.timings.units import ITEM, STEP, TIME_UNIT, WORKER, Un
 from orchestrator.spreadsheet import Sheet
 
 COUNT_IN_TEXT = re.compile(rf"(?<![\w.])\d+[ _-]?(?:x ?)?(?:{WORKER}|nodes?)(?![a-z])|(?:{WORKER})[ =_:]+\d+$", re.I)
+_TIMES_A_CARD = re.compile(r"\d+ ?[x\u00d7] ?[a-z]|single", re.IGNORECASE)
 _SIDE_FIGURE = r"^min|minimum|max|maximum|best|worst|peak|first|p\d\d|eval\w*|val|valid\w*|test|inference"
 REPEAT_NAME = re.compile(r"(?:run|trial|rep|repeat|try|attempt|seed) ?\d+")
 _BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
@@ -38,7 +39,7 @@ def by_content(column: Column, sheet: Sheet) -> Column:
         except ValueError:
             return False
 
-    role = column.role
+    role, is_numeric = column.role, most(lambda cell: cell[0].isdigit())
     if role in ("workers", "nodes") and not most(lambda cell: cell[0].isdigit() or counts_workers(cell)):
         role = "setting" if not any(map(counts_workers, sample)) else role
     elif role == "repeat" and not most(
@@ -46,19 +47,16 @@ def by_content(column: Column, sheet: Sheet) -> Column:
     ):
         role = "unknown"
     elif role == "scaling" and not all(words_of(cell).split(" ")[0] in ("weak", "strong") for cell in sample):
-        role = "ignore" if most(lambda cell: cell[0].isdigit()) else "setting"
-    elif role == "status" and most(lambda cell: cell[0].isdigit()):
+        role = "ignore" if is_numeric else "setting"
+    elif (role == "status" and is_numeric) or (role in ("steps", "epochs") and most(has_unit)):
         role = "unknown"
     if role in ("unknown", "setting") and not COUNT_IN_TEXT.search(column.name):
-        if most(
-            lambda cell: COUNT_IN_TEXT.search(cell) or re.match(r"(?i)\d+ ?[x\u00d7] ?[a-z]|single", cell)
-        ) and most(counts_workers):
+        if most(lambda cell: COUNT_IN_TEXT.search(cell) or _TIMES_A_CARD.match(cell)) and most(counts_workers):
             role = "workers?"
-        elif role == "unknown" and most(has_unit):
-            role = "measure"
-        elif (
-            role == "unknown" and REPEAT_NAME.fullmatch(words_of(column.name)) and most(lambda cell: cell[0].isdigit())
-        ):
+        elif role == "unknown" and most(has_unit):  # `epoch` over `25 min` is the time of one.
+            named = unit_of(f"time {column.name}")
+            return replace(column, role="measure", unit=named if named and named.counts else None)
+        elif role == "unknown" and REPEAT_NAME.fullmatch(words_of(column.name)) and is_numeric:
             return replace(column, role="measure", unit=unit_of(sheet.title))
     return replace(column, role=role)
 

@@ -1,6 +1,7 @@
 """Brings a table of any shape to one timing a row."""
 
 import re
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -52,10 +53,10 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
     """Drops totals and footnotes. Headings and repeated headers between rows become a column."""
     sections: list[str] = []
     rows, lines, dropped = [], [], []
-    section, headers = sheet.title, list(sheet.repeated_headers)
+    section, headers = sheet.title, deque(sheet.repeated_headers)
     for row, line in zip(sheet.rows, sheet.lines, strict=True):
-        if headers and line > headers[0]:
-            headers = [later for later in headers if later > line]
+        while headers and line > headers[0]:
+            headers.popleft()
             if not sections or section == sections[-1]:
                 section = f"from {sheet.line_noun} {line}"
         if _SUMMARY.fullmatch(row[0].rstrip(":")):

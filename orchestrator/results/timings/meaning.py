@@ -24,7 +24,7 @@ def readings(
     records: Records, settings: pd.DataFrame, batch_is: str | None, epoch_is: str | None
 ) -> dict[str, Reading]:
     """One reading, under "", or else two that disagree, each under the flag that chooses it."""
-    records, notes = _with_work(records, settings)
+    records, notes = _with_work(records, epoch_is)
     table, counts, measure = records.table, records.counts, records.measure
     family = groups(settings)
     has_batch = table[["batch", "batch-per-worker", "global-batch"]].notna().any(axis=None)
@@ -71,16 +71,16 @@ def readings(
     return found
 
 
-def _with_work(records: Records, settings: pd.DataFrame) -> tuple[Records, list[str]]:
+def _with_work(records: Records, epoch_is: str | None) -> tuple[Records, list[str]]:
     """Uses the columns that say how much work a time covers."""
     table, counts = records.table, records.counts
     if counts in ("item", "step"):
         return records, []
     timed = table[table["rate"].notna()]
     epochs = table["epochs"] if counts in ("job", None) and timed["epochs"].gt(0).all() else None
-    if timed["samples"].notna().all():
+    if timed["samples"].notna().all() and epoch_is != "steps":
         rate = table["rate"] * table["samples"] * (1 if epochs is None else epochs)
-        note = f"Took '{records.measure}' to cover the samples given in its row."
+        note = f"Took '{records.measure}' to cover the samples given in its row. If not, add --epoch-is steps."
         return replace(records, table=table.assign(rate=rate), counts="item"), [note]
     if timed["steps"].notna().all():
         rate = table["rate"] * table["steps"] * (1 if epochs is None else epochs)

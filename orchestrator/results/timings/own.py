@@ -26,11 +26,18 @@ def own_trials(table: Sheet | pd.DataFrame, name: str) -> tuple[pd.DataFrame, li
         trials = _from_text(table if isinstance(table, Sheet) else as_sheet(table, name))
     if "format_version" in trials and (trials["format_version"].dropna() > schema.FORMAT_VERSION).any():
         raise InputError(f"{name}: written by a newer version of scaling-orchestrator. Upgrade to read it.")
-    # The index that pandas exports, or a column that the user worked out, would split every curve.
     added = [c for c in trials.columns if c not in _TYPES and not str(c).startswith(schema.SWEPT_PREFIXES)]
+    added = [column for column in added if not _labels_curves(trials, column)]
     named = [f"'{column}'" for column in added if column and not str(column).startswith("Unnamed")]
     warnings = [f"Left out {', '.join(named)}: no part of a table of trials."] if named else []
     return complete(trials.drop(columns=added)), warnings
+
+
+def _labels_curves(trials: pd.DataFrame, column: str) -> bool:
+    """True of a label added to joined sweeps. An exported index, or a figure worked out, would split every curve."""
+    counts = trials["workers"].groupby(trials[column].astype(str), dropna=False).nunique()
+    is_figure = pd.api.types.is_float_dtype(trials[column]) or not column or str(column).startswith("Unnamed")
+    return not is_figure and len(counts) < len(trials) and counts.min() >= min(2, trials["workers"].nunique())
 
 
 def complete(trials: pd.DataFrame) -> pd.DataFrame:

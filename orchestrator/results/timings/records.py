@@ -51,6 +51,7 @@ def read_records(sheet: Sheet, columns: list[Column], warnings: list[str]) -> Re
         raise InputError(f"{sheet.name}: no row has both a count of workers and a figure in '{measure.name}'.")
     found = {int(row): figure for row in timed if isinstance(figure := figures[row], cells.Figure)}
     unit = _add_rates(table, found, measure, sheet, warnings)
+    _doubt_the_mark(table["rate"], measure, warnings)
     if unit.noun is None and "unit" in by_role and len(set(by_role["unit"].cells)) == 1:
         unit = replace(unit, noun=by_role["unit"].cells[0])
     stated = by_role.get("scaling")
@@ -58,6 +59,13 @@ def read_records(sheet: Sheet, columns: list[Column], warnings: list[str]) -> Re
     if blank := [row for row, cell in enumerate(measure.cells) if not cell]:
         warnings.append(f"{sheet.line_noun.title()} {sheet.lines[blank[0]]} has no timing{_more(blank)}.")
     return Records(table[table["workers"].notna()], unit.counts, unit.noun or "samples", measure.name, noun)
+
+
+def _doubt_the_mark(rates: pd.Series, measure: Column, warnings: list[str]) -> None:
+    """Among whole numbers like 950, `1.480` was probably meant as a thousand and more."""
+    pointed = [cell for cell in measure.cells if "." in cell]
+    if pointed and rates.max() > 100 * rates.min() and all(re.match(r"[1-9]\d{0,2}\.\d{3}\b", c) for c in pointed):
+        warnings.append(f"Took the point in '{pointed[0]}' as a decimal point. If it parts thousands, remove it.")
 
 
 def _more(rows: list[int]) -> str:

@@ -46,10 +46,8 @@ _SETTINGS = (
 _NAMED = (
     ("grad-accumulation", r".*\b(accum\w*|gas|grad acc)\b.*"),
     ("workers-per-node", rf"{_COUNT}(?:{WORKER}) per (?:{NODE})"),
-    (
-        "workers",
-        rf"{_COUNT}(?:{WORKER}) ?{_COUNT}|(?:{NODE}) x (?:{WORKER})|world ?size|(?:dp|data parallel)(?: size| degree)?|np",
-    ),
+    ("workers", rf"{_COUNT}(?:{WORKER}) ?{_COUNT}|(?:{NODE}) x (?:{WORKER})"),
+    ("workers", r"world ?size|(?:dp|data parallel)(?: size| degree)?|np"),
     ("nodes", rf"{_COUNT}(?:{NODE}) ?{_COUNT}"),
     ("repeat", r"(?:repeat|rep|repetition|run|trial|round|attempt|seed|epoch|step|iteration)(?: (?:no|n|number))?"),
     ("steps", rf"{_COUNT}(?:max |train |training )?(?:steps|iters|iterations|batches|updates)(?: per epoch)?"),

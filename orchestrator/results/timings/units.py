@@ -109,7 +109,11 @@ def _time(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
     counted = has(rf"(?:per|for|of) (?:(\d{{1,9}})(k)? )?(?:full |training |train )?({things})", words)
     if counted := counted or has(rf"(\d{{1,9}})(k)? (?:full )?({things})", words):
         many = (float(counted[1] or 1) or 1.0) * (1e3 if counted[2] else 1)
-        counts = "pass" if has("full (?:epochs?|data ?set)", words) else _counted(counted[3]) or "item"
+        counts = (
+            "pass"
+            if has("(?:full|whole) (?:epochs?|data|dataset|pass(?:es)?)", words)
+            else _counted(counted[3]) or "item"
+        )
         return Unit(False, seconds, counts, many, per, _noun(counted[3]) if counts == "item" else None)
     for pattern in ("full (?:pass(?:es)?|epochs?)|pass", "epochs?", STEP):
         if found := has(pattern, words):
