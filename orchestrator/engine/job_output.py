@@ -12,6 +12,8 @@ from urllib.parse import quote
 
 from orchestrator.secrets import redact
 
+RESULTS_FOLDER = "orchestrator-results"
+
 
 def lasting_output(output: str | None, name: str) -> str:
     """`output`, or a new folder for the sweep `name`. In a Ray job, also leaves word of it for `fetch`."""
@@ -65,7 +67,7 @@ def lasting_root() -> Path:
 
 def _roots() -> tuple[Path, Path]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user with no home)
-    return home / "orchestrator-results", Path(tempfile.gettempdir(), "orchestrator-results")
+    return home / RESULTS_FOLDER, Path(tempfile.gettempdir(), RESULTS_FOLDER)
 
 
 def _note(root: Path, job_id: str) -> Path:

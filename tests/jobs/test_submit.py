@@ -74,7 +74,9 @@ def command(cluster, project):
 
 
 def trials(folder):
-    return pd.read_parquet(folder / "trials.parquet").set_index("trial_id", verify_integrity=True)
+    table = pd.read_parquet(folder / "trials.parquet").set_index("trial_id")
+    assert table.index.is_unique
+    return table
 
 
 def test_the_nodes_are_blind(cluster, project):

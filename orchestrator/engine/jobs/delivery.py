@@ -1,5 +1,6 @@
 """Puts results from the cluster in a local folder. A folder is only ever brought up to date: it loses no trial."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from orchestrator.engine.job_output import unused
-from orchestrator.engine.jobs.on_cluster import result_files
 from orchestrator.errors import InputError, OrchestratorError
 
 _NOTE = ".submitted"
@@ -19,7 +19,9 @@ def check_destination(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"--output {folder}: {existing} is not a folder that can be written. Choose another.")
-    if folder.exists() and result_files(folder) and not holds_results(folder):
+    # A job that failed before its first trial leaves only logs.
+    others = (path for path in folder.glob("[!.]*") if path.name != "logs")
+    if any(others) and not holds_results(folder):
         raise InputError(f"--output {folder} holds other files, and no results. Choose a new or empty folder.")
 
 
@@ -59,12 +61,18 @@ def deliver(archive: BinaryIO, folder: Path) -> bool:
             packed.extractall(scratch)
             if not _measured(folder) <= _measured(Path(scratch)):
                 return False
+            _name_output(Path(scratch, "summary.json"), folder)
             # The table of trials last: it says which trials the other tables hold.
             for entry in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "trials.parquet"):
                 _move(entry, folder / entry.name)
     except OSError as error:
         raise OrchestratorError(f"{folder}: cannot write the results: {error.strerror or error}.") from None
     return True
+
+
+def _name_output(summary: Path, folder: Path) -> None:
+    if summary.is_file():
+        summary.write_text(json.dumps(json.loads(summary.read_bytes()) | {"output": str(folder)}, indent=2) + "\n")
 
 
 def _measured(folder: Path) -> set[tuple[str, str]]:

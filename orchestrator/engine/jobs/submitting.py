@@ -1,5 +1,6 @@
 """One sweep as a Ray job: send it, follow its log, and bring back what it measured."""
 
+import json
 import os
 import re
 import time
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.engine.job_output import new_folder
+from orchestrator.engine.job_output import RESULTS_FOLDER, new_folder
 from orchestrator.engine.jobs import delivery, on_cluster, packages
 from orchestrator.engine.jobs.client import Job, JobsClient, Unreachable
 from orchestrator.engine.jobs.fetching import fetch, fetch_command
@@ -57,13 +58,18 @@ def submit(client: JobsClient, project: Project, output: str | None, flags: Sequ
     except KeyboardInterrupt:
         client.stop(job_id)
         raise
+    except OrchestratorError as error:
+        if folder and not isinstance(error, Unreachable):  # Without an answer, the job may have started.
+            delivery.stop_awaiting(folder, job_id)
+        raise
     say(f"Submitted job {job_id} to {client.shown_address} (Ray {client.ray_version}).")
     return Submitted(job_id, folder)
 
 
 def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
     """Ctrl-C stops the job and brings back what finished. A second one gives up."""
-    job_id, log = submitted.job_id, _Log(say)
+    job_id = submitted.job_id
+    log = _Log(lambda line: say(_with_folder(line, job_id, submitted.folder)))
     later = f"Its results can be brought back with: {fetch_command(client, job_id, submitted.folder)}"
     try:
         try:
@@ -88,7 +94,15 @@ def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
         if status == 0:
             raise OrchestratorError(f"Job {job_id} succeeded, but its results were not found on the cluster.")
         return Outcome(status, log.answer, None)
-    return Outcome(status, log.answer.replace(fetched.source, fetched.folder.as_posix()), fetched.folder)
+    return Outcome(status, _with_folder(log.answer, job_id, fetched.folder), fetched.folder)
+
+
+def _with_folder(text: str, job_id: str, folder: Path | None) -> str:
+    """What the job said, about our folder and not the cluster's."""
+    if folder is None:
+        return text
+    ours = json.dumps(str(folder))[1:-1] if text.startswith("{") else str(folder)
+    return re.sub(rf'[^\s"]*/{RESULTS_FOLDER}/{job_id}', lambda _: ours, text)
 
 
 def _catch_up(client: JobsClient, folder: Path, say: Say) -> None:
