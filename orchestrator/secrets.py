@@ -46,7 +46,7 @@ def shown(name: str, value: Any) -> Any:
         return {key: shown(name if _names_secret(name) else str(key), item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(shown(name, item) for item in value)
-    if _names_secret(name) and _could_be_secret(str(value)):
+    if _is_secret(name, str(value)):
         return _withhold(str(value))
     return redact(value) if isinstance(value, str) else value
 
@@ -56,7 +56,7 @@ def redact(text: str) -> str:
     for shape in _SHAPES:
         text = shape.sub(_replace, text)
     text = _redact_assignments(text)
-    in_environment = {value for name, value in os.environ.items() if _names_secret(name) and _could_be_secret(value)}
+    in_environment = {value for name, value in os.environ.items() if _is_secret(name, value)}
     for secret in sorted(_seen | in_environment, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SOUGHT and secret in text:
             text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(secret)}(?![A-Za-z0-9])", _mark(secret), text)
@@ -66,10 +66,11 @@ def redact(text: str) -> str:
 def _redact_assignments(text: str) -> str:
     pieces, done = [], 0
     for named in _NAME.finditer(text):
-        if named.start() < done or not _names_secret(named["flag"] or named["name"]):
+        name = named["flag"] or named["name"]
+        if named.start() < done or not _names_secret(name):
             continue
         value = _VALUE.match(text, named.end())
-        if not value or not value.lastgroup or not _could_be_secret(value[value.lastgroup]):
+        if not value or not value.lastgroup or not _is_secret(name, value[value.lastgroup]):
             continue
         # After a colon, a plain word is more likely prose, as in "invalid token: expected a number".
         if named[0].endswith(": ") and value["bare"] and value["bare"].isalpha() and len(value["bare"]) < 16:
@@ -84,6 +85,11 @@ def _redact_assignments(text: str) -> str:
 def _replace(match: re.Match[str]) -> str:
     start, end = match.span("secret")
     return match.string[match.start() : start] + _withhold(match["secret"]) + match.string[end : match.end()]
+
+
+def _is_secret(name: str, value: str) -> bool:
+    count = name.lower().endswith("token") and re.fullmatch(r"[\d.]{1,9}", value)  # As in ntoken: 50000.
+    return _names_secret(name) and _could_be_secret(value) and not count
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,11 @@ def test_other_names_do_not(name):
     assert shown(name, 512) == 512
 
 
+def test_a_count_of_tokens_is_no_secret():
+    assert shown("params.ntoken", 50000) == 50000
+    assert shown("params.password", 50000) != 50000
+
+
 def test_distinct_secrets_stay_distinct():
     assert shown("TOKEN", "first-one") == shown("PASSWORD", "first-one") != shown("TOKEN", "second-one")
 
