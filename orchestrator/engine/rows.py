@@ -16,6 +16,7 @@ from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import Placement
 from orchestrator.sweep.point import Point
 from orchestrator.sweep.points import UNDECLARED
+from orchestrator.sweep.script_kind import detect
 from orchestrator.sweep.script_line import script_argv
 
 
@@ -54,7 +55,9 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         explain=sweep.explain,
     )
     if sweep.script:
-        return replace(trial, task=SCRIPT_TASK, script=tuple(script_argv(sweep.script, point)), count=sweep.count)
+        argv = tuple(script_argv(sweep.script, point))
+        pins_gpu = point.device == "gpu" and detect(sweep.script, sweep.base_dir).pins_gpu
+        return replace(trial, task=SCRIPT_TASK, script=argv, count=sweep.count, pins_gpu=pins_gpu)
     return trial
 
 

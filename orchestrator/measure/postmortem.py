@@ -9,6 +9,7 @@ from orchestrator.measure.child import is_users
 from orchestrator.measure.spec import Status
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _WAITS = (
     "torch/autograd/",
     "torch/distributed/",
@@ -35,7 +36,7 @@ def silent_death(code: int, out_of_memory: bool, log: str) -> tuple[Status, str]
 
 
 def last_output(log: str) -> str:
-    last = "\n".join(log.strip().splitlines()[-10:])[-2000:]
+    last = "\n".join(_COLOUR.sub("", log).strip().splitlines()[-10:])[-2000:]
     return f"\nIts last output:\n{last}" if last else ""
 
 

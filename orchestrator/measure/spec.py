@@ -20,6 +20,8 @@ class Trial:
     """For `SCRIPT_TASK`: what would follow `python`, placeholders filled in."""
     count: str = "samples"
     """What to count in a script's batches: `samples`, `tokens` or `declared`."""
+    pins_gpu: bool = False
+    """The script is single-process and names `cuda:0`, so each copy must see only its own GPU."""
     task: str = JOB_TASK
     """`module:function`, called in each process with its `Process` and its `Reporter`."""
     backend: str = "torch-ddp"

@@ -9,6 +9,7 @@ from orchestrator.sweep.sources import imports, script_entry, sources
 _TORCH = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
 _TENSORFLOW = {"tensorflow", "keras", "tf_keras"}
 _TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
+_CONNECTS = {"init_process_group", "init_device_mesh", "init_distributed", "Accelerator", "Trainer", "Fabric"}
 # The first that the source names decides.
 _STRATEGIES = {
     "MultiWorkerMirroredStrategy": "tf-multiworker",
@@ -24,6 +25,8 @@ class ScriptKind:
     """The default, where the sweep gives none."""
     own_trainer: bool = False
     """It builds a Ray Train trainer."""
+    pins_gpu: bool = False
+    """It is single-process, and names `cuda:0` or takes every GPU for `DataParallel`."""
 
 
 def detect(line: str, base_dir: Path) -> ScriptKind:
@@ -44,7 +47,9 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
     )
     if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and not _keras_on_torch(nodes):
         return ScriptKind("tf-mirrored")
-    return ScriptKind("torch-ddp")
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    single = called.isdisjoint(_CONNECTS) and "LOCAL_RANK" not in texts
+    return ScriptKind("torch-ddp", pins_gpu=single and ("cuda:0" in texts or "DataParallel" in called))
 
 
 def _last_name(function: ast.expr) -> str | None:

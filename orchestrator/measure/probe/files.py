@@ -78,6 +78,12 @@ def install(view: View) -> None:
             if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1 or not Path(os.fsdecode(path)).is_dir():
                 raise
 
+    def rename(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+        if not any(kwargs.values()) and os.fsdecode(redirected(view.entry, src)).startswith(f"{view.root}/"):
+            # A save that is made atomic by renaming is a save all the same.
+            redirected(lambda path: view.to_save(path) if view.entry(path) == path else path, dst)
+        _redirecting(view.entry, (0, "src"), (1, "dst"))(original, src, dst, **kwargs)
+
     around(builtins, "open", opening(0, "file"))
     io.open = builtins.open
     around(os, "open", os_open)
@@ -90,7 +96,7 @@ def install(view: View) -> None:
         for name in names:
             around(os, name, _redirecting(redirect, (0, "path")))
     for name in ("rename", "replace"):
-        around(os, name, _redirecting(view.entry, (0, "src"), (1, "dst")))
+        around(os, name, rename)
     for name in ("symlink", "link"):
         around(os, name, _redirecting(view.entry, (1, "dst")))
     around(shutil, "rmtree", _redirecting(view.to_write, (0, "path")))

@@ -92,6 +92,11 @@ class Probe:
             self.stopwatch.pause(self._fetch_began or began)
             self._forget_fetches()
 
+    def evaluated(self) -> None:
+        """Where evaluation's end is known. Otherwise it lasts until training next fetches or computes."""
+        self._forget_fetches()
+        self.stopwatch.resume(time.perf_counter())
+
     def step_seen(self, samples: int | None, steps: int = 1) -> None:
         if not self._marked_by_script:
             self._step(samples, steps)

@@ -167,7 +167,7 @@ class Hooks:
             return original(model, *args, **kwargs)
         finally:
             self._busy = busy
-            self._probe.not_training(id(model), time.perf_counter(), evaluating=True)
+            self._probe.evaluated()
 
     def _tape_entered(self, original: Any, tape: Any) -> Any:
         if self._in_script():

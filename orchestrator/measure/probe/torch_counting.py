@@ -42,7 +42,8 @@ class Counter:
             self.digest = self.digest or digest(first)
             storage = _storage(first)
             derived = getattr(first, "grad_fn", None) is not None or bool(storage and storage == self._output)
-            seen = self._latest = _Pass(next(self._order), id(model), batch, self._size(model, first), derived)
+            size = self._listed(args, first) or self._size(model, first)
+            seen = self._latest = _Pass(next(self._order), id(model), batch, size, derived)
 
             def reach(_: Any) -> None:
                 self._reached[seen.order] = seen
@@ -63,6 +64,12 @@ class Counter:
         passes = [each for each in passes if not each.derived] or passes
         sizes = {each.batch: each.size for each in reversed(passes) if each.model == passes[0].model}
         return sum(sizes.values()) or None
+
+    def _listed(self, args: Any, first: Any) -> int | None:
+        """Detection models take a list with one image for each sample."""
+        batch = self._probe.loader_batch
+        listed = args and isinstance(args[0], list | tuple) and len(args[0]) == batch
+        return batch if listed and len(first.shape) == 3 and first.shape[0] != batch else None
 
     def _size(self, model: Any, first: Any) -> int:
         if getattr(first, "is_nested", False):

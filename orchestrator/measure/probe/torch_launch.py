@@ -11,6 +11,7 @@ import torch.distributed as dist
 from orchestrator.errors import InputError
 from orchestrator.measure.probe.patching import around
 from orchestrator.measure.probe.steps import Probe
+from orchestrator.measure.usage import OWN_GPUS
 
 _PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for the number of processes."
@@ -29,7 +30,9 @@ def install(probe: Probe) -> None:
         TORCHELASTIC_RESTART_COUNT="0",
         TORCHELASTIC_MAX_RESTARTS="0",
     )
-    if probe.trial.device == "gpu":
+    if probe.trial.pins_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_GPUS]
+    elif probe.trial.device == "gpu":
         torch.cuda.set_device(process.local_rank)  # what a single-process script means by "cuda"
 
     def spawn(_: Any, fn: Any, args: Any = (), nprocs: int = 1, join: bool = True, *rest: Any, **more: Any) -> Any:

@@ -1,5 +1,6 @@
 """Finds a PyTorch script's steps, whichever library runs its loop."""
 
+import threading
 import time
 import weakref
 from collections.abc import Sequence
@@ -45,8 +46,9 @@ class Hooks:
         self._inside = self._has_optimizer = self._exchanged = False
         self._depth = self._backwards = self._others = 0
         self._lead: Any = None
+        self._thread = threading.get_ident()
         self._weights: dict[int, Any] = {}
-        self._models: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trained: set[int] = set()
         self._loss: Any = None
         self._scaled = False
@@ -79,7 +81,7 @@ class Hooks:
     def inspect(self, report: Report) -> None:
         probe, exchange, weights = self._probe, self._exchange, list(self._weights.values())
         several = probe.process.world_size > 1
-        own = torch.device("cuda", probe.process.local_rank)
+        own = torch.device("cuda", 0 if probe.trial.pins_gpu else probe.process.local_rank)
         if self._gpu and weights and not exchange.sharded and all(weight.device != own for weight in weights):
             raise InputError(
                 f"this worker's GPU is {own}, but the script put its weights on {weights[0].device}. "
@@ -107,45 +109,44 @@ class Hooks:
     def _forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
         weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
         if weight is None or self._loaders.busy:  # a loss, a metric, a transform or a frozen part
-            return call(model, *args, **kwargs)
-        probe, began = self._probe, time.perf_counter()
+            return self._unwatched(call, model, *args, **kwargs)
+        probe, began, self._thread = self._probe, time.perf_counter(), threading.get_ident()
         # The weight stands for the model, with or without its wrappers.
         evaluating = not model.training and id(weight) in self._trained
         if torch.is_grad_enabled() and not evaluating:
             probe.training(began)
-            self._models.add(model)
+            self._models[id(model)] = model
             if model.training:
                 self._trained.add(id(weight))
             probe.report.precision = _precision(weight)
         else:
             probe.not_training(id(weight), began, evaluating)
-        self._inside = True
-        try:
-            output = call(model, *args, **kwargs)
-        finally:
-            self._inside = False
+        output = self._unwatched(call, model, *args, **kwargs)
         self._counter.forward(model, args, kwargs, output, (self._loaders.fetches, self._backwards))
         return output
+
+    def _unwatched(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:  # A transform in a loading thread must not hide the training.
+            return function(*args, **kwargs)
+        self._inside = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._inside = False
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         if self._inside:
             return original(tensors, *args, **kwargs)  # type: ignore[no-any-return]
         self._probe.stopwatch.cancel_pause()  # What looked like evaluation is trained on.
         self._probe.training(time.perf_counter())
-        self._inside = True  # Checkpointed layers run forward again in here.
-        try:
-            original(tensors, *args, **kwargs)
-        finally:
-            self._inside = False
+        self._unwatched(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
         self._backwards += 1
         self._exchanged = False
         if torch.is_tensor(tensors) and tensors.numel() == 1:
             self._loss = tensors.detach()
         if not self._has_optimizer:
-            weights = [weight for model in self._models for weight in model.parameters()] or _leaves(tensors)
-            self._exchange_gradients(
-                sorted(weights, key=lambda weight: weight.shape) if len(self._models) > 1 else weights
-            )
+            weights = [weight for model in self._models.values() for weight in model.parameters()]
+            self._exchange_gradients(weights or _leaves(tensors))
             self._probe.step_seen(self._counter.take())
 
     def _optimizer_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:

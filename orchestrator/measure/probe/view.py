@@ -27,7 +27,9 @@ class View:
         self.root = scratch / "view"
         self._scratch = f"{scratch}/"
         self._lock = scratch / "view.lock"
+        self._guards = os.open(scratch / "view.guards", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._guarded: tuple[str, ...] = ()
+        self._guards_size = 0
         with self._locked():
             if not self.root.exists():
                 self.root.symlink_to("/")
@@ -36,9 +38,9 @@ class View:
         self.home = self._twin(home)
 
     def guard(self, path: Path) -> None:
-        """From now on, absolute paths at or below this one are redirected too."""
+        """Absolute paths at or below this one are now redirected too, in every process that shares the view."""
         if not self._covers(str(path)):
-            self._guarded += (f"{path}/",)
+            os.write(self._guards, os.fsencode(f"{path}/\0"))
 
     def to_read(self, path: str) -> str:
         return f"{self.root}{path}" if self._covers(path) else path
@@ -73,6 +75,9 @@ class View:
             return path
         self.guard(original)
         twin = Path(self.to_write(str(original), keep=False))
+        # The folder may be newer than its parent's twin.
+        if (folder := original if original.is_dir() else original.parent).is_dir():
+            self._twin(folder).mkdir(parents=True, exist_ok=True)
         with self._locked():
             for inner in twin.iterdir() if twin.is_dir() else ():
                 if inner.is_dir():
@@ -84,6 +89,11 @@ class View:
         return "/" / absolute.relative_to(self.root) if absolute.is_relative_to(self.root) else absolute
 
     def _covers(self, path: str) -> bool:
+        if not path.startswith("/"):
+            return False
+        if (size := os.fstat(self._guards).st_size) != self._guards_size:
+            self._guarded = tuple(os.fsdecode(os.pread(self._guards, size, 0)).split("\0")[:-1])
+            self._guards_size = size
         return f"{path}/".startswith(self._guarded) and not f"{path}/".startswith(self._scratch)
 
     def _twin(self, original: Path) -> Path:
