@@ -10,6 +10,7 @@ from orchestrator.engine.jobs.packages import archive, gather
 from orchestrator.sweep.reading import read_sweep
 
 JOB = "def build(ctx): pass\n"
+TABLE = "x,y\n1,0\n2,1\n3,0\n4,1"
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_absolute_paths_into_the_folder_become_relative_and_others_are_the_clust
 
 
 def test_a_built_in_takes_only_its_data(gathered):
-    project, _ = gathered({"sweep.yaml": "workload: mlp\nparams: {data: a.csv}", "a.csv": "x,y\n1,2", "b.csv": ""})
+    project, _ = gathered({"sweep.yaml": "workload: mlp\nparams: {data: a.csv}", "a.csv": TABLE, "b.csv": ""})
     assert list(project.files) == ["a.csv"]
 
 
