@@ -20,6 +20,7 @@ from orchestrator.measure.spec import Process, Report, Status
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "oom when allocating", "bad_alloc")
 PACKAGE = str(Path(__file__).parent.parent)
+PROBE = str(Path(__file__).parent / "probe")
 
 
 class Reporter:
@@ -107,7 +108,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, Unsupported | InputError):
         return str(error)
     text = "".join(traceback.format_exception_only(error)).strip()
-    frames = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(PROBE)]
     while frames and not is_users(frames[0].filename):
         frames.pop(0)
     # TensorFlow puts the cause at the end of a long message; a SyntaxError's is at the end too.

@@ -68,3 +68,26 @@ def test_a_script_that_goes_wrong(sweep, source, status, words, workers):
 def test_too_few_steps(sweep):
     outcome = sweep("ddp.py --samples 96 --epochs 1")
     assert outcome.status == "failed" and "ended after 3 steps" in outcome.error
+
+
+def test_training_in_a_process_of_the_scripts_own_is_refused_at_once(sweep):
+    source = """
+import multiprocessing, torch
+def train():
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    while True:
+        model(torch.ones(3, 4)).mean().backward(); optimizer.step()
+worker = multiprocessing.get_context("fork").Process(target=train)
+worker.start(); worker.join()
+"""
+    outcome = sweep(source=source)
+    assert outcome.status == "failed" and "its own training processes" in outcome.error
+
+
+@pytest.mark.slow
+def test_one_rank_that_exits_early_is_named(sweep):
+    loop = LOOP.replace("while True", "for _ in range(15 if rank else 10**6)")
+    source = f"import torch\ntorch.distributed.init_process_group('gloo')\ndef train(rank):{loop}"
+    outcome = sweep(source=f"{source}train(torch.distributed.get_rank())", workers=2, seconds=30)
+    assert outcome.status == "failed" and outcome.error.startswith("rank 1") and "after 15 steps" in outcome.error

@@ -74,6 +74,7 @@ def test_keras_fit_under_mirrored(measure, workers):
 def test_keras_with_several_steps_in_one_call(measure):
     outcome = measure("keras_fit.py --batch-size 8 --steps-per-execution 4", backend="tf-mirrored", batch_per_worker=8)
     assert outcome.measured["samples_per_step"] == 8
+    assert outcome.measured["data_wait_s"] is None  # Its batches are fetched inside the graph.
     assert not outcome.measured["warnings"]
 
 

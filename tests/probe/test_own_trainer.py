@@ -38,7 +38,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(home):
-    with closing(Cluster(Target(None, "a private Ray"))) as cluster:
+    with closing(Cluster(Target(None))) as cluster:
         [node] = cluster.nodes()
 
         def run(line, workers, **settings):

@@ -1,7 +1,7 @@
 """What the hooks of both frameworks report to: fetches, evaluation and steps go in, and the meter is driven."""
 
-import contextlib
 import os
+import signal
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -69,6 +69,12 @@ class Probe:
         self._reporter.fail(error)
         self._leave(1)
 
+    def refuse_own_process(self) -> None:
+        """End the trial if this is a process that the script forked. Only the output can say why."""
+        if os.getpid() != self.pid:
+            print("The script starts its own training processes. Start them with mp.spawn or torchrun.", flush=True)
+            os.killpg(0, signal.SIGKILL)
+
     def fetched(self, source: Hashable | None, began: float) -> None:
         """`source` gave a batch, or None ran out. The next forward pass tells whether that was for training."""
         self._fetch_s += time.perf_counter() - began
@@ -114,6 +120,8 @@ class Probe:
             return True
         if len(self.done) < MIN_STEPS_OF_SHORT_RUN:
             return False
+        if not self._all_ended():
+            raise InputError(f"the script ended after {len(self.done)} steps on this rank, while others went on.")
         self.metering = False
         self.stopwatch.synchronize()
         steps = [
@@ -127,7 +135,8 @@ class Probe:
         )
         self.subject.inspect(self.report)
         self.report.status = "ok"
-        self._save(patience_s=LAST_RANK_S)
+        self._save()
+        self.peers.gather()
         return True
 
     def _forget_fetches(self) -> None:
@@ -142,8 +151,7 @@ class Probe:
         return self._meter
 
     def _step(self, samples: int | None, steps: int) -> None:
-        if os.getpid() != self.pid:
-            return
+        self.refuse_own_process()
         try:
             meter = self._begin()
             self.stopwatch.cancel_pause()
@@ -154,6 +162,8 @@ class Probe:
             paused_s = self.stopwatch.paused_s - self._paused_s
             self.done.append(_Done(self.stopwatch.mark(), samples or 0, wait_s, paused_s, steps))
             self._wait_s, self._paused_s = 0.0, self.stopwatch.paused_s
+            if len(self.done) == 1:  # A batch taken only to build the model does not show where the others come from.
+                self.feeders = set()
             self._routine, self._aside = self._aside, set()
             going_on = meter.step_done(samples or 0, wait_s)
         except Exception as error:
@@ -166,13 +176,13 @@ class Probe:
         trial = self.trial
         return trial.batch_per_worker * trial.grad_accumulation * trial.workers // self.process.world_size
 
-    def _save(self, patience_s: float | None = None) -> None:
+    def _save(self) -> None:
         """The meter calls this on every rank after each window."""
         name = self.window.name
         if timing := self.report.windows.get(name):
             done = self.done[-len(timing.steps) :]
             if self.window.exchange:
-                timing = without_waiting(timing, self._waited_s(done, patience_s))
+                timing = without_waiting(timing, self._waited_s(done))
             timing = unrolled(timing, [each.steps for each in done])
             if name == TRAIN.name:
                 status, self.report.status = self.report.status, None  # until the count has passed
@@ -183,18 +193,17 @@ class Probe:
             self.report.windows[name] = timing
         self._reporter.save()
 
-    def _waited_s(self, done: list[_Done], patience_s: float | None) -> list[float]:
+    def _waited_s(self, done: list[_Done]) -> list[float]:
         """For each step, how much longer another rank evaluated than this one."""
         mine = [each.paused_s for each in done]
-        with contextlib.suppress(EOFError, OSError):  # A script that ends by itself may do so on one rank only.
-            self.peers.post(mine)
-            deadline = time.monotonic() + (patience_s or 0)
-            while not self.peers.all_posted() and time.monotonic() < deadline:
-                time.sleep(0.01)
-            if patience_s is None or self.peers.all_posted():
-                alike = [each for each in self.peers.collect() if isinstance(each, list) and len(each) == len(mine)]
-                return [max(paused) - paused[0] for paused in zip(mine, *alike, strict=True)]
-        return [0.0] * len(mine)
+        return [max(paused) - paused[0] for paused in zip(mine, *self.peers.gather(mine), strict=True)]
+
+    def _all_ended(self) -> bool:
+        self.peers.post(["ended", len(self.done)])
+        deadline = time.monotonic() + LAST_RANK_S
+        while not self.peers.all_posted() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.peers.all_posted() and all(each == ["ended", len(self.done)] for each in self.peers.collect())
 
     def _checked(self, timing: Timing) -> Timing:
         declared, fullest = self._declared(), max(step.samples for step in timing.steps)

@@ -57,7 +57,7 @@ class Loaders:
             return original(iterator, *args, **kwargs)
         probe, began = self._probe, time.perf_counter()
         source = self._sources.get(iterator)
-        if source is None:
+        if source is None or source.fetch is not original:
             source = self._sources[iterator] = _Source(original, original.__name__ == "get_next_as_optional")
         if probe.window.replay and source in probe.feeders and source.ring:
             source.ring.append(source.ring.pop(0))

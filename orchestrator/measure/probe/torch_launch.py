@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import signal
 from typing import Any
 
 import torch
@@ -45,9 +44,7 @@ def install(probe: Probe) -> None:
         raise SystemExit
 
     def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if os.getpid() != probe.pid:
-            print("The script starts its own training processes. Start them with mp.spawn or torchrun instead.")
-            os.killpg(0, signal.SIGTERM)
+        probe.refuse_own_process()
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         if (size := given.get("world_size", -1)) not in (-1, process.world_size):
             error = f"the script asks for a world size of {size}, where this trial has {process.world_size}."

@@ -136,7 +136,7 @@ class Hooks:
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         if self._inside:
-            return original(tensors, *args, **kwargs)  # type: ignore[no-any-return]
+            return original(tensors, *args, **kwargs)
         self._probe.stopwatch.cancel_pause()  # What looked like evaluation is trained on.
         self._probe.training(time.perf_counter())
         self._unwatched(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
