@@ -25,6 +25,7 @@ from orchestrator.measure.spec import Process
 
 # A trainer's script is no rank of anything, and no part of the job that runs the sweep.
 _NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID")
+_OURS = ("RAY_", "CUDA_VISIBLE_DEVICES")
 
 
 def run(process: Process, reporter: Reporter) -> None:
@@ -58,12 +59,16 @@ class _Hooks:
         self._order, self._scratch = order, scratch
         self._findings = Findings()
         self._context: Any = None
+        self._env = dict(os.environ)
 
     def init(self, original: Any, *_: Any, runtime_env: Any = None, **__: Any) -> Any:
         """Whatever cluster the script names or would start, it joins the sweep's."""
         if not ray.is_initialized():
             ours, theirs = self._order.runtime_env, dict(runtime_env or {})
-            variables = ours.get("env_vars", {}) | theirs.get("env_vars", {})
+            # A Ray that the script started would hand its workers the variables that the script has set.
+            changed = os.environ.items() - self._env.items()
+            variables = {name: value for name, value in changed if not name.startswith(_OURS)}
+            variables |= ours.get("env_vars", {}) | theirs.get("env_vars", {})
             self._context = original(self._order.address, runtime_env=theirs | ours | {"env_vars": variables})
             self._findings.job_id = ray.get_runtime_context().get_job_id()
             self._save()

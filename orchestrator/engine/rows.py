@@ -55,9 +55,9 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         explain=sweep.explain,
     )
     if sweep.script:
-        argv = tuple(script_argv(sweep.script, point))
-        pins_gpu = point.device == "gpu" and detect(sweep.script, sweep.base_dir).pins_gpu
-        return replace(trial, task=SCRIPT_TASK, script=argv, count=sweep.count, pins_gpu=pins_gpu)
+        kind = detect(sweep.script, sweep.base_dir)
+        trial = replace(trial, task=SCRIPT_TASK, script=tuple(script_argv(sweep.script, point)), count=sweep.count)
+        return replace(trial, pins_gpu=kind.pins_gpu and point.device == "gpu", env=kind.env | point.env)
     return trial
 
 

@@ -1,7 +1,7 @@
 """What kind of script it is, from its source and that of the user's modules which it imports. Nothing is run."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.sweep.sources import imports, script_entry, sources
@@ -10,6 +10,7 @@ _TORCH = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers
 _TENSORFLOW = {"tensorflow", "keras", "tf_keras"}
 _TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
 _CONNECTS = {"init_process_group", "init_device_mesh", "init_distributed", "Accelerator", "Trainer", "Fabric"}
+_READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "TF_ENABLE_ONEDNN_OPTS")
 # The first that the source names decides.
 _STRATEGIES = {
     "MultiWorkerMirroredStrategy": "tf-multiworker",
@@ -27,6 +28,8 @@ class ScriptKind:
     """It builds a Ray Train trainer."""
     pins_gpu: bool = False
     """It is single-process, and names `cuda:0` or takes every GPU for `DataParallel`."""
+    env: dict[str, str] = field(default_factory=dict)
+    """What it sets for TensorFlow to read at import, which in a trial comes before the script's first line."""
 
 
 def detect(line: str, base_dir: Path) -> ScriptKind:
@@ -35,18 +38,20 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
     imported = {name.partition(".")[0] for name in imports(nodes)}
     called = {_last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
     called |= {node.name for node in nodes if isinstance(node, ast.alias) and node.asname in called}
+    variables = _variables_set(nodes)
+    env = {name: value for name, value in variables.items() if name in _READ_AT_IMPORT}
     for trainer, backend in _TRAINERS.items():
         if trainer in called and "ray" in imported:
-            return ScriptKind(backend, own_trainer=True)
+            return ScriptKind(backend, own_trainer=True, env=env)
     for strategy, backend in _STRATEGIES.items():
         if strategy in called:
-            return ScriptKind(backend)
+            return ScriptKind(backend, env=env)
     # PyTorch scripts import TensorFlow for its summaries, and Keras scripts import PyTorch for its loaders.
     trains_keras = "GradientTape" in called or (
         "compile" in called and not called.isdisjoint({"fit", "train_on_batch"})
     )
-    if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and not _keras_on_torch(nodes):
-        return ScriptKind("tf-mirrored")
+    if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and variables.get("KERAS_BACKEND") != "torch":
+        return ScriptKind("tf-mirrored", env=env)
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     single = called.isdisjoint(_CONNECTS) and "LOCAL_RANK" not in texts
     return ScriptKind("torch-ddp", pins_gpu=single and ("cuda:0" in texts or "DataParallel" in called))
@@ -56,12 +61,13 @@ def _last_name(function: ast.expr) -> str | None:
     return getattr(function, "attr", None) or getattr(function, "id", None)
 
 
-def _keras_on_torch(nodes: list[ast.AST]) -> bool:
-    """`os.environ["KERAS_BACKEND"] = "torch"`"""
-    return any(
-        isinstance(node, ast.Assign)
-        and isinstance(node.value, ast.Constant)
-        and node.value.value == "torch"
-        and "KERAS_BACKEND" in ast.unparse(node.targets[0])
-        for node in nodes
-    )
+def _variables_set(nodes: list[ast.AST]) -> dict[str, str]:
+    """By `os.environ["NAME"] = "value"` and `os.environ.setdefault("NAME", "value")`."""
+    found = {}
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Subscript(holder, ast.Constant(str(name)))], ast.Constant(str(value))) | ast.Call(
+                ast.Attribute(holder, "setdefault"), [ast.Constant(str(name)), ast.Constant(str(value))]
+            ) if _last_name(holder) == "environ":
+                found[name] = value
+    return found

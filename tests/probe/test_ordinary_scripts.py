@@ -82,3 +82,18 @@ def test_keras_with_several_steps_in_one_call(measure):
 def test_custom_loop_under_multiworker(measure, workers):
     outcome = measure("tf_multiworker.py 8", backend="tf-multiworker", workers=workers, batch_per_worker=8)
     assert_counted(outcome, 8, workers)
+
+
+@slow
+def test_legacy_keras_fit_under_multiworker(measure):
+    source = """
+        import numpy as np, tensorflow as tf
+        from tensorflow.keras import layers
+        with tf.distribute.MultiWorkerMirroredStrategy().scope():
+            model = tf.keras.Sequential([layers.Dense(1)])
+            model.compile("sgd", "mse")
+        x = np.random.rand(64, 4).astype("float32")
+        model.fit(x, x[:, 0], batch_size=16, epochs=10**6, validation_data=(x[:6], x[:6, 0]), verbose=0)
+    """
+    settings = {"backend": "tf-multiworker", "workers": 2, "batch_per_worker": 8, "env": {"TF_USE_LEGACY_KERAS": "1"}}
+    assert_counted(measure(source=source, **settings), 8, 2)

@@ -45,7 +45,7 @@ def test_lines_that_cannot_run_name_the_way_out(line, way_out):
         ("keras_fit.py", ScriptKind("tf-mirrored")),
         ("tf_multiworker.py", ScriptKind("tf-multiworker")),
         ("ray_torch.py", ScriptKind("torch-ddp", own_trainer=True)),
-        ("ray_tensorflow.py", ScriptKind("tf-multiworker", own_trainer=True)),
+        ("ray_tensorflow.py", ScriptKind("tf-multiworker", own_trainer=True, env={"TF_USE_LEGACY_KERAS": "1"})),
     ],
 )
 def test_kind(script, kind):

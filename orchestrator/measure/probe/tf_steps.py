@@ -128,6 +128,8 @@ class Hooks:
         around(keras.layers.Layer, "__call__", self._layer)
         for name in ("evaluate", "test_on_batch"):
             around(keras.Model, name, self._evaluate)
+        if hasattr(keras.Model, "_should_eval"):
+            around(keras.Model, "_should_eval", self._should_evaluate)
         for optimizer in optimizers:
             around(optimizer, "__init__", self._optimizer_made)
             around(optimizer, update, lambda *args, **kwargs: self._outermost(self._update, *args, **kwargs))
@@ -159,6 +161,12 @@ class Hooks:
             self._samples, self._steps = samples, steps
             self._probe.step_seen(new_samples, new_steps)
         return result
+
+    def _should_evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> bool:
+        """`fit` prepares its validation data between this question and `evaluate`."""
+        if answer := bool(original(model, *args, **kwargs)):
+            self._probe.not_training(id(model), time.perf_counter(), evaluating=True)
+        return answer
 
     def _evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._probe.not_training(id(model), time.perf_counter(), evaluating=True)

@@ -1,6 +1,9 @@
 """Ray Train's TensorflowTrainer, with Keras's fit."""
 
+import os
 import sys
+
+os.environ["TF_USE_LEGACY_KERAS"] = "1"  # Keras 3's fit fails on several workers.
 
 import numpy as np
 import tensorflow as tf
