@@ -39,7 +39,7 @@ def run(
         from orchestrator.results.lock import locked
         from orchestrator.results.store import holds_results, read_tables
 
-        folder = Folder(lasting_output(output and os.fspath(output), sweep.name))
+        folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
         check_folder(folder)
         with ProgressDisplay() as progress:
             progress.say(f"Using {target}.")

@@ -15,19 +15,23 @@ if TYPE_CHECKING:
 ENDLESS = 2**31 - 1
 
 
-def _check(session: "TensorFlowSession") -> None:
+def prepare(session: "TensorFlowSession") -> None:
     if session.setup.grad_accumulation > 1 or session.setup.options.get("compression", "none") != "none":
         raise Unsupported(f"Keras's {session.loop} can neither accumulate nor compress gradients. Use loop: step.")
     if session.setup.context.world_size > 1 and session.keras is keras:
         raise Unsupported(f"Keras 3's {session.loop} fails under the multi-worker strategy. Use loop: step.")
+    if session.loop == "fit" and session.job.count:
+        raise Unsupported("count= cannot see the batches inside Keras's fit. Use loop: step.")
+    if session.loop == "train_on_batch" and session.setup.context.world_size > 1:
+        raise Unsupported("tf-keras's train_on_batch splits one batch over all workers. Use loop: fit or step.")
+    if session.loop == "train_on_batch" and session.keras is keras and session.distributed:
+        with session.strategy.scope():  # Keras 3 cannot build its loss from a batch that is spread over replicas.
+            session.job.model.test_on_batch(*session.first_batch)
 
 
 def train_on_batch(session: "TensorFlowSession", batches: list[Any]) -> None:
-    _check(session)
     if session.keras is keras:  # Keras 3 would hand the whole of a plain batch to every replica.
         batch = session.spread(batches)
-    elif session.setup.context.world_size > 1:
-        raise Unsupported("tf-keras's train_on_batch splits one batch over all workers. Use loop: fit or step.")
     else:
         batch = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *map(session.tensors, batches))
     session.last_loss = session.job.model.train_on_batch(*batch, return_dict=True)["loss"]
@@ -35,9 +39,6 @@ def train_on_batch(session: "TensorFlowSession", batches: list[Any]) -> None:
 
 def fit(session: "TensorFlowSession", loop: Loop) -> None:
     """`fit` fetches batches inside its graph, so the wait for data is not seen, and samples are counted there too."""
-    _check(session)
-    if session.job.count:
-        raise Unsupported("count= cannot see the batches inside Keras's fit. Use loop: step.")
     model = session.job.model
     with session.strategy.scope():
         seen = tf.Variable(

@@ -97,6 +97,7 @@ class TensorFlowSession(Session):
         self.check_placement()
         if self.loop != "step":
             self.windows = ("replay",)
+            tf_keras_loops.prepare(self)
         elif self.keras is keras:
             # The step exchanges gradients itself. Keras 3 has no public way to say so.
             optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)

@@ -154,9 +154,8 @@ class _Sweeping:
                 return
         headline, _, details = row["error"].partition("\n")
         shown = details if "Traceback" in details else f"{headline}\n{details}".strip()
-        raise OrchestratorError(
-            f"The job cannot run, so the sweep stops here.\n{shown}\nIts output: {self.store.folder}/logs/{row['trial_id']}.log"
-        )
+        log = f"{self.store.folder}/logs/{row['trial_id']}.log"
+        raise OrchestratorError(f"The job cannot run, so the sweep stops here.\n{shown}\nIts output is in {log}")
 
     def _try_fixes(self, points: Sequence[Point]) -> None:
         """Each remedy against the unchanged job, in the same rounds."""

@@ -28,7 +28,7 @@ class Experiment:
                 search_alg=self._searcher,
                 num_samples=-1,
                 reuse_actors=True,
-                trial_dirname_creator=lambda _: "trial",
+                trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="sweep",

@@ -37,6 +37,7 @@ def _take_orders(board: Any, node_id: str) -> None:
             answer = error
         ray.get(board.answer.remote(node_id, answer))
 
+    actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "site": node.site}
     # Orders are carried out in another thread, so that this one still hears when a trial is called off.
     with contextlib.closing(node), ThreadPoolExecutor(1) as hands:
         try:
@@ -48,7 +49,7 @@ def _take_orders(board: Any, node_id: str) -> None:
                     called_off = queue.SimpleQueue()
                     hands.submit(carry_out, node.run, *arguments, called_off)
                 else:
-                    hands.submit(carry_out, {"prepare": prepare, "site": node.site}[name], *arguments)
+                    hands.submit(carry_out, actions[name], *arguments)
         finally:
             called_off.put("over")
     ray.get(board.answer.remote(node_id, None))

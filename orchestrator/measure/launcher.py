@@ -20,7 +20,7 @@ from orchestrator.measure import child
 
 
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
-    """The command for a new interpreter that finds this package, even if it came with a Ray job and is not installed."""
+    """The command for a new interpreter that finds this package, even one that came with a Ray job, uninstalled."""
     root = str(Path(child.PACKAGE).parent)
     code = f"import sys; sys.path.append({root!r}); from {module} import {function}; {function}(*{arguments!r})"
     return [sys.executable, "-P", "-u", "-c", code]

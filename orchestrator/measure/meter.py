@@ -22,6 +22,7 @@ MIN_STEPS = 3
 SETTLED = 0.9  # Warm-up goes on while each stretch takes less than this share of the one before.
 MAX_STRETCHES = 8
 UNSTEADY = 1.5  # A window whose halves differ by this factor was still warm-up.
+SURPRISE = 2  # So was one whose steps differ by this factor from those just before it.
 MAX_WINDOWS = 3
 
 
@@ -102,7 +103,7 @@ class Meter:
         steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 3))
         for window in DIAGNOSTIC:
             if window.name in self._subject.windows:
-                # A model with collectives of its own hangs when ranks fall out of step. That must cost only this window.
+                # A model with collectives of its own hangs when ranks fall out of step: give up on the rest.
                 faulthandler.dump_traceback_later(10 + 2 * (report.warmup_s or 0) + 10 * timed.wall_s, exit=True)
                 yield from self._diagnose(window, steps, timed.wall_s / len(timed.steps))
                 faulthandler.cancel_dump_traceback_later()
@@ -122,10 +123,10 @@ class Meter:
             timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
             self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
             walls, steady = zip(*self._peers.gather((timed.wall_s, _steady(timed.steps))), strict=True)
-            if (all(steady) and max(walls) > seconds / 2) or attempts == MAX_WINDOWS:
+            expected_s, step_s = step_s, max(walls) / len(timed.steps)
+            if (all(steady) and 1 / SURPRISE < step_s / expected_s < SURPRISE) or attempts == MAX_WINDOWS:
                 return timed
             self._report.warmup += timed.steps
-            step_s = max(walls) / len(timed.steps)
 
     def _warm_up(self) -> Generator[None, None, float]:
         """Step until the time of a step stops falling, and return that time, which all ranks agree on."""
@@ -185,7 +186,5 @@ class Meter:
 
 def _steady(steps: Sequence[Step]) -> bool:
     half = len(steps) // 2
-    if half < 2:
-        return True
     first, second = (statistics.median(step.time_s for step in part) for part in (steps[:half], steps[-half:]))
     return first <= UNSTEADY * second and second <= UNSTEADY * first

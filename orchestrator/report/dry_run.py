@@ -3,7 +3,7 @@
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrator.analysis import words
@@ -31,7 +31,7 @@ def show(estimate: Estimate) -> None:
     names = dict.fromkeys(name for row in rows for name in row if name not in ("point_id", "skipped"))
     varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]
     varied += ["skipped"] if any(row["skipped"] for row in rows) else []
-    table = Table(*map(Text, varied), box=None, pad_edge=False)
+    table = Table(*(Column(Text(name)) for name in varied), box=None, pad_edge=False)
     for row in rows[:_MOST_ROWS]:
         table.add_row(*(Text("" if row.get(name) is None else labels.plain(str(row[name]))) for name in varied))
     console.print(table)

@@ -87,7 +87,9 @@ def _check_built_ins(sweep: Sweep) -> None:
         cases: list[tuple[Key, Any, dict[str, Any]]] = [(("model_size",), size, {}) for size in sweep.model_size]
         for param, values in sweep.params.items():
             cases += [(("params", param), None, {param: value}) for value in values]
-        cases.append((("params",), None, {param: values[0] for param, values in sweep.params.items()}))
+        together = {param: values[0] for param, values in sweep.params.items()}
+        default_label = {"label": None} if "label" in workloads.WORKLOADS[name].params else {}
+        cases.append((("params",), None, default_label | together))
         for key, size, params in cases:
             try:
                 workloads.check(name, size, params, sweep.base_dir)

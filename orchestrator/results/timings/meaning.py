@@ -178,6 +178,10 @@ def _by_curve(trials: pd.DataFrame, family: pd.Series, stated: pd.Series, said: 
         & ~(stated & (trials["scaling"] != kind))
         for kind, held in (("weak", each), ("strong", overall))
     }
+    # A grid of batches also holds curves of the other kind, by chance. One is kept only if some row has no other.
+    for kind, other, held in (("weak", "strong", each), ("strong", "weak", overall)):
+        needed = on[kind] & (~on[other] | (trials["scaling"] != other))
+        on[kind] &= needed.groupby(groups(pd.concat([alike, held], axis=1))).transform("any")
     alone = ~(on["weak"] | on["strong"] | both_held)
     point = groups(pd.concat([alike, place, each, overall], axis=1))
     _check_repeats(trials, point, said)

@@ -1,0 +1,8 @@
+# A polynomial with three coefficients seemed slower on more GPUs, because start-up and making the data were timed too.
+# The original size: --set global_batch=100000000
+workload: polynomial
+backend: [torch-ddp, tf-mirrored]
+workers: [1, 2]
+global_batch: 4000000
+repeats: 3
+seconds: 0.8

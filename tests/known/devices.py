@@ -1,0 +1,17 @@
+"""A task that trains nothing, and says which GPUs its process was given."""
+
+import json
+import os
+
+from orchestrator.measure.peers import Peers
+
+
+def report(process, reporter):
+    if not process.serves:
+        peers = Peers(process)
+    seen = {"name": process.name, "visible": os.environ["CUDA_VISIBLE_DEVICES"], "local_rank": process.local_rank}
+    print("DEVICES", json.dumps(seen))
+    if not process.serves:
+        peers.gather()
+        reporter.report.status, reporter.report.all_reduce_s = "ok", {4: 1.0}
+        reporter.save()

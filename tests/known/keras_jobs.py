@@ -1,0 +1,53 @@
+"""Keras jobs whose right answers are known."""
+
+import keras
+import numpy as np
+from plants import FEATURES, Plants
+
+from orchestrator import KerasJob
+
+
+def net(library, ballast=0):
+    class Ballast(library.layers.Layer):
+        def build(self, _):
+            self.values = self.add_weight(name="values", shape=(ballast,), initializer="zeros")
+
+        def call(self, x):
+            return x + self.values[0]
+
+    layers = [library.Input((FEATURES,)), library.layers.Dense(6, "tanh"), library.layers.Dense(1)]
+    return library.Sequential(layers + [Ballast()] * bool(ballast))
+
+
+def planted(ctx, library=keras):
+    import tensorflow as tf
+
+    plants = Plants(ctx)
+
+    def nap(_):
+        plants.step()
+        return np.float32(0)
+
+    def loss(y_true, y_pred):  # A plain function, which Keras does not divide by the number of replicas.
+        napped = tf.numpy_function(nap, [tf.stop_gradient(y_pred)], tf.float32, stateful=False)
+        return tf.reduce_mean(tf.square(tf.cast(y_pred, tf.float32) - y_true), -1) + tf.reshape(napped, ())
+
+    data = plants
+    if plants.get("dataset"):
+        spec = tuple(tf.TensorSpec((None, width)) for width in (FEATURES, 1))
+        data = tf.data.Dataset.from_generator(plants.__iter__, output_signature=spec).prefetch(16)
+    return KerasJob(net(library, int(plants.get("gradient_mb") * 250_000)), data, loss, library.optimizers.SGD(0.05))
+
+
+def legacy(ctx):
+    import tf_keras
+
+    return planted(ctx, tf_keras)
+
+
+def portable(ctx):
+    """Keras 3 alone, and so for either framework."""
+    model = net(keras)
+    random = np.random.default_rng(1)
+    model.set_weights([random.normal(size=weight.shape) / 2 for weight in model.weights])
+    return KerasJob(model, Plants(ctx), "mse", keras.optimizers.SGD(0.05))

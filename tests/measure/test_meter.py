@@ -1,0 +1,55 @@
+"""The timing rules, on a clock that only the test moves."""
+
+import itertools
+
+import pytest
+
+from orchestrator.backends.session import Clock
+from orchestrator.measure.meter import Meter
+from orchestrator.measure.peers import Peers
+from orchestrator.measure.spec import Process, Report, Trial
+
+
+class Training(Clock):
+    windows = ("replay",)
+    time = 0.0
+
+    def mark(self):
+        return self.time
+
+    def drain(self, step_time_s):
+        self.time += 7
+
+    def inspect(self, report):
+        pass
+
+
+def run(step_times, **settings):
+    trial, report, training = Trial(**settings), Report(), Training()
+    meter = Meter(trial, Peers(Process(trial, "", "", {})), training, report, lambda: None, training, training.mark)
+    for seconds in step_times:
+        training.time += seconds / 2 if meter.window.replay else seconds
+        if not meter.step_done(10, 0.0):
+            return report
+
+
+def mean_s(timing):
+    return timing.wall_s / len(timing.steps)
+
+
+@pytest.mark.parametrize("start", [[], [30], [30, 5, 2, 1, 0.5], [1] * 5, [0.01] * 30], ids=str)
+def test_only_the_steady_state_is_timed(start):
+    report = run(itertools.chain(start, itertools.repeat(0.125)), seconds=2)
+    assert mean_s(report.windows["train"]) == pytest.approx(0.125)
+    assert 1 < report.windows["train"].wall_s < 30
+    assert [step.time_s for step in report.warmup[: len(start)]] == pytest.approx(start)
+
+
+@pytest.mark.parametrize(("step_s", "steps"), [(2**-7, 128), (0.5, 20), (4, 5), (64, 3)])
+def test_the_default_window_follows_the_step(step_s, steps):
+    assert len(run(itertools.repeat(step_s)).windows["train"].steps) == steps
+
+
+def test_diagnostic_windows_stay_out_of_the_timed_one():
+    report = run(itertools.repeat(0.125), seconds=2, explain=True)
+    assert {name: mean_s(timing) for name, timing in report.windows.items()} == {"train": 0.125, "replay": 0.0625}

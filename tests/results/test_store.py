@@ -1,0 +1,69 @@
+"""The results folder can be read at any moment, and has one writer."""
+
+import pandas as pd
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.results import parquet
+from orchestrator.results.folder import Folder
+from orchestrator.results.lock import locked
+from orchestrator.results.store import Store, read_steps, read_tables
+
+STEPS = {"rank": [0, 0], "step": [0, 1], "warmup": [True, False], "step_time_s": [0.2, 0.1]}
+STEPS |= {"data_wait_s": [None, 0.0], "samples": [8, 8]}
+
+
+def opened(path):
+    store = Store(Folder(path))
+    store.begin("name: x\n", {})
+    return store
+
+
+def add(store, name, **columns):
+    store.add({"trial_id": name, "status": "ok", **columns}, STEPS, [])
+
+
+def test_both_tables_open_before_the_first_trial(tmp_path):
+    opened(tmp_path)
+    assert "samples_per_s" in pd.read_parquet(tmp_path / "trials.parquet")
+    assert "step_time_s" in pd.read_parquet(tmp_path / "steps.parquet")
+
+
+def test_swept_columns_take_their_values_type_and_widen(tmp_path):
+    add(opened(tmp_path), "a", **{"model_size": 8, "params.rate": 1, "params.shape": [2, 2]})
+    add(opened(tmp_path), "b", **{"model_size": 9, "params.rate": 0.5, "params.new": True})
+    trials = pd.read_parquet(tmp_path / "trials.parquet")
+    assert (trials["model_size"].dtype, trials["params.rate"].tolist()) == ("int64", [1.0, 0.5])
+    assert (trials["params.shape"][0], trials["params.new"][1]) == ("[2, 2]", True)
+
+
+def test_steps_go_on_in_new_parts_and_those_of_an_unfinished_trial_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "ROWS_PER_PART", 3)
+    store = opened(tmp_path)
+    for name in "abc":
+        add(store, name)
+    monkeypatch.setattr(store, "add_rows", lambda rows: None)  # killed between the two writes
+    add(store, "d")
+    add(opened(tmp_path), "d")
+    assert len(list((tmp_path / "steps.parquet").iterdir())) == 2
+    assert "".join(pd.read_parquet(tmp_path / "steps.parquet")["trial_id"]) == "aabbccdd"
+    assert len(read_steps(Folder(tmp_path))) == 8
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    add(opened(tmp_path), "a")
+    pd.read_parquet(tmp_path / "trials.parquet").assign(format_version=2).to_parquet(tmp_path / "trials.parquet")
+    with pytest.raises(InputError, match="newer release"):
+        read_tables(Folder(tmp_path))
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_one_writer_at_a_time(tmp_path, remote):
+    folder = Folder("mock:///bucket" if remote else tmp_path)
+    if remote:
+        folder._fs.create_dir("bucket")
+        folder._root = "bucket"
+    with locked(folder), pytest.raises(InputError, match="another run"), locked(folder):
+        pass
+    with locked(folder):
+        assert folder.exists(".lock")
