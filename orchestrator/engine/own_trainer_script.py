@@ -14,7 +14,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
 from orchestrator.engine.group import NODE_ID, here
-from orchestrator.engine.own_trainer_worker import Findings, Order, train
+from orchestrator.engine.own_trainer_worker import Findings, NameInterfaces, Order, train
 from orchestrator.engine.threads import in_background
 from orchestrator.errors import InputError
 from orchestrator.measure import child
@@ -90,6 +90,7 @@ class _Hooks:
         storage = RunConfig(
             name=f"orchestrator-{self._order.name}",
             storage_path=str(self._scratch / "train"),
+            callbacks=[NameInterfaces()] if len(placement.shares) > 1 else [],
             worker_runtime_env=theirs | {"env_vars": variables},
         )
         original(trainer, *args, **kwargs | {"scaling_config": scaling, "run_config": storage})

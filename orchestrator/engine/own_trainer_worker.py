@@ -13,10 +13,12 @@ import ray
 import ray.train
 from ray import cloudpickle
 from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2._internal.execution.train_fn_utils import get_train_fn_utils
 
 from orchestrator.engine.shipping import Code
 from orchestrator.measure.child import Reporter
+from orchestrator.measure.hardware import interface_of
 from orchestrator.measure.node import USER_HOME, free_ports
 from orchestrator.measure.probe import task
 from orchestrator.measure.probe.patching import around
@@ -62,6 +64,20 @@ class _Courier(Reporter):
         self.save(code)
         while True:
             threading.Event().wait()
+
+
+class NameInterfaces(WorkerGroupCallback):
+    """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
+
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+        ray.get([worker.execute_async(_name_interface) for worker in workers])
+        return {}
+
+
+def _name_interface() -> None:
+    if name := interface_of(ray.util.get_node_ip_address()):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
 
 
 def scratch_on_other_node(name: str) -> Path:

@@ -1,6 +1,7 @@
 """Scripts that build a Ray Train trainer, on a private Ray."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from orchestrator.engine.address import Target
 from orchestrator.engine.cluster import Cluster
 from orchestrator.measure.spec import SCRIPT_TASK, Trial
 from orchestrator.sweep.placement import Placement, Share
+from tests.ray_head import until
 
 pytestmark = pytest.mark.slow
 
@@ -52,8 +54,9 @@ def run(home):
 
 
 def train_workers():
-    processes = psutil.Process().children(recursive=True)
-    return [each for each in processes if each.is_running() and "RayTrainWork" in each.name()]
+    ours = psutil.Process().children(recursive=True)
+    named = (each for each in psutil.process_iter(["cmdline"]) if "RayTrainWorker" in str(each.info["cmdline"]))
+    return [each for each in named if each in ours]
 
 
 def test_an_error_in_the_training_function_is_the_trials_error(run, home):
@@ -63,8 +66,12 @@ def test_an_error_in_the_training_function_is_the_trials_error(run, home):
 
 
 def test_a_trainer_that_hangs_is_ended_with_its_workers(run):
-    assert run("broken.py hangs", 1, timeout_s=45).status == "timeout"
     assert not psutil.wait_procs(train_workers(), timeout=15)[1]
+    with ThreadPoolExecutor() as pool:
+        trial = pool.submit(run, "broken.py hangs", 1, timeout_s=60)
+        workers = until(train_workers, "the trainer's worker", 90)
+        assert trial.result().status == "timeout"
+    assert not psutil.wait_procs(workers, timeout=15)[1]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
