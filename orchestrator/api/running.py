@@ -9,6 +9,7 @@ from orchestrator.engine.address import find
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.job_output import lasting_output
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def run(
     with contextlib.ExitStack() as whole_run, contextlib.closing(Cluster(target)) as cluster:
         # Ray starts while these are imported.
         from orchestrator.api.results import Results
+        from orchestrator.engine.growth import reachable_nodes
         from orchestrator.engine.sweeping import check_folder, run_sweep
         from orchestrator.report.files import write_report
         from orchestrator.report.progress import ProgressDisplay
@@ -43,7 +45,8 @@ def run(
         check_folder(folder)
         with ProgressDisplay() as progress:
             progress.say(f"Using {target}.")
-            cluster.nodes()  # A cluster that cannot be used should leave no folder behind.
+            # A cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
+            expand(sweep, reachable_nodes(sweep, cluster))
             whole_run.enter_context(locked(folder))
             progress.say(f"Writing to {folder}")
             try:

@@ -54,7 +54,8 @@ def run(
         return
     from orchestrator.api import running
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` ends a run as Ctrl-C does.
+    for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` ends a run as Ctrl-C does.
+        signal.signal(sent, signal.default_int_handler)
     results = running.run(sweep, output=output, address=address, retry_failed=retry_failed)
 
     from orchestrator.report import terminal

@@ -53,6 +53,9 @@ class Driver:
         self._private = address is None
         loading = in_background(lambda: __import__("orchestrator.engine.tuning"))  # while Ray's daemons start
         if self._private:
+            # Nothing here reads logs, autoscales or reports usage, and each of these is an interpreter to wait for.
+            for daemon in ("start_api_server", "start_log_monitor", "start_monitor"):
+                setattr(ray._private.node.Node, daemon, lambda *_, **__: None)
             ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=str(self._scratch))
         else:
             ray.init(address, log_to_driver=False)

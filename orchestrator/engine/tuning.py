@@ -38,6 +38,8 @@ class Experiment:
             ),
         )
         self.ended = in_background(tuner.fit)
+        # Tune starts its actor for the first trial. An empty one lets that happen while the worker group starts.
+        self.submit(Trial(), lambda: Outcome("skipped"))
 
     def submit(self, trial: Trial, measure: Callable[[], Outcome]) -> "Future[Outcome]":
         """`measure` is called in the Tune trial."""

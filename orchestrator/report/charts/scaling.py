@@ -25,6 +25,7 @@ from orchestrator.report.charts.grouping import legible_groups, scaling_of, subj
 from orchestrator.report.sampling import spaced
 
 _MOST_POINTS = 64
+_LONGEST_BAR = 4  # One wild interval would otherwise flatten every line of its panel.
 _PACKED, _SPREAD = "packed on fewest nodes", "spread over more"
 
 
@@ -32,7 +33,7 @@ def speedup(summary: Summary) -> Figure:
     curves = [curve for curve in summary.curves if len(curve.measured) > 1]
     caption = (
         "Samples a second over the baseline's. Below the 1x line, adding workers makes training slower. "
-        "Where trials were repeated, bars are 95% intervals."
+        "Where trials were repeated, bars are 95% intervals, cut off at four times either way."
     )
     return _figure("speedup", "Speed-up", caption, curves, summary)
 
@@ -98,8 +99,8 @@ def _points(curve: Curve, series: str, relative: bool, noun: str) -> Iterator[di
             "nodes": point.nodes or 0,
             "placement": _SPREAD if point.workers == previous else _PACKED,
             "value": (point.speedup or 1) * scale,
-            "low": point.speedup_low and point.speedup_low * scale,
-            "high": point.speedup_high and point.speedup_high * scale,
+            "low": point.speedup_low and max(point.speedup_low, (point.speedup or 1) / _LONGEST_BAR) * scale,
+            "high": point.speedup_high and min(point.speedup_high, (point.speedup or 1) * _LONGEST_BAR) * scale,
             "ideal": point.workers / fewest * scale,
             "tip": ", ".join(filter(None, [series, f"{placed(point.workers, point.nodes, noun)}: {figures}"])),
         }
@@ -111,7 +112,7 @@ def _guides(points: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
     return [
         rows([{"value": 1}]).mark_rule(color=INK, aria=False).encode(y),
         rows([top | {"value": top["ideal"]}])
-        .mark_text(text="ideal", color=GREY, align="right", dx=-20, dy=2, aria=False)
+        .mark_text(text="ideal", color=GREY, align="right", dx=-20, dy=-6, aria=False)
         .encode(x, y),
     ]
 
