@@ -7,7 +7,8 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.job import Context, KerasJob, TorchJob, step
 
 if TYPE_CHECKING:
-    from orchestrator.api import Results, load, run
+    from orchestrator.api.results import Results, load
+    from orchestrator.api.running import run
     from orchestrator.sweep.model import Sweep
 
 __version__ = "0.1.0"
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 # Training processes import this package too, and must not pay for pandas, pydantic or Ray.
-_LAZY = {"Results": "api", "load": "api", "run": "api", "Sweep": "sweep.model"}
+_LAZY = {"Results": "api.results", "load": "api.results", "run": "api.running", "Sweep": "sweep.model"}
 
 
 def __getattr__(name: str) -> Any:

@@ -31,7 +31,8 @@ def run(
     sweep = read_sweep(sweep)
     target = find(address)
     with contextlib.ExitStack() as whole_run, contextlib.closing(Cluster(target)) as cluster:
-        # Ray starts while these are imported.
+        # Ray starts while these are imported, the charts' libraries among them.
+        import orchestrator.report.page  # noqa: F401
         from orchestrator.api.results import Results
         from orchestrator.engine.growth import reachable_nodes
         from orchestrator.engine.sweeping import check_folder, run_sweep

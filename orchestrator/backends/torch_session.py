@@ -1,7 +1,10 @@
 """What the PyTorch backends share. With one worker it trains the plain model."""
 
 import contextlib
+import os
 import random
+import socket
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -48,6 +51,8 @@ class TorchSession(Session):
         if self.distributed:
             self.transport = setup.options.get("collective", "nccl" if setup.gpu else "gloo")
             device = self.device if self.transport == "nccl" else None
+            if context.rank:
+                _await_listener(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
             # The trial's own timeout ends a hang, and can tell which rank caused it.
             dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
         self._loss = torch.zeros(())
@@ -152,6 +157,14 @@ class TorchSession(Session):
     @staticmethod
     def touch_gpu() -> None:
         torch.ones(1, device="cuda").item()
+
+
+def _await_listener(host: str, port: int) -> None:
+    """A rank that knocks before rank 0 listens would back off for half a second, and that would count as set-up."""
+    while True:
+        with contextlib.suppress(ConnectionRefusedError), socket.create_connection((host, port)):
+            return
+        time.sleep(0.002)
 
 
 def sample(weight: Any) -> list[float]:

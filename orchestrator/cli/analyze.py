@@ -29,7 +29,7 @@ def analyze(
     goal = options.goal(samples, price_per_hour, deadline, max_global_batch)
 
     from orchestrator.analysis.summary import summarize
-    from orchestrator.api import load
+    from orchestrator.api.results import load
     from orchestrator.report import files, terminal
     from orchestrator.results.folder import Folder
     from orchestrator.results.timings import Ambiguous

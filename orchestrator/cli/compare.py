@@ -33,7 +33,7 @@ def compare(
     roles = options.column_roles(column)
 
     from orchestrator.analysis import compare as analysis
-    from orchestrator.api import load
+    from orchestrator.api.results import load
     from orchestrator.report import comparison
     from orchestrator.results.timings import Ambiguous
 

@@ -56,7 +56,7 @@ def predict(
 
     from orchestrator.analysis import prediction
     from orchestrator.analysis.summary import summarize
-    from orchestrator.api import load
+    from orchestrator.api.results import load
     from orchestrator.report import files, predictions, terminal
     from orchestrator.results.wanted import read_wanted
 
