@@ -86,18 +86,21 @@ class Head:
 
 
 @contextmanager
-def head(*options):
+def head(*options, settings=None, port=None):
+    """`settings` are environment variables for the head alone."""
     with tempfile.TemporaryDirectory(prefix="head-", dir="/tmp", ignore_cleanup_errors=True) as folder:
         env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         env |= private_environment(Path(folder)) | {"RAY_TMPDIR": folder, "PATH": f"{BIN}:{os.environ['PATH']}"}
         env |= {"AWS_EC2_METADATA_DISABLED": "true"}
         subprocess.run([BIN / "ray", "get-auth-token", "--generate"], env=env, check=True, capture_output=True)
-        port, jobs_port = free_port(), free_port()
+        port, jobs_port = port or free_port(), free_port()
         ports = [f"--port={port}", f"--dashboard-port={jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
         ports += [f"--ray-client-server-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
         with Path(folder, "head.log").open("w") as log:
             command = [BIN / "ray", "start", "--head", "--block", "--object-store-memory=200000000", *ports, *options]
-            process = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                command, env=env | (settings or {}), stdout=log, stderr=log, start_new_session=True
+            )
         try:
             until(lambda: Path(folder, "ray/ray_current_cluster").exists() or process.poll(), "the head to start")
             assert process.poll() is None, Path(folder, "head.log").read_text()

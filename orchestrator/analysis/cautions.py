@@ -64,7 +64,7 @@ def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Ite
 def gist(error: str | None) -> str:
     """A traceback ends with its cause; any other message starts with it."""
     lines = [line.strip() for line in str(error or "").splitlines() if line.strip()]
-    return "" if not lines else lines[-1] if "Traceback (most recent call last)" in str(error) else lines[0]
+    return "" if not lines else lines[-1] if "Traceback (most recent call last)" in lines[0] else lines[0]
 
 
 def _some(places: list[str]) -> str:

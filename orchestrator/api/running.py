@@ -34,7 +34,7 @@ def run(
         # Ray starts while these are imported, the charts' libraries among them.
         import orchestrator.report.page  # noqa: F401
         from orchestrator.api.results import Results
-        from orchestrator.engine.growth import reachable_nodes
+        from orchestrator.engine.growth import grow
         from orchestrator.engine.sweeping import check_folder, run_sweep
         from orchestrator.report.files import write_report
         from orchestrator.report.progress import ProgressDisplay
@@ -46,8 +46,9 @@ def run(
         check_folder(folder)
         with ProgressDisplay() as progress:
             progress.say(f"Using {target}.")
+            grow(sweep, cluster, progress)
             # A cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
-            expand(sweep, reachable_nodes(sweep, cluster))
+            expand(sweep, cluster.nodes())
             whole_run.enter_context(locked(folder))
             progress.say(f"Writing to {folder}")
             try:

@@ -5,10 +5,13 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.backends.tf_session import TensorFlowSession
+from orchestrator.errors import Unsupported
 
 
 class CentralStorage(TensorFlowSession):
     def make_strategy(self) -> Any:
+        if self.setup.precision == "fp16":
+            raise Unsupported("Keras cannot update its loss scale under central storage. Use precision: bf16.")
         home = "/GPU:0" if self.setup.options.get("variables") == "gpu" else "/CPU:0"
         self.transport = f"copies to {home.strip('/')}"
         return tf.distribute.experimental.CentralStorageStrategy(self.local_devices(), home)

@@ -1,5 +1,6 @@
 """The `orchestrator` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
+import signal
 import sys
 
 import typer
@@ -32,6 +33,8 @@ app.command()(init)
 
 
 def main() -> None:
+    for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` and `kill` end a command as Ctrl-C does.
+        signal.signal(sent, signal.default_int_handler)
     try:
         app(prog_name="orchestrator")
     except OrchestratorError as error:

@@ -1,6 +1,5 @@
 """`orchestrator run`."""
 
-import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,8 +53,6 @@ def run(
         return
     from orchestrator.api import running
 
-    for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` ends a run as Ctrl-C does.
-        signal.signal(sent, signal.default_int_handler)
     results = running.run(sweep, output=output, address=address, retry_failed=retry_failed)
 
     from orchestrator.report import terminal
@@ -74,14 +71,13 @@ def _dry_run(sweep: "Sweep", address: str | None, as_json: bool) -> None:
     from orchestrator.engine.address import find
     from orchestrator.engine.cluster import Cluster
     from orchestrator.engine.estimate import estimate, this_machine
-    from orchestrator.engine.growth import reachable_nodes
     from orchestrator.report import dry_run
 
     target = find(address)
     print(f"It would use {target}.", file=sys.stderr)
     if target.address:
         with contextlib.closing(Cluster(target)) as cluster:
-            found = estimate(sweep, reachable_nodes(sweep, cluster))
+            found = estimate(sweep, cluster.nodes())
     else:
         found = estimate(sweep, this_machine())
     if as_json:

@@ -65,8 +65,11 @@ class Cluster:
     def nodes(self) -> list[ClusterNode]:
         return list(self._call("present_nodes"))
 
-    def possible_nodes(self) -> list[ClusterNode]:
-        return list(self._call("possible_nodes"))
+    def autoscales(self) -> bool:
+        return bool(self.target.address and self._call("autoscales"))
+
+    def launching(self) -> bool:
+        return bool(self._call("launching"))
 
     def demand(self, nodes: Sequence[ClusterNode]) -> None:
         self._call("demand", nodes)

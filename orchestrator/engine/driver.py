@@ -39,7 +39,8 @@ T = TypeVar("T")
 
 class Driver:
     present_nodes = staticmethod(nodes.present)
-    possible_nodes = staticmethod(nodes.possible)
+    autoscales = staticmethod(nodes.autoscales)
+    launching = staticmethod(nodes.launching)
     survey = staticmethod(nodes.survey)
 
     def __init__(self, scratch: Path) -> None:

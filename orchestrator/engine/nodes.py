@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import ray
 from ray.autoscaler.sdk import request_resources
+from ray.autoscaler.v2.sdk import get_cluster_status
 
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.hardware import Hardware, describe
 from orchestrator.sweep.placement import ClusterNode
 
-MOST_NODES_OF_A_KIND = 1024
 SURVEY_S = 120
 _KIND = "accelerator_type:"
 
@@ -19,14 +19,15 @@ def present() -> list[ClusterNode]:
     return [_node(node["NodeID"], node["NodeManagerAddress"], node["Resources"]) for node in alive]
 
 
-def possible() -> list[ClusterNode]:
-    """The nodes that an autoscaler may run, present ones included. Empty on a cluster of fixed size."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        _node(f"{group.name}-{number}", group.name, group.resources)
-        for group in (config.node_group_configs if config else ())
-        for number in range(group.max_count if 0 <= group.max_count < MOST_NODES_OF_A_KIND else MOST_NODES_OF_A_KIND)
-    ]
+def autoscales() -> bool:
+    """Ray's VM launcher and KubeRay give each node an instance id. Nodes that were started by hand have none."""
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return any(node.instance_id for node in status.active_nodes + status.idle_nodes)
+
+
+def launching() -> bool:
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return bool(status.pending_launches or status.pending_nodes)
 
 
 def demand(wanted: Sequence[ClusterNode]) -> None:

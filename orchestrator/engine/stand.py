@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from orchestrator.backends import BACKENDS
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.faults import Busy, Lost
 from orchestrator.engine.identity import needed_files
@@ -40,9 +41,12 @@ class Stand:
 
     def obstacle(self, point: Point) -> str | None:
         try:
-            place(point, self.nodes)
+            shares = place(point, self.nodes).shares
         except DoesNotFit as why:
             return point.obstacle or str(why)
+        framework = BACKENDS[point.backend].framework
+        if bare := [share.node.address for share in shares if not self.hardware[share.node.id].versions[framework]]:
+            return f"{point.backend} needs {framework}, which is not installed on {', '.join(bare)}."
         return point.obstacle
 
     def use_for(self, points: Sequence[Point]) -> None:

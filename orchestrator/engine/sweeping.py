@@ -12,7 +12,6 @@ from orchestrator.engine import identity, links, plan
 from orchestrator.engine.adaptive import adaptive
 from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.faults import BudgetSpent
-from orchestrator.engine.growth import grow
 from orchestrator.engine.progress import Progress
 from orchestrator.engine.rows import Attempt, row_of, trial_of
 from orchestrator.engine.stand import Stand
@@ -41,7 +40,6 @@ def run_sweep(sweep: Sweep, folder: Folder, cluster: Cluster, progress: Progress
     """The caller holds the folder's lock."""
     began = time.monotonic()
     store = Store(folder)
-    grow(sweep, cluster, progress)
     stand = Stand(sweep, cluster, progress)
     points = expand(sweep, stand.nodes)
     _open(store, sweep, stand, points, retry_failed)

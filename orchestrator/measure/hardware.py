@@ -1,6 +1,7 @@
 """What a node is made of, read without importing a framework or touching CUDA."""
 
 import contextlib
+import importlib.util
 import os
 import platform
 import socket
@@ -66,10 +67,12 @@ def nvml() -> Iterator[None]:
 
 
 def version_of(package: str) -> str | None:
-    for name in (package, f"{package}-cpu"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            return metadata.version(name)
-    return None
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    if not importlib.util.find_spec(package.replace("-", "_")):
+        return None
+    # Installed under another name, such as tensorflow-cpu or tf-nightly. Finding which is slow.
+    return next(map(metadata.version, metadata.packages_distributions().get(package, ())), "unknown")
 
 
 def interface_of(address: str) -> str | None:

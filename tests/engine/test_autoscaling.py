@@ -1,47 +1,49 @@
 """Ray's real autoscaler, with its provider that starts nodes as processes on this machine."""
 
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+import json
 
 import pandas as pd
 import pytest
 
-from orchestrator.engine.address import private_environment
-from tests.lab import require_lab
-from tests.ray_head import BIN, write_sweep
+from tests.ray_head import free_port, head, write_sweep
 
-# In a process namespace, since that provider can be stopped only by ending every Ray process in sight.
-PROGRAM = """
-import subprocess, sys
-from ray.cluster_utils import AutoscalingCluster
-kinds = {"cpu": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 1}}
-AutoscalingCluster({"CPU": 1}, kinds, autoscaler_v2=True).start()
-sys.exit(subprocess.run(["orchestrator", "run", sys.argv[1], "--output", sys.argv[2]]).returncode)
-"""
+HEAD_ID = "f" * 51 + "00000"
+CONFIG = {
+    "cluster_name": "test",
+    "max_workers": 1,
+    "provider": {
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+        "launch_multiple": True,
+        "head_node_id": HEAD_ID,
+    },
+    "head_node_type": "ray.head.default",
+    "available_node_types": {
+        "ray.head.default": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+        "spare": {"resources": {"CPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 1},
+    },
+    "auth": {},
+    "idle_timeout_minutes": 5,
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    **{f"{stage}_commands": [] for stage in ("initialization", "setup", "head_setup", "worker_setup")},
+    **{f"{role}_start_ray_commands": [] for role in ("head", "worker")},
+}
+ENV = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+ENV |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
 
 
 @pytest.mark.slow
 def test_it_waits_for_the_nodes_that_can_come_and_skips_what_cannot(tmp_path):
-    require_lab()
-    sweep = write_sweep(tmp_path, workers=[1, 2, 4], repeats=1)
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
-        env = os.environ | private_environment(Path(home)) | {"RAY_TMPDIR": home, "PATH": f"{BIN}:{os.environ['PATH']}"}
-        apart = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]
-        command = [
-            *apart,
-            'ip link set lo up && "$@"; exit',
-            "sh",
-            sys.executable,
-            "-c",
-            PROGRAM,
-            sweep,
-            tmp_path / "out",
-        ]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert (done.returncode, "Asking the autoscaler for 2 nodes" in done.stderr) == (0, True), done.stderr[-3000:]
+    port, config = free_port(), tmp_path / "cluster.json"
+    config.write_text(json.dumps(CONFIG | {"provider": CONFIG["provider"] | {"gcs_address": f"127.0.0.1:{port}"}}))
+    sweep = write_sweep(tmp_path, workers=[1, 2, 4], repeats=1, timeout=120)
+    with head("--num-cpus=1", f"--autoscaling-config={config}", settings=ENV, port=port) as cluster:
+        done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out")
+    assert (done.returncode, "Asking the autoscaler for more nodes" in done.stderr) == (0, True), done.stderr
     trials = pd.read_parquet(tmp_path / "out/trials.parquet").set_index("workers")
     assert trials["status"].to_dict() == {1: "ok", 2: "ok", 4: "skipped"}
     assert trials["nodes"][2] == 2

@@ -10,7 +10,7 @@ from orchestrator.measure.layout import lay_out
 from orchestrator.measure.outcome import combine
 
 SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchronous]
-SLEEPER = {"step_ms": 50, "first_step_ms": 500, "build_ms": 500}
+SLEEPER = {"step_ms": 200, "first_step_ms": 500, "build_ms": 500}
 # Keras peeks at the first batches before it trains, and only a dataset then starts again from the beginning.
 FIT = {"options": {"loop": "fit"}, "params": {"dataset": 1}}
 slow = pytest.mark.slow
@@ -63,7 +63,7 @@ def test_a_compiled_model_trains_as_a_plain_one(bench, backend):
 
 
 @slow
-@pytest.mark.parametrize("backend", list(BACKENDS))
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "tf-central-storage"])
 def test_fp16_scales_its_loss_and_stays_finite(bench, backend):
     assert np.isfinite(bench.measured(backend, workers=2, precision="fp16", steps=20)["loss"])
 
@@ -108,7 +108,7 @@ def test_the_parameter_server_lowers_the_loss(bench):
 def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
     """Sleep cannot be beaten, so the upper bound also shows that only finished updates are counted."""
     found = bench.measured(backend, workers=workers, params=SLEEPER, seconds=0.6)
-    assert 120 < found["samples_per_s"] / workers <= 200
+    assert 30 < found["samples_per_s"] / workers <= 50
     assert found["samples_per_step"] == 10 * workers
     assert found["setup_s"] + found["warmup_s"] > 1
 
@@ -137,6 +137,7 @@ def test_replaying_takes_a_slow_loader_away(bench, backend, options, windows):
     [
         ("tf-multiworker", {"options": {"loop": "fit"}}, "Keras 3's fit fails under the multi-worker"),
         ("tf-mirrored", {"options": {"loop": "fit"}, "grad_accumulation": 2}, "neither accumulate"),
+        ("tf-central-storage", {"precision": "fp16"}, "cannot update its loss scale"),
         ("torch-fsdp", {"workload": "keras_jobs.py:portable"}, "FSDP cannot shard a Keras model"),
     ],
     ids=str,
