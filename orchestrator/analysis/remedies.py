@@ -218,7 +218,7 @@ def _of_resources(point: Point) -> Iterator[Remedy]:
     cpus = 2 * point.cpus_per_worker
     advice = f"Give each worker {cpus:g} CPU{'' if cpus == 1 else 's'}, if the nodes have them."
     yield Remedy("more_cpus", advice, False, {"cpus_per_worker": int(cpus) if cpus == int(cpus) else cpus})
-    if str(point.env.get("OMP_NUM_THREADS")) != "1":
+    if str(point.env.get("OMP_NUM_THREADS", int(point.cpus_per_worker) or 1)) != "1":
         advice = "Limit each worker to one compute thread, so that their thread pools do not fight for the cores."
         yield Remedy("thread_limits", advice, False, {"env.OMP_NUM_THREADS": "1"})
     yield Remedy(

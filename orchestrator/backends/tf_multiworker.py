@@ -25,7 +25,7 @@ class MultiWorker(TensorFlowSession):
         message = tf.zeros(message_bytes // 4)
 
         def on_replica(value: Any) -> Any:
-            return tf.distribute.get_replica_context().all_reduce("SUM", value)
+            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(value))  # onto its device
 
         plain = tf.autograph.experimental.do_not_convert
         run = tf.function(plain(lambda value: self.strategy.run(plain(on_replica), (value,))))

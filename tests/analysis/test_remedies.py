@@ -24,9 +24,9 @@ def slow_link(p):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("scaling", ["weak", "strong"])
 def test_flags_and_lines_make_the_sweep_of_the_point_that_is_tried(backend, scaling):
-    at = point(2, scaling=scaling, backend=backend)
+    at = replace(point(2, scaling=scaling, backend=backend), cpus_per_worker=2)
     held = "batch_per_worker" if scaling == "weak" else "global_batch"
-    keys = {"workload": "mlp", "backend": backend, "workers": [1, 2], held: 32}
+    keys = {"workload": "mlp", "backend": backend, "workers": [1, 2], held: 32, "cpus_per_worker": 2}
     every = {name: remedy for cause in CAUSES for name, remedy in applicable(at, cause).items()}
     assert len(every) >= 5
     for remedy in every.values():
@@ -98,3 +98,7 @@ def test_only_a_measured_remedy_has_a_gain():
 
     without = summarize(replace(tables, fixes=fixes[fixes.fix != "unchanged"])).curves[0].points[1]
     assert all(fix.gain is None for fix in without.fixes)
+
+
+def test_a_worker_with_one_thread_is_not_told_to_limit_its_threads():
+    assert "thread_limits" not in applicable(point(2), "contention")

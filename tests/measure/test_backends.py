@@ -8,6 +8,7 @@ import pytest
 from orchestrator.backends import BACKENDS
 from orchestrator.measure.layout import lay_out
 from orchestrator.measure.outcome import combine
+from orchestrator.measure.spec import LINK_TASK
 
 SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchronous]
 SLEEPER = {"step_ms": 200, "first_step_ms": 500, "build_ms": 500}
@@ -152,3 +153,11 @@ def test_a_gpu_trial_with_no_gpu_fails_rather_than_training_on_the_cpu(bench):
         trial = bench.trial(backend, device="gpu", steps=2)
         site = replace(bench.node.site(trial, 1, (), alone=True), gpus=["99"])
         assert combine(trial, bench.node.run(lay_out(trial, [site])[0])).status == "failed"
+
+
+@pytest.mark.parametrize("backend", ["torch-ddp", "tf-multiworker"])
+def test_the_link_probe_times_growing_messages(bench, backend):
+    outcome = bench.run(backend, workers=2, task=LINK_TASK)
+    assert outcome.status == "ok", outcome.error
+    assert list(outcome.all_reduce_s)[:2] == [4, 2**16]
+    assert min(outcome.all_reduce_s.values()) > 0

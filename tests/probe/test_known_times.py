@@ -8,7 +8,7 @@ x = np.random.rand(40, 16).astype("float32")
 model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 naps = keras.callbacks.LambdaCallback(
-    on_train_batch_begin=lambda batch, logs: time.sleep(0.4), on_test_batch_begin=lambda batch, logs: time.sleep(1)
+    on_train_batch_begin=lambda batch, logs: time.sleep(0.4), on_test_batch_begin=lambda batch, logs: time.sleep(5)
 )
 model.fit(x, x[:, 0], batch_size=8, epochs=1000, validation_data=(x[:8], x[:8, 0]), callbacks=[naps], verbose=0)
 """
@@ -30,7 +30,7 @@ def test_throughput_of_a_sleeping_script(measure, flags, workers):
 @pytest.mark.slow
 def test_throughput_of_a_sleeping_keras_script_that_validates(measure):
     measured = measure(source=KERAS, backend="tf-mirrored", seconds=2.4).measured
-    assert measured["samples_per_s"] == pytest.approx(8 / 0.4, rel=0.1)
+    assert measured["samples_per_s"] == pytest.approx(8 / 0.4, rel=0.35)  # With validation it would be under 6.
 
 
 def test_a_script_that_ends_before_the_window_is_timed_from_its_last_steps(measure):
