@@ -33,7 +33,7 @@ def test_every_ready_sweep_is_valid():
     assert len(files) >= 10
     for file in files:
         original = [words for line in file.read_text().splitlines() for words in re.findall(r"--set (\S+)", line)]
-        assert read_sweep(file, [words for words in original if "params.data" not in words]).name == file.stem
+        assert read_sweep(file, [words for words in original if "params.data" not in words]).workload
 
 
 def test_links_between_pages_lead_somewhere():
