@@ -24,6 +24,11 @@ class Setup:
     grad_accumulation: int
     options: dict[str, Any]
 
+    @property
+    def rank_seed(self) -> int:
+        """Unlike on each rank, or a shuffling loader would give all the same samples. Weights come from rank 0."""
+        return (self.context.seed + 7919 * self.context.rank) % 2**32
+
 
 class Clock:
     """Marks the ends of steps. On a GPU a mark is an event, read after `synchronize`."""
@@ -36,6 +41,9 @@ class Clock:
 
     def synchronize(self) -> None:
         """Wait for all work that has been started."""
+
+    def reset_peak_memory(self) -> None:
+        """After warm-up, so that the workspaces which cuDNN tried out do not count."""
 
 
 class Loop(Protocol):

@@ -1,5 +1,7 @@
 """`tf-central-storage`: one process, with the one copy of the variables on the CPU or on GPU 0."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +17,18 @@ class CentralStorage(TensorFlowSession):
         home = "/GPU:0" if self.setup.options.get("variables") == "gpu" else "/CPU:0"
         self.transport = f"copies to {home.strip('/')}"
         return tf.distribute.experimental.CentralStorageStrategy(self.local_devices(), home)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Every replica updates BatchNorm's one set of statistics, and Keras 3 does not say whose update counts."""
+
+        def create(make: Callable[..., Any], **settings: Any) -> Any:
+            if self.distributed and settings.get("aggregation") in (None, tf.VariableAggregation.NONE):
+                settings["aggregation"] = tf.VariableAggregation.ONLY_FIRST_REPLICA
+            return make(**settings)
+
+        with self.strategy.scope(), tf.variable_creator_scope(create):
+            yield
 
     def check_placement(self) -> None:
         if not self.distributed or self.setup.options.get("variables") == "gpu":

@@ -13,7 +13,7 @@ class MultiWorker(TensorFlowSession):
     def make_strategy(self) -> Any:
         options = self.setup.options
         collective = options.get("collective", "nccl" if self.setup.gpu else "ring")
-        self.transport = "nccl" if collective == "nccl" else "grpc ring"
+        self.transport = collective
         self.windows = ALL_WINDOWS
         communication = tf.distribute.experimental.CommunicationOptions(
             bytes_per_pack=int(options.get("bucket_mb", 0) * 2**20),

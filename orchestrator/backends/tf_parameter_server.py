@@ -33,6 +33,10 @@ class ParameterServer(TensorFlowSession):
     def keep(self, batches: list[Any]) -> list[Any]:
         return [self.tensors(batch) for batch in batches] if self.distributed else super().keep(batches)
 
+    def reset_peak_memory(self) -> None:
+        if not self.distributed:
+            super().reset_peak_memory()
+
     def exchanged(self, gradients: list[Any]) -> list[Any]:
         return gradients
 

@@ -1,5 +1,6 @@
 """What the TensorFlow backends share. With one worker it trains the plain model, under no strategy."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -49,6 +50,11 @@ class TensorFlowSession(Session):
         """Called only with several workers."""
         return tf.distribute.get_strategy()
 
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """In which variables are made."""
+        scope: contextlib.AbstractContextManager[Any] = self.strategy.scope()
+        return scope
+
     def local_devices(self) -> list[str]:
         """One for each replica of a strategy that runs in one process."""
         if not self.setup.gpu:
@@ -61,10 +67,10 @@ class TensorFlowSession(Session):
             raise RuntimeError("TensorFlow sees no GPU. Install its CUDA libraries: pip install 'tensorflow[and-cuda]'")
         policy = POLICIES.get(self.setup.precision)
         for library in filter(None, (keras, sys.modules.get("tf_keras"))):
-            library.utils.set_random_seed((self.setup.context.seed + 7919 * self.setup.context.rank) % 2**32)
+            library.utils.set_random_seed(self.setup.rank_seed)
             if policy:
                 library.mixed_precision.set_global_policy(policy)
-        with self.strategy.scope():
+        with self.scope():
             job = build(self.setup.context)
         if isinstance(job, TorchJob):
             raise Unsupported("a TorchJob cannot run under TensorFlow.")
@@ -78,7 +84,7 @@ class TensorFlowSession(Session):
     def prepare(self, first_batch: Any) -> None:
         model = self.job.model
         self.first_batch = self.tensors(first_batch)
-        with self.strategy.scope():
+        with self.scope():
             if not model.built or not model.trainable_variables:
                 model(self.keras.utils.unpack_x_y_sample_weight(self.first_batch)[0])
             jit = bool(self.setup.options.get("compile")) and self.loop != "step"
@@ -109,7 +115,9 @@ class TensorFlowSession(Session):
 
     def tensors(self, batch: Any) -> Any:
         batch = tuple(batch) if isinstance(batch, list) else batch
-        return tf.nest.map_structure(lambda value: value if tf.is_tensor(value) else tf.constant(value), batch)
+        # Left to itself TensorFlow would send every replica's batch through GPU 0.
+        with tf.device("/CPU:0") if self.setup.gpu and self.replicas > 1 else contextlib.nullcontext():
+            return tf.nest.map_structure(lambda value: value if tf.is_tensor(value) else tf.constant(value), batch)
 
     def keep(self, batches: list[Any]) -> list[Any]:
         devices = self.strategy.extended.worker_devices if self.distributed else [None]
@@ -209,18 +217,38 @@ class TensorFlowSession(Session):
         return [[value for part in replica for value in part] for replica in zip(*sampled, strict=True)]
 
     def peak_gpu_bytes(self) -> int | None:
-        devices = tf.config.list_logical_devices("GPU")
-        return max(int(tf.config.experimental.get_memory_info(device.name)["peak"]) for device in devices)
+        return peak_gpu_bytes()
+
+    def reset_peak_memory(self) -> None:
+        for name in local_gpus():
+            tf.config.experimental.reset_memory_stats(name)
 
     def synchronize(self) -> None:
         if self.setup.gpu:
-            tf.test.experimental.sync_devices()
+            synchronize_gpus()
 
     @staticmethod
     def touch_gpu() -> None:
-        tf.config.experimental.set_memory_growth(tf.config.list_physical_devices("GPU")[0], True)
-        with tf.device("/GPU:0"):
+        for device in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(device, True)
+        with tf.device(local_gpus()[0]):
             tf.add(tf.ones(1), 1).numpy()
+
+
+def local_gpus() -> list[str]:
+    """Under the multi-worker strategy the other ranks' devices are listed too, after this process's."""
+    own = len(tf.config.get_visible_devices("GPU"))
+    return [device.name for device in tf.config.list_logical_devices("GPU")[:own]]
+
+
+def synchronize_gpus() -> None:
+    for name in local_gpus():
+        with tf.device(name):
+            tf.raw_ops.SyncDevice()
+
+
+def peak_gpu_bytes() -> int:
+    return max(int(tf.config.experimental.get_memory_info(name)["peak"]) for name in local_gpus())
 
 
 def sample(variable: Any) -> list[float]:

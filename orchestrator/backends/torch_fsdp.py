@@ -12,13 +12,16 @@ from orchestrator.errors import Unsupported
 
 
 class FSDP(TorchSession):
+    moves_the_model = True  # a module at a time, since the whole may not fit one device
+
     def wrap(self, first_batch: Any) -> Any:
         if self.from_keras:
             raise Unsupported("FSDP cannot shard a Keras model's variables. Use torch-ddp.")
         if any(weight.ndim == 0 for weight in self.plain.parameters()):
             raise Unsupported("FSDP cannot shard a scalar parameter. Give it the shape (1,).")
         for tensor in (*self.plain.parameters(), *self.plain.buffers()):
-            dist.broadcast(tensor.detach(), 0)
+            dist.broadcast(moved := tensor.detach().to(self.device), 0)
+            tensor.detach().copy_(moved)
         policy = MixedPrecisionPolicy(reduce_dtype=DTYPES.get(self.setup.options.get("compression", "none")))
         mesh = self._mesh()
         for module in reversed(list(self.job.model.modules())):  # inner ones first

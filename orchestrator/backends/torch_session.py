@@ -17,6 +17,7 @@ import torch.distributed as dist
 from orchestrator.backends.batches import map_arrays
 from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Session, Setup, not_a_job
 from orchestrator.backends.torch_keras import as_torch_job
+from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -36,6 +37,8 @@ class Objective(torch.nn.Module):
 
 class TorchSession(Session):
     job: TorchJob
+    moves_the_model = False
+    """Whether `wrap` puts the model on the device itself."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -58,22 +61,25 @@ class TorchSession(Session):
         self._loss = torch.zeros(())
 
     def build(self, build: Callable[[Context], Any]) -> None:
-        # Unlike on each rank, or a shuffling loader would give all the same samples. Rank 0's weights are broadcast.
-        seed = (self.setup.context.seed + 7919 * self.setup.context.rank) % 2**32
         for seeder in (random.seed, np.random.seed, torch.manual_seed):
-            seeder(seed)
+            seeder(self.setup.rank_seed)
         job = build(self.setup.context)
         self.from_keras = isinstance(job, KerasJob)
         if isinstance(job, KerasJob):
+            if self.setup.options.get("compile"):
+                raise Unsupported("torch.compile does not apply to a Keras model.")
             job = as_torch_job(job)
         if not isinstance(job, TorchJob):
             raise not_a_job(job)
         self.job, self.data = job, job.data
 
     def prepare(self, first_batch: Any) -> None:
-        self.plain = Objective(self.job).to(self.device).train()
+        self.plain = Objective(self.job).train()
         lazy = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
-        if lazy or not getattr(self.job.model, "built", True):
+        lazy = lazy or not getattr(self.job.model, "built", True)
+        if lazy or not (self.distributed and self.moves_the_model):
+            self.plain.to(self.device)
+        if lazy:
             with torch.no_grad():
                 self.plain(self.keep([first_batch])[0])
         self.parameters = sum(weight.numel() for weight in self.trainable())
@@ -135,6 +141,10 @@ class TorchSession(Session):
 
     def peak_gpu_bytes(self) -> int:
         return int(torch.cuda.max_memory_allocated(self.device))
+
+    def reset_peak_memory(self) -> None:
+        if self.setup.gpu:
+            torch.cuda.reset_peak_memory_stats(self.device)
 
     def mark(self) -> Any:
         if not self.setup.gpu:

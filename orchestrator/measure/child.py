@@ -18,7 +18,15 @@ from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.spec import Process, Report, Status
 
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "cannot allocate memory", "oom when allocating", "bad_alloc")
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "oom when allocating",
+    "bad_alloc",
+    "status_alloc_failed",  # cuBLAS and cuDNN
+    "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
+)
 PACKAGE = str(Path(__file__).parent.parent)
 PROBE = str(Path(__file__).parent / "probe")
 
@@ -93,6 +101,10 @@ def _enter(process: Process, code_dir: str) -> None:
     sys.argv = sys.argv[:1]
     sys.dont_write_bytecode = True  # The user's folder stays as it was.
     multiprocessing.set_start_method(None, force=True)
+    with contextlib.suppress(AttributeError, OSError):
+        if process.trial.device == "cpu" and int(process.env.get("LOCAL_WORLD_SIZE", 1)) > len(os.sched_getaffinity(0)):
+            # On a shared core gloo's thread preempts the rank that holds its lock, then spins for a whole time slice.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _status(error: BaseException) -> Status:

@@ -53,6 +53,14 @@ class Launcher:
         """Answered with None once they are imported."""
         self.connection.send((modules, (), self.forks))
 
+    def await_loaded(self, seconds: float) -> None:
+        """One that dies or hangs in an import is closed."""
+        with contextlib.suppress(EOFError, OSError):
+            while self.connection.poll(seconds):
+                if self.connection.recv() is None:
+                    return
+        self.close()
+
     def start(self, folders: Sequence[Path]) -> None:
         """A child in each. Answered with `(folder, pid, None)`, and when it ends with `(folder, pid, exit code)`."""
         self.connection.send(((), folders, self.forks))

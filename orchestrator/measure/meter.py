@@ -113,6 +113,7 @@ class Meter:
     def _measure(self) -> Steps:
         began = self._now()
         step_s = yield from self._warm_up()
+        self._clock.reset_peak_memory()
         attempts = 0
         while True:
             attempts += 1

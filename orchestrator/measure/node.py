@@ -28,6 +28,7 @@ USER_HOME = "ORCHESTRATOR_USER_HOME"
 MAX_LAUNCHERS = 8
 MAX_LOG_BYTES = 200_000
 POLL_S = 0.1
+IMPORT_S = 600
 MEMORY_FULL_PERCENT = 93  # At 95 Ray kills workers of its own choosing.
 PORTS = range(20_000, 32_768)  # above Ray's, and below those that the kernel hands to outgoing connections
 DEVICE_CHECK = "orchestrator.measure.job_task:check_device"
@@ -61,15 +62,11 @@ class Node:
     def preload(self, trials: Sequence[Trial]) -> None:
         """Import what they need, side by side, and wait: an import during a trial would disturb it."""
         loading = [(self._launcher(trial), _modules(trial)) for trial in trials[:MAX_LAUNCHERS]]
-        with contextlib.suppress(EOFError, OSError):  # The trial that needs a dead launcher reports it.
-            for launcher, modules in loading:
+        for launcher, modules in loading:
+            with contextlib.suppress(EOFError, OSError):  # The trial that needs a dead launcher reports it.
                 launcher.load(modules)
         for launcher, _ in loading:
-            try:
-                while launcher.connection.recv() is not None:
-                    pass
-            except (EOFError, OSError):
-                launcher.close()
+            launcher.await_loaded(IMPORT_S)
 
     def run(self, processes: Sequence[Process], called_off: SimpleQueue[str] | None = None) -> list[Ending]:
         """Returns once all are done, one has failed, time is up, or `called_off` is given a reason."""

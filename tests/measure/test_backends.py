@@ -69,6 +69,16 @@ def test_fp16_scales_its_loss_and_stays_finite(bench, backend):
     assert np.isfinite(bench.measured(backend, workers=2, precision="fp16", steps=20)["loss"])
 
 
+@pytest.mark.parametrize(
+    "backend", [name if name == "tf-central-storage" else pytest.param(name, marks=slow) for name in BACKENDS]
+)
+def test_a_model_with_batch_norm_trains(bench, backend):
+    settings = {"workload": "resnet", "model_size": 4, "params": {"depth": 10, "image_size": 16}, "explain": True}
+    outcome = bench.run(backend, workers=2, steps=2, **settings)
+    assert outcome.status == "ok", outcome.error
+    assert "Traceback" not in outcome.log and "Timeout" not in outcome.log
+
+
 def test_hybrid_sharding_over_two_nodes(bench):
     trial = bench.trial("torch-fsdp", workers=4, batch_per_worker=6, steps=5, options={"sharding": "hybrid"})
     layout = lay_out(trial, [bench.node.site(trial, 2, (), alone=True) for _ in range(2)])

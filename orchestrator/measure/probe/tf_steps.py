@@ -17,7 +17,7 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from orchestrator.backends.session import Clock
-from orchestrator.backends.tf_session import sample
+from orchestrator.backends.tf_session import peak_gpu_bytes, sample, synchronize_gpus
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.probe.patching import around, on_import
 from orchestrator.measure.probe.steps import Probe
@@ -31,7 +31,7 @@ STRATEGIES = {"tf-multiworker": "MultiWorkerMirroredStrategy", "tf-central-stora
 
 class _Devices(Clock):
     def synchronize(self) -> None:
-        tf.test.experimental.sync_devices()
+        synchronize_gpus()
 
 
 class _Replica(threading.local):
@@ -112,9 +112,7 @@ class Hooks:
         report.weights = [
             [value for copy in replica for value in sample(copy)] for replica in zip(*copies, strict=False)
         ]
-        gpus = tf.config.list_logical_devices("GPU") if self._gpu else []
-        peaks = [int(tf.config.experimental.get_memory_info(device.name)["peak"]) for device in gpus]
-        report.peak_memory_bytes = max(peaks, default=peak_resident_bytes())
+        report.peak_memory_bytes = peak_gpu_bytes() if self._gpu else peak_resident_bytes()
         if probe.trial.explain:
             self._windows = ("replay",) if probe.feeders else ()
             hidden = "the exchange" if probe.feeders else "the exchange and the input"
