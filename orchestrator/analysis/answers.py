@@ -6,6 +6,9 @@ from typing import Any, Literal
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
 CAUSES = ("input", "communication", "contention", "straggler", "small_batch", "unexplained")
 
+MIN_EFFICIENCY = 0.7
+"""By default, no worker count that is less efficient is recommended."""
+
 
 @dataclass(frozen=True)
 class Fix:

@@ -21,7 +21,8 @@ class Evidence:
         self._trials = {name: texts(tables.trials, name) for name in ("transport", "placement", "gpu_utilization")}
         links = tables.links
         columns = (numbers(links, name).tolist() for name in ("workers", "nodes", "message_bytes", "all_reduce_s"))
-        self._links = [row for row in zip(texts(links, "device"), *columns, strict=True) if all(x > 0 for x in row[1:])]
+        rows = zip(texts(links, "device"), texts(links, "transport"), *columns, strict=True)
+        self._links = [row for row in rows if all(x > 0 for x in row[2:])]
 
     def about(
         self, curve: Curve, point: CurvePoint, rows: np.ndarray, ladder: Ladder | None, lost: Losses | None
@@ -47,7 +48,7 @@ class Evidence:
         if cause == "communication":
             gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
             yield f"Exchanging {gradients} {adds}."
-            yield from self._link(curve, point, loss_s)
+            yield from self._link(curve, point, loss_s, self._trials["transport"][rows[0]])
             if transport := self._trials["transport"][rows[0]]:
                 placement = self._trials["placement"][rows[0]] if (point.nodes or 1) > 1 else None
                 yield f"The transport is {transport}" + (f", between {placement}." if placement else ".")
@@ -70,16 +71,17 @@ class Evidence:
             if lost.likeliest != cause:
                 yield f"The likeliest cause is {lost.likeliest}, but the repeats vary too much to be sure of it."
 
-    def _link(self, curve: Curve, point: CurvePoint, loss_s: float) -> Iterator[str]:
-        """The exchange against a bare all-reduce over the same kind of link."""
+    def _link(self, curve: Curve, point: CurvePoint, loss_s: float, own: str | None) -> Iterator[str]:
+        """The exchange against a bare all-reduce over the same kind of link, by its `own` transport if timed."""
         several = (point.nodes or 1) > 1
-        links = [
-            (workers, size_bytes, seconds)
-            for device, workers, nodes, size_bytes, seconds in self._links
-            if workers > 1 and (nodes > 1) == several and device == curve.key.get("device", device)
-        ]
-        if not links or not curve.gradient_bytes:
+        by_transport: dict[str, list[tuple[float, float, float]]] = {}
+        for device, transport, workers, nodes, size_bytes, seconds in self._links:
+            if workers > 1 and (nodes > 1) == several and device == curve.key.get("device", device):
+                by_transport.setdefault(transport, []).append((workers, size_bytes, seconds))
+        if not by_transport or not curve.gradient_bytes:
             return
+        transport = own if own in by_transport else next(iter(by_transport))
+        links = by_transport[transport]
         sent = curve.gradient_bytes / (2 if curve.key.get("options.compression") in ("fp16", "bf16") else 1)
         nearest = min((workers for workers, _, _ in links), key=lambda workers: abs(math.log(workers / point.workers)))
         sizes, times = np.array(sorted(link[1:] for link in links if link[0] == nearest)).T
@@ -88,7 +90,7 @@ class Evidence:
         rate = sizes[-1] * 2 * (1 - 1 / nearest) / times[-1]
         yield (
             f"A bare all-reduce of {size(sent)} takes about {duration(bare_s)} on the link measured "
-            f"{'between nodes' if several else 'inside a node'} ({bit_rate(rate)})"
+            f"{'between nodes' if several else 'inside a node'} ({bit_rate(rate)}, over {transport})"
             + (", so the link's speed is not the main cost." if bare_s < loss_s / 2 else ".")
         )
 

@@ -12,9 +12,8 @@ from orchestrator.analysis.answers import Curve, CurvePoint, Fix
 from orchestrator.analysis.cautions import gist
 from orchestrator.analysis.curves import numbers, succeeded, texts
 from orchestrator.analysis.remedies import Remedy, catalogue, remedies
-from orchestrator.sweep.point import Point
-
-UNCHANGED = "unchanged"
+from orchestrator.results.schema import UNCHANGED
+from orchestrator.sweep.point import GROUPS, Point
 
 
 def with_fixes(curves: list[Curve], fixes: pd.DataFrame) -> list[Curve]:
@@ -75,7 +74,7 @@ def _settings(curve: Curve, point: CurvePoint) -> Point:
     key = curve.key
     groups: dict[str, Any] = {
         group: {name.removeprefix(f"{group}."): value for name, value in key.items() if name.startswith(f"{group}.")}
-        for group in ("params", "options", "env")
+        for group in GROUPS
     }
     return Point(
         workload=str(key.get("workload", "")),

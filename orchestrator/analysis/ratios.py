@@ -33,8 +33,6 @@ class Fit:
 
     throughputs: list[float]
     ratios: list[Ratio]
-    paired: bool
-    """Drift from round to round was taken out."""
 
 
 @cache
@@ -56,11 +54,11 @@ def fit(throughput: np.ndarray, point: np.ndarray, rounds: np.ndarray, looks: fl
     throughputs = [float(f"{value:.12g}") for value in np.exp(level).tolist()]
     values = [value / throughputs[0] for value in throughputs]
     if freedom < 1:
-        return Fit(throughputs, [Ratio(value) for value in values], bool(two_way))
+        return Fit(throughputs, [Ratio(value) for value in values])
     reach = t_quantile(freedom, ALPHA / looks) * np.sqrt(np.maximum(variance, 0) * (residuals @ residuals) / freedom)
     factors = [math.exp(min(value, 100)) for value in reach.tolist()]
     ratios = [Ratio(value, value / factor, value * factor) for value, factor in zip(values, factors, strict=True)]
-    return Fit(throughputs, [Ratio(1.0), *ratios[1:]], bool(two_way))
+    return Fit(throughputs, [Ratio(1.0), *ratios[1:]])
 
 
 def _two_way(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.analysis.answers import CurvePoint
+from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.losses import FLOOR
@@ -81,7 +81,7 @@ def remedies(point: Point, cause: str) -> list[Remedy]:
 
 
 def to_try(
-    tables: Tables, points: Mapping[str, Point], min_efficiency: float = 0.7
+    tables: Tables, points: Mapping[str, Point], min_efficiency: float = MIN_EFFICIENCY
 ) -> list[tuple[Point, list[Remedy]]]:
     """What to measure, on each curve that falls short: at its first poor count and its largest. `points` are by id."""
     rows = split(tables.trials)

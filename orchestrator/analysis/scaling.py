@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis import ratios
-from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint
 from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded, texts
 from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
@@ -21,13 +21,13 @@ _HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memor
 _STATUSES = ("oom", "failed", "timeout", "skipped")
 
 
-def scaling(trials: pd.DataFrame, min_efficiency: float = 0.7) -> list[Curve]:
+def scaling(trials: pd.DataFrame, min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
     """The curves of a table of trials, without causes: `summary.summarize` adds those."""
     return judge(trials, split(trials), min_efficiency)
 
 
 def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, noun: str = "worker") -> list[Curve]:
-    if not 0 <= min_efficiency < float("inf"):
+    if not 0 <= min_efficiency <= 1:
         raise InputError(f"The minimum efficiency is {min_efficiency}. Give a share of perfect scaling, such as 0.7.")
     if not curves:
         return []

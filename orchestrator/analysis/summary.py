@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Finding, Fix
+from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint, Finding, Fix
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import cautions
@@ -77,7 +77,7 @@ class Summary:
         return _frame(keys, rows, names)
 
 
-def summarize(tables: Tables, min_efficiency: float = 0.7) -> Summary:
+def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
     rows = split(tables.trials)
     curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
     curves = with_fixes(explain(tables, rows, curves), tables.fixes)

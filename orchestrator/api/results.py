@@ -9,13 +9,12 @@ from typing import Any, Literal
 import pandas as pd
 
 from orchestrator.analysis.advice import Advice, Goal, advise
+from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.analysis.summary import Summary, summarize
 from orchestrator.errors import InputError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import holds_results, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
-
-MIN_EFFICIENCY = 0.7
 
 
 class Results:

@@ -2,6 +2,7 @@
 
 import sys
 
+from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.cli import options
 from orchestrator.errors import OrchestratorError
 
@@ -9,7 +10,7 @@ from orchestrator.errors import OrchestratorError
 def analyze(
     source: options.Source,
     report: options.Report = None,
-    min_efficiency: options.MinEfficiency = 0.7,
+    min_efficiency: options.MinEfficiency = MIN_EFFICIENCY,
     batch_is: options.BatchIs = None,
     epoch_is: options.EpochIs = None,
     column: options.Columns = None,

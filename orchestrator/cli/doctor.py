@@ -19,12 +19,13 @@ def doctor(address: Address = None, as_json: options.Json = False) -> None:
         from orchestrator.report import check_up as display
         from orchestrator.report import terminal
         from orchestrator.report.progress import ProgressDisplay
+        from orchestrator.results.schema import FORMAT_VERSION
 
         with ProgressDisplay() as progress:
             progress.say(f"Using {target}.")
             found = check_up(cluster, progress)
     if as_json:
-        print(json.dumps({"format_version": 1, **dataclasses.asdict(found)}, indent=2))
+        print(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(found)}, indent=2))
     else:
         display.show(found)
     terminal.warn(found.warnings)

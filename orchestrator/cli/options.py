@@ -1,8 +1,7 @@
 """Options that several commands share."""
 
-import json
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -87,7 +86,3 @@ def check_report(path: str | None) -> None:
     """A slip such as `--report timings.csv` must not cost the user that file."""
     if path is not None and not path.lower().endswith((".html", ".htm")):
         raise InputError(f"--report {path}: expected the name of a page, as in --report report.html.")
-
-
-def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))

@@ -58,6 +58,7 @@ def predict(
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
     from orchestrator.report import files, predictions, terminal
+    from orchestrator.report.document import dumps
     from orchestrator.results.wanted import read_wanted
 
     tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables
@@ -65,7 +66,7 @@ def predict(
     found = prediction.predict(tables, workers=counts, nodes=spreads, batch_per_worker=batches, at=wanted, link=link)
     terminal.warn(tables.warnings)
     if as_json:
-        options.print_json(predictions.document(found, tables.warnings, goal))
+        print(dumps(predictions.document(found, tables.warnings, goal)))
     else:
         predictions.show(found, goal, tables.worker_noun)
     if report:

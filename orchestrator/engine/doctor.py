@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.engine import identity
 from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.links import measure_link
+from orchestrator.engine.links import WITH_ALL_REDUCE, measure_link
 from orchestrator.engine.progress import Progress
 from orchestrator.engine.rows import trial_of
 from orchestrator.engine.stand import Stand
@@ -43,8 +43,7 @@ def _probes(machines: dict[ClusterNode, Hardware]) -> list[Point]:
     """Inside the largest node, between two nodes, and over all of them."""
     gpu = any(node.gpus and machine.gpus for node, machine in machines.items())
     nodes = [node for node in machines if node.gpus or not gpu]
-    frameworks = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
-    backend = next((b for f, b in frameworks.items() if all(machines[node].versions[f] for node in nodes)), None)
+    backend = next((b for f, b in WITH_ALL_REDUCE.items() if all(machines[node].versions[f] for node in nodes)), None)
     if not backend or not nodes:
         return []
     inside = max(node.gpus for node in nodes) if gpu else 2

@@ -9,13 +9,27 @@ from orchestrator.measure.spec import LINK_TASK, Trial
 from orchestrator.sweep.point import Point
 
 TIMEOUT_S = 90
-_WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
+WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
+
+
+def transport_of(point: Point) -> str:
+    """What the probe runs over: the point's own collective, where that works between processes."""
+    backend = BACKENDS[WITH_ALL_REDUCE[BACKENDS[point.backend].framework]]
+    chosen = point.options.get("collective")
+    return str(chosen) if chosen in backend.collectives else "nccl" if point.device == "gpu" else backend.collectives[0]
 
 
 def measure_link(stand: Stand, point: Point, like: Trial) -> tuple[list[dict[str, Any]], str | None]:
     """Rows of the `links` table, or why there are none. `like` gives the threads and the environment."""
-    backend = _WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
-    trial = replace(like, task=LINK_TASK, backend=backend, options={}, script=(), timeout_s=TIMEOUT_S)
+    backend = WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
+    trial = replace(
+        like,
+        task=LINK_TASK,
+        backend=backend,
+        options={"collective": transport_of(point)},
+        script=(),
+        timeout_s=TIMEOUT_S,
+    )
     outcome = stand.run(replace(point, backend=backend), trial).outcome
     shares = 2 * (point.workers - 1) / point.workers
     rows = [

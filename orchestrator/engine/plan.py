@@ -33,7 +33,7 @@ class History(Protocol):
         """The stored row of `trials.parquet`, from this run or an earlier one."""
 
 
-def looks(repeats: int | None, search: str) -> int:
+def looks(repeats: int | None) -> int:
     """The `looks` column. Both searches stop repeating by the same rule."""
     return len(LOOKS) if repeats is None else 1
 

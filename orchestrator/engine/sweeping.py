@@ -19,7 +19,8 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.measure.outcome import Outcome
 from orchestrator.results.folder import Folder
 from orchestrator.results.parquet import Row
-from orchestrator.results.store import UNCHANGED, Store, holds_results, read_environment, read_tables
+from orchestrator.results.schema import UNCHANGED
+from orchestrator.results.store import Store, holds_results, read_environment, read_tables
 from orchestrator.secrets import redact
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.point import Point
@@ -66,7 +67,7 @@ def _open(store: Store, sweep: Sweep, stand: Stand, points: Sequence[Point], ret
             store.forget(lambda row: True)
         else:
             environment = identity.merged(stored, environment)
-    again = ("skipped", *BROKEN) if retry_failed else ("skipped",)  # What did not fit then may fit now.
+    again = ("skipped", "oom", *BROKEN) if retry_failed else ("skipped",)  # What did not fit then may fit now.
     ids = {point.id for point in points}
     store.forget(lambda row: row["point_id"] in ids and row["status"] in again)
     store.begin(sweep.to_yaml(), environment)
@@ -75,7 +76,7 @@ def _open(store: Store, sweep: Sweep, stand: Stand, points: Sequence[Point], ret
 class _Sweeping:
     def __init__(self, sweep: Sweep, store: Store, stand: Stand, progress: Progress) -> None:
         self.sweep, self.store, self.stand, self.progress = sweep, store, stand, progress
-        self.looks = plan.looks(sweep.repeats, sweep.search)
+        self.looks = plan.looks(sweep.repeats)
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
     def run(self, points: Sequence[Point]) -> None:
@@ -119,8 +120,8 @@ class _Sweeping:
         return row_of(point, repeat, self.looks, attempt, self.stand.hardware)
 
     def _measure_link(self, point: Point) -> None:
-        """Once for each placement, beside its first trial, so that a sweep cut short has it too."""
-        placement = (point.device, point.workers, point.nodes)
+        """Once for each placement and transport, beside its first trial, so that a sweep cut short has it too."""
+        placement = (point.device, links.transport_of(point), point.workers, point.nodes)
         if point.workers == 1 or placement in self.store.probed:
             return
         self.store.probed.add(placement)

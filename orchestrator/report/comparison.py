@@ -1,6 +1,5 @@
 """Two runs side by side, in the terminal or as JSON."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,7 +13,8 @@ from orchestrator.analysis.compare import Comparison, Match, Timed
 from orchestrator.analysis.words import counted, placed
 from orchestrator.report import labels
 from orchestrator.report.document import dumps
-from orchestrator.report.terminal import warn
+from orchestrator.report.terminal import standard_output, warn
+from orchestrator.results.schema import FORMAT_VERSION
 
 _MOST_ROWS = 60
 _STYLES = {"faster": "green", "mended": "green", "slower": "yellow", "broken": "red"}
@@ -25,7 +25,7 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
     if as_json:
         print(dumps(document(comparison)))
         return
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
+    console = standard_output()
     matches, noun = comparison.matches, comparison.worker_noun
     counts = Counter(match.verdict.replace("_", " ") for match in matches)
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
@@ -98,7 +98,7 @@ def document(comparison: Comparison) -> dict[str, Any]:
         return {name: getattr(point, name) for name in ("status", "samples_per_s", "unit", "repeats")}
 
     return {
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "fail_below": comparison.fail_below,
         "passed": None if comparison.fail_below is None else not comparison.tripped,
         "warnings": list(comparison.warnings),

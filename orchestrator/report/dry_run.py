@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrator.analysis import words
 from orchestrator.engine.estimate import Estimate
 from orchestrator.report import labels
+from orchestrator.report.terminal import standard_output
 from orchestrator.secrets import shown
 
 _MOST_ROWS = 200
@@ -25,8 +25,7 @@ def document(estimate: Estimate) -> dict[str, Any]:
 
 
 def show(estimate: Estimate) -> None:
-    console, found = Console(highlight=False), document(estimate)
-    console.width = console.width if console.is_terminal else 1000
+    console, found = standard_output(), document(estimate)
     rows = found["points"]
     names = dict.fromkeys(name for row in rows for name in row if name not in ("point_id", "skipped"))
     varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]

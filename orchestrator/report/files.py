@@ -18,11 +18,9 @@ if TYPE_CHECKING:
     from orchestrator.analysis.prediction import Prediction
 
 
-def write_report(tables: Tables, folder: Folder, min_efficiency: float = 0.7, goal: Goal | None = None) -> Summary:
+def write_report(tables: Tables, folder: Folder) -> None:
     """Write `summary.json`, `report.html` and `charts/*.png`."""
-    summary = summarize(tables, min_efficiency)
-    _write(tables, summary, folder, goal or Goal())
-    return summary
+    _write(tables, summarize(tables), folder, Goal())
 
 
 def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:

@@ -1,12 +1,10 @@
 """Predictions in the terminal and as JSON."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -14,6 +12,7 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.prediction import Prediction
 from orchestrator.analysis.words import duration, figure
 from orchestrator.report import labels
+from orchestrator.report.terminal import standard_output
 from orchestrator.results.schema import FORMAT_VERSION
 
 
@@ -23,7 +22,7 @@ def document(predictions: Sequence[Prediction], warnings: Sequence[str], goal: G
 
 
 def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") -> None:
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
+    console = standard_output()
     shown = labels.varying(one.key for one in predictions) | {"workload", "model", *labels.BATCHES}
     for title, curve in groupby(predictions, key=lambda one: labels.label(one.key, shown)):
         if title:

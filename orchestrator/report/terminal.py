@@ -27,7 +27,7 @@ def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False) -
     if as_json:
         print(dumps(document(summary, goal)))
     else:
-        _show(_console(), summary, goal or Goal())
+        _show(standard_output(), summary, goal or Goal())
 
 
 def show_readings(
@@ -39,7 +39,7 @@ def show_readings(
         warn([why])
         print(dumps(ambiguous_document(why, readings, goal)))
         return
-    console = _console()
+    console = standard_output()
     _lines(console, [Line(labels.plain(why), "bad")], indent=0)
     for flag, summary in readings.items():
         console.print()
@@ -55,7 +55,7 @@ def warn(warnings: Iterable[str]) -> None:
         print(f"warning: and {len(warnings) - _MOST_WARNINGS:,} more, which --json lists", file=sys.stderr)
 
 
-def _console() -> Console:
+def standard_output() -> Console:
     # A file or a pipe gets whole lines, so that they can be searched.
     return Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 

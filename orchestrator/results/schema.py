@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 FORMAT_VERSION = 1
+UNCHANGED = "unchanged"
+"""The `fix` of the job that remedies are measured against."""
 SWEPT_PREFIXES = ("params.", "options.", "env.")
 
 
@@ -37,7 +39,7 @@ MEASUREMENTS = (
     Column("trial_id", "text", "`<point_id>-<repeat>`. The trial's output is in `logs/<trial_id>.log`."),
     Column("point_id", "text", "The same for every repeat of one point."),
     Column("repeat", "int", "The round, from 0. A curve's trials of one round ran one after another."),
-    Column("looks", "int", "How many times the data may be examined before repeats stop: 3 if adaptive, else 1."),
+    Column("looks", "int", "How many times the data may be examined before repeats stop: 3 without `repeats`, else 1."),
     Column("status", "text", "`ok`, `oom`, `failed`, `timeout` or `skipped`."),
     Column("error", "text", "Why the status is not `ok`."),
     Column("warnings", "text", "Doubts about an `ok` trial, one a line."),

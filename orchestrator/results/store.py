@@ -16,7 +16,6 @@ from orchestrator.results.tables import Tables, empty
 from orchestrator.sweep.point import Point
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
-UNCHANGED = "unchanged"
 
 
 def holds_results(folder: Folder) -> bool:
@@ -70,7 +69,7 @@ class Store:
         self.rows: dict[str, Row] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
         self.fixes, self.links = TableFile(folder, "fixes"), TableFile(folder, "links")
-        self.probed = {(row["device"], row["workers"], row["nodes"]) for row in self.links.rows()}
+        self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self.links.rows()}
         """The placements whose link has been measured."""
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:

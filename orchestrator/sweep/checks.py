@@ -10,6 +10,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
 from orchestrator.sweep.job_source import job_file, job_framework
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.point import GROUPS
 from orchestrator.sweep.script_line import check_script, script_file
 from orchestrator.sweep.values import Key, SweepError
 
@@ -51,7 +52,7 @@ def _needs_the_cluster(sweep: Sweep) -> bool:
 
 def _check_size(sweep: Sweep) -> None:
     lengths: dict[Key, int] = {(key,): len(value) for key, value in sweep if isinstance(value, tuple)}
-    for group in ("params", "options", "env"):
+    for group in GROUPS:
         lengths |= {(group, name): len(values) for name, values in getattr(sweep, group).items()}
     per_worker, together = lengths.pop(("batch_per_worker",)), lengths.pop(("global_batch",))
     batch_key = ("batch_per_worker",) if per_worker >= together else ("global_batch",)

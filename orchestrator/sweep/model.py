@@ -80,7 +80,8 @@ class Sweep(BaseModel):
     nodes: Counts = ()
     """Spread the workers evenly over exactly this many nodes. The default is as few as fit."""
     batch_per_worker: Counts = ()
-    """Each worker's batch, held along a curve: weak scaling. The default is the built-in's own, or 32."""
+    """Each worker's batch, held along a curve: weak scaling. The default is the built-in's own, or 32 for a
+    job; a script keeps its own."""
     global_batch: Counts = ()
     """The batch of all workers together, held along a curve: strong scaling. With both batch keys, both sets of curves
     are measured."""

@@ -5,9 +5,8 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.sweep import yaml_text
+from orchestrator.sweep.point import GROUPS
 from orchestrator.sweep.values import Key, quoted
-
-GROUPS = ("params", "options", "env")
 
 _REPLACES = {
     "workers": ("gpus",),

@@ -6,6 +6,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+GROUPS = ("params", "options", "env")
+"""The keys that hold named values of their own."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -50,6 +53,6 @@ class Point:
         """Its part of a row of `trials.parquet`."""
         row = asdict(self)
         del row["obstacle"]
-        for group in ("params", "options", "env"):
+        for group in GROUPS:
             row |= {f"{group}.{name}": value for name, value in row.pop(group).items()}
         return row | {"point_id": self.id}

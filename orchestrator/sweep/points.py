@@ -16,7 +16,7 @@ from orchestrator.sweep.script_kind import detect
 from orchestrator.workloads import WORKLOADS
 
 DEFAULT_BATCH = 32
-UNDECLARED = 0  # A script's batch, where the sweep gives none. Rows take it from what the probe counts.
+UNDECLARED = 0  # A script's batch, where the sweep gives none. Rows store null.
 MOST_AUTO_CPU_WORKERS = 8
 
 Device = Literal["cpu", "gpu"]

@@ -9,12 +9,11 @@ from typing import Any
 
 from orchestrator.sweep.job_source import missing_file
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.point import Point
+from orchestrator.sweep.point import GROUPS, Point
 from orchestrator.sweep.values import SweepError, suggestion
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 _POINT_KEYS = tuple(field.name for field in fields(Point) if field.name in Sweep.model_fields)
-_GROUPS = ("params", "options", "env")
 _SHELL_WORDS = ("|", "||", "&&", "&", ">", ">>", "<", "2>&1")
 _PYTHON = re.compile(r"python[\d.]*")
 _PYTHON_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
@@ -63,8 +62,8 @@ _OTHER_PROGRAMS = (
 
 def script_argv(line: str, point: Point) -> list[str]:
     """What would follow `python`, with the point's values in its placeholders. Other braces stay."""
-    values = {key: getattr(point, key) for key in _POINT_KEYS if key not in _GROUPS} | {"gpus": point.workers}
-    for group in _GROUPS:
+    values = {key: getattr(point, key) for key in _POINT_KEYS if key not in GROUPS} | {"gpus": point.workers}
+    for group in GROUPS:
         values |= {f"{group}.{name}": value for name, value in getattr(point, group).items()}
     values |= point.params
 

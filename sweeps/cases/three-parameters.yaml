@@ -4,5 +4,6 @@ workload: polynomial
 backend: [torch-ddp, tf-mirrored]
 workers: [1, 2]
 global_batch: 4000000
-repeats: 3
+params: {feed: generator}      # under tf-mirrored, one generator makes the points for both workers
+repeats: 4
 seconds: 0.8

@@ -24,7 +24,7 @@ def test_rounds_are_shuffled_by_the_seed_and_keep_a_curve_together():
     assert first == again != other
     assert rounds(first) == [(repeat, [1, 2, 4]) for repeat in range(3) for _ in range(3)]
     assert expected_trials(sweep, 3, "grid") == (27, 27)
-    assert (looks(3, "grid"), looks(None, "grid")) == (1, 3)
+    assert (looks(3), looks(None)) == (1, 3)
 
 
 @pytest.mark.parametrize("repeats", [1, 3, None])

@@ -36,7 +36,10 @@ def planted(ctx, library=keras):
     if plants.get("dataset"):
         spec = tuple(tf.TensorSpec((None, width)) for width in (FEATURES, 1))
         data = tf.data.Dataset.from_generator(plants.__iter__, output_signature=spec).prefetch(16)
-    return KerasJob(net(library, int(plants.get("gradient_mb") * 250_000)), data, loss, library.optimizers.SGD(0.05))
+    model = net(library, int(plants.get("gradient_mb") * 250_000))
+    if plants.get("least"):
+        model = library.Sequential([library.Input((FEATURES,)), library.layers.Dense(1, use_bias=False)])
+    return KerasJob(model, data, loss, library.optimizers.SGD(0.05))
 
 
 def legacy(ctx):

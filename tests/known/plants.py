@@ -30,6 +30,8 @@ class Plants:
 
     def step(self):
         self.steps += 1
+        if self.get("tell_time"):
+            os.write(1, f"STEP {time.monotonic()}\n".encode())
         sleep_ms = self.get("step_ms") + self.get("sample_ms") * self.ctx.batch_per_worker
         sleep_ms += self.get("first_step_ms") * (self.steps == 1) + self.get("slow_rank_ms") * self.last
         time.sleep(sleep_ms / 1000)

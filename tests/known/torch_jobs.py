@@ -15,6 +15,8 @@ class Net(nn.Module):
     def __init__(self, plants):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(FEATURES, 6), nn.Tanh(), nn.Linear(6, 1))
+        if plants.get("least"):
+            self.layers = nn.Linear(FEATURES, 1, bias=False)
         size = int(plants.get("gradient_mb") * 250_000)
         self.ballast = nn.Parameter(torch.zeros(size)) if size else None
         self.spare = nn.Linear(2, 2) if plants.get("unused") else None

@@ -26,7 +26,7 @@ ANSWER_ENDS = "--- end of answer ---"
 OFFER = "offer: "
 
 _OFFER_S = 3600
-_DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python"} | {
+_DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python", "pynvml": "nvidia-ml-py"} | {
     name: name for name in ("altair", "jinja2", "pandas", "psutil", "pyarrow", "pydantic", "rich", "scipy", "typer")
 }
 
