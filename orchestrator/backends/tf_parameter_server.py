@@ -59,7 +59,7 @@ class ParameterServer(TensorFlowSession):
 
     def _finish(self, leaving: int) -> None:
         while len(self._scheduled) > leaving:
-            self.last_loss = self._scheduled.popleft().fetch()
+            self.last_loss = self._scheduled.popleft().fetch()[0]
 
     def peak_gpu_bytes(self) -> int | None:
         return None if self.distributed else super().peak_gpu_bytes()

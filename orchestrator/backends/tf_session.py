@@ -146,7 +146,7 @@ class TensorFlowSession(Session):
             tf_keras_loops.train_on_batch(self, batches)
             return
         spread = [self.spread(batches[at : at + self.replicas]) for at in range(0, len(batches), self.replicas)]
-        self.last_loss = self.compiled_step(exchange)(spread)
+        self.last_loss = self.compiled_step(exchange)(spread)[0]
 
     def compiled_step(self, exchange: bool) -> Any:
         if exchange not in self._steps:
@@ -158,7 +158,8 @@ class TensorFlowSession(Session):
             on_replica = plain(lambda batches: self._replica_step(batches, gradients, exchange))
 
             def step(batches: list[Any]) -> Any:
-                return self.strategy.experimental_local_results(self.strategy.run(on_replica, (batches,)))[0]
+                # Every loss is returned, or TensorFlow would prune work that a real loop does.
+                return self.strategy.experimental_local_results(self.strategy.run(on_replica, (batches,)))
 
             self._steps[exchange] = tf.function(plain(step), reduce_retracing=True)
         return self._steps[exchange]
@@ -174,7 +175,7 @@ class TensorFlowSession(Session):
         gradients = tape.gradient(scaled, model.trainable_variables)
         if hasattr(model.optimizer, "get_unscaled_gradients"):
             gradients = model.optimizer.get_unscaled_gradients(gradients)
-        return loss * self.strategy.num_replicas_in_sync, gradients
+        return share * self.strategy.num_replicas_in_sync, gradients
 
     def _replica_step(self, batches: list[Any], gradients_of: Any, exchange: bool) -> Any:
         model = self.job.model
@@ -182,7 +183,8 @@ class TensorFlowSession(Session):
         for batch in batches[1:]:
             # One batch after another, or accumulating would save no memory.
             with tf.control_dependencies([gradient for gradient in total if isinstance(gradient, tf.Tensor)]):
-                loss, gradients = gradients_of(tf.nest.map_structure(tf.identity, batch))
+                more, gradients = gradients_of(tf.nest.map_structure(tf.identity, batch))
+            loss += more
             total = [a if a is None else tf.add(a, b) for a, b in zip(total, gradients, strict=True)]
         variables = [v for v, gradient in zip(model.trainable_variables, total, strict=True) if gradient is not None]
         total = [gradient for gradient in total if gradient is not None]

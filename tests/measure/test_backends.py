@@ -118,7 +118,9 @@ def test_the_parameter_server_lowers_the_loss(bench):
 @pytest.mark.parametrize("workers", [2, pytest.param(1, marks=slow), pytest.param(4, marks=slow)])
 def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
     """Sleep cannot be beaten, so the upper bound also shows that only finished updates are counted."""
-    found = bench.measured(backend, workers=workers, params=SLEEPER, seconds=0.6)
+    outcome = bench.run(backend, workers=workers, params=SLEEPER | {"tell_time": 1}, seconds=0.6)
+    found = outcome.measured
+    assert outcome.log.count("STEP") >= sum(outcome.steps["samples"]) / 10  # Every worker really slept.
     assert 30 < found["samples_per_s"] / workers <= 50
     assert found["samples_per_step"] == 10 * workers
     assert found["setup_s"] + found["warmup_s"] > 1
