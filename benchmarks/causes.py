@@ -1,8 +1,9 @@
 """Jobs with a planted cause, beside healthy ones: is the cause named, and is its size right? Needs root, for the lab.
 
-python -m benchmarks.causes [--no-lab]
+python -m benchmarks.causes [--framework NAME] [--only WORD,WORD]
 """
 
+import argparse
 import json
 import shutil
 import sys
@@ -35,8 +36,8 @@ class Case:
 
 
 def locked(ms):
-    # Two ranks take turns at the lock, so a step cannot be shorter than both their loads.
-    return Case("loader behind a lock", {"lock_ms": ms, "step_ms": 20}, {"input": ms - 20})
+    # Both ranks come to the lock together, so each step waits for one more load than the baseline's.
+    return Case("loader behind a lock", {"lock_ms": ms, "step_ms": 20, "serial": 1}, {"input": ms})
 
 
 ON_ONE_NODE = [
@@ -65,19 +66,20 @@ ON_ONE_NODE = [
 # Each of two workers sends the gradient's bytes once, and TCP carries 95.6% of the link's 100 Mbit/s.
 MS_PER_MB = 8000 / 95.6
 ON_A_SLOW_LINK = [
-    Case("shaped link", {"gradient_mb": 0.4}, {"communication": 0.4 * MS_PER_MB}),
-    Case("shaped link", {"gradient_mb": 2}, {"communication": 2 * MS_PER_MB}),
-    Case("shaped link", {"gradient_mb": 1}, {"communication": MS_PER_MB}, strong=True),
+    Case("shaped link", {"gradient_mb": 0.4, "serial": 1}, {"communication": 0.4 * MS_PER_MB}),
+    Case("shaped link", {"gradient_mb": 2, "serial": 1}, {"communication": 2 * MS_PER_MB}),
+    Case("shaped link", {"gradient_mb": 1, "serial": 1}, {"communication": MS_PER_MB}, strong=True),
 ]
 
 
-def sweeps(cases, folder):
+def sweeps(cases, folder, given):
     """One for each framework and kind of scaling, with a curve for each case."""
-    for framework, job in JOBS.items():
-        for strong in (False, True):
+    cases = [case for case in cases if any(word in case.name for word in given.only.split(","))]
+    for framework in [given.framework] if given.framework else JOBS:
+        for strong in sorted({case.strong for case in cases}):
             chosen = {str(number): case for number, case in enumerate(cases) if case.strong == strong}
             plants = {number: case.as_params() | {"lock": str(folder / "lock")} for number, case in chosen.items()}
-            sweep = {"workload": job, "workers": [1, 2], "repeats": 3, "seconds": 0.5}
+            sweep = {"workload": JOBS[framework], "workers": [1, 2], "repeats": 3, "seconds": 0.5}
             sweep |= {"global_batch": 2 * BATCH} if strong else {"batch_per_worker": BATCH}
             (folder / "cases.json").write_text(json.dumps(plants))
             (folder / "sweep.yaml").write_text(json.dumps(sweep | {"params": {"case": list(map(int, chosen))}}))
@@ -101,15 +103,18 @@ def judged(framework, chosen, summary):
 
 
 def main():
-    rows = []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--framework", choices=JOBS)
+    parser.add_argument("--only", default="", help="the cases whose names hold one of these words")
+    given, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(KNOWN, Path(scratch, "jobs")))
-        for number, (framework, chosen) in enumerate(sweeps(ON_ONE_NODE, folder)):
+        for number, (framework, chosen) in enumerate(sweeps(ON_ONE_NODE, folder, given)):
             results = orchestrator.run(folder / "sweep.yaml", output=Path(scratch, str(number)))
             rows += judged(framework, chosen, results.summary().to_json())
-        if "--no-lab" not in sys.argv:
+        if any(sweeps(ON_A_SLOW_LINK, folder, given)):
             with lab(nodes=2, rate="100mbit", cpus=1) as nodes:
-                for framework, chosen in sweeps(ON_A_SLOW_LINK, folder):
+                for framework, chosen in sweeps(ON_A_SLOW_LINK, folder, given):
                     done = nodes.orchestrator("submit", "--address", nodes.address, "sweep.yaml", "--json", cwd=folder)
                     rows += judged(framework, chosen, json.loads(done.stdout))
     table = pd.DataFrame(rows)

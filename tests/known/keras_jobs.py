@@ -30,7 +30,9 @@ def planted(ctx, library=keras):
 
     def loss(y_true, y_pred):  # A plain function, which Keras does not divide by the number of replicas.
         napped = tf.numpy_function(nap, [tf.stop_gradient(y_pred)], tf.float32, stateful=False)
-        return tf.reduce_mean(tf.square(tf.cast(y_pred, tf.float32) - y_true), -1) + tf.reshape(napped, ())
+        error, zero = tf.reduce_mean(tf.square(tf.cast(y_pred, tf.float32) - y_true), -1), tf.reshape(napped, ())
+        # Added, the nap can overlap the exchange. As a factor, the gradients wait for it as for real compute.
+        return error * (1 + zero) if plants.get("serial") else error + zero
 
     data = plants
     if plants.get("dataset"):
