@@ -1,9 +1,9 @@
-# The same MLP under PyTorch and TensorFlow: a few minutes on two cores.
-# A wide model with a small batch spends its step exchanging gradients; a large batch pays for the exchange.
+# The same MLP under PyTorch and TensorFlow: about two minutes on two cores.
+# A small batch spends its step exchanging gradients; a large batch pays for the exchange.
 workload: mlp
 backend: [torch-ddp, tf-multiworker]
 workers: auto                 # 1, 2, 4, ... as many as fit
 batch_per_worker: [16, 2048]
-model_size: [256, 1024]       # width of the hidden layers
+model_size: [128, 512]        # width of the hidden layers
 repeats: 3
 seconds: 0.6

@@ -16,7 +16,7 @@ from orchestrator.sweep.points import expand
 START_S = 20
 TRIAL_START_S = {"torch": 0.3, "tensorflow": 1.2}
 DEFAULT_WINDOW_S = 1.0
-WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.4, 1.4
+WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.3, 1.3
 
 
 @dataclass(frozen=True)

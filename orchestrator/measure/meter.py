@@ -100,7 +100,7 @@ class Meter:
         self._peers.gather()  # No rank may end, and break the others' collectives, before all have saved.
         if not self._trial.explain:
             return
-        steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 3))
+        steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 4))
         for window in DIAGNOSTIC:
             if window.name in self._subject.windows:
                 # A model with collectives of its own hangs when ranks fall out of step: give up on the rest.
