@@ -24,7 +24,8 @@ def grow(sweep: Sweep, cluster: Cluster, progress: Progress) -> None:
     if not wanted or not cluster.autoscales():
         return
     progress.say(f"Asking the autoscaler for more nodes, and waiting up to the timeout, {sweep.timeout:g} s.")
-    deadline, granted = time.monotonic() + sweep.timeout, []
+    deadline = time.monotonic() + sweep.timeout
+    granted: list[ClusterNode] = []
     while wanted:
         cluster.demand(wanted)
         stirred_at = time.monotonic()
