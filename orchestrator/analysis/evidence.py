@@ -81,7 +81,7 @@ class Evidence:
         if not by_transport or not curve.gradient_bytes:
             return
         transport = own if own in by_transport else next(iter(by_transport))
-        links = by_transport[transport]
+        links, other = by_transport[transport], f", over {transport}" if transport not in (own, None) else ""
         sent = curve.gradient_bytes / (2 if curve.key.get("options.compression") in ("fp16", "bf16") else 1)
         nearest = min((workers for workers, _, _ in links), key=lambda workers: abs(math.log(workers / point.workers)))
         sizes, times = np.array(sorted(link[1:] for link in links if link[0] == nearest)).T
@@ -90,7 +90,7 @@ class Evidence:
         rate = sizes[-1] * 2 * (1 - 1 / nearest) / times[-1]
         yield (
             f"A bare all-reduce of {size(sent)} takes about {duration(bare_s)} on the link measured "
-            f"{'between nodes' if several else 'inside a node'} ({bit_rate(rate)}, over {transport})"
+            f"{'between nodes' if several else 'inside a node'} ({bit_rate(rate)}{other})"
             + (", so the link's speed is not the main cost." if bare_s < loss_s / 2 else ".")
         )
 
