@@ -1,60 +1,43 @@
-"""Throughput as measured here, over that of the same job run bare, on two workers and in alternating pairs.
+"""A sweep's throughput, over that of the same job run bare, on two workers.
 
-    python -m benchmarks.disturbance [PAIRS]
+    python -m benchmarks.disturbance [--pairs 20]
 
-The product's side is its training processes under their supervisor, with no Ray daemons beside them.
+Exits with 1 if a sleeping job is more than 3% off, or a real job's interval does not hold 1.
 """
 
+import argparse
 import sys
+from functools import partial
 
-import numpy as np
-from scipy import stats
-
-from benchmarks import bare
+from benchmarks import bare, pairs
 from benchmarks.engine import BACKEND
-from orchestrator.measure.local import run_trial
-from orchestrator.measure.node import Node
-from orchestrator.measure.spec import Trial
 from orchestrator.workloads import reference
 from tests.ray_head import KNOWN
 
-WORKERS = 2
+SLEEPING = {"batch_per_worker": 10, "params": {"step_ms": 50}, "seconds": 2}
+REAL = {"model_size": 512, "batch_per_worker": 512, "seconds": 1}
 
 
-def ratios(node, framework, settings, pairs):
-    def measured():
-        trial = Trial(backend=BACKEND[framework], workers=WORKERS, **settings)
-        return run_trial(node, trial).measured["samples_per_s"]
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=20)
+    parser.add_argument("--workers", type=int, default=2)
+    given = parser.parse_args()
 
-    def by_hand():
-        return bare.launch(framework, settings | {"folder": str(KNOWN)}, WORKERS)
+    def compare(framework, settings, count):
+        by_hand = partial(bare.launch, framework, settings | {"folder": str(KNOWN)}, given.workers)
+        keys = settings | {"backend": BACKEND[framework], "workers": given.workers, "base_dir": KNOWN}
+        return pairs.over(by_hand, keys, count)
 
-    for pair in range(pairs):
-        rates = {way: way() for way in ((measured, by_hand) if pair % 2 else (by_hand, measured))}
-        yield rates[measured] / rates[by_hand]
-
-
-def main(pairs):
-    node = Node("127.0.0.1", KNOWN)
-    try:
-        for framework, module in (("torch", "torch_jobs"), ("tensorflow", "keras_jobs")):
-            sleeping = {
-                "workload": f"{module}:planted",
-                "batch_per_worker": 10,
-                "params": {"step_ms": 50},
-                "seconds": 2,
-            }
-            real = {"workload": reference("mlp", framework), "model_size": 512, "batch_per_worker": 512, "seconds": 0.8}
-            for name, settings, count in (("sleeping", sleeping, 2), ("real", real, pairs)):
-                logs = np.log(list(ratios(node, framework, settings, count)))
-                low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
-                print(
-                    f"{framework}, {name}: {np.exp(logs.mean()):.3f} ({low:.3f} to {high:.3f}), {count} pairs",
-                    flush=True,
-                )
-    finally:
-        node.close()
+    missed = False
+    for framework, module in (("torch", "torch_jobs"), ("tensorflow", "keras_jobs")):
+        sleeping = compare(framework, SLEEPING | {"workload": f"{module}:planted"}, 3)
+        print(f"{framework}, sleeping: {sleeping}", flush=True)
+        real = compare(framework, REAL | {"workload": reference("mlp", framework)}, given.pairs)
+        print(f"{framework}, real: {real}", flush=True)
+        missed |= abs(sleeping.mean - 1) > 0.03 or not real.low <= 1 <= real.high
+    sys.exit(missed)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    main()

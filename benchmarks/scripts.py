@@ -1,32 +1,28 @@
-"""The probe's throughput for real scripts, over what they clock for themselves under their usual launcher.
+"""A sweep's throughput for real scripts, over what they clock for themselves under their usual launcher.
 
-    python benchmarks/scripts.py [--pairs 3] [NAME ...]
+    python -m benchmarks.scripts [--pairs 20] [NAME ...]
 
-Each script prints its own rate when given a number of seconds, and otherwise trains until it is stopped. The two ways
-alternate, since machines drift. Exits with 1 if a median ratio is more than 10% from 1.
+Each script prints its own rate when given a number of seconds, and otherwise trains until it is stopped.
+Exits with 1 if a mean ratio is more than 10% from 1.
 """
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
-import time
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from orchestrator.measure.local import run_trial
-from orchestrator.measure.node import Node
-from orchestrator.measure.spec import SCRIPT_TASK, Trial
+from benchmarks import pairs
 
 FOLDER = Path(__file__).parent / "clocked"
-SECONDS = 3
+SECONDS = 1.5
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29533"]
 CASES = {
-    "single": ("torch_cnn.py", "torch-ddp", 1, []),
-    "ddp": ("torch_cnn.py", "torch-ddp", 2, TORCHRUN),
-    "hf": ("hf_bert.py", "torch-ddp", 1, []),
-    "keras": ("keras_cnn.py", "tf-mirrored", 1, []),
+    "single": ("torch_cnn.py", 1, []),
+    "ddp": ("torch_cnn.py", 2, TORCHRUN),
+    "hf": ("hf_bert.py", 1, []),
+    "keras": ("keras_cnn.py", 1, []),
 }
 
 
@@ -39,38 +35,18 @@ def own_rate(script, launcher):
     return float(done.stdout.rpartition("samples/s:")[2].split()[0])
 
 
-def probed_rate(node, script, backend, workers):
-    trial = Trial(
-        script, (script,), task=SCRIPT_TASK, backend=backend, workers=workers, batch_per_worker=0, seconds=SECONDS
-    )
-    outcome = run_trial(node, trial)
-    if outcome.status != "ok":
-        sys.exit(f"{script}: {outcome.error}")
-    return outcome.measured["samples_per_s"]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
-    parser.add_argument("--pairs", type=int, default=3)
-    args = parser.parse_args()
-    began, missed = time.monotonic(), False
-    with closing(Node("127.0.0.1", FOLDER)) as node:
-        for name in args.names or CASES:
-            script, backend, workers, launcher = CASES[name]
-            ratios = []
-            for pair in range(args.pairs):
-                if pair % 2:
-                    probed, own = probed_rate(node, script, backend, workers), own_rate(script, launcher)
-                else:
-                    own, probed = own_rate(script, launcher), probed_rate(node, script, backend, workers)
-                ratios.append(probed / own)
-            median = statistics.median(ratios)
-            missed |= abs(median - 1) > 0.1
-            print(
-                f"{name:8}probe / own clock: {median:.2f}  ({', '.join(f'{each:.2f}' for each in ratios)})", flush=True
-            )
-    print(f"{time.monotonic() - began:.0f} s")
+    parser.add_argument("--pairs", type=int, default=20)
+    given = parser.parse_args()
+    missed = False
+    for name in given.names or CASES:
+        script, workers, launcher = CASES[name]
+        keys = {"script": script, "base_dir": FOLDER, "workers": workers, "seconds": SECONDS}
+        ratio = pairs.over(partial(own_rate, script, launcher), keys, given.pairs)
+        missed |= abs(ratio.mean - 1) > 0.1
+        print(f"{name}: {ratio}", flush=True)
     sys.exit(missed)
 
 

@@ -34,6 +34,16 @@ RAY_SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # The results folder is what a sweep resumes from.
 }
+# Ray's timers take CPU from trials that fill the machine. These serve dashboards, or a cluster that has other nodes.
+QUIET_PRIVATE_RAY = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_local_fs_monitor_interval_ms": "2000",
+}
 
 
 class Cluster:
@@ -52,7 +62,7 @@ class Cluster:
         with theirs:
             self._process = subprocess.Popen(
                 python_calling("orchestrator.engine.driver", "serve", theirs.fileno(), str(self._scratch)),
-                env=env if target.address else env | private_environment(self._scratch),
+                env=env if target.address else QUIET_PRIVATE_RAY | env | private_environment(self._scratch),
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -57,6 +57,8 @@ class Driver:
             # Nothing here reads logs, autoscales or reports usage, and each of these is an interpreter to wait for.
             for daemon in ("start_api_server", "start_log_monitor", "start_monitor"):
                 setattr(ray._private.node.Node, daemon, lambda *_, **__: None)
+            # As if the dashboard were not installed, so that the node's agent gathers no metrics beside the trials.
+            ray._private.utils.get_dashboard_dependency_error = ImportError
             ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=str(self._scratch))
         else:
             ray.init(address, log_to_driver=False)

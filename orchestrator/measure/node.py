@@ -32,9 +32,6 @@ IMPORT_S = 600
 MEMORY_FULL_PERCENT = 93  # At 95 Ray kills workers of its own choosing.
 PORTS = range(20_000, 32_768)  # above Ray's, and below those that the kernel hands to outgoing connections
 DEVICE_CHECK = "orchestrator.measure.job_task:check_device"
-# Where glibc's own thresholds end up. Below them a young heap is given back and faulted in again at every step, or
-# not, by the luck of its layout: that cost forked children up to a fifth of a small model's step.
-STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 CHOSEN_BY_USER = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
@@ -207,7 +204,7 @@ def _inherited_env() -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "TF_CONFIG")}
     if USER_HOME in env:
         env["HOME"] = env.pop(USER_HOME)
-    return STEADY_HEAP | env
+    return env
 
 
 def _modules(trial: Trial) -> list[str]:

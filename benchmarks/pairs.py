@@ -1,0 +1,70 @@
+"""Compares this product's reading of a job with another, in alternating pairs, since machines drift."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+from scipy import stats
+
+from orchestrator.engine.address import find
+from orchestrator.engine.cluster import Cluster
+from orchestrator.engine.rows import trial_of
+from orchestrator.engine.stand import Stand
+from orchestrator.report.progress import ProgressDisplay
+from orchestrator.sweep.points import expand
+from orchestrator.sweep.reading import read_sweep
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A geometric mean, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+    pairs: int
+
+    def __str__(self):
+        return f"{self.mean:.3f} ({self.low:.3f} to {self.high:.3f}), {self.pairs} pairs"
+
+
+def over(other, keys, pairs):
+    """The throughput of the one point that the sweep `keys` have, measured on a private Ray, over `other()`."""
+    sweep = read_sweep(keys | {"explain": False})
+    with contextlib.closing(Cluster(find("local"))) as cluster:
+        stand = Stand(sweep, cluster, ProgressDisplay())
+        (point,) = expand(sweep, stand.nodes)
+        stand.use_for([point])
+
+        def measured(pair):
+            outcome = stand.run(point, trial_of(sweep, point, pair)).outcome
+            if outcome.status != "ok":
+                raise RuntimeError(outcome.error)
+            return outcome.measured["samples_per_s"]
+
+        def alone(pair):
+            with _ray_suspended():
+                return other()
+
+        logs = []
+        for pair in range(pairs):
+            rates = {way: way(pair) for way in ((alone, measured) if pair % 2 else (measured, alone))}
+            logs.append(np.log(rates[measured] / rates[alone]))
+    low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
+    return Ratio(np.exp(np.mean(logs)), low, high, pairs)
+
+
+@contextlib.contextmanager
+def _ray_suspended():
+    """What Ray's daemons cost must count against the product alone."""
+    started = psutil.Process().children(recursive=True)
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.suspend()
+    try:
+        yield
+    finally:
+        for process in started:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
