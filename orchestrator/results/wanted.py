@@ -9,6 +9,7 @@ import pandas as pd
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
 from orchestrator.results.timings import cells, roles, sources
+from orchestrator.results.timings.records import each_cell
 from orchestrator.results.timings.units import words_of
 from orchestrator.spreadsheet import Sheet
 
@@ -51,20 +52,14 @@ def read_wanted(
             points["workers"] = points.pop("nodes")
     if "workers" not in points:
         raise InputError(f"{sheet.name}: no column counts workers. Name one 'workers' or 'gpus'.")
-    for line, missing in zip(sheet.lines, points["workers"].isna(), strict=True):
+    for row, missing in enumerate(points["workers"].isna()):
         if missing:
-            raise InputError(f"{sheet.name}, {sheet.line_noun} {line}: no count of workers. Fill it in.")
+            raise InputError(f"{sheet.place(row)}: no count of workers. Fill it in.")
     return points
 
 
 def _counts(sheet: Sheet, column: roles.Column) -> list[int | None]:
-    counts = []
-    for line, cell in zip(sheet.lines, column.cells, strict=True):
-        try:
-            counts.append(cells.parse_count(cell, sheet.number) if cell else None)
-        except ValueError as error:
-            raise InputError(f"{sheet.name}, {sheet.line_noun} {line}, '{column.name}': {error}") from None
-    return counts
+    return each_cell(column, sheet, lambda cell: cells.parse_count(cell, sheet.number) if cell else None)
 
 
 def _setting_name(column: roles.Column, settings: Collection[str]) -> str:

@@ -14,6 +14,9 @@ from orchestrator.spreadsheet.text import Row
 
 _NUMERIC = re.compile(r"[-+~\u2212]?\s?[.,]?\d")
 _UNIT = re.compile(r"[(\[].*[)\]]|[\w.]+/\w+|[mun\u00b5]?s|sec(ond)?s?|min(ute)?s?|h|hours?|[%#-]|[kmg]i?b", re.I)
+# In a column of devices, `0,1` is no decimal comma.
+_LISTS_IDS = re.compile(r"(?i)(?<![a-z])(?:ids?|devices|ranks)(?![a-z])")
+_LIST = re.compile(r"^\d{1,2}(?:,\d{1,2}){2,}$", re.MULTILINE)
 _TOP_ROWS = 40
 """The header is looked for among this many rows."""
 
@@ -41,7 +44,9 @@ class Sheet:
 
     @cached_property
     def decimal(self) -> str | None:
-        proven = numbers.proven_marks("\n".join(map("\n".join, self.rows)))
+        columns = zip(self.header, map("\n".join, zip(*self.rows, strict=True)), strict=False)
+        telling = [cells for title, cells in columns if not (_LISTS_IDS.search(title) or _LIST.search(cells))]
+        proven = numbers.proven_marks("\n".join(telling))
         if len(proven) == 1:
             return proven.pop()
         return None if proven else self.usual_decimal

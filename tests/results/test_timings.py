@@ -266,3 +266,16 @@ def test_any_table_gives_trials_or_a_message(data):
         trials = read_timings(frame, batch_is="global", epoch_is=data.draw(st.sampled_from([None, "steps"]))).trials
         assert (trials["samples_per_s"][trials["status"] == "ok"] > 0).all()
         assert scaling(trials)
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [("not completed", "failed"), ("finished with errors", "failed"), ("done (OOM)", "oom"), ("done: no errors", "ok")],
+)
+def test_a_word_of_success_does_not_hide_a_failure(read, said, status):
+    assert read(f"gpus,img/s,status // 1,100,ok // 2,150,{said}").trials["status"].tolist() == ["ok", status]
+
+
+def test_a_list_of_devices_is_no_decimal_comma(read):
+    tables = read('gpus,gpu ids,img/s // 1,0,1.250 // 2,"0,1",1.125')
+    assert tables.trials["samples_per_s"].tolist() == [1.25, 1.125]

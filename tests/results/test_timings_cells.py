@@ -35,6 +35,8 @@ seeded = settings(derandomize=True, deadline=None, max_examples=300, database=No
         ("12.5 \u00b1 0.4 s", 12.5, None),
         ("1.58 s/it", 1.58, "step"),
         ("12s 254ms/step", 0.254, "step"),
+        ("2s 812us/step", 0.000812, "step"),
+        ("120s 2s/step", 2, "step"),
         ("25 min an epoch", 1500, "epoch"),
     ],
 )

@@ -28,6 +28,7 @@ _ASIDE = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _PROGRESS_BAR = re.compile(r"\[[\d:]+<[\d:?]+, *([\d.]+ ?\w+/\w+)[^\]]*\]$")
 _CLOCK = re.compile(r"(?:(\d+)(?:-| ?d(?:ays?)?,? ?))?(\d+):([0-5]?\d)(?::([0-5]?\d))?(?:[.,](\d+))?(?![\d:])\s*(.*)")
 _PART = re.compile(rf"({_NUMBER})\s*({TIME_UNIT})(?![a-z])\.?(?:,| and)?\s*")
+_KERAS_EPOCH = re.compile(r"^\d+s[ -]+(?=\d+[mu\u03bc]?s/)")  # Keras prints the epoch, then the step: `12s 254ms/step`.
 _COUNT_WORDS = {"single": 1, "one": 1, "two": 2, "dual": 2, "three": 3, "four": 4, "quad": 4, "six": 6, "eight": 8}
 _OUTCOMES = {
     "oom": r"oom\w*|out ?of ?memory\w*",
@@ -125,15 +126,13 @@ def _clock(clock: re.Match[str], column: Unit | None, text: str) -> Figure:
 
 def _duration(lower: str, number: Number) -> Figure | None:
     """`254 ms`, `1hr10min`, `1h05`, `PT1H5M`, `1.58 s/it`."""
-    rest = lower.removeprefix("pt")
+    rest = _KERAS_EPOCH.sub("", lower).removeprefix("pt")
     total, last = 0.0, None
     while part := _PART.match(rest):
         size = seconds_in(part[2])
         if last is not None and size >= last:
             return None
         total, last, rest = total + number(part[1]) * size, size, rest[part.end() :]
-        if size == 1e-3 and part.start() == 0 and total > number(part[1]) * size and rest.startswith("/"):
-            total = number(part[1]) * size  # Keras prints the epoch, then the step: `12s 254ms/step`.
     if last is None:
         return None
     if last in (60, 3600) and re.fullmatch(r"[0-5]?\d", rest):

@@ -72,7 +72,7 @@ def _more(rows: list[int]) -> str:
     return f", and {len(rows) - 1} more like it" if len(rows) > 1 else ""
 
 
-def _each(column: Column, sheet: Sheet, parse: Callable[[str], Any]) -> list[Any]:
+def each_cell(column: Column, sheet: Sheet, parse: Callable[[str], Any]) -> list[Any]:
     """Parses each distinct cell once."""
     parsed = {}
     for cell in dict.fromkeys(column.cells):
@@ -92,7 +92,7 @@ def _counts(column: Column | None, sheet: Sheet) -> np.ndarray:
             return np.nan
         return sheet.number(cell) if column.role == "epochs" else cells.parse_count(cell, sheet.number)
 
-    return np.array(_each(column, sheet, parse), dtype=float)
+    return np.array(each_cell(column, sheet, parse), dtype=float)
 
 
 def _add_workers(table: pd.DataFrame, by_role: dict[str, Column], sheet: Sheet, warnings: list[str]) -> str:
@@ -109,7 +109,7 @@ def _add_workers(table: pd.DataFrame, by_role: dict[str, Column], sheet: Sheet, 
                 f"{sheet.place(column.cells.index('0'))}: '{column.name}' is 0, so it seems to count a data loader's "
                 f"workers. Add a column of GPUs, or insist with --column '{column.name}=workers'."
             )
-        found = _each(column, sheet, parse)
+        found = each_cell(column, sheet, parse)
         table["workers"] = [float(entry.count) if entry else np.nan for entry in found]
         table["label"] = [entry.label if entry else "" for entry in found]
         nodes = pd.Series([entry.nodes if entry else None for entry in found], dtype=float)
@@ -147,11 +147,20 @@ def _figures(measure: Column, units: Column | None, sheet: Sheet) -> list[cells.
             raise ValueError(f"'{cell}' cannot be a time or a rate. For a run that gave none, write OOM, failed or -.")
         return figure
 
-    return _each(measure, sheet, parse)
+    return each_cell(measure, sheet, parse)
+
+
+def _status(cell: str) -> str | None:
+    """`not completed` and `finished with errors` are no success; `finished, no errors` is."""
+    words = re.sub(r"\b(?:no|0|without) (?:errors?|failures?)\b", "ok", words_of(cell))
+    if not has(_SUCCESS, words):
+        return cells.outcome(cell)
+    return "failed" if has(r"not|never", words) else cells.outcome(words) or "ok"
 
 
 def _apply_status(table: pd.DataFrame, column: Column, warnings: list[str]) -> None:
-    statuses = {cell: cells.outcome(cell) for cell in set(column.cells) if cell and not has(_SUCCESS, words_of(cell))}
+    statuses = {cell: _status(cell) for cell in set(column.cells) if cell}
+    statuses = {cell: status for cell, status in statuses.items() if status != "ok"}
     if unknown := sorted(cell for cell, status in statuses.items() if status is None):
         warnings.append(f"Rows whose '{column.name}' is '{unknown[0]}' are counted as successful.")
     said = pd.Series(column.cells, dtype=object)
