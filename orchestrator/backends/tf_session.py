@@ -17,10 +17,22 @@ POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
 
 
+def intra_op_threads(threads_per_worker: int, replicas: int) -> int:
+    """With one thread an operation runs in its caller, so each replica needs an inter-op thread of its own instead."""
+    return threads_per_worker * replicas if threads_per_worker > 1 else 1
+
+
+def replica_devices(gpu: bool, replicas: int) -> list[str]:
+    """On CPUs it makes logical devices, so call it before TensorFlow's first operation."""
+    if not gpu:
+        logical = [tf.config.LogicalDeviceConfiguration()] * replicas
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
+    return [f"/{'GPU' if gpu else 'CPU'}:{index}" for index in range(replicas)]
+
+
 def configure(setup: Setup, gpus: slice, replicas: int) -> None:
     """Threads and devices, which TensorFlow accepts only before its first operation."""
-    # With one thread an operation runs in its caller, so each replica needs an inter-op thread of its own.
-    tf.config.threading.set_intra_op_parallelism_threads(setup.threads * replicas if setup.threads > 1 else 1)
+    tf.config.threading.set_intra_op_parallelism_threads(intra_op_threads(setup.threads, replicas))
     tf.config.experimental.enable_tensor_float_32_execution(setup.precision == "tf32")
     if not setup.gpu:
         tf.config.threading.set_inter_op_parallelism_threads(replicas)
@@ -57,10 +69,7 @@ class TensorFlowSession(Session):
 
     def local_devices(self) -> list[str]:
         """One for each replica of a strategy that runs in one process."""
-        if not self.setup.gpu:
-            logical = [tf.config.LogicalDeviceConfiguration()] * self.replicas
-            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
-        return [f"/{'GPU' if self.setup.gpu else 'CPU'}:{index}" for index in range(self.replicas)]
+        return replica_devices(self.setup.gpu, self.replicas)
 
     def build(self, build: Callable[[Context], Any]) -> None:
         if self.setup.gpu and not tf.config.get_visible_devices("GPU"):

@@ -15,12 +15,29 @@ import torch._dynamo  # Optimizers import this on first use: a second that the l
 import torch.distributed as dist
 
 from orchestrator.backends.batches import map_arrays
-from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Session, Setup, not_a_job
+from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Clock, Session, Setup, not_a_job
 from orchestrator.backends.torch_keras import as_torch_job
 from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class CudaClock(Clock):
+    def __init__(self, device: Any = None) -> None:
+        """None is whichever device is current."""
+        self._device = device
+
+    def mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def between(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self._device)
 
 
 class Objective(torch.nn.Module):
@@ -44,6 +61,7 @@ class TorchSession(Session):
         super().__init__(setup)
         context = setup.context
         self.device = torch.device(context.device)
+        self._clock = CudaClock(self.device) if setup.gpu else Clock()
         self.distributed = context.world_size > 1
         torch.set_num_threads(setup.threads)
         if setup.gpu:
@@ -147,18 +165,13 @@ class TorchSession(Session):
             torch.cuda.reset_peak_memory_stats(self.device)
 
     def mark(self) -> Any:
-        if not self.setup.gpu:
-            return super().mark()
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
+        return self._clock.mark()
 
     def between(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end)) / 1000 if self.setup.gpu else super().between(start, end)
+        return self._clock.between(start, end)
 
     def synchronize(self) -> None:
-        if self.setup.gpu:
-            torch.cuda.synchronize(self.device)
+        self._clock.synchronize()
 
     def all_reduce(self, message_bytes: int) -> Callable[[], None]:
         message = torch.zeros(message_bytes // 4, device=self.device)

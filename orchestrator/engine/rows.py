@@ -57,7 +57,8 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
     if sweep.script:
         kind = detect(sweep.script, sweep.base_dir)
         trial = replace(trial, task=SCRIPT_TASK, script=tuple(script_argv(sweep.script, point)), count=sweep.count)
-        return replace(trial, pins_gpu=kind.pins_gpu and point.device == "gpu", env=kind.env | point.env)
+        pins_gpu = kind.pins_gpu and point.device == "gpu"
+        return replace(trial, folder=str(sweep.base_dir), pins_gpu=pins_gpu, env=kind.env | point.env)
     return trial
 
 

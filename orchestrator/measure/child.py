@@ -48,10 +48,12 @@ class Reporter:
 
     def fail(self, error: BaseException) -> None:
         traceback.print_exception(error)
-        if self.report.status is None:  # A failure in a diagnostic window leaves the measurement standing.
+        if self.report.status is None:
             self.report.status, self.report.error = _status(error), _describe(error)
             self.report.failed_at = time.time()
-            self.save()
+        elif self.report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
+            self.report.notes.append("A trial was timed, then failed while being explained. Its log says why.")
+        self.save()
 
 
 def main(location: str, lifeline: int) -> NoReturn:

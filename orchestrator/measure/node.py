@@ -32,6 +32,7 @@ IMPORT_S = 600
 MEMORY_FULL_PERCENT = 93  # At 95 Ray kills workers of its own choosing.
 PORTS = range(20_000, 32_768)  # above Ray's, and below those that the kernel hands to outgoing connections
 DEVICE_CHECK = "orchestrator.measure.job_task:check_device"
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 CHOSEN_BY_USER = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
@@ -193,7 +194,7 @@ def _tail(path: Path, size: int) -> str:
 
 
 def _import_time_env(trial: Trial) -> dict[str, str]:
-    env = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(trial.threads))
+    env = dict.fromkeys(THREAD_VARIABLES, str(trial.threads))
     env["KERAS_BACKEND"] = BACKENDS[trial.backend].framework
     env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Asking whether there is a GPU must not start CUDA before the fork.
     env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of Ray and NVML

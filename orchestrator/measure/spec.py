@@ -18,10 +18,12 @@ class Trial:
     """A built-in's name, `file.py:function` or `package.module:function`."""
     script: tuple[str, ...] = ()
     """For `SCRIPT_TASK`: what would follow `python`, placeholders filled in."""
+    folder: str = ""
+    """The sweep's own. Another node works in a copy, but may have the original too, on a shared disk."""
     count: str = "samples"
     """What to count in a script's batches: `samples`, `tokens` or `declared`."""
     pins_gpu: bool = False
-    """The script is single-process and names `cuda:0`, so each copy must see only its own GPU."""
+    """The script is single-process and names its GPU by number, so each copy must see only its own GPU."""
     task: str = JOB_TASK
     """`module:function`, called in each process with its `Process` and its `Reporter`."""
     backend: str = "torch-ddp"

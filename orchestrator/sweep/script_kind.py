@@ -9,7 +9,16 @@ from orchestrator.sweep.sources import imports, script_entry, sources
 _TORCH = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
 _TENSORFLOW = {"tensorflow", "keras", "tf_keras"}
 _TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
-_CONNECTS = {"init_process_group", "init_device_mesh", "init_distributed", "Accelerator", "Trainer", "Fabric"}
+_CONNECTS = {
+    "init_process_group",
+    "init_device_mesh",
+    "init_distributed",
+    "Accelerator",
+    "Trainer",
+    "Seq2SeqTrainer",
+    "SFTTrainer",
+    "Fabric",
+}
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "TF_ENABLE_ONEDNN_OPTS")
 # The first that the source names decides.
 _STRATEGIES = {
@@ -27,7 +36,7 @@ class ScriptKind:
     own_trainer: bool = False
     """It builds a Ray Train trainer."""
     pins_gpu: bool = False
-    """It is single-process, and names `cuda:0` or takes every GPU for `DataParallel`."""
+    """It is single-process, and names a GPU by number or takes every GPU for `DataParallel`."""
     env: dict[str, str] = field(default_factory=dict)
     """What it sets for TensorFlow to read at import, which in a trial comes before the script's first line."""
 
@@ -53,8 +62,12 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
     if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and variables.get("KERAS_BACKEND") != "torch":
         return ScriptKind("tf-mirrored", env=env)
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    single = called.isdisjoint(_CONNECTS) and "LOCAL_RANK" not in texts
-    return ScriptKind("torch-ddp", pins_gpu=single and ("cuda:0" in texts or "DataParallel" in called))
+    own_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.bases}
+    single = (called - own_classes).isdisjoint(_CONNECTS) and "LOCAL_RANK" not in texts
+    numbered = any(text.startswith("cuda:") or text == "CUDA_VISIBLE_DEVICES" for text in texts) or any(
+        isinstance(node, ast.Call) and node.args and _last_name(node.func) in ("cuda", "set_device") for node in nodes
+    )
+    return ScriptKind("torch-ddp", pins_gpu=single and (numbered or "DataParallel" in called))
 
 
 def _last_name(function: ast.expr) -> str | None:

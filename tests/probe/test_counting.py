@@ -15,6 +15,7 @@ def batches():
 model = nn.Linear(16, 16)
 """
 OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), 1e-4)\n"
+TWO_VIEWS = "    def training_step(self, batch):\n        batch = [torch.cat([batch[0], -batch[0]])]\n"
 
 LOOPS = {
     "two optimizers, real and fake batches": """
@@ -68,6 +69,15 @@ for batch in batches():
 for batch in batches():
     model.train(); optimizer.zero_grad(); model(batch).square().mean().backward(); optimizer.step()
     model.eval(); model(x)
+""",
+    "a slow loader in a thread": OPTIMIZER
+    + """
+import queue, threading, time
+loader = DataLoader(x, 6, collate_fn=lambda rows: time.sleep(0.005) or [torch.stack(rows)])
+ahead = queue.Queue(4)
+threading.Thread(target=lambda: [ahead.put(batch) for batch in batches()], daemon=True).start()
+while True:
+    optimizer.zero_grad(); model(ahead.get()).square().mean().backward(); optimizer.step()
 """,
     "sequences first": """
 model = nn.GRU(1, 4)
@@ -240,3 +250,20 @@ def test_tensorflow_loop(measure, loop):
 def test_tensorflow_with_no_strategy_is_not_counted_twice(sweep, backend):
     outcome = sweep(source=KERAS + TF_LOOPS["eager"], backend=backend, workers=2)
     assert outcome.status == "skipped" and "MirroredStrategy" in outcome.error
+
+
+def test_unseeded_ranks_draw_their_own_numbers(measure):
+    source = """
+import numpy, torch
+print("DREW", numpy.random.rand(), torch.rand(1).item())
+"""
+    loop = "for batch in batches():\n    model(batch).mean().backward(); optimizer.step()"
+    log = measure(source=source + TORCH + OPTIMIZER + loop, workers=2).log
+    assert len({number for line in log.splitlines() if "DREW" in line for number in line.split()[1:]}) == 4
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_lightning_counts_its_batch_on_any_number_of_workers(measure, folder, workers):
+    two_views = (folder / "lit.py").read_text().replace("    def training_step(self, batch):\n", TWO_VIEWS)
+    assert TWO_VIEWS in two_views
+    assert measure("train.py 8", source=two_views, workers=workers).measured["samples_per_step"] == 8 * workers

@@ -135,3 +135,29 @@ assert wandb.init(mode="online") == "offline" and os.environ["WANDB_MODE"] == "o
 assert os.environ["MLFLOW_TRACKING_URI"].startswith("sqlite:")
 """
     measure(source=source + TRAIN)
+
+
+def test_the_folder_under_another_name(measure, work):
+    """Through a link, and as another node sees the original on a shared disk."""
+    (work.parent / "alias").symlink_to(work)
+    source = f"""
+for path in ({str(work.parent / "alias/long.log")!r}, {str(work.parent / "elsewhere/model.pt")!r}):
+    with open(path, "w") as file:
+        file.write("changed")
+    assert open(path).read() == "changed"
+"""
+    (work / "train.py").write_text(source + TRAIN)
+    before = snapshot(work.parent)
+    measure(folder=str(work.parent / "elsewhere"))
+    assert snapshot(work.parent) == before
+
+
+def test_a_tokenizer_that_is_saved_from_native_code(measure, work):
+    (work / "checkpoints/tokenizer.json").write_bytes(LARGE)
+    source = """
+import tokenizers
+tokenizers.Tokenizer(tokenizers.models.BPE()).save("checkpoints/tokenizer.json")
+tokenizers.Tokenizer.from_file("checkpoints/tokenizer.json")
+"""
+    measure(source=source + TRAIN)
+    assert (work / "checkpoints/tokenizer.json").read_bytes() == LARGE

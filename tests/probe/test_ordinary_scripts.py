@@ -97,3 +97,9 @@ def test_legacy_keras_fit_under_multiworker(measure):
     """
     settings = {"backend": "tf-multiworker", "workers": 2, "batch_per_worker": 8, "env": {"TF_USE_LEGACY_KERAS": "1"}}
     assert_counted(measure(source=source, **settings), 8, 2)
+
+
+def test_accelerates_one_worker_does_not_pay_for_ddp(measure, folder):
+    no_ddp = "import torch\ntorch.nn.parallel.DistributedDataParallel.forward = None\n"
+    outcome = measure("train.py 8", source=no_ddp + (folder / "accelerated.py").read_text())
+    assert outcome.measured["samples_per_step"] == 16

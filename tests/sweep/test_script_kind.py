@@ -60,6 +60,7 @@ def test_the_users_own_imports_are_followed(tmp_path):
 
 
 @pytest.mark.parametrize(("more", "pins"), [("", True), ("torch.distributed.init_process_group()", False)])
-def test_a_single_process_script_that_names_the_first_gpu(tmp_path, more, pins):
-    (tmp_path / "train.py").write_text(f"import torch\ndevice = torch.device('cuda:0')\n{more}")
+@pytest.mark.parametrize("line", ["torch.device('cuda:0')", "to(f'cuda:{n}')", "class Trainer: x.cuda(0)\nTrainer()"])
+def test_a_single_process_script_that_names_its_gpu(tmp_path, line, more, pins):
+    (tmp_path / "train.py").write_text(f"import torch\n{line}\n{more}")
     assert detect("train.py", tmp_path).pins_gpu == pins

@@ -25,6 +25,7 @@ _SAVES = [
     ("torch.onnx", "export", 2, "f"),
     ("torch.distributed.checkpoint.filesystem", "FileSystemWriter.__init__", 1, "path"),
     ("safetensors.torch", "save_file", 1, "filename"),
+    ("tokenizers", "Tokenizer.save", 1, "path"),
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", 1, "save_directory"),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.save_pretrained", 1, "save_directory"),
     ("transformers.trainer", "Trainer.save_model", 1, "output_dir"),

@@ -1,6 +1,7 @@
 """Hugging Face's `Trainer` and Accelerate."""
 
 import os
+from functools import partial
 from typing import Any
 
 from orchestrator.measure.probe.files import redirected
@@ -20,4 +21,13 @@ def install(trial: Trial, view: View) -> None:
         arguments.output_dir = redirected(view.to_save, arguments.output_dir)
         original(arguments)
 
+    def plain(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """One worker is started without a launcher, and so without DDP. Its cost would flatter every speed-up."""
+        model = original(*args, **kwargs)
+        if type(model).__name__ == "DistributedDataParallel":
+            model.forward = partial(model.module)
+        return model
+
+    if trial.workers == 1:
+        on_import("accelerate.accelerator", lambda module: around(module.Accelerator, "prepare_model", plain))
     on_import("transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", settle))

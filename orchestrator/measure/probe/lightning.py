@@ -32,8 +32,19 @@ def install(probe: Probe) -> None:
     def patch(module: Any) -> None:
         around(getattr(module, _CLASSES[module.__name__]), "__init__", override)
 
+    def step(original: Any, strategy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Under DDP the whole step is one forward pass, which is given the batch. One worker must count alike."""
+        if strategy.model is not strategy.lightning_module:
+            return original(strategy, *args, **kwargs)
+        hooks: Any = probe.subject
+        return hooks.forward(
+            lambda _, *given, **named: original(strategy, *given, **named), strategy.model, args, kwargs
+        )
+
     for name in _CLASSES:
         on_import(name, patch)
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        on_import(f"{package}.strategies.strategy", lambda module: around(module.Strategy, "training_step", step))
 
 
 def _strategy(chosen: Any, workers: int) -> Any:

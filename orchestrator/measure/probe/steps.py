@@ -217,6 +217,8 @@ class Probe:
         if not fullest:
             self.warn(f"The probe could not count the script's samples, so it trusts the declared batch. {WAYS_OUT}")
             return Timing([Step(step.time_s, step.wait_s, declared) for step in timing.steps], timing.wall_s)
+        if not all(step.samples for step in timing.steps) and not self._marked_by_script:
+            self.warn(f"The samples of some steps were not seen, so throughput reads low. {WAYS_OUT}")
         if self._marked_by_script or self.trial.count != "samples":
             return timing
         counts, batch = {step.samples for step in timing.steps}, self.loader_batch

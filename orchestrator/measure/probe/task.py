@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
+
 from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
@@ -26,6 +28,7 @@ _NO_GPU = ("not compiled with cuda", "no cuda gpus", "no nvidia driver", "nccl",
 
 def run(process: Process, reporter: Reporter) -> None:
     check(process.trial)
+    np.random.seed()  # Forked ranks would all draw the launcher's numbers.
     view = enter_view(process.trial, reporter.folder.parent, Path.cwd())
     probe = attach(process, reporter, child.leave)
     importlib.import_module(f"{__package__}.{_LAUNCH[BACKENDS[process.trial.backend].framework]}").install(probe)
@@ -50,6 +53,8 @@ def check(trial: Trial) -> None:
 def enter_view(trial: Trial, scratch: Path, home: Path) -> View:
     """From here on, this process reads the user's files and writes to scratch."""
     view = View(scratch, home)
+    if trial.folder:
+        view.guard(Path(trial.folder))
     os.chdir(view.home)
     os.environ.update(PWD=str(view.home), PYTHONDONTWRITEBYTECODE="1")
     sys.dont_write_bytecode = True

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.backends import BACKENDS
+from orchestrator.backends.tf_session import intra_op_threads, replica_devices
 from orchestrator.measure.probe.patching import around
 from orchestrator.measure.probe.steps import Probe
 
@@ -15,7 +16,7 @@ def install(probe: Probe) -> None:
     trial, process = probe.trial, probe.process
     replicas, gpu = trial.workers // process.world_size, trial.device == "gpu"
     # Inter-op threads stay as they are, since the script's input pipeline runs on them.
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(trial.threads * replicas if trial.threads > 1 else 1)
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(trial.threads, replicas))
     if not BACKENDS[trial.backend].one_process:
         alone = {
             "cluster": {"worker": [f"127.0.0.1:{os.environ['MASTER_PORT']}"]},
@@ -25,10 +26,7 @@ def install(probe: Probe) -> None:
         if gpu:
             tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[process.local_rank :][:1], "GPU")
         return
-    if not gpu:
-        logical = [tf.config.LogicalDeviceConfiguration()] * replicas
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
-    ours = [f"/{'GPU' if gpu else 'CPU'}:{index}" for index in range(replicas)]
+    ours = replica_devices(gpu, replicas)
 
     def on_our_devices(original: Any, strategy: Any, devices: Any = None, *args: Any, **kwargs: Any) -> None:
         if devices or kwargs.pop("compute_devices", None):

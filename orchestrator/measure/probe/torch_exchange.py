@@ -1,7 +1,6 @@
 """Sees whether a script exchanges gradients, does it for one that does not, and turns it off for a window."""
 
 import os
-import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,7 +11,7 @@ from torch.distributed.utils import _to_kwargs
 from torch.nn.parallel import DistributedDataParallel
 
 from orchestrator.errors import Unsupported
-from orchestrator.measure.probe.patching import around
+from orchestrator.measure.probe.patching import around, on_import
 from orchestrator.measure.probe.steps import Probe
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
@@ -45,6 +44,7 @@ _ALONE: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("all_reduce", "reduce", "broadcast", "broadcast_object_list", "barrier"), lambda *_, **__: None),
     "all_gather": _fill,
     "all_gather_into_tensor": _fill_tensor,
+    "all_gather_single": _fill_tensor,
     "all_gather_object": _fill_objects,
 }
 
@@ -61,7 +61,10 @@ class Exchange:
         self.transport: str | None = None
         around(DistributedDataParallel, "forward", self._forward)
         for name, alone in _ALONE.items():
-            around(dist, name, self._collective(name, alone))
+            if hasattr(dist, name):  # Not every version has each.
+                around(dist, name, self._collective(name, alone))
+        # Accelerate imports DeepSpeed wherever it is installed, so only an engine shows that it is used.
+        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._deepspeed_made))
 
     @property
     def estimated(self) -> bool:
@@ -91,9 +94,13 @@ class Exchange:
             for gradient, mean in zip(alike, flat.split([gradient.numel() for gradient in alike]), strict=True):
                 gradient.copy_(mean.view_as(gradient))
 
+    def _deepspeed_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        self.sharded = True
+        original(*args, **kwargs)
+
     def _decide(self, weights: list[Any]) -> None:
         probe, self._decided = self._probe, True
-        self.sharded = "deepspeed" in sys.modules or any(_is_sharded(weight) for weight in weights)
+        self.sharded |= any(_is_sharded(weight) for weight in weights)
         self.sharded &= dist.is_initialized()
         if probe.trial.backend == "torch-fsdp" and not self.sharded:
             probe.refuse(Unsupported("the script does not shard its model, and the probe cannot. Use torch-ddp."))

@@ -18,6 +18,7 @@ _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for t
 
 def install(probe: Probe) -> None:
     process = probe.process
+    torch.seed()  # Forked ranks would all draw the launcher's numbers.
     place = {name: os.environ[name] for name in _PLACE}
     local = int(os.environ["LOCAL_WORLD_SIZE"])
     os.environ.update(
@@ -31,6 +32,7 @@ def install(probe: Probe) -> None:
     )
     if probe.trial.pins_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_GPUS]
+        torch.cuda.init()  # Now the script cannot undo that by setting the variable itself.
     elif probe.trial.device == "gpu":
         torch.cuda.set_device(process.local_rank)  # what a single-process script means by "cuda"
 

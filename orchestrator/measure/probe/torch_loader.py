@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -22,8 +23,8 @@ class Loaders:
         self.fetches = 0
         self.rings: dict[int, list[Any]] = {}
         self.epochs: weakref.WeakSet[_Epoch] = weakref.WeakSet()
-        self.busy = False
-        """A loader is at work, so models that run now are its transforms."""
+        self.loading: set[int] = set()
+        """The threads in which a loader is at work. Models that run there are its transforms."""
         around(DataLoader, "__iter__", lambda original, loader: _Epoch(self, original, loader))
 
     @property
@@ -64,11 +65,11 @@ class _Epoch:
 
     def __next__(self) -> Any:
         began, source = time.perf_counter(), None
-        self._loaders.busy = True
+        self._loaders.loading.add(threading.get_ident())
         try:
             batch, source = self._fetch(), self._key
         finally:
-            self._loaders.busy = False
+            self._loaders.loading.discard(threading.get_ident())
             self._probe.fetched(source, began)
         self._given += 1
         self._loaders.fetches += 1
@@ -112,4 +113,6 @@ class _Epoch:
         return float("inf")
 
     def _on_device(self, value: Any) -> Any:
-        return value.cuda() if self._probe.trial.device == "gpu" and torch.is_tensor(value) else value
+        """Lengths and labels cost little to copy, and some scripts need them on the CPU."""
+        large = torch.is_tensor(value) and value.dim() > 1
+        return value.cuda() if large and self._probe.trial.device == "gpu" else value

@@ -1,5 +1,6 @@
 """Finds a PyTorch script's steps, whichever library runs its loop."""
 
+import os
 import threading
 import time
 import weakref
@@ -9,8 +10,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from orchestrator.backends.session import ALL_WINDOWS, Clock
-from orchestrator.backends.torch_session import sample
+from orchestrator.backends.session import ALL_WINDOWS
+from orchestrator.backends.torch_session import CudaClock, sample
 from orchestrator.errors import InputError
 from orchestrator.measure.probe.patching import around
 from orchestrator.measure.probe.steps import Probe
@@ -22,19 +23,6 @@ from orchestrator.measure.usage import peak_resident_bytes
 
 MAX_STEPS_OF_OTHERS = 20  # After these, the optimizer that marked the steps has been put away.
 PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
-
-
-class _Events(Clock):
-    def mark(self) -> Any:
-        event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def between(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end)) / 1000
-
-    def synchronize(self) -> None:
-        torch.cuda.synchronize()
 
 
 class Hooks:
@@ -54,14 +42,14 @@ class Hooks:
         self._scaled = False
         self._windows: Sequence[str] = ()
         if self._gpu:
-            probe.stopwatch.device = _Events()
+            probe.stopwatch.device = CudaClock()
         call = torch.nn.Module.__call__
 
         def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             # Every layer comes through here, so this test is all that an inner one pays.
             if torch.compiler.is_compiling() or self._inside:
                 return call(module, *args, **kwargs)
-            return self._forward(call, module, args, kwargs)
+            return self.forward(call, module, args, kwargs)
 
         torch.nn.Module.__call__ = module_call
         around(torch.autograd, "backward", self._backward)
@@ -106,9 +94,11 @@ class Hooks:
         self._probe.note("The script's batches come from no DataLoader, so input could not be told from compute.")
         return ("apart",) if apart else ()
 
-    def _forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    def forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        """`call(model, ...)`, watched as an outermost forward pass."""
         weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
-        if weight is None or self._loaders.busy:  # a loss, a metric, a transform or a frozen part
+        loading = threading.get_ident() in self._loaders.loading or os.getpid() != self._probe.pid
+        if weight is None or loading:  # a loss, a metric, a frozen part or a transform
             return self._unwatched(call, model, *args, **kwargs)
         probe, began, self._thread = self._probe, time.perf_counter(), threading.get_ident()
         # The weight stands for the model, with or without its wrappers.

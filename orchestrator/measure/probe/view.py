@@ -57,7 +57,9 @@ class View:
         """As `to_write`, for making, renaming or removing a name: what the name points to is left as it is."""
         original = self.original(path)
         if path.startswith("/") and not self._covers(path) and not path.startswith(f"{self.root}/"):
-            return path
+            if not self._covers(os.path.realpath(path)):
+                return path
+            self.guard(original)  # A link leads into what is guarded, as where home is one.
         if str(original).startswith(self._scratch):
             return path
         with self._locked():
