@@ -38,26 +38,33 @@ def random_job(seed):
     return throughput
 
 
-def answers(trials):
+def answers(trials, batches=BATCHES):
     """For each model size and worker count, the crossings in steps of the grid. Beyond it is half a step outside."""
     curves = scaling(trials)
     found = {}
     for entry in break_even(curves):
         if entry.axis == "batch_per_worker":
-            found.setdefault((entry.key["model_size"], entry.workers), []).append(_step(entry, curves))
+            found.setdefault((entry.key["model_size"], entry.workers), []).append(_step(entry, curves, batches))
     return found
 
 
-def _step(entry, curves):
+def _step(entry, curves, batches):
     if entry.status == "crosses":
-        return math.log2(entry.value / BATCHES[0])
+        return math.log2(entry.value / batches[0])
     if entry.status != "inconclusive":
-        return -0.5 if entry.status == "always" else len(BATCHES) - 0.5
+        return -0.5 if entry.status == "always" else len(batches) - 0.5
     # Verdicts that are open at one end only put the crossing there. Open ones elsewhere are no answer.
     own = [curve.point(entry.workers, 1) for curve in curves if curve.key["model_size"] == entry.key["model_size"]]
     verdicts = {point.batch_per_worker: point.verdict for point in own if point}
     undecided = [batch for batch, verdict in verdicts.items() if verdict == "inconclusive"]
-    return BATCHES.index(undecided[0]) if undecided in ([BATCHES[0]], [BATCHES[-1]]) else math.nan
+    return batches.index(undecided[0]) if undecided in ([batches[0]], [batches[-1]]) else math.nan
+
+
+def agreement(found, reference):
+    """The share of the reference's lines on which `found` is within a step. One with no answer counts against it."""
+    return np.mean(
+        [all(abs(a - b) <= 1 for a in found.get(line, [math.nan]) for b in reference[line]) for line in reference]
+    )
 
 
 def compare(seed, noise):
@@ -67,11 +74,6 @@ def compare(seed, noise):
     full.run(grid, POINTS, 3, seed)
     sparse.run(adaptive, POINTS, None, seed)
     truth, by_grid, by_search = (answers(engine.trials()) for engine in (exact, full, sparse))
-
-    def agreement(found, reference):
-        return np.mean(
-            [all(abs(a - b) <= 1 for a in found.get(line, [math.nan]) for b in reference[line]) for line in reference]
-        )
 
     true = {(point.model_size, point.batch_per_worker, point.workers): job(point) for point in POINTS}
     held = [

@@ -36,7 +36,7 @@ def main():
         real = compare(framework, REAL | {"workload": reference("mlp", framework)}, given.pairs)
         print(f"{framework}, real: {real}", flush=True)
         missed |= abs(sleeping.mean - 1) > 0.03 or not real.low <= 1 <= real.high
-    sys.exit(missed)
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":

@@ -28,12 +28,14 @@ BACKEND = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
 
 
 def product(framework, search):
-    """Wall seconds, and the trials."""
-    sweep = GRID | {"workload": "mlp", "backend": BACKEND[framework], "search": search}
+    keys = {"workload": "mlp", "backend": BACKEND[framework], "search": search, "repeats": REPEATS, "seconds": SECONDS}
+    return timed_sweep(GRID | keys)
+
+
+def timed_sweep(keys):
+    """Wall seconds of the command, and the trials."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sweep.yaml").write_text(
-            json.dumps(sweep | {"repeats": REPEATS, "seconds": SECONDS, "explain": False})
-        )
+        Path(folder, "sweep.yaml").write_text(json.dumps(keys | {"explain": False}))
         began = time.perf_counter()
         command = [sys.executable, "-m", "orchestrator", "run", "sweep.yaml", "--output", "out", "--address", "local"]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)

@@ -1,6 +1,6 @@
 """How well `predict` does on published measurements, beside the formula of Pollux (OSDI 2021).
 
-    python benchmarks/prediction.py [FOLDER] [--leave-one-out]
+    python -m benchmarks.prediction [FOLDER] [--leave-one-out]
 
 FOLDER holds `pollux.csv` and other tables with `workers`, `batch_per_worker` and `samples_per_s`.
 """

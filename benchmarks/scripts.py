@@ -47,7 +47,7 @@ def main():
         ratio = pairs.over(partial(own_rate, script, launcher), keys, given.pairs)
         missed |= abs(ratio.mean - 1) > 0.1
         print(f"{name}: {ratio}", flush=True)
-    sys.exit(missed)
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":
