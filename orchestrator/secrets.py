@@ -51,16 +51,26 @@ def shown(name: str, value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
+def remember(name: str, value: Any) -> None:
+    """From now on, `redact` finds this setting's secrets wherever their values turn up."""
+    shown(name, value)
+
+
 def redact(text: str) -> str:
     """The text with each secret replaced by a mark, which is the same for the same secret."""
-    for shape in _SHAPES:
-        text = shape.sub(_replace, text)
-    text = _redact_assignments(text)
+    text = redact_evident(text)
     in_environment = {value for name, value in os.environ.items() if _is_secret(name, value)}
     for secret in sorted(_seen | in_environment, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SOUGHT and secret in text:
             text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(secret)}(?![A-Za-z0-9])", _mark(secret), text)
     return text
+
+
+def redact_evident(text: str) -> str:
+    """Only the secrets that the text itself gives away, by name or shape, so the result is the same in any process."""
+    for shape in _SHAPES:
+        text = shape.sub(_replace, text)
+    return _redact_assignments(text)
 
 
 def _redact_assignments(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.answers import Curve, CurvePoint, is_efficient
 from orchestrator.analysis.summary import Summary
 from orchestrator.errors import InputError
 from orchestrator.units import parse_duration
@@ -144,7 +144,7 @@ def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: 
             priced["time_high_s"] = sum(known) + goal.samples / rate * point.speedup / point.speedup_low
         if goal.price_per_hour:
             priced["cost"] = worker_hours * goal.price_per_hour
-    efficient = point.verdict == "faster" and (point.efficiency or 0) >= min_efficiency - 1e-9
+    efficient = point.verdict == "faster" and is_efficient(point.efficiency, min_efficiency)
     return Configuration(
         key=curve.key,
         workers=point.workers,

@@ -10,6 +10,10 @@ MIN_EFFICIENCY = 0.7
 """By default, no worker count that is less efficient is recommended."""
 
 
+def is_efficient(efficiency: float | None, min_efficiency: float) -> bool:
+    return (efficiency or 0) >= min_efficiency - 1e-9  # Exactly 70% must not lose to rounding.
+
+
 @dataclass(frozen=True)
 class Fix:
     """A remedy for one point, and what it gained if it was tried."""

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from orchestrator.analysis.curves import numbers, split, succeeded, texts
+from orchestrator.analysis.curves import numbers, split, succeeded, telling_failure, texts
 from orchestrator.analysis.differences import Difference, environment_differences
 from orchestrator.analysis.ratios import ALPHA, Ratio, t_quantile
+from orchestrator.analysis.words import counted
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
 
@@ -33,6 +34,8 @@ class Timed:
     repeats: int
     log_variance: float
     unit: str | None
+    failures: int = 0
+    """Trials that gave no throughput, beside those that did."""
 
 
 @dataclass(frozen=True)
@@ -112,9 +115,11 @@ def _points(trials: pd.DataFrame) -> list[Timed]:
             if len(good):
                 logs = np.log(rate[good])
                 mean, variance = float(f"{math.exp(logs.mean()):.12g}"), logs.var(ddof=1) if len(good) > 1 else 0
-                points.append(Timed(curve.key, workers, nodes, "ok", mean, len(good), float(variance), unit[good[0]]))
+                timed = Timed(curve.key, workers, nodes, "ok", mean, len(good), float(variance), unit[good[0]])
+                points.append(replace(timed, failures=len(rows) - len(good)))
             else:
-                worst = next((name for name in ("oom", "timeout", "skipped") if name in status[rows]), "failed")
+                row = telling_failure(rows, status)
+                worst = "failed" if row is None else status[row]
                 points.append(Timed(curve.key, workers, nodes, worst, None, 0, 0.0, None))
     return points
 
@@ -203,6 +208,12 @@ def _cautions(matches: list[Match], only_before: list[Timed], fail_below: float 
     ratios = [match.ratio for match in matches if match.ratio]
     if any(ratio.low is None for ratio in ratios):
         cautions.append("Single timings: their ratios have no interval, and noise could change a close one.")
+    if flaky := [match.after for match in matches if match.after.failures > match.before.failures]:
+        cautions.append(
+            f"More trials failed in the second run, at {counted(len(flaky), 'point')}: "
+            f"{sum(point.failures for point in flaky)} of {sum(point.failures + point.repeats for point in flaky)}. "
+            "The ratios are of those that ran."
+        )
     if fail_below is not None and not any(match.trips for match in matches):
         if doubtful := sum(ratio.value < fail_below for ratio in ratios):
             cautions.append(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from orchestrator.analysis.labels import label
 from orchestrator.results import schema
 
 _MEASUREMENTS = {column.name for column in schema.MEASUREMENTS} | {"fix", "fix_of"}
@@ -57,7 +58,7 @@ def split(trials: pd.DataFrame) -> list[CurveRows]:
         curves.append(
             CurveRows(
                 key=key,
-                label=", ".join(f"{name} {value}" for name, value in key.items() if name in shown),
+                label=label(key, shown),
                 points=tuple((int(workers[row]), int(nodes[row]) or None) for row in own[new_point[start:end]]),
                 rows=own,
                 point_of=point[start:end] - point[start],
@@ -87,11 +88,18 @@ def succeeded(trials: pd.DataFrame) -> np.ndarray:
     return ((status == "ok") | pd.isna(status)) & (numbers(trials, "samples_per_s") > 0)
 
 
+def telling_failure(rows: np.ndarray, status: np.ndarray) -> int | None:
+    """Of a point's trials, none of which succeeded, the row that says most about why."""
+    return next(
+        (row for wanted in ("oom", "failed", "timeout", "skipped") for row in rows if status[row] == wanted), None
+    )
+
+
 def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
     """For each column that tells curves apart: its values in order, and each row's index in them, or -1."""
     follows = _follows_from_workers(trials)
     # In a sweep, hardware is an observation. In somebody's table it is part of what was compared.
-    follows["hardware"] = pd.notna(texts(trials, "point_id"))
+    follows["hardware"] = from_sweep = pd.notna(texts(trials, "point_id"))
     settings = {}
     for name in trials.columns:
         if name in ("workers", "nodes") or (name in _MEASUREMENTS and name != "hardware"):
@@ -99,6 +107,11 @@ def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
         column = trials[name].astype(object).mask(follows[name]) if name in follows else trials[name]
         if column.notna().any():
             settings[str(name)] = _factorize(column, whole=name in _WHOLE or bool(column.isna().any()))
+    if "precision" in settings and (unseen := (settings["precision"][0] < 0) & from_sweep).any():
+        # A script's precision is observed. A trial that never got so far belongs with those that did.
+        codes, values = settings["precision"]
+        others = [other for name, (other, _) in settings.items() if name != "precision"]
+        settings["precision"] = np.where(unseen, pd.Series(codes).groupby(others).transform("max"), codes), values
     return settings
 
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class Evidence:
             return
         transport = own if own in by_transport else next(iter(by_transport))
         links, other = by_transport[transport], f", over {transport}" if transport not in (own, None) else ""
-        sent = curve.gradient_bytes / (2 if curve.key.get("options.compression") in ("fp16", "bf16") else 1)
+        sent = sent_bytes(curve.key, curve.gradient_bytes)
         nearest = min((workers for workers, _, _ in links), key=lambda workers: abs(math.log(workers / point.workers)))
         sizes, times = np.array(sorted(link[1:] for link in links if link[0] == nearest)).T
         bare_s = float(np.interp(sent, sizes, times)) * max(1, sent / sizes[-1])
@@ -160,16 +161,22 @@ def _unsure(lost: Losses) -> str:
     )
 
 
-def _gpu_use(cells: np.ndarray) -> Iterator[str]:
-    if not any(cells):
-        return
+def sent_bytes(settings: Mapping[str, Any], gradient_bytes: float) -> float:
+    return gradient_bytes / (2 if settings.get("options.compression") in ("fp16", "bf16") else 1)
+
+
+def mean_gpu_use(cells: Iterable[str | None]) -> np.ndarray:
+    """Of each GPU, from a point's `gpu_utilization` cells. Empty where they cannot be read."""
     try:
         use = np.array([json.loads(cell) for cell in cells if cell], dtype=float)
     except (ValueError, TypeError):
+        return np.empty(0)
+    return use.mean(axis=0) if use.ndim == 2 and use.size and not np.isnan(use).any() else np.empty(0)
+
+
+def _gpu_use(cells: np.ndarray) -> Iterator[str]:
+    if not (means := mean_gpu_use(cells)).size:
         return
-    if use.ndim != 2 or not use.size or np.isnan(use).any():
-        return
-    means = use.mean(axis=0)
     shown = ", ".join(f"{mean:.0%}" for mean in means) if len(means) <= 8 else f"{means.min():.0%} to {means.max():.0%}"
     idle = [str(index) for index, mean in enumerate(means) if mean < min(_IDLE_GPU, means.max() / 3)]
     ending = f": GPU{'s' if idle[1:] else ''} {', '.join(idle)} sat idle." if idle else "."

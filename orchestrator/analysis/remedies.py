@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint
+from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint, is_efficient
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.losses import FLOOR
@@ -88,7 +88,7 @@ def to_try(
     chosen = []
     for curve in explain(tables, rows, judge(tables.trials, rows, min_efficiency)):
         short = [found for found in curve.measured if _suspects(found)]
-        poor = [found for found in short if (found.efficiency or 0) < min_efficiency]
+        poor = [found for found in short if not is_efficient(found.efficiency, min_efficiency)]
         for point_id, found in {found.point_id: found for found in poor[:1] + short[-1:]}.items():
             if point := points.get(point_id or ""):
                 fitting = {r.name: r for cause in _suspects(found) for r in remedies(point, cause) if r.applicable}
@@ -151,6 +151,9 @@ def _of_batches(point: Point) -> Iterator[Remedy]:
         advice = "Train with one compiled step, in place of Keras's own loop."
         yield Remedy("compiled_step", advice, False, {"options.loop": "step"}, ("@tf.function  # around strategy.run",))
     batch = point.batch_per_worker * 2
+    if not batch:  # A script that keeps its own.
+        yield Remedy("larger_batch", f"Double each worker's batch, if memory allows. {_RETUNE}", True)
+        return
     yield Remedy(
         "larger_batch",
         f"Double each worker's batch, to {batch:,}, if memory allows. {_RETUNE}",

@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis import ratios
-from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint
-from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded, texts
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, is_efficient
+from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded, telling_failure, texts
 from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
-
-__all__ = ["Curve", "CurvePoint", "judge", "scaling"]
 
 SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
 _MEANS = ("step_time_s", "data_wait_s", "setup_s", "warmup_s")
 _HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers")
-_STATUSES = ("oom", "failed", "timeout", "skipped")
 
 
 def scaling(trials: pd.DataFrame, min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
@@ -77,8 +74,7 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
     for start, end, values in zip(starts, ends, zip(*columns.values(), strict=True), strict=True):
         fact = dict(zip(columns, values, strict=True))
         if not fact["repeats"]:
-            own = rows[start:end]
-            row = next((row for wanted in _STATUSES for row in own if status[row] == wanted), None)
+            row = telling_failure(rows[start:end], status)
             fact["status"] = "failed" if row is None else status[row]
             fact["error"] = "No throughput was recorded." if row is None else error[row]
         yield fact
@@ -106,7 +102,7 @@ def _choices(measured: list[dict[str, Any]], min_efficiency: float) -> dict[str,
     def fastest(points: list[dict[str, Any]]) -> dict[str, Any]:
         return max(points, key=lambda point: round(point["speedup"], 9))  # of equals, the first: the smallest
 
-    worthwhile = [p for p in measured if p["verdict"] == "faster" and p["efficiency"] >= min_efficiency - 1e-9]
+    worthwhile = [p for p in measured if p["verdict"] == "faster" and is_efficient(p["efficiency"], min_efficiency)]
     chosen = {"baseline": measured[0], "fastest": fastest(measured), "recommended": fastest([measured[0], *worthwhile])}
     return {f"{role}_{name}": point[name] for role, point in chosen.items() for name in ("workers", "nodes")}
 

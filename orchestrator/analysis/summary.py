@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint, Finding, Fix
+from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import cautions
@@ -15,8 +15,6 @@ from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.scaling import judge
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.results.tables import Tables
-
-__all__ = ["BreakEven", "Curve", "CurvePoint", "Finding", "Fix", "Summary", "summarize"]
 
 _BATCHES = ("batch_per_worker", "global_batch", "grad_accumulation")
 _NESTED = ("step_breakdown_s", "lost_s", "lost_low_s", "lost_high_s", "causes", "evidence", "fixes")

@@ -20,8 +20,8 @@ from orchestrator.results.tables import Tables, empty
 class Results:
     """Shows its verdict and charts in a notebook. `output` is the results folder, if there is one."""
 
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
+    def __init__(self, tables: Tables, folder: Folder | None = None) -> None:
+        self.tables, self.folder = tables, folder
         self.output = tables.output
         self._summaries: dict[float, Summary] = {}
 
@@ -33,7 +33,7 @@ class Results:
     @cached_property
     def steps(self) -> pd.DataFrame:
         """One row for each trial, rank and step, read when first asked for. Empty for a table of timings."""
-        return read_steps(Folder(self.output)) if self.output else empty("steps")
+        return read_steps(self.folder) if self.folder else empty("steps")
 
     def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
         """Every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
@@ -113,7 +113,7 @@ def load(
     needed and missing, the InputError names it.
     """
     if not isinstance(source, pd.DataFrame) and (folder := _results_folder(os.fspath(source))):
-        return Results(read_tables(folder))
+        return Results(read_tables(folder), folder)
     from orchestrator.results.timings import read_timings
 
     return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))

@@ -58,6 +58,6 @@ def run(
                     progress.say(f"Interrupted. Finished trials are kept: to go on, run again with --output {folder}")
                 raise
         cluster.close()
-        tables = read_tables(folder)
-        write_report(tables, folder)
-    return Results(tables)
+        results = Results(read_tables(folder), folder)
+        write_report(results.tables, folder, results.summary())
+    return results

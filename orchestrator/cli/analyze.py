@@ -32,11 +32,10 @@ def analyze(
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
     from orchestrator.report import files, terminal
-    from orchestrator.results.folder import Folder
     from orchestrator.results.timings import Ambiguous
 
     try:
-        tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column)).tables
+        results = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column))
     except Ambiguous as doubt:
         readings = {flag: summarize(reading, min_efficiency) for flag, reading in doubt.readings.items()}
         terminal.show_readings(str(doubt), readings, goal, as_json=as_json)
@@ -44,14 +43,14 @@ def analyze(
             files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
             print(f"Report: {report}", file=sys.stderr)
         return
-    summary = summarize(tables, min_efficiency)
+    tables, summary = results.tables, results.summary(min_efficiency)
     terminal.show(summary, goal, as_json=as_json)
     if report:
         files.write_page(tables, summary, report, goal)
         print(f"Report: {report}", file=sys.stderr)
-    if tables.output:
+    if results.folder:
         try:
-            if files.refresh(tables, summary, Folder(tables.output), goal):
+            if files.refresh(tables, summary, results.folder, goal):
                 print(f"Made summary.json, report.html and the charts again in {tables.output}", file=sys.stderr)
         except OrchestratorError as error:  # Somebody else's folder can still be read.
             terminal.warn([str(error)])

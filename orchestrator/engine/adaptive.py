@@ -12,7 +12,7 @@ from itertools import pairwise
 from math import log
 from typing import Any
 
-from orchestrator.analysis.scaling import CurvePoint
+from orchestrator.analysis.answers import CurvePoint
 from orchestrator.engine.plan import LOOKS, CurveLog, History, Request, allowance, curves_of
 from orchestrator.sweep.point import Point
 

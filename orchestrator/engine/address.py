@@ -10,6 +10,9 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.measure.node import USER_HOME
 
+NODE_ID = "ray.io/node-id"
+"""The label by which work is pinned to a node."""
+
 
 @dataclass(frozen=True)
 class Target:

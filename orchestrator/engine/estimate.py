@@ -1,6 +1,7 @@
 """What a sweep would do, for `--dry-run`."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,7 +35,10 @@ class Estimate:
 def this_machine() -> list[ClusterNode]:
     """What a private Ray would offer."""
     machine = hardware.describe()
-    return [ClusterNode("local", "127.0.0.1", machine.cores, len(machine.gpus))]
+    gpus = len(machine.gpus)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = min(gpus, sum(name not in ("", "-1") for name in visible.split(",")))
+    return [ClusterNode("local", "127.0.0.1", machine.cores, gpus)]
 
 
 def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,22 @@ import ray
 from ray.train import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from orchestrator.engine.address import NODE_ID
 from orchestrator.engine.board import Board
 from orchestrator.engine.threads import in_background
 from orchestrator.engine.worker import stand_by
 from orchestrator.sweep.placement import Reservation
 
-NODE_ID = "ray.io/node-id"
-
 
 def here() -> dict[str, str]:
     return {NODE_ID: ray.get_runtime_context().get_node_id()}
+
+
+def pinned(workers: Mapping[str, int], gpu: bool, cpus_per_worker: float) -> ScalingConfig:
+    """So many workers on each of these nodes."""
+    seats = [{NODE_ID: node_id} for node_id, count in workers.items() for _ in range(count)]
+    resources = {"CPU": cpus_per_worker} | ({"GPU": 1} if gpu else {})
+    return ScalingConfig(num_workers=len(seats), use_gpu=gpu, resources_per_worker=resources, label_selector=seats)
 
 
 class LeanTrainer(DataParallelTrainer):
@@ -41,18 +48,13 @@ class LeanTrainer(DataParallelTrainer):
 class Group:
     def __init__(self, reservation: Reservation, scratch: Path) -> None:
         self.reservation = reservation
-        seats = [{NODE_ID: node_id} for node_id, count in reservation.workers.items() for _ in range(count)]
-        self.board = ray.remote(Board).options(num_cpus=0, label_selector=here()).remote(len(seats))
+        scaling = pinned(reservation.workers, reservation.gpu, reservation.cpus_per_worker)
+        self.board = ray.remote(Board).options(num_cpus=0, label_selector=here()).remote(scaling.num_workers)
         # TorchTrainer's workers would each hold a CUDA context, and would serve only one framework.
         trainer = LeanTrainer(
             stand_by,
             train_loop_config={"board": self.board},
-            scaling_config=ScalingConfig(
-                num_workers=len(seats),
-                use_gpu=reservation.gpu,
-                resources_per_worker={"CPU": reservation.cpus_per_worker} | ({"GPU": 1} if reservation.gpu else {}),
-                label_selector=seats,
-            ),
+            scaling_config=scaling,
             run_config=_run_config(scratch),
         )
         self.ended: Future[object] = in_background(trainer.fit)

@@ -6,6 +6,7 @@ import ray
 from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
+from orchestrator.engine.address import NODE_ID
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.hardware import Hardware, describe
 from orchestrator.sweep.placement import ClusterNode
@@ -45,7 +46,7 @@ def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
     """By node id."""
     home = ray.get_runtime_context().get_node_id()
     task = ray.remote(num_cpus=0, max_retries=0)(describe)
-    asked = {n: task.options(label_selector={"ray.io/node-id": n.id}).remote() for n in nodes if n.id != home}
+    asked = {n: task.options(label_selector={NODE_ID: n.id}).remote() for n in nodes if n.id != home}
     found = {node.id: describe() for node in nodes if node.id == home}
     for node, answer in asked.items():
         try:

@@ -15,7 +15,7 @@ from pathlib import Path
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from orchestrator.engine.group import NODE_ID
+from orchestrator.engine.address import NODE_ID
 from orchestrator.engine.own_trainer_worker import Findings, Order, scratch_on_other_node
 from orchestrator.engine.shipping import Code
 from orchestrator.measure.local import run_processes

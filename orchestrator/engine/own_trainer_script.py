@@ -8,17 +8,18 @@ from typing import Any, NoReturn
 
 import ray
 from ray import cloudpickle
-from ray.train import RunConfig, ScalingConfig
+from ray.train import RunConfig
 from ray.train.v2._internal.constants import DEFAULT_HEALTH_CHECK_INTERVAL_S, HEALTH_CHECK_INTERVAL_S_ENV_VAR
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
-from orchestrator.engine.group import NODE_ID, here
+from orchestrator.engine.group import here, pinned
 from orchestrator.engine.own_trainer_worker import Findings, NameInterfaces, Order, train
 from orchestrator.engine.threads import in_background
 from orchestrator.errors import InputError
 from orchestrator.measure import child
 from orchestrator.measure.child import Reporter
+from orchestrator.measure.node import THREAD_VARIABLES
 from orchestrator.measure.probe import task
 from orchestrator.measure.probe.patching import around, on_import
 from orchestrator.measure.spec import Process
@@ -76,15 +77,10 @@ class _Hooks:
 
     def build(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
         trial, placement = self._order.trial, self._order.placement
-        seats = [{NODE_ID: share.node.id} for share in placement.shares for _ in range(share.workers)]
-        scaling = ScalingConfig(
-            num_workers=len(seats),
-            use_gpu=placement.gpu,
-            resources_per_worker={"CPU": placement.cpus_per_worker} | ({"GPU": 1} if placement.gpu else {}),
-            label_selector=seats,
-        )
+        workers = {share.node.id: share.workers for share in placement.shares}
+        scaling = pinned(workers, placement.gpu, placement.cpus_per_worker)
         theirs = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
-        threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+        threads = (*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS")
         variables = theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.threads)) | trial.env
         # The script's own name and storage would resume its last run, and add to it.
         storage = RunConfig(

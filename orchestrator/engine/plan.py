@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from orchestrator.analysis.scaling import CurvePoint, scaling
+from orchestrator.analysis.answers import CurvePoint
+from orchestrator.analysis.scaling import scaling
 from orchestrator.sweep.point import Point
 
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.

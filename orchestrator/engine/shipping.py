@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.engine.jobs.working_files import is_clutter
 from orchestrator.errors import InputError
 
 MAX_BYTES = 512 * 2**20
 MAX_FILES = 50_000
-_NOT_THE_JOBS = ("pyvenv.cfg", "conda-meta", "trials.parquet")  # environments, and our own results
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,5 @@ def _files(root: Path) -> Iterator[Path]:
     if root.is_file():
         yield root
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith((".", "__pycache__"))
-            and not any(Path(folder, name, mark).exists() for mark in _NOT_THE_JOBS)
-        ]
+        subfolders[:] = [name for name in subfolders if not (name.startswith(".") or is_clutter(Path(folder, name)))]
         yield from (path for name in names if (path := Path(folder, name)).is_file())

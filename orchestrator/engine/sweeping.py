@@ -117,7 +117,10 @@ class _Sweeping:
             self._stop_if_hopeless(point, row, points)
 
     def _row(self, point: Point, repeat: int, attempt: Attempt) -> Row:
-        return row_of(point, repeat, self.looks, attempt, self.stand.hardware)
+        row = row_of(point, repeat, self.looks, attempt, self.stand.hardware)
+        if self.sweep.script and self.sweep.precision == ("fp32",) and attempt.outcome.status != "ok":
+            row["precision"] = None  # It was neither chosen nor observed.
+        return row
 
     def _measure_link(self, point: Point) -> None:
         """Once for each placement and transport, beside its first trial, so that a sweep cut short has it too."""
@@ -148,7 +151,7 @@ class _Sweeping:
         )
         if other is not point:
             outcome = self.stand.run(other, replace(trial_of(self.sweep, other), explain=False)).outcome
-            if outcome.status not in BROKEN or _gist(redact(outcome.error or "")) != _gist(row["error"]):
+            if outcome.status not in BROKEN or _signature(redact(outcome.error or "")) != _signature(row["error"]):
                 self.can_run = outcome.status == "ok"
                 return
         headline, _, details = row["error"].partition("\n")
@@ -180,6 +183,6 @@ class _Sweeping:
             self.progress.finished(row)
 
 
-def _gist(error: str) -> str:
-    """An error's first line, less the rank and any figures."""
+def _signature(error: str) -> str:
+    """What two trials that fail alike share: the error's first line, less the rank and any figures."""
     return re.sub(r"^[\w ]+ on \S+: |\d+", "", error.partition("\n")[0])

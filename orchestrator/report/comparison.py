@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.compare import Comparison, Match, Timed
 from orchestrator.analysis.words import counted, placed
-from orchestrator.report import labels
 from orchestrator.report.document import dumps
 from orchestrator.report.terminal import standard_output, warn
 from orchestrator.results.schema import FORMAT_VERSION

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from orchestrator.analysis import labels
+from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import bit_rate, duration, figure, size
-from orchestrator.report import labels
+from orchestrator.analysis.words import bit_rate, duration, size
 from orchestrator.report.text import Grid
 from orchestrator.results.tables import Tables
 
@@ -105,19 +106,14 @@ def links(tables: Tables) -> Grid:
     return Grid.of(rows)
 
 
-def predictions(asked: Sequence["Prediction"], noun: str) -> Grid:
+def predictions(asked: Sequence["Prediction"], goal: Goal, noun: str) -> Grid:
+    if not asked:
+        return Grid.of([])
+    from orchestrator.report.predictions import row  # Its model imports SciPy's optimisers.
+
     shown = labels.varying(one.key for one in asked) - {"batch_per_worker"}
-    rows: list[dict[str, Any]] = [
-        {
-            "curve": labels.label(one.key, shown),
-            f"{noun}s": one.workers,
-            "nodes": one.nodes,
-            "batch per worker": one.batch_per_worker,
-            "per second": one.samples_per_s and f"{figure(one.samples_per_s, 3)} {one.unit}",
-            "80% interval": one.low and one.high and f"{figure(one.low, 3)} to {figure(one.high, 3)}",
-            "basis": one.basis,
-            "reason": one.reason,
-        }
+    rows = [
+        {"curve": labels.label(one.key, shown), **row(one, goal, noun), "reason": one.reason}
         for one in asked[:_MOST_POINTS]
     ]
     return Grid.of(rows, len(asked))

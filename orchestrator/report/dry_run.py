@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from rich.table import Column, Table
-from rich.text import Text
-
 from orchestrator.analysis import words
 from orchestrator.engine.estimate import Estimate
-from orchestrator.report import labels
-from orchestrator.report.terminal import standard_output
+from orchestrator.report.terminal import show_grid, standard_output
+from orchestrator.report.text import Grid
+from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.secrets import shown
 
 _MOST_ROWS = 200
@@ -17,6 +15,7 @@ _ALWAYS = ("backend", "workers", "batch_per_worker")
 
 def document(estimate: Estimate) -> dict[str, Any]:
     return {
+        "format_version": FORMAT_VERSION,
         "points": [shown("", point.columns()) | {"skipped": why} for point, why in estimate.points],
         "trials": estimate.trials,
         "seconds": estimate.seconds,
@@ -30,12 +29,7 @@ def show(estimate: Estimate) -> None:
     names = dict.fromkeys(name for row in rows for name in row if name not in ("point_id", "skipped"))
     varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]
     varied += ["skipped"] if any(row["skipped"] for row in rows) else []
-    table = Table(*(Column(Text(name)) for name in varied), box=None, pad_edge=False)
-    for row in rows[:_MOST_ROWS]:
-        table.add_row(*(Text("" if row.get(name) is None else labels.plain(str(row[name]))) for name in varied))
-    console.print(table)
-    if len(rows) > _MOST_ROWS:
-        console.print(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists")
+    show_grid(console, Grid.of([{name: row.get(name) for name in varied} for row in rows[:_MOST_ROWS]], len(rows)))
     skipped = sum(bool(row["skipped"]) for row in rows)
     console.print(
         f"\n{words.counted(len(rows), 'point')}{f' ({skipped} skipped)' if skipped else ''}, "

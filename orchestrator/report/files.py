@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from orchestrator.analysis.prediction import Prediction
 
 
-def write_report(tables: Tables, folder: Folder) -> None:
+def write_report(tables: Tables, folder: Folder, summary: Summary | None = None) -> None:
     """Write `summary.json`, `report.html` and `charts/*.png`."""
-    _write(tables, summarize(tables), folder, Goal())
+    _write(tables, summary or summarize(tables), folder, Goal())
 
 
 def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:

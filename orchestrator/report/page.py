@@ -8,11 +8,11 @@ import jinja2
 
 from orchestrator import __version__
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.labels import plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted
 from orchestrator.report import details
 from orchestrator.report.charts import Figure, figures
-from orchestrator.report.labels import plain
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.verdict import verdict
 from orchestrator.results.tables import Tables
@@ -37,7 +37,7 @@ def page(
         drawn,
         version=__version__,
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
-        predictions=details.predictions(predictions, summary.worker_noun),
+        predictions=details.predictions(predictions, goal, summary.worker_noun),
         assumed=list(dict.fromkeys(note for one in predictions for note in one.notes))[:_MOST_WARNINGS],
         points=details.points(summary),
         failures=details.failures(tables),

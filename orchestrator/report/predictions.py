@@ -5,14 +5,15 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from rich.table import Table
 from rich.text import Text
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.prediction import Prediction
 from orchestrator.analysis.words import duration, figure
-from orchestrator.report import labels
-from orchestrator.report.terminal import standard_output
+from orchestrator.backends import BACKENDS
+from orchestrator.report.terminal import show_grid, standard_output
+from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION
 
 
@@ -27,7 +28,7 @@ def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") ->
     for title, curve in groupby(predictions, key=lambda one: labels.label(one.key, shown)):
         if title:
             console.print(Text(title, "bold"))
-        console.print(_table(list(curve), goal, noun))
+        show_grid(console, Grid.of([row(one, goal, noun) for one in curve]))
         console.print()
     for reason in dict.fromkeys(one.reason for one in predictions if one.reason):
         console.print(Text(labels.plain(f"unknown: {reason}"), "yellow"))
@@ -37,26 +38,19 @@ def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") ->
         console.print(Text("Time and cost leave out start-up, checkpoints and validation.", "dim"))
 
 
-def _table(curve: list[Prediction], goal: Goal, noun: str) -> Table:
-    columns = {
-        f"{noun}s": [f"{one.workers:,}" for one in curve],
-        "on nodes": [f"{one.nodes:,}" if one.nodes and noun != "node" else "" for one in curve],
-        "batch": [f"{round(one.batch_per_worker, 1):g}" if one.batch_per_worker else "" for one in curve],
-        labels.plain(f"{curve[0].unit}/s"): [
-            figure(one.samples_per_s, 3) if one.samples_per_s else "" for one in curve
-        ],
-        "80% interval": [f"{figure(p.low, 3)} to {figure(p.high, 3)}" if p.low and p.high else "" for p in curve],
-        "time": [duration(time_s) if (time_s := _time_s(one, goal)) else "" for one in curve],
-        "cost": [labels.money(cost) if (cost := _cost(one, goal)) else "" for one in curve],
-        "basis": [one.basis.replace("_", " ") for one in curve],
+def row(one: Prediction, goal: Goal, noun: str) -> dict[str, object]:
+    """Its cells, in the terminal and on the page."""
+    time_s, cost = _time_s(one, goal), _cost(one, goal)
+    return {
+        f"{noun}s": f"{one.workers:,}",
+        "on nodes": f"{one.nodes:,}" if one.nodes and noun != "node" else None,
+        "batch": one.batch_per_worker and f"{round(one.batch_per_worker, 1):g}",
+        "throughput": labels.rate(one.samples_per_s, one.unit),
+        "80% interval": one.low and one.high and f"{figure(one.low, 3)} to {figure(one.high, 3)}",
+        "time": time_s and duration(time_s),
+        "cost": cost and labels.money(cost),
+        "basis": one.basis.replace("_", " "),
     }
-    columns = {name: cells for name, cells in columns.items() if any(cells)}
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for name in columns:
-        table.add_column(Text(name), justify="left" if name == "basis" else "right", overflow="fold")
-    for row in zip(*columns.values(), strict=True):
-        table.add_row(*map(Text, row))
-    return table
 
 
 def _time_s(prediction: Prediction, goal: Goal) -> float | None:
@@ -65,4 +59,9 @@ def _time_s(prediction: Prediction, goal: Goal) -> float | None:
 
 def _cost(prediction: Prediction, goal: Goal) -> float | None:
     time_s = _time_s(prediction, goal)
-    return time_s / 3600 * prediction.workers * goal.price_per_hour if time_s and goal.price_per_hour else None
+    if not (time_s and goal.price_per_hour):
+        return None
+    backend = BACKENDS.get(prediction.key.get("backend", ""))
+    options = {name.removeprefix("options."): value for name, value in prediction.key.items() if "options." in name}
+    servers = backend.servers(prediction.workers, options) if backend else 0
+    return time_s / 3600 * (prediction.workers + servers) * goal.price_per_hour

@@ -7,8 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
-from orchestrator.analysis import words
-from orchestrator.report import labels
+from orchestrator.analysis import labels, words
 from orchestrator.results.parquet import Row
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.answers import CurvePoint, Fix
-from orchestrator.report.labels import plain, with_interval
+from orchestrator.analysis.labels import plain, with_interval
 from orchestrator.report.text import Line
 
 _MOST_UNTRIED = 3
@@ -41,7 +41,7 @@ def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]
 
 def _tried(fix: Fix) -> Iterator[Line]:
     if fix.gain is None:
-        yield Line(plain(f"{fix.name} could not be measured: {(fix.error or '').strip().splitlines()[-1]}"), "aside", 1)
+        yield Line(plain(f"{fix.name} could not be measured: {fix.error}"), "aside", 1)
         return
     gain = with_interval(fix.gain, fix.gain_low, fix.gain_high)
     if fix.verdict != "faster":

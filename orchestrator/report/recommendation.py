@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Advice, Configuration, Goal, advise
+from orchestrator.analysis.labels import label
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted, duration, figure, placed
-from orchestrator.report import labels
-from orchestrator.report.labels import label
 from orchestrator.report.text import Grid, Line
 
 _MOST_COST_ROWS = 12

@@ -8,9 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
-from orchestrator.report import labels
 from orchestrator.report.document import ambiguous_document, document, dumps
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
@@ -67,7 +67,7 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
     said = verdict(summary, _MOST_ROWS)
     if said.overview:
         console.print(Text(said.title, "bold"))
-        _grid(console, said.overview)
+        show_grid(console, said.overview)
     for index, block in enumerate(said.curves):
         if index or said.overview:
             console.print()
@@ -80,7 +80,7 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
             _lines(console, lines)
     for heading, grid in advice.costs:
         console.print(Text(f"\n{heading}", "bold"))
-        _grid(console, grid)
+        show_grid(console, grid)
 
 
 def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
@@ -92,7 +92,7 @@ def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
             console.print(Padding.indent(Text(line.text, _STYLES[line.kind]), left))
 
 
-def _grid(console: Console, grid: Grid) -> None:
+def show_grid(console: Console, grid: Grid) -> None:
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
     for name in grid.header:
         table.add_column(Text(name), overflow="fold")

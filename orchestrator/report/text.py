@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.report.labels import plain
+from orchestrator.analysis.labels import plain
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint
+from orchestrator.analysis import labels
+from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, is_efficient
+from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report import labels, reasons
-from orchestrator.report.labels import label, plain
+from orchestrator.report import reasons
 from orchestrator.report.sampling import spaced
 from orchestrator.report.text import Block, Grid, Line
 
@@ -152,7 +153,7 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Bloc
 
 
 def _falls_short(point: CurvePoint, min_efficiency: float) -> bool:
-    return point.verdict != "baseline" and (point.efficiency or 0) < min_efficiency - 1e-9
+    return point.verdict != "baseline" and not is_efficient(point.efficiency, min_efficiency)
 
 
 def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from pyarrow import ArrowInvalid, fs
 
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.secrets import redact
 
 
 class Folder:
@@ -15,7 +16,7 @@ class Folder:
             try:
                 self._fs, self._root = fs.FileSystem.from_uri(self.location.rstrip("/"))
             except (ArrowInvalid, OSError) as error:
-                raise InputError(f"{self.location}: cannot be opened: {error}") from None
+                raise InputError(redact(f"{self.location}: cannot be opened: {error}")) from None
         else:
             self._fs, self._root = fs.LocalFileSystem(), str(Path(location).expanduser().absolute())
 
@@ -24,7 +25,8 @@ class Folder:
         return Path(self._root) if isinstance(self._fs, fs.LocalFileSystem) else None
 
     def __str__(self) -> str:
-        return self.location
+        """For showing and storing, so without any key that the URI holds."""
+        return redact(self.location) if "://" in self.location else self.location
 
     def exists(self, name: str) -> bool:
         try:

@@ -33,12 +33,18 @@ def _file_lock(folder: Folder) -> Iterator[None]:
         file = (folder.local_path / NAME).open("a")
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}. Choose another --output.") from None
+    fallback: contextlib.AbstractContextManager[None]
     with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _taken(folder) from None
-        yield
+        except OSError:  # Some NFS and Lustre mounts have no locks.
+            fallback = _lease(folder)
+        else:
+            fallback = contextlib.nullcontext()
+        with fallback:
+            yield
 
 
 @contextlib.contextmanager
@@ -55,8 +61,8 @@ def _lease(folder: Folder) -> Iterator[None]:
             with contextlib.suppress(OrchestratorError):  # The run's own next write reports an outage.
                 renew()
 
-    if folder.exists(NAME):
-        holder = json.loads(folder.read(NAME))
+    if folder.exists(NAME) and (written := folder.read(NAME)):  # The kernel's lock leaves an empty file.
+        holder = json.loads(written)
         dead = holder["host"] == me["host"] and not psutil.pid_exists(holder["pid"])
         if not dead and time.time() - holder["renewed_at"] < LEASE_S:
             raise _taken(folder, f" If that run was killed, try again in {LEASE_S} s.")

@@ -53,6 +53,8 @@ def _swept(values: list[Any]) -> pa.Array:
         return pa.array(values, pa.int64())
     if kinds in ({bool}, {float}, {int, float}):
         return pa.array(values, pa.bool_() if kinds == {bool} else pa.float64())
+    # A 0 stored earlier may have been widened to 0.0, and must read as the 0 of a later repeat does.
+    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values], pa.string())
 
 

@@ -22,7 +22,11 @@ SETTINGS = (
     Column("backend", "text", "The backend."),
     Column("device", "text", "`cpu` or `gpu`."),
     Column("accelerator_type", "text", "The kind of GPU that was asked for."),
-    Column("precision", "text", "`fp32`, `tf32`, `bf16` or `fp16`."),
+    Column(
+        "precision",
+        "text",
+        "`fp32`, `tf32`, `bf16` or `fp16`. For a script, as observed: null unless the trial is `ok`.",
+    ),
     Column("scaling", "text", "`weak` holds `batch_per_worker` along the curve; `strong` holds `global_batch`."),
     Column("workers", "int", "Replicas of the model."),
     Column("nodes", "int", "Nodes that the workers ran on."),

@@ -52,7 +52,7 @@ def read_environment(folder: Folder) -> dict[str, Any]:
         return {}
     try:
         return dict(json.loads(folder.read(ENVIRONMENT)))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OSError) as error:
         raise InputError(f"{folder}: {ENVIRONMENT} cannot be read: {error}") from None
 
 

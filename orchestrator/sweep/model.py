@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from orchestrator.backends import BACKENDS
-from orchestrator.secrets import shown
+from orchestrator.secrets import remember, shown
 from orchestrator.sweep import values as v
 from orchestrator.sweep.values import SweepError
 from orchestrator.units import parse_duration
@@ -159,7 +159,7 @@ class Sweep(BaseModel):
         """The sweep as a file, with defaults filled in and secrets withheld."""
         keys = self.keys_given()
         for group in ("env", "params"):  # First, so that their secrets are known where the script line repeats one.
-            shown(group, keys.get(group))
+            remember(group, keys.get(group))
         return f"{ORIGIN_COMMENT}{json.dumps(str(self.base_dir))}\n{dump_keys(shown('', keys))}"
 
 

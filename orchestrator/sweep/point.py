@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from orchestrator.secrets import redact_evident
+
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
 
@@ -47,7 +49,8 @@ class Point:
 
     def _digest(self, *ignored: str) -> str:
         settings = {name: value for name, value in asdict(self).items() if name not in ("obstacle", *ignored)}
-        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+        # The other settings are stored beside the id, so a weak secret could be guessed from a fast hash of it.
+        return hashlib.sha256(redact_evident(json.dumps(settings, sort_keys=True)).encode()).hexdigest()[:12]
 
     def columns(self) -> dict[str, Any]:
         """Its part of a row of `trials.parquet`."""

@@ -43,7 +43,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
             sweep.precision,
             sweep.model_size or [built_in.model_size if built_in else None],
             list(_batches(sweep, default_batch)),
-            _combinations({n: v for n, v in sweep.params.items() if not built_in or n in built_in.params}),
+            _combinations(sweep.params),
             _combinations(options),
             _combinations(sweep.env),
         ):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.secrets import WITHHELD
+from orchestrator.secrets import WITHHELD, remember
 from orchestrator.sweep import yaml_text
 from orchestrator.sweep.checks import resolve
 from orchestrator.sweep.model import ORIGIN_COMMENT, Sweep
@@ -51,7 +51,7 @@ def read_sweep(
         raise InputError(f"{place}: {error}") from None
     if WITHHELD.search(json.dumps(sweep.keys_given())):
         log.warning("This sweep was saved without its secrets. Give each <secret-...> value again, with --set.")
-    sweep.to_yaml()  # From here on, `redact` knows this sweep's secrets by value.
+    remember("", sweep.keys_given())
     return sweep
 
 

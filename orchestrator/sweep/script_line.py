@@ -135,6 +135,9 @@ def check_script(sweep: Sweep) -> None:
     if "model_size" in used and not sweep.model_size and "model_size" not in sweep.params:
         raise SweepError("script: {model_size} has no value. Give model_size.", "script")
     batch = not used.isdisjoint({"batch_per_worker", "global_batch"})
+    if batch and not (sweep.batch_per_worker or sweep.global_batch):
+        name = "batch_per_worker" if "batch_per_worker" in used else "global_batch"
+        raise SweepError(f"script: {{{name}}} has no value. Give {name}, as in --set {name}=32,128.", "script")
     # One global batch is swept too, since each worker's share of it changes along the curve.
     unreached = {
         ("batch_per_worker",): len(sweep.batch_per_worker) > 1 and not batch,

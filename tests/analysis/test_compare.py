@@ -82,3 +82,9 @@ def test_the_change_under_test_and_the_environment_are_differences():
     found = compare(on(run(0), "2.1", "a"), on(run(1, params={"delay": 3}), "2.2", "b"))
     assert len(found.matches) == 3
     assert found.differences == (Difference("params.delay", None, 3), Difference("versions.torch", "2.1", "2.2"))
+
+
+def test_trials_that_newly_fail_are_mentioned():
+    before, after = run(0), run(0)
+    after.trials.loc[(after.trials["workers"] == 4) & (after.trials["repeat"] > 0), "status"] = "failed"
+    assert any("at 1 point: 2 of 3" in warning for warning in compare(before, after, 0.95).warnings)

@@ -80,6 +80,12 @@ def test_a_batch_that_ran_out_of_memory_gets_no_figure():
     fits, too_large = predict(tables, workers=2, batch_per_worker=[24, 128])
     assert (fits.basis, too_large.basis) == ("interpolated", "unknown")
     assert "memory" in too_large.reason
+    assert "memory" in predict(tables, workers=8, batch_per_worker=64)[0].reason
+
+
+def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
+    (found,) = predict(one_worker, workers=2, batch_per_worker=256, link="1Gbit")
+    assert (found.basis, "second batch" in found.reason) == ("unknown", True)
 
 
 @pytest.mark.parametrize(

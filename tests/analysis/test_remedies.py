@@ -102,3 +102,8 @@ def test_only_a_measured_remedy_has_a_gain():
 
 def test_a_worker_with_one_thread_is_not_told_to_limit_its_threads():
     assert "thread_limits" not in applicable(point(2), "contention")
+
+
+def test_a_script_that_keeps_its_own_batch_is_given_no_figure_for_it():
+    (larger,) = remedies(point(2, batch=0, workload="train.py --fast"), "small_batch")
+    assert (larger.advice.startswith("Double each worker's batch, if"), larger.code_lines) == (True, ())

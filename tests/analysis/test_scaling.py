@@ -47,7 +47,7 @@ def test_without_a_stated_scaling_the_batch_that_stays_is_held():
 
 def test_hardware_and_unknown_columns_tell_pasted_curves_apart():
     trials = pd.concat([pasted([(1, 10), (2, 18)], hardware=gpu, os=os) for gpu in ("K80", "T4") for os in "ab"])
-    assert [curve.label for curve in scaling(trials)][:2] == ["hardware K80, os a", "hardware K80, os b"]
+    assert [curve.label for curve in scaling(trials)][:2] == ["hardware=K80, os=a", "hardware=K80, os=b"]
     assert len(scaling(trials)) == 4
 
 
@@ -126,3 +126,10 @@ def test_intervals_hold_the_true_speedup_in_1000_cases(dropped):
         found = [p for c in curves if c.baseline_workers == 1 and (p := c.point(workers, 1)) and p.speedup_low]
         assert len(found) > 980
         assert 0.92 < np.mean([p.speedup_low <= truth <= p.speedup_high for p in found]) < 0.98
+
+
+def test_a_scripts_failed_trials_stay_on_the_curve_of_its_observed_precision():
+    trials = simulate([point(workers, precision="bf16") for workers in (1, 2, 4)], lambda p: Step(0.01)).trials
+    trials.loc[trials["workers"] == 4, ["status", "precision"]] = ["oom", None]
+    (curve,) = scaling(trials)
+    assert (curve.key["precision"], [each.status for each in curve.points]) == ("bf16", ["ok", "ok", "oom"])

@@ -72,7 +72,7 @@ def test_warnings_are_gathered_once_each(tables):
     warnings = summarize(replace(tables, trials=trials, warnings=("Assumed.",))).warnings
     assert warnings[:4] == (
         "Assumed.",
-        "Failed (batch_per_worker 256, 2 workers): KeyError: 'x'",
+        "Failed (256 per worker, 2 workers): KeyError: 'x'",
         "The loss is not finite.",
         "Few steps.",
     )

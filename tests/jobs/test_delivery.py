@@ -9,8 +9,8 @@ from orchestrator.engine.jobs import delivery, fetching
 from orchestrator.engine.jobs.packages import archive
 
 
-def results(log=b"", **statuses):
-    trials = pd.DataFrame({"trial_id": list(statuses), "status": list(statuses.values()), "started_at": 1.0})
+def results(log=b"", at=1.0, **statuses):
+    trials = pd.DataFrame({"trial_id": list(statuses), "status": list(statuses.values()), "started_at": at})
     return io.BytesIO(archive({"trials.parquet": trials.to_parquet(), "logs/run.log": log}))
 
 
@@ -31,6 +31,11 @@ def test_results_that_lack_a_measured_trial_replace_nothing(tmp_path):
     delivery.deliver(results(a="ok", b="ok"), tmp_path)
     assert not delivery.deliver(results(a="ok", c="ok"), tmp_path)
     assert trial_ids(tmp_path) == ["a", "b"]
+
+
+def test_a_trial_that_ran_out_of_memory_may_be_measured_again(tmp_path):
+    delivery.deliver(results(a="oom"), tmp_path)
+    assert delivery.deliver(results(at=2.0, a="ok"), tmp_path)
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path):

@@ -1,5 +1,8 @@
 """The results folder can be read at any moment, and has one writer."""
 
+import errno
+import fcntl
+
 import pandas as pd
 import pytest
 
@@ -67,3 +70,24 @@ def test_one_writer_at_a_time(tmp_path, remote):
         pass
     with locked(folder):
         assert folder.exists(".lock")
+
+
+def test_a_value_reads_the_same_however_its_column_widened(tmp_path):
+    for name, value in enumerate([0, 0.1, "auto", 0]):
+        add(opened(tmp_path), str(name), **{"params.dropout": value})
+    assert pd.read_parquet(tmp_path / "trials.parquet")["params.dropout"].tolist() == ["0", "0.1", "auto", "0"]
+
+
+def test_one_writer_at_a_time_on_a_mount_with_no_locks(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    folder = Folder(tmp_path)
+    with locked(folder), pytest.raises(InputError, match="another run"), locked(folder):
+        pass
+
+
+def test_a_key_in_the_uri_is_not_shown():
+    folder = Folder("s3://someone:hunter2hunter2@bucket/x?region=us-east-1&endpoint_override=127.0.0.1:1")
+    assert ("hunter2" in str(folder), "@bucket/x" in str(folder)) == (False, True)

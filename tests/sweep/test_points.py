@@ -1,8 +1,11 @@
 """What a sweep expands to, and where it is placed."""
 
+from dataclasses import replace
+
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.secrets import shown
 from orchestrator.sweep.placement import ClusterNode, DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
@@ -70,3 +73,8 @@ def test_parameter_servers_need_room_too():
     assert reservation([place(three, CPUS[:1])]).workers == {"a": 3}
     with pytest.raises(DoesNotFit, match="4 workers and 1 parameter server"):
         place(four, CPUS[:1])
+
+
+def test_an_id_follows_a_secrets_mark_and_not_the_secret():
+    first, second = points(workers=1, env={"DB_PASSWORD": ["hunter2", "hunter3"]})
+    assert first.id == replace(first, env=shown("env", first.env)).id != second.id

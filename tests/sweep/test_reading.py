@@ -118,6 +118,7 @@ BOMB = "params:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}
         ("script: job.py 'a", 1, "closing quotation"),
         ("script: job.py > log", 1, "no shell"),
         ("script: job.py -b {batch_per_workr}\nbatch_per_worker: [1, 2]", 2, "{batch_per_workr} names nothing"),
+        ("script: job.py -b {batch_per_worker}", 1, "{batch_per_worker} has no value"),
         ("script: job.py\nglobal_batch: 64", 2, "no placeholder"),
         ("script: job.py\nparams:\n  lr: [1, 2]", 3, "Put {lr}"),
         ("workers: 2", 1, "nothing to train"),

@@ -79,12 +79,16 @@ class Family:
             return replace(asked, reason=f"The global batch is too small for {counted(workers, 'worker')}.")
         if not self._same_as(setup, key):
             for limit in self._too_large:
-                if limit.batch <= setup.batch and limit.workers >= workers and self._knows_batch:
+                # More workers free memory only by sharding, or where a run has shown that they do.
+                fits_since = any(other.batch >= setup.batch and other.workers <= workers for other in self._setups)
+                relieved = limit.workers < workers and (fits_since or key.get("backend") == "torch-fsdp")
+                if limit.batch <= setup.batch and not relieved and self._knows_batch:
                     return replace(asked, reason=f"A batch of {limit.batch:g} per worker ran out of memory.")
-        if setup.nodes > 1 and (self._stated_link or not self._crosses_nodes):
-            return self._over_link(asked, setup)
-        if reason := self._blind_spot(setup):
+        over_link = setup.nodes > 1 and bool(self._stated_link or not self._crosses_nodes)
+        if reason := self._blind_spot(setup, over_link):
             return replace(asked, reason=reason)
+        if over_link:
+            return self._over_link(asked, setup)
         step, factor = self._step(setup, key)
         rate = float(f"{_samples(setup) / step:.12g}")
         asked = replace(asked, samples_per_s=rate, low=rate / factor, high=rate * factor)
@@ -100,9 +104,9 @@ class Family:
         seen = [int(setup.nodes) for setup in self._setups if setup.workers == workers]
         return min(seen, default=math.ceil(workers / max(math.ceil(s.workers / s.nodes) for s in self._setups)))
 
-    def _blind_spot(self, setup: Setup) -> str | None:
+    def _blind_spot(self, setup: Setup, over_link: bool) -> str | None:
         first = self._setups[0]
-        if setup[:2] != first[:2] and all(other[:2] == first[:2] for other in self._setups):
+        if not over_link and setup[:2] != first[:2] and all(other[:2] == first[:2] for other in self._setups):
             way_out = "Measure a second count" + (", or state a link with --link." if first.nodes == 1 else ".")
             return f"Only {placed(int(first.workers), int(first.nodes))} ran, which shows no trend. {way_out}"
         if self._knows_batch and setup.batch != first.batch and all(s.batch == first.batch for s in self._setups):
@@ -116,9 +120,11 @@ class Family:
                 notes.append("The timings give no node counts. A first step across nodes can cost far more.")
             elif setup.nodes == 1:
                 notes.append("Assumes one node with a device for every worker. For several, give --nodes.")
-        if self._knows_batch and setup.batch > max(other.batch for other in self._setups):
-            notes.append("A batch larger than any measured may not fit in memory.")
-        return tuple(notes)
+        return (*notes, *self._on_memory(setup))
+
+    def _on_memory(self, setup: Setup) -> list[str]:
+        larger = self._knows_batch and setup.batch > max(other.batch for other in self._setups)
+        return ["A batch larger than any measured may not fit in memory."] if larger else []
 
     def _over_link(self, asked: Prediction, setup: Setup) -> Prediction:
         link, curve = self._stated_link or self._measured_link, self._timings[0].curve
@@ -145,6 +151,7 @@ class Family:
         notes = [f"Assumes {link.description}, carrying nothing but {size(gradient_bytes)} of gradients a step."]
         if alone.workers < per_node:
             notes.append("Assumes that the workers of one node do not slow each other.")
+        notes += self._on_memory(setup)
         return replace(asked, samples_per_s=rate, low=low, high=high, basis="assumed_link", notes=tuple(notes))
 
     def _same_as(self, setup: Setup, key: dict[str, Any]) -> Timing | None:

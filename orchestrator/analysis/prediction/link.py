@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis.curves import numbers, texts
+from orchestrator.analysis.evidence import sent_bytes
 from orchestrator.analysis.words import bit_rate
 from orchestrator.errors import InputError
 
@@ -57,9 +58,7 @@ class Link:
         self, settings: Mapping[str, Any], gradient_bytes: float, workers: int, batch_s: float
     ) -> tuple[float, float, float]:
         """The least, the likely and the most that a ring all-reduce adds to a step whose batches take `batch_s`."""
-        sent = gradient_bytes
-        if settings.get("options.compression") in ("fp16", "bf16"):
-            sent /= 2
+        sent = sent_bytes(settings, gradient_bytes)
         if settings.get("backend") == "torch-fsdp" and settings.get("options.sharding") != "hybrid":
             # It scatters the gradients and gathers the weights twice: each is half of an all-reduce.
             sent = sent / 2 + gradient_bytes

@@ -15,6 +15,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
+from orchestrator.engine.address import NODE_ID
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.secrets import redact
 
@@ -76,7 +77,7 @@ class JobsClient:
     def start(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any], node_id: str | None = None) -> None:
         request: dict[str, Any] = {"submission_id": job_id, "entrypoint": entrypoint, "runtime_env": runtime_env}
         if node_id:
-            request["entrypoint_label_selector"] = {"ray.io/node-id": node_id}
+            request["entrypoint_label_selector"] = {NODE_ID: node_id}
         self._request("POST", "/api/jobs/", json=request, timeout_s=120)
 
     def job(self, job_id: str) -> Job | None:

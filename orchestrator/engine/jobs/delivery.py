@@ -84,8 +84,9 @@ def _measured(folder: Path) -> set[tuple[str, str]]:
         rows = pq.read_table(folder / "trials.parquet", columns=["trial_id", "started_at", "status"]).to_pylist()
     except (OSError, ValueError):
         return {("unreadable", str(folder))}
-    # The others are not kept by a resumed run either, where it measures them again.
-    return {(row["trial_id"], str(row["started_at"])) for row in rows if row["status"] in ("ok", "oom")}
+    # A resumed run may measure all but `ok` trials again. Of an `oom` one, it keeps the id.
+    timed = {(row["trial_id"], str(row["started_at"])) for row in rows if row["status"] == "ok"}
+    return timed | {(row["trial_id"], "") for row in rows if row["status"] in ("ok", "oom")}
 
 
 def _move(source: Path, target: Path) -> None:

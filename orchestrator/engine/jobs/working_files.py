@@ -76,7 +76,7 @@ class _Walker:
         for path in sorted(folder.iterdir()):
             slash = "/" if path.is_dir() else ""
             excluded = self._excludes.check_file(path.relative_to(self.root).as_posix() + slash).include
-            if excluded or _is_clutter(path):
+            if excluded or is_clutter(path):
                 continue
             # A `!pattern` in .rayignore overrules git.
             if rules and excluded is None and _git_ignores(path, slash, rules):
@@ -92,7 +92,7 @@ def _git_ignores(path: Path, slash: str, rules: Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def _is_clutter(path: Path) -> bool:
+def is_clutter(path: Path) -> bool:
     """Tools' folders, Python environments, and the results of earlier sweeps."""
     marks = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "trials.parquet", ".submitted")
     return path.name in _CLUTTER or (path.is_dir() and any(os.path.lexists(path / mark) for mark in marks))

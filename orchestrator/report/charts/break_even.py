@@ -8,10 +8,10 @@ from typing import Any
 
 import altair as alt
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
-from orchestrator.report import labels
 from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, panel, rows
 from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.sampling import spaced

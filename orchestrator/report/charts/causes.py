@@ -1,16 +1,15 @@
 """Where a step's time goes: against perfect scaling, by rank, and by GPU."""
 
-import json
 from collections import Counter
 from typing import Any
 
 import altair as alt
-import pandas as pd
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.evidence import mean_gpu_use
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report import labels
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, ORANGE, Figure, colors, panel, rows
 from orchestrator.results.tables import Tables
 
@@ -123,8 +122,8 @@ def gpu_use(tables: Tables, summary: Summary) -> Figure:
 
     def draw(subject: Subject) -> Any:
         own = trials.loc[trials["point_id"] == subject[1].point_id, "gpu_utilization"]
-        use = pd.DataFrame([json.loads(text) for text in own], dtype=float).mean().dropna()
-        bars = rows({"gpu": gpu, "use": share, "tip": f"GPU {gpu}: {share:.0%}"} for gpu, share in use.items())
+        use = enumerate(mean_gpu_use(own).tolist())
+        bars = rows({"gpu": gpu, "use": share, "tip": f"GPU {gpu}: {share:.0%}"} for gpu, share in use)
         x = alt.X("gpu:O", title="GPU", axis=alt.Axis(labelAngle=0, labelOverlap=True))
         y = alt.Y("use:Q", title="time busy", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=5))
         layer = bars.mark_bar(color=GREY).encode(x, y, description="tip:N")

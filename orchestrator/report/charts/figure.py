@@ -11,8 +11,8 @@ from typing import Any
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
+from orchestrator.analysis.labels import plain
 from orchestrator.report import svg
-from orchestrator.report.labels import plain
 
 WIDTH, HEIGHT = 360, 230
 MOST_PANELS = 6

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import altair as alt
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import figure, placed
-from orchestrator.report import labels
 from orchestrator.report.charts.figure import BLUE, ORANGE, Figure, colors, log_axis, panel, rows, workers_axis
 from orchestrator.report.sampling import spaced
 

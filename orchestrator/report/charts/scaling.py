@@ -6,10 +6,10 @@ from typing import Any
 
 import altair as alt
 
+from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
-from orchestrator.report import labels
 from orchestrator.report.charts.figure import (
     COLORS,
     GREY,

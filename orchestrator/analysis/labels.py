@@ -1,4 +1,4 @@
-"""Settings and figures in words, the same in the terminal, the charts and the page."""
+"""Settings and figures in words, the same in warnings, the terminal, the charts and the page."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
