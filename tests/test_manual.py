@@ -1,0 +1,83 @@
+"""The manual's examples run, or where they need a cluster, are accepted."""
+
+import re
+import shlex
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from orchestrator.cli.main import app
+from orchestrator.measure.local import run_trial
+from orchestrator.measure.node import Node
+from orchestrator.measure.spec import Trial
+from orchestrator.sweep.reading import read_sweep
+from tests.needs import ROOT
+from tests.report.sweeps import store, sweep
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = [
+    shlex.split(line, comments=True)
+    for page in PAGES
+    if page.name != "architecture.md"  # Its diagram is no command.
+    for line in re.findall(r"(?:^|^\$ | -- )orchestrator (.*)", page.read_text(), re.MULTILINE)
+]
+NO_CLUSTER = ("analyze", "predict", "compare")
+
+
+def python_block(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_manuals_job_trains(tmp_path):
+    (tmp_path / "job.py").write_text(python_block("docs/jobs.md"))
+    node = Node("127.0.0.1", tmp_path)
+    try:
+        outcome = run_trial(node, Trial("job.py:build", workers=2, steps=3))
+    finally:
+        node.close()
+    assert (outcome.error, outcome.measured["samples_per_step"], outcome.measured["warnings"]) == (None, 64, None)
+
+
+def test_every_ready_sweep_is_valid():
+    files = sorted((ROOT / "sweeps").rglob("*.yaml"))
+    assert len(files) >= 10
+    for file in files:
+        original = [words for line in file.read_text().splitlines() for words in re.findall(r"--set (\S+)", line)]
+        assert read_sweep(file, [words for words in original if "params.data" not in words]).workload
+
+
+def test_links_between_pages_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
+    assert len(links) > 10
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] not in NO_CLUSTER], ids=" ".join)
+def test_a_command_for_a_cluster_is_accepted(words):
+    command = typer.main.get_command(app).commands[words[0]]
+    assert command.make_context(words[0], words[1:]).args == []
+
+
+def test_the_other_commands_give_an_answer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store(sweep(batches=(32, 128), repeats=2), tmp_path / "results/x")
+    for name in ("a", "b", "before", "after"):
+        (tmp_path / "results" / name).symlink_to("x")
+    table = re.search(r"cat timings.csv\n(.*?)\$", (ROOT / "docs/timings.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "timings.csv").write_text(table)
+    (tmp_path / "points.csv").write_text("workers\n2\n")
+    commands = [words for words in COMMANDS if words[0] in NO_CLUSTER]
+    assert len(commands) >= 10
+    for words in commands:
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert (done.exit_code, "samples" in done.stdout) == (0, True), words
+
+
+def test_the_sweeps_of_built_in_workloads_are_valid(tmp_path):
+    (tmp_path / "wines.csv").write_text("acid,kind\n" + "1,red\n2,white\n" * 20)
+    found = []
+    for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.DOTALL):
+        (tmp_path / "sweep.yaml").write_text(block)
+        found += read_sweep(tmp_path / "sweep.yaml").workload
+    assert found == ["resnet", "mlp"]
