@@ -54,7 +54,8 @@ def test_links_between_pages_lead_somewhere():
 
 
 @pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] not in NO_CLUSTER], ids=" ".join)
-def test_a_command_for_a_cluster_is_accepted(words):
+def test_a_command_for_a_cluster_is_accepted(words, monkeypatch):
+    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", "http://127.0.0.1:1")  # as the lab exports it
     command = typer.main.get_command(app).commands[words[0]]
     assert command.make_context(words[0], words[1:]).args == []
 

@@ -28,7 +28,7 @@ _TOO_CLOSE = 1.05
 
 ACCURACY = (
     "More samples a second is not sooner to accuracy: past some size, a larger global batch teaches no more per step. "
-    "Check that the model still converges, and bound the batch with --max-global-batch."
+    "Check that the model still converges, and bound the batch with `analyze --max-global-batch`."
 )
 
 

@@ -39,7 +39,7 @@ class Fix:
 class Finding:
     """Something worth knowing about a curve that its speed-ups do not show."""
 
-    kind: Literal["waits_for_data", "same_samples", "start_up", "separate_experiments"]
+    kind: Literal["waits_for_data", "slow_input", "same_samples", "start_up", "separate_experiments"]
     text: str
     workers: int
     nodes: int | None

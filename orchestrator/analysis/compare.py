@@ -82,7 +82,8 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     if not any(match.before.repeats or match.after.repeats for match in matches):
         raise InputError(
             f"No timed point is in both runs. The first has {_example(old, shared)}; the second has "
-            f"{_example(new, shared)}. Run both with the same workers, batch and model size."
+            f"{_example(new, shared)}. Run both with the same workers, batch and model size. To weigh one batch "
+            "against another, put both in one sweep, as in --batch-per-worker 128,256."
         )
     if fail_below is not None:
         if not any(match.before.repeats for match in matches):

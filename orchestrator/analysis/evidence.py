@@ -46,6 +46,8 @@ class Evidence:
         step_s, workers = point.step_time_s or 0, counted(point.workers, "worker")
         loss_s = lost.by_cause[cause].value
         adds = f"adds {duration(loss_s)} to a {duration(step_s - loss_s)} step"
+        if cause != lost.named[0]:
+            adds = f"adds another {duration(loss_s)}"
         if cause == "communication":
             gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
             yield f"Exchanging {gradients} {adds}."
@@ -155,8 +157,10 @@ def _unseparated(curve: Curve, ladder: Ladder, rungs: tuple[str, ...]) -> Iterat
 def _unsure(lost: Losses) -> str:
     name, largest = max(lost.by_cause.items(), key=lambda item: item[1].value)
     why = "one repeat gives no interval" if lost.total.low is None else "the repeats vary too much to be sure of it"
+    # Where other parts read as gains, the largest exceeds the whole.
+    part = f" ({duration(largest.value)})" if largest.value <= lost.total.value else ""
     return (
-        f"About {duration(lost.total.value)} a step seems lost, most of all to {name} ({duration(largest.value)}), "
+        f"About {duration(lost.total.value)} a step seems lost, most of all to {name}{part}, "
         f"but {why}. More repeats would tell."
     )
 

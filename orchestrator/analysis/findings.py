@@ -9,6 +9,7 @@ from orchestrator.analysis.words import counted, duration, figure, placed
 Place = tuple[int, int | None]
 """Workers and nodes."""
 
+_NOTABLE_INPUT = 0.25
 _WORTH_SEPARATING = 1.25
 _LEAST_EXTRA_START_S = 0.5
 _LEAST_PAYBACK_S = 5
@@ -39,6 +40,14 @@ def _waits_for_data(curve: Curve, noun: str) -> Iterator[Finding]:
             )
             yield Finding("waits_for_data", text, point.workers, point.nodes)
             return
+    if (chosen := curve.recommended) and chosen.step_time_s:
+        share = (chosen.step_breakdown_s or {}).get("input", 0) / chosen.step_time_s
+        if share > _NOTABLE_INPUT:
+            text = (
+                f"Input takes {share:.0%} of a step on {placed(chosen.workers, chosen.nodes, noun)}. Loading ahead on "
+                f"spare cores (num_workers, prefetch) could make it up to {figure(1 / (1 - share))}x as fast."
+            )
+            yield Finding("slow_input", text, chosen.workers, chosen.nodes)
 
 
 def _start_up(curve: Curve, noun: str) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from orchestrator.cli.init import init
 from orchestrator.cli.predict import predict
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
+from orchestrator.cli.sweep_options import SweepCommand
 from orchestrator.errors import OrchestratorError
 
 app = typer.Typer(
@@ -22,11 +23,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run)
+app.command(cls=SweepCommand)(run)
 app.command()(analyze)
 app.command()(predict)
 app.command()(compare)
-app.command()(submit)
+app.command(cls=SweepCommand)(submit)
 app.command()(fetch)
 app.command()(doctor)
 app.command()(init)

@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from orchestrator.errors import InputError
 
@@ -47,6 +48,24 @@ JobsAddress = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points and estimate the time; measure nothing.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
+
+
+class SweepCommand(TyperCommand):
+    """Tells a script's flag, given without `--`, from a mistyped one of ours."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = [word.partition("=")[0] for word in args]
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer does not export the class for an unknown option.
+            flag = getattr(error, "option_name", None)
+            before = given[: given.index(flag)] if flag in given else []
+            if script := next((word for word in before if word.endswith(".py")), None):
+                raise InputError(
+                    f"{flag} is no flag of `{self.name}`. If it is the script's, put -- before the script: "
+                    f"orchestrator {self.name} [OPTIONS] -- {script} {flag} ..."
+                ) from None
+            raise
 
 
 def overrides_from(settings: Sequence[str] | None = None, **flags: str | None) -> list[str]:

@@ -8,7 +8,7 @@ from orchestrator.results.parquet import Row
 class Progress(Protocol):
     def say(self, message: str) -> None: ...
 
-    def expect(self, trials: int) -> None:
-        """At least this many trials are still to run."""
+    def expect(self, trials: int, at_most: bool = False) -> None:
+        """At least this many trials are still to run, or at most."""
 
     def finished(self, row: Row) -> None: ...

@@ -88,13 +88,22 @@ class _Sweeping:
         stored = sum(row["point_id"] in ids for row in self.store.rows.values())
         if stored:
             self.progress.say(f"Resuming after {stored} trials.")
-        self.progress.expect(max(0, plan.expected_trials(points, self.sweep.repeats, self.sweep.search)[0] - stored))
+        fewest, most = plan.expected_trials(points, self.sweep.repeats, self.sweep.search)
+        self.progress.expect(max(0, fewest - stored))
+        done = stored
         for device in dict.fromkeys(point.device for point in points):  # A worker group has one kind.
             alike = [point for point in points if point.device == device]
             self.stand.use_for(alike)
             search = adaptive if self.sweep.search == "adaptive" else plan.grid
             for request in search(alike, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed):
+                if done == max(fewest, stored) < most:
+                    self.progress.say(
+                        f"Some answers are still open, so the sweep goes on, to about {most} trials at most. "
+                        "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
+                    )
+                    self.progress.expect(most - done, at_most=True)
                 self._measure(request, alike)
+                done += 1
             if self.sweep.try_fixes:
                 self._try_fixes(alike)
 

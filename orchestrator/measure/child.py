@@ -52,7 +52,7 @@ class Reporter:
             self.report.status, self.report.error = _status(error), _describe(error)
             self.report.failed_at = time.time()
         elif self.report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
-            self.report.notes.append("A trial was timed, then failed while being explained. Its log says why.")
+            self.report.notes.append(f"Explaining stopped early: {_describe(error).splitlines()[0]}")
         self.save()
 
 

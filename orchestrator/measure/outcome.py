@@ -86,7 +86,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> dict[str, Any]:
     observed = {"precision": first.precision} if first.precision and trial.precision == "fp32" else {}
     return observed | {
         "warnings": _lines(warnings),
-        "notes": _lines(note for report in reports for note in report.notes),
+        "notes": _lines(note for report in reports for note in report.notes if not _ECHO.search(note)),
         "unit": first.unit,
         "samples_per_s": samples / wall_s,
         "step_time_s": wall_s / steps,

@@ -85,7 +85,7 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
         rows.append(
             {
                 "curve": label(curve.key, shown),
-                "use": _use(curve, noun).removeprefix("use ") if last else None,
+                "use": _use(curve, summary).removeprefix("use ") if last else None,
                 "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
                 f"most {noun}s": last and _briefly(curve, last),
                 "why": ", ".join(filter(None, why)),
@@ -101,12 +101,21 @@ def _briefly(curve: Curve, point: CurvePoint) -> str:
     return f"{point.workers:,}{against} at {labels.speedup(point)}, {point.verdict}{efficiency}"
 
 
-def _use(curve: Curve, noun: str) -> str:
+def _use(curve: Curve, summary: Summary) -> str:
     assert curve.recommended
     open_ = curve.recommended is curve.baseline and any(
         point.verdict == "inconclusive" and (point.speedup or 0) > 1 for point in curve.measured
     )
-    return f"use {_where(curve, curve.recommended, noun)}" + (" for now" if open_ else "")
+    quicker = [point for point in curve.measured if (point.speedup or 0) > (curve.recommended.speedup or 0)]
+    open_ |= any(point.verdict == "faster" and _borderline(point, summary.min_efficiency) for point in quicker)
+    return f"use {_where(curve, curve.recommended, summary.worker_noun)}" + (" for now" if open_ else "")
+
+
+def _borderline(point: CurvePoint, min_efficiency: float) -> bool:
+    """Whether another run could well put its efficiency on the other side."""
+    if not (point.efficiency and point.speedup and point.speedup_low and point.speedup_high):
+        return False
+    return point.speedup_low < min_efficiency * point.speedup / point.efficiency < point.speedup_high
 
 
 def _where(curve: Curve, point: CurvePoint, noun: str) -> str:
@@ -125,7 +134,7 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Bloc
     elif len(curve.measured) == 1:
         answer = f"only {_where(curve, curve.measured[0], noun)} measured, so no verdict on scaling"
     else:
-        answer = _use(curve, noun)
+        answer = _use(curve, summary)
     lines = [Line(plain(finding.text), "bad") for finding in waiting]
     points = curve.points
     if len(points) > _POINTS_TOLD:
@@ -174,7 +183,9 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
     text = f"{where} {said}: {labels.speedup(point)}, {rate}"
     efficient = not _falls_short(point, summary.min_efficiency)
     if point.verdict == "faster":
-        text += f", {point.efficiency:.0%} efficient" + ("" if efficient else f" (under {summary.min_efficiency:.0%})")
+        bar = f"{summary.min_efficiency:.0%}"
+        remark = f" (within noise of the {bar} asked for)" if _borderline(point, summary.min_efficiency) else ""
+        text += f", {point.efficiency:.0%} efficient" + (remark or ("" if efficient else f" (under {bar})"))
     previous = max((other.workers for other in curve.measured if other.workers < point.workers), default=None)
     if previous != curve.baseline_workers and point.marginal_speedup and point.marginal_speedup < 1:
         text += f"; {labels.times(point.marginal_speedup)} against {placed(previous or 0, None, summary.worker_noun)}"

@@ -37,3 +37,8 @@ def test_a_script_that_ends_before_the_window_is_timed_from_its_last_steps(measu
     measured = measure("ddp.py --batch-size 8 --samples 256 --epochs 1 --step-s 0.02", workers=2, seconds=60).measured
     assert measured["samples_per_step"] == 16 and measured["step_time_s"] >= 0.02
     assert "train longer" in measured["warnings"]
+
+
+def test_a_script_that_ends_while_being_explained_says_so(measure):
+    outcome = measure("ddp.py --batch-size 8 --samples 176 --epochs 1", workers=2, steps=5, explain=True)
+    assert outcome.measured["notes"] == "The script ended before it was fully explained. Give it more epochs or steps."

@@ -53,6 +53,19 @@ def test_an_open_verdict_is_not_given_as_settled(said):
     assert said(Tables(frame(rows)))[0].endswith("use 1 worker for now")
 
 
+def test_an_efficiency_within_noise_of_the_bar_is_not_given_as_settled(said):
+    rows = [trial(n, rate, repeat=r) for r, two in enumerate((128, 136, 144)) for n, rate in ((1, 100), (2, two))]
+    heading, _, point, *_ = said(Tables(frame(rows)))
+    assert heading.endswith("use 1 worker for now")
+    assert point.endswith("68% efficient (within noise of the 70% asked for)")
+
+
+def test_a_third_of_a_step_spent_on_input_gets_advice(said):
+    lines = said(sweep(batches=(1990,), wait_s=0.1))
+    assert lines[0].endswith(":  use 2 workers")
+    assert any("Loading ahead" in line and "1.5x as fast" in line for line in lines)
+
+
 def test_only_a_measured_gain_is_called_a_fix(said):
     fixes = (
         Fix("untried", "Guess.", False, flags="--set a=1"),

@@ -1,6 +1,11 @@
 import shlex
 
+import pytest
+from typer.testing import CliRunner
+
+from orchestrator.cli.main import app
 from orchestrator.cli.sweep_options import sweep_from
+from orchestrator.errors import InputError
 from orchestrator.sweep.point import Point
 from orchestrator.sweep.script_line import script_argv
 
@@ -20,3 +25,9 @@ def test_a_script_from_the_command_line_keeps_its_words(tmp_path, monkeypatch):
     sweep = sweep_from(words, ["repeats=2"], batch_per_worker="8,16", gpus=None)
     assert shlex.split(sweep.script) == words
     assert (sweep.name, sweep.batch_per_worker, sweep.repeats) == ("train", (8, 16), 2)
+
+
+def test_a_scripts_flag_without_the_two_dashes_is_answered():
+    with pytest.raises(InputError, match="put -- before the script"):
+        CliRunner().invoke(app, ["run", "--workers", "1,2", "train.py", "--batch-size=32"], catch_exceptions=False)
+    assert "No such option" in CliRunner().invoke(app, ["run", "--worker", "2", "train.py"]).output

@@ -150,7 +150,8 @@ class Family:
         )
         notes = [f"Assumes {link.description}, carrying nothing but {size(gradient_bytes)} of gradients a step."]
         if alone.workers < per_node:
-            notes.append("Assumes that the workers of one node do not slow each other.")
+            measured = counted(int(alone.workers), "worker")
+            notes.append(f"Assumes that {per_node} workers on one node step as fast as the {measured} measured there.")
         notes += self._on_memory(setup)
         return replace(asked, samples_per_s=rate, low=low, high=high, basis="assumed_link", notes=tuple(notes))
 

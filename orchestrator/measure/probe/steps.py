@@ -117,6 +117,8 @@ class Probe:
     def script_ended(self) -> bool:
         """Make what can be made of a script that finished before the meter did. False if that is nothing."""
         if self.report.status == "ok":
+            self.note("The script ended before it was fully explained. Give it more epochs or steps.")
+            self._reporter.save()
             return True
         if len(self.done) < MIN_STEPS_OF_SHORT_RUN:
             return False
@@ -167,6 +169,8 @@ class Probe:
             self._routine, self._aside = self._aside, set()
             going_on = meter.step_done(samples or 0, wait_s)
         except Exception as error:
+            if self.report.status == "ok" and isinstance(error, EOFError | ConnectionError):
+                self._leave(0)  # Another rank has ended while being explained, and says why.
             self.refuse(error)
         if not going_on:
             self._leave(0)

@@ -54,7 +54,7 @@ def lost_time(summary: Summary) -> Figure:
 
 def _waterfall(point: CurvePoint) -> list[dict[str, Any]]:
     def bar(name: str, start_s: float, length_s: float, color: str, sign: str = "") -> dict[str, Any]:
-        text = sign + duration(length_s)
+        text = sign + duration(round(length_s, 5))
         ends = {"start": start_s * 1e3, "end": (start_s + length_s) * 1e3}
         return {"name": name, "color": color, "text": text, "tip": f"{name}: {text}"} | ends
 
