@@ -77,5 +77,5 @@ def test_warnings_are_gathered_once_each(tables):
         "Few steps.",
     )
     assert warnings[4].startswith("Unlike hardware in one curve (A100, T4)")
-    assert warnings[4].endswith("(batch_per_worker 16)")
+    assert warnings[4].endswith("(16 per worker)")
     assert [text.startswith("Updates are asynchronous") for text in warnings[5:]] == [True]
