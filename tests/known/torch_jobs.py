@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 
 import torch
 from plants import FEATURES, Plants
@@ -38,11 +37,6 @@ def planted(ctx):
         return torch.optim.SGD(weights, lr=0.05 * (2 if plants.get("diverge") and plants.last else 1))
 
     return TorchJob(Net(plants), plants, loss, optimizer, shard=[nn.Linear] if plants.get("shard") else ())
-
-
-def sized(ctx):
-    """`model_size` is the gradients' size in MB."""
-    return planted(replace(ctx, params=ctx.params | {"gradient_mb": ctx.model_size}))
 
 
 def with_loader(ctx):
