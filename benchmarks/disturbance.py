@@ -1,6 +1,6 @@
-"""A sweep's throughput, over that of the same job run bare, on two workers.
+"""A sweep's throughput, over that of the same job run bare.
 
-    python -m benchmarks.disturbance [--pairs 20]
+    python -m benchmarks.disturbance [--pairs 20] [--workers 2]
 
 Exits with 1 if a sleeping job is more than 3% off, or a real job's interval does not hold 1.
 """
