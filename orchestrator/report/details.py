@@ -8,6 +8,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import bit_rate, duration, size
+from orchestrator.report.predictions import row
 from orchestrator.report.text import Grid
 from orchestrator.results.tables import Tables
 
@@ -107,10 +108,6 @@ def links(tables: Tables) -> Grid:
 
 
 def predictions(asked: Sequence["Prediction"], goal: Goal, noun: str) -> Grid:
-    if not asked:
-        return Grid.of([])
-    from orchestrator.report.predictions import row  # Its model imports SciPy's optimisers.
-
     shown = labels.varying(one.key for one in asked) - {"batch_per_worker"}
     rows = [
         {"curve": labels.label(one.key, shown), **row(one, goal, noun), "reason": one.reason}

@@ -78,10 +78,12 @@ class Family:
         if (batch and batch < 1) or accumulation < 1:
             return replace(asked, reason=f"The global batch is too small for {counted(workers, 'worker')}.")
         if not self._same_as(setup, key):
+            # More workers free memory only by sharding, or where a run has shown that they do.
+            frees_memory = key.get("backend") == "torch-fsdp" or any(
+                other.batch >= setup.batch and other.workers <= workers for other in self._setups
+            )
             for limit in self._too_large:
-                # More workers free memory only by sharding, or where a run has shown that they do.
-                fits_since = any(other.batch >= setup.batch and other.workers <= workers for other in self._setups)
-                relieved = limit.workers < workers and (fits_since or key.get("backend") == "torch-fsdp")
+                relieved = frees_memory and limit.workers < workers
                 if limit.batch <= setup.batch and not relieved and self._knows_batch:
                     return replace(asked, reason=f"A batch of {limit.batch:g} per worker ran out of memory.")
         over_link = setup.nodes > 1 and bool(self._stated_link or not self._crosses_nodes)
