@@ -15,6 +15,7 @@ class Board:
 
     def __init__(self, workers: int) -> None:
         self._missing = workers
+        self._placement_group: Any = None
         self._gpus: dict[str, list[str]] = {}
         self._orders: dict[str, asyncio.Queue[tuple[Any, ...]]] = defaultdict(asyncio.Queue)
         self._answers: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
@@ -22,7 +23,8 @@ class Board:
 
     # For the workers.
 
-    async def join(self, node_id: str, gpus: list[str]) -> bool:
+    async def join(self, node_id: str, gpus: list[str], placement_group: Any) -> bool:
+        self._placement_group = placement_group
         first = node_id not in self._gpus
         self._gpus[node_id] = sorted(self._gpus.get(node_id, []) + gpus, key=lambda gpu: (len(gpu), gpu))
         self._missing -= 1
@@ -41,8 +43,9 @@ class Board:
 
     # For the driver and its Tune trials.
 
-    async def until_complete(self) -> None:
+    async def until_complete(self) -> Any:
         await self._complete.wait()
+        return self._placement_group
 
     async def prepare(self, code: Any, trials: list[Trial]) -> None:
         await asyncio.gather(*(self._ask(node_id, "prepare", code, trials) for node_id in self._gpus))

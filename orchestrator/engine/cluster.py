@@ -43,6 +43,7 @@ QUIET_PRIVATE_RAY = {
     "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_local_fs_monitor_interval_ms": "2000",
+    "RAY_num_workers_soft_limit": "0",  # A spare worker is ended once it has been idle for a second.
 }
 
 

@@ -76,7 +76,7 @@ class Driver:
             self._release()
         self._group = self._group or Group(reservation, self._scratch)
         self._tune()
-        self._await(self._group.board.until_complete.remote().future(), wait_s)
+        self._await(self._group.complete, wait_s)
 
     def prepare(self, folder: Path, roots: Sequence[Path], trials: list[Trial]) -> None:
         """Send the user's files to the other nodes, and have the frameworks imported."""

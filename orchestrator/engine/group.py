@@ -30,8 +30,9 @@ def pinned(workers: Mapping[str, int], gpu: bool, cpus_per_worker: float) -> Sca
 
 
 class LeanTrainer(DataParallelTrainer):
-    """Without two helper actors that take seconds to start: the group has no datasets, and its nodes exist already.
+    """Without Train's helper actors, which are slow to start and then each wake 100 times a second beside the trials.
 
+    The group has no datasets, meets no barrier of Train's, finds its nodes there already, and gives them back itself.
     Only attributes are replaced, so under a Ray that names them otherwise this is the plain trainer.
     """
 
@@ -42,7 +43,15 @@ class LeanTrainer(DataParallelTrainer):
         for callback in parts.get("callbacks", ()):
             if type(callback).__name__ == "DatasetsCallback":
                 callback.before_init_train_context = lambda workers: {"dataset_shard_provider": [None] * len(workers)}
+            elif type(callback).__name__ == "PlacementGroupCleanerCallback":
+                callback.after_controller_start = lambda *_, **__: None
+                callback.after_worker_group_start = _end_barrier
         return super()._initialize_and_run_controller(**parts)
+
+
+def _end_barrier(worker_group: Any) -> None:
+    with contextlib.suppress(AttributeError):
+        ray.kill(worker_group.get_worker_group_state().sync_actor)
 
 
 class Group:
@@ -57,8 +66,17 @@ class Group:
             scaling_config=scaling,
             run_config=_run_config(scratch),
         )
-        self.ended: Future[object] = in_background(trainer.fit)
+        self.complete: Future[Any] = self.board.until_complete.remote().future()
+        """Done once every worker stands by, with their placement group."""
+        self.ended: Future[object] = in_background(lambda: self._stand(trainer))
         """Done before `close` only if the group was lost."""
+
+    def _stand(self, trainer: LeanTrainer) -> None:
+        try:
+            trainer.fit()
+        finally:  # A controller that was killed leaves its reservation standing until the driver ends.
+            if self.complete.done() and not self.complete.exception():
+                ray.util.remove_placement_group(self.complete.result())
 
     def close(self) -> None:
         if not self.ended.done():

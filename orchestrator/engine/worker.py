@@ -15,8 +15,9 @@ from orchestrator.measure.spec import Trial
 
 def stand_by(config: dict[str, Any]) -> None:
     board, node_id = config["board"], ray.get_runtime_context().get_node_id()
+    gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
     with contextlib.suppress(ray.exceptions.RayActorError):  # The board goes when its driver does.
-        if ray.get(board.join.remote(node_id, [str(gpu) for gpu in ray.get_gpu_ids()])):
+        if ray.get(board.join.remote(node_id, gpus, ray.util.get_current_placement_group())):
             _take_orders(board, node_id)
         else:
             ray.get(board.until_closed.remote())

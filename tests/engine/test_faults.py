@@ -92,6 +92,18 @@ def test_a_trial_lost_with_its_worker_is_tried_again_and_a_second_writer_is_refu
     assert_complete(out)
 
 
+def test_trains_helpers_are_gone_and_a_killed_controller_still_gives_its_workers_back(cluster, command, out):
+    run = cluster.start(*command)
+    until(lambda: len(trials(out)), "the first trial")
+    helpers = cluster.processes("PlacementGroupCleaner") + cluster.processes("SynchronizationActor")
+    (controller,) = cluster.processes("TrainController")
+    controller.kill()
+    _, errors = run.communicate()
+    assert not helpers
+    assert (run.returncode, "was lost" in errors, "Other work holds" in errors) == (0, True, False), errors
+    assert_complete(out)
+
+
 @slow
 def test_a_full_disk_loses_nothing(cluster, command, out):
     out.mkdir()
