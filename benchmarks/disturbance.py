@@ -36,6 +36,8 @@ def main():
         real = compare(framework, REAL | {"workload": reference("mlp", framework)}, given.pairs)
         print(f"{framework}, real: {real}", flush=True)
         missed |= abs(sleeping.mean - 1) > 0.03 or not real.low <= 1 <= real.high
+    idle = pairs.idle_cores(REAL | {"workload": "mlp", "workers": given.workers})
+    print(f"Ray, idle: {idle:.1%} of a core")
     sys.exit(int(missed))
 
 

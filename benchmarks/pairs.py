@@ -1,6 +1,7 @@
 """Compares this product's reading of a job with another, in alternating pairs, since machines drift."""
 
 import contextlib
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,33 +27,51 @@ class Ratio:
     pairs: int
 
     def __str__(self):
-        return f"{self.mean:.3f} ({self.low:.3f} to {self.high:.3f}), {self.pairs} pairs"
+        return f"{self.mean:.3f} ({self.low:.3f} to {self.high:.3f}: {self.high - self.low:.3f} wide), {self.pairs} pairs"
 
 
 def over(other, keys, pairs):
     """The throughput of the one point that the sweep `keys` have, measured on a private Ray, over `other()`."""
+
+    def alone(pair):
+        with _ray_suspended():
+            return other()
+
+    logs = []
+    with _standing(keys) as measured:
+        for pair in range(pairs):
+            rates = {way: way(pair) for way in ((alone, measured) if pair % 2 else (measured, alone))}
+            logs.append(np.log(rates[measured] / rates[alone]))
+    low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
+    return Ratio(np.exp(np.mean(logs)), low, high, pairs)
+
+
+def idle_cores(keys, seconds=10):
+    """What a private Ray uses between two trials of this sweep."""
+    with _standing(keys) as measured:
+        measured(0)
+        started = psutil.Process().children(recursive=True)
+        before = sum(sum(process.cpu_times()[:2]) for process in started)
+        time.sleep(seconds)
+        return (sum(sum(process.cpu_times()[:2]) for process in started) - before) / seconds
+
+
+@contextlib.contextmanager
+def _standing(keys):
+    """Gives a function from a repeat's number to its throughput."""
     sweep = read_sweep(keys | {"explain": False})
     with contextlib.closing(Cluster(find("local"))) as cluster:
         stand = Stand(sweep, cluster, ProgressDisplay())
         (point,) = expand(sweep, stand.nodes)
         stand.use_for([point])
 
-        def measured(pair):
-            outcome = stand.run(point, trial_of(sweep, point, pair)).outcome
+        def measured(repeat):
+            outcome = stand.run(point, trial_of(sweep, point, repeat)).outcome
             if outcome.status != "ok":
                 raise RuntimeError(outcome.error)
             return outcome.measured["samples_per_s"]
 
-        def alone(pair):
-            with _ray_suspended():
-                return other()
-
-        logs = []
-        for pair in range(pairs):
-            rates = {way: way(pair) for way in ((alone, measured) if pair % 2 else (measured, alone))}
-            logs.append(np.log(rates[measured] / rates[alone]))
-    low, high = np.exp(stats.ttest_1samp(logs, 0).confidence_interval())
-    return Ratio(np.exp(np.mean(logs)), low, high, pairs)
+        yield measured
 
 
 @contextlib.contextmanager
