@@ -30,7 +30,7 @@ def pinned(workers: Mapping[str, int], gpu: bool, cpus_per_worker: float) -> Sca
 
 
 class LeanTrainer(DataParallelTrainer):
-    """Without Train's helper actors, which are slow to start and then each wake 100 times a second beside the trials.
+    """Without Train's helper actors, which are slow to start, and then each wake 100 times a second.
 
     The group has no datasets, meets no barrier of Train's, finds its nodes there already, and gives them back itself.
     Only attributes are replaced, so under a Ray that names them otherwise this is the plain trainer.
