@@ -27,7 +27,8 @@ class Ratio:
     pairs: int
 
     def __str__(self):
-        return f"{self.mean:.3f} ({self.low:.3f} to {self.high:.3f}: {self.high - self.low:.3f} wide), {self.pairs} pairs"
+        width = self.high - self.low
+        return f"{self.mean:.3f} ({self.low:.3f} to {self.high:.3f}: {width:.3f} wide), {self.pairs} pairs"
 
 
 def over(other, keys, pairs):
