@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from benchmarks.adaptive_simulated import agreement, answers
 from benchmarks.engine import timed_sweep
@@ -32,6 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.2, help="of one trial; longer ones are less noisy")
     sweep = SWEEP | {"seconds": parser.parse_args().seconds}
+    psutil.cpu_times_percent()  # The next call reports on the time since this one.
     grid_s, grid = timed_sweep(sweep | {"repeats": 3})
     search_s, search = timed_sweep(sweep | {"search": "adaptive"})
     by_grid, by_search = (answers(trials, SWEEP["batch_per_worker"]) for trials in (grid, search))
@@ -42,6 +44,7 @@ def main():
     print(f"within a step: {agrees:.0%}; {len(search)} of {len(grid)} trials ({share:.0%})")
     print(f"{search_s:.0f} s against {grid_s:.0f} s")
     print(f"noise of one trial: {noise(grid):.0%} in the grid, {noise(search):.0%} in the search")
+    print(f"CPU time taken by the hypervisor: {getattr(psutil.cpu_times_percent(), 'steal', 0):.0f}%")
     return agrees < 0.9 or share > 0.5
 
 
