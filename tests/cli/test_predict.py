@@ -35,6 +35,14 @@ def test_the_terminal_shows_names_as_text_with_time_and_cost(run):
     assert lines[2].split()[-4:] == ["2.5", "h", "20.00", "measured"]
 
 
+@pytest.mark.parametrize(("backend", "cost"), [("tf-multiworker", "20.00"), ("tf-parameter-server", "25.00")])
+def test_a_parameter_server_is_paid_for_like_a_worker(run, tmp_path, backend, cost):
+    rows = [f"{backend},{n},32,{100 * n}" for n in (1, 2, 4)]
+    (tmp_path / "timings.csv").write_text("\n".join(["backend,gpus,batch per gpu,img/s", *rows]))
+    printed = run("--workers", "4", "--samples", "3.6e6", "--price-per-hour", "2")
+    assert printed.splitlines()[2].split()[-4:] == ["2.5", "h", cost, "measured"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "points", "message"),
     [
