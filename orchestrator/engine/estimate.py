@@ -22,7 +22,7 @@ WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.3, 1.3
 
 @dataclass(frozen=True)
 class Estimate:
-    """The pairs are the fewest and the most: adaptive repeats go on while a verdict is open."""
+    """The pairs are ranges: adaptive repeats go on while a verdict is open."""
 
     points: list[tuple[Point, str | None]]
     """Each with the reason that it would be skipped."""
@@ -30,6 +30,8 @@ class Estimate:
     seconds: tuple[float, float]
     gpus: int
     """Held for the whole sweep, though small trials leave some idle."""
+    bounded: bool = True
+    """False for an adaptive search, where a noisy job can take more trials than the higher figure."""
 
 
 def this_machine() -> list[ClusterNode]:
@@ -56,7 +58,7 @@ def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
     each_s = sum(_trial_s(sweep, point) for point in runnable) / max(1, len(runnable))
     low_s, high_s = (min(START_S + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
     gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0
-    return Estimate(points, (fewest, most), (low_s, high_s), gpus)
+    return Estimate(points, (fewest, most), (low_s, high_s), gpus, bounded=sweep.search != "adaptive")
 
 
 def _trial_s(sweep: Sweep, point: Point) -> float:

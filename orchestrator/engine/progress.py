@@ -9,6 +9,6 @@ class Progress(Protocol):
     def say(self, message: str) -> None: ...
 
     def expect(self, trials: int, at_most: bool = False) -> None:
-        """At least this many trials are still to run, or at most."""
+        """About this many trials are still to run, or at most."""
 
     def finished(self, row: Row) -> None: ...

@@ -97,15 +97,20 @@ class _Sweeping:
             search = adaptive if self.sweep.search == "adaptive" else plan.grid
             for request in search(alike, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed):
                 if done == max(fewest, stored) < most:
-                    self.progress.say(
-                        f"Some answers are still open, so the sweep goes on, to about {most} trials at most. "
-                        "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
-                    )
-                    self.progress.expect(most - done, at_most=True)
+                    self._announce_more(done, most)
                 self._measure(request, alike)
                 done += 1
             if self.sweep.try_fixes:
                 self._try_fixes(alike)
+
+    def _announce_more(self, done: int, most: int) -> None:
+        bounded = self.sweep.search != "adaptive"
+        extent = "at most" if bounded else "or, if the job is noisy, more"
+        self.progress.say(
+            f"Some answers are still open, so the sweep goes on, to about {most} trials {extent}. "
+            "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
+        )
+        self.progress.expect(most - done, at_most=bounded)
 
     def _measure(self, request: plan.Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat

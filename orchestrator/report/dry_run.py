@@ -36,6 +36,8 @@ def show(estimate: Estimate) -> None:
         f"{_range(*(f'{count:,}' for count in estimate.trials))} trials: about "
         f"{_range(*map(words.duration, estimate.seconds))}, and more if the job is slow to build or to step."
     )
+    if not estimate.bounded:
+        console.print("On a noisy job the search takes more trials than that; `budget` sets a limit.")
     if estimate.gpus:
         hours = _range(*map(words.figure, found["gpu_hours"]))
         console.print(f"It holds {words.counted(estimate.gpus, 'GPU')} throughout: {hours} GPU-hours.")

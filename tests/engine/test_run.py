@@ -129,7 +129,16 @@ def test_gpus_are_refused_where_there_are_none(cluster, tmp_path):
 def test_a_dry_run_lists_the_points_and_writes_nothing(cluster, tmp_path):
     done = cluster.orchestrator("run", write_sweep(tmp_path, workers=[1, 2, 4]), "--dry-run", cwd=tmp_path)
     assert "3 points (1 skipped), 4 trials: about" in done.stdout
+    assert "noisy" not in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["sweep.yaml"]
+
+
+def test_an_adaptive_search_promises_no_limit_on_its_trials(cluster, tmp_path):
+    sweep = write_sweep(tmp_path, batch_per_worker=[10, 20], search="adaptive")
+    assert "On a noisy job the search takes more" in cluster.orchestrator("run", sweep, "--dry-run").stdout
+    done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out")
+    assert done.stderr.count("to about 8 trials or, if the job is noisy, more.") == 1
+    assert "up to" not in done.stderr
 
 
 def test_a_private_ray_keeps_to_loopback_gives_trials_their_home_and_ends(cluster, tmp_path):
