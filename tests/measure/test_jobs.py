@@ -70,8 +70,10 @@ def test_the_row_names_the_rank_at_fault_and_its_own_error(bench, backend, fault
 @pytest.mark.parametrize("backend", FRAMEWORKS)
 def test_a_hang_names_the_rank_and_the_line_and_leaves_no_process(bench, backend):
     bench.run(backend, steps=1)
-    before = set(psutil.Process().children(recursive=True))
-    outcome = bench.run(backend, workers=2, params={"fault": "hang"}, timeout_s=15)
+    before, started = set(psutil.Process().children(recursive=True)), time.monotonic()
+    bench.measured(backend, workers=2, steps=4)
+    timeout_s = 5 + 3 * (time.monotonic() - started)  # However busy the machine, the ranks get as far as the hang.
+    outcome = bench.run(backend, workers=2, params={"fault": "hang"}, timeout_s=timeout_s)
     assert outcome.status == "timeout"
     assert outcome.error.startswith("rank 1 on")
     assert "in fail (plants.py, line" in outcome.error
