@@ -43,7 +43,7 @@ class Launcher:
                 start_new_session=True,
             )
         self.forks = True
-        """False where a forked child cannot use the GPU; each child then starts a new interpreter."""
+        """False where a forked child cannot use the GPU; each child that needs one then starts a new interpreter."""
 
     @property
     def alive(self) -> bool:
@@ -61,9 +61,9 @@ class Launcher:
                     return
         self.close()
 
-    def start(self, folders: Sequence[Path]) -> None:
+    def start(self, folders: Sequence[Path], gpu: bool = True) -> None:
         """A child in each. Answered with `(folder, pid, None)`, and when it ends with `(folder, pid, exit code)`."""
-        self.connection.send(((), folders, self.forks))
+        self.connection.send(((), folders, self.forks or not gpu))
 
     def close(self) -> None:
         self.connection.close()

@@ -107,7 +107,7 @@ class Node:
                 (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
             kills = postmortem.kernel_oom_kills()
             try:
-                launcher.start([each.folder for each in children])
+                launcher.start([each.folder for each in children], gpu=processes[0].trial.device == "gpu")
                 why = _supervise(launcher, children, called_off)
                 running = [each for each in children if each.code is None]
                 if why == "timeout":

@@ -1,5 +1,6 @@
 """PyTorch jobs whose right answers are known."""
 
+import gc
 import os
 import time
 
@@ -66,6 +67,11 @@ def one_pass(ctx):
 
 def tells_its_environment(ctx):
     print("HOME", os.environ["HOME"], "COLOUR", os.environ.get("COLOUR"), "THREADS", torch.get_num_threads())
+    return planted(ctx)
+
+
+def tells_if_forked(ctx):
+    print("FORKED", gc.get_freeze_count() > 10_000)  # The launcher freezes what it has imported.
     return planted(ctx)
 
 

@@ -165,6 +165,7 @@ def test_a_gpu_trial_with_no_gpu_fails_rather_than_training_on_the_cpu(bench):
         trial = bench.trial(backend, device="gpu", steps=2)
         site = replace(bench.node.site(trial, 1, (), alone=True), gpus=["99"])
         assert combine(trial, bench.node.run(lay_out(trial, [site])[0])).status == "failed"
+    assert "FORKED True" in bench.run(job="tells_if_forked", steps=1).log  # Trials on the CPU start as fast as before.
 
 
 @pytest.mark.parametrize("backend", ["torch-ddp", "tf-multiworker"])
