@@ -43,8 +43,9 @@ def test_a_remedy_is_measured_against_the_unchanged_job(cluster, tmp_path):
     keys = {"batch_per_worker": None, "global_batch": 20, "params": {"step_ms": 100}}
     sweep = write_sweep(tmp_path, **keys, repeats=3, explain=True, try_fixes=True)
     done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out", "--json")
-    # On a busy machine the exchange is rightly named as a lesser cause, and its remedies follow.
-    fix, *_ = json.loads(done.stdout)["curves"][0]["points"][1]["fixes"]
+    point = json.loads(done.stdout)["curves"][0]["points"][1]
+    fix, *others = (fix for fix in point["fixes"] if fix["gain"])
+    assert not others or point["causes"] != ["small_batch"]  # On a busy machine the exchange is a lesser cause.
     assert (fix["name"], fix["changes_optimisation"], fix["flags"]) == ("larger_batch", True, "--set global_batch=40")
     assert fix["gain"] == pytest.approx(2, rel=0.2)
     assert len(pd.read_parquet(tmp_path / "out/trials.parquet")) == 6
