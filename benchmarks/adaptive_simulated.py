@@ -14,9 +14,9 @@ import pandas as pd
 
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.scaling import scaling
-from orchestrator.engine.adaptive import adaptive
-from orchestrator.engine.plan import grid
-from tests.engine.simulated_engine import SimulatedEngine, points
+from orchestrator.search.adaptive import adaptive
+from orchestrator.search.grid import grid
+from tests.search.simulated_runner import SimulatedRunner, points
 
 BATCHES = (4, 8, 16, 32, 64, 128, 256, 512)
 POINTS = points((1, 2, 4, 8), BATCHES, (1, 2, 4, 8))
@@ -69,7 +69,7 @@ def agreement(found, reference):
 
 def compare(seed, noise):
     job = random_job(seed)
-    exact, full, sparse = SimulatedEngine(job), *(SimulatedEngine(job, noise, 0.01, [seed, n]) for n in (1, 2))
+    exact, full, sparse = SimulatedRunner(job), *(SimulatedRunner(job, noise, 0.01, [seed, n]) for n in (1, 2))
     exact.run(grid, POINTS, 2)
     full.run(grid, POINTS, 3, seed)
     sparse.run(adaptive, POINTS, None, seed)

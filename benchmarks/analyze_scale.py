@@ -31,7 +31,7 @@ def write_inputs(place, count):
     import pyarrow.parquet as pq
 
     from orchestrator.results.parquet import ROWS_PER_PART, to_arrow
-    from orchestrator.sweep.point import Point
+    from orchestrator.spec.point import Point
 
     random, rows = np.random.default_rng(0), []
     for curve in range(count // (len(WORKERS) * ROUNDS)):

@@ -18,7 +18,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import bare
-from orchestrator.engine.address import private_environment
+from orchestrator.executors.ray.address import private_environment
 from orchestrator.workloads import reference
 
 SECONDS, REPEATS = 0.5, 3

@@ -8,11 +8,11 @@ import numpy as np
 import psutil
 from scipy import stats
 
-from orchestrator.engine.address import find
-from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.rows import trial_of
-from orchestrator.engine.stand import Stand
+from orchestrator.executors.ray.address import find
+from orchestrator.executors.ray.executor import Cluster
 from orchestrator.report.progress import ProgressDisplay
+from orchestrator.runner.dispatcher import Stand
+from orchestrator.runner.trials import trial_of
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 

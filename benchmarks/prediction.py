@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 
 from orchestrator.analysis.prediction import predict
 from orchestrator.analysis.prediction.model import Priors, Setup, StepModel
-from orchestrator.results.timings import read_timings
+from orchestrator.importing import read_timings
 
 PUBLISHED = Path(__file__).parent.parent.parent / "shared" / "data" / "published"
 PLACE = ["workers", "nodes", "batch_per_worker"]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.engine.address import private_environment
+from orchestrator.executors.ray.address import private_environment
 from tests.needs import ROOT
 
 BIN = Path(sys.executable).parent

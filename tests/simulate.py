@@ -8,7 +8,7 @@ import pandas as pd
 
 from orchestrator.results import schema
 from orchestrator.results.tables import Tables
-from orchestrator.sweep.point import Point
+from orchestrator.spec.point import Point
 
 WINDOWS = ("train", "replay", "apart", "apart_replay", "solo")
 

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.main import app
 from orchestrator.measure.local import run_trial
-from orchestrator.measure.node import Node
-from orchestrator.measure.spec import Trial
+from orchestrator.node.supervisor import Node
+from orchestrator.spec.trial import Trial
 from orchestrator.sweep.reading import read_sweep
 from tests.needs import ROOT
 from tests.report.sweeps import store, sweep

@@ -13,7 +13,7 @@ from orchestrator.analysis.cautions import gist
 from orchestrator.analysis.curves import numbers, succeeded, texts
 from orchestrator.analysis.remedies import Remedy, catalogue, remedies
 from orchestrator.results.schema import UNCHANGED
-from orchestrator.sweep.point import GROUPS, Point
+from orchestrator.spec.point import GROUPS, Point
 
 
 def with_fixes(curves: list[Curve], fixes: pd.DataFrame) -> list[Curve]:

@@ -14,7 +14,7 @@ from orchestrator.analysis.losses import FLOOR
 from orchestrator.analysis.scaling import judge
 from orchestrator.backends import BACKENDS
 from orchestrator.results.tables import Tables
-from orchestrator.sweep.point import Point
+from orchestrator.spec.point import Point
 from orchestrator.workloads import WORKLOADS
 
 _FOR_CAUSE = {

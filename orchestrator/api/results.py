@@ -114,7 +114,7 @@ def load(
     """
     if not isinstance(source, pd.DataFrame) and (folder := _results_folder(os.fspath(source))):
         return Results(read_tables(folder), folder)
-    from orchestrator.results.timings import read_timings
+    from orchestrator.importing import read_timings
 
     return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))
 

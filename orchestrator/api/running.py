@@ -5,9 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.engine.address import find
-from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.job_output import lasting_output
+from orchestrator.executors.ray.address import find
+from orchestrator.executors.ray.executor import Cluster
+from orchestrator.results.location import lasting_output
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
@@ -34,13 +34,13 @@ def run(
         # Ray starts while these are imported, the charts' libraries among them.
         import orchestrator.report.page  # noqa: F401
         from orchestrator.api.results import Results
-        from orchestrator.engine.growth import grow
-        from orchestrator.engine.sweeping import check_folder, run_sweep
+        from orchestrator.executors.ray.autoscaling import grow
         from orchestrator.report.files import write_report
         from orchestrator.report.progress import ProgressDisplay
         from orchestrator.results.folder import Folder
         from orchestrator.results.lock import locked
         from orchestrator.results.store import holds_results, read_tables
+        from orchestrator.runner.loop import check_folder, run_sweep
 
         folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
         check_folder(folder)

@@ -31,8 +31,8 @@ def analyze(
 
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
+    from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
-    from orchestrator.results.timings import Ambiguous
 
     try:
         results = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column))

@@ -34,8 +34,8 @@ def compare(
 
     from orchestrator.analysis import compare as analysis
     from orchestrator.api.results import load
+    from orchestrator.importing import Ambiguous
     from orchestrator.report import comparison
-    from orchestrator.results.timings import Ambiguous
 
     sides, doubts = [], []
     for source in (before, after):

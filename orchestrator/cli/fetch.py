@@ -18,8 +18,8 @@ def fetch(
     ] = None,
 ) -> None:
     """Bring back a Ray job's results, or what it has so far."""
-    from orchestrator.engine.jobs import fetching
-    from orchestrator.engine.jobs.client import JobsClient
+    from orchestrator.executors.ray.jobs import fetching
+    from orchestrator.executors.ray.jobs.client import JobsClient
     from orchestrator.secrets import redact
 
     if output and "://" in output:

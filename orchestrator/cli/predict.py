@@ -57,9 +57,9 @@ def predict(
     from orchestrator.analysis import prediction
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
+    from orchestrator.importing.wanted import read_wanted
     from orchestrator.report import files, predictions, terminal
     from orchestrator.report.document import dumps
-    from orchestrator.results.wanted import read_wanted
 
     tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables
     wanted = None if at is None else read_wanted(at, tables, batch_is, roles)

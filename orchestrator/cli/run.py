@@ -68,10 +68,10 @@ def _dry_run(sweep: "Sweep", address: str | None, as_json: bool) -> None:
     import contextlib
     import json
 
-    from orchestrator.engine.address import find
-    from orchestrator.engine.cluster import Cluster
-    from orchestrator.engine.estimate import estimate, this_machine
+    from orchestrator.executors.ray.address import find
+    from orchestrator.executors.ray.executor import Cluster
     from orchestrator.report import dry_run
+    from orchestrator.runner.estimate import estimate, this_machine
 
     target = find(address)
     print(f"It would use {target}.", file=sys.stderr)

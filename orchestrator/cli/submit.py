@@ -60,9 +60,9 @@ def submit(
     switches = {"--dry-run": dry_run, "--retry-failed": retry_failed, "--json": as_json}
     flags = [flag for flag, given in switches.items() if given]
 
-    from orchestrator.engine.jobs import packages, submitting
-    from orchestrator.engine.jobs.client import JobsClient
-    from orchestrator.engine.jobs.fetching import fetch_command
+    from orchestrator.executors.ray.jobs import packages, submitting
+    from orchestrator.executors.ray.jobs.client import JobsClient
+    from orchestrator.executors.ray.jobs.fetching import fetch_command
 
     project = packages.gather(sweep, working_dir, runtime_env, _say)
     client = JobsClient(address)

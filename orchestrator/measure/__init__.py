@@ -1,1 +1,1 @@
-"""What runs on a node during a trial. It needs neither Ray nor pydantic."""
+"""In a rank: the meter, and the tasks that drive it."""

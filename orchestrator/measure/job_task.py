@@ -12,12 +12,12 @@ from orchestrator import workloads
 from orchestrator.backends import BACKENDS
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context
-from orchestrator.measure.child import Reporter
 from orchestrator.measure.feed import Feed
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.spec import Process, Report
 from orchestrator.measure.usage import peak_resident_bytes
+from orchestrator.node.child import Reporter
+from orchestrator.spec.trial import Process, Report
 
 
 def run(process: Process, reporter: Reporter) -> None:

@@ -3,10 +3,10 @@
 import statistics
 import time
 
-from orchestrator.measure.child import Reporter
 from orchestrator.measure.job_task import session_class, setup_of
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.spec import Process
+from orchestrator.node.child import Reporter
+from orchestrator.spec.trial import Process
 
 MESSAGE_BYTES = (4, 1 << 16, 1 << 20, 1 << 22, 1 << 24)
 GPU_MESSAGE_BYTES = (*MESSAGE_BYTES, 1 << 26, 1 << 28)

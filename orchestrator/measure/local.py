@@ -8,10 +8,10 @@ import os
 import sys
 from pathlib import Path
 
-from orchestrator.measure.layout import lay_out
-from orchestrator.measure.node import Node
-from orchestrator.measure.outcome import Outcome, combine
-from orchestrator.measure.spec import Ending, Trial
+from orchestrator.node.combine import Outcome, combine
+from orchestrator.node.ranks import lay_out
+from orchestrator.node.supervisor import Node
+from orchestrator.spec.trial import Ending, Trial
 
 
 def run_processes(node: Node, trial: Trial) -> list[Ending]:

@@ -15,8 +15,8 @@ from typing import Any, Protocol
 
 from orchestrator.backends.session import Clock
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.spec import Report, Step, Timing, Trial
 from orchestrator.measure.usage import Usage
+from orchestrator.spec.trial import Report, Step, Timing, Trial
 
 MIN_STEPS = 3
 SETTLED = 0.9  # Warm-up goes on while each stretch takes less than this share of the one before.

@@ -11,7 +11,7 @@ import time
 import psutil
 import pynvml
 
-from orchestrator.measure.hardware import nvml
+from orchestrator.node.hardware import nvml
 
 OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
 """The environment variable that lists the GPUs which this process answers for."""

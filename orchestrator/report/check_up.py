@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.analysis import words
-from orchestrator.engine.doctor import CheckUp
+from orchestrator.runner.doctor import CheckUp
 
 
 def show(found: CheckUp) -> None:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from orchestrator.analysis import words
-from orchestrator.engine.estimate import Estimate
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION
+from orchestrator.runner.estimate import Estimate
 from orchestrator.secrets import shown
 
 _MOST_ROWS = 200

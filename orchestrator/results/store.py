@@ -13,7 +13,7 @@ from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.parquet import Row, StepParts, TableFile
 from orchestrator.results.tables import Tables, empty
-from orchestrator.sweep.point import Point
+from orchestrator.spec.point import Point
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 

@@ -8,9 +8,9 @@ from typing import Any
 from orchestrator import workloads
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
+from orchestrator.spec.point import GROUPS
 from orchestrator.sweep.job_source import job_file, job_framework
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.point import GROUPS
 from orchestrator.sweep.script_line import check_script, script_file
 from orchestrator.sweep.values import Key, SweepError
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.spec.point import GROUPS
 from orchestrator.sweep import yaml_text
-from orchestrator.sweep.point import GROUPS
 from orchestrator.sweep.values import Key, quoted
 
 _REPLACES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends import BACKENDS
-from orchestrator.sweep.point import Point
+from orchestrator.spec.point import Point
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from orchestrator import backends
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
+from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import ClusterNode, fewest_nodes, room
-from orchestrator.sweep.point import Point
 from orchestrator.sweep.script_kind import detect
 from orchestrator.workloads import WORKLOADS
 

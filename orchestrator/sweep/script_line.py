@@ -7,9 +7,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from orchestrator.spec.point import GROUPS, Point
 from orchestrator.sweep.job_source import missing_file
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.point import GROUPS, Point
 from orchestrator.sweep.values import SweepError, suggestion
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")

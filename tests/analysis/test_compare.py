@@ -6,7 +6,7 @@ import pytest
 from orchestrator.analysis.compare import compare
 from orchestrator.analysis.differences import Difference
 from orchestrator.errors import InputError
-from orchestrator.results.timings import read_timings
+from orchestrator.importing import read_timings
 from tests.simulate import Step, point, simulate
 
 

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.prediction import PUBLISHED, on_sparse_split
 from orchestrator.analysis.prediction import predict
 from orchestrator.errors import InputError
-from orchestrator.results.timings import read_timings
+from orchestrator.importing import read_timings
 from tests.simulate import Step, frame, point, simulate
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from orchestrator.backends import BACKENDS
 from orchestrator.measure.local import run_processes
-from orchestrator.measure.node import Node
-from orchestrator.measure.outcome import combine
-from orchestrator.measure.spec import Trial
+from orchestrator.node.combine import combine
+from orchestrator.node.supervisor import Node
+from orchestrator.spec.trial import Trial
 from tests.needs import ROOT
 
 

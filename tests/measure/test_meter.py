@@ -7,7 +7,7 @@ import pytest
 from orchestrator.backends.session import Clock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.spec import Process, Report, Trial
+from orchestrator.spec.trial import Process, Report, Trial
 
 
 class Training(Clock):

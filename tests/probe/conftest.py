@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.measure.local import run_trial
-from orchestrator.measure.node import Node
-from orchestrator.measure.spec import SCRIPT_TASK, Trial
+from orchestrator.node.supervisor import Node
+from orchestrator.spec.trial import SCRIPT_TASK, Trial
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

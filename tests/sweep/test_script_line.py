@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from orchestrator.cli.main import app
 from orchestrator.cli.sweep_options import sweep_from
 from orchestrator.errors import InputError
-from orchestrator.sweep.point import Point
+from orchestrator.spec.point import Point
 from orchestrator.sweep.script_line import script_argv
 
 

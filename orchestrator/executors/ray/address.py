@@ -1,0 +1,78 @@
+"""Which Ray cluster to use, found without importing Ray, and the environment of one that we start."""
+
+import os
+import site
+import socket
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.node.supervisor import USER_HOME
+
+NODE_ID = "ray.io/node-id"
+"""The label by which work is pinned to a node."""
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str | None
+    """None for a private Ray."""
+    origin: str = ""
+
+    def __str__(self) -> str:
+        return f"the Ray cluster at {self.address} ({self.origin})" if self.address else "a private Ray on this machine"
+
+
+def find(address: str | None) -> Target:
+    for given, origin in ((address, "--address"), (os.environ.get("RAY_ADDRESS"), "RAY_ADDRESS")):
+        if given == "local":
+            return Target(None)
+        if given and given != "auto":
+            _check(given, origin)
+            return Target(given, origin)
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return Target(ray.get_runtime_context().gcs_address, "this program's ray.init")
+    temp = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    note = Path(temp, "ray", "ray_current_cluster")
+    if os.access(note, os.R_OK) and _answers(left := note.read_text().strip()):
+        return Target(left, "left by ray start")
+    if "auto" in (address, os.environ.get("RAY_ADDRESS")):
+        raise InputError("The address is `auto`, and no Ray runs on this machine. Start one with `ray start --head`.")
+    return Target(None)
+
+
+def private_environment(scratch: Path) -> dict[str, str]:
+    """A Ray that listens on loopback alone, and contacts nothing."""
+    # Without this file in its HOME a head asks cloud metadata addresses where it is, usage statistics or no.
+    (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {
+        "HOME": str(scratch),
+        USER_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch for loopback on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",
+    }
+
+
+def _check(address: str, origin: str) -> None:
+    if "://" in address:
+        raise InputError(
+            f"{origin} is {address}, which is not a head's own address, such as 10.0.0.1:6379. To reach a cluster "
+            "through its Jobs address, use `orchestrator submit --address http://HOST:8265`."
+        )
+    if not _answers(address):
+        raise InputError(
+            f"Nothing answers at {address} ({origin}). Give the HOST:PORT that `ray start --head` printed, "
+            "or no address, to start a private Ray."
+        )
+
+
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True

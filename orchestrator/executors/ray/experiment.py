@@ -1,0 +1,103 @@
+"""The Ray Tune experiment. Its searcher suggests what the sweep's plan asks for, one trial at a time."""
+
+import queue
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import cloudpickle, tune
+from ray.tune.search import Searcher
+
+from orchestrator.node.combine import Outcome
+from orchestrator.spec.trial import Trial
+from orchestrator.threads import in_background
+
+DIMENSIONS = ("backend", "workers", "batch_per_worker", "model_size")
+
+
+class Experiment:
+    def __init__(self, scratch: Path) -> None:
+        self._searcher = PlanSearcher()
+        # A trial that asked for any CPU would never start where the worker group holds them all. It asks for this node.
+        resources = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+        tuner = tune.Tuner(
+            tune.with_resources(Measurement, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=self._searcher,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="sweep",
+                storage_path=str(scratch / "tune"),
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        self.ended = in_background(tuner.fit)
+        # Tune starts its actor for the first trial. An empty one lets that happen while the worker group starts.
+        self.submit(Trial(), lambda: Outcome("skipped"))
+
+    def submit(self, trial: Trial, measure: Callable[[], Outcome]) -> "Future[Outcome]":
+        """`measure` is called in the Tune trial."""
+        config = {name: getattr(trial, name) for name in DIMENSIONS} | {"measure": cloudpickle.dumps(measure)}
+        future: Future[Outcome] = Future()
+        self._searcher.requests.put((config, future))
+        return future
+
+
+class PlanSearcher(Searcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[Outcome]]] = queue.SimpleQueue()
+        self._running: Future[Outcome] | None = None
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        if self._running:
+            return None
+        config, self._running = self.requests.get()  # The plan chooses only once it has seen the last result.
+        return config
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        future, self._running = self._running, None
+        assert future
+        outcome = result["outcome"].pop() if result and not error else RuntimeError("the Tune trial's actor died")
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune's snapshots have nothing to keep: a sweep resumes from its results folder."""
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class Parcel:
+    """Tune keeps every trial's last result for good, so what is large in it is taken out when read."""
+
+    def __init__(self, content: Outcome | Exception) -> None:
+        self._content = [content]
+
+    def pop(self) -> Outcome | Exception:
+        return self._content.pop()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Parcel":
+        return self
+
+
+class Measurement(tune.Trainable):
+    def step(self) -> dict[str, Any]:
+        try:
+            outcome = cloudpickle.loads(self.config["measure"])()
+        except Exception as error:
+            return {"done": True, "outcome": Parcel(RuntimeError(str(error)))}
+        return {"done": True, "samples_per_s": outcome.measured.get("samples_per_s"), "outcome": Parcel(outcome)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""Trials of a script that builds its own Ray Train trainer."""

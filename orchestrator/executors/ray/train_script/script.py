@@ -1,0 +1,120 @@
+"""The process of a script that builds a Ray Train trainer: it gets the trial's cluster, and the trainer its workers."""
+
+import os
+import pickle
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import ray
+from ray import cloudpickle
+from ray.train import RunConfig
+from ray.train.v2._internal.constants import DEFAULT_HEALTH_CHECK_INTERVAL_S, HEALTH_CHECK_INTERVAL_S_ENV_VAR
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Empty, Queue
+
+from orchestrator.errors import InputError
+from orchestrator.executors.ray.train_script.worker import Findings, NameInterfaces, Order, train
+from orchestrator.executors.ray.worker_group import here, pinned
+from orchestrator.node import child
+from orchestrator.node.child import Reporter
+from orchestrator.node.supervisor import THREAD_VARIABLES
+from orchestrator.probe import task
+from orchestrator.probe.patching import around, on_import
+from orchestrator.spec.trial import Process
+from orchestrator.threads import in_background
+
+# A trainer's script is no rank of anything, and no part of the job that runs the sweep.
+_NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID")
+_OURS = ("RAY_", "CUDA_VISIBLE_DEVICES")
+
+
+def run(process: Process, reporter: Reporter) -> None:
+    order: Order = process.trial.params["order"]
+    task.check(order.trial)
+    for name in _NOT_THE_SCRIPTS:
+        os.environ.pop(name, None)
+    # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
+    interval_s = order.trial.env.get(HEALTH_CHECK_INTERVAL_S_ENV_VAR, DEFAULT_HEALTH_CHECK_INTERVAL_S)
+    os.environ[HEALTH_CHECK_INTERVAL_S_ENV_VAR] = str(interval_s)
+    view = task.enter_view(order.trial, reporter.folder.parent, Path.cwd())
+    hooks = _Hooks(order, reporter.folder.parent)
+    around(ray, "init", hooks.init)
+    around(DataParallelTrainer, "__init__", hooks.build)
+    around(DataParallelTrainer, "fit", hooks.fit)
+    on_import("ray.tune.tuner", lambda module: around(module.Tuner, "fit", _refuse_tuner))
+    try:
+        task.run_script(order.trial)
+        raise InputError("the script ended without calling its trainer's fit().")
+    except BaseException as error:
+        task.fail(order.trial, reporter, error, view)
+        child.leave(1)
+
+
+def _refuse_tuner(*_: Any, **__: Any) -> NoReturn:
+    raise InputError("the script runs a Ray Tune search. Sweep one configuration of it: call the trainer's fit().")
+
+
+class _Hooks:
+    def __init__(self, order: Order, scratch: Path) -> None:
+        self._order, self._scratch = order, scratch
+        self._findings = Findings()
+        self._context: Any = None
+        self._env = dict(os.environ)
+
+    def init(self, original: Any, *_: Any, runtime_env: Any = None, **__: Any) -> Any:
+        """Whatever cluster the script names or would start, it joins the sweep's."""
+        if not ray.is_initialized():
+            ours, theirs = self._order.runtime_env, dict(runtime_env or {})
+            # A Ray that the script started would hand its workers the variables that the script has set.
+            changed = os.environ.items() - self._env.items()
+            variables = {name: value for name, value in changed if not name.startswith(_OURS)}
+            variables |= ours.get("env_vars", {}) | theirs.get("env_vars", {})
+            self._context = original(self._order.address, runtime_env=theirs | ours | {"env_vars": variables})
+            self._findings.job_id = ray.get_runtime_context().get_job_id()
+            self._save()
+        return self._context
+
+    def build(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
+        trial, placement = self._order.trial, self._order.placement
+        workers = {share.node.id: share.workers for share in placement.shares}
+        scaling = pinned(workers, placement.gpu, placement.cpus_per_worker)
+        theirs = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
+        threads = (*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS")
+        variables = theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.threads)) | trial.env
+        # The script's own name and storage would resume its last run, and add to it.
+        storage = RunConfig(
+            name=f"orchestrator-{self._order.name}",
+            storage_path=str(self._scratch / "train"),
+            callbacks=[NameInterfaces()] if len(placement.shares) > 1 else [],
+            worker_runtime_env=theirs | {"env_vars": variables},
+        )
+        original(trainer, *args, **kwargs | {"scaling_config": scaling, "run_config": storage})
+
+    def fit(self, original: Any, trainer: Any) -> NoReturn:
+        if not ray.is_initialized():
+            ray.init()
+        queue = Queue(actor_options={"num_cpus": 0, "label_selector": here()})
+        # As bytes, since the function can be unpickled only once the user's modules can be found.
+        function = cloudpickle.dumps(trainer._get_train_func())
+        trainer._get_train_func = lambda: partial(train, self._order, self._scratch, function, queue)
+        ended, done = in_background(partial(original, trainer)), 0
+        while done < self._order.trial.workers:
+            try:
+                process, report, code = queue.get(timeout=0.5)
+            except Empty:
+                if ended.done():
+                    ended.result()
+                    raise InputError("the trainer ended before its workers were timed.") from None
+                continue
+            self._findings.reports[process.rank] = (process, report)
+            self._save()
+            if code:
+                break
+            done += code == 0
+        child.leave(0)
+
+    def _save(self) -> None:
+        draft = self._order.findings_path.with_suffix(".partial")
+        draft.write_bytes(pickle.dumps(self._findings))
+        draft.replace(self._order.findings_path)

@@ -1,0 +1,144 @@
+"""In a worker of a script's own Ray Train trainer: the probe goes around the script's training function."""
+
+import os
+import secrets
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import ray
+import ray.train
+from ray import cloudpickle
+from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+from ray.train.v2._internal.execution.train_fn_utils import get_train_fn_utils
+
+from orchestrator.executors.ray.code import Code
+from orchestrator.measure.usage import OWN_GPUS
+from orchestrator.node.child import Reporter
+from orchestrator.node.hardware import interface_of
+from orchestrator.node.supervisor import USER_HOME, free_ports
+from orchestrator.probe import task
+from orchestrator.probe.patching import around
+from orchestrator.probe.steps import Probe
+from orchestrator.spec.trial import Process, Report, Trial
+from orchestrator.sweep.placement import Placement
+
+SLOW_REPORT_S = 0.25
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the script's process and its workers are told."""
+
+    trial: Trial
+    placement: Placement
+    code: Code
+    address: str
+    runtime_env: dict[str, Any]
+    findings_path: Path
+    name: str
+
+
+@dataclass
+class Findings:
+    """What they leave behind, saved as it comes in."""
+
+    job_id: str | None = None
+    reports: dict[int, tuple[Process, Report]] = field(default_factory=dict)
+
+
+class _Courier(Reporter):
+    def __init__(self, folder: Path, process: Process, queue: Any) -> None:
+        super().__init__(folder)
+        self._process, self._queue = process, queue
+
+    def save(self, code: int | None = None) -> None:
+        self._queue.put((self._process, self.report, code))
+
+    def leave(self, code: int) -> NoReturn:
+        """Train would take an exit for a crash, and stop the other ranks. This one ends with the script's job."""
+        self.save(code)
+        while True:
+            threading.Event().wait()
+
+
+class NameInterfaces(WorkerGroupCallback):
+    """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
+
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+        ray.get([worker.execute_async(_name_interface) for worker in workers])
+        return {}
+
+
+def _name_interface() -> None:
+    if name := interface_of(ray.util.get_node_ip_address()):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+
+
+def scratch_on_other_node(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"orchestrator-{name}")
+
+
+def train(order: Order, home_scratch: Path, function: bytes, queue: Any) -> None:
+    if USER_HOME in os.environ:
+        os.environ["HOME"] = os.environ[USER_HOME]
+    os.environ[OWN_GPUS] = ",".join(map(str, ray.get_gpu_ids()))
+    process, node_id = _process(order), ray.get_runtime_context().get_node_id()
+    scratch = home_scratch if node_id == order.code.home_node_id else scratch_on_other_node(order.name) / "trial"
+    scratch.parent.mkdir(mode=0o700, exist_ok=True)
+    scratch.mkdir(exist_ok=True)
+    pointer = scratch / "folder"
+    if process.local_rank == 0:
+        pointer.write_text(str(order.code.folder_on(node_id, scratch.parent)))
+    barrier()
+    courier = _Courier(scratch, process, queue)
+    view = task.enter_view(order.trial, scratch, Path(pointer.read_text()))
+    try:
+        probe = task.attach(process, courier, courier.leave)
+        probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
+        _watch_reports(probe)
+        cloudpickle.loads(function)()
+        task.finish(probe)
+    except BaseException as error:
+        task.fail(order.trial, courier, error, view)
+        courier.leave(1)
+    courier.leave(0)
+
+
+def _process(order: Order) -> Process:
+    context, address = ray.train.get_context(), ray.util.get_node_ip_address()
+    rank = context.get_world_rank()
+    host, port, key = broadcast_from_rank_zero((address, free_ports(1)[0], secrets.token_bytes(16)))
+    return Process(
+        order.trial,
+        f"rank {rank}",
+        address,
+        {},
+        rank=rank,
+        world_size=context.get_world_size(),
+        local_rank=context.get_local_rank(),
+        nodes=len(order.placement.shares),
+        peers_address=(host, port),
+        peers_key=key,
+    )
+
+
+def _watch_reports(probe: Probe) -> None:
+    def report(original: Any, metrics: Any, **_: Any) -> None:
+        """It is a barrier, so ranks that are apart skip it. A checkpoint would need storage that all nodes share."""
+        if not probe.window.exchange:
+            return
+        began = time.perf_counter()
+        original(metrics)
+        if time.perf_counter() - began > SLOW_REPORT_S and probe.report.status is None:
+            probe.warn(
+                "ray.train.report held up training: Ray takes one report about every 2 s. That time is counted, and "
+                "makes short windows noisy. Report less often."
+            )
+
+    around(get_train_fn_utils(), "report", report)

@@ -1,0 +1,56 @@
+"""What a Ray Train worker of the standing group does. It imports no framework, so it holds no CUDA context."""
+
+import contextlib
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import ray
+
+from orchestrator.executors.ray.code import Code
+from orchestrator.node.supervisor import Node
+from orchestrator.spec.trial import Trial
+
+
+def stand_by(config: dict[str, Any]) -> None:
+    board, node_id = config["board"], ray.get_runtime_context().get_node_id()
+    gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+    with contextlib.suppress(ray.exceptions.RayActorError):  # The board goes when its driver does.
+        if ray.get(board.join.remote(node_id, gpus, ray.util.get_current_placement_group())):
+            _take_orders(board, node_id)
+        else:
+            ray.get(board.until_closed.remote())
+
+
+def _take_orders(board: Any, node_id: str) -> None:
+    node = Node(ray.util.get_node_ip_address())
+    called_off: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def prepare(code: Code, trials: Sequence[Trial]) -> None:
+        node.code_dir = code.folder_on(node_id, node.scratch)
+        node.preload(trials)
+
+    def carry_out(action: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            answer = action(*arguments)
+        except Exception as error:
+            answer = error
+        ray.get(board.answer.remote(node_id, answer))
+
+    actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "site": node.site}
+    # Orders are carried out in another thread, so that this one still hears when a trial is called off.
+    with contextlib.closing(node), ThreadPoolExecutor(1) as hands:
+        try:
+            while (order := ray.get(board.next_order.remote(node_id)))[0] != "close":
+                name, *arguments = order
+                if name == "call_off":
+                    called_off.put(*arguments)
+                elif name == "run":
+                    called_off = queue.SimpleQueue()
+                    hands.submit(carry_out, node.run, *arguments, called_off)
+                else:
+                    hands.submit(carry_out, actions[name], *arguments)
+        finally:
+            called_off.put("over")
+    ray.get(board.answer.remote(node_id, None))

@@ -1,0 +1,140 @@
+"""The life of a training process: it cuts loose, runs its task, and leaves a report in its own folder."""
+
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NoReturn
+
+from orchestrator.errors import InputError, Unsupported
+from orchestrator.spec.trial import Process, Report, Status
+
+SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
+OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "oom when allocating",
+    "bad_alloc",
+    "status_alloc_failed",  # cuBLAS and cuDNN
+    "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
+)
+PACKAGE = str(Path(__file__).parent.parent)
+PROBE = str(Path(__file__).parent / "probe")
+
+
+class Reporter:
+    def __init__(self, folder: Path) -> None:
+        self.report = Report()
+        self.folder = folder
+        """This process's scratch folder, removed after the trial."""
+        self._began = time.perf_counter()
+
+    def setup_done(self) -> None:
+        self.report.setup_s = time.perf_counter() - self._began
+
+    def save(self) -> None:
+        partial = self.folder / f".{REPORT}"
+        partial.write_bytes(pickle.dumps(self.report))
+        partial.replace(self.folder / REPORT)
+
+    def fail(self, error: BaseException) -> None:
+        traceback.print_exception(error)
+        if self.report.status is None:
+            self.report.status, self.report.error = _status(error), _describe(error)
+            self.report.failed_at = time.time()
+        elif self.report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
+            self.report.notes.append(f"Explaining stopped early: {_describe(error).splitlines()[0]}")
+        self.save()
+
+
+def main(location: str, lifeline: int) -> NoReturn:
+    folder = Path(location)
+    reporter = Reporter(folder)
+    code = 1
+    try:
+        process, code_dir = pickle.loads((folder / SPEC).read_bytes())
+        _cut_loose(folder, lifeline)
+        _enter(process, code_dir)
+        resolve_name(process.trial.task)(process, reporter)
+        code = 0
+    except BaseException as error:
+        reporter.fail(error)
+    finally:
+        leave(code)
+
+
+def leave(code: int) -> NoReturn:
+    """End at once. The frameworks' exit handlers are slow, and some hang."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
+
+
+def _cut_loose(folder: Path, lifeline: int) -> None:
+    """Lead a process group, which holds the job's loader processes too, and end it if the launcher dies."""
+    log = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, os.open(folder / STACKS, os.O_WRONLY | os.O_CREAT))
+    with contextlib.suppress(OSError):  # When memory runs out the kernel should pick the trial, not Ray.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _enter(process: Process, code_dir: str) -> None:
+    os.environ.update(process.env)
+    os.chdir(code_dir)
+    sys.argv = sys.argv[:1]
+    sys.dont_write_bytecode = True  # The user's folder stays as it was.
+    multiprocessing.set_start_method(None, force=True)
+    with contextlib.suppress(AttributeError, OSError):
+        if process.trial.device == "cpu" and int(process.env.get("LOCAL_WORLD_SIZE", 1)) > len(os.sched_getaffinity(0)):
+            # On a shared core gloo's thread preempts the rank that holds its lock, then spins for a whole time slice.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _status(error: BaseException) -> Status:
+    if isinstance(error, Unsupported):
+        return "skipped"
+    named = type(error).__name__ in ("OutOfMemoryError", "ResourceExhaustedError")
+    said = any(words in str(error).lower() for words in OUT_OF_MEMORY)
+    return "oom" if isinstance(error, MemoryError) or named or said else "failed"
+
+
+def _describe(error: BaseException) -> str:
+    """The exception in a line, then its traceback from the user's first frame on."""
+    if isinstance(error, Unsupported | InputError):
+        return str(error)
+    text = "".join(traceback.format_exception_only(error)).strip()
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(PROBE)]
+    while frames and not is_users(frames[0].filename):
+        frames.pop(0)
+    # TensorFlow puts the cause at the end of a long message; a SyntaxError's is at the end too.
+    causes = [line.strip() for line in text.splitlines() if "Error: " in line or "Exception: " in line]
+    headline = causes[-1] if causes and "\n" in text else text.partition("\n")[0]
+    details = ["Traceback (most recent call last):\n", *traceback.format_list(frames)] if frames else []
+    if not details and headline == text:
+        return headline[:4000]
+    return f"{headline[:500]}\n{''.join(details)[-4000:]}{text[-4000:]}"
+
+
+def is_users(filename: str) -> bool:
+    """Whether a frame is the user's own code, rather than this package's, a library's or Python's."""
+    libraries = (PACKAGE, str(Path(os.__file__).parent), "<")
+    return not filename.startswith(libraries) and not any(f"/{kind}-packages/" in filename for kind in ("site", "dist"))

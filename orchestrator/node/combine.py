@@ -1,0 +1,159 @@
+"""From what each process reported to what the trial found."""
+
+import json
+import math
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from orchestrator.backends import BACKENDS
+from orchestrator.spec.trial import Ending, Status, Step, Trial
+
+# What a rank says when another has died: an echo, not a cause.
+_ECHO = re.compile(
+    r"connection (reset|closed|refused)|socket closed|broken ?pipe|EOFError|UnavailableError|collective ops is aborted"
+    r"|remote process exited|read error|failed to recv",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`measured`, `steps` and `diagnostics` hold columns of the results' tables, by name."""
+
+    status: Status
+    error: str | None = None
+    measured: dict[str, Any] = field(default_factory=dict)
+    steps: dict[str, list[Any]] = field(default_factory=dict)
+    diagnostics: list[dict[str, Any]] = field(default_factory=list)
+    all_reduce_s: dict[int, float] = field(default_factory=dict)
+    log: str = ""
+
+
+def combine(trial: Trial, endings: Sequence[Ending]) -> Outcome:
+    log = "".join(f"--- {each.process.name} on {each.process.node}\n{each.log}\n" for each in endings if each.log)
+    ranks = sorted((each for each in endings if not each.process.serves), key=lambda each: each.process.rank)
+    if any(each.report.status != "ok" for each in ranks):
+        culprit = min((each for each in endings if each.report.status != "ok"), key=_innocence)
+        status, error = culprit.report.status or "failed", culprit.report.error or "was stopped"
+        if len(endings) > 1 and status != "skipped":
+            error = f"{culprit.process.name} on {culprit.process.node}: {error}"
+        return Outcome(status, error, log=log)
+    first = ranks[0].report
+    if first.all_reduce_s:
+        return Outcome("ok", measured={"transport": first.transport}, all_reduce_s=first.all_reduce_s, log=log)
+    if not BACKENDS[trial.backend].asynchronous and _replicas_differ(ranks):
+        error = "the replicas ended with different weights, so their gradients were not exchanged rightly"
+        return Outcome("failed", error, log=log)
+    diagnostics = _diagnostics(ranks) if trial.explain else []
+    return Outcome("ok", None, _measured(trial, ranks), _steps(ranks), diagnostics, log=log)
+
+
+def _innocence(ending: Ending) -> tuple[bool, bool, bool, float]:
+    report = ending.report
+    echo = bool(_ECHO.search((report.error or "").partition("\n")[0]))
+    return report.status is None, ending.stopped or echo, report.status != "oom", report.failed_at
+
+
+def _replicas_differ(ranks: Sequence[Ending]) -> bool:
+    replicas = [weights for each in ranks for weights in each.report.weights]
+    return any(
+        len(other) != len(replicas[0]) or not np.allclose(other, replicas[0], rtol=1e-5, atol=1e-7, equal_nan=True)
+        for other in replicas[1:]
+    )
+
+
+def _measured(trial: Trial, ranks: Sequence[Ending]) -> dict[str, Any]:
+    reports = [each.report for each in ranks]
+    first = reports[0]
+    timed = [report.windows["train"] for report in reports]
+    wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
+    samples = sum(step.samples for timing in timed for step in timing.steps)
+    digests = [report.first_batches for report in reports if report.first_batches]
+    warnings = [warning for report in reports for warning in report.warnings]
+    if any(report.loss is not None and not math.isfinite(report.loss) for report in reports):
+        warnings.append("The loss is not finite, and arithmetic on such values can run at another speed.")
+    same_samples = len(set(digests)) < len(digests)
+    if same_samples:
+        warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
+    cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
+    gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
+    # A precision that the sweep chose stays, since it tells curves apart.
+    observed = {"precision": first.precision} if first.precision and trial.precision == "fp32" else {}
+    return observed | {
+        "warnings": _lines(warnings),
+        "notes": _lines(note for report in reports for note in report.notes if not _ECHO.search(note)),
+        "unit": first.unit,
+        "samples_per_s": samples / wall_s,
+        "step_time_s": wall_s / steps,
+        "data_wait_s": _mean_wait_s([step for timing in timed for step in timing.steps]),
+        "steps": steps,
+        "samples_per_step": samples / steps,
+        "setup_s": _highest(report.setup_s for report in reports),
+        "warmup_s": first.warmup_s,
+        "parameters": first.parameters,
+        "gradient_bytes": first.gradient_bytes,
+        "loss": first.loss,
+        "same_samples": same_samples,
+        "transport": first.transport,
+        "peak_memory_bytes": _highest(report.peak_memory_bytes for report in reports),
+        # A coordinator's own use says nothing of its workers'.
+        "cpu_cores_used": sum(cores) / trial.workers if cores and not _has_servers(trial) else None,
+        "gpu_utilization": json.dumps(gpus) if gpus else None,
+    }
+
+
+def _steps(ranks: Sequence[Ending]) -> dict[str, list[Any]]:
+    rows = [
+        (each.process.rank, index, index < len(each.report.warmup), step.time_s, step.wait_s, step.samples)
+        for each in ranks
+        for index, step in enumerate(each.report.warmup + each.report.windows["train"].steps)
+    ]
+    names = ("rank", "step", "warmup", "step_time_s", "data_wait_s", "samples")
+    return {name: list(values) for name, values in zip(names, zip(*rows, strict=True), strict=True)}
+
+
+def _diagnostics(ranks: Sequence[Ending]) -> list[dict[str, Any]]:
+    rows = []
+    for window in ranks[0].report.windows:
+        members = ranks[:1] if window == "solo" else ranks
+        if any(window not in each.report.windows for each in members):
+            continue
+        timings = [each.report.windows[window] for each in members]
+        together = zip(*(timing.steps for timing in timings), strict=True)
+        slowest_s = statistics.fmean(max(step.time_s for step in steps) for steps in together)
+        means_s = [timing.wall_s / len(timing.steps) for timing in timings]
+        rows += [
+            {
+                "window": window,
+                "rank": each.process.rank,
+                "node": each.process.node,
+                "steps": len(timing.steps),
+                "step_time_s": mean_s,
+                "data_wait_s": _mean_wait_s(timing.steps),
+                "slowest_step_time_s": max(slowest_s, *means_s),
+            }
+            for each, timing, mean_s in zip(members, timings, means_s, strict=True)
+        ]
+    return rows
+
+
+def _has_servers(trial: Trial) -> bool:
+    return BACKENDS[trial.backend].servers(trial.workers, trial.options) > 0
+
+
+def _mean_wait_s(steps: Sequence[Step]) -> float | None:
+    waits = [step.wait_s for step in steps if step.wait_s is not None]
+    return statistics.fmean(waits) if waits else None
+
+
+def _highest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def _lines(texts: Iterable[str]) -> str | None:
+    return "\n".join(dict.fromkeys(texts)) or None

@@ -1,0 +1,157 @@
+"""Sends Python's file calls and the frameworks' save calls through a `View`."""
+
+import builtins
+import functools
+import io
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.probe.patching import around, on_import
+from orchestrator.probe.view import View
+
+Redirect = Callable[[str], str]
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_TF = "tensorflow.python"
+# Module, function, and the position and name of its path. These write from native code, or delete old checkpoints.
+_SAVES = [
+    ("torch", "save", 1, "f"),
+    ("torch.jit", "save", 1, "f"),
+    ("torch.jit", "RecursiveScriptModule.save", 1, "f"),
+    ("torch.onnx", "export", 2, "f"),
+    ("torch.distributed.checkpoint.filesystem", "FileSystemWriter.__init__", 1, "path"),
+    ("safetensors.torch", "save_file", 1, "filename"),
+    ("tokenizers", "Tokenizer.save", 1, "path"),
+    ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", 1, "save_directory"),
+    ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.save_pretrained", 1, "save_directory"),
+    ("transformers.trainer", "Trainer.save_model", 1, "output_dir"),
+    ("accelerate.accelerator", "Accelerator.save_state", 1, "output_dir"),
+    ("accelerate.accelerator", "Accelerator.save_model", 2, "save_directory"),
+    ("keras.src.saving.saving_api", "save_model", 1, "filepath"),
+    ("keras.src.saving.saving_api", "save_weights", 1, "filepath"),
+    ("keras", "saving.save_model", 1, "filepath"),
+    ("keras", "models.save_model", 1, "filepath"),
+    ("keras", "Model.export", 1, "filepath"),
+    ("keras", "callbacks.BackupAndRestore.__init__", 1, "backup_dir"),
+    ("tf_keras", "Model.save", 1, "filepath"),
+    ("tf_keras", "Model.save_weights", 1, "filepath"),
+    ("tf_keras", "callbacks.BackupAndRestore.__init__", 1, "backup_dir"),
+    ("tensorflow", "saved_model.save", 1, "export_dir"),
+    ("tensorflow", "summary.create_file_writer", 0, "logdir"),
+    ("tensorflow", "train.Checkpoint.save", 1, "file_prefix"),
+    ("tensorflow", "train.Checkpoint.write", 1, "file_prefix"),
+    ("tensorflow", "train.CheckpointManager.__init__", 2, "directory"),
+    *(
+        (f"{package}.plugins.io.torch_io", f"TorchCheckpointIO.{method}", position, "path")
+        for package in ("lightning.fabric", "lightning_fabric")
+        for method, position in (("save_checkpoint", 2), ("remove_checkpoint", 1))
+    ),
+]
+_inside = threading.local()
+
+
+def install(view: View) -> None:
+    def by_mode(mode: str) -> Redirect:
+        if "w" in mode:
+            return functools.partial(view.to_write, keep=False)
+        return view.to_write if set(mode) & set("ax+") else view.to_read
+
+    def opening(position: int, name: str) -> Callable[..., Any]:
+        def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            mode = args[position + 1] if len(args) > position + 1 else kwargs.get("mode")
+            return _redirecting(by_mode(str(mode or "r")), (position, name))(original, *args, **kwargs)
+
+        return hook
+
+    def os_open(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        redirect = by_mode("r" if not flags & _WRITE_FLAGS else "w" if flags & os.O_TRUNC else "a")
+        return _redirecting(redirect, (0, "path"))(original, path, flags, *args, **kwargs)
+
+    def mkdir(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            _redirecting(view.entry, (0, "path"))(original, path, *args, **kwargs)
+        except FileExistsError:
+            # Copies of a single-process script each make the same folder.
+            if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1 or not Path(os.fsdecode(path)).is_dir():
+                raise
+
+    def rename(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+        if not any(kwargs.values()) and os.fsdecode(redirected(view.entry, src)).startswith(f"{view.root}/"):
+            # A save that is made atomic by renaming is a save all the same.
+            redirected(lambda path: view.to_save(path) if view.entry(path) == path else path, dst)
+        _redirecting(view.entry, (0, "src"), (1, "dst"))(original, src, dst, **kwargs)
+
+    around(builtins, "open", opening(0, "file"))
+    io.open = builtins.open
+    around(os, "open", os_open)
+    around(os, "mkdir", mkdir)
+    for names, redirect in (
+        (("stat", "access", "listdir", "scandir"), view.to_read),
+        (("remove", "unlink"), view.entry),
+        (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), view.to_write),
+    ):
+        for name in names:
+            around(os, name, _redirecting(redirect, (0, "path")))
+    for name in ("rename", "replace"):
+        around(os, name, rename)
+    for name in ("symlink", "link"):
+        around(os, name, _redirecting(view.entry, (1, "dst")))
+    around(shutil, "rmtree", _redirecting(view.to_write, (0, "path")))
+
+    _hook("tarfile", "bltn_open", opening(0, "file"))
+    _hook("bz2", "_builtin_open", opening(0, "file"))
+    _hook("h5py", "File.__init__", opening(1, "name"))
+    _hook(f"{_TF}.lib.io.file_io", "FileIO.__init__", opening(1, "name"))
+    _hook("tensorflow", "io.gfile.makedirs", _redirecting(view.entry, (0, "path")))
+    _hook("tensorflow", "io.gfile.remove", _redirecting(view.entry, (0, "path")))
+    _hook("tensorflow", "io.gfile.rmtree", _redirecting(view.entry, (0, "path")))
+    _hook(
+        "sqlite3", "connect", _redirecting(lambda path: path if ":" in path else view.to_write(path), (0, "database"))
+    )
+    for module, function, position, name in _SAVES:
+        _hook(module, function, _redirecting(view.to_save, (position, name)))
+
+
+def redirected(redirect: Redirect, path: Any) -> Any:
+    """Anything but a path, such as a descriptor or a file object, stays. So do the view's own file calls."""
+    if not isinstance(path, str | bytes | os.PathLike) or not path or getattr(_inside, "view", False):
+        return path
+    _inside.view = True
+    try:
+        text = os.fsdecode(path)
+        twin = redirect(text)
+    finally:
+        _inside.view = False
+    if twin == text:
+        return path
+    return os.fsencode(twin) if isinstance(path, bytes) else Path(twin) if isinstance(path, Path) else twin
+
+
+def _redirecting(redirect: Redirect, *places: tuple[int, str]) -> Callable[..., Any]:
+    def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if any(value is not None for key, value in kwargs.items() if key.endswith("dir_fd")):
+            return original(*args, **kwargs)
+        arguments = list(args)
+        for position, name in places:
+            if position < len(arguments):
+                arguments[position] = redirected(redirect, arguments[position])
+            elif name in kwargs:
+                kwargs[name] = redirected(redirect, kwargs[name])
+        return original(*arguments, **kwargs)
+
+    return hook
+
+
+def _hook(module: str, function: str, hook: Callable[..., Any]) -> None:
+    def patch(owner: Any) -> None:
+        *parents, name = function.split(".")
+        for parent in parents:
+            owner = getattr(owner, parent, None)
+        if hasattr(owner, name):  # Not every version has each.
+            around(owner, name, hook)
+
+    on_import(module, patch)

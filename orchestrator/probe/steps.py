@@ -1,0 +1,236 @@
+"""What the hooks of both frameworks report to: fetches, evaluation and steps go in, and the meter is driven."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NoReturn
+
+from orchestrator.errors import InputError
+from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
+from orchestrator.measure.peers import Peers
+from orchestrator.node.child import Reporter
+from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
+from orchestrator.spec.trial import Process, Step, Timing
+
+MIN_STEPS_OF_SHORT_RUN = 12
+LAST_RANK_S = 10
+WAYS_OUT = "Set `count: declared` to trust the batch keys, or call orchestrator.step(samples=...) after each step."
+
+
+@dataclass(frozen=True)
+class _Done:
+    mark: Any
+    samples: int
+    wait_s: float | None
+    paused_s: float
+    steps: int
+
+
+class Probe:
+    subject: Subject
+    """The framework's hooks."""
+
+    def __init__(self, process: Process, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
+        self.process, self.trial, self.report = process, process.trial, reporter.report
+        self.peers, self.stopwatch = Peers(process), Stopwatch()
+        self.pid = os.getpid()
+        self.feeders: set[Hashable] = set()
+        """The sources of batches that training reads from."""
+        self.loader_batch: int | None = None
+        self.done: list[_Done] = []
+        self.metering = True
+        """False once the script has ended by itself."""
+        self._reporter, self._leave = reporter, leave
+        self._meter: Meter | None = None
+        self._marked_by_script = False
+        self._fetched: set[Hashable] = set()
+        self._fetch_began: float | None = None
+        self._fetch_s = self._wait_s = self._paused_s = 0.0
+        self._aside: set[Hashable] = set()
+        self._routine: set[Hashable] = set()
+
+    @property
+    def window(self) -> Window:
+        return self._meter.window if self._meter else TRAIN
+
+    def note(self, text: str) -> None:
+        if text not in self.report.notes:
+            self.report.notes.append(text)
+
+    def warn(self, text: str) -> None:
+        if text not in self.report.warnings:
+            self.report.warnings.append(text)
+
+    def refuse(self, error: BaseException) -> NoReturn:
+        """End the trial. Raising would not do: scripts catch exceptions."""
+        self._reporter.fail(error)
+        self._leave(1)
+
+    def refuse_own_process(self) -> None:
+        """End the trial if this is a process that the script forked. Only the output can say why."""
+        if os.getpid() != self.pid:
+            print("The script starts its own training processes. Start them with mp.spawn or torchrun.", flush=True)
+            os.killpg(0, signal.SIGKILL)
+
+    def fetched(self, source: Hashable | None, began: float) -> None:
+        """`source` gave a batch, or None ran out. The next forward pass tells whether that was for training."""
+        self._fetch_s += time.perf_counter() - began
+        if source is None:
+            self._fetch_began = None
+        else:
+            self._fetched.add(source)
+            self._fetch_began = self._fetch_began or began
+
+    def training(self, began: float) -> None:
+        self.stopwatch.resume(self._fetch_began or began)
+        self.feeders |= self._fetched
+        self._wait_s += self._fetch_s
+        self._forget_fetches()
+        self._begin()
+
+    def not_training(self, model: Hashable, began: float, evaluating: bool = False) -> None:
+        """A pass without gradients. One that every step has, such as a teacher's, is part of training."""
+        self._aside.add(model)
+        if evaluating or model not in self._routine:
+            self.stopwatch.pause(self._fetch_began or began)
+            self._forget_fetches()
+
+    def evaluated(self) -> None:
+        """Where evaluation's end is known. Otherwise it lasts until training next fetches or computes."""
+        self._forget_fetches()
+        self.stopwatch.resume(time.perf_counter())
+
+    def step_seen(self, samples: int | None, steps: int = 1) -> None:
+        if not self._marked_by_script:
+            self._step(samples, steps)
+
+    def step_marked(self, samples: int) -> None:
+        """`orchestrator.step`, which from its first call on is the only judge of steps."""
+        first, self._marked_by_script = not self._marked_by_script, True
+        self.training(time.perf_counter())
+        if not (first and self.done):  # The hooks have seen this very step.
+            self._step(int(samples), 1)
+
+    def script_ended(self) -> bool:
+        """Make what can be made of a script that finished before the meter did. False if that is nothing."""
+        if self.report.status == "ok":
+            self.note("The script ended before it was fully explained. Give it more epochs or steps.")
+            self._reporter.save()
+            return True
+        if len(self.done) < MIN_STEPS_OF_SHORT_RUN:
+            return False
+        if not self._all_ended():
+            raise InputError(f"the script ended after {len(self.done)} steps on this rank, while others went on.")
+        self.metering = False
+        self.stopwatch.synchronize()
+        steps = [
+            Step(self.stopwatch.between(before.mark, each.mark), each.wait_s, each.samples)
+            for before, each in pairwise(self.done)
+        ]
+        self.report.warmup, timed = steps[: len(steps) // 4], steps[len(steps) // 4 :]
+        self.report.windows[TRAIN.name] = Timing(timed, sum(step.time_s for step in timed))
+        self.warn(
+            "The script ended before the usual window did, so only its last steps were timed. Let it train longer."
+        )
+        self.subject.inspect(self.report)
+        self.report.status = "ok"
+        self._save()
+        self.peers.gather()
+        return True
+
+    def _forget_fetches(self) -> None:
+        self._fetched, self._fetch_began, self._fetch_s = set(), None, 0.0
+
+    def _begin(self) -> Meter:
+        if self._meter is None:
+            self._reporter.setup_done()
+            watch = self.stopwatch
+            self._paused_s = watch.paused_s
+            self._meter = Meter(self.trial, self.peers, self.subject, self.report, self._save, watch, watch.now)
+        return self._meter
+
+    def _step(self, samples: int | None, steps: int) -> None:
+        self.refuse_own_process()
+        try:
+            meter = self._begin()
+            self.stopwatch.cancel_pause()
+            declared = self._declared() * steps
+            if self.trial.count == "declared" and not self._marked_by_script:
+                samples = declared
+            wait_s = self._wait_s if self.feeders else None
+            paused_s = self.stopwatch.paused_s - self._paused_s
+            self.done.append(_Done(self.stopwatch.mark(), samples or 0, wait_s, paused_s, steps))
+            self._wait_s, self._paused_s = 0.0, self.stopwatch.paused_s
+            if len(self.done) == 1:  # A batch taken only to build the model does not show where the others come from.
+                self.feeders = set()
+            self._routine, self._aside = self._aside, set()
+            going_on = meter.step_done(samples or 0, wait_s)
+        except Exception as error:
+            if self.report.status == "ok" and isinstance(error, EOFError | ConnectionError):
+                self._leave(0)  # Another rank has ended while being explained, and says why.
+            self.refuse(error)
+        if not going_on:
+            self._leave(0)
+
+    def _declared(self) -> int:
+        """This process's samples in a step, by the sweep's batch keys."""
+        trial = self.trial
+        return trial.batch_per_worker * trial.grad_accumulation * trial.workers // self.process.world_size
+
+    def _save(self) -> None:
+        """The meter calls this on every rank after each window."""
+        name = self.window.name
+        if timing := self.report.windows.get(name):
+            done = self.done[-len(timing.steps) :]
+            if self.window.exchange:
+                timing = without_waiting(timing, self._waited_s(done))
+            timing = unrolled(timing, [each.steps for each in done])
+            if name == TRAIN.name:
+                status, self.report.status = self.report.status, None  # until the count has passed
+                timing = self._checked(timing)
+                self.report.status = status
+                if any(each.paused_s for each in done):
+                    self.note("Evaluation's time and samples are left out.")
+            self.report.windows[name] = timing
+        self._reporter.save()
+
+    def _waited_s(self, done: list[_Done]) -> list[float]:
+        """For each step, how much longer another rank evaluated than this one."""
+        mine = [each.paused_s for each in done]
+        return [max(paused) - paused[0] for paused in zip(mine, *self.peers.gather(mine), strict=True)]
+
+    def _all_ended(self) -> bool:
+        self.peers.post(["ended", len(self.done)])
+        deadline = time.monotonic() + LAST_RANK_S
+        while not self.peers.all_posted() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.peers.all_posted() and all(each == ["ended", len(self.done)] for each in self.peers.collect())
+
+    def _checked(self, timing: Timing) -> Timing:
+        declared, fullest = self._declared(), max(step.samples for step in timing.steps)
+        if self.trial.count == "tokens":
+            self.report.unit, declared = "tokens", 0
+        if not fullest and not declared:
+            raise InputError(
+                f"the probe saw the script's steps, but could not count its {self.report.unit}. Give batch_per_worker "
+                "and set `count: declared`, or call orchestrator.step(samples=...) after each step."
+            )
+        if not fullest:
+            self.warn(f"The probe could not count the script's samples, so it trusts the declared batch. {WAYS_OUT}")
+            return Timing([Step(step.time_s, step.wait_s, declared) for step in timing.steps], timing.wall_s)
+        if not all(step.samples for step in timing.steps) and not self._marked_by_script:
+            self.warn(f"The samples of some steps were not seen, so throughput reads low. {WAYS_OUT}")
+        if self._marked_by_script or self.trial.count != "samples":
+            return timing
+        counts, batch = {step.samples for step in timing.steps}, self.loader_batch
+        if declared and declared not in counts:
+            self.warn(
+                f"A process trained on {fullest} samples a step, where the sweep declares {declared}; the count is "
+                f"used. Check the script's batch flag and grad_accumulation. If the count is wrong: {WAYS_OUT}"
+            )
+        elif not declared and batch and all(count % batch for count in counts):
+            self.warn(f"The model saw {fullest} rows a step, but its loader's batch is {batch}. {WAYS_OUT}")
+        return timing

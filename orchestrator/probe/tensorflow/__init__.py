@@ -1,0 +1,1 @@
+"""How a TensorFlow script is watched."""

@@ -1,0 +1,37 @@
+"""Gives a TensorFlow script its trial's devices and `TF_CONFIG`."""
+
+import json
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from orchestrator.backends import BACKENDS
+from orchestrator.backends.tf_session import intra_op_threads, replica_devices
+from orchestrator.probe.patching import around
+from orchestrator.probe.steps import Probe
+
+
+def install(probe: Probe) -> None:
+    trial, process = probe.trial, probe.process
+    replicas, gpu = trial.workers // process.world_size, trial.device == "gpu"
+    # Inter-op threads stay as they are, since the script's input pipeline runs on them.
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(trial.threads, replicas))
+    if not BACKENDS[trial.backend].one_process:
+        alone = {
+            "cluster": {"worker": [f"127.0.0.1:{os.environ['MASTER_PORT']}"]},
+            "task": {"type": "worker", "index": 0},
+        }
+        os.environ.setdefault("TF_CONFIG", json.dumps(alone))
+        if gpu:
+            tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[process.local_rank :][:1], "GPU")
+        return
+    ours = replica_devices(gpu, replicas)
+
+    def on_our_devices(original: Any, strategy: Any, devices: Any = None, *args: Any, **kwargs: Any) -> None:
+        if devices or kwargs.pop("compute_devices", None):
+            probe.note("The strategy's devices were replaced by the trial's.")
+        original(strategy, ours, *args, **kwargs)
+
+    around(tf.distribute.MirroredStrategy, "__init__", on_our_devices)
+    around(tf.distribute.experimental.CentralStorageStrategy, "__init__", on_our_devices)

@@ -1,0 +1,265 @@
+"""Finds a TensorFlow script's steps: Keras's `fit` and `train_on_batch`, and custom loops, compiled or not.
+
+Python runs a compiled step only to trace it. So the hooks put additions to a tally into the graph, and the tally is
+read each time that control is back in the script.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute.distribute_lib import StrategyBase
+from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+from orchestrator.backends.session import Clock
+from orchestrator.backends.tf_session import peak_gpu_bytes, sample, synchronize_gpus
+from orchestrator.errors import InputError, Unsupported
+from orchestrator.measure.usage import peak_resident_bytes
+from orchestrator.probe.patching import around, on_import
+from orchestrator.probe.steps import Probe
+from orchestrator.probe.tensorflow.loader import Loaders
+from orchestrator.spec.trial import Report
+
+PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
+STRATEGIES = {"tf-multiworker": "MultiWorkerMirroredStrategy", "tf-central-storage": "CentralStorageStrategy"}
+
+
+class _Devices(Clock):
+    def synchronize(self) -> None:
+        synchronize_gpus()
+
+
+class _Replica(threading.local):
+    """Each replica is traced in a thread of its own."""
+
+    tapes = 0
+    in_model = in_update = counted = False
+
+
+class _Tally:
+    """Samples and updates. On the CPU, so that reading it does not wait for a GPU; but XLA keeps to one device."""
+
+    def __init__(self) -> None:
+        self._variables: dict[bool, Any] = {}
+        self._lock = threading.Lock()
+
+    def add(self, samples: Any, updates: int) -> None:
+        xla = not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+        with self._lock:
+            if xla not in self._variables:
+                # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would claim.
+                with tf.init_scope(), tf.device(None if xla else "/CPU:0"):
+                    self._variables[xla] = ResourceVariable(tf.zeros(2, tf.int64), trainable=False)
+        amount = tf.stack([tf.cast(samples, tf.int64), updates])
+        tf.raw_ops.AssignAddVariableOp(resource=self._variables[xla].handle, value=amount)
+
+    def read(self) -> tuple[int, int]:
+        totals = [variable.numpy() for variable in self._variables.values()]
+        return sum(int(total[0]) for total in totals), sum(int(total[1]) for total in totals)
+
+
+class Hooks:
+    def __init__(self, probe: Probe) -> None:
+        self._probe, self._gpu = probe, probe.trial.device == "gpu"
+        self._thread, self._replica, self._tally = threading.get_ident(), _Replica(), _Tally()
+        self._loaders = Loaders(probe)
+        self._busy = self._has_optimizer = self._ran_model = False
+        self._model: Any = None
+        self._optimizer: Any = None
+        self._weights: dict[int, Any] = {}
+        self._run_models: set[int] = set()
+        self._samples = self._read_samples = self._steps = 0
+        self._updates_per_step = 1
+        self._windows: Sequence[str] = ()
+        if self._gpu:
+            probe.stopwatch.device = _Devices()
+        around(Function, "__call__", self._outermost)
+        around(StrategyBase, "run", self._outermost)
+        around(tf.GradientTape, "__enter__", self._tape_entered)
+        around(tf.GradientTape, "__exit__", self._tape_left)
+        around(tf.GradientTape, "gradient", self._gradient)
+        on_import(
+            "keras", lambda keras: self._hook_keras(keras, [keras.src.optimizers.base_optimizer.BaseOptimizer], "apply")
+        )
+        on_import("tf_keras", self._hook_tf_keras)
+
+    @property
+    def windows(self) -> Sequence[str]:
+        return self._windows
+
+    def drain(self, step_time_s: float) -> None:
+        self._loaders.drain(step_time_s)
+
+    def inspect(self, report: Report) -> None:
+        probe, weights = self._probe, list(self._weights.values())
+        copies = [getattr(weight, "values", [weight]) for weight in weights]
+        if (
+            self._gpu
+            and weights
+            and probe.trial.backend != "tf-central-storage"
+            and not any("GPU" in each[0].device for each in copies)
+        ):
+            raise InputError("this is a GPU trial, but the script's weights are not on a GPU.")
+        if probe.trial.workers > 1 and not weights:
+            probe.warn("The probe saw no gradients, so it could not check that the workers exchange any.")
+        report.parameters = sum(weight.shape.num_elements() for weight in weights) or None
+        report.gradient_bytes = sum(weight.shape.num_elements() * weight.dtype.size for weight in weights) or None
+        report.weights = [
+            [value for copy in replica for value in sample(copy)] for replica in zip(*copies, strict=False)
+        ]
+        report.peak_memory_bytes = peak_gpu_bytes() if self._gpu else peak_resident_bytes()
+        if probe.trial.explain:
+            self._windows = ("replay",) if probe.feeders else ()
+            hidden = "the exchange" if probe.feeders else "the exchange and the input"
+            if probe.trial.workers > 1 or not probe.feeders:
+                probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
+
+    def _hook_tf_keras(self, keras: Any) -> None:
+        self._hook_keras(keras, [keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer], "apply_gradients")
+
+    def _hook_keras(self, keras: Any, optimizers: list[Any], update: str) -> None:
+        around(keras.layers.Layer, "__call__", self._layer)
+        for name in ("evaluate", "test_on_batch"):
+            around(keras.Model, name, self._evaluate)
+        if hasattr(keras.Model, "_should_eval"):
+            around(keras.Model, "_should_eval", self._should_evaluate)
+        for optimizer in optimizers:
+            around(optimizer, "__init__", self._optimizer_made)
+            around(optimizer, update, lambda *args, **kwargs: self._outermost(self._update, *args, **kwargs))
+
+    def _in_script(self) -> bool:
+        """Whether this call comes straight from the script's or Keras's Python loop."""
+        idle = not (self._busy or self._loaders.busy or self._replica.tapes or self._replica.in_model)
+        return idle and threading.get_ident() == self._thread and tf.executing_eagerly()
+
+    def _outermost(self, original: Any, called: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._in_script():
+            return original(called, *args, **kwargs)
+        began, self._busy, self._ran_model = time.perf_counter(), True, False
+        try:
+            result = original(called, *args, **kwargs)
+        finally:
+            self._busy = False
+        if self._ran_model:
+            self._run_models.add(id(called))
+        samples, updates = self._tally.read()
+        steps = updates // self._updates_per_step
+        if samples > self._read_samples or steps > self._steps:
+            self._probe.training(began)
+        elif id(called) in self._run_models:
+            self._probe.not_training(id(called), began)
+        self._read_samples = samples
+        if steps > self._steps:
+            new_samples, new_steps = samples - self._samples, steps - self._steps
+            self._samples, self._steps = samples, steps
+            self._probe.step_seen(new_samples, new_steps)
+        return result
+
+    def _should_evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> bool:
+        """`fit` prepares its validation data between this question and `evaluate`."""
+        if answer := bool(original(model, *args, **kwargs)):
+            self._probe.not_training(id(model), time.perf_counter(), evaluating=True)
+        return answer
+
+    def _evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._probe.not_training(id(model), time.perf_counter(), evaluating=True)
+        busy, self._busy = self._busy, True
+        try:
+            return original(model, *args, **kwargs)
+        finally:
+            self._busy = busy
+            self._probe.evaluated()
+
+    def _tape_entered(self, original: Any, tape: Any) -> Any:
+        if self._in_script():
+            self._probe.training(time.perf_counter())
+        self._replica.tapes += 1
+        return original(tape)
+
+    def _tape_left(self, original: Any, *args: Any) -> Any:
+        self._replica.tapes -= 1
+        return original(*args)
+
+    def _layer(self, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        replica = self._replica
+        if replica.in_model:
+            return original(layer, *args, **kwargs)
+        began, in_script = time.perf_counter(), self._in_script()
+        replica.in_model = True
+        try:
+            output = original(layer, *args, **kwargs)
+        finally:
+            replica.in_model = False
+        first = next(
+            (each for each in tf.nest.flatten([args, kwargs]) if len(getattr(each, "shape", None) or ())), None
+        )
+        if first is None or "KerasTensor" in type(first).__name__ or not layer.trainable_weights:
+            return output
+        if not replica.tapes:
+            self._ran_model = True
+            if in_script:
+                self._probe.not_training(id(layer), began)
+        elif not replica.counted and self._model in (None, layer):
+            self._model, replica.counted = layer, True
+            self._probe.report.precision = PRECISIONS.get(layer.compute_dtype, "fp32")
+            self._tally.add(self._size(first), 0)
+        return output
+
+    def _size(self, first: Any) -> Any:
+        if isinstance(first, tf.RaggedTensor):
+            return tf.shape(first.values)[0] if self._probe.trial.count == "tokens" else first.nrows()
+        shape = tf.shape(first)
+        return tf.reduce_prod(shape[:2]) if self._probe.trial.count == "tokens" else shape[0]
+
+    def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        gradients = original(tape, target, sources, *args, **kwargs)
+        weights = [_variable(each) for each in tf.nest.flatten(sources)]
+        weights = [weight for weight in weights if isinstance(weight, tf.Variable)]
+        if weights:  # and not an input, as for a gradient penalty
+            self._replica.counted = False
+            self._weights |= {id(weight): weight for weight in weights}
+            if not self._has_optimizer:
+                self._outermost(self._count_update, tape)
+        return gradients
+
+    def _optimizer_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._has_optimizer = True
+        original(*args, **kwargs)
+
+    def _update(self, original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        replica = self._replica
+        if replica.in_update:  # A loss-scale optimizer calls its inner one.
+            return original(optimizer, *args, **kwargs)
+        replica.in_update = True
+        try:
+            result = original(optimizer, *args, **kwargs)
+        finally:
+            replica.in_update = False
+        if self._optimizer in (None, optimizer):
+            self._optimizer = optimizer
+            self._count_update(optimizer)
+        return result
+
+    def _count_update(self, optimizer: Any) -> None:
+        trial, strategy = self._probe.trial, tf.distribute.get_strategy()
+        if strategy.num_replicas_in_sync != trial.workers:
+            wanted = STRATEGIES.get(trial.backend, "MirroredStrategy")
+            self._probe.refuse(
+                Unsupported(
+                    f"the script trains {strategy.num_replicas_in_sync} connected replica(s), where this trial has "
+                    f"{trial.workers}. Under {trial.backend} it must build its model in the scope of a {wanted}."
+                )
+            )
+        accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
+        self._updates_per_step = accumulation * trial.workers // self._probe.process.world_size
+        self._tally.add(0, 1)
+
+
+def _variable(weight: Any) -> Any:
+    keras = sys.modules.get("keras")
+    return weight.value if keras and isinstance(weight, keras.Variable) else weight

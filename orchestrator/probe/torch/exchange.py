@@ -1,0 +1,157 @@
+"""Sees whether a script exchanges gradients, does it for one that does not, and turns it off for a window."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.utils import _to_kwargs
+from torch.nn.parallel import DistributedDataParallel
+
+from orchestrator.errors import Unsupported
+from orchestrator.probe.patching import around, on_import
+from orchestrator.probe.steps import Probe
+
+# The trial's own timeout ends a hang, and can tell which rank caused it.
+PATIENCE = timedelta(days=1)
+ESTIMATE = (
+    "The script is single-process, so copies of it ran with their gradients averaged before each optimizer step. "
+    "This estimates a port to DDP, which would also shard the data and overlap the exchange with the backward pass."
+)
+UNCONNECTED = (
+    "The script forms a process group but exchanges no gradients: is the model wrapped in DistributedDataParallel, "
+    "and called through it? The probe averaged them before each optimizer step, which estimates a port to DDP."
+)
+
+
+def _fill(outputs: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
+    for output in outputs:
+        output.copy_(tensor)
+
+
+def _fill_tensor(output_tensor: Any, input_tensor: Any, *_: Any, **__: Any) -> None:
+    output_tensor.view(-1, input_tensor.numel()).copy_(input_tensor.reshape(1, -1))
+
+
+def _fill_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
+    object_list[:] = [obj] * len(object_list)
+
+
+# What each collective does while ranks are apart. Trainers and scripts keep small ones in every step.
+_ALONE: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(("all_reduce", "reduce", "broadcast", "broadcast_object_list", "barrier"), lambda *_, **__: None),
+    "all_gather": _fill,
+    "all_gather_into_tensor": _fill_tensor,
+    "all_gather_single": _fill_tensor,
+    "all_gather_object": _fill_objects,
+}
+
+
+class Exchange:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._wrapped = False
+        self._reduced = 0
+        self._group: Any = None
+        self._decided = probe.process.world_size == 1
+        self._shared: set[int] = set()
+        self.sharded = False
+        self.transport: str | None = None
+        around(DistributedDataParallel, "forward", self._forward)
+        for name, alone in _ALONE.items():
+            if hasattr(dist, name):  # Not every version has each.
+                around(dist, name, self._collective(name, alone))
+        # Accelerate imports DeepSpeed wherever it is installed, so only an engine shows that it is used.
+        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._deepspeed_made))
+
+    @property
+    def estimated(self) -> bool:
+        return self._group is not None
+
+    def before_update(self, weights: list[Any]) -> None:
+        if not self._decided:
+            self._decide(weights)
+        if not self.estimated or not self._probe.window.exchange:
+            return
+        for weight in weights:
+            if id(weight) not in self._shared:  # Copies start from rank 0's weights, as under DDP.
+                self._shared.add(id(weight))
+                self._group.broadcast(weight.data, 0).wait()
+        gradients: dict[Any, list[Any]] = {}
+        for weight in weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            if weight.grad.is_sparse:
+                self._group.allreduce([weight.grad]).wait()
+                weight.grad.div_(self._probe.process.world_size)
+            else:
+                gradients.setdefault(weight.grad.dtype, []).append(weight.grad.data)
+        for alike in gradients.values():
+            flat = torch.cat([gradient.reshape(-1) for gradient in alike]).div_(self._probe.process.world_size)
+            self._group.allreduce([flat]).wait()
+            for gradient, mean in zip(alike, flat.split([gradient.numel() for gradient in alike]), strict=True):
+                gradient.copy_(mean.view_as(gradient))
+
+    def _deepspeed_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        self.sharded = True
+        original(*args, **kwargs)
+
+    def _decide(self, weights: list[Any]) -> None:
+        probe, self._decided = self._probe, True
+        self.sharded |= any(_is_sharded(weight) for weight in weights)
+        self.sharded &= dist.is_initialized()
+        if probe.trial.backend == "torch-fsdp" and not self.sharded:
+            probe.refuse(Unsupported("the script does not shard its model, and the probe cannot. Use torch-ddp."))
+        by_hand = self._reduced >= sum(weight.numel() for weight in weights if weight.grad is not None) / 2 > 0
+        if self._wrapped or self.sharded or by_hand:
+            self.transport = str(dist.get_backend())
+            return
+        if dist.is_initialized():
+            probe.warn(UNCONNECTED)
+        else:
+            probe.note(ESTIMATE)
+        self._connect()
+
+    def _connect(self) -> None:
+        """A group of the probe's own, so that the script still finds `torch.distributed` as it left it."""
+        rank, size, host = (
+            self._probe.process.rank,
+            self._probe.process.world_size,
+            self._probe.process.peers_address[0],
+        )
+        store = dist.TCPStore(host, 0, size, is_master=True, wait_for_workers=False) if rank == 0 else None
+        port = max(self._probe.peers.gather(store.port if store else 0))
+        store = store or dist.TCPStore(host, port, size)
+        if self._probe.trial.device == "gpu":
+            self.transport, self._group = "nccl", dist.ProcessGroupNCCL(store, rank, size)
+        else:
+            self.transport, self._group = "gloo", dist.ProcessGroupGloo(store, rank, size, PATIENCE)
+
+    def _forward(self, original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._wrapped = True
+        if self._probe.window.exchange:
+            return original(wrapper, *args, **kwargs)
+        if wrapper.device_ids:
+            (args,), (kwargs,) = _to_kwargs(
+                args, kwargs, torch.device(wrapper.device_type, wrapper.device_ids[0]), False
+            )
+        return wrapper.module(*args, **kwargs)
+
+    def _collective(self, name: str, alone: Callable[..., None]) -> Callable[..., Any]:
+        def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._decided and name == "all_reduce":
+                self._reduced += (args[0] if args else kwargs["tensor"]).numel()
+            if self._probe.window.exchange or os.getpid() != self._probe.pid:
+                return original(*args, **kwargs)
+            alone(*args, **kwargs)
+            done = torch.futures.Future()
+            done.set_result(None)
+            return done if kwargs.get("async_op") else None
+
+        return hook
+
+
+def _is_sharded(weight: Any) -> bool:
+    return type(weight).__name__ in ("DTensor", "FlatParameter") or hasattr(weight, "_fsdp_flattened")

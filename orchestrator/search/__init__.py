@@ -1,0 +1,1 @@
+"""Which trial comes next. Pure: no process, no Ray."""

@@ -1,0 +1,86 @@
+"""Scripts that build a Ray Train trainer, on a private Ray."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orchestrator.executors.ray.address import Target
+from orchestrator.executors.ray.executor import Cluster
+from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.sweep.placement import Placement, Share
+from tests.ray_head import until
+
+pytestmark = pytest.mark.slow
+
+SCRIPTS = Path(__file__).parent / "scripts"
+BROKEN = """
+import sys, time, ray.train.torch
+def train():
+    import beside
+    open("log.txt", "a").write("more")
+    time.sleep(beside.SECONDS[mode])
+    raise ValueError("no such data set")
+mode = sys.argv[1]
+ray.train.torch.TorchTrainer(train).fit()
+"""
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = Path(shutil.copytree(SCRIPTS, tmp_path_factory.mktemp("ray") / "project"))
+    (folder / "broken.py").write_text(BROKEN)
+    (folder / "beside.py").write_text("SECONDS = {'raises': 0, 'hangs': 10_000}")
+    (folder / "log.txt").write_text("before")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(home):
+    with closing(Cluster(Target(None))) as cluster:
+        [node] = cluster.nodes()
+
+        def run(line, workers, **settings):
+            settings = {"batch_per_worker": 8, "seconds": 0.2, "timeout_s": 300} | settings
+            trial = Trial(line, tuple(line.split()), task=SCRIPT_TASK, workers=workers, **settings)
+            # The workers take every CPU, so a trial starts only if the one before gave all of them back.
+            placement = Placement((Share(node, workers),), node.cpus // workers, gpu=False)
+            return cluster.measure_own_trainer(trial, placement, home, [home])
+
+        yield run
+
+
+def train_workers():
+    ours = psutil.Process().children(recursive=True)
+    named = (each for each in psutil.process_iter(["cmdline"]) if "RayTrainWorker" in str(each.info["cmdline"]))
+    return [each for each in named if each in ours]
+
+
+def test_an_error_in_the_training_function_is_the_trials_error(run, home):
+    outcome = run("broken.py raises", 1)
+    assert outcome.status == "failed" and outcome.error.startswith("ValueError: no such data set")
+    assert (home / "log.txt").read_text() == "before"
+
+
+def test_a_trainer_that_hangs_is_ended_with_its_workers(run):
+    assert not psutil.wait_procs(train_workers(), timeout=15)[1]
+    with ThreadPoolExecutor() as pool:
+        trial = pool.submit(run, "broken.py hangs", 1, timeout_s=60)
+        workers = until(train_workers, "the trainer's worker", 90)
+        assert trial.result().status == "timeout"
+    assert not psutil.wait_procs(workers, timeout=15)[1]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("script", "backend"), [("ray_torch.py", "torch-ddp"), ("ray_tensorflow.py", "tf-multiworker")]
+)
+def test_samples_per_step(run, script, backend, workers):
+    outcome = run(f"{script} 8", workers, backend=backend)
+    assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
+    assert outcome.measured["samples_per_step"] == 8 * workers
+    assert set(outcome.steps["rank"]) == set(range(workers))
+    assert "own Ray Train trainer" in outcome.measured["notes"]
