@@ -8,11 +8,9 @@ import numpy as np
 import psutil
 from scipy import stats
 
-from orchestrator.executors.ray.address import find
-from orchestrator.executors.ray.executor import Cluster
+from orchestrator.api.running import open_executor
 from orchestrator.report.progress import ProgressDisplay
-from orchestrator.runner.dispatcher import Stand
-from orchestrator.runner.trials import trial_of
+from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 
@@ -61,16 +59,16 @@ def idle_cores(keys, seconds=10):
 def _standing(keys):
     """Gives a function from a repeat's number to its throughput."""
     sweep = read_sweep(keys | {"explain": False})
-    with contextlib.closing(Cluster(find("local"))) as cluster:
-        stand = Stand(sweep, cluster, ProgressDisplay())
-        (point,) = expand(sweep, stand.nodes)
-        stand.use_for([point])
+    with contextlib.closing(open_executor("local", ray=True)) as executor:
+        dispatcher = Dispatcher(sweep, executor, ProgressDisplay())
+        (point,) = expand(sweep, dispatcher.nodes)
+        dispatcher.use_for([point])
 
         def measured(repeat):
-            outcome = stand.run(point, trial_of(sweep, point, repeat)).outcome
+            outcome = dispatcher.run(point, repeat).result
             if outcome.status != "ok":
                 raise RuntimeError(outcome.error)
-            return outcome.measured["samples_per_s"]
+            return outcome.measured.samples_per_s
 
         yield measured
 

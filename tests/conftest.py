@@ -1,5 +1,9 @@
+import contextlib
+
 import pytest
 
+from orchestrator.node.node import Node
+from tests.bench import Bench
 from tests.ray_head import head
 
 
@@ -8,3 +12,15 @@ def cluster():
     """One head with two CPUs, from `ray start --head`, for every test that needs Ray."""
     with head("--num-cpus=2", "--num-gpus=0") as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def node():
+    """One for all tests, so that each framework is imported once."""
+    with contextlib.closing(Node()) as made:
+        yield made
+
+
+@pytest.fixture
+def bench(node):
+    return Bench(node)

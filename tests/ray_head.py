@@ -76,7 +76,7 @@ class Head:
         return found
 
     def is_idle(self):
-        if self.processes("RayTrainWorker") or self.processes("orchestrator.measure"):
+        if self.processes("RayTrainWorker") or self.processes("orchestrator.node"):
             return False
         code = "import ray; ray.init(); a, c = ray.available_resources(), ray.cluster_resources(); "
         code += "print(a.get('CPU') == c['CPU'] and not any('group' in name for name in c))"

@@ -1,16 +1,16 @@
 """The manual's examples run, or where they need a cluster, are accepted."""
 
+import json
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from orchestrator.cli.main import app
-from orchestrator.measure.local import run_trial
-from orchestrator.node.supervisor import Node
-from orchestrator.spec.trial import Trial
 from orchestrator.sweep.reading import read_sweep
 from tests.needs import ROOT
 from tests.report.sweeps import store, sweep
@@ -29,14 +29,12 @@ def python_block(page):
     return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
-def test_the_manuals_job_trains(tmp_path):
+def test_the_manuals_job_trains_by_the_manuals_command(tmp_path):
     (tmp_path / "job.py").write_text(python_block("docs/jobs.md"))
-    node = Node("127.0.0.1", tmp_path)
-    try:
-        outcome = run_trial(node, Trial("job.py:build", workers=2, steps=3))
-    finally:
-        node.close()
-    assert (outcome.error, outcome.measured["samples_per_step"], outcome.measured["warnings"]) == (None, 64, None)
+    line = re.search(r"python (-m orchestrator.*)", (ROOT / "docs/jobs.md").read_text())[1]
+    done = subprocess.run([sys.executable, *shlex.split(line)], cwd=tmp_path, capture_output=True, check=True)
+    found = json.loads(done.stdout)
+    assert (found["status"], found["samples_per_step"], found["warnings"]) == ("ok", 64, None)
 
 
 def test_every_ready_sweep_is_valid():

@@ -63,15 +63,11 @@ class Remedy:
         """The point that a sweep with `settings` has in place of `point`."""
         if not self.applicable:
             raise ValueError(f"{self.name} is a change to the user's code: it cannot be applied to a point.")
+        changes: dict[str, Any] = {}
         for key, value in self.settings.items():
             group, dot, name = key.partition(".")
-            changes: dict[str, Any] = {group: getattr(point, group) | {name: value} if dot else value}
-            point = replace(point, **changes)
-        if point.auto_accumulation:
-            return replace(point, grad_accumulation=point.global_batch // (point.batch_per_worker * point.workers))
-        if point.scaling == "strong":
-            return replace(point, batch_per_worker=point.global_batch // (point.workers * point.grad_accumulation))
-        return replace(point, global_batch=point.batch_per_worker * point.workers * point.grad_accumulation)
+            changes[group] = getattr(point, group) | {name: value} if dot else value
+        return point.changed(**changes)
 
 
 def remedies(point: Point, cause: str) -> list[Remedy]:
@@ -101,7 +97,7 @@ def catalogue(point: Point) -> dict[str, Remedy]:
     """Every remedy open to the point, whatever the cause. One that cannot reach a script has no `settings`."""
     if point.backend not in BACKENDS:
         return {}
-    found = (*_of_batches(point), *_of_the_exchange(point), *_of_resources(point))
+    found = (*_of_batches(point), *_of_gradient_sync(point), *_of_resources(point))
     return {r.name: r if _reaches(point, r) else replace(r, settings={}) for r in found}
 
 
@@ -133,7 +129,7 @@ def _of_batches(point: Point) -> Iterator[Remedy]:
     if own_loop:
         yield Remedy(
             "accumulation",
-            f"Accumulate {steps} batches for each optimizer step, to exchange a quarter as often. {_RETUNE}",
+            f"Accumulate {steps} batches for each optimizer step, to sync gradients a quarter as often. {_RETUNE}",
             True,
             ({} if point.auto_accumulation else {"grad_accumulation": steps})
             | ({"global_batch": point.global_batch * 4} if held else {}),
@@ -166,7 +162,7 @@ def _of_batches(point: Point) -> Iterator[Remedy]:
     )
 
 
-def _of_the_exchange(point: Point) -> Iterator[Remedy]:
+def _of_gradient_sync(point: Point) -> Iterator[Remedy]:
     has, options = BACKENDS[point.backend].options, point.options
     if "compression" in has and options.get("compression", "none") == "none":
         code = {
@@ -176,7 +172,7 @@ def _of_the_exchange(point: Point) -> Iterator[Remedy]:
             ),
             "torch-fsdp": ("fully_shard(model, mp_policy=MixedPrecisionPolicy(reduce_dtype=torch.float16))",),
         }.get(point.backend, ("# Cast the gradients to tf.float16 before the all-reduce, and back after it.",))
-        advice = "Exchange gradients in 16 bits, which halves their bytes and rounds them."
+        advice = "All-reduce gradients in 16 bits, which halves their bytes and rounds them."
         yield Remedy("compression", advice, True, {"options.compression": "fp16"}, code)
     if "bucket_mb" in has:
         bucket = 100 if (options.get("bucket_mb") or 25) < 100 else 25
@@ -186,7 +182,7 @@ def _of_the_exchange(point: Point) -> Iterator[Remedy]:
             else f"tf.distribute.experimental.CommunicationOptions(bytes_per_pack={bucket} * 2**20)"
         )
         advice = (
-            f"Exchange in buckets of {bucket} MiB. Larger ones pay the latency less often; smaller ones start sooner."
+            f"All-reduce in buckets of {bucket} MiB. Larger ones pay the latency less often; smaller ones start sooner."
         )
         yield Remedy("bucket_size", advice, False, {"options.bucket_mb": bucket}, (line,))
     if point.nodes > 1:

@@ -5,15 +5,17 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.executors.ray.address import find
-from orchestrator.executors.ray.executor import Cluster
+from orchestrator.errors import InputError
 from orchestrator.results.location import lasting_output
+from orchestrator.runner.trials import trial_of
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 
 if TYPE_CHECKING:
     from orchestrator.api.results import Results
+    from orchestrator.executors.local import LocalExecutor
+    from orchestrator.executors.ray.executor import RayExecutor
 
 
 def run(
@@ -22,6 +24,7 @@ def run(
     output: str | os.PathLike[str] | None = None,
     address: str | None = None,
     retry_failed: bool = False,
+    ray: bool = True,
 ) -> "Results":
     """Measure a sweep, given as its file, a dict of its keys or a `Sweep`, and write its results folder.
 
@@ -29,35 +32,51 @@ def run(
     means that the sweep itself could not go on.
     """
     sweep = read_sweep(sweep)
-    target = find(address)
-    with contextlib.ExitStack() as whole_run, contextlib.closing(Cluster(target)) as cluster:
-        # Ray starts while these are imported, the charts' libraries among them.
-        import orchestrator.report.page  # noqa: F401
-        from orchestrator.api.results import Results
-        from orchestrator.executors.ray.autoscaling import grow
-        from orchestrator.report.files import write_report
-        from orchestrator.report.progress import ProgressDisplay
-        from orchestrator.results.folder import Folder
-        from orchestrator.results.lock import locked
-        from orchestrator.results.store import holds_results, read_tables
-        from orchestrator.runner.loop import check_folder, run_sweep
+    with contextlib.ExitStack() as held:
+        with contextlib.closing(open_executor(address, ray, sweep)) as executor:
+            # The executor starts while these are imported, the charts' libraries among them.
+            import orchestrator.report.page  # noqa: F401
+            from orchestrator.api.results import Results
+            from orchestrator.executors.ray.autoscaling import grow
+            from orchestrator.executors.ray.executor import RayExecutor
+            from orchestrator.report.files import write_report
+            from orchestrator.report.progress import ProgressDisplay
+            from orchestrator.results.folder import Folder
+            from orchestrator.results.store import read_tables
+            from orchestrator.runner.loop import run_sweep
+            from orchestrator.runner.resuming import check_folder
 
-        folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
-        check_folder(folder)
-        with ProgressDisplay() as progress:
-            progress.say(f"Using {target}.")
-            grow(sweep, cluster, progress)
-            # A cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
-            expand(sweep, cluster.nodes())
-            whole_run.enter_context(locked(folder))
-            progress.say(f"Writing to {folder}")
-            try:
-                run_sweep(sweep, folder, cluster, progress, retry_failed)
-            except KeyboardInterrupt:
-                if holds_results(folder):
-                    progress.say(f"Interrupted. Finished trials are kept: to go on, run again with --output {folder}")
-                raise
-        cluster.close()
+            folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
+            check_folder(folder)
+            with ProgressDisplay() as progress:
+                progress.say(f"Using {executor}.")
+                if isinstance(executor, RayExecutor) and executor.target.address:
+                    grow(sweep, executor.driver, progress.say)
+                run_sweep(sweep, folder, executor, progress, retry_failed, held)
         results = Results(read_tables(folder), folder)
         write_report(results.tables, folder, results.summary())
     return results
+
+
+def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) -> "LocalExecutor | RayExecutor":
+    """It starts in the background: Ray connects, or the sweep's frameworks are imported."""
+    from orchestrator.executors.local import LocalExecutor
+    from orchestrator.executors.ray.address import find
+    from orchestrator.executors.ray.executor import RayExecutor
+    from orchestrator.node.scratch import check_room
+
+    check_room()
+    if ray:
+        return RayExecutor(find(address))
+    check_no_address(address)
+    executor = LocalExecutor()
+    with contextlib.suppress(InputError):  # The runner says what is wrong.
+        if sweep:
+            firsts = {point.backend: point for point in reversed(expand(sweep, executor.nodes()))}
+            executor.start_importing([trial_of(sweep, point) for point in firsts.values()])
+    return executor
+
+
+def check_no_address(address: str | None) -> None:
+    if address not in (None, "local"):
+        raise InputError("--no-ray keeps the trials on this machine, and --address names a cluster. Keep one.")

@@ -1,5 +1,7 @@
 """What a backend provides: one process's part in training one job."""
 
+import resource
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.report import Trained
 
 WEIGHTS_SAMPLED = 32  # from each tensor, to compare replicas
 DEFAULT_LEARNING_RATE = 0.01
@@ -31,7 +34,7 @@ class Setup:
 
 
 class Clock:
-    """Marks the ends of steps. On a GPU a mark is an event, read after `synchronize`."""
+    """A device, as the meter sees it. On a GPU a mark is an event, read after `synchronize`."""
 
     def mark(self) -> Any:
         return time.perf_counter()
@@ -44,6 +47,9 @@ class Clock:
 
     def reset_peak_memory(self) -> None:
         """After warm-up, so that the workspaces which cuDNN tried out do not count."""
+
+    def peak_memory_bytes(self) -> int | None:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 class Loop(Protocol):
@@ -65,13 +71,12 @@ class Loop(Protocol):
         """False once enough is timed. `samples` defaults to those of the last `batches`."""
 
 
-class Session(Clock, ABC):
+class Session(ABC):
     """Made before the job is built, so that it can set up devices and connect."""
 
     job: TorchJob | KerasJob
     data: Iterable[Any]
-    parameters: int
-    gradient_bytes: int
+    clock = Clock()
     transport: str | None = None
     windows: tuple[str, ...] = ("replay",)
     """The diagnostic windows that it can run."""
@@ -92,7 +97,7 @@ class Session(Clock, ABC):
 
     @abstractmethod
     def prepare(self, first_batch: Any) -> None:
-        """Make the model ready to train, and set `parameters` and `gradient_bytes`."""
+        """Make the model ready to train."""
 
     @abstractmethod
     def keep(self, batches: list[Any]) -> list[Any]:
@@ -109,14 +114,7 @@ class Session(Clock, ABC):
                 return
 
     @abstractmethod
-    def loss(self) -> float: ...
-
-    @abstractmethod
-    def weights(self) -> list[list[float]]:
-        """A sample of the trainable weights of each replica here."""
-
-    @abstractmethod
-    def peak_gpu_bytes(self) -> int | None: ...
+    def inspect(self) -> Trained: ...
 
     @staticmethod
     @abstractmethod

@@ -3,8 +3,8 @@
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute.values import Mirrored as SameOnEachDevice
 
+from orchestrator.backends import tf_private
 from orchestrator.backends.tf_session import TensorFlowSession
 
 COLLECTIVES = {
@@ -25,6 +25,6 @@ class Mirrored(TensorFlowSession):
         """The strategy updates variables only with values that claim to be the same on each device."""
 
         def relabel(strategy: Any, *values: Any) -> list[Any]:
-            return [SameOnEachDevice(strategy.experimental_local_results(value)) for value in values]
+            return [tf_private.Mirrored(strategy.experimental_local_results(value)) for value in values]
 
         return list(tf.distribute.get_replica_context().merge_call(relabel, tuple(gradients)))

@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends.session import Setup
-from orchestrator.backends.tf_session import TensorFlowSession, configure
+from orchestrator.backends.session import Clock, Setup
+from orchestrator.backends.tf_devices import configure
+from orchestrator.backends.tf_session import TensorFlowSession
 
 SERVER_INTER_OP_THREADS = 4  # With one, a remote call waits for the thread that its own operations need.
 
@@ -24,6 +25,7 @@ class ParameterServer(TensorFlowSession):
         strategy = tf.distribute.ParameterServerStrategy(tf.distribute.cluster_resolver.TFConfigClusterResolver())
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
         self._scheduled: deque[Any] = deque()
+        self.clock = _Updates(self)
         return strategy
 
     def check_placement(self) -> None:
@@ -32,10 +34,6 @@ class ParameterServer(TensorFlowSession):
 
     def keep(self, batches: list[Any]) -> list[Any]:
         return [self.tensors(batch) for batch in batches] if self.distributed else super().keep(batches)
-
-    def reset_peak_memory(self) -> None:
-        if not self.distributed:
-            super().reset_peak_memory()
 
     def exchanged(self, gradients: list[Any]) -> list[Any]:
         return gradients
@@ -48,21 +46,11 @@ class ParameterServer(TensorFlowSession):
         for at in range(0, len(batches), size):
             update = [self.tensors(batch) for batch in batches[at : at + size]]
             self._scheduled.append(self._coordinator.schedule(self.compiled_step(True), (update,)))
-        self._finish(leaving=self.replicas)  # One update stays queued for each worker, so that none falls idle.
+        self.finish(leaving=self.replicas)  # One update stays queued for each worker, so that none falls idle.
 
-    def synchronize(self) -> None:
-        """A window ends only when every update that it counts has been done."""
-        if self.distributed:
-            self._finish(leaving=0)
-        else:
-            super().synchronize()
-
-    def _finish(self, leaving: int) -> None:
+    def finish(self, leaving: int) -> None:
         while len(self._scheduled) > leaving:
             self.last_loss = self._scheduled.popleft().fetch()[0]
-
-    def peak_gpu_bytes(self) -> int | None:
-        return None if self.distributed else super().peak_gpu_bytes()
 
     @classmethod
     def serve(cls, setup: Setup) -> None:
@@ -74,3 +62,15 @@ class ParameterServer(TensorFlowSession):
             gpu_options=tf.compat.v1.GPUOptions(allow_growth=True),
         )
         tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc", threads).join()
+
+
+class _Updates(Clock):
+    def __init__(self, session: ParameterServer) -> None:
+        self._session = session
+
+    def synchronize(self) -> None:
+        """A window ends only when every update that it counts has been done."""
+        self._session.finish(leaving=0)
+
+    def peak_memory_bytes(self) -> int | None:
+        return None if self._session.setup.gpu else super().peak_memory_bytes()

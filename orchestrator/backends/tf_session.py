@@ -3,44 +3,21 @@
 import contextlib
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from orchestrator.backends import tf_keras_loops
-from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Loop, Session, Setup, not_a_job
+from orchestrator.backends import tf_keras_loops, tf_private
+from orchestrator.backends.session import DEFAULT_LEARNING_RATE, Loop, Session, Setup, not_a_job
+from orchestrator.backends.tf_devices import GpuClock, configure, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.report import Trained
 
 POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
-
-
-def intra_op_threads(threads_per_worker: int, replicas: int) -> int:
-    """With one thread an operation runs in its caller, so each replica needs an inter-op thread of its own instead."""
-    return threads_per_worker * replicas if threads_per_worker > 1 else 1
-
-
-def replica_devices(gpu: bool, replicas: int) -> list[str]:
-    """On CPUs it makes logical devices, so call it before TensorFlow's first operation."""
-    if not gpu:
-        logical = [tf.config.LogicalDeviceConfiguration()] * replicas
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
-    return [f"/{'GPU' if gpu else 'CPU'}:{index}" for index in range(replicas)]
-
-
-def configure(setup: Setup, gpus: slice, replicas: int) -> None:
-    """Threads and devices, which TensorFlow accepts only before its first operation."""
-    tf.config.threading.set_intra_op_parallelism_threads(intra_op_threads(setup.threads, replicas))
-    tf.config.experimental.enable_tensor_float_32_execution(setup.precision == "tf32")
-    if not setup.gpu:
-        tf.config.threading.set_inter_op_parallelism_threads(replicas)
-        return
-    visible = tf.config.list_physical_devices("GPU")[gpus]
-    tf.config.set_visible_devices(visible, "GPU")
-    for device in visible:
-        tf.config.experimental.set_memory_growth(device, True)
 
 
 class TensorFlowSession(Session):
@@ -48,6 +25,8 @@ class TensorFlowSession(Session):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        if setup.gpu:
+            self.clock = GpuClock()
         self.configure()
         self.distributed = setup.context.workers > 1
         self.strategy = self.make_strategy() if self.distributed else tf.distribute.get_strategy()
@@ -104,22 +83,17 @@ class TensorFlowSession(Session):
             )
             if self.keras is keras:
                 model.optimizer.build(model.trainable_variables)
-        sizes = [(int(tf.TensorShape(v.shape).num_elements()), tf.as_dtype(v.dtype)) for v in model.trainable_variables]
-        self.parameters = sum(count for count, _ in sizes)
-        self.gradient_bytes = sum(count * dtype.size for count, dtype in sizes)
-        if not self.parameters:
+        if not model.trainable_variables:
             raise ValueError("the job's model has no trainable parameter.")
         self.check_placement()
         if self.loop != "step":
             self.windows = ("replay",)
             tf_keras_loops.prepare(self)
         elif self.keras is keras:
-            # The step exchanges gradients itself. Keras 3 has no public way to say so.
-            optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-            optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables
+            tf_private.stop_all_reducing(model.optimizer)  # The step does that itself.
 
     def check_placement(self) -> None:
-        if self.setup.gpu and not any("GPU" in copy.device for copies in self._copies() for copy in copies):
+        if self.setup.gpu and not on_gpu(self.job.model.trainable_variables):
             raise RuntimeError("this is a GPU trial, but the model's weights are not on a GPU.")
 
     def tensors(self, batch: Any) -> Any:
@@ -215,28 +189,8 @@ class TensorFlowSession(Session):
     def unexchanged(self, gradients: list[Any]) -> list[Any]:
         return gradients
 
-    def loss(self) -> float:
-        return float(self.last_loss)
-
-    def _copies(self) -> list[Any]:
-        """For each trainable variable, its copy on each replica here."""
-        variables = [v.value if self.keras is keras else v for v in self.job.model.trainable_variables]
-        return [getattr(variable, "values", [variable]) for variable in variables]
-
-    def weights(self) -> list[list[float]]:
-        sampled = [[sample(copy) for copy in copies] for copies in self._copies()]
-        return [[value for part in replica for value in part] for replica in zip(*sampled, strict=True)]
-
-    def peak_gpu_bytes(self) -> int | None:
-        return peak_gpu_bytes()
-
-    def reset_peak_memory(self) -> None:
-        for name in local_gpus():
-            tf.config.experimental.reset_memory_stats(name)
-
-    def synchronize(self) -> None:
-        if self.setup.gpu:
-            synchronize_gpus()
+    def inspect(self) -> Trained:
+        return replace(weigh(self.job.model.trainable_variables), loss=float(self.last_loss), transport=self.transport)
 
     @staticmethod
     def touch_gpu() -> None:
@@ -244,27 +198,6 @@ class TensorFlowSession(Session):
             tf.config.experimental.set_memory_growth(device, True)
         with tf.device(local_gpus()[0]):
             tf.add(tf.ones(1), 1).numpy()
-
-
-def local_gpus() -> list[str]:
-    """Under the multi-worker strategy the other ranks' devices are listed too, after this process's."""
-    own = len(tf.config.get_visible_devices("GPU"))
-    return [device.name for device in tf.config.list_logical_devices("GPU")[:own]]
-
-
-def synchronize_gpus() -> None:
-    for name in local_gpus():
-        with tf.device(name):
-            tf.raw_ops.SyncDevice()
-
-
-def peak_gpu_bytes() -> int:
-    return max(int(tf.config.experimental.get_memory_info(name)["peak"]) for name in local_gpus())
-
-
-def sample(variable: Any) -> list[float]:
-    flat = variable.numpy().reshape(-1)
-    return list(flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].astype(float).tolist())
 
 
 def _averaged(loss: Any) -> Any:

@@ -6,19 +6,21 @@ import random
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import torch
-import torch._dynamo  # Optimizers import this on first use: a second that the launcher can pay once.
 import torch.distributed as dist
 
+from orchestrator.backends import torch_private  # noqa: F401
 from orchestrator.backends.batches import map_arrays
 from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Clock, Session, Setup, not_a_job
 from orchestrator.backends.torch_keras import as_torch_job
 from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.report import Trained
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -38,6 +40,12 @@ class CudaClock(Clock):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self._device)
+
+    def reset_peak_memory(self) -> None:
+        torch.cuda.reset_peak_memory_stats(self._device)
+
+    def peak_memory_bytes(self) -> int:
+        return int(torch.cuda.max_memory_allocated(self._device))
 
 
 class Objective(torch.nn.Module):
@@ -61,7 +69,7 @@ class TorchSession(Session):
         super().__init__(setup)
         context = setup.context
         self.device = torch.device(context.device)
-        self._clock = CudaClock(self.device) if setup.gpu else Clock()
+        self.clock = CudaClock(self.device) if setup.gpu else Clock()
         self.distributed = context.world_size > 1
         torch.set_num_threads(setup.threads)
         if setup.gpu:
@@ -100,9 +108,7 @@ class TorchSession(Session):
         if lazy:
             with torch.no_grad():
                 self.plain(self.keep([first_batch])[0])
-        self.parameters = sum(weight.numel() for weight in self.trainable())
-        self.gradient_bytes = sum(weight.numel() * weight.element_size() for weight in self.trainable())
-        if not self.parameters:
+        if not self.trainable():
             raise ValueError("the job's model has no trainable parameter.")
         self.wrapped = self.wrap(first_batch) if self.distributed else self.plain
         if self.setup.options.get("compile"):
@@ -148,30 +154,11 @@ class TorchSession(Session):
         self.optimizer.zero_grad()
         self._loss = loss.detach()
 
-    def loss(self) -> float:
-        return float(self._loss)
-
-    def weights(self) -> list[list[float]]:
-        return [[value for weight in self.trainable() for value in sample(self.whole(weight))]]
+    def inspect(self) -> Trained:
+        return replace(weigh(self.trainable(), self.whole), loss=float(self._loss), transport=self.transport)
 
     def whole(self, weight: Any) -> Any:
         return weight
-
-    def peak_gpu_bytes(self) -> int:
-        return int(torch.cuda.max_memory_allocated(self.device))
-
-    def reset_peak_memory(self) -> None:
-        if self.setup.gpu:
-            torch.cuda.reset_peak_memory_stats(self.device)
-
-    def mark(self) -> Any:
-        return self._clock.mark()
-
-    def between(self, start: Any, end: Any) -> float:
-        return self._clock.between(start, end)
-
-    def synchronize(self) -> None:
-        self._clock.synchronize()
 
     def all_reduce(self, message_bytes: int) -> Callable[[], None]:
         message = torch.zeros(message_bytes // 4, device=self.device)
@@ -190,6 +177,9 @@ def _await_listener(host: str, port: int) -> None:
         time.sleep(0.002)
 
 
-def sample(weight: Any) -> list[float]:
-    flat = weight.detach().reshape(-1)
-    return list(flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].float().tolist())
+def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:
+    """`whole(weight)` gives the values to sample. With None, they are not sampled."""
+    flats = (whole(weight).detach().reshape(-1) for weight in weights if whole)
+    sampled = [value for flat in flats for value in flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].float().tolist()]
+    size = sum(weight.numel() * weight.element_size() for weight in weights)
+    return Trained(sum(weight.numel() for weight in weights) or None, size or None, [sampled])

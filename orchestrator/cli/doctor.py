@@ -1,20 +1,17 @@
 """`orchestrator doctor`."""
 
 import contextlib
-import dataclasses
 import json
 
 from orchestrator.cli import options
-from orchestrator.cli.run import Address
+from orchestrator.cli.run import Address, NoRay
 
 
-def doctor(address: Address = None, as_json: options.Json = False) -> None:
+def doctor(address: Address = None, no_ray: NoRay = False, as_json: options.Json = False) -> None:
     """Show each node's devices and versions, and measure the links between workers."""
-    from orchestrator.executors.ray.address import find
-    from orchestrator.executors.ray.executor import Cluster
+    from orchestrator.api.running import open_executor
 
-    target = find(address)
-    with contextlib.closing(Cluster(target)) as cluster:
+    with contextlib.closing(open_executor(address, not no_ray)) as executor:
         from orchestrator.report import check_up as display
         from orchestrator.report import terminal
         from orchestrator.report.progress import ProgressDisplay
@@ -22,10 +19,11 @@ def doctor(address: Address = None, as_json: options.Json = False) -> None:
         from orchestrator.runner.doctor import check_up
 
         with ProgressDisplay() as progress:
-            progress.say(f"Using {target}.")
-            found = check_up(cluster, progress)
+            progress.say(f"Using {executor}.")
+            found = check_up(executor, progress)
     if as_json:
-        print(json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(found)}, indent=2))
+        links = [row._asdict() for row in found.links]
+        print(json.dumps({"format_version": FORMAT_VERSION, **vars(found), "links": links}, indent=2))
     else:
         display.show(found)
     terminal.warn(found.warnings)

@@ -18,12 +18,15 @@ Address = Annotated[
         help="The Ray cluster. The default is RAY_ADDRESS, else one that `ray start` left here, else a private one.",
     ),
 ]
+NoRay = Annotated[bool, typer.Option("--no-ray", help="Keep the trials on this machine, and start no Ray.")]
 
 
 def run(
+    context: typer.Context,
     arguments: sweep_options.Arguments = None,
     output: sweep_options.Output = None,
     address: Address = None,
+    no_ray: NoRay = False,
     settings: sweep_options.Set = None,
     workers: sweep_options.Workers = None,
     gpus: sweep_options.Gpus = None,
@@ -37,23 +40,13 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Measure a sweep file, or a training script, and give the verdict."""
-    sweep = sweep_options.sweep_from(
-        arguments,
-        settings,
-        workers=workers,
-        gpus=gpus,
-        nodes=nodes,
-        batch_per_worker=batch_per_worker,
-        global_batch=global_batch,
-        model_size=model_size,
-        backend=backend,
-    )
+    sweep = sweep_options.sweep_given(context)
     if dry_run:
-        _dry_run(sweep, address, as_json)
+        _dry_run(sweep, address, no_ray, as_json)
         return
     from orchestrator.api import running
 
-    results = running.run(sweep, output=output, address=address, retry_failed=retry_failed)
+    results = running.run(sweep, output=output, address=address, retry_failed=retry_failed, ray=not no_ray)
 
     from orchestrator.report import terminal
 
@@ -64,22 +57,25 @@ def run(
         raise typer.Exit(1)
 
 
-def _dry_run(sweep: "Sweep", address: str | None, as_json: bool) -> None:
+def _dry_run(sweep: "Sweep", address: str | None, no_ray: bool, as_json: bool) -> None:
     import contextlib
     import json
 
+    from orchestrator.api.running import check_no_address
+    from orchestrator.executors.local import this_machine
     from orchestrator.executors.ray.address import find
-    from orchestrator.executors.ray.executor import Cluster
+    from orchestrator.executors.ray.executor import RayExecutor
     from orchestrator.report import dry_run
-    from orchestrator.runner.estimate import estimate, this_machine
+    from orchestrator.runner.estimate import estimate
 
-    target = find(address)
-    print(f"It would use {target}.", file=sys.stderr)
-    if target.address:
-        with contextlib.closing(Cluster(target)) as cluster:
-            found = estimate(sweep, cluster.nodes())
+    check_no_address(address if no_ray else None)
+    target = None if no_ray else find(address)
+    print(f"It would use {target or 'this machine, with no Ray'}.", file=sys.stderr)
+    if target and target.address:
+        with contextlib.closing(RayExecutor(target)) as executor:
+            found = estimate(sweep, executor.driver.call("present"))
     else:
-        found = estimate(sweep, this_machine())
+        found = estimate(sweep, [this_machine()])
     if as_json:
         print(json.dumps(dry_run.document(found), indent=2))
     else:

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 
 
 def submit(
+    context: typer.Context,
     address: sweep_options.JobsAddress,
     arguments: sweep_options.Arguments = None,
     no_wait: Annotated[
@@ -45,18 +46,7 @@ def submit(
     """
     if dry_run and no_wait:
         raise InputError("--dry-run leaves nothing to fetch later. Leave out --no-wait.")
-    sweep = sweep_options.sweep_from(
-        arguments,
-        settings,
-        remote=True,
-        workers=workers,
-        gpus=gpus,
-        nodes=nodes,
-        batch_per_worker=batch_per_worker,
-        global_batch=global_batch,
-        model_size=model_size,
-        backend=backend,
-    )
+    sweep = sweep_options.sweep_given(context, remote=True)
     switches = {"--dry-run": dry_run, "--retry-failed": retry_failed, "--json": as_json}
     flags = [flag for flag, given in switches.items() if given]
 

@@ -90,6 +90,14 @@ def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
     return None if len(arguments) > 1 or first.endswith(".py") else first
 
 
+def sweep_given(context: typer.Context, remote: bool = False) -> "Sweep":
+    """From a command's arguments, its `--set`, and each flag that is named after a key."""
+    from orchestrator.sweep.model import KEYS
+
+    flags = {name: value for name, value in context.params.items() if name in KEYS}
+    return sweep_from(context.params["arguments"], context.params["settings"], remote=remote, **flags)
+
+
 def sweep_from(
     arguments: Sequence[str] | None, settings: Sequence[str] | None = None, *, remote: bool = False, **flags: str | None
 ) -> "Sweep":

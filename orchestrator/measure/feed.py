@@ -14,14 +14,38 @@ RING = 3  # More than one batch is replayed, since their lengths vary.
 MAX_DRAINED = 1000
 
 
+class Ring:
+    """A few batches, given out in turn for ever, so that a window pays nothing for data loading."""
+
+    def __init__(self, to_device: Callable[[Any], Any] = lambda batch: batch) -> None:
+        self._to_device = to_device
+        self._batches: list[Any] = []
+        self._given = 0
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def offer(self, batch: Any) -> None:
+        if len(self) < RING and not self._given:
+            self._batches.append(map_arrays(lambda value: value.clone() if hasattr(value, "clone") else value, batch))
+
+    def __next__(self) -> Any:
+        if not self._given:
+            self._batches = [self._to_device(batch) for batch in self._batches]
+        self._given += 1
+        # In new containers, since training loops pop from them.
+        return map_arrays(lambda value: value, self._batches[self._given % len(self)])
+
+
 class Feed:
-    def __init__(self, data: Iterable[Any], count: Callable[[Any], int] | None) -> None:
+    def __init__(self, data: Iterable[Any], count: Callable[[Any], int] | None, keep: Callable[[Any], Any]) -> None:
+        """`keep` puts one step's batches on the device."""
         self._batches = _epochs(data)
         self.count = count or rows
         self.first = next(self._batches)
         self.digest = digest(self.first)
         self._pending = [self.first]
-        self._ring: Iterator[tuple[Any, int]] | None = None
+        self._ring = Ring(lambda step: (keep(step[0]), step[1], 0.0))
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -36,15 +60,12 @@ class Feed:
         wait_s = time.perf_counter() - began
         return batches, sum(int(self.count(batch)) for batch in batches), wait_s
 
-    def replay(self, number: int, keep: Callable[[list[Any]], list[Any]]) -> tuple[list[Any], int, float]:
-        """As `take`, from a ring of steps whose batches `keep` has put on the device."""
-        if self._ring is None:
-            self._ring = itertools.cycle([(keep(batches), n) for batches, n, _ in map(self.take, [number] * RING)])
-        batches, samples = next(self._ring)
-        return map_arrays(lambda array: array, batches), samples, 0.0  # new containers: jobs pop from them
-
-    def drain(self, step_time_s: float) -> None:
-        drain(self, step_time_s)
+    def replay(self, number: int) -> tuple[list[Any], int, float]:
+        """As `take`, from a ring of steps."""
+        while len(self._ring) < RING:
+            self._ring.offer(self.take(number))
+        step: tuple[list[Any], int, float] = next(self._ring)
+        return step
 
 
 def drain(batches: Iterator[Any], step_time_s: float) -> None:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -12,12 +13,12 @@ from orchestrator import workloads
 from orchestrator.backends import BACKENDS
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context
-from orchestrator.measure.feed import Feed
+from orchestrator.measure.feed import Feed, drain
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.usage import peak_resident_bytes
 from orchestrator.node.child import Reporter
-from orchestrator.spec.trial import Process, Report
+from orchestrator.spec.report import Trained
+from orchestrator.spec.trial import Process
 
 
 def run(process: Process, reporter: Reporter) -> None:
@@ -27,8 +28,9 @@ def run(process: Process, reporter: Reporter) -> None:
     peers = Peers(process)
     session = session_class(process)(setup_of(process))
     session.build(_load(process.trial.workload, BACKENDS[process.trial.backend].framework))
-    feed = Feed(session.data, session.job.count)
+    feed = Feed(session.data, session.job.count, session.keep)
     session.prepare(feed.first)
+    reporter.report.notes += session.notes
     reporter.setup_done()
     session.train(_Loop(process, peers, session, feed, reporter))
 
@@ -98,7 +100,7 @@ class _Loop:
         self._samples = 0
         self._wait_s: float | None = None
         self._streaming = False
-        self._meter = Meter(process.trial, peers, self, reporter.report, reporter.save, session)
+        self._meter = Meter(process.trial, peers, self, reporter.report, reporter.save, session.clock)
 
     @property
     def replay(self) -> bool:
@@ -114,9 +116,7 @@ class _Loop:
 
     def batches(self) -> list[Any]:
         number = self._session.batches_per_step
-        batches, self._samples, self._wait_s = (
-            self._feed.replay(number, self._session.keep) if self.replay else self._feed.take(number)
-        )
+        batches, self._samples, self._wait_s = (self._feed.replay if self.replay else self._feed.take)(number)
         return batches
 
     def stream(self) -> Iterator[Any]:
@@ -128,12 +128,8 @@ class _Loop:
 
     def drain(self, step_time_s: float) -> None:
         if not self._streaming:  # A stream is read by the framework's own threads.
-            self._feed.drain(step_time_s)
+            drain(self._feed, step_time_s)
 
-    def inspect(self, report: Report) -> None:
+    def inspect(self) -> Trained:
         session = self._session
-        report.peak_memory_bytes = session.peak_gpu_bytes() if session.setup.gpu else peak_resident_bytes()
-        report.unit, report.first_batches = session.job.unit, self._feed.digest
-        report.parameters, report.gradient_bytes = session.parameters, session.gradient_bytes
-        report.transport, report.loss, report.weights = session.transport, session.loss(), session.weights()
-        report.notes += session.notes
+        return replace(session.inspect(), unit=session.job.unit, first_batches=self._feed.digest)

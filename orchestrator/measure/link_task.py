@@ -6,6 +6,7 @@ import time
 from orchestrator.measure.job_task import session_class, setup_of
 from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
+from orchestrator.spec.report import Trained
 from orchestrator.spec.trial import Process
 
 MESSAGE_BYTES = (4, 1 << 16, 1 << 20, 1 << 22, 1 << 24)
@@ -23,11 +24,11 @@ def run(process: Process, reporter: Reporter) -> None:
             peers.gather()
             began = time.perf_counter()
             all_reduce()
-            session.synchronize()
+            session.clock.synchronize()
             times.append(max(peers.gather(time.perf_counter() - began)))
         reporter.report.all_reduce_s[size] = statistics.median(times[1:])  # The first call traces and connects.
         if reporter.report.all_reduce_s[size] > ENOUGH_S:
             break
-    reporter.report.transport, reporter.report.status = session.transport, "ok"
+    reporter.report.trained, reporter.report.status = Trained(transport=session.transport), "ok"
     reporter.save()
     peers.gather()

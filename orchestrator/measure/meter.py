@@ -16,7 +16,8 @@ from typing import Any, Protocol
 from orchestrator.backends.session import Clock
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage
-from orchestrator.spec.trial import Report, Step, Timing, Trial
+from orchestrator.spec.report import Report, Step, Timing, Trained
+from orchestrator.spec.trial import Trial
 
 MIN_STEPS = 3
 SETTLED = 0.9  # Warm-up goes on while each stretch takes less than this share of the one before.
@@ -55,8 +56,7 @@ class Subject(Protocol):
     def drain(self, step_time_s: float) -> None:
         """Throw away prefetched batches, so that they do not hide a slow loader."""
 
-    def inspect(self, report: Report) -> None:
-        """Fill in what is known once the timed window is over: loss, weights, memory."""
+    def inspect(self) -> Trained: ...
 
 
 Steps = Generator[None, None, Timing]
@@ -90,12 +90,16 @@ class Meter:
             return False
         return True
 
+    def conclude(self, timed: Timing) -> None:
+        """Fill in the report, with this as its timed window."""
+        report = self._report
+        report.windows[TRAIN.name], report.peak_memory_bytes = timed, self._clock.peak_memory_bytes()
+        report.trained, report.status = self._subject.inspect(), "ok"
+
     def _run(self) -> Generator[None, None, None]:
         report = self._report
         timed = yield from (self._steps(self._trial.steps) if self._trial.steps else self._measure())
-        report.windows[TRAIN.name] = timed
-        self._subject.inspect(report)
-        report.status = "ok"
+        self.conclude(timed)
         self._save()
         self._peers.gather()  # No rank may end, and break the others' collectives, before all have saved.
         if not self._trial.explain:

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import resource
 import statistics
-import sys
 import threading
 import time
 
@@ -12,9 +10,7 @@ import psutil
 import pynvml
 
 from orchestrator.node.hardware import nvml
-
-OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
-"""The environment variable that lists the GPUs which this process answers for."""
+from orchestrator.spec.trial import OWN_GPUS
 
 
 class Usage:
@@ -49,10 +45,6 @@ class Usage:
             ]
             while not self._stopped.wait(0.1):
                 self._samples.append([pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100 for handle in handles])
-
-
-def peak_resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _cpu_s(process: psutil.Process) -> float:

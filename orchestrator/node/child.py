@@ -14,8 +14,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
 
-from orchestrator.errors import InputError, Unsupported
-from orchestrator.spec.trial import Process, Report, Status
+from orchestrator.errors import OrchestratorError, Unsupported
+from orchestrator.spec.report import Report, Status
+from orchestrator.spec.trial import Process
 
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
 OUT_OF_MEMORY = (
@@ -28,7 +29,7 @@ OUT_OF_MEMORY = (
     "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
 )
 PACKAGE = str(Path(__file__).parent.parent)
-PROBE = str(Path(__file__).parent / "probe")
+PROBE = (f"{PACKAGE}/probe", f"{PACKAGE}/patching.py")
 
 
 class Reporter:
@@ -119,7 +120,7 @@ def _status(error: BaseException) -> Status:
 
 def _describe(error: BaseException) -> str:
     """The exception in a line, then its traceback from the user's first frame on."""
-    if isinstance(error, Unsupported | InputError):
+    if isinstance(error, OrchestratorError):
         return str(error)
     text = "".join(traceback.format_exception_only(error)).strip()
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(PROBE)]

@@ -5,13 +5,16 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from orchestrator.backends import BACKENDS
-from orchestrator.spec.trial import Ending, Status, Step, Trial
+from orchestrator.spec.report import Ending, Step
+from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult, WindowRow
+from orchestrator.spec.trial import Trial
+
+Number = TypeVar("Number", int, float)
 
 # What a rank says when another has died: an echo, not a cause.
 _ECHO = re.compile(
@@ -21,20 +24,7 @@ _ECHO = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`measured`, `steps` and `diagnostics` hold columns of the results' tables, by name."""
-
-    status: Status
-    error: str | None = None
-    measured: dict[str, Any] = field(default_factory=dict)
-    steps: dict[str, list[Any]] = field(default_factory=dict)
-    diagnostics: list[dict[str, Any]] = field(default_factory=list)
-    all_reduce_s: dict[int, float] = field(default_factory=dict)
-    log: str = ""
-
-
-def combine(trial: Trial, endings: Sequence[Ending]) -> Outcome:
+def combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
     log = "".join(f"--- {each.process.name} on {each.process.node}\n{each.log}\n" for each in endings if each.log)
     ranks = sorted((each for each in endings if not each.process.serves), key=lambda each: each.process.rank)
     if any(each.report.status != "ok" for each in ranks):
@@ -42,15 +32,14 @@ def combine(trial: Trial, endings: Sequence[Ending]) -> Outcome:
         status, error = culprit.report.status or "failed", culprit.report.error or "was stopped"
         if len(endings) > 1 and status != "skipped":
             error = f"{culprit.process.name} on {culprit.process.node}: {error}"
-        return Outcome(status, error, log=log)
-    first = ranks[0].report
-    if first.all_reduce_s:
-        return Outcome("ok", measured={"transport": first.transport}, all_reduce_s=first.all_reduce_s, log=log)
+        return TrialResult(status, error, log=log)
+    if ranks[0].report.all_reduce_s:
+        return TrialResult("ok", links=_links(trial, ranks[0]), log=log)
     if not BACKENDS[trial.backend].asynchronous and _replicas_differ(ranks):
-        error = "the replicas ended with different weights, so their gradients were not exchanged rightly"
-        return Outcome("failed", error, log=log)
+        error = "the replicas ended with different weights, so their gradients were not synced rightly"
+        return TrialResult("failed", error, log=log)
     diagnostics = _diagnostics(ranks) if trial.explain else []
-    return Outcome("ok", None, _measured(trial, ranks), _steps(ranks), diagnostics, log=log)
+    return TrialResult("ok", None, _measured(trial, ranks), _steps(ranks), diagnostics, log=log)
 
 
 def _innocence(ending: Ending) -> tuple[bool, bool, bool, float]:
@@ -60,22 +49,23 @@ def _innocence(ending: Ending) -> tuple[bool, bool, bool, float]:
 
 
 def _replicas_differ(ranks: Sequence[Ending]) -> bool:
-    replicas = [weights for each in ranks for weights in each.report.weights]
+    replicas = [weights for each in ranks for weights in each.report.trained.weights]
     return any(
         len(other) != len(replicas[0]) or not np.allclose(other, replicas[0], rtol=1e-5, atol=1e-7, equal_nan=True)
         for other in replicas[1:]
     )
 
 
-def _measured(trial: Trial, ranks: Sequence[Ending]) -> dict[str, Any]:
+def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     reports = [each.report for each in ranks]
-    first = reports[0]
+    trained = [report.trained for report in reports]
+    first = trained[0]
     timed = [report.windows["train"] for report in reports]
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
     samples = sum(step.samples for timing in timed for step in timing.steps)
-    digests = [report.first_batches for report in reports if report.first_batches]
+    digests = [each.first_batches for each in trained if each.first_batches]
     warnings = [warning for report in reports for warning in report.warnings]
-    if any(report.loss is not None and not math.isfinite(report.loss) for report in reports):
+    if any(each.loss is not None and not math.isfinite(each.loss) for each in trained):
         warnings.append("The loss is not finite, and arithmetic on such values can run at another speed.")
     same_samples = len(set(digests)) < len(digests)
     if same_samples:
@@ -83,41 +73,45 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> dict[str, Any]:
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
     # A precision that the sweep chose stays, since it tells curves apart.
-    observed = {"precision": first.precision} if first.precision and trial.precision == "fp32" else {}
-    return observed | {
-        "warnings": _lines(warnings),
-        "notes": _lines(note for report in reports for note in report.notes if not _ECHO.search(note)),
-        "unit": first.unit,
-        "samples_per_s": samples / wall_s,
-        "step_time_s": wall_s / steps,
-        "data_wait_s": _mean_wait_s([step for timing in timed for step in timing.steps]),
-        "steps": steps,
-        "samples_per_step": samples / steps,
-        "setup_s": _highest(report.setup_s for report in reports),
-        "warmup_s": first.warmup_s,
-        "parameters": first.parameters,
-        "gradient_bytes": first.gradient_bytes,
-        "loss": first.loss,
-        "same_samples": same_samples,
-        "transport": first.transport,
-        "peak_memory_bytes": _highest(report.peak_memory_bytes for report in reports),
+    return Measurements(
+        precision=first.precision if trial.precision == "fp32" else None,
+        warnings=_lines(warnings),
+        notes=_lines(note for report in reports for note in report.notes if not _ECHO.search(note)),
+        unit=first.unit,
+        samples_per_s=samples / wall_s,
+        step_time_s=wall_s / steps,
+        data_wait_s=_mean_wait_s([step for timing in timed for step in timing.steps]),
+        steps=steps,
+        samples_per_step=samples / steps,
+        setup_s=_highest(report.setup_s for report in reports),
+        warmup_s=reports[0].warmup_s,
+        parameters=first.parameters,
+        gradient_bytes=first.gradient_bytes,
+        loss=first.loss,
+        same_samples=same_samples,
+        transport=first.transport,
+        peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
         # A coordinator's own use says nothing of its workers'.
-        "cpu_cores_used": sum(cores) / trial.workers if cores and not _has_servers(trial) else None,
-        "gpu_utilization": json.dumps(gpus) if gpus else None,
-    }
+        cpu_cores_used=sum(cores) / trial.workers if cores and not _has_servers(trial) else None,
+        gpu_utilization=json.dumps(gpus) if gpus else None,
+    )
 
 
-def _steps(ranks: Sequence[Ending]) -> dict[str, list[Any]]:
-    rows = [
-        (each.process.rank, index, index < len(each.report.warmup), step.time_s, step.wait_s, step.samples)
+def _steps(ranks: Sequence[Ending]) -> list[StepRow]:
+    return [
+        StepRow(each.process.rank, index, index < len(each.report.warmup), step.time_s, step.wait_s, step.samples)
         for each in ranks
         for index, step in enumerate(each.report.warmup + each.report.windows["train"].steps)
     ]
-    names = ("rank", "step", "warmup", "step_time_s", "data_wait_s", "samples")
-    return {name: list(values) for name, values in zip(names, zip(*rows, strict=True), strict=True)}
 
 
-def _diagnostics(ranks: Sequence[Ending]) -> list[dict[str, Any]]:
+def _links(trial: Trial, first: Ending) -> list[LinkRow]:
+    shares = 2 * (trial.workers - 1) / trial.workers
+    link = (trial.device, first.report.trained.transport, trial.workers, first.process.nodes)
+    return [LinkRow(*link, size, time_s, size * shares / time_s) for size, time_s in first.report.all_reduce_s.items()]
+
+
+def _diagnostics(ranks: Sequence[Ending]) -> list[WindowRow]:
     rows = []
     for window in ranks[0].report.windows:
         members = ranks[:1] if window == "solo" else ranks
@@ -127,18 +121,11 @@ def _diagnostics(ranks: Sequence[Ending]) -> list[dict[str, Any]]:
         together = zip(*(timing.steps for timing in timings), strict=True)
         slowest_s = statistics.fmean(max(step.time_s for step in steps) for steps in together)
         means_s = [timing.wall_s / len(timing.steps) for timing in timings]
-        rows += [
-            {
-                "window": window,
-                "rank": each.process.rank,
-                "node": each.process.node,
-                "steps": len(timing.steps),
-                "step_time_s": mean_s,
-                "data_wait_s": _mean_wait_s(timing.steps),
-                "slowest_step_time_s": max(slowest_s, *means_s),
-            }
-            for each, timing, mean_s in zip(members, timings, means_s, strict=True)
-        ]
+        for each, timing, mean_s in zip(members, timings, means_s, strict=True):
+            place = (window, each.process.rank, each.process.node)
+            rows.append(
+                WindowRow(*place, len(timing.steps), mean_s, _mean_wait_s(timing.steps), max(slowest_s, *means_s))
+            )
     return rows
 
 
@@ -151,7 +138,7 @@ def _mean_wait_s(steps: Sequence[Step]) -> float | None:
     return statistics.fmean(waits) if waits else None
 
 
-def _highest(values: Iterable[float | None]) -> float | None:
+def _highest(values: Iterable[Number | None]) -> Number | None:
     return max((value for value in values if value is not None), default=None)
 
 

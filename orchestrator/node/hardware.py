@@ -6,7 +6,6 @@ import os
 import platform
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -14,25 +13,9 @@ import psutil
 import pynvml
 
 from orchestrator import __version__
+from orchestrator.spec.hardware import Hardware
 
 PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """One entry of `nodes` in `environment.json`, beside the node's `address`."""
-
-    hostname: str
-    system: str
-    cpu: str
-    cores: int
-    memory_bytes: int
-    versions: dict[str, str | None]
-    """Python, this package and `PACKAGES`; None for one that is not installed."""
-    gpus: list[str] = field(default_factory=list)
-    gpu_driver: str | None = None
-    peer_to_peer: list[str] = field(default_factory=list)
-    """A row for each GPU, such as `YYNN`: which others it can read directly."""
 
 
 def describe() -> Hardware:
@@ -73,6 +56,15 @@ def version_of(package: str) -> str | None:
         return None
     # Installed under another name, such as tensorflow-cpu or tf-nightly. Finding which is slow.
     return next(map(metadata.version, metadata.packages_distributions().get(package, ())), "unknown")
+
+
+def cpu_quota() -> int | None:
+    """The whole CPUs that a container's limit allows."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+            return max(1, quota // period) if quota > 0 else None
+    return None
 
 
 def interface_of(address: str) -> str | None:

@@ -42,6 +42,7 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self._loads = 0
         self.forks = True
         """False where a forked child cannot use the GPU; each child that needs one then starts a new interpreter."""
 
@@ -50,16 +51,18 @@ class Launcher:
         return self._process.poll() is None
 
     def load(self, modules: Sequence[str]) -> None:
-        """Answered with None once they are imported."""
-        self.connection.send((modules, (), self.forks))
+        """Answered with None once they are imported. The trial that needs a dead launcher reports it."""
+        self._loads += 1
+        with contextlib.suppress(OSError):
+            self.connection.send((modules, (), self.forks))
 
     def await_loaded(self, seconds: float) -> None:
         """One that dies or hangs in an import is closed."""
         with contextlib.suppress(EOFError, OSError):
-            while self.connection.poll(seconds):
-                if self.connection.recv() is None:
-                    return
-        self.close()
+            while self._loads and self.connection.poll(seconds):
+                self._loads -= self.connection.recv() is None
+        if self._loads:
+            self.close()
 
     def start(self, folders: Sequence[Path], gpu: bool = True) -> None:
         """A child in each. Answered with `(folder, pid, None)`, and when it ends with `(folder, pid, exit code)`."""

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from orchestrator.node.child import is_users
-from orchestrator.spec.trial import Status
+from orchestrator.spec.report import Status
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.backends import BACKENDS
-from orchestrator.measure.usage import OWN_GPUS
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.spec.trial import OWN_GPUS, Process, Trial
 
 
 @dataclass(frozen=True)

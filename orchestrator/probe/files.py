@@ -10,13 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from orchestrator.probe.patching import around, on_import
+from orchestrator.patching import around, on_import
 from orchestrator.probe.view import View
 
 Redirect = Callable[[str], str]
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-_TF = "tensorflow.python"
 # Module, function, and the position and name of its path. These write from native code, or delete old checkpoints.
 _SAVES = [
     ("torch", "save", 1, "f"),
@@ -31,8 +30,8 @@ _SAVES = [
     ("transformers.trainer", "Trainer.save_model", 1, "output_dir"),
     ("accelerate.accelerator", "Accelerator.save_state", 1, "output_dir"),
     ("accelerate.accelerator", "Accelerator.save_model", 2, "save_directory"),
-    ("keras.src.saving.saving_api", "save_model", 1, "filepath"),
-    ("keras.src.saving.saving_api", "save_weights", 1, "filepath"),
+    ("keras", "Model.save", 1, "filepath"),
+    ("keras", "Model.save_weights", 1, "filepath"),
     ("keras", "saving.save_model", 1, "filepath"),
     ("keras", "models.save_model", 1, "filepath"),
     ("keras", "Model.export", 1, "filepath"),
@@ -105,7 +104,7 @@ def install(view: View) -> None:
     _hook("tarfile", "bltn_open", opening(0, "file"))
     _hook("bz2", "_builtin_open", opening(0, "file"))
     _hook("h5py", "File.__init__", opening(1, "name"))
-    _hook(f"{_TF}.lib.io.file_io", "FileIO.__init__", opening(1, "name"))
+    _hook("tensorflow", "io.gfile.GFile.__init__", opening(1, "name"))
     _hook("tensorflow", "io.gfile.makedirs", _redirecting(view.entry, (0, "path")))
     _hook("tensorflow", "io.gfile.remove", _redirecting(view.entry, (0, "path")))
     _hook("tensorflow", "io.gfile.rmtree", _redirecting(view.entry, (0, "path")))

@@ -4,8 +4,8 @@ import os
 from functools import partial
 from typing import Any
 
+from orchestrator.patching import around, on_import
 from orchestrator.probe.files import redirected
-from orchestrator.probe.patching import around, on_import
 from orchestrator.probe.view import View
 from orchestrator.spec.trial import Trial
 

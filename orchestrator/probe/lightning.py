@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from orchestrator.errors import Unsupported
-from orchestrator.probe.patching import around, on_import
+from orchestrator.patching import around, existing, on_import
 from orchestrator.probe.steps import Probe
 
 _CLASSES = {
@@ -54,6 +54,6 @@ def _strategy(chosen: Any, workers: int) -> Any:
         return chosen
     if workers == 1:
         return "auto"
-    if "ddp" in name and getattr(chosen, "_start_method", None) == "popen":
+    if "ddp" in name and not isinstance(chosen, str) and existing(chosen, "_start_method") == "popen":
         return chosen
     return "ddp_find_unused_parameters_true" if name.endswith("unused_parameters_true") else "ddp"

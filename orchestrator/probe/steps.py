@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -13,7 +13,8 @@ from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
 from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
-from orchestrator.spec.trial import Process, Step, Timing
+from orchestrator.spec.report import Step, Timing
+from orchestrator.spec.trial import Process
 
 MIN_STEPS_OF_SHORT_RUN = 12
 LAST_RANK_S = 10
@@ -33,9 +34,9 @@ class Probe:
     subject: Subject
     """The framework's hooks."""
 
-    def __init__(self, process: Process, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
+    def __init__(self, process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
         self.process, self.trial, self.report = process, process.trial, reporter.report
-        self.peers, self.stopwatch = Peers(process), Stopwatch()
+        self.peers, self.stopwatch = peers, Stopwatch()
         self.pid = os.getpid()
         self.feeders: set[Hashable] = set()
         """The sources of batches that training reads from."""
@@ -131,12 +132,10 @@ class Probe:
             for before, each in pairwise(self.done)
         ]
         self.report.warmup, timed = steps[: len(steps) // 4], steps[len(steps) // 4 :]
-        self.report.windows[TRAIN.name] = Timing(timed, sum(step.time_s for step in timed))
         self.warn(
             "The script ended before the usual window did, so only its last steps were timed. Let it train longer."
         )
-        self.subject.inspect(self.report)
-        self.report.status = "ok"
+        self._begin().conclude(Timing(timed, sum(step.time_s for step in timed)))
         self._save()
         self.peers.gather()
         return True
@@ -212,11 +211,11 @@ class Probe:
     def _checked(self, timing: Timing) -> Timing:
         declared, fullest = self._declared(), max(step.samples for step in timing.steps)
         if self.trial.count == "tokens":
-            self.report.unit, declared = "tokens", 0
+            self.report.trained, declared = replace(self.report.trained, unit="tokens"), 0
         if not fullest and not declared:
             raise InputError(
-                f"the probe saw the script's steps, but could not count its {self.report.unit}. Give batch_per_worker "
-                "and set `count: declared`, or call orchestrator.step(samples=...) after each step."
+                f"the probe saw the script's steps, but could not count its {self.report.trained.unit}. Give "
+                "batch_per_worker and set `count: declared`, or call orchestrator.step(samples=...) after each step."
             )
         if not fullest:
             self.warn(f"The probe could not count the script's samples, so it trusts the declared batch. {WAYS_OUT}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.backends.session import Clock
-from orchestrator.spec.trial import Step, Timing
+from orchestrator.spec.report import Step, Timing
 
 BUSY_S = 0.001  # A device that takes longer to synchronise was still working.
 
@@ -28,6 +28,12 @@ class Stopwatch(Clock):
 
     def synchronize(self) -> None:
         self.device.synchronize()
+
+    def reset_peak_memory(self) -> None:
+        self.device.reset_peak_memory()
+
+    def peak_memory_bytes(self) -> int | None:
+        return self.device.peak_memory_bytes()
 
     def pause(self, since: float) -> None:
         if self._paused_at is None:

@@ -14,6 +14,7 @@ import numpy as np
 from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
+from orchestrator.measure.peers import Peers
 from orchestrator.node import child, postmortem
 from orchestrator.node.child import Reporter
 from orchestrator.probe import files, huggingface, lightning, trackers
@@ -21,8 +22,6 @@ from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe
 from orchestrator.probe.view import View
 from orchestrator.spec.trial import Process, Trial
 
-_HOOKS = {"torch": "torch_steps", "tensorflow": "tf_steps"}
-_LAUNCH = {"torch": "torch_launch", "tensorflow": "tf_launch"}
 _NO_GPU = ("not compiled with cuda", "no cuda gpus", "no nvidia driver", "nccl", "_cuda_setdevice", "no supported gpu")
 
 
@@ -30,8 +29,8 @@ def run(process: Process, reporter: Reporter) -> None:
     check(process.trial)
     np.random.seed()  # Forked ranks would all draw the launcher's numbers.
     view = enter_view(process.trial, reporter.folder.parent, Path.cwd())
-    probe = attach(process, reporter, child.leave)
-    importlib.import_module(f"{__package__}.{_LAUNCH[BACKENDS[process.trial.backend].framework]}").install(probe)
+    probe = attach(process, Peers(process), reporter, child.leave)
+    importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.launch").install(probe)
     lightning.install(probe)
     try:
         run_script(process.trial)
@@ -70,10 +69,10 @@ def enter_view(trial: Trial, scratch: Path, home: Path) -> View:
     return view
 
 
-def attach(process: Process, reporter: Reporter, leave: Callable[[int], NoReturn]) -> Probe:
+def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> Probe:
     """Start watching for steps. `leave` is called with an exit status once the trial is over."""
-    probe = Probe(process, reporter, leave)
-    hooks = importlib.import_module(f"{__package__}.{_HOOKS[BACKENDS[process.trial.backend].framework]}")
+    probe = Probe(process, peers, reporter, leave)
+    hooks = importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.steps")
     probe.subject = hooks.Hooks(probe)
     job.step_listeners.append(probe.step_marked)
     return probe

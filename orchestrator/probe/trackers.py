@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.probe.patching import around, on_import
+from orchestrator.patching import around, on_import
 
 
 def install(scratch: Path) -> None:

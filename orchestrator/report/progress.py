@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from rich.text import Text
 
 from orchestrator.analysis import labels, words
-from orchestrator.results.parquet import Row
+from orchestrator.results.rows import TrialRow
 
 
 class ProgressDisplay:
@@ -48,11 +48,11 @@ class ProgressDisplay:
         self._total, self._about = self._done + trials, "up to" if at_most else "about"
         self._bar.update(self._task, total=self._total, description=None if self._done else "starting the workers")
 
-    def finished(self, row: Row) -> None:
+    def finished(self, row: TrialRow) -> None:
         self._done += 1
         self._total = max(self._total, self._done)
         if self._done == 1:  # Start-up, which the first trial waited for, says nothing of the rest.
-            self._first_at = time.monotonic() - (row["trial_s"] or 0)
+            self._first_at = time.monotonic() - (row.trial_s or 0)
         left_s = (time.monotonic() - self._first_at) / self._done * (self._total - self._done)
         left = f"{self._about} {words.duration(round(left_s) or 1)} left" if self._done < self._total else ""
         line = f"{_label(row)}: {_result(row)}"
@@ -61,19 +61,20 @@ class ProgressDisplay:
         )
         if not self._live:
             self.say(f"[{self._done}/{self._total}] {line}" + (f" ({left})" if left else ""))
-        elif row["status"] != "ok":
+        elif row.result.status != "ok":
             self.say(line)
 
 
-def _label(row: Row) -> str:
-    parts = [row.get("fix"), row["backend"]]
-    parts += [f"size {row['model_size']}"] if row["model_size"] is not None else []
-    parts += [f"batch {row['batch_per_worker']}"] if row["batch_per_worker"] else []
-    return ", ".join(filter(None, [*parts, words.placed(row["workers"], row["nodes"])]))
+def _label(row: TrialRow) -> str:
+    point = row.point
+    parts = [row.fix, point.backend]
+    parts += [f"size {point.model_size}"] if point.model_size is not None else []
+    parts += [f"batch {point.batch_per_worker}"] if point.batch_per_worker else []
+    return ", ".join(filter(None, [*parts, words.placed(point.workers, point.nodes)]))
 
 
-def _result(row: Row) -> str:
-    if row["status"] == "ok":
-        return f"{words.figure(row['samples_per_s'], 3)} {row['unit']}/s"
-    headline = row["error"].partition("\n")[0]
-    return f"{row['status']}: {headline[:200]}"
+def _result(row: TrialRow) -> str:
+    if measured := row.result.measured:
+        return f"{words.figure(measured.samples_per_s, 3)} {measured.unit}/s"
+    headline = row.columns()["error"].partition("\n")[0]
+    return f"{row.result.status}: {headline[:200]}"

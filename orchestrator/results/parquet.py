@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from orchestrator.errors import InputError
 from orchestrator.results.folder import Folder
 from orchestrator.results.schema import FORMAT_VERSION, TABLES
+from orchestrator.spec.result import StepRow
 
 Row = Mapping[str, Any]
 
@@ -113,9 +114,9 @@ class StepParts:
     def parts(cls, folder: Folder) -> list[str]:
         return [f"{cls.NAME}/{name}" for name in folder.names(cls.NAME)]
 
-    def append(self, trial_id: str, columns: Mapping[str, list[Any]]) -> None:
-        count = len(columns["step"])
-        values = {**columns, "format_version": [FORMAT_VERSION] * count, "trial_id": [trial_id] * count}
+    def append(self, trial_id: str, steps: Sequence[StepRow]) -> None:
+        values = dict(zip(StepRow._fields, zip(*steps, strict=True), strict=True))
+        values |= {"format_version": (FORMAT_VERSION,) * len(steps), "trial_id": (trial_id,) * len(steps)}
         added = pa.table(values, schema=self._last.schema)
         if len(self._last) >= ROWS_PER_PART:
             self._number, self._last = self._number + 1, added

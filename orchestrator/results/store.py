@@ -12,8 +12,11 @@ from orchestrator.errors import InputError
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.parquet import Row, StepParts, TableFile
+from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.tables import Tables, empty
+from orchestrator.secrets import redact
 from orchestrator.spec.point import Point
+from orchestrator.spec.result import LinkRow, WindowRow
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 
@@ -56,10 +59,6 @@ def read_environment(folder: Folder) -> dict[str, Any]:
         raise InputError(f"{folder}: {ENVIRONMENT} cannot be read: {error}") from None
 
 
-def trial_id(point: Point, repeat: int) -> str:
-    return f"{point.id}-{repeat}"
-
-
 class Store:
     """The writer of a folder. Hold the folder's lock while using it."""
 
@@ -68,8 +67,8 @@ class Store:
         self._trials = TableFile(folder, "trials")
         self.rows: dict[str, Row] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
-        self.fixes, self.links = TableFile(folder, "fixes"), TableFile(folder, "links")
-        self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self.links.rows()}
+        self.fixes, self._links = TableFile(folder, "fixes"), TableFile(folder, "links")
+        self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self._links.rows()}
         """The placements whose link has been measured."""
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
@@ -83,20 +82,22 @@ class Store:
     def row(self, point: Point, repeat: int) -> Row | None:
         return self.rows.get(trial_id(point, repeat))
 
-    def add(self, row: Row, steps: Mapping[str, list[Any]], diagnostics: Sequence[Row]) -> None:
-        """The row goes last: a trial is stored once its row is."""
-        if steps:
-            self._steps.append(row["trial_id"], steps)
-        self.add_diagnostics(row["trial_id"], diagnostics)
-        self.add_rows([row])
+    def add(self, trials: Sequence[TrialRow]) -> None:
+        """Their rows go last: a trial is stored once its row is."""
+        for trial in trials:
+            if trial.result.steps:
+                self._steps.append(trial.id, trial.result.steps)
+            self.add_diagnostics(trial.id, trial.result.diagnostics)
+        rows = {trial.id: trial.columns() for trial in trials}
+        self._trials.append(list(rows.values()))
+        self.rows |= rows
 
-    def add_diagnostics(self, trial_id: str, rows: Sequence[Row]) -> None:
+    def add_diagnostics(self, trial_id: str, rows: Sequence[WindowRow]) -> None:
         if rows:
-            self._diagnostics.append([{**row, "trial_id": trial_id} for row in rows])
+            self._diagnostics.append([row._asdict() | {"trial_id": trial_id} for row in rows])
 
-    def add_rows(self, rows: Sequence[Row]) -> None:
-        self._trials.append(rows)
-        self.rows |= {row["trial_id"]: row for row in rows}
+    def add_links(self, rows: Sequence[LinkRow]) -> None:
+        self._links.append([row._asdict() for row in rows])
 
     def forget(self, unwanted: Callable[[Row], bool]) -> None:
         """Make way for trials to be tried again. A measurement is never removed, and the logs stay."""
@@ -104,6 +105,7 @@ class Store:
         self.rows = {row["trial_id"]: row for row in self._trials.rows()}
 
     def log(self, name: str, text: str) -> None:
-        path = f"logs/{name}.log"
-        earlier = self.folder.read(path) if self.folder.exists(path) else b""
-        self.folder.write(path, earlier + text.encode(errors="replace"))
+        if text:
+            path = f"logs/{name}.log"
+            earlier = self.folder.read(path) if self.folder.exists(path) else b""
+            self.folder.write(path, earlier + redact(text).encode(errors="replace"))

@@ -1,51 +1,55 @@
-"""The test stand: runs one trial at a time on the cluster, and sets itself up again when part of that is lost."""
+"""Hands one trial at a time to an executor, holds it to its time, and sets it up again when part of it is lost."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import OrchestratorError
-from orchestrator.executors import Busy, Lost
-from orchestrator.executors.ray.executor import Cluster
-from orchestrator.node.combine import Outcome
-from orchestrator.node.hardware import Hardware
+from orchestrator.executors import Busy, Executor, Lost, explained
+from orchestrator.node.scratch import check_room
+from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.resuming import needed_files
-from orchestrator.runner.trials import Attempt, trial_of
+from orchestrator.runner.trials import needed_files, trial_of
 from orchestrator.spec.point import Point
-from orchestrator.spec.trial import Trial
+from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode, DoesNotFit, Placement, place, reservation
-from orchestrator.sweep.script_kind import detect
+from orchestrator.sweep.placement import DoesNotFit, place
+from orchestrator.threads import in_background
 
-ATTEMPTS = 3
+T = TypeVar("T")
+
+GRACE_S = (15.0, 60.0, 240.0)
+"""For each attempt: how long past its timeout a trial's result may take. It grows, in case the node is only slow."""
+ANSWER_S = 900.0  # for a cluster to start, to describe its nodes, or to import a framework
 QUIET_WAIT_S = 45
 LEAST_WAIT_S = 600  # for a reservation, unless the sweep's timeout is longer
 
 
-class Stand:
-    def __init__(self, sweep: Sweep, cluster: Cluster, progress: Progress) -> None:
-        self._sweep, self._cluster, self._progress = sweep, cluster, progress
-        self.nodes: list[ClusterNode] = []
-        self.hardware: dict[str, Hardware] = {}
+class BudgetSpent(Exception):
+    """The sweep's `budget` is over."""
+
+
+class Dispatcher:
+    def __init__(self, sweep: Sweep, executor: Executor, progress: Progress) -> None:
+        self._sweep, self._executor, self._progress = sweep, executor, progress
+        self.deadline = math.inf
+        """On the monotonic clock. A call that passes it raises `BudgetSpent`."""
         self._points: Sequence[Point] = ()
         self._ready = False
-        self._own_trainer = bool(sweep.script and detect(sweep.script, sweep.base_dir).own_trainer)
-        self.look()
-
-    def look(self) -> None:
-        """Find out which nodes there are now."""
-        self.nodes = [node for node in self._cluster.nodes() if node.cpus]
-        self.hardware |= self._cluster.survey([node for node in self.nodes if node.id not in self.hardware])
+        self.nodes = self._within(ANSWER_S, executor.nodes)
 
     def obstacle(self, point: Point) -> str | None:
         try:
-            shares = place(point, self.nodes).shares
+            nodes = [share.node for share in place(point, self.nodes).shares]
         except DoesNotFit as why:
             return point.obstacle or str(why)
         framework = BACKENDS[point.backend].framework
-        if bare := [share.node.address for share in shares if not self.hardware[share.node.id].versions[framework]]:
+        if bare := [node.address for node in nodes if not node.hardware.versions[framework]]:
             return f"{point.backend} needs {framework}, which is not installed on {', '.join(bare)}."
         return point.obstacle
 
@@ -53,52 +57,65 @@ class Stand:
         """Trials to come are of these points, which share one device. Nothing is reserved until the first runs."""
         self._points, self._ready = points, False
 
-    def run(self, point: Point, trial: Trial) -> Attempt:
-        for _ in range(ATTEMPTS):
+    def run(self, point: Point, repeat: int = 0, **changes: Any) -> TrialRow:
+        """`changes` are fields of the `Trial`."""
+        trial = replace(trial_of(self._sweep, point, repeat), **changes)
+        for grace_s in GRACE_S:
             if why := self.obstacle(point):
-                return Attempt(Outcome("skipped", why))
-            placement = place(point, self.nodes)
+                return TrialRow(point, repeat, TrialResult("skipped", why))
+            layout = place(point, self.nodes)
             try:
-                if trial.script and self._own_trainer:
-                    return self._on_own_trainer(trial, placement)
                 if not self._ready:
-                    self._set_up()
+                    self._prepare()
                 started_at, began = datetime.now(UTC), time.monotonic()
-                return Attempt(self._cluster.measure(trial, placement), placement, started_at, time.monotonic() - began)
+                result = self._within(trial.timeout_s + grace_s, self._executor.run, replace(trial, layout=layout))
+                return TrialRow(point, repeat, result, layout, started_at, time.monotonic() - began)
             except Lost as error:
                 cause = str(error).strip()
-            self._ready = False
-            self.look()
-            if "OutOfMemoryError" in cause or "low on memory" in cause:
-                return Attempt(Outcome("oom", "Ray ended a worker: its node's memory was full."), placement)
-            self._progress.say("A worker or a node was lost. Setting up again to repeat the trial.")
-        raise OrchestratorError(f"The cluster lost the same trial {ATTEMPTS} times. Ray says: {cause[-1500:]}")
+            check_room()
+            full = "OutOfMemoryError" in cause or "low on memory" in cause
+            if not full:
+                why = cause.partition("\n")[0][:100].rstrip(".:")
+                self._progress.say(f"A worker or a node was lost ({why}). Setting up again to repeat the trial.")
+            self._ready, self.nodes = False, self._within(ANSWER_S, self._executor.nodes)
+            if full:
+                return TrialRow(
+                    point, repeat, TrialResult("oom", "Ray ended a worker: its node's memory was full."), layout
+                )
+        raise OrchestratorError(f"The cluster lost the same trial {len(GRACE_S)} times: {cause[-1500:]}")
 
-    def _on_own_trainer(self, trial: Trial, placement: Placement) -> Attempt:
-        self._ready = False  # Any standing group makes way.
-        folder, files = self._sweep.base_dir.absolute(), needed_files(self._sweep)
-        started_at, began = datetime.now(UTC), time.monotonic()
-        outcome = self._cluster.measure_own_trainer(trial, placement, folder, files)
-        return Attempt(outcome, placement, started_at, time.monotonic() - began)
-
-    def _set_up(self) -> None:
+    def _prepare(self) -> None:
         points = [point for point in self._points if not self.obstacle(point)]
-        self._reserve([place(point, self.nodes) for point in points])
-        kinds = {(point.backend, point.cpus_per_worker, *point.env.items()): point for point in points}
-        trials = [trial_of(self._sweep, point) for point in kinds.values()]
-        self._cluster.prepare(self._sweep.base_dir.absolute(), needed_files(self._sweep), trials)
-        self._ready = True
-
-    def _reserve(self, placements: Sequence[Placement]) -> None:
-        """All of it or none, so two sweeps cannot each hold half of what the other needs."""
-        wanted, limit_s = reservation(placements), max(self._sweep.timeout, LEAST_WAIT_S)
-        try:
-            self._cluster.reserve(wanted, QUIET_WAIT_S)
-        except Busy:
-            self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
+        kinds = {
+            (p.backend, p.workers, p.nodes, p.cpus_per_worker, p.accelerator_type, str(p.env), str(p.options)): p
+            for p in points
+        }
+        trials = [replace(trial_of(self._sweep, point), layout=place(point, self.nodes)) for point in kinds.values()]
+        files, limit_s = needed_files(self._sweep), max(self._sweep.timeout, LEAST_WAIT_S)
+        for wait_s in (QUIET_WAIT_S, limit_s):
             try:
-                self._cluster.reserve(wanted, limit_s)
+                self._within(wait_s + ANSWER_S, self._executor.prepare, trials, files, wait_s)
             except Busy:
-                raise OrchestratorError(
-                    f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
-                ) from None
+                if wait_s < limit_s:
+                    self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
+            else:
+                self._ready = True
+                return
+        raise OrchestratorError(
+            f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
+        )
+
+    def _within(self, limit_s: float, call: Callable[..., T], *arguments: Any) -> T:
+        """A frozen process cannot time itself out, so the clock is kept here."""
+        left_s = self.deadline - time.monotonic()
+        if left_s <= 0:
+            raise BudgetSpent
+        future = in_background(lambda: call(*arguments))
+        if not wait([future], min(limit_s, left_s)).done:
+            if left_s < limit_s:
+                raise BudgetSpent
+            self._executor.restart()
+            raise Lost(f"no answer after {limit_s:g} s, as from a frozen or swapping process")
+        if error := future.exception():
+            raise explained(error) from None
+        return future.result()

@@ -3,47 +3,43 @@
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.executors.ray.executor import Cluster
-from orchestrator.node.hardware import Hardware
-from orchestrator.runner import resuming as identity
-from orchestrator.runner.dispatcher import Stand
+from orchestrator.executors import Executor
+from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.links import WITH_ALL_REDUCE, measure_link
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.trials import trial_of
+from orchestrator.runner.resuming import environment
+from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
+from orchestrator.spec.result import LinkRow
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode
 
 
 @dataclass(frozen=True)
 class CheckUp:
     nodes: list[dict[str, Any]]
     """As in `environment.json`."""
-    links: list[dict[str, Any]]
-    """Rows of the `links` table."""
+    links: list[LinkRow]
     warnings: list[str]
 
 
-def check_up(cluster: Cluster, progress: Progress) -> CheckUp:
+def check_up(executor: Executor, progress: Progress) -> CheckUp:
     sweep = Sweep(workload="mlp")  # The probe trains nothing.
-    stand = Stand(sweep, cluster, progress)
-    machines = {node: stand.hardware[node.id] for node in stand.nodes}
-    warnings, links = _mismatches(machines), []
-    points = _probes(machines)
-    stand.use_for(points)
+    dispatcher = Dispatcher(sweep, executor, progress)
+    warnings, links, points = _mismatches(dispatcher.nodes), [], _probes(dispatcher.nodes)
+    dispatcher.use_for(points)
     for point in points:
-        rows, error = measure_link(stand, point, trial_of(sweep, point))
-        links += rows
-        if error:
-            warnings.append(f"The all-reduce of {point.workers} workers on {point.nodes} nodes failed: {error}")
-    return CheckUp(identity.environment(sweep, stand.nodes, stand.hardware)["nodes"], links, warnings)
+        result = measure_link(dispatcher, point)
+        links += result.links
+        if result.error:
+            warnings.append(f"The all-reduce of {point.workers} workers on {point.nodes} nodes failed: {result.error}")
+    return CheckUp(environment(sweep, dispatcher.nodes)["nodes"], links, warnings)
 
 
-def _probes(machines: dict[ClusterNode, Hardware]) -> list[Point]:
+def _probes(nodes: list[ClusterNode]) -> list[Point]:
     """Inside the largest node, between two nodes, and over all of them."""
-    gpu = any(node.gpus and machine.gpus for node, machine in machines.items())
-    nodes = [node for node in machines if node.gpus or not gpu]
-    backend = next((b for f, b in WITH_ALL_REDUCE.items() if all(machines[node].versions[f] for node in nodes)), None)
+    gpu = any(node.gpus and node.hardware.gpus for node in nodes)
+    nodes = [node for node in nodes if node.gpus or not gpu]
+    backend = next((b for f, b in WITH_ALL_REDUCE.items() if all(node.hardware.versions[f] for node in nodes)), None)
     if not backend or not nodes:
         return []
     inside = max(node.gpus for node in nodes) if gpu else 2
@@ -55,10 +51,11 @@ def _probes(machines: dict[ClusterNode, Hardware]) -> list[Point]:
     ]
 
 
-def _mismatches(machines: dict[ClusterNode, Hardware]) -> list[str]:
+def _mismatches(nodes: list[ClusterNode]) -> list[str]:
     traits: dict[str, dict[str, list[str]]] = {}
     warnings = []
-    for node, machine in machines.items():
+    for node in nodes:
+        machine = node.hardware
         found = {name: version or "not installed" for name, version in machine.versions.items()}
         if machine.gpus:
             found |= {"The GPU": " + ".join(sorted(set(machine.gpus))), "The GPU driver": str(machine.gpu_driver)}

@@ -1,16 +1,15 @@
 """What a sweep would do, for `--dry-run`."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends import BACKENDS
-from orchestrator.node import hardware
-from orchestrator.search import grid as plan
+from orchestrator.search.rounds import expected_trials
+from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode, DoesNotFit, place, reservation
+from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 
 # Rough, and for small jobs: a large model's build and warm-up come on top.
@@ -34,15 +33,6 @@ class Estimate:
     """False for an adaptive search, where a noisy job can take more trials than the higher figure."""
 
 
-def this_machine() -> list[ClusterNode]:
-    """What a private Ray would offer."""
-    machine = hardware.describe()
-    gpus = len(machine.gpus)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = min(gpus, sum(name not in ("", "-1") for name in visible.split(",")))
-    return [ClusterNode("local", "127.0.0.1", machine.cores, gpus)]
-
-
 def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
     points, on_gpus = [], []
     for point in expand(sweep, nodes):
@@ -54,7 +44,7 @@ def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
             why = why or str(error)
         points.append((point, why))
     runnable = [point for point, why in points if not why]
-    fewest, most = plan.expected_trials(runnable, sweep.repeats, sweep.search)
+    fewest, most = expected_trials(runnable, sweep.repeats, sweep.search)
     each_s = sum(_trial_s(sweep, point) for point in runnable) / max(1, len(runnable))
     low_s, high_s = (min(START_S + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
     gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0

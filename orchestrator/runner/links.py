@@ -1,12 +1,12 @@
 """Measures the link of a placement with a bare all-reduce."""
 
 from dataclasses import replace
-from typing import Any
 
 from orchestrator.backends import BACKENDS
-from orchestrator.runner.dispatcher import Stand
+from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.spec.point import Point
-from orchestrator.spec.trial import LINK_TASK, Trial
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import LINK_TASK
 
 TIMEOUT_S = 90
 WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
@@ -19,29 +19,7 @@ def transport_of(point: Point) -> str:
     return str(chosen) if chosen in backend.collectives else "nccl" if point.device == "gpu" else backend.collectives[0]
 
 
-def measure_link(stand: Stand, point: Point, like: Trial) -> tuple[list[dict[str, Any]], str | None]:
-    """Rows of the `links` table, or why there are none. `like` gives the threads and the environment."""
+def measure_link(dispatcher: Dispatcher, point: Point) -> TrialResult:
     backend = WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
-    trial = replace(
-        like,
-        task=LINK_TASK,
-        backend=backend,
-        options={"collective": transport_of(point)},
-        script=(),
-        timeout_s=TIMEOUT_S,
-    )
-    outcome = stand.run(replace(point, backend=backend), trial).outcome
-    shares = 2 * (point.workers - 1) / point.workers
-    rows = [
-        {
-            "device": point.device,
-            "transport": outcome.measured["transport"],
-            "workers": point.workers,
-            "nodes": point.nodes,
-            "message_bytes": size,
-            "all_reduce_s": seconds,
-            "bus_bytes_per_s": size * shares / seconds,
-        }
-        for size, seconds in outcome.all_reduce_s.items()
-    ]
-    return rows, outcome.error
+    probe = replace(point, backend=backend, options={"collective": transport_of(point)})
+    return dispatcher.run(probe, task=LINK_TASK, script=(), own_trainer=False, timeout_s=TIMEOUT_S).result

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from orchestrator.results.parquet import Row
+from orchestrator.results.rows import TrialRow
 
 
 class Progress(Protocol):
@@ -11,4 +11,4 @@ class Progress(Protocol):
     def expect(self, trials: int, at_most: bool = False) -> None:
         """About this many trials are still to run, or at most."""
 
-    def finished(self, row: Row) -> None: ...
+    def finished(self, row: TrialRow) -> None: ...

@@ -1,36 +1,67 @@
-"""What a sweep measures and on what: `environment.json`, and whether a folder may be resumed."""
+"""Whether a folder may be resumed: what its trials measured and on what, as `environment.json` has it."""
 
 import ast
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from orchestrator.node.hardware import Hardware
+from orchestrator.errors import InputError
+from orchestrator.results.folder import Folder
+from orchestrator.results.store import Store, holds_results, read_environment
+from orchestrator.runner.trials import entry_files
 from orchestrator.secrets import shown
-from orchestrator.sweep.job_source import job_file
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode
-from orchestrator.sweep.sources import script_entry, sources
-from orchestrator.workloads import WORKLOADS
+from orchestrator.sweep.sources import sources
 
 Environment = dict[str, Any]
 
 
-def environment(sweep: Sweep, nodes: Sequence[ClusterNode], hardware: Mapping[str, Hardware]) -> Environment:
+def check_folder(folder: Folder) -> None:
+    if not holds_results(folder) and (names := folder.names()):
+        raise InputError(
+            f"{folder} holds other files ({', '.join(names[:3])}) and no results. Give --output a new or empty folder."
+        )
+
+
+def open_store(
+    folder: Folder, sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point], retry_failed: bool
+) -> Store:
+    """Ready for the sweep's trials, with those dropped that are to be tried again."""
+    store, now = Store(folder), environment(sweep, nodes)
+    if stored := read_environment(folder):
+        found = differences(stored, now)
+        if found and any(row["status"] == "ok" for row in store.rows.values()):
+            raise InputError(
+                f"{folder} cannot be resumed: {'; '.join(found)}. Give another --output, and see what changed with "
+                "`orchestrator compare`."
+            )
+        if found:  # Nothing was measured, and the job has been mended since.
+            store.forget(lambda row: True)
+        else:
+            now = merged(stored, now)
+    ids = {point.id for point in points}
+    # What did not fit then may fit now.
+    store.forget(lambda row: row["point_id"] in ids and (retry_failed or row["status"] == "skipped"))
+    store.begin(sweep.to_yaml(), now)
+    return store
+
+
+def environment(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Environment:
     # Of the syntax tree, so that a new comment is not new code.
     code = {
         os.path.relpath(path, sweep.base_dir): hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12]
-        for path, tree in sources(*_entry(sweep)).items()
+        for path, tree in sources(*entry_files(sweep)).items()
     }
     return {
         "job": {"workload": shown("workload", list(sweep.workload or [sweep.script])), "code": code},
         "nodes": [
             {
                 "address": node.address,
-                **asdict(hardware[node.id]),
+                **asdict(node.hardware),
                 "ray_cpus": node.cpus,
                 "ray_gpus": node.gpus,
                 "accelerator_type": node.accelerator_type,
@@ -38,17 +69,6 @@ def environment(sweep: Sweep, nodes: Sequence[ClusterNode], hardware: Mapping[st
             for node in nodes
         ],
     }
-
-
-def needed_files(sweep: Sweep) -> list[Path]:
-    """The folders and files that trials need on every node."""
-    data = [sweep.base_dir / str(path) for path in sweep.params.get("data", ()) if not Path(str(path)).is_absolute()]
-    if not sweep.script and all(name in WORKLOADS for name in sweep.workload):
-        wanted = data
-    else:
-        folders = [file.parent for file in _entry(sweep)[0] if "site-packages" not in file.parts]
-        wanted = [sweep.base_dir, *folders, *data]
-    return [Path(os.path.normpath(path.absolute())) for path in wanted]
 
 
 def differences(stored: Environment, now: Environment) -> list[str]:
@@ -81,10 +101,3 @@ def merged(stored: Environment, now: Environment) -> Environment:
         "code": stored["job"]["code"] | now["job"]["code"],
     }
     return {"job": job, "nodes": list(nodes.values())}
-
-
-def _entry(sweep: Sweep) -> tuple[list[Path], list[Path]]:
-    if sweep.script:
-        return script_entry(sweep.script, sweep.base_dir)
-    files = [file for name in sweep.workload if name not in WORKLOADS and (file := job_file(name, sweep.base_dir))]
-    return files, [*(file.parent for file in files), sweep.base_dir]

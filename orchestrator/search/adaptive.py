@@ -13,7 +13,7 @@ from math import log
 from typing import Any
 
 from orchestrator.analysis.answers import CurvePoint
-from orchestrator.search.grid import LOOKS, CurveLog, History, Request, allowance, curves_of
+from orchestrator.search.rounds import LOOKS, CurveLog, History, Request, allowance, curves_of
 from orchestrator.spec.point import Point
 
 

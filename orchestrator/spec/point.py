@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from orchestrator.secrets import redact_evident
 
+UNDECLARED = 0  # A script's batch, where the sweep gives none.
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
 
@@ -46,6 +47,27 @@ class Point:
         """The same for points that differ only in `workers` and `nodes`, and in what follows from those."""
         follows = "global_batch" if self.scaling == "weak" else "batch_per_worker"
         return self._digest("workers", "nodes", "grad_accumulation" if self.auto_accumulation else follows)
+
+    @property
+    def threads(self) -> int:
+        """Compute threads of each worker."""
+        given = self.env.get("OMP_NUM_THREADS", "")
+        return max(1, int(given if given.isdigit() else self.cpus_per_worker))
+
+    def changed(self, **settings: Any) -> "Point":
+        """With the batch key that its curve does not hold worked out again."""
+        point = replace(self, **settings)
+        if point.scaling == "weak":
+            return replace(point, global_batch=point.batch_per_worker * point.workers * point.grad_accumulation)
+        held = point.batch_per_worker if point.auto_accumulation else point.grad_accumulation
+        follows, rest = divmod(point.global_batch, point.workers * held)
+        if point.auto_accumulation:
+            point, times = replace(point, grad_accumulation=max(1, follows)), f" with {held} each"
+        else:
+            point = replace(point, batch_per_worker=max(1, follows))
+            times = f" and {held} accumulated batches" * (held > 1)
+        uneven = f"A global batch of {point.global_batch} does not divide among {point.workers} workers{times}."
+        return replace(point, obstacle=uneven if rest else None)
 
     def _digest(self, *ignored: str) -> str:
         settings = {name: value for name, value in asdict(self).items() if name not in ("obstacle", *ignored)}

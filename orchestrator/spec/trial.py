@@ -1,9 +1,12 @@
-"""What a training process is told, and what it reports."""
+"""What a training process is told."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
+from orchestrator.spec.layout import Layout
+
+OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
+"""The environment variable that lists the GPUs which a process answers for."""
 
 JOB_TASK = "orchestrator.measure.job_task:run"
 LINK_TASK = "orchestrator.measure.link_task:run"
@@ -19,16 +22,19 @@ class Trial:
     script: tuple[str, ...] = ()
     """For `SCRIPT_TASK`: what would follow `python`, placeholders filled in."""
     folder: str = ""
-    """The sweep's own. Another node works in a copy, but may have the original too, on a shared disk."""
+    """The sweep's own, in which trials work. Another node works in a copy, but may have the original too."""
     count: str = "samples"
     """What to count in a script's batches: `samples`, `tokens` or `declared`."""
     pins_gpu: bool = False
     """The script is single-process and names its GPU by number, so each copy must see only its own GPU."""
+    own_trainer: bool = False
+    """The script builds a Ray Train trainer."""
     task: str = JOB_TASK
     """`module:function`, called in each process with its `Process` and its `Reporter`."""
     backend: str = "torch-ddp"
     device: Literal["cpu", "gpu"] = "cpu"
     workers: int = 1
+    layout: Layout = field(default_factory=Layout)
     batch_per_worker: int = 32
     """0 where a script's batch is not declared."""
     grad_accumulation: int = 1
@@ -66,62 +72,3 @@ class Process:
     """It only answers a coordinator, and is stopped when the others are done."""
     peers_address: tuple[str, int] = ("127.0.0.1", 0)
     peers_key: bytes = b""
-
-
-@dataclass(frozen=True)
-class Step:
-    time_s: float
-    wait_s: float | None
-    samples: int
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One rank's steps in one window."""
-
-    steps: list[Step]
-    wall_s: float
-
-
-@dataclass
-class Report:
-    """What one process knows so far. It is saved after each stage, so that a later crash loses nothing."""
-
-    status: Status | None = None
-    """None until the timed window is over or the process fails."""
-    error: str | None = None
-    """The exception's last line, then the user's part of its traceback."""
-    failed_at: float = 0
-    warmup: list[Step] = field(default_factory=list)
-    windows: dict[str, Timing] = field(default_factory=dict)
-    setup_s: float | None = None
-    warmup_s: float | None = None
-    unit: str = "samples"
-    parameters: int | None = None
-    gradient_bytes: int | None = None
-    transport: str | None = None
-    precision: str | None = None
-    """As observed in a script."""
-    loss: float | None = None
-    weights: list[list[float]] = field(default_factory=list)
-    """A sample of the trainable weights of each replica that this process holds."""
-    first_batches: str | None = None
-    """A digest, to find ranks that read the same samples."""
-    peak_memory_bytes: int | None = None
-    cpu_cores_used: float | None = None
-    gpu_utilization: list[float] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    all_reduce_s: dict[int, float] = field(default_factory=dict)
-    """The link probe's result, by message size."""
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How one process ended, as its node saw it."""
-
-    process: Process
-    report: Report
-    log: str
-    stopped: bool = False
-    """It was still running when the trial was called off, so it is not the cause."""

@@ -5,35 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends import BACKENDS
+from orchestrator.spec.layout import ClusterNode, Layout, Share
 from orchestrator.spec.point import Point
-
-
-@dataclass(frozen=True)
-class ClusterNode:
-    """What Ray says that a node offers."""
-
-    id: str
-    address: str
-    cpus: float
-    gpus: int = 0
-    accelerator_type: str | None = None
-
-
-@dataclass(frozen=True)
-class Share:
-    node: ClusterNode
-    workers: int
-    servers: int = 0
-
-
-@dataclass(frozen=True)
-class Placement:
-    shares: tuple[Share, ...]
-    cpus_per_worker: float
-    gpu: bool
-
-    def __str__(self) -> str:
-        return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares)
 
 
 @dataclass(frozen=True)
@@ -67,7 +40,7 @@ def fewest_nodes(workers: int, rooms: Iterable[int]) -> int:
     return math.ceil(workers / ordered[0]) if ordered and ordered[0] else 1
 
 
-def place(point: Point, nodes: Sequence[ClusterNode]) -> Placement:
+def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
     """On exactly `point.nodes` nodes, as evenly as they allow. Roomier nodes go first, so a curve shares its first."""
     rooms = {node: room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes}
     usable = sorted(
@@ -84,21 +57,21 @@ def place(point: Point, nodes: Sequence[ClusterNode]) -> Placement:
     for _ in range(point.workers):
         counts[min((node for node in chosen if counts[node] < free[node]), key=counts.__getitem__)] += 1
     shares = tuple(Share(node, counts[node], hosted[node]) for node in chosen)
-    return Placement(shares, point.cpus_per_worker, point.device == "gpu")
+    return Layout(shares, point.cpus_per_worker, point.device == "gpu")
 
 
-def reservation(placements: Sequence[Placement]) -> Reservation:
+def reservation(layouts: Sequence[Layout]) -> Reservation:
     """The most that any of them needs on each node. They are all on GPUs, or all on CPUs."""
     workers: dict[ClusterNode, int] = {}
     cpus: dict[ClusterNode, float] = {}
-    for placement in placements:
-        for share in placement.shares:
+    for layout in layouts:
+        for share in layout.shares:
             workers[share.node] = max(workers.get(share.node, 0), share.workers)
-            needed = (share.workers + share.servers) * placement.cpus_per_worker
+            needed = (share.workers + share.servers) * layout.cpus_per_worker
             cpus[share.node] = max(cpus.get(share.node, 0), needed)
     each = min(max(cpus[node] / workers[node] for node in workers), *(node.cpus / workers[node] for node in workers))
     each = math.floor(each + 1e-6) if each >= 1 else math.floor(each * 1000) / 1000
-    return Reservation({node.id: count for node, count in workers.items()}, each, placements[0].gpu)
+    return Reservation({node.id: count for node, count in workers.items()}, each, layouts[0].gpu)
 
 
 def _shortfall(point: Point, servers: int, rooms: list[int]) -> str:

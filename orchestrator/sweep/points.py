@@ -9,14 +9,14 @@ from typing import Any, Literal
 from orchestrator import backends
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
-from orchestrator.spec.point import Point
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode, fewest_nodes, room
+from orchestrator.sweep.placement import fewest_nodes, room
 from orchestrator.sweep.script_kind import detect
 from orchestrator.workloads import WORKLOADS
 
 DEFAULT_BATCH = 32
-UNDECLARED = 0  # A script's batch, where the sweep gives none. Rows store null.
 MOST_AUTO_CPU_WORKERS = 8
 
 Device = Literal["cpu", "gpu"]
@@ -113,7 +113,7 @@ def _along(curve: Point, sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator
         servers = backend.servers(workers, curve.options) if curve.device == "cpu" else 0
         fewest = 1 if backend.one_process else min(workers, fewest_nodes(workers + servers, rooms))
         for count in (sweep.nodes or [fewest]) if workers > 1 else [1]:
-            point = _with_batch(replace(curve, workers=workers, nodes=count))
+            point = curve.changed(workers=workers, nodes=count)
             yield replace(point, obstacle=point.obstacle or _obstacle(point))
 
 
@@ -122,19 +122,6 @@ def _auto_workers(curve: Point, rooms: list[int]) -> list[int]:
     if curve.device == "cpu":
         most = min(most, MOST_AUTO_CPU_WORKERS)
     return sorted({2**power for power in range(most.bit_length())} | {most})
-
-
-def _with_batch(point: Point) -> Point:
-    if point.scaling == "weak":
-        return replace(point, global_batch=point.batch_per_worker * point.workers * point.grad_accumulation)
-    held = point.batch_per_worker if point.auto_accumulation else point.grad_accumulation
-    follows, rest = divmod(point.global_batch, point.workers * held)
-    if point.auto_accumulation:
-        point, times = replace(point, grad_accumulation=max(1, follows)), f" with {held} each"
-    else:
-        point, times = replace(point, batch_per_worker=max(1, follows)), f" and {held} accumulated batches" * (held > 1)
-    uneven = f"A global batch of {point.global_batch} does not divide among {point.workers} workers{times}."
-    return replace(point, obstacle=uneven if rest else None)
 
 
 def _obstacle(point: Point) -> str | None:

@@ -11,7 +11,7 @@ from orchestrator.node.ranks import lay_out
 from orchestrator.spec.trial import LINK_TASK
 
 SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchronous]
-SLEEPER = {"step_ms": 200, "first_step_ms": 500, "build_ms": 500}
+SLEEPER = {"step_ms": 400, "first_step_ms": 500, "build_ms": 500}
 # Keras peeks at the first batches before it trains, and only a dataset then starts again from the beginning.
 FIT = {"options": {"loop": "fit"}, "params": {"dataset": 1}}
 slow = pytest.mark.slow
@@ -66,7 +66,7 @@ def test_a_compiled_model_trains_as_a_plain_one(bench, backend):
 @slow
 @pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "tf-central-storage"])
 def test_fp16_scales_its_loss_and_stays_finite(bench, backend):
-    assert np.isfinite(bench.measured(backend, workers=2, precision="fp16", steps=20)["loss"])
+    assert np.isfinite(bench.measured(backend, workers=2, precision="fp16", steps=20).loss)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_hybrid_sharding_over_two_nodes(bench):
     layout = lay_out(trial, [bench.node.site(trial, 2, (), alone=True) for _ in range(2)])
     endings = bench.node.run([process for site in layout for process in site])
     assert combine(trial, endings).status == "ok"
-    same(endings[3].report.weights[0], bench.weights("torch-fsdp", batch_per_worker=24))
+    same(endings[3].report.trained.weights[0], bench.weights("torch-fsdp", batch_per_worker=24))
 
 
 def test_one_keras_job_ends_the_same_in_both_frameworks(bench):
@@ -110,20 +110,23 @@ def test_a_tf_keras_model_trains(bench, backend, loop):
 
 
 def test_the_parameter_server_lowers_the_loss(bench):
-    early, late = (bench.measured("tf-parameter-server", workers=2, steps=steps)["loss"] for steps in (1, 60))
+    early, late = (bench.measured("tf-parameter-server", workers=2, steps=steps).loss for steps in (1, 60))
     assert late < early / 4
 
 
-@pytest.mark.parametrize("backend", list(BACKENDS))
+@pytest.mark.parametrize(
+    "backend",
+    [name if name in ("torch-ddp", "tf-parameter-server") else pytest.param(name, marks=slow) for name in BACKENDS],
+)
 @pytest.mark.parametrize("workers", [2, pytest.param(1, marks=slow), pytest.param(4, marks=slow)])
 def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
     """Sleep cannot be beaten, so the upper bound also shows that only finished updates are counted."""
-    outcome = bench.run(backend, workers=workers, params=SLEEPER | {"tell_time": 1}, seconds=0.6)
+    outcome = bench.run(backend, workers=workers, params=SLEEPER | {"tell_time": 1}, seconds=1.2)
     found = outcome.measured
-    assert outcome.log.count("STEP") >= sum(outcome.steps["samples"]) / 10  # Every worker really slept.
-    assert 30 < found["samples_per_s"] / workers <= 50
-    assert found["samples_per_step"] == 10 * workers
-    assert found["setup_s"] + found["warmup_s"] > 1
+    assert outcome.log.count("STEP") >= sum(step.samples for step in outcome.steps) / 10  # Every worker really slept.
+    assert 20 < found.samples_per_s / workers <= 25
+    assert found.samples_per_step == 10 * workers
+    assert found.setup_s + found.warmup_s > 1
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
 def test_replaying_takes_a_slow_loader_away(bench, backend, options, windows):
     params = {"step_ms": 10, "load_ms": 60}
     outcome = bench.run(backend, workers=2, options=options, params=params, seconds=0.4, explain=True)
-    times = {row["window"]: row["step_time_s"] for row in outcome.diagnostics}
+    times = {row.window: row.step_time_s for row in outcome.diagnostics}
     assert set(times) == windows, outcome.log
     assert all((time > 0.055) == (window in ("train", "apart")) for window, time in times.items()), times
 
@@ -160,6 +163,7 @@ def test_what_cannot_work_is_skipped_with_its_reason(bench, backend, settings, r
     assert (outcome.status, reason in outcome.error) == ("skipped", True), outcome.error
 
 
+@slow
 def test_a_gpu_trial_with_no_gpu_fails_rather_than_training_on_the_cpu(bench):
     for backend in ("torch-ddp", "tf-multiworker"):
         trial = bench.trial(backend, device="gpu", steps=2)
@@ -172,5 +176,5 @@ def test_a_gpu_trial_with_no_gpu_fails_rather_than_training_on_the_cpu(bench):
 def test_the_link_probe_times_growing_messages(bench, backend):
     outcome = bench.run(backend, workers=2, task=LINK_TASK)
     assert outcome.status == "ok", outcome.error
-    assert list(outcome.all_reduce_s)[:2] == [4, 2**16]
-    assert min(outcome.all_reduce_s.values()) > 0
+    assert [row.message_bytes for row in outcome.links[:2]] == [4, 2**16]
+    assert min(row.all_reduce_s for row in outcome.links) > 0

@@ -25,12 +25,10 @@ def test_a_trial_runs_on_the_gpu(bench, backend, precision):
     settings = {"workload": "mlp", "model_size": 2048, "batch_per_worker": 4096, "explain": True, "seconds": 1}
     outcome = bench.run(backend, device="gpu", precision=precision, **settings)
     assert outcome.status == "ok", outcome.error
-    assert outcome.measured["peak_memory_bytes"] > 2 * outcome.measured["gradient_bytes"]
-    assert json.loads(outcome.measured["gpu_utilization"])[0] > 0
-    timed = [
-        time for time, warmup in zip(*map(outcome.steps.get, ("step_time_s", "warmup")), strict=True) if not warmup
-    ]
-    assert np.mean(timed) == pytest.approx(outcome.measured["step_time_s"], rel=0.25)
+    assert outcome.measured.peak_memory_bytes > 2 * outcome.measured.gradient_bytes
+    assert json.loads(outcome.measured.gpu_utilization)[0] > 0
+    timed = [step.step_time_s for step in outcome.steps if not step.warmup]
+    assert np.mean(timed) == pytest.approx(outcome.measured.step_time_s, rel=0.25)
 
 
 @pytest.mark.parametrize("backend", [name for name, backend in BACKENDS.items() if not backend.asynchronous])
@@ -42,7 +40,7 @@ def test_two_gpus_end_with_the_weights_of_one(bench, backend):
 
 def test_the_parameter_server_lowers_the_loss_on_gpus(bench):
     needs("tf-parameter-server", 2)
-    early, late = (bench.measured("tf-parameter-server", device="gpu", workers=2, steps=n)["loss"] for n in (1, 60))
+    early, late = (bench.measured("tf-parameter-server", device="gpu", workers=2, steps=n).loss for n in (1, 60))
     assert late < early / 4
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from orchestrator.spec.hardware import Hardware
-from tests.fake_executor import FakeExecutor, run_on
 
 import orchestrator
+from orchestrator.spec.hardware import Hardware
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
+from tests.fake_executor import FakeExecutor, run_on
 
 pytestmark = pytest.mark.parametrize("name", ["job", "script"])
 

@@ -1,5 +1,6 @@
 """Costs and faults that a job can be given through its params, so that the right answer is known."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -25,6 +26,9 @@ class Plants:
         time.sleep(self.get("build_ms") / 1000)
         if self.get("secret", None):
             print("logging in with", self.get("secret"), os.environ.get("HF_TOKEN"))
+        if self.get("fill"):
+            with contextlib.suppress(OSError):
+                Path(self.get("fill")).write_bytes(bytes(2**24))
         if ctx.batch_per_worker > self.get("largest_batch", float("inf")):
             np.empty(2**50, np.uint8)
 

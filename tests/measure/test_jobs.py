@@ -11,20 +11,20 @@ FRAMEWORKS = ["torch-ddp", "tf-multiworker"]
 def test_prefetched_batches_do_not_hide_a_slow_loader(bench):
     """Two loader processes at 100 ms a batch give 200 samples/s. The slow first step lets them run 16 ahead."""
     params = {"load_ms": 100, "step_ms": 5, "first_step_ms": 1500}
-    found = bench.measured(job="with_loader", workers=2, params=params, seconds=0.6)
-    assert 130 < found["samples_per_s"] / 2 < 250
-    assert found["data_wait_s"] > 0.02
+    found = bench.measured(job="with_loader", workers=2, params=params, seconds=1.5)
+    assert 160 < found.samples_per_s / 2 < 230
+    assert found.data_wait_s > 0.02
 
 
 def test_nor_does_a_prefetching_dataset(bench):
-    params = {"dataset": 1, "load_ms": 50, "step_ms": 5, "first_step_ms": 1000}
-    assert 130 < bench.measured("tf-multiworker", params=params, seconds=0.5)["samples_per_s"] < 230
+    params = {"dataset": 1, "load_ms": 100, "step_ms": 5, "first_step_ms": 1500}
+    assert 85 < bench.measured("tf-multiworker", params=params, seconds=1).samples_per_s < 112
 
 
 def test_units_are_counted_as_the_job_says_across_epochs(bench):
     outcome = bench.run(job="tokens", seconds=0.05, explain=True)
-    assert (outcome.measured["unit"], outcome.measured["samples_per_step"]) == ("tokens", 21)
-    assert {row["window"] for row in outcome.diagnostics} == {"train", "replay"}
+    assert (outcome.measured.unit, outcome.measured.samples_per_step) == ("tokens", 21)
+    assert {row.window for row in outcome.diagnostics} == {"train", "replay"}
 
 
 def test_data_that_cannot_start_again_is_explained(bench):
@@ -32,12 +32,12 @@ def test_data_that_cannot_start_again_is_explained(bench):
 
 
 def test_unused_parameters_need_no_word_from_the_user(bench):
-    assert "find_unused_parameters" in bench.measured(workers=2, params={"unused": 1}, steps=3)["notes"]
+    assert "find_unused_parameters" in bench.measured(workers=2, params={"unused": 1}, steps=3).notes
 
 
 @pytest.mark.parametrize("backend", ["torch-ddp", "torch-fsdp"])
 def test_the_loss_gets_the_users_own_model_not_a_wrapper(bench, backend):
-    assert bench.measured(backend, workers=2, params={"inspect": 1}, steps=2)["steps"] == 2
+    assert bench.measured(backend, workers=2, params={"inspect": 1}, steps=2).steps == 2
 
 
 def test_a_fast_wrong_run_is_no_result(bench):
@@ -46,9 +46,9 @@ def test_a_fast_wrong_run_is_no_result(bench):
 
 
 def test_doubts_are_warnings(bench):
-    assert bench.measured(workers=2, steps=3)["warnings"] is None
-    assert "same samples" in bench.measured(workers=2, params={"unsharded": 1}, steps=3)["warnings"]
-    assert "not finite" in bench.measured(workers=2, params={"loss_scale": "nan"}, steps=3)["warnings"]
+    assert bench.measured(workers=2, steps=3).warnings is None
+    assert "same samples" in bench.measured(workers=2, params={"unsharded": 1}, steps=3).warnings
+    assert "not finite" in bench.measured(workers=2, params={"loss_scale": "nan"}, steps=3).warnings
 
 
 def test_env_and_threads_reach_the_job(bench):

@@ -7,7 +7,8 @@ import pytest
 from orchestrator.backends.session import Clock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.spec.trial import Process, Report, Trial
+from orchestrator.spec.report import Report, Trained
+from orchestrator.spec.trial import Process, Trial
 
 
 class Training(Clock):
@@ -20,8 +21,8 @@ class Training(Clock):
     def drain(self, step_time_s):
         self.time += 7
 
-    def inspect(self, report):
-        pass
+    def inspect(self):
+        return Trained()
 
 
 def run(step_times, **settings):

@@ -5,19 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.measure.local import run_trial
-from orchestrator.node.supervisor import Node
+from orchestrator.node.combine import combine
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
 
 SCRIPTS = Path(__file__).parent / "scripts"
-
-
-@pytest.fixture(scope="package")
-def node():
-    """One for all these tests, so that each framework is imported once."""
-    node = Node("127.0.0.1")
-    yield node
-    node.close()
 
 
 @pytest.fixture
@@ -35,7 +26,8 @@ def sweep(node, folder):
             (folder / "train.py").write_text(textwrap.dedent(source))
         node.code_dir = folder
         settings = {"batch_per_worker": 0, "seconds": 0.2, "timeout_s": 120} | settings
-        return run_trial(node, Trial(line, tuple(shlex.split(line)), task=SCRIPT_TASK, **settings))
+        trial = Trial(line, tuple(shlex.split(line)), task=SCRIPT_TASK, **settings)
+        return combine(trial, node.run_alone(trial))
 
     return run
 

@@ -149,52 +149,52 @@ while True:
 @pytest.mark.parametrize("loop", LOOPS)
 def test_torch_loop(measure, loop):
     outcome = measure(source=TORCH + "torch.seed(); x.normal_()\n" + LOOPS[loop], workers=2, batch_per_worker=6)
-    assert set(outcome.steps["samples"]) == {6}
-    assert not outcome.measured["warnings"]
-    assert ("estimates" in (outcome.measured["notes"] or "")) == ("init_process_group" not in LOOPS[loop])
+    assert {step.samples for step in outcome.steps} == {6}
+    assert not outcome.measured.warnings
+    assert ("estimates" in (outcome.measured.notes or "")) == ("init_process_group" not in LOOPS[loop])
 
 
 def test_accumulation_with_loader_processes(measure):
     outcome = measure("ddp.py --batch-size 8 --accumulate 4 --loaders 1", batch_per_worker=8, grad_accumulation=4)
-    assert set(outcome.steps["samples"]) == {32}
+    assert {step.samples for step in outcome.steps} == {32}
 
 
 def test_tokens(measure):
     outcome = measure(source=PLAIN, count="tokens", batch_per_worker=6)
-    assert (outcome.measured["unit"], outcome.measured["samples_per_step"]) == ("tokens", 6 * 16)
+    assert (outcome.measured.unit, outcome.measured.samples_per_step) == ("tokens", 6 * 16)
 
 
 def test_a_count_that_disagrees_with_the_declared_batch_is_used_and_flagged(measure):
     measured = measure(source=PLAIN, batch_per_worker=32).measured
-    assert measured["samples_per_step"] == 6
-    assert all(words in measured["warnings"] for words in ("6 samples", "declares 32", "count:", "orchestrator.step"))
+    assert measured.samples_per_step == 6
+    assert all(words in measured.warnings for words in ("6 samples", "declares 32", "count:", "orchestrator.step"))
 
 
 def test_count_declared_trusts_the_batch_keys(measure):
     measured = measure(source=PLAIN, batch_per_worker=32, count="declared").measured
-    assert (measured["samples_per_step"], measured["warnings"]) == (32, None)
+    assert (measured.samples_per_step, measured.warnings) == (32, None)
 
 
 def test_samples_that_cannot_be_counted(sweep, measure):
     outcome = sweep(source=UNSEEN)
     assert outcome.status == "failed" and "count: declared" in outcome.error
     measured = measure(source=UNSEEN, batch_per_worker=5).measured
-    assert measured["samples_per_step"] == 5 and "could not count" in measured["warnings"]
+    assert measured.samples_per_step == 5 and "could not count" in measured.warnings
 
 
 def test_the_script_may_mark_its_own_steps(measure):
     outcome = measure(source=UNSEEN + "    import orchestrator; orchestrator.step(samples=5)\n", workers=2)
-    assert (outcome.measured["samples_per_step"], outcome.measured["warnings"]) == (10, None)
+    assert (outcome.measured.samples_per_step, outcome.measured.warnings) == (10, None)
 
 
 def test_precision_is_observed(measure):
     source = PLAIN.replace("for batch in batches():", "torch.autocast('cpu').__enter__()\nfor batch in batches():")
-    assert measure(source=source).measured["precision"] == "bf16"
+    assert measure(source=source).measured.precision == "bf16"
 
 
 def test_a_process_group_with_no_exchange_is_not_counted_as_one(measure):
     measured = measure(source="import torch; torch.distributed.init_process_group('gloo')" + PLAIN, workers=2).measured
-    assert "exchanges no gradients" in measured["warnings"]
+    assert "exchanges no gradients" in measured.warnings
 
 
 def test_ddp_that_never_synchronises_fails(sweep):
@@ -211,7 +211,7 @@ with model.no_sync():
 """
     )
     outcome = sweep(source=source, workers=2)
-    assert outcome.status == "failed" and "not exchanged" in outcome.error
+    assert outcome.status == "failed" and "not synced" in outcome.error
 
 
 KERAS = """
@@ -243,7 +243,7 @@ while True: steps()
 @pytest.mark.parametrize("loop", TF_LOOPS)
 def test_tensorflow_loop(measure, loop):
     measured = measure(source=KERAS + TF_LOOPS[loop], backend="tf-mirrored", batch_per_worker=6, explain=True).measured
-    assert (measured["samples_per_step"], measured["warnings"]) == (6, None)
+    assert (measured.samples_per_step, measured.warnings) == (6, None)
 
 
 @pytest.mark.parametrize("backend", ["tf-mirrored", "tf-multiworker"])
@@ -266,4 +266,4 @@ print("DREW", numpy.random.rand(), torch.rand(1).item())
 def test_lightning_counts_its_batch_on_any_number_of_workers(measure, folder, workers):
     two_views = (folder / "lit.py").read_text().replace("    def training_step(self, batch):\n", TWO_VIEWS)
     assert TWO_VIEWS in two_views
-    assert measure("train.py 8", source=two_views, workers=workers).measured["samples_per_step"] == 8 * workers
+    assert measure("train.py 8", source=two_views, workers=workers).measured.samples_per_step == 8 * workers

@@ -8,7 +8,7 @@ x = np.random.rand(40, 16).astype("float32")
 model = keras.Sequential([keras.Input((16,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 naps = keras.callbacks.LambdaCallback(
-    on_train_batch_begin=lambda batch, logs: time.sleep(0.4), on_test_batch_begin=lambda batch, logs: time.sleep(5)
+    on_train_batch_begin=lambda batch, logs: time.sleep(1.5), on_test_batch_begin=lambda batch, logs: time.sleep(5)
 )
 model.fit(x, x[:, 0], batch_size=8, epochs=1000, validation_data=(x[:8], x[:8, 0]), callbacks=[naps], verbose=0)
 """
@@ -24,21 +24,21 @@ model.fit(x, x[:, 0], batch_size=8, epochs=1000, validation_data=(x[:8], x[:8, 0
 )
 def test_throughput_of_a_sleeping_script(measure, flags, workers):
     measured = measure(f"ddp.py --batch-size 8 {flags}", workers=workers, seconds=1.2).measured
-    assert measured["samples_per_s"] == pytest.approx(8 * workers / 0.2, rel=0.1)
+    assert measured.samples_per_s == pytest.approx(8 * workers / 0.2, rel=0.1)
 
 
 @pytest.mark.slow
 def test_throughput_of_a_sleeping_keras_script_that_validates(measure):
-    measured = measure(source=KERAS, backend="tf-mirrored", seconds=2.4).measured
-    assert measured["samples_per_s"] == pytest.approx(8 / 0.4, rel=0.35)  # With validation it would be under 6.
+    measured = measure(source=KERAS, backend="tf-mirrored", seconds=9).measured
+    assert measured.samples_per_s == pytest.approx(8 / 1.5, rel=0.1)  # With validation it would be 3.2.
 
 
 def test_a_script_that_ends_before_the_window_is_timed_from_its_last_steps(measure):
     measured = measure("ddp.py --batch-size 8 --samples 256 --epochs 1 --step-s 0.02", workers=2, seconds=60).measured
-    assert measured["samples_per_step"] == 16 and measured["step_time_s"] >= 0.02
-    assert "train longer" in measured["warnings"]
+    assert measured.samples_per_step == 16 and measured.step_time_s >= 0.02
+    assert "train longer" in measured.warnings
 
 
 def test_a_script_that_ends_while_being_explained_says_so(measure):
     outcome = measure("ddp.py --batch-size 8 --samples 176 --epochs 1", workers=2, steps=5, explain=True)
-    assert outcome.measured["notes"] == "The script ended before it was fully explained. Give it more epochs or steps."
+    assert outcome.measured.notes == "The script ended before it was fully explained. Give it more epochs or steps."

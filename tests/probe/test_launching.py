@@ -29,12 +29,12 @@ if __name__ == "__main__":
     assert sys.argv[1:] == [WORD]
     rank = int(os.environ["LOCAL_RANK"])
     torch.distributed.init_process_group("gloo"){LOOP}""")
-    assert measure("-m package.train '$HOME; echo *'", workers=2).measured["samples_per_step"] == 6
+    assert measure("-m package.train '$HOME; echo *'", workers=2).measured.samples_per_step == 6
 
 
 def test_spawn_is_intercepted(measure):
     measured = measure("train.py 2", SPAWN, workers=2).measured
-    assert measured["samples_per_step"] == 6 and "mp.spawn" in measured["notes"]
+    assert measured.samples_per_step == 6 and "mp.spawn" in measured.notes
 
 
 def test_spawning_another_number_is_refused_with_what_to_pass(sweep):

@@ -7,21 +7,21 @@ ALL_WINDOWS = {"train", "replay", "apart_replay", "solo", "apart"}
 
 
 def windows(outcome):
-    return {row["window"] for row in outcome.diagnostics}
+    return {row.window for row in outcome.diagnostics}
 
 
 def assert_counted(outcome, samples_per_process, workers, processes=None):
-    assert set(outcome.steps["samples"]) == {samples_per_process}
-    assert outcome.measured["samples_per_step"] == samples_per_process * (processes or workers)
-    assert not outcome.measured["warnings"]
+    assert {step.samples for step in outcome.steps} == {samples_per_process}
+    assert outcome.measured.samples_per_step == samples_per_process * (processes or workers)
+    assert not outcome.measured.warnings
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_plain_ddp(measure, workers):
     outcome = measure("ddp.py --batch-size 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
-    assert outcome.measured["parameters"] == 16 * 32 + 32 + 32 + 1 + 1
-    assert "estimates" not in (outcome.measured["notes"] or "")
+    assert outcome.measured.parameters == 16 * 32 + 32 + 32 + 1 + 1
+    assert "estimates" not in (outcome.measured.notes or "")
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -30,7 +30,7 @@ def test_single_process_pytorch(measure, workers):
     """Its copies have unlike weights and data, so the trial's check of the weights passes only if they are averaged."""
     outcome = measure("single.py --batch-size 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
-    assert ("estimates a port to DDP" in (outcome.measured["notes"] or "")) == (workers > 1)
+    assert ("estimates a port to DDP" in (outcome.measured.notes or "")) == (workers > 1)
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -40,7 +40,7 @@ def test_hugging_face_trainer(measure, workers):
     outcome = measure("hf_trainer.py 4", workers=workers, batch_per_worker=4, grad_accumulation=2, explain=True)
     assert_counted(outcome, 8, workers)
     assert "eval_loss" in outcome.log
-    assert outcome.measured["notes"] == "Evaluation's time and samples are left out."
+    assert outcome.measured.notes == "Evaluation's time and samples are left out."
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -48,7 +48,7 @@ def test_hugging_face_trainer(measure, workers):
 def test_accelerate(measure, workers):
     outcome = measure("accelerated.py 8", workers=workers, batch_per_worker=8, grad_accumulation=2)
     assert_counted(outcome, 16, workers)
-    assert not outcome.measured["notes"]
+    assert not outcome.measured.notes
 
 
 @slow
@@ -56,8 +56,8 @@ def test_accelerate(measure, workers):
 def test_lightning(measure, workers):
     outcome = measure("lit.py 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
-    assert f"devices, num_nodes and strategy were set to {workers}, 1 and" in outcome.measured["notes"]
-    assert "estimates" not in outcome.measured["notes"]
+    assert f"devices, num_nodes and strategy were set to {workers}, 1 and" in outcome.measured.notes
+    assert "estimates" not in outcome.measured.notes
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -66,16 +66,16 @@ def test_keras_fit_under_mirrored(measure, workers):
     settings = {"backend": "tf-mirrored", "workers": workers, "batch_per_worker": 8, "explain": True}
     outcome = measure("keras_fit.py --batch-size 8", **settings)
     assert_counted(outcome, 8 * workers, workers, processes=1)
-    assert outcome.measured["parameters"] == 16 * 32 + 32 + 32 + 1
+    assert outcome.measured.parameters == 16 * 32 + 32 + 32 + 1
     assert windows(outcome) == {"train", "replay"}
 
 
 @slow
 def test_keras_with_several_steps_in_one_call(measure):
     outcome = measure("keras_fit.py --batch-size 8 --steps-per-execution 4", backend="tf-mirrored", batch_per_worker=8)
-    assert outcome.measured["samples_per_step"] == 8
-    assert outcome.measured["data_wait_s"] is None  # Its batches are fetched inside the graph.
-    assert not outcome.measured["warnings"]
+    assert outcome.measured.samples_per_step == 8
+    assert outcome.measured.data_wait_s is None  # Its batches are fetched inside the graph.
+    assert not outcome.measured.warnings
 
 
 @pytest.mark.parametrize("workers", [pytest.param(1, marks=slow), 2])
@@ -102,4 +102,4 @@ def test_legacy_keras_fit_under_multiworker(measure):
 def test_accelerates_one_worker_does_not_pay_for_ddp(measure, folder):
     no_ddp = "import torch\ntorch.nn.parallel.DistributedDataParallel.forward = None\n"
     outcome = measure("train.py 8", source=no_ddp + (folder / "accelerated.py").read_text())
-    assert outcome.measured["samples_per_step"] == 16
+    assert outcome.measured.samples_per_step == 16

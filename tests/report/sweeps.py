@@ -9,8 +9,10 @@ import pandas as pd
 
 from orchestrator.results import schema
 from orchestrator.results.folder import Folder
+from orchestrator.results.parquet import StepParts, TableFile
 from orchestrator.results.store import Store
 from orchestrator.results.tables import Tables
+from orchestrator.spec.result import StepRow
 
 
 def frame(rows):
@@ -68,18 +70,16 @@ def sweep(places=((1, 1), (2, 1)), batches=(32,), sizes=(256,), backends=("torch
 
 def store(tables, path):
     """As a results folder. Each trial has a warm-up step of 9 s, then three steps of its mean."""
-    writer = Store(Folder(path))
-    writer.begin(f"name: {json.dumps(tables.name)}\n", tables.environment)
-    for record in tables.trials.to_dict("records"):
-        row = {name: value for name, value in record.items() if not pd.isna(value)}
-        steps = pd.DataFrame(
-            {"rank": rank, "step": step, "warmup": step == 0, "step_time_s": row["step_time_s"] if step else 9.0}
-            | {"data_wait_s": 0.0, "samples": row["batch_per_worker"]}
-            for rank in range(row["workers"] if row["status"] == "ok" else 0)
-            for step in range(4)
-        )
-        windows = tables.diagnostics[tables.diagnostics["trial_id"] == row["trial_id"]]
-        writer.add(row, steps.to_dict("list"), windows.to_dict("records"))
+    folder = Folder(path)
+    Store(folder).begin(f"name: {json.dumps(tables.name)}\n", tables.environment)
+    rows = [{k: v for k, v in record.items() if not pd.isna(v)} for record in tables.trials.to_dict("records")]
+    parts = StepParts(folder, set())
+    for row in (row for row in rows if row["status"] == "ok"):
+        steps = itertools.product(range(row["workers"]), range(4))
+        time_s, batch = row["step_time_s"], row["batch_per_worker"]
+        parts.append(row["trial_id"], [StepRow(rank, n, n == 0, time_s if n else 9.0, 0.0, batch) for rank, n in steps])
+    TableFile(folder, "diagnostics").append(tables.diagnostics.to_dict("records"))
+    TableFile(folder, "trials").append(rows)
     return path
 
 

@@ -10,10 +10,12 @@ from orchestrator.errors import InputError
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
+from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_steps, read_tables
+from orchestrator.spec.point import Point
+from orchestrator.spec.result import StepRow, TrialResult
 
-STEPS = {"rank": [0, 0], "step": [0, 1], "warmup": [True, False], "step_time_s": [0.2, 0.1]}
-STEPS |= {"data_wait_s": [None, 0.0], "samples": [8, 8]}
+STEPS = [StepRow(0, 0, True, 0.2, None, 8), StepRow(0, 1, False, 0.1, 0.0, 8)]
 
 
 def opened(path):
@@ -22,8 +24,10 @@ def opened(path):
     return store
 
 
-def add(store, name, **columns):
-    store.add({"trial_id": name, "status": "ok", **columns}, STEPS, [])
+def add(store, name, model_size=None, **params):
+    point = Point(name, "torch-ddp", "cpu", "weak", 1, 1, 8, 8, model_size=model_size, params=params)
+    store.add([row := TrialRow(point, 0, TrialResult("ok", steps=STEPS))])
+    return row.id
 
 
 def test_both_tables_open_before_the_first_trial(tmp_path):
@@ -33,8 +37,8 @@ def test_both_tables_open_before_the_first_trial(tmp_path):
 
 
 def test_swept_columns_take_their_values_type_and_widen(tmp_path):
-    add(opened(tmp_path), "a", **{"model_size": 8, "params.rate": 1, "params.shape": [2, 2]})
-    add(opened(tmp_path), "b", **{"model_size": 9, "params.rate": 0.5, "params.new": True})
+    add(opened(tmp_path), "a", 8, rate=1, shape=[2, 2])
+    add(opened(tmp_path), "b", 9, rate=0.5, new=True)
     trials = pd.read_parquet(tmp_path / "trials.parquet")
     assert (trials["model_size"].dtype, trials["params.rate"].tolist()) == ("int64", [1.0, 0.5])
     assert (trials["params.shape"][0], trials["params.new"][1]) == ("[2, 2]", True)
@@ -43,13 +47,12 @@ def test_swept_columns_take_their_values_type_and_widen(tmp_path):
 def test_steps_go_on_in_new_parts_and_those_of_an_unfinished_trial_are_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "ROWS_PER_PART", 3)
     store = opened(tmp_path)
-    for name in "abc":
-        add(store, name)
-    monkeypatch.setattr(store, "add_rows", lambda rows: None)  # killed between the two writes
+    ids = [add(store, name) for name in "abc"]
+    monkeypatch.setattr(store._trials, "append", lambda rows: None)  # killed between the two writes
     add(store, "d")
-    add(opened(tmp_path), "d")
+    ids.append(add(opened(tmp_path), "d"))
     assert len(list((tmp_path / "steps.parquet").iterdir())) == 2
-    assert "".join(pd.read_parquet(tmp_path / "steps.parquet")["trial_id"]) == "aabbccdd"
+    assert pd.read_parquet(tmp_path / "steps.parquet")["trial_id"].tolist() == [each for each in ids for _ in STEPS]
     assert len(read_steps(Folder(tmp_path))) == 8
 
 
@@ -74,7 +77,7 @@ def test_one_writer_at_a_time(tmp_path, remote):
 
 def test_a_value_reads_the_same_however_its_column_widened(tmp_path):
     for name, value in enumerate([0, 0.1, "auto", 0]):
-        add(opened(tmp_path), str(name), **{"params.dropout": value})
+        add(opened(tmp_path), str(name), dropout=value)
     assert pd.read_parquet(tmp_path / "trials.parquet")["params.dropout"].tolist() == ["0", "0.1", "auto", "0"]
 
 

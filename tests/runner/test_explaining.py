@@ -6,6 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 
+from tests.executors.test_local import local
 from tests.ray_head import KNOWN, write_sweep
 
 CASES = {
@@ -19,18 +20,19 @@ CASES = {
 @pytest.mark.parametrize(
     ("job", "backend", "causes"),
     [
-        ("torch_jobs.py", "torch-ddp", ["small_batch", "input"]),
+        ("torch_jobs.py", "torch-ddp", ["small_batch"]),
+        pytest.param("torch_jobs.py", "torch-ddp", ["input"], marks=pytest.mark.slow),
         pytest.param("keras_jobs.py", "tf-multiworker", list(CASES), marks=pytest.mark.slow),
         pytest.param("torch_jobs.py", "torch-fsdp", ["small_batch"], marks=pytest.mark.slow),
     ],
-    ids=["torch", "tensorflow", "fsdp"],
+    ids=["torch", "torch input", "tensorflow", "fsdp"],
 )
-def test_the_planted_cause_is_named_and_stays_out_of_the_curves(cluster, tmp_path, job, backend, causes):
+def test_the_planted_cause_is_named_and_stays_out_of_the_curves(tmp_path, job, backend, causes):
     shutil.copytree(KNOWN, tmp_path, dirs_exist_ok=True)
     (tmp_path / "cases.json").write_text(json.dumps(CASES))
     keys = {"workload": f"{job}:planted", "backend": backend, "params": {"case": causes}, "repeats": 3}
     sweep = write_sweep(tmp_path, **keys, batch_per_worker=None, global_batch=20, explain=True)
-    done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out", "--json")
+    done = local("run", sweep, "--output", tmp_path / "out", "--json")
     assert done.returncode == 0, done.stderr
     found = {curve["key"]["params.case"]: curve["points"][1]["cause"] for curve in json.loads(done.stdout)["curves"]}
     assert found == {cause: cause for cause in causes}
@@ -38,11 +40,11 @@ def test_the_planted_cause_is_named_and_stays_out_of_the_curves(cluster, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_remedy_is_measured_against_the_unchanged_job(cluster, tmp_path):
+def test_a_remedy_is_measured_against_the_unchanged_job(tmp_path):
     """A step costs the same at any batch, so twice the batch is twice the throughput."""
     keys = {"batch_per_worker": None, "global_batch": 20, "params": {"step_ms": 100}}
     sweep = write_sweep(tmp_path, **keys, repeats=3, explain=True, try_fixes=True)
-    done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out", "--json")
+    done = local("run", sweep, "--output", tmp_path / "out", "--json")
     point = json.loads(done.stdout)["curves"][0]["points"][1]
     fix, *others = (fix for fix in point["fixes"] if fix["gain"])
     assert not others or point["causes"] != ["small_batch"]  # On a busy machine the exchange is a lesser cause.

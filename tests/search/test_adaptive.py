@@ -5,7 +5,8 @@ from benchmarks.adaptive_simulated import compare
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.scaling import scaling
 from orchestrator.search.adaptive import adaptive
-from orchestrator.search.grid import expected_trials, grid
+from orchestrator.search.grid import grid
+from orchestrator.search.rounds import expected_trials
 from tests.search.simulated_runner import SimulatedRunner, points
 
 BATCHES = (4, 8, 16, 32, 64, 128, 256, 512)

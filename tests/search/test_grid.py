@@ -4,7 +4,8 @@ from itertools import groupby
 import pytest
 
 from orchestrator.analysis.scaling import scaling
-from orchestrator.search.grid import expected_trials, grid, looks
+from orchestrator.search.grid import grid
+from orchestrator.search.rounds import expected_trials, looks
 from tests.search.simulated_runner import SimulatedRunner, points
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.secrets import shown
-from orchestrator.sweep.placement import ClusterNode, DoesNotFit, place, reservation
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 

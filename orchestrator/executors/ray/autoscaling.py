@@ -2,37 +2,37 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from orchestrator.errors import InputError
-from orchestrator.executors.ray.executor import Cluster
-from orchestrator.runner.progress import Progress
+from orchestrator.executors.ray.executor import DriverProcess
+from orchestrator.spec.layout import ClusterNode
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.placement import ClusterNode, DoesNotFit, place, room
+from orchestrator.sweep.placement import DoesNotFit, place, room
 from orchestrator.sweep.points import expand
 
 NO_ANSWER_S = 20  # An autoscaler looks every 5 s. If it has launched nothing by now, it will not.
 
 
-def grow(sweep: Sweep, cluster: Cluster, progress: Progress) -> None:
+def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[str], None]) -> None:
     """Points that still do not fit afterwards are skipped. The driver withdraws the request when it ends.
 
     Ray does not tell what an autoscaler may launch, and ignores a request that it cannot meet whole. So the smallest
     need is asked for first.
     """
-    wanted = _next_need(sweep, cluster.nodes())
-    if not wanted or not cluster.autoscales():
+    wanted = _next_need(sweep, driver.call("present"))
+    if not wanted or not driver.call("autoscales"):
         return
-    progress.say(f"Asking the autoscaler for more nodes, and waiting up to the timeout, {sweep.timeout:g} s.")
+    say(f"Asking the autoscaler for more nodes, and waiting up to the timeout, {sweep.timeout:g} s.")
     deadline = time.monotonic() + sweep.timeout
     granted: list[ClusterNode] = []
     while wanted:
-        cluster.demand(wanted)
+        driver.call("demand", wanted)
         stirred_at = time.monotonic()
-        while (need := _next_need(sweep, cluster.nodes())) == wanted:
-            stirred_at = time.monotonic() if cluster.launching() else stirred_at
+        while (need := _next_need(sweep, driver.call("present"))) == wanted:
+            stirred_at = time.monotonic() if driver.call("launching") else stirred_at
             if time.monotonic() > min(deadline, stirred_at + NO_ANSWER_S):
-                cluster.demand(granted)
+                driver.call("demand", granted)
                 return
             time.sleep(1)
         granted, wanted = wanted, need

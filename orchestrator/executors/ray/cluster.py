@@ -7,9 +7,11 @@ from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 from orchestrator.errors import OrchestratorError
+from orchestrator.executors import Lost, explained
 from orchestrator.executors.ray.address import NODE_ID
-from orchestrator.node.hardware import Hardware, describe
-from orchestrator.sweep.placement import ClusterNode
+from orchestrator.node.hardware import describe
+from orchestrator.spec.hardware import Hardware
+from orchestrator.spec.layout import ClusterNode
 
 SURVEY_S = 120
 _KIND = "accelerator_type:"
@@ -57,6 +59,15 @@ def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
                 "Install it on every node, or send the sweep with `orchestrator submit`."
             ) from None
     return found
+
+
+def blamed(error: BaseException) -> Exception:
+    """Only an error of Ray's own means that something was lost. One that it merely carried is ours, or the user's."""
+    carried = [error.cause] if isinstance(error, ray.exceptions.RayTaskError) else []
+    for cause in (*carried, *getattr(error, "worker_failures", {}).values()):
+        if not isinstance(found := blamed(cause), Lost):
+            return found
+    return Lost(str(error)) if carried or type(error).__module__.startswith("ray.") else explained(error)
 
 
 def _node(node_id: str, address: str, resources: Mapping[str, float]) -> ClusterNode:

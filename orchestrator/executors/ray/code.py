@@ -1,15 +1,15 @@
 """Brings the user's folder to nodes that do not share a file system with the driver's."""
 
 import io
-import os
+import math
 import socket
-import tarfile
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.executors.ray.jobs.working_files import is_clutter
+from orchestrator.executors.ray.files import Walker, archive
 
 MAX_BYTES = 512 * 2**20
 MAX_FILES = 50_000
@@ -37,31 +37,20 @@ class Code:
                 f"{self.folder} holds more than {MAX_BYTES >> 20} MiB or {MAX_FILES:,} files, too much to send, and "
                 f"{socket.gethostname()} has no such folder. Keep large data outside it, at one path on every node."
             )
-        with tarfile.open(fileobj=io.BytesIO(self.archive)) as archive:
-            archive.extractall(scratch / "code", filter="data")
+        with zipfile.ZipFile(io.BytesIO(self.archive)) as packed:
+            for entry in packed.infolist():
+                Path(packed.extract(entry, scratch / "code")).chmod(entry.external_attr >> 16)
         copy = scratch / "code" / self.folder.relative_to(self.folder.anchor)
         copy.mkdir(parents=True, exist_ok=True)
         return copy
 
 
 def pack(roots: Sequence[Path]) -> bytes | None:
-    files: dict[Path, None] = {}
+    files: dict[str, Path] = {}
     total = 0
-    for file in (file for root in roots for file in _files(root) if file not in files):
-        files[file] = None
-        total += file.stat().st_size
+    for file in (file for root in roots if root.exists() for file in Walker(root, [".*/"]).walk_all(root)):
+        total += 0 if (name := str(file.relative_to(file.anchor))) in files else file.stat().st_size
+        files[name] = file
         if total > MAX_BYTES or len(files) > MAX_FILES:
             return None
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
-        for file in files:
-            archive.add(file, str(file.relative_to(file.anchor)))
-    return packed.getvalue()
-
-
-def _files(root: Path) -> Iterator[Path]:
-    if root.is_file():
-        yield root
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not (name.startswith(".") or is_clutter(Path(folder, name)))]
-        yield from (path for name in names if (path := Path(folder, name)).is_file())
+    return archive(files, math.inf)

@@ -4,13 +4,14 @@ import asyncio
 from collections import defaultdict
 from typing import Any
 
-from orchestrator.node.combine import Outcome, combine
+from orchestrator.node.combine import combine
 from orchestrator.node.ranks import lay_out
-from orchestrator.spec.trial import Ending, Trial
-from orchestrator.sweep.placement import Placement
+from orchestrator.spec.report import Ending
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import Trial
 
 
-class Board:
+class Coordinator:
     """On each node the first worker to join takes the orders; the others only hold their GPU and CPUs."""
 
     def __init__(self, workers: int) -> None:
@@ -50,16 +51,16 @@ class Board:
     async def prepare(self, code: Any, trials: list[Trial]) -> None:
         await asyncio.gather(*(self._ask(node_id, "prepare", code, trials) for node_id in self._gpus))
 
-    async def measure(self, trial: Trial, placement: Placement) -> Outcome:
-        ids = [share.node.id for share in placement.shares]
+    async def measure(self, trial: Trial) -> TrialResult:
+        ids = [share.node.id for share in trial.layout.shares]
         asked = [
             self._ask(node_id, "site", trial, share.workers, self._gpus[node_id][: share.workers], len(ids) == 1)
-            for node_id, share in zip(ids, placement.shares, strict=True)
+            for node_id, share in zip(ids, trial.layout.shares, strict=True)
         ]
-        layout = lay_out(trial, await asyncio.gather(*asked))
-        trainers = sum(not process.serves for processes in layout for process in processes)
+        placed = lay_out(trial, await asyncio.gather(*asked))
+        trainers = sum(not process.serves for processes in placed for process in processes)
         endings: list[Ending] = []
-        for done in asyncio.as_completed([self._ask(i, "run", each) for i, each in zip(ids, layout, strict=True)]):
+        for done in asyncio.as_completed([self._ask(i, "run", each) for i, each in zip(ids, placed, strict=True)]):
             endings += await done
             statuses = [each.report.status for each in endings if not each.process.serves or not each.stopped]
             if len(statuses) >= trainers or set(statuses) - {"ok"}:

@@ -1,25 +1,25 @@
-"""The sweep's handle on Ray: plain blocking calls to the driver process."""
+"""The Ray executor: plain blocking calls to a driver in a process of its own. This one imports no Ray."""
 
-import math
+import contextlib
 import os
 import re
-import shutil
+import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.executors import BudgetSpent
 from orchestrator.executors.ray.address import Target, private_environment
-from orchestrator.node.combine import Outcome
-from orchestrator.node.hardware import Hardware
 from orchestrator.node.launcher import python_calling
+from orchestrator.node.scratch import Scratch, remove_abandoned
+from orchestrator.spec.hardware import Hardware
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import Trial
-from orchestrator.sweep.placement import ClusterNode, Placement, Reservation
 
 JOIN_S = 22
 START_S = 180
@@ -43,112 +43,110 @@ QUIET_PRIVATE_RAY = {
     "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_local_fs_monitor_interval_ms": "2000",
+    "SPT_NOENV": "1",  # Naming a worker must not wipe out the variable that marks it as ours.
     "RAY_num_workers_soft_limit": "0",  # A spare worker is ended once it has been idle for a second.
 }
 
 
-class Cluster:
+class RayExecutor:
     """Starts to connect when made, so that the caller can do other work meanwhile. Close it after any exception."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.deadline = math.inf
-        """On the monotonic clock. A call that passes it raises `BudgetSpent`."""
-        # Ray puts sockets in here, and their paths must be short.
-        short = len(tempfile.gettempdir()) < 20
-        self._scratch = Path(tempfile.mkdtemp(prefix="so-", dir=None if short else "/tmp"))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | RAY_SETTINGS
+        self._hardware: dict[str, Hardware] = {}
+        self.driver = DriverProcess(target, self._log.fileno(), InputError)
+
+    def __str__(self) -> str:
+        return str(self.target)
+
+    def nodes(self) -> list[ClusterNode]:
+        nodes = [node for node in self.driver.call("present") if node.cpus]
+        self._hardware |= self.driver.call("survey", [node for node in nodes if node.id not in self._hardware])
+        return [replace(node, hardware=self._hardware[node.id]) for node in nodes]
+
+    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+        self.driver.call("prepare", trials, files, wait_s)
+
+    def run(self, trial: Trial) -> TrialResult:
+        result: TrialResult = self.driver.call("run", trial)
+        return result
+
+    def restart(self) -> None:
+        self.driver.close()
+        self.driver = DriverProcess(self.target, self._log.fileno(), OrchestratorError)
+
+    def log(self) -> str:
+        return _printed(self._log.fileno())
+
+    def close(self) -> None:
+        self.driver.close()
+        self._log.close()
+
+
+class DriverProcess:
+    def __init__(self, target: Target, log: int, unusable: type[OrchestratorError]) -> None:
+        """`unusable` is raised if the cluster cannot be joined."""
+        self._target, self._log, self._unusable = target, log, unusable
+        self._scratch = Scratch(for_sockets=True)
+        env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+        env |= RAY_SETTINGS | self._scratch.env
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                python_calling("orchestrator.executors.ray.driver", "serve", theirs.fileno(), str(self._scratch)),
-                env=env if target.address else QUIET_PRIVATE_RAY | env | private_environment(self._scratch),
+                python_calling("orchestrator.executors.ray.driver", "serve", theirs.fileno(), str(self._scratch.path)),
+                env=env if target.address else QUIET_PRIVATE_RAY | env | private_environment(self._scratch.path),
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=log,
+                stderr=log,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the sweep's process, which then closes the pipe.
             )
         self._connection.send(("connect", (target.address,)))
         self._connected = False
 
-    def nodes(self) -> list[ClusterNode]:
-        return list(self._call("present_nodes"))
-
-    def autoscales(self) -> bool:
-        return bool(self.target.address and self._call("autoscales"))
-
-    def launching(self) -> bool:
-        return bool(self._call("launching"))
-
-    def demand(self, nodes: Sequence[ClusterNode]) -> None:
-        self._call("demand", nodes)
-
-    def survey(self, nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
-        return dict(self._call("survey", nodes))
-
-    def reserve(self, reservation: Reservation, wait_s: float) -> None:
-        self._call("reserve", reservation, wait_s)
-
-    def prepare(self, folder: Path, roots: Sequence[Path], trials: list[Trial]) -> None:
-        self._call("prepare", folder, roots, trials)
-
-    def measure(self, trial: Trial, placement: Placement) -> Outcome:
-        outcome: Outcome = self._call("measure", trial, placement)
-        return outcome
-
-    def measure_own_trainer(self, trial: Trial, placement: Placement, folder: Path, roots: Sequence[Path]) -> Outcome:
-        outcome: Outcome = self._call("measure_own_trainer", trial, placement, folder, roots)
-        return outcome
-
-    def log(self) -> str:
-        """What Ray has printed."""
-        return os.pread(self._log.fileno(), 5 * 2**20, 0).decode(errors="replace")
-
-    def close(self) -> None:
-        self._connection.close()
-        try:
-            self._process.wait(20 if self._connected or not self.target.address else 1)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._log.close()
-
-    def _call(self, name: str, *arguments: Any) -> Any:
+    def call(self, name: str, *arguments: Any) -> Any:
+        """A method of `driver.Driver`."""
         if not self._connected:
             self._finish_connecting()
-        try:
+        with contextlib.suppress(OSError):  # Reading the reply tells why.
             self._connection.send((name, arguments))
-        except OSError:
-            raise self._died() from None
-        while not self._connection.poll(max(0, min(60, self.deadline - time.monotonic()))):
-            if time.monotonic() >= self.deadline:
-                raise BudgetSpent
         return self._reply()
+
+    def close(self) -> None:
+        # Closing our end would not be enough while another thread reads from it.
+        with socket.fromfd(self._connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as pipe:
+            pipe.shutdown(socket.SHUT_RDWR)
+        if self._target.address:  # It gives back what it holds there.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(20 if self._connected else 1)
+        self._scratch.close()
+        self._process.kill()
+        self._process.wait()
+        remove_abandoned()  # that of a worker which ended with the private Ray
 
     def _finish_connecting(self) -> None:
         try:
-            if not self._connection.poll(JOIN_S if self.target.address else START_S):
+            if not self._connection.poll(JOIN_S if self._target.address else START_S):
                 raise InputError("it did not answer as a Ray head does.")
             self._reply()
         except InputError as error:
-            raise InputError(f"Cannot use {self.target}: {_advice(str(error))}") from None
+            raise self._unusable(f"Cannot use {self._target}: {_advice(str(error))}") from None
         self._connected = True
 
     def _reply(self) -> Any:
         try:
             reply = self._connection.recv()
         except (EOFError, OSError):
-            raise self._died() from None
+            last = "\n".join(_printed(self._log).strip().splitlines()[-3:])
+            raise OrchestratorError(f"The connection to {self._target} was lost. Ray's last words:\n{last}") from None
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def _died(self) -> OrchestratorError:
-        last = "\n".join(self.log().strip().splitlines()[-3:])
-        return OrchestratorError(f"The connection to {self.target} was lost. Ray's last words:\n{last}")
+
+def _printed(log: int) -> str:
+    return os.pread(log, 5 * 2**20, 0).decode(errors="replace")
 
 
 def _advice(error: str) -> str:

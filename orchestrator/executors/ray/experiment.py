@@ -1,4 +1,4 @@
-"""The Ray Tune experiment. Its searcher suggests what the sweep's plan asks for, one trial at a time."""
+"""The Ray Tune experiment. Its searcher suggests what the runner asks for, one trial at a time."""
 
 import queue
 from collections.abc import Callable
@@ -10,7 +10,9 @@ import ray
 from ray import cloudpickle, tune
 from ray.tune.search import Searcher
 
-from orchestrator.node.combine import Outcome
+from orchestrator.executors import Lost
+from orchestrator.executors.ray.cluster import blamed
+from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import Trial
 from orchestrator.threads import in_background
 
@@ -19,7 +21,7 @@ DIMENSIONS = ("backend", "workers", "batch_per_worker", "model_size")
 
 class Experiment:
     def __init__(self, scratch: Path) -> None:
-        self._searcher = PlanSearcher()
+        self._searcher = RunnerSearcher()
         # A trial that asked for any CPU would never start where the worker group holds them all. It asks for this node.
         resources = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
         tuner = tune.Tuner(
@@ -39,32 +41,32 @@ class Experiment:
         )
         self.ended = in_background(tuner.fit)
         # Tune starts its actor for the first trial. An empty one lets that happen while the worker group starts.
-        self.submit(Trial(), lambda: Outcome("skipped"))
+        self.started = self.submit(Trial(), lambda: TrialResult("skipped"))
 
-    def submit(self, trial: Trial, measure: Callable[[], Outcome]) -> "Future[Outcome]":
+    def submit(self, trial: Trial, measure: Callable[[], TrialResult]) -> "Future[TrialResult]":
         """`measure` is called in the Tune trial."""
         config = {name: getattr(trial, name) for name in DIMENSIONS} | {"measure": cloudpickle.dumps(measure)}
-        future: Future[Outcome] = Future()
+        future: Future[TrialResult] = Future()
         self._searcher.requests.put((config, future))
         return future
 
 
-class PlanSearcher(Searcher):
+class RunnerSearcher(Searcher):
     def __init__(self) -> None:
         super().__init__()
-        self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[Outcome]]] = queue.SimpleQueue()
-        self._running: Future[Outcome] | None = None
+        self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[TrialResult]]] = queue.SimpleQueue()
+        self._running: Future[TrialResult] | None = None
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         if self._running:
             return None
-        config, self._running = self.requests.get()  # The plan chooses only once it has seen the last result.
+        config, self._running = self.requests.get()  # The search chooses only once it has seen the last result.
         return config
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         future, self._running = self._running, None
         assert future
-        outcome = result["outcome"].pop() if result and not error else RuntimeError("the Tune trial's actor died")
+        outcome = result["outcome"].pop() if result and not error else Lost("the Tune trial's actor died")
         if isinstance(outcome, Exception):
             future.set_exception(outcome)
         else:
@@ -81,10 +83,10 @@ class PlanSearcher(Searcher):
 class Parcel:
     """Tune keeps every trial's last result for good, so what is large in it is taken out when read."""
 
-    def __init__(self, content: Outcome | Exception) -> None:
+    def __init__(self, content: TrialResult | Exception) -> None:
         self._content = [content]
 
-    def pop(self) -> Outcome | Exception:
+    def pop(self) -> TrialResult | Exception:
         return self._content.pop()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Parcel":
@@ -96,8 +98,12 @@ class Measurement(tune.Trainable):
         try:
             outcome = cloudpickle.loads(self.config["measure"])()
         except Exception as error:
-            return {"done": True, "outcome": Parcel(RuntimeError(str(error)))}
-        return {"done": True, "samples_per_s": outcome.measured.get("samples_per_s"), "outcome": Parcel(outcome)}
+            return {"done": True, "outcome": Parcel(blamed(error))}
+        return {
+            "done": True,
+            "samples_per_s": outcome.measured and outcome.measured.samples_per_s,
+            "outcome": Parcel(outcome),
+        }
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True

@@ -8,41 +8,42 @@ from typing import Any
 
 import ray
 
+from orchestrator.executors import explained
 from orchestrator.executors.ray.code import Code
-from orchestrator.node.supervisor import Node
+from orchestrator.node.node import Node
 from orchestrator.spec.trial import Trial
 
 
 def stand_by(config: dict[str, Any]) -> None:
-    board, node_id = config["board"], ray.get_runtime_context().get_node_id()
+    coordinator, node_id = config["coordinator"], ray.get_runtime_context().get_node_id()
     gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
-    with contextlib.suppress(ray.exceptions.RayActorError):  # The board goes when its driver does.
-        if ray.get(board.join.remote(node_id, gpus, ray.util.get_current_placement_group())):
-            _take_orders(board, node_id)
+    with contextlib.suppress(ray.exceptions.RayActorError):  # The coordinator goes when its driver does.
+        if ray.get(coordinator.join.remote(node_id, gpus, ray.util.get_current_placement_group())):
+            _take_orders(coordinator, node_id)
         else:
-            ray.get(board.until_closed.remote())
+            ray.get(coordinator.until_closed.remote())
 
 
-def _take_orders(board: Any, node_id: str) -> None:
+def _take_orders(coordinator: Any, node_id: str) -> None:
     node = Node(ray.util.get_node_ip_address())
     called_off: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def prepare(code: Code, trials: Sequence[Trial]) -> None:
-        node.code_dir = code.folder_on(node_id, node.scratch)
+        node.code_dir = code.folder_on(node_id, node.scratch.path)
         node.preload(trials)
 
     def carry_out(action: Callable[..., Any], *arguments: Any) -> None:
         try:
             answer = action(*arguments)
         except Exception as error:
-            answer = error
-        ray.get(board.answer.remote(node_id, answer))
+            answer = explained(error)
+        ray.get(coordinator.answer.remote(node_id, answer))
 
     actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "site": node.site}
     # Orders are carried out in another thread, so that this one still hears when a trial is called off.
     with contextlib.closing(node), ThreadPoolExecutor(1) as hands:
         try:
-            while (order := ray.get(board.next_order.remote(node_id)))[0] != "close":
+            while (order := ray.get(coordinator.next_order.remote(node_id)))[0] != "close":
                 name, *arguments = order
                 if name == "call_off":
                     called_off.put(*arguments)
@@ -53,4 +54,4 @@ def _take_orders(board: Any, node_id: str) -> None:
                     hands.submit(carry_out, actions[name], *arguments)
         finally:
             called_off.put("over")
-    ray.get(board.answer.remote(node_id, None))
+    ray.get(coordinator.answer.remote(node_id, None))

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.backends import BACKENDS
-from orchestrator.backends.tf_session import intra_op_threads, replica_devices
-from orchestrator.probe.patching import around
+from orchestrator.backends.tf_devices import intra_op_threads, replica_devices
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
 

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.distribute.input_lib import DistributedIteratorBase
 
-from orchestrator.backends.batches import map_arrays
-from orchestrator.measure.feed import RING, drain
-from orchestrator.probe.patching import around
+from orchestrator.backends.tf_private import ITERATORS
+from orchestrator.measure.feed import Ring, drain
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
 
@@ -23,7 +21,7 @@ class _Source:
 
     fetch: Callable[[Any], Any]
     optional: bool
-    ring: list[Any] = field(default_factory=list)
+    ring: Ring = field(default_factory=Ring)
     held: list[Any] = field(default_factory=list)
 
 
@@ -32,7 +30,7 @@ class Loaders:
         self._probe, self._thread = probe, threading.get_ident()
         self._sources: weakref.WeakKeyDictionary[Any, _Source] = weakref.WeakKeyDictionary()
         self.busy = False
-        for kind in (OwnedIterator, DistributedIteratorBase):
+        for kind in ITERATORS:
             for name in ("__next__", "get_next", "get_next_as_optional"):
                 around(kind, name, self._fetch)
 
@@ -60,8 +58,7 @@ class Loaders:
         if source is None or source.fetch is not original:
             source = self._sources[iterator] = _Source(original, original.__name__ == "get_next_as_optional")
         if probe.window.replay and source in probe.feeders and source.ring:
-            source.ring.append(source.ring.pop(0))
-            return map_arrays(lambda value: value, source.ring[0])
+            return next(source.ring)
         self.busy = True
         try:
             batch = _next(iterator, source)
@@ -69,12 +66,12 @@ class Loaders:
                 batch = source.held.pop()
             probe.fetched(None if batch is None else source, began)
             if batch is None:
-                source.ring.clear()
+                source.ring = Ring()
                 return _ended(original, iterator)
         finally:
             self.busy = False
-        if probe.trial.explain and len(source.ring) < RING:
-            source.ring.append(map_arrays(lambda value: value, batch))
+        if probe.trial.explain:
+            source.ring.offer(batch)
         return batch
 
 

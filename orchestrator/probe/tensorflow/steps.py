@@ -4,34 +4,25 @@ Python runs a compiled step only to trace it. So the hooks put additions to a ta
 read each time that control is back in the script.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import keras
 import tensorflow as tf
-from tensorflow.python.distribute.distribute_lib import StrategyBase
-from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
-from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from orchestrator.backends.session import Clock
-from orchestrator.backends.tf_session import peak_gpu_bytes, sample, synchronize_gpus
+from orchestrator.backends import tf_private as private
+from orchestrator.backends.tf_devices import GpuClock, on_gpu, plain, weigh
 from orchestrator.errors import InputError, Unsupported
-from orchestrator.measure.usage import peak_resident_bytes
-from orchestrator.probe.patching import around, on_import
+from orchestrator.patching import around, on_import
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.tensorflow.loader import Loaders
-from orchestrator.spec.trial import Report
+from orchestrator.spec.report import Trained
 
 PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 STRATEGIES = {"tf-multiworker": "MultiWorkerMirroredStrategy", "tf-central-storage": "CentralStorageStrategy"}
-
-
-class _Devices(Clock):
-    def synchronize(self) -> None:
-        synchronize_gpus()
 
 
 class _Replica(threading.local):
@@ -49,12 +40,12 @@ class _Tally:
         self._lock = threading.Lock()
 
     def add(self, samples: Any, updates: int) -> None:
-        xla = not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+        xla = not tf.executing_eagerly() and private.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
         with self._lock:
             if xla not in self._variables:
                 # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would claim.
                 with tf.init_scope(), tf.device(None if xla else "/CPU:0"):
-                    self._variables[xla] = ResourceVariable(tf.zeros(2, tf.int64), trainable=False)
+                    self._variables[xla] = private.ResourceVariable(tf.zeros(2, tf.int64), trainable=False)
         amount = tf.stack([tf.cast(samples, tf.int64), updates])
         tf.raw_ops.AssignAddVariableOp(resource=self._variables[xla].handle, value=amount)
 
@@ -70,6 +61,7 @@ class Hooks:
         self._loaders = Loaders(probe)
         self._busy = self._has_optimizer = self._ran_model = False
         self._model: Any = None
+        self._precision: str | None = None
         self._optimizer: Any = None
         self._weights: dict[int, Any] = {}
         self._run_models: set[int] = set()
@@ -77,15 +69,13 @@ class Hooks:
         self._updates_per_step = 1
         self._windows: Sequence[str] = ()
         if self._gpu:
-            probe.stopwatch.device = _Devices()
-        around(Function, "__call__", self._outermost)
-        around(StrategyBase, "run", self._outermost)
+            probe.stopwatch.device = GpuClock()
+        around(private.Function, "__call__", self._outermost)
+        around(private.StrategyBase, "run", self._outermost)
         around(tf.GradientTape, "__enter__", self._tape_entered)
         around(tf.GradientTape, "__exit__", self._tape_left)
         around(tf.GradientTape, "gradient", self._gradient)
-        on_import(
-            "keras", lambda keras: self._hook_keras(keras, [keras.src.optimizers.base_optimizer.BaseOptimizer], "apply")
-        )
+        self._hook_keras(keras, [private.BaseOptimizer], "apply")
         on_import("tf_keras", self._hook_tf_keras)
 
     @property
@@ -95,29 +85,18 @@ class Hooks:
     def drain(self, step_time_s: float) -> None:
         self._loaders.drain(step_time_s)
 
-    def inspect(self, report: Report) -> None:
+    def inspect(self) -> Trained:
         probe, weights = self._probe, list(self._weights.values())
-        copies = [getattr(weight, "values", [weight]) for weight in weights]
-        if (
-            self._gpu
-            and weights
-            and probe.trial.backend != "tf-central-storage"
-            and not any("GPU" in each[0].device for each in copies)
-        ):
+        if self._gpu and weights and probe.trial.backend != "tf-central-storage" and not on_gpu(weights):
             raise InputError("this is a GPU trial, but the script's weights are not on a GPU.")
         if probe.trial.workers > 1 and not weights:
             probe.warn("The probe saw no gradients, so it could not check that the workers exchange any.")
-        report.parameters = sum(weight.shape.num_elements() for weight in weights) or None
-        report.gradient_bytes = sum(weight.shape.num_elements() * weight.dtype.size for weight in weights) or None
-        report.weights = [
-            [value for copy in replica for value in sample(copy)] for replica in zip(*copies, strict=False)
-        ]
-        report.peak_memory_bytes = peak_gpu_bytes() if self._gpu else peak_resident_bytes()
         if probe.trial.explain:
             self._windows = ("replay",) if probe.feeders else ()
             hidden = "the exchange" if probe.feeders else "the exchange and the input"
             if probe.trial.workers > 1 or not probe.feeders:
                 probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
+        return replace(weigh(weights), precision=self._precision)
 
     def _hook_tf_keras(self, keras: Any) -> None:
         self._hook_keras(keras, [keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer], "apply_gradients")
@@ -126,8 +105,7 @@ class Hooks:
         around(keras.layers.Layer, "__call__", self._layer)
         for name in ("evaluate", "test_on_batch"):
             around(keras.Model, name, self._evaluate)
-        if hasattr(keras.Model, "_should_eval"):
-            around(keras.Model, "_should_eval", self._should_evaluate)
+        private.around_choice_to_validate(keras, self._should_evaluate)
         for optimizer in optimizers:
             around(optimizer, "__init__", self._optimizer_made)
             around(optimizer, update, lambda *args, **kwargs: self._outermost(self._update, *args, **kwargs))
@@ -206,7 +184,7 @@ class Hooks:
                 self._probe.not_training(id(layer), began)
         elif not replica.counted and self._model in (None, layer):
             self._model, replica.counted = layer, True
-            self._probe.report.precision = PRECISIONS.get(layer.compute_dtype, "fp32")
+            self._precision = PRECISIONS.get(layer.compute_dtype, "fp32")
             self._tally.add(self._size(first), 0)
         return output
 
@@ -218,7 +196,7 @@ class Hooks:
 
     def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
         gradients = original(tape, target, sources, *args, **kwargs)
-        weights = [_variable(each) for each in tf.nest.flatten(sources)]
+        weights = [plain(each) for each in tf.nest.flatten(sources)]
         weights = [weight for weight in weights if isinstance(weight, tf.Variable)]
         if weights:  # and not an input, as for a gradient penalty
             self._replica.counted = False
@@ -258,8 +236,3 @@ class Hooks:
         accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
         self._updates_per_step = accumulation * trial.workers // self._probe.process.world_size
         self._tally.add(0, 1)
-
-
-def _variable(weight: Any) -> Any:
-    keras = sys.modules.get("keras")
-    return weight.value if keras and isinstance(weight, keras.Variable) else weight

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.utils import _to_kwargs
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
 
+from orchestrator.backends.batches import map_arrays
 from orchestrator.errors import Unsupported
-from orchestrator.probe.patching import around, on_import
+from orchestrator.patching import around, on_import
 from orchestrator.probe.steps import Probe
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
@@ -60,11 +61,12 @@ class Exchange:
         self.sharded = False
         self.transport: str | None = None
         around(DistributedDataParallel, "forward", self._forward)
+        around(FullyShardedDataParallel, "__init__", self._sharder_made)
         for name, alone in _ALONE.items():
             if hasattr(dist, name):  # Not every version has each.
                 around(dist, name, self._collective(name, alone))
         # Accelerate imports DeepSpeed wherever it is installed, so only an engine shows that it is used.
-        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._deepspeed_made))
+        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._sharder_made))
 
     @property
     def estimated(self) -> bool:
@@ -94,7 +96,7 @@ class Exchange:
             for gradient, mean in zip(alike, flat.split([gradient.numel() for gradient in alike]), strict=True):
                 gradient.copy_(mean.view_as(gradient))
 
-    def _deepspeed_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _sharder_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         self.sharded = True
         original(*args, **kwargs)
 
@@ -134,9 +136,8 @@ class Exchange:
         if self._probe.window.exchange:
             return original(wrapper, *args, **kwargs)
         if wrapper.device_ids:
-            (args,), (kwargs,) = _to_kwargs(
-                args, kwargs, torch.device(wrapper.device_type, wrapper.device_ids[0]), False
-            )
+            device = torch.device(wrapper.device_type, wrapper.device_ids[0])
+            args, kwargs = map_arrays(lambda each: each.to(device) if torch.is_tensor(each) else each, (args, kwargs))
         return wrapper.module(*args, **kwargs)
 
     def _collective(self, name: str, alone: Callable[..., None]) -> Callable[..., Any]:
@@ -154,4 +155,4 @@ class Exchange:
 
 
 def _is_sharded(weight: Any) -> bool:
-    return type(weight).__name__ in ("DTensor", "FlatParameter") or hasattr(weight, "_fsdp_flattened")
+    return type(weight).__name__ == "DTensor"

@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 
 from orchestrator.errors import InputError
-from orchestrator.measure.usage import OWN_GPUS
-from orchestrator.probe.patching import around
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
+from orchestrator.spec.trial import OWN_GPUS
 
 _PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for the number of processes."

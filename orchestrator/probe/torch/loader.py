@@ -12,8 +12,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.backends.batches import map_arrays
-from orchestrator.measure.feed import RING, drain
-from orchestrator.probe.patching import around
+from orchestrator.measure.feed import Ring, drain
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
 
@@ -21,7 +21,7 @@ class Loaders:
     def __init__(self, probe: Probe) -> None:
         self.probe = probe
         self.fetches = 0
-        self.rings: dict[int, list[Any]] = {}
+        self.rings: dict[int, Ring] = {}
         self.epochs: weakref.WeakSet[_Epoch] = weakref.WeakSet()
         self.loading: set[int] = set()
         """The threads in which a loader is at work. Models that run there are its transforms."""
@@ -35,6 +35,11 @@ class Loaders:
         for epoch in list(self.epochs):
             epoch.drain(step_time_s)
 
+    def to_device(self, batch: Any) -> Any:
+        """Lengths and labels cost little to copy, and some scripts need them on the CPU."""
+        gpu = self.probe.trial.device == "gpu"
+        return map_arrays(lambda each: each.cuda() if gpu and torch.is_tensor(each) and each.dim() > 1 else each, batch)
+
 
 class _Epoch:
     """Stands in for a loader's iterator."""
@@ -42,7 +47,7 @@ class _Epoch:
     def __init__(self, loaders: Loaders, start: Any, loader: Any) -> None:
         self._loaders, self._probe, self._loader = loaders, loaders.probe, loader
         self._key = id(loader.dataset)  # Some scripts build a new loader for each epoch.
-        self._ring = loaders.rings.setdefault(self._key, [])
+        self._ring = loaders.rings.setdefault(self._key, Ring(loaders.to_device))
         self._start = lambda: start(loader)
         self._real: Any = None
         self._held: list[Any] = []
@@ -91,9 +96,7 @@ class _Epoch:
         if self._replayed and self._given >= self._length():
             raise StopIteration
         if self._replaying():
-            index = self._given % len(self._ring)
-            self._ring[index] = map_arrays(self._on_device, self._ring[index])
-            return map_arrays(lambda value: value, self._ring[index])  # new containers: scripts pop from them
+            return next(self._ring)
         if self._real is None:
             self._real = self._start()
         try:
@@ -102,8 +105,8 @@ class _Epoch:
             if self._held:
                 return self._held.pop()
             raise
-        if self._probe.trial.explain and len(self._ring) < RING:
-            self._ring.append(map_arrays(lambda value: value.clone() if torch.is_tensor(value) else value, batch))
+        if self._probe.trial.explain:
+            self._ring.offer(batch)
         return batch
 
     def _length(self) -> float:
@@ -111,8 +114,3 @@ class _Epoch:
             with contextlib.suppress(TypeError):
                 return len(self._loader)
         return float("inf")
-
-    def _on_device(self, value: Any) -> Any:
-        """Lengths and labels cost little to copy, and some scripts need them on the CPU."""
-        large = torch.is_tensor(value) and value.dim() > 1
-        return value.cuda() if large and self._probe.trial.device == "gpu" else value

@@ -5,21 +5,21 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from orchestrator.backends.session import ALL_WINDOWS
-from orchestrator.backends.torch_session import CudaClock, sample
+from orchestrator.backends.torch_session import CudaClock, weigh
 from orchestrator.errors import InputError
-from orchestrator.measure.usage import peak_resident_bytes
-from orchestrator.probe.patching import around
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.torch.counting import Counter
 from orchestrator.probe.torch.exchange import Exchange
 from orchestrator.probe.torch.loader import Loaders
-from orchestrator.spec.trial import Report
+from orchestrator.spec.report import Trained
 
 MAX_STEPS_OF_OTHERS = 20  # After these, the optimizer that marked the steps has been put away.
 PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -40,6 +40,7 @@ class Hooks:
         self._trained: set[int] = set()
         self._loss: Any = None
         self._scaled = False
+        self._precision: str | None = None
         self._windows: Sequence[str] = ()
         if self._gpu:
             probe.stopwatch.device = CudaClock()
@@ -66,7 +67,7 @@ class Hooks:
     def drain(self, step_time_s: float) -> None:
         self._loaders.drain(step_time_s)
 
-    def inspect(self, report: Report) -> None:
+    def inspect(self) -> Trained:
         probe, exchange, weights = self._probe, self._exchange, list(self._weights.values())
         several = probe.process.world_size > 1
         own = torch.device("cuda", 0 if probe.trial.pins_gpu else probe.process.local_rank)
@@ -77,16 +78,15 @@ class Hooks:
             )
         if several and not weights:
             probe.warn("The probe saw no gradients, so it could not check that the workers exchange any.")
-        report.parameters = sum(weight.numel() for weight in weights) or None
-        report.gradient_bytes = sum(weight.numel() * weight.element_size() for weight in weights) or None
-        if not exchange.sharded:
-            report.weights = [[value for weight in weights for value in sample(weight)]]
-        report.first_batches = None if exchange.estimated else self._counter.digest
-        report.transport = exchange.transport
-        report.loss = None if self._loss is None or self._scaled else float(self._loss)
-        report.peak_memory_bytes = torch.cuda.max_memory_allocated() if self._gpu else peak_resident_bytes()
         if probe.trial.explain and probe.metering:
             self._windows = self._possible_windows(apart=several and bool(weights) and not exchange.sharded)
+        return replace(
+            weigh(weights, None if exchange.sharded else lambda weight: weight),
+            first_batches=None if exchange.estimated else self._counter.digest,
+            transport=exchange.transport,
+            precision=self._precision,
+            loss=None if self._loss is None or self._scaled else float(self._loss),
+        )
 
     def _possible_windows(self, apart: bool) -> Sequence[str]:
         if all(self._probe.peers.gather(self._loaders.replayable)):
@@ -108,7 +108,7 @@ class Hooks:
             self._models[id(model)] = model
             if model.training:
                 self._trained.add(id(weight))
-            probe.report.precision = _precision(weight)
+            self._precision = _precision(weight)
         else:
             probe.not_training(id(weight), began, evaluating)
         output = self._unwatched(call, model, *args, **kwargs)

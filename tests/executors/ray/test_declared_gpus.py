@@ -3,18 +3,19 @@
 import contextlib
 import json
 import os
-from dataclasses import replace
 from unittest import mock
 
+import pytest
+
 from orchestrator.executors.ray.address import Target
-from orchestrator.executors.ray.executor import Cluster
-from orchestrator.runner.dispatcher import Stand
-from orchestrator.runner.trials import trial_of
+from orchestrator.executors.ray.executor import RayExecutor
+from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 from tests.ray_head import head
 
 
+@pytest.mark.slow
 def test_each_rank_has_its_own_device_and_mirrored_has_them_all(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,6,7")  # so that Ray's ids differ from the ranks
     sweep = read_sweep({"workload": "mlp", "backend": ["torch-ddp", "tf-multiworker", "tf-mirrored"], "gpus": [2, 3]})
@@ -22,13 +23,15 @@ def test_each_rank_has_its_own_device_and_mirrored_has_them_all(monkeypatch):
     with (
         head("--num-cpus=3", "--num-gpus=3") as started,
         mock.patch.dict(os.environ, started.env, clear=True),
-        contextlib.closing(Cluster(Target(started.address))) as cluster,
+        contextlib.closing(RayExecutor(Target(started.address))) as cluster,
     ):
-        stand = Stand(sweep, cluster, mock.Mock())
-        points = [point for point in expand(sweep, stand.nodes) if point.workers == 3 or point.backend == "torch-ddp"]
-        stand.use_for(points)
+        dispatcher = Dispatcher(sweep, cluster, mock.Mock())
+        points = [
+            point for point in expand(sweep, dispatcher.nodes) if point.workers == 3 or point.backend == "torch-ddp"
+        ]
+        dispatcher.use_for(points)
         for point in points:
-            outcome = stand.run(point, replace(trial_of(sweep, point), task="tests.known.devices:report")).outcome
+            outcome = dispatcher.run(point, task="tests.known.devices:report").result
             assert outcome.status == "ok", outcome.error
             lines = [line.removeprefix("DEVICES ") for line in outcome.log.splitlines() if line.startswith("DEVICES")]
             seen[point.backend, point.workers] = [

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pandas as pd
 import psutil
@@ -53,6 +54,7 @@ def assert_resumes(cluster, command, out):
     assert_complete(out)
 
 
+@slow
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "kill -9"])
 def test_an_interrupted_run_goes_on(cluster, command, out, sent, status):
     run = cluster.start(*command)
@@ -80,6 +82,7 @@ def test_so_does_a_stopped_ray_job(cluster, command, out):
     assert_resumes(cluster, command, out)
 
 
+@slow
 def test_a_trial_lost_with_its_worker_is_tried_again_and_a_second_writer_is_refused(cluster, command, out):
     run = cluster.start(*command)
     until(lambda: len(trials(out)), "the first trial")
@@ -92,6 +95,7 @@ def test_a_trial_lost_with_its_worker_is_tried_again_and_a_second_writer_is_refu
     assert_complete(out)
 
 
+@slow
 def test_trains_helpers_are_gone_and_a_killed_controller_still_gives_its_workers_back(cluster, command, out):
     run = cluster.start(*command)
     until(lambda: len(trials(out)), "the first trial")
@@ -129,17 +133,18 @@ def test_a_full_disk_loses_nothing(cluster, command, out):
 
 
 @slow
-def test_the_jobs_own_failure_stays_until_retry_failed(cluster, tmp_path, out):
-    params = {"step_ms": 10, "fault": "raise_once", "mark": str(tmp_path / "mark")}
-    command = ("run", write_sweep(tmp_path, repeats=REPEATS, params=params), "--output", out)
-    for _ in range(2):
-        assert cluster.orchestrator(*command).returncode == 1
-        failed = trials(out).query("workers == 2")
-        assert failed["status"].tolist() == ["failed"]
-        assert failed["error"].item().startswith("rank 1 on 127.0.0.1: ValueError: planted")
-    assert cluster.orchestrator(*command, "--retry-failed").returncode == 0
-    assert trials(out).query("workers == 2")["status"].tolist() == ["ok"] * REPEATS
-    assert trials(out)["trial_id"].is_unique
+@pytest.mark.parametrize("private", [False, True])
+def test_frozen_workers_are_replaced_and_none_is_left(cluster, tmp_path, out, private):
+    sweep = write_sweep(tmp_path, repeats=REPEATS, seconds=0.6, timeout=10)
+    run = cluster.start("run", sweep, "--output", out, "--address", "local" if private else cluster.address)
+    until(lambda: len(trials(out)), "the first trial")
+    frozen = (replace(cluster, pid=run.pid) if private else cluster).processes("ray::RayTrainWorker")
+    for process in frozen:
+        process.suspend()
+    _, errors = run.communicate()
+    assert (len(frozen), run.returncode, "no answer after 25 s" in errors) == (2, 0, True), errors
+    assert_complete(out)
+    assert not psutil.wait_procs(frozen, timeout=60)[1]
 
 
 @slow
@@ -150,14 +155,6 @@ def test_a_hung_rank_costs_its_timeout_and_the_sweep_goes_on(cluster, tmp_path, 
     assert (hung["status"].tolist(), len(trials(out))) == (["timeout"], 7)
     assert hung["error"].item().startswith("rank 1 on 127.0.0.1: not done after 8 s; it was in fail (plants.py")
     assert hung["trial_s"].item() < 16
-
-
-@slow
-def test_a_budget_ends_the_sweep_with_what_is_known(cluster, tmp_path, out):
-    sweep = write_sweep(tmp_path, repeats=1000, budget="40s")
-    done = cluster.orchestrator("run", sweep, "--output", out)
-    assert (done.returncode, "budget of 40 s is spent" in done.stderr, "2 workers" in done.stdout) == (0, True, True)
-    assert 2 <= len(trials(out)) < 400
 
 
 @slow

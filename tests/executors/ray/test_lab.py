@@ -59,9 +59,7 @@ def test_a_lost_node_is_replaced_by_a_spare_one(tmp_path):
         output, _ = run.communicate()
         assert (run.returncode, "was lost" in output) == (0, True), output
         for node in (0, 2):
-            until(
-                lambda n=node: nodes.exec(n, "pgrep", "-f", "orchestrator[.]measure", check=False).returncode, "quiet"
-            )
+            until(lambda n=node: nodes.exec(n, "pgrep", "-f", "orchestrator[.]node", check=False).returncode, "quiet")
     trials = pd.read_parquet(tmp_path / "out/trials.parquet")
     assert sorted(zip(trials["workers"], trials["repeat"], trials["status"], strict=True)) == [
         (workers, repeat, "ok") for workers in (1, 2) for repeat in range(5)

@@ -9,14 +9,15 @@ import psutil
 import pytest
 
 from orchestrator.executors.ray.address import Target
-from orchestrator.executors.ray.executor import Cluster
+from orchestrator.executors.ray.executor import RayExecutor
+from orchestrator.spec.layout import Layout, Share
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
-from orchestrator.sweep.placement import Placement, Share
+from tests.needs import ROOT
 from tests.ray_head import until
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
-SCRIPTS = Path(__file__).parent / "scripts"
+SCRIPTS = ROOT / "tests/probe/scripts"
 BROKEN = """
 import sys, time, ray.train.torch
 def train():
@@ -40,15 +41,16 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(home):
-    with closing(Cluster(Target(None))) as cluster:
+    with closing(RayExecutor(Target(None))) as cluster:
         [node] = cluster.nodes()
 
         def run(line, workers, **settings):
             settings = {"batch_per_worker": 8, "seconds": 0.2, "timeout_s": 300} | settings
-            trial = Trial(line, tuple(line.split()), task=SCRIPT_TASK, workers=workers, **settings)
             # The workers take every CPU, so a trial starts only if the one before gave all of them back.
-            placement = Placement((Share(node, workers),), node.cpus // workers, gpu=False)
-            return cluster.measure_own_trainer(trial, placement, home, [home])
+            settings |= {"layout": Layout((Share(node, workers),), node.cpus // workers), "own_trainer": True}
+            trial = Trial(line, tuple(line.split()), str(home), task=SCRIPT_TASK, workers=workers, **settings)
+            cluster.prepare([trial], [home], 60)
+            return cluster.run(trial)
 
         yield run
 
@@ -59,12 +61,14 @@ def train_workers():
     return [each for each in named if each in ours]
 
 
+@slow
 def test_an_error_in_the_training_function_is_the_trials_error(run, home):
     outcome = run("broken.py raises", 1)
     assert outcome.status == "failed" and outcome.error.startswith("ValueError: no such data set")
     assert (home / "log.txt").read_text() == "before"
 
 
+@slow
 def test_a_trainer_that_hangs_is_ended_with_its_workers(run):
     assert not psutil.wait_procs(train_workers(), timeout=15)[1]
     with ThreadPoolExecutor() as pool:
@@ -74,13 +78,18 @@ def test_a_trainer_that_hangs_is_ended_with_its_workers(run):
     assert not psutil.wait_procs(workers, timeout=15)[1]
 
 
-@pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(
-    ("script", "backend"), [("ray_torch.py", "torch-ddp"), ("ray_tensorflow.py", "tf-multiworker")]
+    ("script", "backend", "workers"),
+    [
+        ("ray_torch.py", "torch-ddp", 2),
+        pytest.param("ray_torch.py", "torch-ddp", 1, marks=slow),
+        pytest.param("ray_tensorflow.py", "tf-multiworker", 1, marks=slow),
+        pytest.param("ray_tensorflow.py", "tf-multiworker", 2, marks=slow),
+    ],
 )
 def test_samples_per_step(run, script, backend, workers):
     outcome = run(f"{script} 8", workers, backend=backend)
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
-    assert outcome.measured["samples_per_step"] == 8 * workers
-    assert set(outcome.steps["rank"]) == set(range(workers))
-    assert "own Ray Train trainer" in outcome.measured["notes"]
+    assert outcome.measured.samples_per_step == 8 * workers
+    assert {step.rank for step in outcome.steps} == set(range(workers))
+    assert "own Ray Train trainer" in outcome.measured.notes

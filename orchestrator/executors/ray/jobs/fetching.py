@@ -13,6 +13,7 @@ from io import BufferedRandom
 from pathlib import Path
 
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.executors.ray import files
 from orchestrator.executors.ray.jobs import delivery, on_cluster, packages
 from orchestrator.executors.ray.jobs.client import Job, JobsClient, Unreachable
 from orchestrator.results.location import unused
@@ -75,7 +76,7 @@ def _default_folder(job_id: str, location: str) -> Path:
 @contextmanager
 def _offered(client: JobsClient, job_id: str, node_id: str | None) -> Iterator[_Offer]:
     helper = f"orchestrator-fetch-{os.urandom(6).hex()}"
-    runtime_env = {"py_modules": [client.upload(packages.archive(packages.own_files()))]}
+    runtime_env = {"py_modules": [client.upload(files.archive(packages.own_files()))]}
     client.start(helper, on_cluster.entrypoint("offer", job_id), runtime_env, node_id)
     try:
         yield _wait_for_offer(client, helper, job_id)

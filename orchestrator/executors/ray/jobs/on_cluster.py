@@ -15,7 +15,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.results import location as job_output
+from orchestrator.results.location import lasting_root, output_of, ray_job_id
 
 REQUEST_FOLDER = "orchestrator_request"
 NO_PYTHON_STATUS = 127
@@ -49,9 +49,9 @@ def run() -> int:
         return 2
     from orchestrator.sweep.model import ORIGIN_COMMENT
 
-    uploaded = Path(__file__).parents[3] / REQUEST_FOLDER
+    uploaded = Path(__file__).parents[4] / REQUEST_FOLDER
     request = json.loads((uploaded / "request.json").read_text())
-    output = request["output"] or str(job_output.lasting_root() / str(job_output.ray_job_id()))
+    output = request["output"] or str(lasting_root() / str(ray_job_id()))
     if (uploaded / "results").is_dir():
         shutil.copytree(uploaded / "results", output)
     base_dir = Path(request["base_dir"]).absolute()
@@ -73,12 +73,12 @@ def run() -> int:
 
 def offer(job_id: str) -> int:
     """Put a job's results where the Jobs address serves files, until this job is stopped."""
-    location = job_output.output_of(job_id)
+    location = output_of(job_id)
     if not location or "://" in location or not Path(location).is_dir():
         print(OFFER + json.dumps({"location": location}))
         return 0
     # This file was unpacked in <session>/runtime_resources/py_modules_files/<package>.
-    archive = Path(__file__).parents[6] / "logs" / f"orchestrator-{os.urandom(8).hex()}.zip"
+    archive = Path(__file__).parents[7] / "logs" / f"orchestrator-{os.urandom(8).hex()}.zip"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:

@@ -1,11 +1,9 @@
 """What a submitted job is sent: the user's files, this package, and the request."""
 
-import io
 import json
 import os
 import shlex
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,9 @@ import yaml
 
 import orchestrator
 from orchestrator.errors import InputError
+from orchestrator.executors.ray.files import archive, select, unreadable
 from orchestrator.executors.ray.jobs.client import JobsClient
 from orchestrator.executors.ray.jobs.on_cluster import REQUEST_FOLDER, result_files
-from orchestrator.executors.ray.jobs.working_files import MAX_BYTES, select
 from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep, dump_keys
 from orchestrator.workloads import WORKLOADS
@@ -63,7 +61,7 @@ def gather(sweep: Sweep, working_dir: Path | None, runtime_env: Path | None, say
     try:
         selection = select(root, needed, excludes, whole=own_code or bool(working_dir))
     except OSError as error:
-        raise _unreadable(error) from None
+        raise unreadable(error) from None
     for paths, why, remedy in (
         (selection.left_out, "git ignores them", "add !NAME to .rayignore"),
         (selection.too_large, "they are too large", "put it on the nodes, under an absolute path"),
@@ -99,24 +97,6 @@ def upload(
 def own_files() -> dict[str, Path]:
     """This package, so that the cluster needs only its dependencies, and runs the same version."""
     return _module_files(Path(orchestrator.__file__).parent)
-
-
-def archive(files: Mapping[str, Path | bytes]) -> bytes:
-    """The same bytes for the same files, so that the cluster is not sent what it has."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as packed:
-        for name, source in sorted(files.items()):
-            entry = zipfile.ZipInfo(name)
-            try:
-                data = source if isinstance(source, bytes) else source.read_bytes()
-            except OSError as error:
-                raise _unreadable(error) from None
-            entry.external_attr = (0o755 if isinstance(source, Path) and os.access(source, os.X_OK) else 0o644) << 16
-            packed.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=1)
-    if buffer.tell() > MAX_BYTES * 1.05:
-        largest = max(packed.infolist(), key=lambda entry: entry.compress_size).filename
-        raise InputError(f"The upload is over Ray's limit of 100 MiB. Its largest file is {largest}.")
-    return buffer.getvalue()
 
 
 def _named_files(sweep: Sweep) -> dict[str, Path]:
@@ -166,10 +146,6 @@ def _upload_module(client: JobsClient, module: str) -> str:
 def _module_files(path: Path) -> dict[str, Path]:
     files = [file for file in path.rglob("*") if "__pycache__" not in file.parts] if path.is_dir() else [path]
     return {file.relative_to(path.parent).as_posix(): file for file in files if file.is_file()}
-
-
-def _unreadable(error: OSError) -> InputError:
-    return InputError(f"{error.filename}: cannot be read, to upload it: {error.strerror}. List it in .rayignore.")
 
 
 def _normal(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import secrets
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,18 +10,18 @@ from typing import Any, NoReturn
 import ray
 from ray import cloudpickle
 from ray.train import RunConfig
-from ray.train.v2._internal.constants import DEFAULT_HEALTH_CHECK_INTERVAL_S, HEALTH_CHECK_INTERVAL_S_ENV_VAR
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
 from orchestrator.errors import InputError
-from orchestrator.executors.ray.train_script.worker import Findings, NameInterfaces, Order, train
+from orchestrator.executors.ray import private
+from orchestrator.executors.ray.train_script.worker import Findings, Order, name_interface, train
 from orchestrator.executors.ray.worker_group import here, pinned
 from orchestrator.node import child
 from orchestrator.node.child import Reporter
-from orchestrator.node.supervisor import THREAD_VARIABLES
+from orchestrator.node.node import THREAD_VARIABLES
+from orchestrator.patching import around, on_import
 from orchestrator.probe import task
-from orchestrator.probe.patching import around, on_import
 from orchestrator.spec.trial import Process
 from orchestrator.threads import in_background
 
@@ -35,8 +36,7 @@ def run(process: Process, reporter: Reporter) -> None:
     for name in _NOT_THE_SCRIPTS:
         os.environ.pop(name, None)
     # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
-    interval_s = order.trial.env.get(HEALTH_CHECK_INTERVAL_S_ENV_VAR, DEFAULT_HEALTH_CHECK_INTERVAL_S)
-    os.environ[HEALTH_CHECK_INTERVAL_S_ENV_VAR] = str(interval_s)
+    os.environ.update(private.default_poll_interval() | order.trial.env)
     view = task.enter_view(order.trial, reporter.folder.parent, Path.cwd())
     hooks = _Hooks(order, reporter.folder.parent)
     around(ray, "init", hooks.init)
@@ -76,17 +76,17 @@ class _Hooks:
         return self._context
 
     def build(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
-        trial, placement = self._order.trial, self._order.placement
-        workers = {share.node.id: share.workers for share in placement.shares}
-        scaling = pinned(workers, placement.gpu, placement.cpus_per_worker)
+        trial, layout = self._order.trial, self._order.trial.layout
+        workers = {share.node.id: share.workers for share in layout.shares}
+        scaling = pinned(workers, layout.gpu, layout.cpus_per_worker)
         theirs = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
         threads = (*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS")
         variables = theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.threads)) | trial.env
         # The script's own name and storage would resume its last run, and add to it.
         storage = RunConfig(
-            name=f"orchestrator-{self._order.name}",
+            name=f"orchestrator-{secrets.token_hex(4)}",
             storage_path=str(self._scratch / "train"),
-            callbacks=[NameInterfaces()] if len(placement.shares) > 1 else [],
+            callbacks=[private.before_training(name_interface)] if len(layout.shares) > 1 else [],
             worker_runtime_env=theirs | {"env_vars": variables},
         )
         original(trainer, *args, **kwargs | {"scaling_config": scaling, "run_config": storage})
@@ -95,9 +95,9 @@ class _Hooks:
         if not ray.is_initialized():
             ray.init()
         queue = Queue(actor_options={"num_cpus": 0, "label_selector": here()})
+        start = partial(train, self._order, self._scratch, queue)
         # As bytes, since the function can be unpickled only once the user's modules can be found.
-        function = cloudpickle.dumps(trainer._get_train_func())
-        trainer._get_train_func = lambda: partial(train, self._order, self._scratch, function, queue)
+        private.wrap_train_function(trainer, lambda function: partial(start, cloudpickle.dumps(function)))
         ended, done = in_background(partial(original, trainer)), 0
         while done < self._order.trial.workers:
             try:

@@ -6,8 +6,6 @@ However that job ends, Ray takes its workers with it, so a timeout needs only to
 import contextlib
 import os
 import pickle
-import secrets
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -17,34 +15,35 @@ from ray.util.placement_group import PlacementGroup
 
 from orchestrator.executors.ray.address import NODE_ID
 from orchestrator.executors.ray.code import Code
-from orchestrator.executors.ray.train_script.worker import Findings, Order, scratch_on_other_node
-from orchestrator.measure.local import run_processes
-from orchestrator.node.combine import Outcome, combine
-from orchestrator.node.supervisor import Node
-from orchestrator.spec.trial import Ending, Trial
-from orchestrator.sweep.placement import Placement
+from orchestrator.executors.ray.train_script.worker import Findings, Order
+from orchestrator.node.combine import combine
+from orchestrator.node.node import Node
+from orchestrator.node.scratch import remove_abandoned
+from orchestrator.spec.report import Ending
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import Trial
 
 TASK = "orchestrator.executors.ray.train_script.script:run"
 INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda", "py_executable", "env_vars")
 CLEAN_UP_S = 15
 
 
-def run(trial: Trial, placement: Placement, code: Code) -> Outcome:
+def run(trial: Trial, code: Code) -> TrialResult:
     """Call it on the node that holds `code.folder`, from a process that is connected to Ray."""
     context = ray.get_runtime_context()
     with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder)) as node:
         runtime_env = {name: value for name, value in context.runtime_env.items() if name in INHERITED}
-        findings_path = node.scratch / "findings.pickle"
-        order = Order(trial, placement, code, context.gcs_address, runtime_env, findings_path, secrets.token_hex(8))
+        findings_path = node.scratch.path / "findings.pickle"
+        order = Order(trial, code, context.gcs_address, runtime_env, findings_path)
         alone = replace(trial, task=TASK, workers=1, device="cpu", params={"order": order}, env=trial.env | _token())
-        [script] = run_processes(node, alone)
+        [script] = node.run_alone(alone)
         findings = pickle.loads(findings_path.read_bytes()) if findings_path.exists() else Findings()
         _clean_up(order, findings.job_id)
     endings = [Ending(process, report, "") for process, report in findings.reports.values()]
     statuses = [each.report.status for each in endings]
     if statuses.count("ok") == trial.workers or set(statuses) - {"ok", None}:
         return replace(combine(trial, endings), log=script.log)
-    return Outcome(script.report.status or "failed", script.report.error, log=script.log)
+    return TrialResult(script.report.status or "failed", script.report.error, log=script.log)
 
 
 def _token() -> dict[str, str]:
@@ -64,16 +63,12 @@ def _clean_up(order: Order, job_id: str | None) -> None:
         for name in left:
             ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
         time.sleep(0.1)
-    others = [share.node.id for share in order.placement.shares if share.node.id != order.code.home_node_id]
-    remove = ray.remote(_remove_scratch)
+    others = [share.node.id for share in order.trial.layout.shares if share.node.id != order.code.home_node_id]
+    remove = ray.remote(remove_abandoned)
     alone = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(None)
     removals = [
-        remove.options(num_cpus=0, label_selector={NODE_ID: node}, scheduling_strategy=alone).remote(order.name)
+        remove.options(num_cpus=0, label_selector={NODE_ID: node}, scheduling_strategy=alone).remote()
         for node in others
     ]
     if removals:
         ray.wait(removals, num_returns=len(removals), timeout=CLEAN_UP_S)
-
-
-def _remove_scratch(name: str) -> None:
-    shutil.rmtree(scratch_on_other_node(name), ignore_errors=True)

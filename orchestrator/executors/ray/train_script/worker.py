@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import tempfile
 import threading
 import time
 from dataclasses import dataclass, field
@@ -12,20 +11,19 @@ from typing import Any, NoReturn
 import ray
 import ray.train
 from ray import cloudpickle
-from ray.train.collective import barrier, broadcast_from_rank_zero
-from ray.train.v2._internal.execution.callback import WorkerGroupCallback
-from ray.train.v2._internal.execution.train_fn_utils import get_train_fn_utils
+from ray.train.collective import broadcast_from_rank_zero
 
+from orchestrator.executors.ray import private
 from orchestrator.executors.ray.code import Code
-from orchestrator.measure.usage import OWN_GPUS
+from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
-from orchestrator.node.supervisor import USER_HOME, free_ports
+from orchestrator.node.node import USER_HOME, free_ports
+from orchestrator.node.scratch import Scratch
 from orchestrator.probe import task
-from orchestrator.probe.patching import around
 from orchestrator.probe.steps import Probe
-from orchestrator.spec.trial import Process, Report, Trial
-from orchestrator.sweep.placement import Placement
+from orchestrator.spec.report import Report
+from orchestrator.spec.trial import OWN_GPUS, Process, Trial
 
 SLOW_REPORT_S = 0.25
 
@@ -35,12 +33,10 @@ class Order:
     """What the script's process and its workers are told."""
 
     trial: Trial
-    placement: Placement
     code: Code
     address: str
     runtime_env: dict[str, Any]
     findings_path: Path
-    name: str
 
 
 @dataclass
@@ -66,40 +62,29 @@ class _Courier(Reporter):
             threading.Event().wait()
 
 
-class NameInterfaces(WorkerGroupCallback):
+def name_interface() -> None:
     """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
-
-    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
-        ray.get([worker.execute_async(_name_interface) for worker in workers])
-        return {}
-
-
-def _name_interface() -> None:
     if name := interface_of(ray.util.get_node_ip_address()):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
 
 
-def scratch_on_other_node(name: str) -> Path:
-    return Path(tempfile.gettempdir(), f"orchestrator-{name}")
-
-
-def train(order: Order, home_scratch: Path, function: bytes, queue: Any) -> None:
+def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None:
     if USER_HOME in os.environ:
         os.environ["HOME"] = os.environ[USER_HOME]
     os.environ[OWN_GPUS] = ",".join(map(str, ray.get_gpu_ids()))
     process, node_id = _process(order), ray.get_runtime_context().get_node_id()
-    scratch = home_scratch if node_id == order.code.home_node_id else scratch_on_other_node(order.name) / "trial"
-    scratch.parent.mkdir(mode=0o700, exist_ok=True)
-    scratch.mkdir(exist_ok=True)
-    pointer = scratch / "folder"
+    scratch, place = home_scratch, None
     if process.local_rank == 0:
-        pointer.write_text(str(order.code.folder_on(node_id, scratch.parent)))
-    barrier()
+        own = None if node_id == order.code.home_node_id else Scratch()  # removed once this worker has gone
+        scratch = own.path / "trial" if own else scratch
+        place = (node_id, str(scratch), str(order.code.folder_on(node_id, scratch.parent)))
+    peers = Peers(process)
+    scratch, folder = next(map(Path, each[1:]) for each in peers.gather(place) if each and each[0] == node_id)
     courier = _Courier(scratch, process, queue)
-    view = task.enter_view(order.trial, scratch, Path(pointer.read_text()))
+    view = task.enter_view(order.trial, scratch, folder)
     try:
-        probe = task.attach(process, courier, courier.leave)
+        probe = task.attach(process, peers, courier, courier.leave)
         probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
         _watch_reports(probe)
         cloudpickle.loads(function)()
@@ -122,7 +107,7 @@ def _process(order: Order) -> Process:
         rank=rank,
         world_size=context.get_world_size(),
         local_rank=context.get_local_rank(),
-        nodes=len(order.placement.shares),
+        nodes=len(order.trial.layout.shares),
         peers_address=(host, port),
         peers_key=key,
     )
@@ -141,4 +126,4 @@ def _watch_reports(probe: Probe) -> None:
                 "makes short windows noisy. Report less often."
             )
 
-    around(get_train_fn_utils(), "report", report)
+    private.around_reports(report)

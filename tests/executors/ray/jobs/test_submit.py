@@ -13,7 +13,7 @@ import pytest
 from tests.lab import lab
 from tests.needs import ROOT
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 SECRET = "s3cret-of-the-submit-test"
 JOB = """
@@ -79,6 +79,7 @@ def trials(folder):
     return table
 
 
+@slow
 def test_the_nodes_are_blind(cluster, project):
     cluster.write(0, "/tmp/only-here", "")
     for node, path in ((1, "/tmp/only-here"), (0, project / "job.py"), (1, ROOT / "pyproject.toml")):
@@ -86,7 +87,9 @@ def test_the_nodes_are_blind(cluster, project):
     assert "No module named" in cluster.exec(1, "python", "-c", "import orchestrator", check=False).stderr
 
 
-@pytest.mark.parametrize(("function", "backend"), [("build", "torch-ddp"), ("twin", "tf-multiworker")])
+@pytest.mark.parametrize(
+    ("function", "backend"), [("build", "torch-ddp"), pytest.param("twin", "tf-multiworker", marks=slow)]
+)
 def test_a_users_job_runs_across_nodes_and_its_results_arrive(cluster, project, command, function, backend):
     done = command("submit", "sweep.yaml", "--set", f"workload=job.py:{function}", "--output", "out", "--json")
     assert json.loads(done.stdout)["output"] == "out"
@@ -99,6 +102,7 @@ def test_a_users_job_runs_across_nodes_and_its_results_arrive(cluster, project, 
     assert cluster.exec(0, "sh", "-c", "ls /tmp/ray/session_latest/logs/*.zip", check=False).stdout == ""
 
 
+@slow
 def test_ctrl_c_brings_back_what_finished_and_the_same_command_resumes(cluster, project, command):
     arguments = ["sweep.yaml", "--workers", "1", "--set", "repeats=4", "--set", "seconds=3", "--output", "out"]
     start = [sys.executable, "-m", "orchestrator", "submit", "--address", cluster.address, *arguments]
@@ -123,6 +127,7 @@ def test_ctrl_c_brings_back_what_finished_and_the_same_command_resumes(cluster, 
     assert set(pd.read_parquet(project / "out/steps.parquet")["trial_id"]) == set(after.index)
 
 
+@slow
 def test_fetch_finds_the_results_of_a_plain_ray_job(cluster, project, command):
     runtime_env = json.dumps({"py_modules": [str(ROOT / "orchestrator")]})
     submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", cluster.address]
@@ -136,12 +141,14 @@ def test_fetch_finds_the_results_of_a_plain_ray_job(cluster, project, command):
     assert "has no job" in command("fetch", "never-submitted", status=2).stderr
 
 
+@slow
 def test_the_jobs_exit_status_is_passed_on(project, command):
     refused = command("submit", "sweep.yaml", "--set", "workload=on.no.node:build", "--output", "out", status=2)
     assert "no module 'on.no.node'" in refused.stderr
     assert not (project / "out").exists()
 
 
+@slow
 def test_a_missing_token_is_one_message(cluster, project):
     env = {name: value for name, value in cluster.env.items() if "TOKEN" not in name} | {"HOME": str(project)}
     refused = cluster.orchestrator("fetch", "any", "--address", cluster.address, env=env)

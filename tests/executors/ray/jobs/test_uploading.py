@@ -5,7 +5,7 @@ import pytest
 from orchestrator import InputError
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
-from orchestrator.executors.ray.jobs import working_files
+from orchestrator.executors.ray import files as working_files
 from orchestrator.executors.ray.jobs.packages import archive, gather
 from orchestrator.sweep.reading import read_sweep
 

@@ -1,11 +1,7 @@
 from dataclasses import replace
 
-import pytest
-
 from orchestrator.backends import BACKENDS
-from orchestrator.measure.local import run_processes
 from orchestrator.node.combine import combine
-from orchestrator.node.supervisor import Node
 from orchestrator.spec.trial import Trial
 from tests.needs import ROOT
 
@@ -13,8 +9,9 @@ from tests.needs import ROOT
 class Bench:
     """Real training processes on this machine, with no Ray."""
 
-    def __init__(self):
-        self.node = Node("127.0.0.1", ROOT / "tests/known")
+    def __init__(self, node):
+        self.node = node
+        node.code_dir = ROOT / "tests/known"
 
     def trial(self, backend="torch-ddp", job="planted", **settings):
         file = "torch_jobs.py" if BACKENDS[backend].framework == "torch" else "keras_jobs.py"
@@ -22,7 +19,7 @@ class Bench:
 
     def run(self, *arguments, **settings):
         trial = self.trial(*arguments, **settings)
-        return combine(trial, run_processes(self.node, trial))
+        return combine(trial, self.node.run_alone(trial))
 
     def measured(self, *arguments, **settings):
         outcome = self.run(*arguments, **settings)
@@ -31,14 +28,7 @@ class Bench:
 
     def weights(self, *arguments, steps=5, **settings):
         trial = self.trial(*arguments, steps=steps, **settings)
-        endings = run_processes(self.node, trial)
+        endings = self.node.run_alone(trial)
         outcome = combine(trial, endings)
         assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
-        return endings[0].report.weights[0]
-
-
-@pytest.fixture(scope="session")
-def bench():
-    made = Bench()
-    yield made
-    made.node.close()
+        return endings[0].report.trained.weights[0]

@@ -5,9 +5,11 @@ and the user hears of those that stay.
 """
 
 import ast
+import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +36,7 @@ class Selection:
 
 def select(root: Path, needed: Sequence[Path], excludes: Sequence[str] = (), *, whole: bool = True) -> Selection:
     """`needed` is what the sweep names; `whole` adds the rest of `root`, less `excludes` and `.rayignore`."""
-    walker = _Walker(root, excludes)
+    walker = Walker(root, [*_lines(root / ".rayignore"), *excludes])
     files = dict.fromkeys(walker.walk(root, []) if whole else ())
     for path in needed:
         files |= dict.fromkeys(walker.walk_all(path))
@@ -58,11 +60,33 @@ def select(root: Path, needed: Sequence[Path], excludes: Sequence[str] = (), *, 
     return Selection(tuple(files), tuple(ignored), tuple(too_large))
 
 
-class _Walker:
+def archive(files: Mapping[str, Path | bytes], limit: float = MAX_BYTES * 1.05) -> bytes:
+    """The same bytes for the same files, so that the cluster is not sent what it has."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as packed:
+        for name, source in sorted(files.items()):
+            entry = zipfile.ZipInfo(name)
+            try:
+                data = source if isinstance(source, bytes) else source.read_bytes()
+            except OSError as error:
+                raise unreadable(error) from None
+            entry.external_attr = (0o755 if isinstance(source, Path) and os.access(source, os.X_OK) else 0o644) << 16
+            packed.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=1)
+    if buffer.tell() > limit:
+        largest = max(packed.infolist(), key=lambda entry: entry.compress_size).filename
+        raise InputError(f"The upload is over Ray's limit of 100 MiB. Its largest file is {largest}.")
+    return buffer.getvalue()
+
+
+def unreadable(error: OSError) -> InputError:
+    return InputError(f"{error.filename}: cannot be read, to upload it: {error.strerror}. List it in .rayignore.")
+
+
+class Walker:
     def __init__(self, root: Path, excludes: Sequence[str]) -> None:
         self.root = root
         self.ignored: list[Path] = []
-        self._excludes = GitIgnoreSpec.from_lines([*_lines(root / ".rayignore"), *excludes])
+        self._excludes = GitIgnoreSpec.from_lines(excludes)
 
     def walk_all(self, path: Path) -> Iterator[Path]:
         return self.walk(path, None) if path.is_dir() else iter([path])
@@ -76,7 +100,7 @@ class _Walker:
         for path in sorted(folder.iterdir()):
             slash = "/" if path.is_dir() else ""
             excluded = self._excludes.check_file(path.relative_to(self.root).as_posix() + slash).include
-            if excluded or is_clutter(path):
+            if excluded or _is_clutter(path):
                 continue
             # A `!pattern` in .rayignore overrules git.
             if rules and excluded is None and _git_ignores(path, slash, rules):
@@ -92,7 +116,7 @@ def _git_ignores(path: Path, slash: str, rules: Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def is_clutter(path: Path) -> bool:
+def _is_clutter(path: Path) -> bool:
     """Tools' folders, Python environments, and the results of earlier sweeps."""
     marks = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "trials.parquet", ".submitted")
     return path.name in _CLUTTER or (path.is_dir() and any(os.path.lexists(path / mark) for mark in marks))

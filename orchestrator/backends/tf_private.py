@@ -1,0 +1,28 @@
+"""Every private name of TensorFlow's and Keras's that this package relies on. Where one is missing, it fails."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.distribute.distribute_lib import StrategyBase
+from tensorflow.python.distribute.input_lib import DistributedIteratorBase
+from tensorflow.python.distribute.values import Mirrored
+from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+from orchestrator.patching import around, replace
+
+__all__ = ["BaseOptimizer", "Function", "GraphOrParentsInXlaContext", "Mirrored", "ResourceVariable", "StrategyBase"]
+
+ITERATORS = (OwnedIterator, DistributedIteratorBase)
+
+
+def stop_all_reducing(optimizer: Any) -> None:
+    """Keras 3 has no public way to say that the gradients have been summed already."""
+    replace(getattr(optimizer, "inner_optimizer", optimizer), "_all_reduce_sum_gradients", lambda pairs: pairs)
+
+
+def around_choice_to_validate(keras: Any, hook: Callable[..., bool]) -> None:
+    around(keras.Model, "_should_eval", hook)

@@ -1,0 +1,66 @@
+"""Trials on this machine, with no Ray."""
+
+import os
+import re
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from queue import SimpleQueue
+
+from orchestrator.node import hardware
+from orchestrator.node.combine import combine
+from orchestrator.node.node import Node
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import Trial
+
+
+class LocalExecutor:
+    def __init__(self) -> None:
+        self._node = Node()
+        self._called_off: SimpleQueue[str] = SimpleQueue()
+        self._running = threading.Lock()
+
+    def __str__(self) -> str:
+        return "this machine, with no Ray"
+
+    def nodes(self) -> list[ClusterNode]:
+        return [this_machine()]
+
+    def start_importing(self, trials: Sequence[Trial]) -> None:
+        """So that the caller can do other work meanwhile."""
+        self._node.preload(trials, wait=False)
+
+    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+        self._node.preload(trials)
+
+    def run(self, trial: Trial) -> TrialResult:
+        if trial.own_trainer:
+            return TrialResult("skipped", "The script builds a Ray Train trainer, so it needs Ray. Leave out --no-ray.")
+        with self._running:
+            self._node.code_dir = Path(trial.folder)
+            return combine(trial, self._node.run_alone(trial, self._called_off))
+
+    def restart(self) -> None:
+        self.close()
+        self._node, self._called_off, self._running = Node(), SimpleQueue(), threading.Lock()
+
+    def log(self) -> str:
+        return ""
+
+    def close(self) -> None:
+        self._called_off.put("over")
+        if self._running.acquire(timeout=2):
+            self._running.release()
+        self._node.close()
+
+
+def this_machine() -> ClusterNode:
+    """What a private Ray would offer, so that a sweep has the same points under either executor."""
+    machine = hardware.describe()
+    gpus = len(machine.gpus)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = min(gpus, sum(name not in ("", "-1") for name in visible.split(",")))
+    kind = re.match(r"\w+\s+((?:[A-Z]+\s+)*[A-Z0-9]*\d[A-Z0-9]*)", machine.gpus[0]) if gpus else None
+    cpus = float(min(machine.cores, hardware.cpu_quota() or machine.cores))
+    return ClusterNode("local", "127.0.0.1", cpus, gpus, kind[1].replace(" ", "-") if kind else None, machine)

@@ -1,0 +1,84 @@
+"""Every private name of Ray's that this package relies on. Under a Ray that lacks one, it fails and says which.
+
+Train is slow to import, so its names are imported where they are used.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from orchestrator.patching import around, replace
+
+
+def without_monitors() -> None:
+    """For a private Ray. Nothing reads its logs, autoscales or reports usage, and each takes time to start."""
+    for daemon in ("start_api_server", "start_log_monitor", "start_monitor"):
+        replace(ray._private.node.Node, daemon, _nothing)
+    # As if the dashboard were not installed, so that the node's agent gathers no metrics beside the trials.
+    replace(ray._private.utils, "get_dashboard_dependency_error", ImportError)
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+def without_helper_actors(trainer: Any) -> None:
+    """They are slow to start, and then each wake 100 times a second.
+
+    The group has no datasets, meets no barrier of Train's, finds its nodes there already, and gives them back itself.
+    """
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+
+    def run(original: Any, *, scaling_policy: Any, callbacks: Any, **parts: Any) -> Any:
+        for request in ("_send_resource_request", "_maybe_send_resource_request", "_cancel_resource_request"):
+            replace(scaling_policy, request, _nothing)
+        for callback in callbacks:
+            if isinstance(callback, DatasetsCallback):
+                replace(callback, "before_init_train_context", _no_datasets)
+            elif isinstance(callback, PlacementGroupCleanerCallback):
+                replace(callback, "after_controller_start", _nothing)
+                replace(callback, "after_worker_group_start", _end_barrier)
+        return original(scaling_policy=scaling_policy, callbacks=callbacks, **parts)
+
+    around(trainer, "_initialize_and_run_controller", run)
+
+
+def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
+    return {"dataset_shard_provider": [None] * len(workers)}
+
+
+def _end_barrier(worker_group: Any) -> None:
+    ray.kill(worker_group.get_worker_group_state().sync_actor)
+
+
+def wrap_train_function(trainer: Any, wrap: Callable[[Any], Any]) -> None:
+    around(trainer, "_get_train_func", lambda original: wrap(original()))
+
+
+def before_training(function: Callable[[], None]) -> Any:
+    """A callback that calls it in each worker, before the framework's process group is formed."""
+    from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+
+    def call(_: Any, workers: list[Any]) -> dict[str, list[Any]]:
+        ray.get([worker.execute_async(function) for worker in workers])
+        return {}
+
+    callback = type("BeforeTraining", (WorkerGroupCallback,), {})
+    replace(callback, "before_init_train_context", call)
+    return callback()
+
+
+def around_reports(hook: Callable[..., None]) -> None:
+    """Of this worker, however its code came by `ray.train.report`."""
+    from ray.train.v2._internal.execution.train_fn_utils import get_train_fn_utils
+
+    around(get_train_fn_utils(), "report", hook)
+
+
+def default_poll_interval() -> dict[str, str]:
+    """The variable that sets how often Train's controller polls its workers, at Ray's own value."""
+    from ray.train.v2._internal.constants import DEFAULT_HEALTH_CHECK_INTERVAL_S, HEALTH_CHECK_INTERVAL_S_ENV_VAR
+
+    return {HEALTH_CHECK_INTERVAL_S_ENV_VAR: str(DEFAULT_HEALTH_CHECK_INTERVAL_S)}

@@ -1,0 +1,71 @@
+"""Temporary folders that do not outlive the next run, and nor do the processes that were started for them."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from orchestrator.errors import OrchestratorError
+
+PREFIX, LOCK = "so-", ".orchestrator-scratch"
+FULL_BYTES = 2**20
+
+
+class Scratch:
+    """Its maker holds a lock in it, which the kernel lets go of however that process ends."""
+
+    def __init__(self, for_sockets: bool = False) -> None:
+        remove_abandoned()
+        too_long = for_sockets and len(tempfile.gettempdir()) >= 20
+        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp" if too_long else None))
+        self._lock = (self.path / "new").open("w")
+        with contextlib.suppress(OSError):  # On a mount with no locks it is never taken for abandoned.
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            (self.path / "new").rename(self.path / LOCK)
+        self.env = {_mark(self.path): "1"}
+        """A process that is started with this, and all that it starts, ends with the folder."""
+
+    def close(self) -> None:
+        remove(self.path)
+        self._lock.close()
+
+
+def remove(path: Path) -> None:
+    started = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if _mark(path) in process.environ():
+                started |= {process, *process.children(recursive=True)}
+    started.discard(psutil.Process())
+    for process in started:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(started, timeout=0.2)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_abandoned() -> None:
+    """What earlier runs of this user's left when they were killed."""
+    for lock in {lock for parent in (tempfile.gettempdir(), "/tmp") for lock in Path(parent).glob(f"{PREFIX}*/{LOCK}")}:
+        with contextlib.suppress(OSError), lock.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if lock.stat().st_uid == os.getuid():
+                remove(lock.parent)
+
+
+def check_room() -> None:
+    """Call it when something has failed: on a full disk, that says nothing about the job."""
+    if shutil.disk_usage(folder := tempfile.gettempdir()).free < FULL_BYTES:
+        raise OrchestratorError(
+            f"The temporary disk is full ({folder} on {socket.gethostname()}). Make room, or set TMPDIR. "
+            "Finished trials are kept, and the same command measures the rest."
+        )
+
+
+def _mark(path: Path) -> str:
+    return f"ORCHESTRATOR_SCRATCH_{path.name.removeprefix(PREFIX)}"

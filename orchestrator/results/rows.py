@@ -1,0 +1,83 @@
+"""A trial as it is stored."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from orchestrator.backends import BACKENDS
+from orchestrator.secrets import redact, shown
+from orchestrator.spec.layout import Layout
+from orchestrator.spec.point import UNDECLARED, Point
+from orchestrator.spec.result import TrialResult
+
+
+def trial_id(point: Point, repeat: int) -> str:
+    return f"{point.id}-{repeat}"
+
+
+@dataclass(frozen=True)
+class TrialRow:
+    """A point's result in one round and, unless it was skipped without running, when and where it ran."""
+
+    point: Point
+    repeat: int
+    result: TrialResult
+    layout: Layout = field(default_factory=Layout)
+    started_at: datetime | None = None
+    trial_s: float | None = None
+    looks: int = 1
+    is_script: bool = False
+    fix: str | None = None
+    fix_of: str | None = None
+
+    @property
+    def id(self) -> str:
+        return trial_id(self.point, self.repeat)
+
+    def columns(self) -> dict[str, Any]:
+        """Its row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
+        point, result, backend = self.point, self.result, BACKENDS[self.point.backend]
+        row = {name: shown(name, value) for name, value in point.columns().items()}
+        if self.is_script and point.precision == "fp32":
+            row["precision"] = None  # It was not chosen, and may not have been observed.
+        if result.measured:
+            row |= {name: value for name, value in vars(result.measured).items() if value is not None}
+        row |= {
+            "trial_id": self.id,
+            "repeat": self.repeat,
+            "looks": self.looks,
+            "status": result.status,
+            "error": result.error,
+            "asynchronous": backend.asynchronous and point.workers > 1,
+            "servers": backend.servers(point.workers, point.options),
+            "threads_per_worker": point.threads,
+            "started_at": self.started_at,
+            "trial_s": self.trial_s,
+            "placement": str(self.layout) or None,
+            "hardware": self._hardware() or None,
+        }
+        if self.fix:
+            row |= {"fix": self.fix, "fix_of": self.fix_of}
+        if point.batch_per_worker == UNDECLARED:  # It is no setting, so it must not tell curves apart.
+            row["batch_per_worker"] = row["global_batch"] = None
+        if result.measured:
+            row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
+        return row | {name: redact(row[name]) for name in ("error", "warnings", "notes") if row.get(name)}
+
+    def _hardware(self) -> str:
+        kinds: set[str] = set()
+        for node in (share.node for share in self.layout.shares):
+            kinds.update(
+                node.hardware.gpus or [node.accelerator_type or "GPU"] if self.layout.gpu else [node.hardware.cpu]
+            )
+        return " + ".join(sorted(kinds))
+
+    def _crowded(self) -> str | None:
+        for share in self.layout.shares:
+            cores, threads = share.node.hardware.cores, share.workers * self.point.threads
+            if not self.layout.gpu and threads > cores:
+                return (
+                    f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
+                    "so they took turns: more cores would scale better."
+                )
+        return None

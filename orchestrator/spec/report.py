@@ -1,0 +1,74 @@
+"""What a training process reports."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.spec.trial import Process
+
+Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
+
+
+@dataclass(frozen=True)
+class Step:
+    time_s: float
+    wait_s: float | None
+    samples: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One rank's steps in one window."""
+
+    steps: list[Step]
+    wall_s: float
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a process was training, as it stood after the timed window."""
+
+    parameters: int | None = None
+    gradient_bytes: int | None = None
+    weights: list[list[float]] = field(default_factory=list)
+    """A sample of the trainable weights of each replica that this process holds."""
+    unit: str = "samples"
+    transport: str | None = None
+    precision: str | None = None
+    """As observed in a script."""
+    loss: float | None = None
+    first_batches: str | None = None
+    """A digest, to find ranks that read the same samples."""
+
+
+@dataclass
+class Report:
+    """What one process knows so far. It is saved after each stage, so that a later crash loses nothing."""
+
+    status: Status | None = None
+    """None until the timed window is over or the process fails."""
+    error: str | None = None
+    """The exception's last line, then the user's part of its traceback."""
+    failed_at: float = 0
+    warmup: list[Step] = field(default_factory=list)
+    windows: dict[str, Timing] = field(default_factory=dict)
+    setup_s: float | None = None
+    warmup_s: float | None = None
+    trained: Trained = field(default_factory=Trained)
+    peak_memory_bytes: int | None = None
+    cpu_cores_used: float | None = None
+    gpu_utilization: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    all_reduce_s: dict[int, float] = field(default_factory=dict)
+    """The link probe's result, by message size."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How one process ended, as its node saw it."""
+
+    process: Process
+    report: Report
+    log: str
+    stopped: bool = False
+    """It was still running when the trial was called off, so it is not the cause."""

@@ -1,0 +1,71 @@
+"""What a trial found. The fields of the rows are columns of the results' tables, where each is described."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.spec.report import Status
+
+
+@dataclass(frozen=True)
+class Measurements:
+    samples_per_s: float
+    step_time_s: float
+    steps: int
+    samples_per_step: float
+    unit: str = "samples"
+    data_wait_s: float | None = None
+    setup_s: float | None = None
+    warmup_s: float | None = None
+    precision: str | None = None
+    """As observed in a script."""
+    parameters: int | None = None
+    gradient_bytes: int | None = None
+    loss: float | None = None
+    same_samples: bool = False
+    transport: str | None = None
+    peak_memory_bytes: int | None = None
+    cpu_cores_used: float | None = None
+    gpu_utilization: str | None = None
+    warnings: str | None = None
+    notes: str | None = None
+
+
+class StepRow(NamedTuple):
+    rank: int
+    step: int
+    warmup: bool
+    step_time_s: float
+    data_wait_s: float | None
+    samples: int
+
+
+class WindowRow(NamedTuple):
+    window: str
+    rank: int
+    node: str
+    steps: int
+    step_time_s: float
+    data_wait_s: float | None
+    slowest_step_time_s: float
+
+
+class LinkRow(NamedTuple):
+    device: str
+    transport: str | None
+    workers: int
+    nodes: int
+    message_bytes: int
+    all_reduce_s: float
+    bus_bytes_per_s: float
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    status: Status
+    error: str | None = None
+    measured: Measurements | None = None
+    """None unless training was timed."""
+    steps: list[StepRow] = field(default_factory=list)
+    diagnostics: list[WindowRow] = field(default_factory=list)
+    links: list[LinkRow] = field(default_factory=list)
+    log: str = ""

@@ -1,0 +1,72 @@
+"""An executor that answers from a formula, so that the whole loop runs in milliseconds."""
+
+import contextlib
+
+from orchestrator.results.folder import Folder
+from orchestrator.results.store import read_tables
+from orchestrator.runner.loop import run_sweep
+from orchestrator.spec.hardware import Hardware
+from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult
+from orchestrator.spec.trial import LINK_TASK
+from orchestrator.sweep.reading import read_sweep
+
+HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.0", "tensorflow": "2.0"})
+
+
+def timed(trial, step_time_s=0.1, **more):
+    batch = trial.batch_per_worker * trial.grad_accumulation or 8
+    measured = {"samples_per_step": batch * trial.workers, "precision": "fp32" if trial.script else None} | more
+    rate = measured["samples_per_step"] / step_time_s
+    steps = [StepRow(rank, 0, False, step_time_s, None, batch) for rank in range(trial.workers)]
+    return TrialResult("ok", None, Measurements(rate, step_time_s, 1, **measured), steps)
+
+
+class FakeExecutor:
+    """`answer(trial)` gives each training trial's result, or raises."""
+
+    def __init__(self, answer=timed, cpus=8, hardware=HARDWARE):
+        self.answer, self.cluster = answer, [ClusterNode("id", "127.0.0.1", cpus, hardware=hardware)]
+        self.ran, self.probed, self.prepared, self.restarts = [], [], 0, 0
+
+    def nodes(self):
+        return self.cluster
+
+    def prepare(self, trials, files, wait_s):
+        self.prepared += 1
+
+    def run(self, trial):
+        if trial.task == LINK_TASK:
+            self.probed.append(trial.workers)
+            return TrialResult("ok", links=[LinkRow("cpu", "gloo", trial.workers, 1, 4, 0.001, 4000.0)])
+        self.ran.append(trial)
+        return self.answer(trial)
+
+    def restart(self):
+        self.restarts += 1
+
+    def log(self):
+        return ""
+
+    def close(self):
+        pass
+
+
+class Listener(list):
+    """What a sweep says."""
+
+    say = list.append
+
+    def expect(self, trials, at_most=False):
+        pass
+
+    def finished(self, row):
+        pass
+
+
+def run_on(executor, sweep, output, *settings, retry_failed=False, said=None):
+    """The table of trials afterwards."""
+    with contextlib.ExitStack() as held:
+        progress = Listener() if said is None else said
+        run_sweep(read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held)
+    return read_tables(Folder(output)).trials
