@@ -14,10 +14,10 @@ demo: install
 	$(BIN)/orchestrator run sweeps/quickstart.yaml
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
 test-all: install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

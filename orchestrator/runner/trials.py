@@ -10,6 +10,7 @@ from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_kind import detect
 from orchestrator.sweep.script_line import script_argv
+from orchestrator.sweep.sources import script_entry
 from orchestrator.workloads import WORKLOADS
 
 

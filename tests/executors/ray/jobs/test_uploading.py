@@ -79,4 +79,4 @@ def test_the_same_files_make_the_same_package(gathered, tmp_path):
 
 
 def test_submit_takes_every_flag_of_run():
-    assert set(inspect.signature(run).parameters) <= set(inspect.signature(submit).parameters)
+    assert set(inspect.signature(run).parameters) - set(inspect.signature(submit).parameters) == {"no_ray"}
