@@ -138,7 +138,7 @@ def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
         ("tf-mirrored", {}, {"train", "replay", "apart", "apart_replay"}),
         ("tf-mirrored", {"loop": "fit"}, {"train", "replay"}),
     ],
-    ids=str,
+    ids=["ddp", "fsdp", "multiworker", "mirrored", "fit"],
 )
 def test_replaying_takes_a_slow_loader_away(bench, backend, options, windows):
     params = {"step_ms": 10, "load_ms": 60}
