@@ -59,7 +59,7 @@ WORKLOADS = {
 
 def reference(name: str, framework: str) -> str:
     """`module:function` of a built-in, for `torch` or `tensorflow`."""
-    return f"orchestrator.workloads.{name}.{'torch' if framework == 'torch' else 'keras'}_job:build"
+    return f"orchestrator.workloads.{'torch' if framework == 'torch' else 'keras'}_jobs:{name}"
 
 
 def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
@@ -68,9 +68,9 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
     if params.get("data") is None:
         return
     # Imported here, since NumPy would slow every command's start.
+    from orchestrator.workloads.columns import read_columns
     from orchestrator.workloads.images import list_folder
-    from orchestrator.workloads.mlp.columns import read_columns
-    from orchestrator.workloads.mlp.table import read_table
+    from orchestrator.workloads.table import read_table
 
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if _reads_images(name):

@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from orchestrator.errors import InputError
 from orchestrator.job import Context
+from orchestrator.workloads.params import Settings
 
 Batch = tuple[np.ndarray, np.ndarray]
 
@@ -47,6 +49,18 @@ class Pool(Batches):
         return self.inputs[index], self.targets[index]
 
 
+class Points(Batches):
+    """Points on a parabola, made anew for every step."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx
+
+    def load(self, index: int) -> Batch:
+        # Between -1 and 1 no power overflows, and one learning rate suits every degree.
+        x = rank_random(self.ctx, index).random((self.ctx.batch_per_worker, 1), np.float32) * 2 - 1
+        return x, (5 * x + 2) * x + 3
+
+
 def pool_shape(ctx: Context, values_per_sample: int) -> tuple[int, int]:
     """(batches, batch) of a synthetic pool: few where they are large, but one for each worker fed from here."""
     affordable = min(_POOL_BATCHES, _POOL_VALUES // (values_per_sample * ctx.batch_per_worker))
@@ -68,6 +82,18 @@ def synthetic_classes(ctx: Context, shape: tuple[int, ...], classes: int) -> Poo
     inputs += own.standard_normal(inputs.shape, np.float32)
     inputs *= math.sqrt(0.5)
     return Pool(inputs.reshape(*labels.shape, *shape), labels)
+
+
+def sequences(settings: Settings, ctx: Context) -> Pool:
+    """Tokens that count upwards from a random start, and the token after each."""
+    length = settings.sequence_length
+    starts = rank_random(ctx).integers(settings.vocabulary, size=(*pool_shape(ctx, length), 1))
+    tokens = (starts + np.arange(length)) % settings.vocabulary
+    return Pool(tokens, (tokens + 1) % settings.vocabulary)
+
+
+def count_tokens(batch: Any) -> int:
+    return math.prod(batch[0].shape)
 
 
 def shard(ctx: Context, samples: int, source: str) -> np.ndarray:

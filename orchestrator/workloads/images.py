@@ -14,14 +14,8 @@ from orchestrator.workloads.params import Settings
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 
-@dataclass(frozen=True)
-class Images:
-    batches: Batches
-    classes: int
-
-
-def load(settings: Settings, ctx: Context, *, channels: int, channels_first: bool) -> Images:
-    """The same images for both frameworks, each in its own order of axes."""
+def load(settings: Settings, ctx: Context, *, channels: int, channels_first: bool) -> tuple[Batches, int]:
+    """The same images for both frameworks, each in its own order of axes, and the number of classes."""
     axes = (2, 0, 1) if channels_first else (0, 1, 2)
     batches: Batches
     if settings.data is None:
@@ -32,7 +26,7 @@ def load(settings: Settings, ctx: Context, *, channels: int, channels_first: boo
     else:
         folder = list_folder(Path(settings.data).expanduser(), ctx.params.get("classes"), settings.classes)
         classes, batches = folder.classes, _Decoded(folder, settings, ctx, channels, axes)
-    return Images(_Augmented(batches, settings.augment, ctx) if settings.augment else batches, classes)
+    return _Augmented(batches, settings.augment, ctx) if settings.augment else batches, classes
 
 
 def _targets(labels: np.ndarray, classes: int, multi_label: bool) -> np.ndarray:

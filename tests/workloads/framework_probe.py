@@ -5,10 +5,10 @@ layer and the order in which the layers were made. They are compared in float64:
 here and there, which moves a ResNet's gradients by up to 1%.
 """
 
-import importlib
 import itertools
 import os
 import pickle
+import pkgutil
 import sys
 import zlib
 from collections import Counter
@@ -39,10 +39,9 @@ NOT_TRAINED = ("resnet-tagger",)  # Tracing 50 layers is slow, and shows nothing
 
 def build(case, framework):
     name, size, params = CASES[case]
-    module = reference(name, framework).split(":")[0]
-    if name == "digits":
-        module = module.rpartition(".")[2]
-    return importlib.import_module(module).build(Context(model_size=size, batch_per_worker=8, params=params, seed=3))
+    digits = "torch_job:build" if framework == "torch" else "keras_job:build"
+    function = pkgutil.resolve_name(digits if name == "digits" else reference(name, framework))
+    return function(Context(model_size=size, batch_per_worker=8, params=params, seed=3))
 
 
 def shared_weight(name, shape):
@@ -185,9 +184,9 @@ def classic_sizes():
         "gpt-2": ("transformer", 768, {"depth": 12, "sequence_length": 1024, "vocabulary": 50257}),
     }
     for classic, (name, size, params) in classics.items():
-        module = importlib.import_module(reference(name, "torch").split(":")[0])
+        function = pkgutil.resolve_name(reference(name, "torch"))
         with torch.device("meta"):
-            model = module.build(Context(model_size=size, batch_per_worker=1, params=params)).model
+            model = function(Context(model_size=size, batch_per_worker=1, params=params)).model
         yield classic, sum(parameter.numel() for parameter in model.parameters())
 
 

@@ -5,11 +5,8 @@ import pytest
 from PIL import Image
 
 from orchestrator import Context, InputError
-from orchestrator.workloads import images, settings_for
-from orchestrator.workloads.batches import shard
-from orchestrator.workloads.mlp import data as mlp
-from orchestrator.workloads.polynomial.data import Points
-from orchestrator.workloads.transformer.data import sequences
+from orchestrator.workloads import images, settings_for, table
+from orchestrator.workloads.batches import Points, sequences, shard
 from tests.workloads.sample_data import write_images, write_table
 
 
@@ -19,10 +16,10 @@ def load_images(ctx, channels_first=False):
 
 SOURCES = {
     "polynomial": (Points, {}),
-    "mlp": (lambda ctx: mlp.load(settings_for("mlp", ctx), ctx).batches, {}),
-    "table": (lambda ctx: mlp.load(settings_for("mlp", ctx), ctx).batches, {"data": "table.csv"}),
-    "images": (lambda ctx: load_images(ctx).batches, {"augment": 1}),
-    "folder": (lambda ctx: load_images(ctx).batches, {"data": "images"}),
+    "mlp": (lambda ctx: table.load(settings_for("mlp", ctx), ctx)[0], {}),
+    "table": (lambda ctx: table.load(settings_for("mlp", ctx), ctx)[0], {"data": "table.csv"}),
+    "images": (lambda ctx: load_images(ctx)[0], {"augment": 1}),
+    "folder": (lambda ctx: load_images(ctx)[0], {"data": "images"}),
     "tokens": (lambda ctx: sequences(settings_for("transformer", ctx), ctx), {"vocabulary": 50_000}),
 }
 
@@ -65,9 +62,11 @@ def test_a_folder_gives_each_image_with_its_class(folder):
     for clutter in ("dark/._0.png", "dark/Thumbs.db", ".ipynb_checkpoints/0.png", "__MACOSX/0.png"):
         (folder / clutter).parent.mkdir(exist_ok=True)
         (folder / clutter).write_text("no image")
-    data = load_images(Context(batch_per_worker=12, params={"data": "images", "image_size": 16}), channels_first=True)
-    pixels, labels = data.batches[0]
-    assert (data.classes, pixels.shape, pixels.dtype) == (2, (12, 3, 16, 16), np.float32)
+    batches, classes = load_images(
+        Context(batch_per_worker=12, params={"data": "images", "image_size": 16}), channels_first=True
+    )
+    pixels, labels = batches[0]
+    assert (classes, pixels.shape, pixels.dtype) == (2, (12, 3, 16, 16), np.float32)
     shades = ((pixels.mean(axis=(1, 2, 3)) + 1) * 127.5).round()
     assert sorted(shades[labels == 0]) == [0, 10, 20, 30, 40, 50]
     assert sorted(shades[labels == 1]) == [160, 170, 180, 190, 200, 210]
@@ -75,13 +74,13 @@ def test_a_folder_gives_each_image_with_its_class(folder):
 
 def test_sixteen_bit_images_keep_their_shades(tmp_path):
     Image.fromarray(np.full((16, 16), 2**15, np.uint16)).save(tmp_path / "scan.png")
-    pixels, _ = load_images(Context(batch_per_worker=1, params={"data": str(tmp_path)})).batches[0]
+    pixels, _ = load_images(Context(batch_per_worker=1, params={"data": str(tmp_path)}))[0][0]
     assert pixels == pytest.approx(0, abs=0.01)
 
 
 def test_a_flat_folder_can_feed_a_tagger(folder):
     params = {"data": "images/dark", "classes": 8434, "multi_label": True}
-    _, tags = load_images(Context(batch_per_worker=6, params=params)).batches[0]
+    _, tags = load_images(Context(batch_per_worker=6, params=params))[0][0]
     assert tags.shape == (6, 8434)
     assert sorted(tags.argmax(axis=1)) == [0, 1, 2, 3, 4, 5]
 
@@ -89,4 +88,4 @@ def test_a_flat_folder_can_feed_a_tagger(folder):
 def test_a_broken_image_is_named(folder):
     (folder / "dark/broken.jpg").write_text("<html>")
     with pytest.raises(InputError, match=r"dark.broken\.jpg: cannot be read as an image"):
-        load_images(Context(batch_per_worker=13, params={"data": "images"})).batches[0]
+        load_images(Context(batch_per_worker=13, params={"data": "images"}))[0][0]

@@ -1,4 +1,4 @@
-"""A user's table as the MLP's inputs and targets."""
+"""The MLP's inputs and targets: synthetic, or from a user's table."""
 
 import logging
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.errors import InputError
-from orchestrator.workloads.mlp.columns import Column, Columns, folded, place, read_columns
+from orchestrator.job import Context
+from orchestrator.workloads.batches import Pool, shard, synthetic_classes
+from orchestrator.workloads.columns import Column, Columns, folded, place, read_columns
+from orchestrator.workloads.params import Settings
 
 _MAX_CATEGORIES = 100
 _log = logging.getLogger(__name__)
@@ -19,6 +22,15 @@ class Table:
     targets: np.ndarray
     outputs: int
     """The classes, or 1 where a number is predicted."""
+
+
+def load(settings: Settings, ctx: Context) -> tuple[Pool, int]:
+    """This rank's batches, and the outputs of the last layer."""
+    if settings.data is None:
+        return synthetic_classes(ctx, (settings.features,), settings.classes), settings.classes
+    table = read_table(Path(settings.data).expanduser(), settings.label)
+    rows = shard(ctx, len(table.inputs), settings.data)
+    return Pool(table.inputs[rows], table.targets[rows]), table.outputs
 
 
 def read_table(path: Path, label: str | int | None) -> Table:

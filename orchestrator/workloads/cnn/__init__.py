@@ -1,1 +1,0 @@
-"""A small network for MNIST-like images, which leaves a GPU mostly idle."""

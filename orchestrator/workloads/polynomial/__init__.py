@@ -1,1 +1,0 @@
-"""A polynomial fit: next to no parameters, and a very large batch made on the host in each step."""

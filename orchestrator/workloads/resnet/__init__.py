@@ -1,1 +1,0 @@
-"""ResNet: much arithmetic for its parameters, so that it scales well."""
