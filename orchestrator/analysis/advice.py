@@ -61,6 +61,16 @@ class Goal:
                 raise InputError(f"{flag} needs the job's size. Add --samples N: its samples, all epochs together.")
         return cls(samples, price_per_hour, deadline_s, max_global_batch)
 
+    def priced(self, samples_per_s: float | None, machines: int, start_up_s: float = 0) -> dict[str, Any]:
+        """`time_s`, `worker_hours` and `cost` of the job on so many workers and servers, as far as they are known."""
+        time_s = start_up_s + self.samples / samples_per_s if self.samples and samples_per_s else None
+        hours = time_s and machines * time_s / 3600
+        return {
+            "time_s": time_s,
+            "worker_hours": hours,
+            "cost": hours and self.price_per_hour and hours * self.price_per_hour,
+        }
+
 
 @dataclass(frozen=True)
 class Configuration:
@@ -135,15 +145,7 @@ def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
 def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:
     rate, servers = point.samples_per_s or math.nan, point.servers or 0
     known = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
-    priced: dict[str, Any] = {}
-    if goal.samples:
-        time_s = sum(known) + goal.samples / rate
-        worker_hours = (point.workers + servers) * time_s / 3600
-        priced = {"time_s": time_s, "worker_hours": worker_hours}
-        if point.speedup and point.speedup_low:
-            priced["time_high_s"] = sum(known) + goal.samples / rate * point.speedup / point.speedup_low
-        if goal.price_per_hour:
-            priced["cost"] = worker_hours * goal.price_per_hour
+    slow_rate = rate * point.speedup_low / point.speedup if point.speedup and point.speedup_low else None
     efficient = point.verdict == "faster" and is_efficient(point.efficiency, min_efficiency)
     return Configuration(
         key=curve.key,
@@ -154,7 +156,8 @@ def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: 
         samples_per_s=rate,
         worthwhile=efficient or point.verdict == "baseline",
         start_up_s=sum(known) if known else None,
-        **priced,
+        time_high_s=goal.priced(slow_rate, point.workers, sum(known))["time_s"],
+        **goal.priced(rate, point.workers + servers, sum(known)),
     )
 
 

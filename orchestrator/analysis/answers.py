@@ -162,3 +162,22 @@ class BreakEven:
     """The axis's values, in order."""
     text: str = ""
     """All this as a clause: `2 workers break even from about 90 samples per worker (70 to 120)`."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    key: dict[str, Any]
+    """The curve that it lies on."""
+    workers: int
+    nodes: int | None
+    batch_per_worker: float | None
+    samples_per_s: float | None = None
+    low: float | None = None
+    """`low` to `high` is an 80% interval for what a trial would measure."""
+    high: float | None = None
+    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "unknown"] = "unknown"
+    reason: str | None = None
+    """Why the basis is `unknown`."""
+    unit: str = "samples"
+    notes: tuple[str, ...] = ()
+    """What the figure assumes."""

@@ -15,36 +15,35 @@ from orchestrator.analysis.windows import Ladder
 from orchestrator.results.tables import Tables
 
 
-def explain(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> list[Curve]:
+def explain(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) -> list[Curve]:
     """The curves, with their breakdowns, causes, evidence and findings."""
-    explainer = _Explainer(tables)
-    return [explainer.explain(own, curve) for own, curve in zip(rows, curves, strict=True)]
+    trials, noun, evidence = tables.trials, tables.worker_noun, Evidence(tables)
+    by_trial, trial_id = windows.read(tables.diagnostics), texts(trials, "trial_id")
+    step_s, wait_s, rounds = (numbers(trials, name) for name in ("step_time_s", "data_wait_s", "repeat"))
+    timed, same_samples = succeeded(trials) & (step_s > 0), numbers(trials, "same_samples") == 1
+    # The samples really trained on, since a script may not do as the batch keys say.
+    per_step = numbers(trials, "samples_per_s") * step_s
 
+    def ladder_of(rows: np.ndarray) -> Ladder:
+        return windows.ladder(
+            [by_trial.get(one, {}) for one in trial_id[rows]], rounds[rows], step_s[rows], wait_s[rows]
+        )
 
-class _Explainer:
-    def __init__(self, tables: Tables) -> None:
-        trials = tables.trials
-        self._noun, self._evidence = tables.worker_noun, Evidence(tables)
-        self._windows, self._trial_id = windows.read(tables.diagnostics), texts(trials, "trial_id")
-        self._step_s, self._wait_s = numbers(trials, "step_time_s"), numbers(trials, "data_wait_s")
-        self._rounds, self._same_samples = numbers(trials, "repeat"), numbers(trials, "same_samples") == 1
-        self._timed = succeeded(trials) & (self._step_s > 0)
-        self._samples_per_step = numbers(trials, "samples_per_s") * self._step_s
-
-    def explain(self, own: CurveRows, curve: Curve) -> Curve:
+    def explained(own: CurveRows, curve: Curve) -> Curve:
         if not (baseline := curve.baseline):
             return curve
-        if not self._timed[own.rows].any():
-            return replace(curve, findings=findings(curve, {}, None, self._noun))
-        rows = {place: found[self._timed[found]] for place, found in zip(own.points, own.rows_by_point(), strict=True)}
-        ladders = {place: self._ladder(found) for place, found in rows.items() if len(found) and self._windows}
+        if not timed[own.rows].any():
+            return replace(curve, findings=findings(curve, {}, None, noun))
+        rows = {place: found[timed[found]] for place, found in zip(own.points, own.rows_by_point(), strict=True)}
+        ladders = {place: ladder_of(found) for place, found in rows.items() if len(found) and by_trial}
         base = (baseline.workers, baseline.nodes)
         diagnosed = any(ladder.diagnosed for ladder in ladders.values())
+        base_per_step = fmean(per_step[rows[base]]) if len(rows[base]) else np.nan
         points = []
         for place, point in zip(own.points, curve.points, strict=True):
             if len(rows[place]) and point.step_time_s:
                 ladder, lost = ladders.get(place), None
-                shrink = self._shrink(rows[place], rows[base]) * baseline.workers / point.workers
+                shrink = fmean(per_step[rows[place]]) / base_per_step * baseline.workers / point.workers
                 if ladder and ladder.diagnosed and place != base and base in ladders:
                     strong = curve.scaling == "strong" or shrink < 0.8
                     lost = losses(ladder, ladders[base], point.step_time_s, shrink, strong, baseline.workers == 1)
@@ -53,23 +52,13 @@ class _Explainer:
                     point = _with_losses(point, lost)
                 elif place == base and diagnosed:
                     point = replace(point, cause="none")
-                if evidence := self._evidence.about(curve, point, rows[place], ladder, lost):
-                    point = replace(point, evidence=evidence)
+                point = replace(point, evidence=evidence.about(curve, point, rows[place], ladder, lost))
             points.append(point)
         curve = replace(curve, points=tuple(points))
-        repeating = next((place for place, found in rows.items() if self._same_samples[found].any()), None)
-        return replace(curve, findings=findings(curve, ladders, repeating, self._noun))
+        repeating = next((place for place, found in rows.items() if same_samples[found].any()), None)
+        return replace(curve, findings=findings(curve, ladders, repeating, noun))
 
-    def _ladder(self, rows: np.ndarray) -> Ladder:
-        found = [self._windows.get(trial_id, {}) for trial_id in self._trial_id[rows]]
-        return windows.ladder(found, self._rounds[rows], self._step_s[rows], self._wait_s[rows])
-
-    def _shrink(self, rows: np.ndarray, base_rows: np.ndarray) -> float:
-        """From the samples really trained on, since a script may not do as the batch keys say."""
-        if not len(base_rows):
-            return float("nan")
-        own, base = (self._samples_per_step[found].tolist() for found in (rows, base_rows))
-        return fmean(own) / fmean(base)
+    return [explained(own, curve) for own, curve in zip(curve_rows, curves, strict=True)]
 
 
 def _with_breakdown(

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
 from orchestrator.analysis.words import counted, placed
@@ -51,7 +49,7 @@ def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Ite
         if not failed[own.rows].any():
             continue
         for point, point_rows in zip(curve.points, own.rows_by_point(), strict=True):
-            bad = point_rows[np.flatnonzero(failed[point_rows])]
+            bad = point_rows[failed[point_rows]]
             place = ", ".join(filter(None, [curve.label, placed(point.workers, point.nodes, tables.worker_noun)]))
             if point.repeats:
                 place += f", in {len(bad)} of {len(point_rows)} trials"

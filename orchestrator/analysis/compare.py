@@ -89,21 +89,12 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
         if not any(match.before.repeats for match in matches):
             raise InputError("No matched point ran in the first run, so --fail-below has nothing to go by.")
         matches = _gate(matches, fail_below)
-    only_before = [point for point in old if olds.get(_place(point, shared, by_nodes)) is not point]
-    only_after = [point for point in new if news.get(_place(point, shared, by_nodes)) is not point]
-    only_before += [point for place, point in olds.items() if place not in news]
-    only_after += [point for place, point in news.items() if place not in olds]
+    matched = {id(point) for match in matches for point in (match.before, match.after)}
+    only_before, only_after = (tuple(point for point in side if id(point) not in matched) for side in (old, new))
     warnings = [*dict.fromkeys(before.warnings + after.warnings), *_cautions(matches, only_before, fail_below)]
     differences += environment_differences(before.environment, after.environment)
-    return Comparison(
-        tuple(matches),
-        tuple(only_before),
-        tuple(only_after),
-        tuple(differences),
-        fail_below,
-        tuple(warnings),
-        before.worker_noun,
-    )
+    noun = before.worker_noun
+    return Comparison(tuple(matches), only_before, only_after, tuple(differences), fail_below, tuple(warnings), noun)
 
 
 def _points(trials: pd.DataFrame) -> list[Timed]:
@@ -138,15 +129,11 @@ def _shared_settings(old: list[Timed], new: list[Timed]) -> tuple[list[str], lis
     return shared, differences
 
 
-def _place(point: Timed, shared: Collection[str], by_nodes: bool) -> tuple[Any, ...]:
-    return (*(point.key.get(name) for name in shared), point.workers, point.nodes if by_nodes else None)
-
-
 def _by_place(points: list[Timed], shared: Collection[str], by_nodes: bool) -> dict[tuple[Any, ...], Timed]:
     """Against a table that gives no nodes, the placement on the fewest stands for its count of workers."""
     found: dict[tuple[Any, ...], Timed] = {}
     for point in points:
-        found.setdefault(_place(point, shared, by_nodes), point)
+        found.setdefault((*map(point.key.get, shared), point.workers, point.nodes if by_nodes else None), point)
     return found
 
 
@@ -204,7 +191,7 @@ def _gate(matches: list[Match], fail_below: float) -> list[Match]:
     return [replace(match, trips=trips(index, match)) for index, match in enumerate(matches)]
 
 
-def _cautions(matches: list[Match], only_before: list[Timed], fail_below: float | None) -> list[str]:
+def _cautions(matches: list[Match], only_before: tuple[Timed, ...], fail_below: float | None) -> list[str]:
     cautions = []
     ratios = [match.ratio for match in matches if match.ratio]
     if any(ratio.low is None for ratio in ratios):

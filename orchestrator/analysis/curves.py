@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.labels import label
+from orchestrator.analysis.labels import BATCHES, label
 from orchestrator.results import schema
 
 _MEASUREMENTS = {column.name for column in schema.MEASUREMENTS} | {"fix", "fix_of"}
@@ -49,21 +49,14 @@ def split(trials: pd.DataFrame) -> list[CurveRows]:
     point = np.cumsum(new_point)
     starts = np.flatnonzero(new_curve).tolist()
     varying = {name for name, (_, values) in settings.items() if len(values) > 1}
+    shown = varying | set(BATCHES) if "scaling" in varying else varying
 
     curves = []
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
         own, first = rows[start:end], rows[start]
         key = {name: values[codes[first]] for name, (codes, values) in settings.items() if codes[first] >= 0}
-        shown = varying | {"batch_per_worker", "global_batch"} if "scaling" in varying else varying
-        curves.append(
-            CurveRows(
-                key=key,
-                label=label(key, shown),
-                points=tuple((int(workers[row]), int(nodes[row]) or None) for row in own[new_point[start:end]]),
-                rows=own,
-                point_of=point[start:end] - point[start],
-            )
-        )
+        points = tuple((int(workers[row]), int(nodes[row]) or None) for row in own[new_point[start:end]])
+        curves.append(CurveRows(key, label(key, shown), points, own, point[start:end] - point[start]))
     return curves
 
 

@@ -17,12 +17,11 @@ from orchestrator.spec.point import GROUPS, Point
 
 
 def with_fixes(curves: list[Curve], fixes: pd.DataFrame) -> list[Curve]:
-    outcomes = _outcomes(fixes)
-    changed = []
-    for curve in curves:
-        points = tuple(_with_fixes(curve, point, outcomes.get(point.point_id or "", {})) for point in curve.points)
-        changed.append(replace(curve, points=points) if any(point.fixes for point in points) else curve)
-    return changed
+    tried = _outcomes(fixes)
+    return [
+        replace(curve, points=tuple(_with_fixes(curve, p, tried.get(p.point_id or "", {})) for p in curve.points))
+        for curve in curves
+    ]
 
 
 def _with_fixes(curve: Curve, point: CurvePoint, tried: dict[str, ratios.Ratio | str]) -> CurvePoint:

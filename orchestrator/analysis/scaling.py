@@ -34,10 +34,7 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
     facts = _facts(trials, curves, ok)
     judged = []
     for curve in curves:
-        points: list[dict[str, Any]] = [
-            fact | {"workers": workers, "nodes": nodes}
-            for (workers, nodes), fact in zip(curve.points, islice(facts, len(curve.points)), strict=True)
-        ]
+        points = list(islice(facts, len(curve.points)))
         fields: dict[str, Any] = {}
         usable = ok[curve.rows]
         if measured := [point for point in points if point["repeats"]]:
@@ -58,26 +55,20 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
 
 def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Iterator[dict[str, Any]]:
     """The fields of each point that need no baseline, for the whole table at once."""
-    rows = np.concatenate([curve.rows for curve in curves])
-    offsets = np.cumsum([0, *(len(curve.points) for curve in curves)])
-    point = np.concatenate([curve.point_of + offset for curve, offset in zip(curves, offsets, strict=False)])
-    starts = np.flatnonzero(np.diff(point, prepend=-1))
-    repeats = np.bincount(point, ok[rows]).astype(int)
-    columns = {"repeats": repeats.tolist(), "point_id": texts(trials, "point_id")[rows[starts]].tolist()}
-    for name in _MEANS:
-        means = pd.Series(np.where(ok, numbers(trials, name), np.nan)[rows]).groupby(point).mean()
-        columns[name] = [None if value != value else value for value in means.tolist()]
-    for name in _HIGHEST:
-        columns[name] = [_number(value) for value in np.fmax.reduceat(numbers(trials, name)[rows], starts).tolist()]
-    status, error = texts(trials, "status"), texts(trials, "error")
-    ends = np.append(starts[1:], len(rows))
-    for start, end, values in zip(starts, ends, zip(*columns.values(), strict=True), strict=True):
-        fact = dict(zip(columns, values, strict=True))
+    places = [place for curve in curves for place in curve.points]
+    by_point = [own for curve in curves for own in curve.rows_by_point()]
+    rows, point = np.concatenate(by_point), np.repeat(np.arange(len(places)), [len(own) for own in by_point])
+    means = pd.DataFrame({name: np.where(ok, numbers(trials, name), np.nan)[rows] for name in _MEANS}).groupby(point)
+    highest = pd.DataFrame({name: numbers(trials, name)[rows] for name in _HIGHEST}).groupby(point)
+    known = means.mean().join(highest.max()).assign(repeats=np.bincount(point, ok[rows])).to_dict("records")
+    point_id, status, error = (texts(trials, name) for name in ("point_id", "status", "error"))
+    for (workers, nodes), own, values in zip(places, by_point, known, strict=True):
+        fact = {name: value if name in _MEANS else _number(value) for name, value in values.items() if value == value}
         if not fact["repeats"]:
-            row = telling_failure(rows[start:end], status)
+            row = telling_failure(own, status)
             fact["status"] = "failed" if row is None else status[row]
             fact["error"] = "No throughput was recorded." if row is None else error[row]
-        yield fact
+        yield fact | {"workers": workers, "nodes": nodes, "point_id": point_id[own[0]]}
 
 
 def _add_speedups(measured: list[dict[str, Any]], fit: ratios.Fit) -> None:

@@ -1,10 +1,11 @@
 """Everything that the analysis has to say about one set of tables."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint
 from orchestrator.analysis.break_even import break_even
@@ -32,47 +33,28 @@ class Summary:
 
     def to_json(self) -> dict[str, Any]:
         """Plain Python values, with None for what is unknown."""
-        return {"format_version": FORMAT_VERSION, **_plain(self)}
+        return {"format_version": FORMAT_VERSION, **to_jsonable_python(self, inf_nan_mode="null")}
 
     def scaling_frame(self) -> pd.DataFrame:
         """One row a point."""
         names = [field.name for field in fields(CurvePoint) if field.name not in _NESTED]
         rows = [
-            {name: getattr(point, name) for name in names}
-            | {"recommended": (point.workers, point.nodes) == (curve.recommended_workers, curve.recommended_nodes)}
+            (curve.key, vars(point) | {"recommended": point is curve.recommended})
             for curve in self.curves
             for point in curve.points
         ]
-        return _frame([curve.key for curve in self.curves for _ in curve.points], rows, [*names, "recommended"])
+        return _frame(rows, [*names, "recommended"])
 
     def break_even_frame(self) -> pd.DataFrame:
         """One row a break-even."""
         names = ["workers", "nodes", "axis", "status", "faster_side", "value", "low", "high", "text"]
-        rows = [{name: getattr(entry, name) for name in names} for entry in self.break_even]
-        return _frame([entry.key for entry in self.break_even], rows, names)
+        return _frame([(entry.key, vars(entry)) for entry in self.break_even], names)
 
     def causes_frame(self) -> pd.DataFrame:
         """One row for each cause of each point. `share` is of the step; `main` marks the point's `cause`."""
-        keys, rows = [], []
-        for curve in self.curves:
-            for point in curve.points:
-                for cause, lost_s in (point.lost_s or {}).items():
-                    keys.append(curve.key)
-                    rows.append(
-                        {
-                            "workers": point.workers,
-                            "nodes": point.nodes,
-                            "cause": cause,
-                            "lost_s": lost_s,
-                            "lost_low_s": (point.lost_low_s or {}).get(cause),
-                            "lost_high_s": (point.lost_high_s or {}).get(cause),
-                            "share": lost_s / point.step_time_s if point.step_time_s else None,
-                            "significant": cause in point.causes,
-                            "main": cause == point.cause,
-                        }
-                    )
         names = ["workers", "nodes", "cause", "lost_s", "lost_low_s", "lost_high_s", "share", "significant", "main"]
-        return _frame(keys, rows, names)
+        rows = [(curve.key, row) for curve in self.curves for point in curve.points for row in _cause_rows(point)]
+        return _frame(rows, names)
 
 
 def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
@@ -90,21 +72,24 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     )
 
 
-def _frame(keys: list[dict[str, Any]], rows: list[dict[str, Any]], names: list[str]) -> pd.DataFrame:
-    answers = pd.DataFrame(rows, columns=names)
-    settings = pd.DataFrame(keys, index=answers.index)
+def _cause_rows(point: CurvePoint) -> Iterator[dict[str, Any]]:
+    for cause, lost_s in (point.lost_s or {}).items():
+        yield vars(point) | {
+            "cause": cause,
+            "lost_s": lost_s,
+            "lost_low_s": (point.lost_low_s or {}).get(cause),
+            "lost_high_s": (point.lost_high_s or {}).get(cause),
+            "share": lost_s / point.step_time_s if point.step_time_s else None,
+            "significant": cause in point.causes,
+            "main": cause == point.cause,
+        }
+
+
+def _frame(rows: list[tuple[dict[str, Any], dict[str, Any]]], names: list[str]) -> pd.DataFrame:
+    """Each row is a curve's key and some answers, of which `names` are kept."""
+    answers = pd.DataFrame([answer for _, answer in rows], columns=names)
+    settings = pd.DataFrame([key for key, _ in rows], index=answers.index)
     settings = settings.drop(columns=[name for name in _BATCHES if name in names], errors="ignore")
     # A user's column may be called `value` or `cause` too.
     settings = settings.rename(columns={name: f"key.{name}" for name in names})
     return pd.concat([settings, answers], axis=1)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, tuple):
-        return [_plain(entry) for entry in value]
-    if value is None or isinstance(value, (str, int)):
-        return value
-    entries = value if isinstance(value, dict) else vars(value)
-    return {name: None if entry is None else _plain(entry) for name, entry in entries.items()}

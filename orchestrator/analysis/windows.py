@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -61,17 +60,13 @@ def read(diagnostics: pd.DataFrame) -> dict[str, dict[str, Window]]:
     trial, window, node = (texts(diagnostics, name) for name in ("trial_id", "window", "node"))
     step, wait = numbers(diagnostics, "step_time_s"), numbers(diagnostics, "data_wait_s")
     rank, slowest = np.nan_to_num(numbers(diagnostics, "rank")), numbers(diagnostics, "slowest_step_time_s")
-    group = pd.factorize(trial)[0] * (len(set(window)) + 1) + pd.factorize(window)[0]
-    rows = np.flatnonzero(step > 0)
-    rows = rows[np.lexsort((rank[rows], group[rows]))]
-    starts = np.flatnonzero(np.diff(group[rows], prepend=np.nan))
+    longest, rows = np.fmax(slowest, step), np.flatnonzero(step > 0)
+    rows = rows[np.argsort(rank[rows], kind="stable")]
     found: dict[str, dict[str, Window]] = {}
-    if len(rows):
-        longest = np.fmax.reduceat(np.fmax(slowest, step)[rows], starts).tolist()
-        for (start, end), slowest_s in zip(pairwise([*starts.tolist(), len(rows)]), longest, strict=True):
-            own = rows[start:end]
-            made = Window(rank[own].astype(int), node[own], step[own], wait[own], slowest_s)
-            found.setdefault(trial[own[0]], {})[window[own[0]]] = made
+    for at in pd.Series(rows).groupby([trial[rows], window[rows]]).indices.values():
+        own = rows[at]
+        made = Window(rank[own].astype(int), node[own], step[own], wait[own], float(longest[own].max()))
+        found.setdefault(trial[own[0]], {})[window[own[0]]] = made
     return found
 
 

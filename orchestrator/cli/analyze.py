@@ -27,13 +27,14 @@ def analyze(
     """
     options.check_min_efficiency(min_efficiency)
     options.check_report(report)
-    goal = options.goal(samples, price_per_hour, deadline, max_global_batch)
 
+    from orchestrator.analysis.advice import Goal
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
     from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
 
+    goal = Goal.parse(samples, price_per_hour, deadline, max_global_batch)
     try:
         results = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column))
     except Ambiguous as doubt:
@@ -41,13 +42,11 @@ def analyze(
         terminal.show_readings(str(doubt), readings, goal, as_json=as_json)
         if report:
             files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
-            print(f"Report: {report}", file=sys.stderr)
         return
     tables, summary = results.tables, results.summary(min_efficiency)
     terminal.show(summary, goal, as_json=as_json)
     if report:
         files.write_page(tables, summary, report, goal)
-        print(f"Report: {report}", file=sys.stderr)
     if results.folder:
         try:
             if files.refresh(tables, summary, results.folder, goal):

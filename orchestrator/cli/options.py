@@ -1,14 +1,10 @@
 """Options that several commands share."""
 
-import math
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from orchestrator.errors import InputError
-
-if TYPE_CHECKING:
-    from orchestrator.analysis.advice import Goal
 
 Source = Annotated[
     str,
@@ -68,17 +64,8 @@ def column_roles(columns: list[str] | None) -> dict[str, str]:
     return roles
 
 
-def goal(
-    samples: float | None, price_per_hour: float | None, deadline: str | None, max_global_batch: int | None
-) -> "Goal":
-    """The advice flags, checked."""
-    from orchestrator.analysis.advice import Goal
-
-    return Goal.parse(samples, price_per_hour, deadline, max_global_batch)
-
-
 def check_min_efficiency(value: float) -> None:
-    if not (math.isfinite(value) and 0 <= value <= 1):
+    if not 0 <= value <= 1:
         raise InputError(f"--min-efficiency {value:g}: expected a fraction from 0 to 1, as in 0.7.")
 
 

@@ -1,7 +1,6 @@
 """`orchestrator predict`: throughput where nothing was measured."""
 
 import re
-import sys
 from typing import Annotated
 
 import typer
@@ -52,15 +51,16 @@ def predict(
     batches = _counts("--batch-per-worker", batch_per_worker)
     if source == at == "-":
         raise InputError("--at -: standard input already holds the timings. Give the points in a file.")
-    goal, roles = options.goal(samples, price_per_hour, None, None), options.column_roles(column)
 
     from orchestrator.analysis import prediction
+    from orchestrator.analysis.advice import Goal
     from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
     from orchestrator.importing.wanted import read_wanted
     from orchestrator.report import files, predictions, terminal
     from orchestrator.report.document import dumps
 
+    goal, roles = Goal.parse(samples, price_per_hour), options.column_roles(column)
     tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables
     wanted = None if at is None else read_wanted(at, tables, batch_is, roles)
     found = prediction.predict(tables, workers=counts, nodes=spreads, batch_per_worker=batches, at=wanted, link=link)
@@ -71,7 +71,6 @@ def predict(
         predictions.show(found, goal, tables.worker_noun)
     if report:
         files.write_page(tables, summarize(tables), report, goal, found)
-        print(f"Report: {report}", file=sys.stderr)
 
 
 def _counts(flag: str, text: str | None) -> list[int] | None:

@@ -1,19 +1,16 @@
 """Two runs side by side, in the terminal or as JSON."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.compare import Comparison, Match, Timed
 from orchestrator.analysis.words import counted, placed
 from orchestrator.report.document import dumps
-from orchestrator.report.terminal import standard_output, warn
+from orchestrator.report.terminal import show_left_out, standard_output, table, warn
 from orchestrator.results.schema import FORMAT_VERSION
 
 _MOST_ROWS = 60
@@ -36,19 +33,17 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
     if len(matches) > _MOST_ROWS:  # The worst must not be the rows that are cut.
         matches = tuple(sorted(matches, key=lambda match: (not match.trips, match.ratio.value if match.ratio else 0)))
     rows = [_row(match, _name(match.before, shown, noun)) for match in matches[:_MOST_ROWS]]
-    _table(console, ("point", "before", "after", "after / before", ""), rows, len(matches))
+    console.print(table(("point", "before", "after", "after / before", ""), rows))
+    show_left_out(console, len(matches) - len(rows))
 
     for heading, points in (("Only before", comparison.only_before), ("Only after", comparison.only_after)):
         if points:
-            console.print(Text(f"\n{heading}", "bold"))
-            _table(console, (), [[Text(_name(p, shown, noun)), _rate(p)] for p in points[:_MOST_ROWS]], len(points))
+            rows = [(_name(point, shown, noun), _rate(point)) for point in points[:_MOST_ROWS]]
+            console.print(Text(f"\n{heading}", "bold"), table(("", ""), rows))
+            show_left_out(console, len(points) - len(rows))
     if comparison.differences:
-        console.print(Text("\nWhat differs", "bold"))
-        rows = [
-            [Text(labels.plain("-" if value is None else value)) for value in (one.name, one.before, one.after)]
-            for one in comparison.differences
-        ]
-        _table(console, ("", "before", "after"), rows, len(rows))
+        rows = [tuple(labels.plain("-" if x is None else x) for x in astuple(one)) for one in comparison.differences]
+        console.print(Text("\nWhat differs", "bold"), table(("", "before", "after"), rows))
     if comparison.fail_below is not None:
         console.print(_gate(comparison))
 
@@ -57,26 +52,15 @@ def _name(point: Timed, shown: set[str], noun: str) -> str:
     return ": ".join(filter(None, [labels.label(point.key, shown), placed(point.workers, point.nodes, noun)]))
 
 
-def _rate(point: Timed) -> Text:
-    return Text(labels.rate(point.samples_per_s, point.unit or "samples") or point.status)
+def _rate(point: Timed) -> str:
+    return labels.rate(point.samples_per_s, point.unit or "samples") or point.status
 
 
-def _row(match: Match, name: str) -> list[Text]:
+def _row(match: Match, name: str) -> tuple[str | Text, ...]:
     ratio = labels.with_interval(match.ratio.value, match.ratio.low, match.ratio.high) if match.ratio else ""
     verdict = match.verdict.replace("_", " ") + (", fails the gate" if match.trips else "")
     style = "red" if match.trips else _STYLES.get(match.verdict, "")
-    return [Text(name), _rate(match.before), _rate(match.after), Text(ratio), Text(verdict, style)]
-
-
-def _table(console: Console, header: Sequence[str], rows: list[list[Text]], total: int) -> None:
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2), show_header=bool(header))
-    for name in header or [""] * len(rows[0]):
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    console.print(table)
-    if total > len(rows):
-        console.print(Text(f"  and {total - len(rows):,} more, which --json lists", "dim"))
+    return name, _rate(match.before), _rate(match.after), ratio, Text(verdict, style)
 
 
 def _gate(comparison: Comparison) -> Text:

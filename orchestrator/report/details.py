@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import bit_rate, duration, size
 from orchestrator.report.predictions import row
 from orchestrator.report.text import Grid
 from orchestrator.results.tables import Tables
-
-if TYPE_CHECKING:
-    from orchestrator.analysis.prediction import Prediction
 
 _MOST_POINTS = 500
 _MOST_FAILURES = 50
@@ -107,7 +104,7 @@ def links(tables: Tables) -> Grid:
     return Grid.of(rows)
 
 
-def predictions(asked: Sequence["Prediction"], goal: Goal, noun: str) -> Grid:
+def predictions(asked: Sequence[Prediction], goal: Goal, noun: str) -> Grid:
     shown = labels.varying(one.key for one in asked) - {"batch_per_worker"}
     rows = [
         {"curve": labels.label(one.key, shown), **row(one, goal, noun), "reason": one.reason}

@@ -2,17 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
-from orchestrator.analysis.advice import Advice, Goal, advise
+from pydantic_core import to_jsonable_python
+
+from orchestrator.analysis.advice import Goal, advise
 from orchestrator.analysis.summary import Summary
 from orchestrator.results.schema import FORMAT_VERSION
 
 
 def document(summary: Summary, goal: Goal | None = None) -> dict[str, Any]:
     goal = goal or Goal()
-    return summary.to_json() | {"goal": asdict(goal), "advice": [_advice(one, goal) for one in advise(summary, goal)]}
+    # Without the job's size the configurations would only repeat the curves.
+    advice = [one if goal.samples else replace(one, configurations=()) for one in advise(summary, goal)]
+    return summary.to_json() | to_jsonable_python({"goal": goal, "advice": advice})
 
 
 def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | None = None) -> dict[str, Any]:
@@ -30,16 +34,3 @@ def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | N
 
 def dumps(content: Any) -> str:
     return json.dumps(content, indent=2, allow_nan=False)
-
-
-def _advice(advice: Advice, goal: Goal) -> dict[str, Any]:
-    return {
-        "job": advice.job,
-        "unit": advice.unit,
-        "best": advice.best and vars(advice.best),
-        "cheapest": advice.cheapest and vars(advice.cheapest),
-        "frontier": [vars(one) for one in advice.frontier],
-        # Without the job's size these would only repeat the curves.
-        "configurations": [vars(one) for one in advice.configurations] if goal.samples else [],
-        "notes": list(advice.notes),
-    }

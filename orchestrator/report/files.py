@@ -2,44 +2,52 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary, summarize
 from orchestrator.report.document import document, dumps
 from orchestrator.results.folder import Folder
 from orchestrator.results.tables import Tables
 
-if TYPE_CHECKING:
-    from orchestrator.analysis.prediction import Prediction
 
-
-def write_report(tables: Tables, folder: Folder, summary: Summary | None = None) -> None:
+def write_report(tables: Tables, folder: Folder, summary: Summary | None = None, goal: Goal | None = None) -> None:
     """Write `summary.json`, `report.html` and `charts/*.png`."""
-    _write(tables, summary or summarize(tables), folder, Goal())
+    from orchestrator.report.charts import NAMES, figures
+    from orchestrator.report.page import page
+
+    summary, goal = summary or summarize(tables), goal or Goal()
+    drawn = figures(tables, summary, goal)
+    folder.write("report.html", page(tables, summary, goal, drawn).encode())
+    for figure in drawn:
+        folder.write(f"charts/{figure.name}.png", figure.png())
+    undrawn = {f"{name}.png" for name in set(NAMES) - {figure.name for figure in drawn}}
+    for name in undrawn & set(folder.names("charts")):
+        folder.delete(f"charts/{name}")
+    # Last, since `refresh` takes it as the sign that the rest is up to date.
+    folder.write("summary.json", dumps(document(summary, goal)).encode() + b"\n")
 
 
 def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:
     """Write them only if they are missing or say something else, and tell whether they were written."""
     drawn = folder.names("charts") or not any(curve.measured for curve in summary.curves)
     if drawn and folder.exists("report.html") and folder.exists("summary.json"):
-        try:
-            stored = json.loads(folder.read("summary.json"))
+        with suppress(ValueError, TypeError, OSError):
             # The same folder has many names.
-            if stored | {"output": summary.output} == json.loads(dumps(document(summary, goal))):
+            if json.loads(folder.read("summary.json")) | {"output": summary.output} == document(summary, goal):
                 return False
-        except (ValueError, TypeError, OSError):
-            pass
-    _write(tables, summary, folder, goal)
+    write_report(tables, folder, summary, goal)
     return True
 
 
 def write_page(
-    tables: Tables, summary: Summary, path: str, goal: Goal | None = None, predictions: Sequence["Prediction"] = ()
+    tables: Tables, summary: Summary, path: str, goal: Goal | None = None, predictions: Sequence[Prediction] = ()
 ) -> None:
     """The page alone, for `--report`. Predictions are listed and drawn first, apart from the measurements."""
     from orchestrator.report.charts import figures
@@ -49,6 +57,7 @@ def write_page(
     html = page(tables, summary, goal, figures(tables, summary, goal, predictions), predictions)
     parent, name = os.path.split(path)
     Folder(parent or ".").write(name, html.encode())
+    print(f"Report: {path}", file=sys.stderr)
 
 
 def write_readings(why: str, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal) -> None:
@@ -57,19 +66,3 @@ def write_readings(why: str, readings: Mapping[str, Tables], path: str, min_effi
     warnings = (why, *(warning for one in readings.values() for warning in one.warnings))
     tables = replace(next(iter(readings.values())), trials=trials, warnings=warnings)
     write_page(tables, summarize(tables, min_efficiency), path, goal)
-
-
-def _write(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> None:
-    from orchestrator.report.charts import NAMES, figures
-    from orchestrator.report.page import page
-
-    drawn = figures(tables, summary, goal)
-    folder.write("report.html", page(tables, summary, goal, drawn).encode())
-    for figure in drawn:
-        folder.write(f"charts/{figure.name}.png", figure.png())
-    for name in {f"{name}.png" for name in set(NAMES) - {figure.name for figure in drawn}} & set(
-        folder.names("charts")
-    ):
-        folder.delete(f"charts/{name}")
-    # Last, since `refresh` takes it as the sign that the rest is up to date.
-    folder.write("summary.json", dumps(document(summary, goal)).encode() + b"\n")

@@ -1,13 +1,13 @@
 """The report as one HTML page. Its charts are SVG, so it holds no script and fetches nothing."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
 from orchestrator import __version__
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.labels import plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted
@@ -17,16 +17,19 @@ from orchestrator.report.recommendation import recommendation
 from orchestrator.report.verdict import verdict
 from orchestrator.results.tables import Tables
 
-if TYPE_CHECKING:
-    from orchestrator.analysis.prediction import Prediction
-
 _MOST_CURVES = 300
 _MOST_JOBS = 12
 _MOST_WARNINGS = 50
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("orchestrator.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
 
 
 def page(
-    tables: Tables, summary: Summary, goal: Goal, drawn: Sequence[Figure], predictions: Sequence["Prediction"] = ()
+    tables: Tables, summary: Summary, goal: Goal, drawn: Sequence[Figure], predictions: Sequence[Prediction] = ()
 ) -> str:
     points = sum(len(curve.points) for curve in summary.curves)
     extent = {"trial": len(tables.trials), "point": points, "curve": len(summary.curves)}
@@ -53,23 +56,13 @@ def notebook_view(tables: Tables, summary: Summary) -> str:
 
 
 def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure], **more: Any) -> str:
-    html = (
-        _templates()
-        .get_template(template)
-        .render(
-            name=summary.name,
-            verdict=verdict(summary, _MOST_CURVES),
-            advice=recommendation(summary, goal, _MOST_JOBS),
-            warnings=summary.warnings[:_MOST_WARNINGS],
-            more_warnings=len(summary.warnings[_MOST_WARNINGS:]),
-            figures=drawn,
-            **more,
-        )
+    html = _TEMPLATES.get_template(template).render(
+        name=summary.name,
+        verdict=verdict(summary, _MOST_CURVES),
+        advice=recommendation(summary, goal, _MOST_JOBS),
+        warnings=summary.warnings[:_MOST_WARNINGS],
+        more_warnings=len(summary.warnings[_MOST_WARNINGS:]),
+        figures=drawn,
+        **more,
     )
     return plain(html)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("orchestrator.report")
-    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

@@ -3,28 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.text import Text
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.words import duration, figure
 from orchestrator.backends import BACKENDS
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION
 
-if TYPE_CHECKING:  # Its model imports SciPy's optimisers, which a report with no predictions does without.
-    from orchestrator.analysis.prediction import Prediction
 
-
-def document(predictions: Sequence["Prediction"], warnings: Sequence[str], goal: Goal) -> dict[str, Any]:
-    entries = [asdict(one) | {"time_s": _time_s(one, goal), "cost": _cost(one, goal)} for one in predictions]
+def document(predictions: Sequence[Prediction], warnings: Sequence[str], goal: Goal) -> dict[str, Any]:
+    entries = [asdict(one) | _priced(one, goal) for one in predictions]
     return {"format_version": FORMAT_VERSION, "warnings": list(warnings), "predictions": entries}
 
 
-def show(predictions: Sequence["Prediction"], goal: Goal, noun: str = "worker") -> None:
+def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") -> None:
     console = standard_output()
     shown = labels.varying(one.key for one in predictions) | {"workload", "model", *labels.BATCHES}
     for title, curve in groupby(predictions, key=lambda one: labels.label(one.key, shown)):
@@ -40,9 +38,9 @@ def show(predictions: Sequence["Prediction"], goal: Goal, noun: str = "worker") 
         console.print(Text("Time and cost leave out start-up, checkpoints and validation.", "dim"))
 
 
-def row(one: "Prediction", goal: Goal, noun: str) -> dict[str, object]:
+def row(one: Prediction, goal: Goal, noun: str) -> dict[str, object]:
     """Its cells, in the terminal and on the page."""
-    time_s, cost = _time_s(one, goal), _cost(one, goal)
+    time_s, cost = _priced(one, goal).values()
     return {
         f"{noun}s": f"{one.workers:,}",
         "on nodes": f"{one.nodes:,}" if one.nodes and noun != "node" else None,
@@ -55,15 +53,9 @@ def row(one: "Prediction", goal: Goal, noun: str) -> dict[str, object]:
     }
 
 
-def _time_s(prediction: "Prediction", goal: Goal) -> float | None:
-    return goal.samples / prediction.samples_per_s if goal.samples and prediction.samples_per_s else None
-
-
-def _cost(prediction: "Prediction", goal: Goal) -> float | None:
-    time_s = _time_s(prediction, goal)
-    if not (time_s and goal.price_per_hour):
-        return None
-    backend = BACKENDS.get(prediction.key.get("backend", ""))
-    options = {name.removeprefix("options."): value for name, value in prediction.key.items() if "options." in name}
-    servers = backend.servers(prediction.workers, options) if backend else 0
-    return time_s / 3600 * (prediction.workers + servers) * goal.price_per_hour
+def _priced(one: Prediction, goal: Goal) -> dict[str, Any]:
+    backend = BACKENDS.get(one.key.get("backend", ""))
+    options = {name.removeprefix("options."): value for name, value in one.key.items() if "options." in name}
+    servers = backend.servers(one.workers, options) if backend and goal.price_per_hour else 0
+    priced = goal.priced(one.samples_per_s, one.workers + servers)
+    return {"time_s": priced["time_s"], "cost": priced["cost"]}

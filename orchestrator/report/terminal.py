@@ -1,11 +1,11 @@
 """The verdict on standard output, and its warnings on standard error."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrator.analysis import labels
@@ -92,17 +92,26 @@ def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
             console.print(Padding.indent(Text(line.text, _STYLES[line.kind]), left))
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    """No cell is read as markup."""
+    columns = (Column(Text(name), overflow="fold") for name in header)
+    made = Table(*columns, box=None, header_style="dim", padding=(0, 0, 0, 2), show_header=any(header))
+    for row in rows:
+        made.add_row(*map(Text.assemble, row))
+    return made
+
+
+def show_left_out(console: Console, count: int) -> None:
+    if count > 0:
+        _lines(console, [Line(f"and {count:,} more, which --json lists", "aside")])
+
+
 def show_grid(console: Console, grid: Grid) -> None:
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for name in grid.header:
-        table.add_column(Text(name), overflow="fold")
-    for row in grid.rows:
-        table.add_row(*map(Text, row))
-    if console.measure(table, options=console.options.update(max_width=10_000)).maximum <= console.width:
-        console.print(table)
+    whole = table(grid.header, grid.rows)
+    if console.measure(whole, options=console.options.update(max_width=10_000)).maximum <= console.width:
+        console.print(whole)
     else:  # Wrapped cells run into each other, so a narrow terminal gets each row as a short paragraph.
         for name, *cells in grid.rows:
             facts = "; ".join(f"{header}: {cell}" for header, cell in zip(grid.header[1:], cells, strict=True) if cell)
             _lines(console, [Line(name), Line(facts, depth=1)])
-    if grid.left_out:
-        _lines(console, [Line(f"and {grid.left_out:,} more, which --json lists", "aside")])
+    show_left_out(console, grid.left_out)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from orchestrator.analysis.labels import plain
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,10 @@ class Grid:
         texts = [{name: "" if value is None else plain(value) for name, value in row.items()} for row in rows]
         header = tuple(name for name in (texts[0] if texts else ()) if any(row[name] for row in texts))
         return cls(header, tuple(tuple(row[name] for name in header) for row in texts), max(total - len(rows), 0))
+
+
+def spaced(items: Sequence[T], most: int) -> list[T]:
+    """What to show when there is too much: at most this many, evenly spaced, with both ends."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

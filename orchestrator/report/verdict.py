@@ -9,8 +9,7 @@ from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
 from orchestrator.report import reasons
-from orchestrator.report.sampling import spaced
-from orchestrator.report.text import Block, Grid, Line
+from orchestrator.report.text import Block, Grid, Line, spaced
 
 IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""

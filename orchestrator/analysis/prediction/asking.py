@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.answers import Curve
+from orchestrator.analysis.answers import Curve, Prediction
 from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded
-from orchestrator.analysis.prediction.family import Family, Prediction, Timing
+from orchestrator.analysis.labels import BATCHES
+from orchestrator.analysis.prediction.family import Family, Timing
 from orchestrator.analysis.prediction.link import Link
 from orchestrator.analysis.prediction.model import COVERAGE
 from orchestrator.analysis.ratios import t_quantile
@@ -26,9 +27,8 @@ Key = dict[str, Any]
 
 MOST_PREDICTIONS = 100_000
 _LARGEST_COUNT = 10**9
-_BATCHES = ("batch_per_worker", "global_batch")
-_COUNTS = ("workers", "nodes", *_BATCHES, "grad_accumulation")
-_HOW_BATCHED = (*_BATCHES, "grad_accumulation", "auto_accumulation", "scaling")
+_COUNTS = ("workers", "nodes", *BATCHES, "grad_accumulation")
+_HOW_BATCHED = (*BATCHES, "grad_accumulation", "auto_accumulation", "scaling")
 
 
 def predict(
@@ -115,10 +115,10 @@ def _job(key: Key) -> tuple[Any, ...]:
 
 def _rebatched(key: Key, sizes: dict[str, int]) -> Key:
     """The key of the same job's curve at other batch settings."""
-    held = [name for name in _BATCHES if name in sizes]
+    held = [name for name in BATCHES if name in sizes]
     if not held:
         return key | sizes
-    changed = {name: value for name, value in key.items() if name not in _BATCHES} | sizes
+    changed = {name: value for name, value in key.items() if name not in BATCHES} | sizes
     if "scaling" in key:
         changed["scaling"] = "weak" if held == ["batch_per_worker"] else "strong"
     if "auto_accumulation" in key:

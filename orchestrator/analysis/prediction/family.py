@@ -6,33 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import geometric_mean, median
-from typing import Any, Literal
+from typing import Any
 
-from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.answers import Curve, CurvePoint, Prediction
 from orchestrator.analysis.prediction.link import NO_ALL_REDUCE, Link
 from orchestrator.analysis.prediction.model import Setup, StepModel
 from orchestrator.analysis.words import counted, placed, size
 
 _MOST_FITTED = 300
-
-
-@dataclass(frozen=True)
-class Prediction:
-    key: dict[str, Any]
-    """The curve that it lies on."""
-    workers: int
-    nodes: int | None
-    batch_per_worker: float | None
-    samples_per_s: float | None = None
-    low: float | None = None
-    """`low` to `high` is an 80% interval for what a trial would measure."""
-    high: float | None = None
-    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "unknown"] = "unknown"
-    reason: str | None = None
-    """Why the basis is `unknown`."""
-    unit: str = "samples"
-    notes: tuple[str, ...] = ()
-    """What the figure assumes."""
 
 
 @dataclass(frozen=True)

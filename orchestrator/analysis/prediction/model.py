@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
-from scipy.optimize import OptimizeResult, least_squares
+from scipy.optimize import OptimizeResult, approx_fprime, least_squares
 from scipy.special import ndtr, softmax
 
 COVERAGE = 0.8
@@ -110,11 +110,6 @@ class StepModel:
         step = np.log((accumulation - 1) * compute + np.exp(last))  # Only a step's last batch exchanges gradients.
         return step, np.exp(overlap * (exchange - last) + last - step)
 
-    def _slopes(self, parameters: np.ndarray, setups: np.ndarray) -> np.ndarray:
-        here = self._formula(parameters, setups)[0]
-        nudged = parameters + 1e-6 * np.eye(len(parameters))
-        return np.stack([self._formula(near, setups)[0] - here for near in nudged], axis=1) / 1e-6
-
     def _solve(self, start: np.ndarray, root: np.ndarray) -> OptimizeResult:
         whiten = solve_triangular(root, np.eye(len(root)), lower=True)
 
@@ -141,7 +136,8 @@ class StepModel:
         weights = cho_solve((fit.root, True), kinship)
         mean = trend[0] + weights @ (self._logs - self._formula(fit.parameters, self._setups)[0])
         straying = _kinship(asked, share, asked, share)[0, 0] + _noise(share)[0] - weights @ kinship
-        slopes = self._slopes(fit.parameters, np.vstack([asked, self._setups]))
+        setups = np.vstack([asked, self._setups])
+        slopes = approx_fprime(fit.parameters, lambda near: self._formula(near, setups)[0], 1e-6)
         lever = slopes[0] - weights @ slopes[1:]
         return mean, np.sqrt(fit.roughness**2 * straying + lever @ fit.covariance @ lever)
 

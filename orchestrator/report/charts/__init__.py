@@ -1,16 +1,13 @@
 """The report's figures. Each is drawn only where the data have something to show."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary
 from orchestrator.report.charts import break_even, causes, choices, predicted, scaling
 from orchestrator.report.charts.figure import Figure
 from orchestrator.results.tables import Tables
-
-if TYPE_CHECKING:
-    from orchestrator.analysis.prediction import Prediction
 
 __all__ = ["NAMES", "Figure", "figures"]
 
@@ -18,7 +15,7 @@ NAMES = ("speedup", "throughput", "break-even", "backends", "lost-time", "ranks"
 """The files that a results folder's `charts/` can hold."""
 
 
-def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence["Prediction"] = ()) -> list[Figure]:
+def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list[Figure]:
     every = [
         predicted.predictions(summary, predictions),
         scaling.speedup(summary),

@@ -12,9 +12,9 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
-from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, panel, rows
+from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, marks, panel
 from orchestrator.report.charts.grouping import group, scaling_of, subject
-from orchestrator.report.sampling import spaced
+from orchestrator.report.text import spaced
 
 Cells = list[tuple[Curve, CurvePoint]]
 
@@ -59,16 +59,13 @@ def _draw(cells: Cells, differing: set[str], noun: str) -> Any:
     values = [_cell(column, row, *cell) for (column, row), cell in grid.items()]
     reach = max(1, math.log2(place.workers / (first.baseline_workers or 1)))
     shade = alt.Scale(domain=[-1.5, 0, reach * 1.5], range=[ORANGE, "#f7f7f7", BLUE], clamp=True, interpolate="rgb")
+    corners = [value | {"x": value["x"] - 0.5, "y": value["y"] - 0.5} for value in values]
+    frontier = _frontier({at: point.speedup for at, (_, point) in grid.items() if point.speedup})
+    span = (x, y, alt.X2("x2:Q"), alt.Y2("y2:Q"))
     layers = [
-        rows(value | {"x": value["x"] - 0.5, "y": value["y"] - 0.5} for value in values)
-        .mark_rect(stroke="white")
-        .encode(x, y, alt.Color("shade:Q", scale=shade, legend=None), x2="x2:Q", y2="y2:Q", description="tip:N"),
-        rows(values)
-        .mark_text(color=INK, fontSize=14 if len(batches) < 6 else 11, aria=False)
-        .encode(x, y, text="text:N"),
-        rows(_frontier({at: point.speedup for at, (_, point) in grid.items() if point.speedup}))
-        .mark_rule(color=INK, strokeWidth=3, strokeCap="square", aria=False)
-        .encode(x, y, x2="x2:Q", y2="y2:Q"),
+        marks("rect", corners, *span, alt.Color("shade:Q", scale=shade, legend=None), tips=True, stroke="white"),
+        marks("text", values, x, y, alt.Text("text:N"), color=INK, fontSize=14 if len(batches) < 6 else 11),
+        marks("rule", frontier, *span, color=INK, strokeWidth=3, strokeCap="square"),
     ]
     title = f"{placed(place.workers, place.nodes, noun)} against {first.baseline_workers:,}{scaling_of(first)}"
     about = subject([curve for curve, _ in cells], differing)

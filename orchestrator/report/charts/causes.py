@@ -10,7 +10,7 @@ from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.evidence import mean_gpu_use
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, ORANGE, Figure, colors, panel, rows
+from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, ORANGE, Figure, colors, marks, panel
 from orchestrator.results.tables import Tables
 
 Subject = tuple[Curve, CurvePoint]
@@ -24,18 +24,14 @@ def lost_time(summary: Summary) -> Figure:
         point = subject[1]
         bars = _waterfall(point)
         y = alt.Y("name:N", sort=[bar["name"] for bar in bars], title=None, axis=alt.Axis(ticks=False, domain=False))
-        end = max(max(bar["start"], bar["end"], bar.get("high") or 0) for bar in bars)
-        x = alt.X(
-            "start:Q", title="milliseconds a step", scale=alt.Scale(domainMax=end * 1.25), axis=alt.Axis(tickCount=5)
-        )
+        texts = [bar | {"start": max(bar["start"], bar["end"], bar.get("high") or 0)} for bar in bars]
+        scale = alt.Scale(domainMax=max(text["start"] for text in texts) * 1.25)
+        x = alt.X("start:Q", title="milliseconds a step", scale=scale, axis=alt.Axis(tickCount=5))
+        intervals = [bar | {"start": bar["low"]} for bar in bars if "low" in bar]
         layers = [
-            rows(bars).mark_bar().encode(x, y, alt.Color("color:N", scale=None), x2="end:Q", description="tip:N"),
-            rows(bar | {"start": bar["low"]} for bar in bars if "low" in bar)
-            .mark_rule(color=INK, aria=False)
-            .encode(x, y, x2="high:Q"),
-            rows(bar | {"start": max(bar["start"], bar["end"], bar.get("high") or 0)} for bar in bars)
-            .mark_text(align="left", dx=4, color=INK, aria=False)
-            .encode(x, y, text="text:N"),
+            marks("bar", bars, x, y, alt.Color("color:N", scale=None), alt.X2("end:Q"), tips=True),
+            marks("rule", intervals, x, y, alt.X2("high:Q"), color=INK),
+            marks("text", texts, x, y, alt.Text("text:N"), align="left", dx=4, color=INK),
         ]
         return panel(layers, *_heading("From ideal to measured", subject, summary), height=28 * len(bars), width=290)
 
@@ -102,8 +98,8 @@ def ranks(tables: Tables, summary: Summary) -> Figure:
         x = alt.X("rank:O", title="rank", axis=alt.Axis(labelAngle=0, labelOverlap=True))
         y = alt.Y("ms:Q", title="milliseconds a step", axis=alt.Axis(tickCount=5))
         layers = [
-            rows(bars).mark_bar().encode(x, y, color, alt.Order("part:N", sort="descending"), description="tip:N"),
-            rows(alone).mark_tick(thickness=3, opacity=1, aria=False).encode(x, y, color),
+            marks("bar", bars, x, y, color, alt.Order("part:N", sort="descending"), tips=True),
+            marks("tick", alone, x, y, color, thickness=3, opacity=1),
         ]
         title, about = _heading("Step time by rank", subject, summary)
         about += f" (the {len(train)} ranks that wait most)" if len(train) < len(every) else ""
@@ -123,10 +119,10 @@ def gpu_use(tables: Tables, summary: Summary) -> Figure:
     def draw(subject: Subject) -> Any:
         own = trials.loc[trials["point_id"] == subject[1].point_id, "gpu_utilization"]
         use = enumerate(mean_gpu_use(own).tolist())
-        bars = rows({"gpu": gpu, "use": share, "tip": f"GPU {gpu}: {share:.0%}"} for gpu, share in use)
+        bars = [{"gpu": gpu, "use": share, "tip": f"GPU {gpu}: {share:.0%}"} for gpu, share in use]
         x = alt.X("gpu:O", title="GPU", axis=alt.Axis(labelAngle=0, labelOverlap=True))
         y = alt.Y("use:Q", title="time busy", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=5))
-        layer = bars.mark_bar(color=GREY).encode(x, y, description="tip:N")
+        layer = marks("bar", bars, x, y, tips=True, color=GREY)
         return panel([layer], *_heading("Use of each GPU", subject, summary), height=170)
 
     caption = "Low use shows an idle GPU. High use proves nothing: a GPU that waits in an all-reduce counts as busy."

@@ -9,11 +9,12 @@ from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, panel, rows
+from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, marks, panel
 from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.recommendation import named
-from orchestrator.report.sampling import spaced
+from orchestrator.report.text import spaced
 
+_BACKEND = {"backend", "framework", "strategy"}
 _MOST_PLACES = 8
 _MOST_DOTS = 200
 _FRONTIER, _BEATEN = "frontier, with its worker count", "another is no slower and cheaper"
@@ -23,12 +24,8 @@ def backends(summary: Summary) -> Figure:
     measured = [curve for curve in summary.curves if curve.measured]
     differing = labels.varying(curve.key for curve in measured)
     # An option exists only under some backends, so it belongs with the backend's name.
-    within = {"backend", "framework", "strategy"} | {name for name in differing if name.startswith("options.")}
-    groups = [
-        own
-        for own in group(measured, within)
-        if labels.varying(c.key for c in own) & {"backend", "framework", "strategy"}
-    ]
+    within = _BACKEND | {name for name in differing if name.startswith("options.")}
+    groups = [own for own in group(measured, within) if labels.varying(curve.key for curve in own) & _BACKEND]
 
     def draw(every: list[Curve]) -> Any:
         own = spaced(every, len(COLORS))
@@ -48,17 +45,9 @@ def backends(summary: Summary) -> Figure:
             if (point.workers, point.nodes or 1) in names
         ]
         across = f"{summary.worker_noun}s" + (" / nodes" if any(nodes > 1 for _, nodes in places) else "")
-        layer = (
-            rows(bars)
-            .mark_bar()
-            .encode(
-                alt.X("place:N", title=across, sort=list(names.values()), axis=alt.Axis(labelAngle=0)),
-                alt.Y("rate:Q", title=labels.plain(f"{own[0].unit} per second"), axis=alt.Axis(tickCount=5)),
-                alt.XOffset("series:N", sort=series),
-                colors("series", series),
-                description="tip:N",
-            )
-        )
+        x = alt.X("place:N", title=across, sort=list(names.values()), axis=alt.Axis(labelAngle=0))
+        y = alt.Y("rate:Q", title=labels.plain(f"{own[0].unit} per second"), axis=alt.Axis(tickCount=5))
+        layer = marks("bar", bars, x, y, alt.XOffset("series:N", sort=series), colors("series", series), tips=True)
         about = subject(every, differing) + (f" ({len(own)} of {len(every):,} curves)" if own != every else "")
         return panel([layer], "Backends" + scaling_of(own[0]), about, height=170)
 
@@ -91,11 +80,11 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
         y = log_axis(alt.Y, "cost", "cost" if goal.price_per_hour else f"{noun}-hours", (dot["cost"] for dot in dots))
         color = colors("kind", [_FRONTIER, _BEATEN], [BLUE, GREY])
         layers = [
-            rows(deadline).mark_rule(color=INK, strokeDash=[4, 4], aria=False).encode(x),
-            rows(deadline).mark_text(text="deadline", color=INK, y=-7, aria=False).encode(x),
-            rows(best).mark_line(color=BLUE, aria=False).encode(x, y),
-            rows(dots).mark_point(filled=True, size=55, opacity=0.9).encode(x, y, color, description="tip:N"),
-            rows(spaced(best, 8)).mark_text(dx=7, dy=-9, color=BLUE, aria=False).encode(x, y, text="workers:Q"),
+            marks("rule", deadline, x, color=INK, strokeDash=[4, 4]),
+            marks("text", deadline, x, text="deadline", color=INK, y=-7),
+            marks("line", best, x, y, color=BLUE),
+            marks("point", dots, x, y, color, tips=True, filled=True, size=55, opacity=0.9),
+            marks("text", spaced(best, 8), x, y, alt.Text("workers:Q"), dx=7, dy=-9, color=BLUE),
         ]
         about = labels.label(advice.job, differing | set(labels.MAIN_SETTINGS))
         about += f" ({len(dots)} of {len(advice.configurations):,} drawn)" if len(beaten) > _MOST_DOTS else ""

@@ -64,10 +64,15 @@ class Figure:
             return [self.draw(subject) for subject in self.subjects[: self.most]]
 
 
-def rows(values: Iterable[dict[str, Any]]) -> Any:
-    """A chart of these rows. The fields have fixed names: Vega reads a dot in a user's as a path."""
+def marks(kind: str, rows: Iterable[dict[str, Any]], *channels: Any, tips: bool = False, **style: Any) -> Any:
+    """One layer. With `tips`, each row's `tip` is its mark's tooltip; without, screen readers pass it over.
+
+    The fields have fixed names: Vega reads a dot in a user's as a path.
+    """
     # As text, since Altair copies a chart's rows one by one at every call.
-    return alt.Chart({"values": json.dumps(list(values)), "format": {"type": "json"}})
+    data = {"values": json.dumps(list(rows)), "format": {"type": "json"}}
+    layer = alt.Chart(data, mark=alt.MarkDef(kind, **style, **({} if tips else {"aria": False}))).encode(*channels)
+    return layer.encode(description="tip:N") if tips else layer
 
 
 def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT, width: int = WIDTH) -> Any:

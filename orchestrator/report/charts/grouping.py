@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.labels import BATCHES, MAIN_SETTINGS, label, varying
 from orchestrator.report.charts.figure import MOST_PANELS
-from orchestrator.report.sampling import spaced
+from orchestrator.report.text import spaced
 
 _MOST_TOGETHER = 6
 

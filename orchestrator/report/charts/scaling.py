@@ -10,19 +10,9 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
-from orchestrator.report.charts.figure import (
-    COLORS,
-    GREY,
-    INK,
-    Figure,
-    colors,
-    log_axis,
-    panel,
-    rows,
-    workers_axis,
-)
+from orchestrator.report.charts.figure import COLORS, GREY, INK, Figure, colors, log_axis, marks, panel, workers_axis
 from orchestrator.report.charts.grouping import legible_groups, scaling_of, subject
-from orchestrator.report.sampling import spaced
+from orchestrator.report.text import spaced
 
 _MOST_POINTS = 64
 _LONGEST_BAR = 4  # One wild interval would otherwise flatten every line of its panel.
@@ -61,29 +51,26 @@ def _figure(name: str, title: str, caption: str, curves: list[Curve], summary: S
             y = log_axis(alt.Y, "value", f"{own[0].unit} per second", reach)
         packed = [row for row in points if row["placement"] == _PACKED]
         color = colors("series", series, characters=20 if len(packed) < len(points) else 48)
-        ideal = rows(row | {"value": row["ideal"]} for row in packed).encode(x, y)
+        ideal = [row | {"value": row["ideal"]} for row in packed]
         if relative:
+            top = max(ideal, key=lambda row: row["ideal"])
             layers = [
-                ideal.mark_line(color=GREY, strokeDash=[4, 4], strokeWidth=1, aria=False).encode(detail="series:N")
+                marks("line", ideal, x, y, alt.Detail("series:N"), color=GREY, strokeDash=[4, 4], strokeWidth=1),
+                marks("rule", [{"value": 1}], y, color=INK),
+                marks("text", [top], x, y, text="ideal", color=GREY, align="right", dx=-20, dy=-6),
             ]
-            layers += _guides(packed, x, y)
         else:
-            layers = [ideal.mark_line(strokeDash=[4, 4], strokeWidth=1, opacity=0.6, aria=False).encode(color)]
+            layers = [marks("line", ideal, x, y, color, strokeDash=[4, 4], strokeWidth=1, opacity=0.6)]
         layers += _node_boundary(packed, x) if noun != "node" else []
+        intervals = [row | {"value": row["low"]} for row in points if row["low"]]
+        shape = [_placement()] if len(packed) < len(points) else []
         layers += [
-            rows(packed).mark_line(aria=False).encode(x, y, color),
-            rows(row | {"value": row["low"]} for row in points if row["low"])
-            .mark_rule(strokeWidth=1.5, aria=False)
-            .encode(x, y, color, y2="high:Q"),
+            marks("line", packed, x, y, color),
+            marks("rule", intervals, x, y, color, alt.Y2("high:Q"), strokeWidth=1.5),
+            marks("point", points, x, y, color, *shape, tips=True, filled=True, size=60, opacity=1),
         ]
-        marks = rows(points).mark_point(filled=True, size=60, opacity=1).encode(x, y, color, description="tip:N")
-        if len(packed) < len(points):
-            scale = alt.Scale(domain=[_PACKED, _SPREAD], range=["circle", "triangle-down"])
-            marks = marks.encode(
-                shape=alt.Shape("placement:N", scale=scale, legend=alt.Legend(title=None, direction="vertical"))
-            )
         about = subject(group, differing) + (f" ({len(own)} of {len(group):,} curves)" if own != group else "")
-        return panel([*layers, marks], title + scaling_of(own[0]), about)
+        return panel(layers, title + scaling_of(own[0]), about)
 
     return Figure(name, title, caption, legible_groups(curves) if curves else [], draw)
 
@@ -107,14 +94,9 @@ def _points(curve: Curve, series: str, relative: bool, noun: str) -> Iterator[di
         previous = point.workers
 
 
-def _guides(points: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
-    top = max(points, key=lambda row: row["ideal"])
-    return [
-        rows([{"value": 1}]).mark_rule(color=INK, aria=False).encode(y),
-        rows([top | {"value": top["ideal"]}])
-        .mark_text(text="ideal", color=GREY, align="right", dx=-20, dy=-6, aria=False)
-        .encode(x, y),
-    ]
+def _placement() -> Any:
+    scale = alt.Scale(domain=[_PACKED, _SPREAD], range=["circle", "triangle-down"])
+    return alt.Shape("placement:N", scale=scale, legend=alt.Legend(title=None, direction="vertical"))
 
 
 def _node_boundary(packed: list[dict[str, Any]], x: Any) -> list[Any]:
@@ -123,9 +105,9 @@ def _node_boundary(packed: list[dict[str, Any]], x: Any) -> list[Any]:
     beyond = min((row["workers"] for row in packed if row["nodes"] > 1), default=0)
     if within >= beyond:
         return []
-    boundary = rows([{"workers": math.sqrt(within * beyond)}]).encode(x)
+    boundary = [{"workers": math.sqrt(within * beyond)}]
     return [
-        boundary.mark_rule(color=GREY, strokeDash=[1, 3], aria=False),
-        boundary.mark_text(text="one node", color=GREY, align="right", dx=-4, y=-8, aria=False),
-        boundary.mark_text(text="several", color=GREY, align="left", dx=4, y=-8, aria=False),
+        marks("rule", boundary, x, color=GREY, strokeDash=[1, 3]),
+        marks("text", boundary, x, text="one node", color=GREY, align="right", dx=-4, y=-8),
+        marks("text", boundary, x, text="several", color=GREY, align="left", dx=4, y=-8),
     ]
