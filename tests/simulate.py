@@ -15,7 +15,7 @@ WINDOWS = ("train", "replay", "apart", "apart_replay", "solo")
 
 @dataclass(frozen=True)
 class Step:
-    """Seconds. The last rank is the slow one."""
+    """Seconds. The last rank is the straggler."""
 
     compute: float
     input: float = 0.0
@@ -24,7 +24,7 @@ class Step:
     straggler: float = 0.0
     late_batches: float = 0.0
     hidden_input: float = 0.0
-    """Loading that shows only when there is no exchange to hide behind."""
+    """Loading that shows only when there is no all-reduce to hide behind."""
 
     @property
     def replay(self):

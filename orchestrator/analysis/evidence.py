@@ -15,6 +15,8 @@ from orchestrator.analysis.words import bit_rate, counted, duration, size
 from orchestrator.results.tables import Tables
 
 _IDLE_GPU = 0.05
+_SYNC_OTHERWISE = ("torch-fsdp", "tf-central-storage", "tf-parameter-server")
+"""Backends whose gradient sync is not an all-reduce."""
 
 
 class Evidence:
@@ -50,19 +52,20 @@ class Evidence:
             adds = f"adds another {duration(loss_s)}"
         if cause == "communication":
             gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
-            yield f"Exchanging {gradients} {adds}."
+            syncing = "Syncing" if curve.key.get("backend") in _SYNC_OTHERWISE else "All-reducing"
+            yield f"{syncing} {gradients} {adds}."
             yield from self._link(curve, point, loss_s, self._trials["transport"][rows[0]])
             if transport := self._trials["transport"][rows[0]]:
                 placement = self._trials["placement"][rows[0]] if (point.nodes or 1) > 1 else None
                 yield f"The transport is {transport}" + (f", between {placement}." if placement else ".")
         elif cause == "input":
-            yield f"Feeding {workers} at once {adds}."
+            yield f"Loading data for {workers} at once {adds}."
             yield from _waiting(curve, point)
         elif cause == "contention":
-            yield f"Running {workers} side by side, with no exchange and no loading, {adds}: they share something."
+            yield f"Running {workers} side by side, with no sync or data loading, {adds}: they share something."
         elif cause == "straggler":
-            yield f"Waiting for the slowest worker {adds}."
-            yield _slow_rank(ladder, lost, loss_s)
+            yield f"Waiting for a straggler {adds}."
+            yield _straggler(ladder, lost, loss_s)
         elif cause == "small_batch":
             solo_s, batch = lost.breakdown["compute"], point.batch_per_worker
             yield (
@@ -75,7 +78,7 @@ class Evidence:
                 yield f"The likeliest cause is {lost.likeliest}, but the repeats vary too much to be sure of it."
 
     def _link(self, curve: Curve, point: CurvePoint, loss_s: float, own: str | None) -> Iterator[str]:
-        """The exchange against a bare all-reduce over the same kind of link, by its `own` transport if timed."""
+        """Gradient sync against a bare all-reduce over the same kind of link, by its `own` transport if timed."""
         several = (point.nodes or 1) > 1
         by_transport: dict[str, list[tuple[float, float, float]]] = {}
         for device, transport, workers, nodes, size_bytes, seconds in self._links:
@@ -109,17 +112,19 @@ def _waiting(curve: Curve, point: CurvePoint) -> Iterator[str]:
     rest_s = (point.step_breakdown_s or {}).get("input", 0) - point.data_wait_s
     if rest_s > 2 * FLOOR * point.step_time_s:
         where = (
-            "copying batches to the GPU" if curve.key.get("device") == "gpu" else "loading that slows the step itself"
+            "copying batches to the GPU"
+            if curve.key.get("device") == "gpu"
+            else "data loading that slows the step itself"
         )
-        yield f"The other {duration(rest_s)} of input is not spent waiting: it is most likely {where}."
+        yield f"The other {duration(rest_s)} of data loading is not spent waiting: it is most likely {where}."
 
 
-def _slow_rank(ladder: Ladder, lost: Losses, loss_s: float) -> str:
+def _straggler(ladder: Ladder, lost: Losses, loss_s: float) -> str:
     window = "apart" if lost.late_rank is not None or "apart_replay" not in ladder.windows else "apart_replay"
     steps = ladder.by_rank(window).mean(axis=0)
     index = int(steps.argmax()) if lost.late_rank is None else lost.late_rank
     if steps[index] - low_median(steps) < loss_s / 2 and lost.late_rank is None:
-        return "No one rank is always the slowest: steps vary in length, and each waits for the longest."
+        return "No one rank is always the straggler: steps vary in length, and each waits for the longest."
     first = ladder.windows[window][0]
     return (
         f"Rank {first.ranks[index]}{f' on {first.nodes[index]}' if first.nodes[index] else ''} takes "
@@ -136,20 +141,20 @@ def _overlap(point: CurvePoint, ladder: Ladder, lost: Losses) -> Iterator[str]:
     hidden_s = float(input_s.mean(axis=0).max()) - max(shown_s, 0)
     if hidden_s > max(2 * FLOOR * (point.step_time_s or 0), lost.by_cause["communication"].value / 4):
         yield (
-            f"{duration(hidden_s)} of loading hides behind the exchange: with no exchange at all a step still takes "
+            f"{duration(hidden_s)} of data loading hides behind gradient sync: with no sync at all a step still takes "
             f"{duration(float(ladder.by_rank('apart', 'slowest_s').mean()))}, so mending one alone gains less."
         )
 
 
 def _unseparated(curve: Curve, ladder: Ladder, rungs: tuple[str, ...]) -> Iterator[str]:
     if "replay" not in rungs:
-        yield "Batches could not be replayed, nor the wait for them timed, so input was not separated."
+        yield "Batches could not be replayed, nor the wait for them timed, so data loading was not separated."
     elif "replay" not in ladder.windows and "apart_replay" not in ladder.windows:
-        yield "Batches could not be replayed, so input is the time spent waiting for them."
+        yield "Batches could not be replayed, so data loading is the time spent waiting for them."
     if "median" not in rungs:
-        yield "The exchange could not be taken away here, so communication includes any contention and slow workers."
+        yield "Gradient sync could not be turned off here, so communication includes any contention and stragglers."
     elif "slowest" not in rungs:
-        yield "The workers could not be timed one by one, so contention includes any slow worker."
+        yield "The workers could not be timed one by one, so contention includes any straggler."
     if "solo" not in rungs and curve.scaling == "strong":
         yield "One worker could not be timed alone at this batch, so the cost of a smaller batch was not separated."
 

@@ -35,7 +35,7 @@ def _waits_for_data(curve: Curve, noun: str) -> Iterator[Finding]:
             limit = step_s / max(step_s - input_s, step_s / 1000)
             gain = f" With data at hand it could run up to {figure(limit)}x as fast." if limit < 100 else ""
             text = (
-                f"The job mostly waits for data: input takes {duration(input_s)} of each {duration(step_s)} step on "
+                f"The job mostly waits for data: loading takes {duration(input_s)} of each {duration(step_s)} step on "
                 f"{placed(point.workers, point.nodes, noun)}.{gain} Mend that before adding {noun}s."
             )
             yield Finding("waits_for_data", text, point.workers, point.nodes)
@@ -44,8 +44,8 @@ def _waits_for_data(curve: Curve, noun: str) -> Iterator[Finding]:
         share = (chosen.step_breakdown_s or {}).get("input", 0) / chosen.step_time_s
         if share > _NOTABLE_INPUT:
             text = (
-                f"Input takes {share:.0%} of a step on {placed(chosen.workers, chosen.nodes, noun)}. Loading ahead on "
-                f"spare cores (num_workers, prefetch) could make it up to {figure(1 / (1 - share))}x as fast."
+                f"Data loading takes {share:.0%} of a step on {placed(chosen.workers, chosen.nodes, noun)}. Loading "
+                f"ahead on spare cores (num_workers, prefetch) could make it up to {figure(1 / (1 - share))}x as fast."
             )
             yield Finding("slow_input", text, chosen.workers, chosen.nodes)
 

@@ -10,10 +10,10 @@ from orchestrator.analysis.words import figure
 BATCHES = ("batch_per_worker", "global_batch")
 MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "backend")
 CAUSES = {
-    "input": "waiting for data",
-    "communication": "gradient exchange",
+    "input": "data loading",
+    "communication": "gradient sync",
     "contention": "contention",
-    "straggler": "a slow rank",
+    "straggler": "straggler",
     "small_batch": "smaller batches",
     "unexplained": "unexplained",
 }

@@ -73,7 +73,7 @@ def losses(own: Ladder, base: Ladder, step_s: float, shrink: float, strong: bool
     rest = whole - sum(lost.values())
     breakdown = {label: sums.value(weights) for label, weights in mine.items()}
 
-    # Straggling that the baseline has too: its one worker is the slow rank, and the others look faster than solo.
+    # Straggling that the baseline has too: its one worker is the straggler, and the others look faster than solo.
     if "straggler" in lost and sums.value(lost.get("contention", 0 * whole)) < -FLOOR * step_s:
         lost["straggler"], lost["contention"] = lost["straggler"] + lost["contention"], 0 * whole
     late_rank, late_s = _late_batches(own, step_s)

@@ -39,7 +39,7 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
         common = label(curves[0].key, set(labels.MAIN_SETTINGS) - differing)
         title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
         if waiting := sum(map(_waits, curves)):
-            title += f". {waiting:,} mostly wait for data: speed up the input first"
+            title += f". {waiting:,} mostly wait for data: speed up data loading first"
         overview = _overview(summary, shown, most_rows)
     said: set[str] = set()
     blocks = tuple(_block(curve, label(curve.key, shown) or plain(summary.name), summary, said) for curve in told)
@@ -157,7 +157,7 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Bloc
         for entry in summary.break_even
         if entry.axis == "workers" and entry.status == "crosses" and entry.key == curve.key
     ]
-    return Block(subject, f"speed up the input first; {answer}" if waiting else answer, tuple(lines))
+    return Block(subject, f"speed up data loading first; {answer}" if waiting else answer, tuple(lines))
 
 
 def _falls_short(point: CurvePoint, min_efficiency: float) -> bool:

@@ -21,7 +21,7 @@ def along(axis, speedups, spread=0.0, **columns):
 
 
 def test_a_known_batch_is_recovered_under_drift_and_noise():
-    # Two workers break even where the exchange takes as long as the compute: at 90 samples.
+    # Two workers break even where the all-reduce takes as long as the compute: at 90 samples.
     points = [point(n, batch, params={"case": c}) for c in range(200) for batch in (16, 64, 256) for n in (1, 2)]
     tables = simulate(
         points,

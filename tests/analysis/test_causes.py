@@ -75,7 +75,7 @@ def test_a_baseline_of_several_workers_keeps_its_own_costs():
     assert (found.cause, found.lost_s["communication"]) == ("communication", pytest.approx(0.03))
 
 
-def test_the_slow_rank_and_its_node_are_named():
+def test_the_straggler_and_its_node_are_named():
     found = last(replace(HEALTHY, late_batches=0.04), workers=(1, 2), settings={"nodes": 2})
     assert found.causes == ("straggler",)
     assert "Rank 1 on 10.0.0.2" in said(found)
@@ -90,19 +90,19 @@ def test_a_lock_that_makes_one_rank_wait_longest_is_still_input():
     assert summarize(tables).curves[0].points[1].causes == ("input",)
 
 
-def test_a_loader_behind_the_exchange_is_told():
-    assert "40 ms of loading hides" in said(last(replace(HEALTHY, communication=0.05, hidden_input=0.04)))
+def test_a_loader_behind_gradient_sync_is_told():
+    assert "40 ms of data loading hides" in said(last(replace(HEALTHY, communication=0.05, hidden_input=0.04)))
     assert "hides" not in said(last(replace(HEALTHY, communication=0.05)))
 
 
-def test_the_exchange_is_set_against_the_link():
+def test_gradient_sync_is_set_against_the_link():
     link = {"device": "cpu", "workers": 2, "nodes": 2}
     links = [link | {"message_bytes": n, "all_reduce_s": n / 12.5e6} for n in (4, 1_000_000)]
     links += [link | {"nodes": 1, "message_bytes": 1_000_000, "all_reduce_s": 0.001}]
     many = replace(HEALTHY, communication=0.41)
     found = last(many, settings={"nodes": 2}, links=links, gradient_bytes=5_000_000, transport="gloo")
     assert found.evidence == (
-        "Exchanging 5 MB of gradients adds 410 ms to a 63 ms step.",
+        "All-reducing 5 MB of gradients adds 410 ms to a 63 ms step.",
         "A bare all-reduce of 5 MB takes about 400 ms on the link measured between nodes (100 Mbit/s).",
         "The transport is gloo.",
     )
@@ -129,7 +129,7 @@ def test_what_could_not_be_separated_is_said():
     assert "smaller batch was not separated" in said(found)
     found = last(replace(HEALTHY, input=0.04), windows=("apart",), data_wait_s=None)
     assert found.cause == "unexplained"
-    assert "input was not separated" in said(found)
+    assert "data loading was not separated" in said(found)
 
 
 def test_one_process_cannot_tell_ranks_apart():
@@ -138,7 +138,7 @@ def test_one_process_cannot_tell_ranks_apart():
     )
     found = summarize(replace(tables, diagnostics=tables.diagnostics.query("rank == 0"))).curves[0].points[1]
     assert (found.cause, "straggler" in found.lost_s) == ("contention", False)
-    assert "includes any slow worker" in said(found)
+    assert "includes any straggler" in said(found)
 
 
 def test_a_trial_that_lost_its_windows_is_left_out():
@@ -175,7 +175,7 @@ def test_a_job_that_scales_well_is_told_first_that_it_waits_for_data():
 def test_on_gpus_the_copy_and_an_idle_device_are_told():
     many = Step(0.01, input=0.05)
     found = last(many, many, settings={"device": "gpu"}, data_wait_s=0.01, gpu_utilization="[0.3, 0.0]")
-    assert "40 ms of input is not spent waiting: it is most likely copying" in said(found)
+    assert "40 ms of data loading is not spent waiting: it is most likely copying" in said(found)
     assert "GPU use was 30%, 0%: GPU 1 sat idle." in found.evidence
 
 

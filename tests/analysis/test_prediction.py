@@ -12,8 +12,8 @@ from tests.simulate import Step, frame, point, simulate
 
 
 def truth(p):
-    exchange = 0.05 * (p.workers / 8) ** 0.25 if p.nodes > 1 else 0.004 * (p.workers - 1) ** 0.5
-    return Step(p.grad_accumulation * (0.01 + 0.001 * p.batch_per_worker), communication=exchange)
+    sync = 0.05 * (p.workers / 8) ** 0.25 if p.nodes > 1 else 0.004 * (p.workers - 1) ** 0.5
+    return Step(p.grad_accumulation * (0.01 + 0.001 * p.batch_per_worker), communication=sync)
 
 
 def filled(workers, batch=32, **settings):
@@ -89,13 +89,13 @@ def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
 
 
 @pytest.mark.parametrize(
-    ("link", "workers", "exchange_s"),
+    ("link", "workers", "sync_s"),
     [("100Mbit", 2, 0.421), ("500 Mbps", 2, 0.0843), ("62.5MB/s", 2, 0.0843), ("1GbE", 4, 0.0635)],
 )
-def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, exchange_s):
+def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     (found,) = predict(one_worker, workers=workers, link=link)
     assert (found.basis, found.nodes) == ("assumed_link", workers)
-    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + exchange_s), rel=0.01)
+    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.01)
     assert found.low < found.samples_per_s < found.high
 
 

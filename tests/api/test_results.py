@@ -15,7 +15,7 @@ def test_a_folder_answers_in_data_frames(folder):
     assert (len(results.trials), len(results.steps)) == (12, 72)
     assert results.scaling()["verdict"].tolist() == ["baseline", "slower", "baseline", "faster"]
     (batch,) = results.break_even().query("axis == 'batch_per_worker'")["value"]
-    assert batch == pytest.approx(90, rel=0.3)  # where 1 ms + 0.1 ms a sample equals the 10 ms exchange
+    assert batch == pytest.approx(90, rel=0.3)  # where 1 ms + 0.1 ms a sample equals the 10 ms all-reduce
     assert set(results.causes().query("main")["cause"]) == {"communication"}
 
 

@@ -35,13 +35,13 @@ def trial(workers, samples_per_s, batch=32, **more):
 
 
 def sweep(places=((1, 1), (2, 1)), batches=(32,), sizes=(256,), backends=("torch-ddp",), repeats=3, wait_s=0.0, **more):
-    """A step computes for 1 ms plus 0.1 ms a sample at size 256, and exchanges for 10 ms, or 40 ms between nodes."""
+    """A step computes for 1 ms plus 0.1 ms a sample at size 256, and syncs for 10 ms, or 40 ms between nodes."""
     noise, trials, windows = np.random.default_rng(0), [], []
     for backend, size, batch, (workers, nodes) in itertools.product(backends, sizes, batches, places):
         point = f"{backend}-{size}-{batch}-{workers}-{nodes}"
         compute_s = (0.001 + 0.0001 * batch * size / 256) * (1 if backend == "torch-ddp" else 1.3)
-        exchange_s = 0 if workers == 1 else 0.01 if nodes == 1 else 0.04
-        parts = {"train": wait_s + exchange_s, "replay": exchange_s, "apart": wait_s, "apart_replay": 0, "solo": 0}
+        sync_s = 0 if workers == 1 else 0.01 if nodes == 1 else 0.04
+        parts = {"train": wait_s + sync_s, "replay": sync_s, "apart": wait_s, "apart_replay": 0, "solo": 0}
         for repeat in range(repeats):
             steps = {name: (compute_s + extra_s) * noise.lognormal(0, 0.01) for name, extra_s in parts.items()}
             trials.append(

@@ -32,7 +32,7 @@ def test_every_figure_is_valid_vega_lite():
 
 
 def test_the_frontier_parts_the_faster_cells_from_the_slower():
-    # Two workers gain where compute exceeds the 10 ms exchange: all but the smallest batch of the smallest model.
+    # Two workers gain where compute exceeds the 10 ms all-reduce: all but the smallest batch of the smallest model.
     (edges,) = marks(drawn(sweep(batches=(32, 512), sizes=(256, 2048)))["break-even"], "rule")
     assert edges == [{"x": 0.5, "x2": 0.5, "y": -0.5, "y2": 0.5}, {"x": -0.5, "x2": 0.5, "y": 0.5, "y2": 0.5}]
 
@@ -40,9 +40,9 @@ def test_the_frontier_parts_the_faster_cells_from_the_slower():
 def test_the_waterfall_climbs_from_the_ideal_step_to_the_measured():
     (bars,) = marks(drawn(sweep())["lost-time"], "bar")
     ideal, *causes, measured = bars
-    exchange = next(bar for bar in causes if bar["name"] == "gradient exchange")
+    sync = next(bar for bar in causes if bar["name"] == "gradient sync")
     assert ideal["end"] == pytest.approx(4.2, rel=0.05)
-    assert exchange["end"] - exchange["start"] == pytest.approx(10, rel=0.05)
+    assert sync["end"] - sync["start"] == pytest.approx(10, rel=0.05)
     assert causes[-1]["end"] == pytest.approx(measured["end"])
 
 

@@ -24,12 +24,12 @@ def test_the_verdict_gives_the_action_the_figure_and_the_reason(said):
     assert heading == "mlp, size 256, 32 per worker, torch-ddp:  use 1 worker"
     assert baseline.startswith("  1 worker: 7,")
     assert figure.startswith("  2 workers are slower: 0.59x (0.5")  # 2 x 4.2 ms / 14.2 ms
-    assert why.startswith("    why: exchanging 5.3 MB of gradients adds 10 ms")
+    assert why.startswith("    why: all-reducing 5.3 MB of gradients adds 10 ms")
 
 
 def test_a_job_that_scales_but_waits_for_data_is_told_so_first(said):
     heading, first, *_ = said(sweep(wait_s=0.2))
-    assert heading.endswith("speed up the input first; use 2 workers")
+    assert heading.endswith("speed up data loading first; use 2 workers")
     assert "waits for data" in first
 
 

@@ -1,4 +1,4 @@
-"""What exchanging gradients over a link of known speed adds to a step."""
+"""What all-reducing gradients over a link of known speed adds to a step."""
 
 import re
 from collections.abc import Mapping
@@ -62,8 +62,8 @@ class Link:
         if settings.get("backend") == "torch-fsdp" and settings.get("options.sharding") != "hybrid":
             # It scatters the gradients and gathers the weights twice: each is half of an all-reduce.
             sent = sent / 2 + gradient_bytes
-        exchange_s = 2 * (workers - 1) * (self.latency_s + sent / workers / self.bytes_per_s)
+        all_reduce_s = 2 * (workers - 1) * (self.latency_s + sent / workers / self.bytes_per_s)
         # All buckets but the last can travel during the backward pass. How much of that is won differs by model.
         early = max(0, 1 - float(settings.get("options.bucket_mb") or _BUCKET_MB) * 2**20 / gradient_bytes)
-        hidden_s = min(exchange_s * early, batch_s * _BACKWARD_SHARE)
-        return (exchange_s - hidden_s) * 0.95, exchange_s - hidden_s / 2, exchange_s * 1.25
+        hidden_s = min(all_reduce_s * early, batch_s * _BACKWARD_SHARE)
+        return (all_reduce_s - hidden_s) * 0.95, all_reduce_s - hidden_s / 2, all_reduce_s * 1.25

@@ -1,7 +1,7 @@
 """Step time as a function of workers, nodes and batch: a formula, and a Gaussian process for what it misses.
 
-The formula is of the form of Pollux's (OSDI 2021): compute and exchange, partly overlapped. Priors let it be fitted
-to a handful of timings, and turn what those leave open into the width of the interval.
+The formula is of the form of Pollux's (OSDI 2021): compute and gradient sync, partly overlapped. Priors let it be
+fitted to a handful of timings, and turn what those leave open into the width of the interval.
 """
 
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class _Parameters(NamedTuple):
     """What sharing a node adds to compute, at the most."""
     local: float
     local_growth: float
-    """Exchange grows as this power of the workers."""
+    """Gradient sync grows as this power of the workers."""
     network: float
     network_growth: float
     two_nodes: float
@@ -60,7 +60,7 @@ class _Fit:
     parameters: np.ndarray
     covariance: np.ndarray
     share: np.ndarray
-    """Of exchange in each timed step."""
+    """Of gradient sync in each timed step."""
     root: np.ndarray
     """The Cholesky factor of the residuals' covariance at roughness 1."""
     log_evidence: float
@@ -97,25 +97,25 @@ class StepModel:
         return float(np.exp(centre + self._log_unit)), float(np.exp(np.interp(COVERAGE, held, reach[:, 0])))
 
     def _formula(self, parameters: np.ndarray, setups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logarithm of each step's time, and the share of exchange in it."""
+        """The logarithm of each step's time, and the share of gradient sync in it."""
         p = _Parameters(*parameters)
         workers, nodes, batch, accumulation = setups.T
         compute = np.exp(p.fixed) + np.exp(p.per_sample) * batch / self._batch_unit
         compute *= 1 + p.contention * (1 - 1 / np.ceil(workers / nodes))
         local = p.local + p.local_growth * np.log(np.maximum(workers - 1, 1) / (self._fewest_local - 1))
         network = p.network + p.network_growth * np.log(workers / self._fewest_networked) + p.two_nodes * (nodes == 2)
-        exchange = np.where(workers > 1, np.where(nodes > 1, network, local), -np.inf)
+        sync = np.where(workers > 1, np.where(nodes > 1, network, local), -np.inf)
         overlap = np.exp(p.log_overlap)
-        last = np.logaddexp(overlap * np.log(compute), overlap * exchange) / overlap
-        step = np.log((accumulation - 1) * compute + np.exp(last))  # Only a step's last batch exchanges gradients.
-        return step, np.exp(overlap * (exchange - last) + last - step)
+        last = np.logaddexp(overlap * np.log(compute), overlap * sync) / overlap
+        step = np.log((accumulation - 1) * compute + np.exp(last))  # Only a step's last batch syncs gradients.
+        return step, np.exp(overlap * (sync - last) + last - step)
 
     def _solve(self, start: np.ndarray, root: np.ndarray) -> OptimizeResult:
         whiten = solve_triangular(root, np.eye(len(root)), lower=True)
 
         def surprises(parameters: np.ndarray) -> np.ndarray:
             prior = (parameters - self._mean) / self._spread
-            if prior[_GROWTH] > 0:  # Exchange seldom shrinks, but through a server it grows in step with the workers.
+            if prior[_GROWTH] > 0:  # Sync seldom shrinks, but through a server it grows in step with the workers.
                 prior[_GROWTH] /= 2.5
             return np.concatenate([whiten @ (self._logs - self._formula(parameters, self._setups)[0]), prior])
 
@@ -150,12 +150,12 @@ def _noise(share: np.ndarray) -> np.ndarray:
 def _kinship(a: np.ndarray, a_share: np.ndarray, b: np.ndarray, b_share: np.ndarray) -> np.ndarray:
     """How alike the formula's errors are at two setups: a covariance that fades with the doublings between them."""
     workers, nodes, batch = (np.abs(np.subtract.outer(np.log2(a[:, i]), np.log2(b[:, i]))) for i in range(3))
-    exchange = np.outer(a_share, b_share)
+    sync = np.outer(a_share, b_share)
     same_wires = np.equal.outer(a[:, 1] > 1, b[:, 1] > 1)
     distributed = np.outer(a[:, 0] > 1, b[:, 0] > 1)
     return (
         0.08**2 * np.exp(-batch / 2) * np.outer(1 - a_share, 1 - b_share)
         + 0.07**2 * np.exp(-workers / 16)
-        + 0.14**2 * np.exp(-(workers + nodes) / 8) * exchange * same_wires
-        + 0.04**2 * np.exp(-batch / 2 - workers / 3) * (0.5 + np.sqrt(exchange)) * distributed
+        + 0.14**2 * np.exp(-(workers + nodes) / 8) * sync * same_wires
+        + 0.04**2 * np.exp(-batch / 2 - workers / 3) * (0.5 + np.sqrt(sync)) * distributed
     )

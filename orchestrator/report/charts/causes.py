@@ -16,7 +16,7 @@ from orchestrator.results.tables import Tables
 Subject = tuple[Curve, CurvePoint]
 
 _MOST_RANKS = 64
-_WAITING, _WORKING, _ALONE = "waiting for data", "compute and exchange", "the whole step, with no exchange"
+_WAITING, _WORKING, _ALONE = "waiting for data", "compute and gradient sync", "the whole step, with no sync"
 
 
 def lost_time(summary: Summary) -> Figure:
@@ -106,8 +106,8 @@ def ranks(tables: Tables, summary: Summary) -> Figure:
         return panel(layers, title, about, height=170)
 
     caption = (
-        "Ranks that exchange gradients all move at the pace of the slowest, so a slow rank shows in its wait for "
-        "data, or in its step with no exchange. Point at a bar to see its node."
+        "Ranks that sync gradients all move at the pace of the slowest, so a straggler shows in its wait for "
+        "data, or in its step with no gradient sync. Point at a bar to see its node."
     )
     return Figure("ranks", "Step time by rank", caption, _largest(summary, known), draw, 2)
 
