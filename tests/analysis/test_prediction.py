@@ -148,9 +148,10 @@ def test_a_bad_question_is_refused(one_worker, asked):
         predict(one_worker, **asked)
 
 
-def test_wild_timings_still_give_finite_figures():
+@pytest.mark.parametrize("tables", [2, pytest.param(12, marks=pytest.mark.slow)])
+def test_wild_timings_still_give_finite_figures(tables):
     random = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in range(tables):
         workers = random.integers(1, 2000, 6)
         table = {"workers": workers, "nodes": -(-workers // 8), "batch_per_worker": random.choice([1, 4096], 6)}
         timings = pd.DataFrame(table | {"samples_per_s": 10 ** random.uniform(-4, 8, 6)})
@@ -158,6 +159,7 @@ def test_wild_timings_still_give_finite_figures():
         assert all(0 < one.low <= one.samples_per_s <= one.high < np.inf for one in found)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="the published measurements are not beside the repository")
 def test_it_beats_the_reference_formula_on_the_sparse_split():
     reference, error, coverage = on_sparse_split(pd.read_csv(PUBLISHED / "pollux.csv")).mean(skipna=False)

@@ -116,7 +116,7 @@ def test_points_that_share_no_round_are_compared_unpaired():
     assert scaling(trials)[0].points == scaling(trials.assign(repeat=None))[0].points
 
 
-@pytest.mark.parametrize("dropped", [0, 0.1])
+@pytest.mark.parametrize("dropped", [pytest.param(0, marks=pytest.mark.slow), 0.1])
 def test_intervals_hold_the_true_speedup_in_1000_cases(dropped):
     points = [point(workers, model_size=case) for case in range(1000) for workers in (1, 2, 4)]
     steps = {1: Step(0.1), 2: Step(0.1, communication=0.025), 4: Step(0.1, communication=0.06)}

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from orchestrator.report.files import write_report
+from orchestrator.analysis.summary import summarize
+from orchestrator.report.files import write_page, write_report
 from orchestrator.results.folder import Folder
 from orchestrator.results.tables import Tables, empty
 from tests.needs import require
@@ -31,9 +32,10 @@ def report(tmp_path_factory):
     node = {"address": "10.0.0.1", "gpus": ["K80"] * 2, "peer_to_peer": ["YN", "NY"], "versions": {"torch": "2.13"}}
     link = {"device": "cpu", "transport": "gloo", "workers": 2, "nodes": 1, "message_bytes": 1e6, "all_reduce_s": 0.08}
     links = pd.DataFrame([link | {"bus_bytes_per_s": 12.5e6}])
-    path = tmp_path_factory.mktemp("report")
-    write_report(replace(tables, name=NAME, environment={"nodes": [node]}, links=links), Folder(path))
-    return path / "report.html"
+    tables = replace(tables, name=NAME, environment={"nodes": [node]}, links=links)
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    write_page(tables, summarize(tables), str(path))
+    return path
 
 
 @pytest.mark.parametrize("width", [1280, 375])

@@ -1,7 +1,7 @@
 """Builds every case in one framework, and pickles what it saw. A process of its own, since none imports both.
 
-Usage: framework_probe.py torch|tensorflow FOLDER. Weights and gradients are in Keras's layout, named by the kind of
-layer and the order in which the layers were made. They are compared in float64: in float32 rounding flips a ReLU
+Usage: framework_probe.py torch|tensorflow FOLDER CASE... Weights and gradients are in Keras's layout, named by the kind
+of layer and the order in which the layers were made. They are compared in float64: in float32 rounding flips a ReLU
 here and there, which moves a ResNet's gradients by up to 1%.
 """
 
@@ -191,10 +191,10 @@ def classic_sizes():
 
 
 if __name__ == "__main__":
-    framework, folder = sys.argv[1:]
+    framework, folder, *cases = sys.argv[1:]
     sys.path.append(str(Path(__file__).parents[2] / "sweeps/digits"))
     os.chdir(folder)
-    found = {case: (probe_torch if framework == "torch" else probe_keras)(case) for case in CASES}
+    found = {case: (probe_torch if framework == "torch" else probe_keras)(case) for case in cases}
     found["classics"] = dict(classic_sizes()) if framework == "torch" else {}
     found["imported"] = {"torch", "tensorflow"} & set(sys.modules)
     Path(f"{framework}.pickle").write_bytes(pickle.dumps(found))
