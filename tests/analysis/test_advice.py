@@ -86,3 +86,8 @@ def test_unlike_jobs_are_never_alternatives(setting):
 def test_a_bad_goal_names_its_flag(goal, named):
     with pytest.raises(InputError, match=named):
         Goal.parse(**goal)
+
+
+def test_a_sure_but_inefficient_gain_is_not_the_best():
+    (job,) = advice([trial(1, 100), trial(4, 200)])
+    assert (job.configurations[0].workers, job.best.workers) == (4, 1)

@@ -103,3 +103,10 @@ def test_speedups_over_unlike_baselines_are_not_joined():
     rows = [(32, 1, 10), (32, 4, 5), (256, 2, 10), (256, 4, 19)]
     trials = frame([dict(zip(("batch_per_worker", "workers", "samples_per_s"), row, strict=True)) for row in rows])
     assert {entry.axis for entry in break_even(scaling(trials))} == {"workers"}
+
+
+def test_along_workers_each_count_is_taken_at_its_best_placement():
+    rows = [
+        {"workers": n, "nodes": nodes, "samples_per_s": rate} for n, nodes, rate in ((1, 1, 10), (2, 1, 18), (2, 2, 5))
+    ]
+    assert [entry.status for entry in break_even(scaling(frame(rows)))] == ["always"]

@@ -98,7 +98,7 @@ def test_a_loader_behind_gradient_sync_is_told():
 def test_gradient_sync_is_set_against_the_link():
     link = {"device": "cpu", "workers": 2, "nodes": 2}
     links = [link | {"message_bytes": n, "all_reduce_s": n / 12.5e6} for n in (4, 1_000_000)]
-    links += [link | {"nodes": 1, "message_bytes": 1_000_000, "all_reduce_s": 0.001}]
+    links += [link | {"nodes": 1, "message_bytes": 5_000_000, "all_reduce_s": 0.001}]
     many = replace(HEALTHY, communication=0.41)
     found = last(many, settings={"nodes": 2}, links=links, gradient_bytes=5_000_000, transport="gloo")
     assert found.evidence == (
@@ -191,6 +191,9 @@ def test_separate_experiments_are_advised_only_where_copies_would_gain():
     (finding,) = curves(replace(HEALTHY, communication=0.063))[0].findings
     assert (finding.kind, "trained 2x" in finding.text) == ("separate_experiments", True)
     assert curves(replace(HEALTHY, contention=0.063))[0].findings == ()
+    (finding,) = curves(replace(HEALTHY, communication=0.063), scaling="strong")[0].findings
+    assert finding.text.endswith("(not measured).")
+    assert curves(replace(HEALTHY, contention=0.063), scaling="strong")[0].findings == ()
 
 
 def test_a_sure_loss_whose_parts_are_unsure_is_unexplained():
@@ -202,3 +205,28 @@ def test_a_sure_loss_whose_parts_are_unsure_is_unexplained():
     assert (found.cause, list(found.lost_s)) == ("unexplained", ["unexplained"])
     assert found.ideal_step_time_s + found.lost_s["unexplained"] == pytest.approx(found.step_time_s)
     assert "The likeliest cause is communication" in said(found)
+
+
+def test_a_cost_that_a_gain_elsewhere_makes_up_for_is_not_blamed():
+    found = last(Step(0.042, input=0.003, communication=0.02))
+    assert (found.cause, found.lost_s["communication"]) == ("none", pytest.approx(0.02))
+
+
+def test_a_backend_with_no_all_reduce_is_not_said_to_have_one():
+    found = last(replace(HEALTHY, communication=0.05), settings={"backend": "tf-parameter-server"})
+    assert found.evidence[0].startswith("Syncing gradients adds 50 ms")
+
+
+def test_ranks_are_told_apart_in_whatever_order_their_rows_come():
+    tables = simulate([point(1), point(4)], lambda p: Step(0.06, straggler=0.01 * (p.workers - 1)), windows=WINDOWS)
+    shuffled = replace(tables, diagnostics=tables.diagnostics.sample(frac=1, random_state=0))
+    ordered, found = (summarize(one).curves[0].points[1] for one in (tables, shuffled))
+    assert "Rank 3" in said(found)
+    assert found.evidence == ordered.evidence
+
+
+def test_the_frame_marks_one_main_cause_among_the_significant():
+    steps = {1: HEALTHY, 2: replace(HEALTHY, communication=0.05, contention=0.02)}
+    found = summarize(simulate([point(1), point(2)], lambda p: steps[p.workers], windows=WINDOWS)).causes_frame()
+    assert set(found.query("significant").cause) == {"communication", "contention"}
+    assert found.query("main").cause.tolist() == ["communication"]

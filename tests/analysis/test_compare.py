@@ -88,3 +88,8 @@ def test_trials_that_newly_fail_are_mentioned():
     before, after = run(0), run(0)
     after.trials.loc[(after.trials["workers"] == 4) & (after.trials["repeat"] > 0), "status"] = "failed"
     assert any("at 1 point: 2 of 3" in warning for warning in compare(before, after, 0.95).warnings)
+
+
+def test_a_long_steady_run_does_not_vouch_for_a_short_noisy_one():
+    (match,) = compare(table(*[(1, 100), (1, 101)] * 10), table((1, 80), (1, 95))).matches
+    assert match.verdict == "inconclusive"

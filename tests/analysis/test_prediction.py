@@ -165,3 +165,9 @@ def test_it_beats_the_reference_formula_on_the_sparse_split():
     reference, error, coverage = on_sparse_split(pd.read_csv(PUBLISHED / "pollux.csv")).mean(skipna=False)
     assert error <= reference * 11 / 12
     assert 0.7 <= coverage <= 0.9
+
+
+def test_gradients_beyond_one_bucket_can_hide_behind_the_backward_pass():
+    (found,) = predict(sweep([point(1)], gradient_bytes=100_000_000), workers=2, link="10Gbit")
+    # An all-reduce of 84.3 ms, and half of the 28 ms of backward pass.
+    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0843 - 0.014), rel=0.01)

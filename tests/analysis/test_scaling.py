@@ -133,3 +133,9 @@ def test_a_scripts_failed_trials_stay_on_the_curve_of_its_observed_precision():
     trials.loc[trials["workers"] == 4, ["status", "precision"]] = ["oom", None]
     (curve,) = scaling(trials)
     assert (curve.key["precision"], [each.status for each in curve.points]) == ("bf16", ["ok", "ok", "oom"])
+
+
+def test_a_failed_trials_times_enter_no_mean():
+    trials = pasted([(1, 100), (1, None)]).assign(status=["ok", "timeout"], step_time_s=[0.1, 9])
+    (found,) = scaling(trials)[0].points
+    assert (found.repeats, found.step_time_s) == (1, 0.1)

@@ -61,13 +61,18 @@ def test_a_small_table_needs_no_drawing_library_cluster_or_framework():
     assert not imported & {"altair", "vl_convert", "ray", "torch", "tensorflow", "scipy.stats"}
 
 
-def test_derived_files_are_made_again_only_when_missing_or_stale(tmp_path):
+def test_derived_files_are_made_again_only_when_missing_or_stale(tmp_path, monkeypatch):
+    monkeypatch.setattr("vl_convert.vegalite_to_svg", lambda *_, **__: '<svg width="9" height="9"></svg>')
     folder = store(sweep(), tmp_path / "results")
     trials = (folder / "trials.parquet").read_bytes()
     printed = json.loads(analyze(folder, "--json", "--samples", 1e6).stdout)
     assert json.loads((folder / "summary.json").read_text()) == printed
     assert (folder / "charts/time-and-cost.png").read_bytes().startswith(b"\x89PNG")
     assert "again" not in analyze(folder, "--samples", 1e6).stderr
+    folder = folder.rename(tmp_path / "moved")
+    assert "again" not in analyze(folder, "--samples", 1e6).stderr
+    (folder / "report.html").unlink()
+    assert "again" in analyze(folder, "--samples", 1e6).stderr
 
     (folder / "charts/mine.png").write_text("the user's")
     assert "again" in analyze(folder).stderr

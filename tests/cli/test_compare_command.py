@@ -51,3 +51,8 @@ def test_json(compare):
 def test_a_doubt_that_both_tables_share_changes_no_ratio(compare):
     _, out, _ = compare("gpus,epoch time\n1,25m\n2,40m\n", "gpus,epoch time\n1,25m\n2,20m\n", "--json")
     assert [point["ratio"] for point in json.loads(out)["points"]] == pytest.approx([1, 2])
+
+
+def test_a_doubt_about_one_table_alone_must_be_settled(compare):
+    status, _, err = compare("gpus,epoch time\n1,25m\n2,40m\n", "gpus,img/s\n1,100\n2,150\n")
+    assert (status, "--epoch-is" in err) == (2, True)

@@ -89,3 +89,9 @@ def test_a_broken_image_is_named(folder):
     (folder / "dark/broken.jpg").write_text("<html>")
     with pytest.raises(InputError, match=r"dark.broken\.jpg: cannot be read as an image"):
         load_images(Context(batch_per_worker=13, params={"data": "images"}))[0][0]
+
+
+def test_augmenting_jitters_the_pixels_and_keeps_the_labels():
+    plain, jittered = (load_images(Context(batch_per_worker=2, params={"augment": n}))[0][0] for n in (0, 1))
+    assert 0 < np.abs(jittered[0] - plain[0]).mean() < 0.5
+    assert jittered[1].tolist() == plain[1].tolist()
