@@ -75,9 +75,24 @@ def _two_way(
     if points * round_count > 50 * len(logs):  # Hardly any round holds two points.
         return None
     cells = np.bincount(point * round_count + round_, minlength=points * round_count).reshape(points, round_count)
-    point_sums, round_sums = np.bincount(point, logs), np.bincount(round_, logs)
-    # Least squares with the longer side eliminated first, so that the cost follows the number of trials.
-    by_round = points > round_count
+    if cells.min() == cells.max():
+        per_point = len(logs) / points
+        level = np.bincount(point, logs) / per_point
+        drift = np.bincount(round_, logs) / (len(logs) / round_count) - level.mean()
+        variance = np.full(points, 2 / per_point)
+    else:
+        solved = _with_missing_cells(cells, np.bincount(point, logs), np.bincount(round_, logs))
+        if solved is None:
+            return None
+        level, drift, variance = solved
+    return level, variance, logs - level[point] - drift[round_], len(logs) - points - round_count + 1
+
+
+def _with_missing_cells(
+    cells: np.ndarray, point_sums: np.ndarray, round_sums: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Least squares with the longer side eliminated first, so that the cost follows the number of trials."""
+    by_round = cells.shape[0] > cells.shape[1]
     table, kept_sums, other_sums = (cells.T, round_sums, point_sums) if by_round else (cells, point_sums, round_sums)
     shares = table / table.sum(axis=0)
     information = np.diag(table.sum(axis=1)) - shares @ table.T
@@ -93,4 +108,4 @@ def _two_way(
     else:
         level, drift, variance = kept, other, ((root - root[0]) ** 2).sum(axis=1)
     typical = np.average(drift, weights=cells.sum(axis=0))
-    return level + typical, variance, logs - level[point] - drift[round_], len(logs) - points - round_count + 1
+    return level + typical, drift - typical, variance

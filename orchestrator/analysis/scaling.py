@@ -58,12 +58,14 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
     places = [place for curve in curves for place in curve.points]
     by_point = [own for curve in curves for own in curve.rows_by_point()]
     rows, point = np.concatenate(by_point), np.repeat(np.arange(len(places)), [len(own) for own in by_point])
-    means = pd.DataFrame({name: np.where(ok, numbers(trials, name), np.nan)[rows] for name in _MEANS}).groupby(point)
-    highest = pd.DataFrame({name: numbers(trials, name)[rows] for name in _HIGHEST}).groupby(point)
-    known = means.mean().join(highest.max()).assign(repeats=np.bincount(point, ok[rows])).to_dict("records")
+    timed = np.column_stack([np.where(ok, numbers(trials, name), np.nan)[rows] for name in _MEANS])
+    means = pd.DataFrame(timed).groupby(point).mean()
+    highest = pd.DataFrame(np.column_stack([numbers(trials, name)[rows] for name in _HIGHEST])).groupby(point).max()
+    known = np.column_stack([means, highest, np.bincount(point, ok[rows])]).tolist()
     point_id, status, error = (texts(trials, name) for name in ("point_id", "status", "error"))
     for (workers, nodes), own, values in zip(places, by_point, known, strict=True):
-        fact = {name: value if name in _MEANS else _number(value) for name, value in values.items() if value == value}
+        named = zip((*_MEANS, *_HIGHEST, "repeats"), values, strict=True)
+        fact: dict[str, Any] = {name: x if name in _MEANS else _number(x) for name, x in named if x == x}
         if not fact["repeats"]:
             row = telling_failure(own, status)
             fact["status"] = "failed" if row is None else status[row]
