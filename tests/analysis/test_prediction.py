@@ -12,8 +12,8 @@ from tests.simulate import Step, frame, point, simulate
 
 
 def truth(p):
-    exchange = 0.05 * (p.workers / 8) ** 0.25 if p.nodes > 1 else 0.004 * (p.workers - 1) ** 0.5
-    return Step(p.grad_accumulation * (0.01 + 0.001 * p.batch_per_worker), communication=exchange)
+    sync = 0.05 * (p.workers / 8) ** 0.25 if p.nodes > 1 else 0.004 * (p.workers - 1) ** 0.5
+    return Step(p.grad_accumulation * (0.01 + 0.001 * p.batch_per_worker), communication=sync)
 
 
 def filled(workers, batch=32, **settings):
@@ -89,13 +89,13 @@ def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
 
 
 @pytest.mark.parametrize(
-    ("link", "workers", "exchange_s"),
+    ("link", "workers", "sync_s"),
     [("100Mbit", 2, 0.421), ("500 Mbps", 2, 0.0843), ("62.5MB/s", 2, 0.0843), ("1GbE", 4, 0.0635)],
 )
-def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, exchange_s):
+def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     (found,) = predict(one_worker, workers=workers, link=link)
     assert (found.basis, found.nodes) == ("assumed_link", workers)
-    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + exchange_s), rel=0.01)
+    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.01)
     assert found.low < found.samples_per_s < found.high
 
 
@@ -148,9 +148,10 @@ def test_a_bad_question_is_refused(one_worker, asked):
         predict(one_worker, **asked)
 
 
-def test_wild_timings_still_give_finite_figures():
+@pytest.mark.parametrize("tables", [2, pytest.param(12, marks=pytest.mark.slow)])
+def test_wild_timings_still_give_finite_figures(tables):
     random = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in range(tables):
         workers = random.integers(1, 2000, 6)
         table = {"workers": workers, "nodes": -(-workers // 8), "batch_per_worker": random.choice([1, 4096], 6)}
         timings = pd.DataFrame(table | {"samples_per_s": 10 ** random.uniform(-4, 8, 6)})
@@ -158,8 +159,15 @@ def test_wild_timings_still_give_finite_figures():
         assert all(0 < one.low <= one.samples_per_s <= one.high < np.inf for one in found)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PUBLISHED.exists(), reason="the published measurements are not beside the repository")
 def test_it_beats_the_reference_formula_on_the_sparse_split():
     reference, error, coverage = on_sparse_split(pd.read_csv(PUBLISHED / "pollux.csv")).mean(skipna=False)
     assert error <= reference * 11 / 12
     assert 0.7 <= coverage <= 0.9
+
+
+def test_gradients_beyond_one_bucket_can_hide_behind_the_backward_pass():
+    (found,) = predict(sweep([point(1)], gradient_bytes=100_000_000), workers=2, link="10Gbit")
+    # An all-reduce of 84.3 ms, and half of the 28 ms of backward pass.
+    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0843 - 0.014), rel=0.01)

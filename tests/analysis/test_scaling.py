@@ -116,7 +116,7 @@ def test_points_that_share_no_round_are_compared_unpaired():
     assert scaling(trials)[0].points == scaling(trials.assign(repeat=None))[0].points
 
 
-@pytest.mark.parametrize("dropped", [0, 0.1])
+@pytest.mark.parametrize("dropped", [pytest.param(0, marks=pytest.mark.slow), 0.1])
 def test_intervals_hold_the_true_speedup_in_1000_cases(dropped):
     points = [point(workers, model_size=case) for case in range(1000) for workers in (1, 2, 4)]
     steps = {1: Step(0.1), 2: Step(0.1, communication=0.025), 4: Step(0.1, communication=0.06)}
@@ -133,3 +133,9 @@ def test_a_scripts_failed_trials_stay_on_the_curve_of_its_observed_precision():
     trials.loc[trials["workers"] == 4, ["status", "precision"]] = ["oom", None]
     (curve,) = scaling(trials)
     assert (curve.key["precision"], [each.status for each in curve.points]) == ("bf16", ["ok", "ok", "oom"])
+
+
+def test_a_failed_trials_times_enter_no_mean():
+    trials = pasted([(1, 100), (1, None)]).assign(status=["ok", "timeout"], step_time_s=[0.1, 9])
+    (found,) = scaling(trials)[0].points
+    assert (found.repeats, found.step_time_s) == (1, 0.1)
