@@ -12,7 +12,7 @@ import pandas as pd
 
 from orchestrator.errors import InputError
 from orchestrator.importing.roles import header_score
-from orchestrator.spreadsheet import Sheet, cell_text, decode, is_workbook, read_sheet
+from orchestrator.spreadsheet import Sheet, cell_text, is_workbook, read_sheet, table_text
 
 MAX_BYTES = 100_000_000
 MAX_ROWS = 250_000
@@ -75,7 +75,7 @@ def _parse(data: bytes, name: str) -> Sheet | pd.DataFrame:
     if data.startswith(b"PAR1"):
         return _parquet(data, name)
     if not is_workbook(data):
-        text = decode(data, name)
+        text = table_text(data, name)
         text = re.sub(r"(?m)^```.*", "", text)  # A code fence, copied along from a chat or a README.
         if re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]])', text) or (
             text.strip() and name.lower().endswith((".json", ".jsonl"))

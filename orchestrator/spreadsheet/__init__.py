@@ -3,6 +3,6 @@
 from orchestrator.spreadsheet.excel import cell_text, is_workbook
 from orchestrator.spreadsheet.numbers import UnclearNumber
 from orchestrator.spreadsheet.sheet import Sheet, read_sheet
-from orchestrator.spreadsheet.text import decode
+from orchestrator.spreadsheet.text import table_text
 
-__all__ = ["Sheet", "UnclearNumber", "cell_text", "decode", "is_workbook", "read_sheet"]
+__all__ = ["Sheet", "UnclearNumber", "cell_text", "is_workbook", "read_sheet", "table_text"]

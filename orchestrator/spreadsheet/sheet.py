@@ -72,7 +72,7 @@ def read_sheet(
     data = source if isinstance(source, bytes) else _read(Path(source), name)
     score = header_score or (lambda cells: 0)
     if not excel.is_workbook(data):
-        rows, separator = text.split(text.decode(data, name), name)
+        rows, separator = text.split(text.table_text(data, name), name)
         # Spreadsheets write semicolons where the comma is the decimal mark, but so do programs that write points.
         return _table(rows, name, score, None if separator == ";" else ".")
     filled = {title: rows for title, rows in excel.worksheets(data, name).items() if rows}

@@ -1,23 +1,17 @@
-"""From the bytes of a text file to rows of cells: the encoding, then the separator."""
+"""From the bytes of a text file to rows of cells: the text, then its separator."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
 from itertools import islice
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 
 Row = tuple[int, list[str]]
 """A row's line in the file, and its cells."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _INVISIBLE = re.compile("[\x00\x1a\ufeff\u200b\u200e\u200f]")
 _RULE = re.compile(r"[\s|:+=\-\u2500-\u257f]*")
@@ -26,26 +20,14 @@ _EMPHASIS = re.compile(r"(\*\*|__|\*|`)(.+)\1")
 _SAMPLE_LINES = 200
 
 
-def decode(data: bytes, name: str) -> str:
-    text = _decode(data)
+def table_text(data: bytes, name: str) -> str:
+    """The text, less colour codes and invisible characters."""
+    text = decode(data)
     head = text[:4096]
     if len(re.findall("[\x00-\x08\x0e-\x19\ufffd]", head)) > max(2, len(head) // 50):
         raise InputError(f"{name}: this is not a text table. Save it as CSV or as an Excel workbook (.xlsx).")
     text = _INVISIBLE.sub("", _COLOUR.sub("", text))
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:4096]
-    if head.count(0) > len(head) // 4:  # UTF-16 with no mark: every other byte of ASCII text is zero.
-        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def split(text: str, name: str) -> tuple[list[Row], str]:

@@ -1,6 +1,5 @@
 """From a file, a mapping or a Sweep, with `--set` laid over it, to a checked Sweep."""
 
-import codecs
 import json
 import logging
 import os
@@ -9,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.secrets import WITHHELD, remember
 from orchestrator.sweep import yaml_text
@@ -82,13 +82,8 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Give the path of a sweep file.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, which is too large for a sweep file. Is it the right file?")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
     # Text pasted from a web page is indented with no-break spaces, which YAML takes for letters.
-    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
+    return re.sub(r"\r\n?", "\n", decode(data)).replace("\xa0", " ")
 
 
 def _base_dir(path: Path, text: str) -> Path:

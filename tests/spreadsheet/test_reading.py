@@ -36,6 +36,27 @@ def test_every_form_gives_the_clean_table(form):
     assert [(a, sheet.number(b), sheet.number(c)) for a, b, c in sheet.rows] == [("ab", 1, 1480.5), ("cd", 2, 0.25)]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "gpus,time\n1,250 µs\n2,300 µs"),
+        ("cp1252", "setup,img/s\n1\u00d7 V100,100 ± 3\n2\u00d7 V100,190 ± 4"),
+        ("cp1252", "modèle,durée (µs)\nréseau,250\nréseau,300"),
+        ("cp1251", "модель,gpus,img/s\nбольшая,1,100\nбольшая,2,150"),  # noqa: RUF001
+        ("shift_jis", "model,gpus,img/s\n画像分類,1,100\n画像分類,2,150"),
+        ("gbk", "model,gpus,img/s\n图像分类,1,100\n图像分类,2,150"),
+    ],
+)
+def test_each_language_keeps_its_letters(encoding, text):
+    for saved_as in (encoding, "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"):
+        sheet = read_sheet(text.encode(saved_as))
+        assert [sheet.header, *sheet.rows] == [line.split(",") for line in text.split("\n")]
+
+
+def test_an_accent_far_down_a_long_file():
+    assert read_sheet(("a,b\n" + f"{'x' * 999},2\n" * 300 + "café,1\n").encode()).rows[-1] == ["café", "1"]
+
+
 def test_rows_know_their_lines():
     assert read_sheet(b'Title\n\na,b\n"two\nlines",1\n\nc,2\n').lines == [4, 7]
 

@@ -67,6 +67,20 @@ def test_files_saved_on_windows(read, encoding):
     assert read("# café\r\nworkload: mlp\r\nparams:\r\n\xa0\xa0depth: 3\r\n".encode(encoding)).params == {"depth": (3,)}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "comment", "name"),
+    [
+        ("cp1252", "2\u00d7 faster, 250 µs", "résumé"),
+        ("cp1251", "Проверка скорости", "опыт"),
+        ("shift_jis", "速度の測定", "実験"),
+        ("gbk", "测试训练速度", "实验"),
+    ],
+)
+def test_each_language_keeps_its_letters(read, encoding, comment, name):
+    for saved_as in (encoding, "utf-8"):
+        assert read(f"# {comment}\n{MLP}name: {name}\n".encode(saved_as)).name == name
+
+
 BOMB = "params:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
