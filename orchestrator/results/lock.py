@@ -1,7 +1,6 @@
 """One run at a time writes a results folder."""
 
 import contextlib
-import fcntl
 import json
 import os
 import secrets
@@ -27,24 +26,24 @@ def locked(folder: Folder) -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _file_lock(folder: Folder) -> Iterator[None]:
     """The kernel lets go of it however the process ends."""
+    import filelock  # Slow to import, and only a run needs it.
+
     assert folder.local_path
+    path = folder.local_path / NAME
     try:
-        folder.local_path.mkdir(parents=True, exist_ok=True)
-        file = (folder.local_path / NAME).open("a")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}. Choose another --output.") from None
-    fallback: contextlib.AbstractContextManager[None]
-    with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _taken(folder) from None
-        except OSError:  # Some NFS and Lustre mounts have no locks.
-            fallback = _lease(folder)
-        else:
-            fallback = contextlib.nullcontext()
-        with fallback:
-            yield
+    held: contextlib.AbstractContextManager[object]
+    try:
+        held = filelock.FileLock(path, fallback_to_soft=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise _taken(folder) from None
+    except OSError:  # Some NFS and Lustre mounts have no locks.
+        held = _lease(folder)
+    with held:
+        yield
 
 
 @contextlib.contextmanager

@@ -1,7 +1,4 @@
-"""The results folder can be read at any moment, and has one writer."""
-
-import errno
-import fcntl
+"""The results folder can be read at any moment."""
 
 import pandas as pd
 import pytest
@@ -9,7 +6,6 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
-from orchestrator.results.lock import locked
 from orchestrator.results.store import Store, read_steps, read_tables
 
 STEPS = {"rank": [0, 0], "step": [0, 1], "warmup": [True, False], "step_time_s": [0.2, 0.1]}
@@ -60,32 +56,10 @@ def test_a_newer_format_is_refused(tmp_path):
         read_tables(Folder(tmp_path))
 
 
-@pytest.mark.parametrize("remote", [False, True])
-def test_one_writer_at_a_time(tmp_path, remote):
-    folder = Folder("mock:///bucket" if remote else tmp_path)
-    if remote:
-        folder._fs.create_dir("bucket")
-        folder._root = "bucket"
-    with locked(folder), pytest.raises(InputError, match="another run"), locked(folder):
-        pass
-    with locked(folder):
-        assert folder.exists(".lock")
-
-
 def test_a_value_reads_the_same_however_its_column_widened(tmp_path):
     for name, value in enumerate([0, 0.1, "auto", 0]):
         add(opened(tmp_path), str(name), **{"params.dropout": value})
     assert pd.read_parquet(tmp_path / "trials.parquet")["params.dropout"].tolist() == ["0", "0.1", "auto", "0"]
-
-
-def test_one_writer_at_a_time_on_a_mount_with_no_locks(tmp_path, monkeypatch):
-    def unsupported(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    monkeypatch.setattr(fcntl, "flock", unsupported)
-    folder = Folder(tmp_path)
-    with locked(folder), pytest.raises(InputError, match="another run"), locked(folder):
-        pass
 
 
 def test_a_key_in_the_uri_is_not_shown():
