@@ -34,8 +34,9 @@ def read_timings(
     columns: Mapping[str, str] | None = None,
 ) -> Tables:
     """Reads a file, standard input (`-`) or a DataFrame. Every assumption becomes one of the `warnings`."""
-    _check_choice("--batch-is", batch_is, ("per-worker", "global"))
-    _check_choice("--epoch-is", epoch_is, ("dataset", "steps"))
+    for flag, value in (("--batch-is", batch_is), ("--epoch-is", epoch_is)):
+        if value not in (None, *meaning.CHOICES[flag]):
+            raise InputError(f"{flag} {value}: expected {' or '.join(meaning.CHOICES[flag])}.")
     place = sources.name_of(source)
     name = "timings" if isinstance(source, pd.DataFrame) or source == "-" else Path(source).stem
     table = sources.open_table(source)
@@ -45,21 +46,16 @@ def read_timings(
             warnings.append("This is a sweep's own table of trials, so the flags for reading tables were not used.")
         return Tables(trials, name=name, warnings=tuple(warnings))
 
-    sheet = sources.as_sheet(table, place) if isinstance(table, pd.DataFrame) else table
+    sheet = sources.as_sheet(table, place)
     warnings = list(sheet.notes)
     sheet, found = layout.arrange(sheet, columns or {}, warnings)
-    found = settings.fill_down(found, warnings)
+    settings.fill_down(found, warnings)
     records = read_records(sheet, found, warnings)
     apart = settings.read_settings(sheet, found, records.table, warnings)
     apart, rows = settings.share_baselines(apart, records.table, warnings)
     readings = {
-        flag: Tables(
-            reading.trials,
-            name=name,
-            warnings=tuple(dict.fromkeys(warnings + reading.warnings)),
-            worker_noun=records.worker_noun,
-        )
-        for flag, reading in meaning.readings(replace(records, table=rows), apart, batch_is, epoch_is).items()
+        flag: replace(tables, name=name, warnings=tuple(dict.fromkeys((*warnings, *tables.warnings))))
+        for flag, tables in meaning.readings(replace(records, table=rows), apart, batch_is, epoch_is).items()
     }
     if "" in readings:
         return readings[""]
@@ -71,8 +67,3 @@ def read_timings(
     raise Ambiguous(
         f"{place}: the speed-ups depend on whether '{records.measure}' {doubt}. Add {' or '.join(readings)}.", readings
     )
-
-
-def _check_choice(flag: str, value: str | None, choices: tuple[str, str]) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{flag} {value}: expected {' or '.join(choices)}.")

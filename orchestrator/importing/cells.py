@@ -5,17 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from orchestrator.importing.units import (
-    MULTIPLES,
-    NODE,
-    TIME_UNIT,
-    WORKER,
-    Unit,
-    has,
-    seconds_in,
-    unit_of,
-    words_of,
-)
+from orchestrator.importing.units import MULTIPLES, NODE, TIME_UNIT, WORKER, Unit, has, seconds_in, unit_of, words_of
 
 Number = Callable[[str], float]
 """Reads a plain number with the file's decimal mark."""

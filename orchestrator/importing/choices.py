@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.importing import cells
-from orchestrator.importing.roles import MEASURES, Column, quoted
+from orchestrator.importing.roles import MEASURES, SINGLE_ROLES, Column, quoted, with_role
 from orchestrator.importing.units import ITEM, STEP, TIME_UNIT, WORKER, Unit, has, unit_of, words_of
 from orchestrator.spreadsheet import Sheet
 
@@ -18,11 +18,27 @@ _BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
 _BEST_WITHOUT = ("item", "pass", "job", "step", "epoch", None)
 
 
-def by_content(column: Column, sheet: Sheet) -> Column:
-    """Corrects what the name suggested: `GPU` may hold `4` or `V100`, and `result` may hold `1.25 it/s`."""
+def settle(columns: list[Column], sheet: Sheet, warnings: list[str]) -> None:
+    """Corrects the roles and units that the names suggested."""
+    for column in columns:
+        _by_content(column, sheet)
+    _one_of_each(columns, warnings)
+    bare = [column for column in with_role(columns, "unknown") if words_of(column.name) in ("count", "n")]
+    if len(bare) == 1 and not with_role(columns, "workers", "nodes"):
+        warnings.append(f"Took '{bare[0].name}' as the count of workers.")
+        bare[0].role = "workers"
+    # Under the title `Minutes per epoch`, a column headed `time` is that.
+    if (above := unit_of(sheet.title[:200])) and above.counts:
+        for column in columns:
+            if (unit := column.unit) and unit.counts is None and unit.is_rate == above.is_rate and not column.stated:
+                column.unit = replace(above, seconds=unit.seconds or above.seconds, per=unit.per or above.per)
+
+
+def _by_content(column: Column, sheet: Sheet) -> None:
+    """`GPU` may hold `4` or `V100`, and `result` may hold `1.25 it/s`."""
     sample = [cell for cell in dict.fromkeys(column.cells[:500]) if cells.outcome(cell) is None]
     if column.stated or not sample:
-        return column
+        return
 
     def most(test: Callable[[str], object]) -> bool:
         return sum(map(bool, map(test, sample))) > len(sample) / 2
@@ -55,78 +71,43 @@ def by_content(column: Column, sheet: Sheet) -> Column:
             role = "workers?"
         elif role == "unknown" and most(has_unit):  # `epoch` over `25 min` is the time of one.
             named = unit_of(f"time {column.name}")
-            return replace(column, role="measure", unit=named if named and named.counts else None)
+            role, column.unit = "measure", named if named and named.counts else None
         elif role == "unknown" and REPEAT_NAME.fullmatch(words_of(column.name)) and is_numeric:
-            return replace(column, role="measure", unit=unit_of(sheet.title))
-    return replace(column, role=role)
+            role, column.unit = "measure", unit_of(sheet.title)
+    column.role = role
 
 
-def with_count(columns: list[Column], warnings: list[str]) -> list[Column]:
-    """A bare `count` or `n` is the workers, where nothing else is."""
-    bare = [column for column in columns if column.role == "unknown" and words_of(column.name) in ("count", "n")]
-    if len(bare) != 1 or any(column.role in ("workers", "nodes") for column in columns):
-        return columns
-    warnings.append(f"Took '{bare[0].name}' as the count of workers.")
-    return [replace(column, role="workers") if column is bare[0] else column for column in columns]
-
-
-def with_title(columns: list[Column], title: str) -> list[Column]:
-    """Under the title `Minutes per epoch`, a column headed `time` is that."""
-    above = unit_of(title[:200])
-    if above is None or above.counts is None:
-        return columns
-    return [
-        replace(column, unit=replace(above, seconds=unit.seconds or above.seconds, per=unit.per or above.per))
-        if (unit := column.unit) and unit.counts is None and unit.is_rate == above.is_rate and not column.stated
-        else column
-        for column in columns
-    ]
-
-
-def one_of_each(columns: list[Column], warnings: list[str]) -> list[Column]:
+def _one_of_each(columns: list[Column], warnings: list[str]) -> None:
     """Of two columns that claim a role, such as `gpus` and a loader's `num_workers`, one keeps it."""
-    counted = any(column.role in ("workers", "nodes") for column in columns)
-    columns = [replace(c, role="setting" if counted else "workers") if c.role == "workers?" else c for c in columns]
-    single = (
-        "workers",
-        "nodes",
-        "workers-per-node",
-        "batch",
-        "batch-per-worker",
-        "global-batch",
-        "grad-accumulation",
-        "model-size",
-    )
-    for role in (*single, "steps", "epochs", "samples", "status", "unit", "scaling"):
-        rivals = [column for column in columns if column.role == role]
-        if len(rivals) < 2:
+    counted = with_role(columns, "workers", "nodes")
+    for column in with_role(columns, "workers?"):
+        column.role = "setting" if counted else "workers"
+
+    def merit(column: Column) -> tuple[bool, bool, bool]:
+        named = has(r"\w*gpus?|world\w*", words_of(column.name))
+        return column.stated, all(cell[:1].isdigit() for cell in column.cells), bool(named)
+
+    for role in (*SINGLE_ROLES, "unit", "scaling"):
+        if len(others := with_role(columns, role)) < 2:
             continue
-
-        def merit(column: Column) -> tuple[bool, bool, bool]:
-            named = has(r"\w*gpus?|world\w*", words_of(column.name))
-            return column.stated, all(cell[:1].isdigit() for cell in column.cells), bool(named)
-
-        best = max(rivals, key=merit)
-        others = [column for column in rivals if column is not best]
+        others.remove(best := max(others, key=merit))
         if differing := [column.name for column in others if column.cells != best.cells]:
             warnings.append(
                 f"Took '{best.name}' as {role}, not {quoted(differing)}. --column NAME={role} changes that."
             )
         for other in others:
-            demoted = replace(other, role="ignore" if other.cells == best.cells else "unknown")
-            columns = [demoted if column is other else column for column in columns]
-    return columns
+            other.role = "ignore" if other.cells == best.cells else "unknown"
 
 
 def best_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> list[Column]:
     """The columns that say the most about throughput."""
-    found = [column for column in columns if column.role == "measure"]
+    found = with_role(columns, "measure")
     if not found:
         return _unnamed_measures(columns, sheet, warnings)
 
     def rank(column: Column) -> tuple[bool, bool, int, bool]:
         unit = column.unit or Unit(False)
-        order = _BEST_WITH_BATCH if _has_batch(columns) else _BEST_WITHOUT
+        order = _BEST_WITH_BATCH if with_role(columns, "batch-per-worker", "global-batch") else _BEST_WITHOUT
         counts = unit.counts or ("item" if unit.is_rate else None)
         side = bool(has(_SIDE_FIGURE, words_of(column.name)))
         return not column.stated, side and not column.stated, order.index(counts), unit.per is not None
@@ -136,14 +117,10 @@ def best_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> l
     # Columns that differ only in their unit, or in mean and median, are one measurement.
     topics = {_topic(column.name): column for column in reversed(chosen)}
     chosen = [column for column in chosen if column.stated or topics[_topic(column.name)] is column]
-    unused = [c.name for c in columns if c.role in ("measure", "speed-up") and not any(c is used for used in chosen)]
+    unused = [column.name for column in with_role(columns, "measure", "speed-up") if column not in chosen]
     if unused:
         warnings.append(f"Used {quoted([column.name for column in chosen])}, and not {quoted(unused)}.")
     return chosen
-
-
-def _has_batch(columns: list[Column]) -> bool:
-    return any(column.role in ("batch-per-worker", "global-batch") for column in columns)
 
 
 def _topic(name: str) -> str:
@@ -152,14 +129,11 @@ def _topic(name: str) -> str:
 
 
 def _unnamed_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> list[Column]:
-    numeric = [
-        column
-        for column in columns
-        if column.role == "unknown" and all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)
-    ]
-    if numeric and (any(column.role == "unit" for column in columns) or unit_of(sheet.title)):
+    unknown = with_role(columns, "unknown")
+    numeric = [column for column in unknown if all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)]
+    if numeric and (with_role(columns, "unit") or unit_of(sheet.title)):
         return [replace(column, role="measure", unit=unit_of(sheet.title)) for column in numeric]
-    speedups = [column for column in columns if column.role == "speed-up"]
+    speedups = with_role(columns, "speed-up")
     if speedups and not numeric:
         warnings.append(f"The table has no times or rates, so '{speedups[0].name}' is taken at its word.")
         return [replace(c, role="measure", unit=Unit(True, 1.0, "item", noun="baselines")) for c in speedups]

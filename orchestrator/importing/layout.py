@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.importing import choices
-from orchestrator.importing.roles import Column, assign, quoted, recognise
+from orchestrator.importing.roles import Column, assign, quoted, recognise, with_role
 from orchestrator.importing.units import unit_of, words_of
 from orchestrator.spreadsheet import Sheet
 
@@ -20,12 +20,11 @@ def arrange(sheet: Sheet, stated: Mapping[str, str], warnings: list[str]) -> tup
         header, *rows = map(list, zip(sheet.header, *sheet.rows, strict=True))
         sheet = replace(sheet, header=header, rows=rows, lines=list(range(2, len(rows) + 2)), line_noun="column")
     sheet = _data_rows(sheet, warnings)
-    columns = assign(sheet.header, [list(column) for column in zip(*sheet.rows, strict=True)], stated, sheet.name)
-    columns = choices.one_of_each([choices.by_content(column, sheet) for column in columns], warnings)
-    columns = choices.with_title(choices.with_count(columns, warnings), sheet.title)
-    if not any(column.role == "workers" for column in columns) and (counts := _worker_headings(columns)):
+    columns = assign(sheet, stated)
+    choices.settle(columns, sheet, warnings)
+    if not with_role(columns, "workers") and (counts := _worker_headings(columns)):
         return _from_wide(sheet, columns, counts, warnings)
-    if not any(column.role in ("workers", "nodes") for column in columns):
+    if not with_role(columns, "workers", "nodes"):
         raise InputError(
             f"{sheet.name}: no column says how many GPUs or workers each row used, among {quoted(sheet.header)}. "
             "Head one 'gpus', or name it with --column NAME=workers."
@@ -59,14 +58,10 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
             headers.popleft()
             if not sections or section == sections[-1]:
                 section = f"from {sheet.line_noun} {line}"
+        is_alone = len(row) > 1 and not any(row[1:])
         if _SUMMARY.fullmatch(row[0].rstrip(":")):
             dropped.append(line)
-        elif (
-            len(row) > 1
-            and not any(row[1:])
-            and any(map(str.isalpha, row[0]))
-            and not choices.COUNT_IN_TEXT.match(row[0])
-        ):
+        elif is_alone and any(map(str.isalpha, row[0])) and not choices.COUNT_IN_TEXT.match(row[0]):
             section = row[0]
         else:
             rows.append(row)
@@ -81,9 +76,8 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
     warnings.append(
         "Headings part the table into sections, read as separate curves. --column section=ignore joins them."
     )
-    rows = [
-        [*row, section or f"from {sheet.line_noun} {lines[0]}"] for row, section in zip(rows, sections, strict=True)
-    ]
+    untitled = f"from {sheet.line_noun} {lines[0]}"
+    rows = [[*row, section or untitled] for row, section in zip(rows, sections, strict=True)]
     return replace(sheet, header=[*sheet.header, "section"], rows=rows, lines=lines)
 
 
@@ -105,7 +99,7 @@ def _worker_headings(columns: list[Column]) -> list[tuple[Column, str]]:
 def _from_wide(
     sheet: Sheet, columns: list[Column], headings: list[tuple[Column, str]], warnings: list[str]
 ) -> tuple[Sheet, list[Column]]:
-    rest = [column for column in columns if not any(column is wide for wide, _ in headings)]
+    rest = [column for column in columns if column not in dict(headings)]
     hints = [column.unit for column, _ in headings if column.stated] or [
         unit_of(text) for text in (*(column.name for column in rest[:1]), sheet.title)
     ]

@@ -1,6 +1,6 @@
 """From parsed rows to trials: what the batch and the epoch mean, and which curves each row lies on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,25 +8,18 @@ import pandas as pd
 from orchestrator.importing.own import complete
 from orchestrator.importing.records import Records
 from orchestrator.importing.settings import groups
+from orchestrator.results.tables import Tables
 
+CHOICES = {"--batch-is": ("per-worker", "global"), "--epoch-is": ("dataset", "steps")}
 _LONGEST_STEP_S = 10
 """A time of unstated work that is shorter than this may well be one step's."""
 _UNLIKE_REPEATS = 1.5
 
 
-@dataclass(frozen=True)
-class Reading:
-    trials: pd.DataFrame
-    warnings: list[str]
-
-
-def readings(
-    records: Records, settings: pd.DataFrame, batch_is: str | None, epoch_is: str | None
-) -> dict[str, Reading]:
+def readings(records: Records, settings: pd.DataFrame, batch_is: str | None, epoch_is: str | None) -> dict[str, Tables]:
     """One reading, under "", or else two that disagree, each under the flag that chooses it."""
     records, notes = _with_work(records, epoch_is)
     table, counts, measure = records.table, records.counts, records.measure
-    family = groups(settings)
     has_batch = table[["batch", "batch-per-worker", "global-batch"]].notna().any(axis=None)
     is_stated = table[["batch-per-worker", "global-batch"]].notna().any(axis=None) or table["scaling"].notna().all()
     if batch_is and is_stated and table["batch"].isna().all():
@@ -43,10 +36,10 @@ def readings(
             f"Took every row's '{measure}' to cover the same samples. If it covers the same number of steps, "
             "add --epoch-is steps."
         )
-    if not batch_is and not is_stated and (batch_is := _evident_batch(table, family)):
+    if not batch_is and not is_stated and (batch_is := _evident_batch(table, groups(settings))):
         notes.append(f"Took the batch as {batch_is}: the table makes no sense otherwise. --batch-is overrides that.")
 
-    def read(batch: str | None, epoch: str | None) -> Reading:
+    def read(batch: str | None, epoch: str | None) -> Tables:
         said = list(notes)
         by_steps = counts == "step" or (counts != "item" and epoch == "steps")
         if not batch and not is_stated and (has_batch or by_steps):
@@ -59,15 +52,15 @@ def readings(
         return _read(records, settings, batch, by_steps, said)
 
     if counts in ("epoch", None) and not epoch_is:
-        found = {f"--epoch-is {epoch}": read(batch_is, epoch) for epoch in ("dataset", "steps")}
+        found = {f"--epoch-is {epoch}": read(batch_is, epoch) for epoch in CHOICES["--epoch-is"]}
     elif counts == "step" and not batch_is and not is_stated:
-        found = {f"--batch-is {batch}": read(batch, epoch_is) for batch in ("per-worker", "global")}
+        found = {f"--batch-is {batch}": read(batch, epoch_is) for batch in CHOICES["--batch-is"]}
     else:
         return {"": read(batch_is, epoch_is)}
     first, second = found.values()
     if _agree(first.trials, second.trials, list(settings.columns)):
-        first.warnings.append(f"Read as with {next(iter(found))}. The other reading gives the same speed-ups.")
-        return {"": first}
+        note = f"Read as with {next(iter(found))}. The other reading gives the same speed-ups."
+        return {"": replace(first, warnings=(*first.warnings, note))}
     return found
 
 
@@ -77,19 +70,19 @@ def _with_work(records: Records, epoch_is: str | None) -> tuple[Records, list[st
     if counts in ("item", "step"):
         return records, []
     timed = table[table["rate"].notna()]
-    epochs = table["epochs"] if counts in ("job", None) and timed["epochs"].gt(0).all() else None
+    has_epochs = counts in ("job", None) and timed["epochs"].gt(0).all()
+    way_out = ""
     if timed["samples"].notna().all() and epoch_is != "steps":
-        rate = table["rate"] * table["samples"] * (1 if epochs is None else epochs)
-        note = f"Took '{records.measure}' to cover the samples given in its row. If not, add --epoch-is steps."
-        return replace(records, table=table.assign(rate=rate), counts="item"), [note]
-    if timed["steps"].notna().all():
-        rate = table["rate"] * table["steps"] * (1 if epochs is None else epochs)
-        note = f"Took '{records.measure}' to cover the steps given in its row."
-        return replace(records, table=table.assign(rate=rate), counts="step"), [note]
-    if epochs is not None:
-        note = f"Took '{records.measure}' to cover the epochs given in its row."
-        return replace(records, table=table.assign(rate=table["rate"] * epochs), counts=counts or "epoch"), [note]
-    return records, []
+        work, counts, way_out = "samples", "item", " If not, add --epoch-is steps."
+    elif timed["steps"].notna().all():
+        work, counts = "steps", "step"
+    elif has_epochs:
+        work, counts = "epochs", counts or "epoch"
+    else:
+        return records, []
+    rate = table["rate"] * table[work] * (table["epochs"] if has_epochs and work != "epochs" else 1)
+    note = f"Took '{records.measure}' to cover the {work} given in its row.{way_out}"
+    return replace(records, table=table.assign(rate=rate), counts=counts), [note]
 
 
 def _evident_batch(table: pd.DataFrame, family: pd.Series) -> str | None:
@@ -108,11 +101,10 @@ def _evident_batch(table: pd.DataFrame, family: pd.Series) -> str | None:
 
 
 def _on_curve(family: pd.Series, held: pd.Series, along: pd.Series) -> pd.Series:
-    curve = groups(pd.concat([family, held], axis=1))
-    return (along.groupby(curve).transform("nunique") > 1) & held.notna()
+    return (along.groupby(groups(family, held)).transform("nunique") > 1) & held.notna()
 
 
-def _read(records: Records, settings: pd.DataFrame, batch_is: str | None, by_steps: bool, said: list[str]) -> Reading:
+def _read(records: Records, settings: pd.DataFrame, batch_is: str | None, by_steps: bool, said: list[str]) -> Tables:
     table = records.table
     workers, accumulation = table["workers"], table["grad-accumulation"]
     each, overall = table["batch-per-worker"], table["global-batch"]
@@ -150,7 +142,7 @@ def _read(records: Records, settings: pd.DataFrame, batch_is: str | None, by_ste
         trials["global_batch"] = trials["global_batch"].where(trials["scaling"] == "strong")
     for name in ("workers", "nodes", "batch_per_worker", "global_batch", "grad_accumulation"):
         trials[name] = np.ceil(trials[name].where(trials[name] < 2**62)).astype("Int64")
-    return Reading(complete(trials), said)
+    return Tables(complete(trials), warnings=tuple(said), worker_noun=records.worker_noun)
 
 
 def _by_steps(
@@ -170,8 +162,8 @@ def _by_curve(trials: pd.DataFrame, family: pd.Series, stated: pd.Series, said: 
     """Gives each row its `scaling`, and a second row where it lies on both a weak and a strong curve."""
     each, overall, workers = trials["batch_per_worker"], trials["global_batch"], trials["workers"]
     place = groups(trials[["workers", "nodes"]])
-    alike = groups(pd.concat([family, trials["grad_accumulation"]], axis=1))
-    both_held = _on_curve(groups(pd.concat([family, each], axis=1)), overall, workers)
+    alike = groups(family, trials["grad_accumulation"])
+    both_held = _on_curve(groups(family, each), overall, workers)
     # Placements of one count of workers are a curve too, but only of the kind that the table speaks of.
     on = {
         kind: (_on_curve(alike, held, workers) | (_on_curve(alike, held, place) & (trials["scaling"] == kind)))
@@ -181,9 +173,9 @@ def _by_curve(trials: pd.DataFrame, family: pd.Series, stated: pd.Series, said: 
     # A grid of batches also holds curves of the other kind, by chance. One is kept only if some row has no other.
     for kind, other, held in (("weak", "strong", each), ("strong", "weak", overall)):
         needed = on[kind] & (~on[other] | (trials["scaling"] != other))
-        on[kind] &= needed.groupby(groups(pd.concat([alike, held], axis=1))).transform("any")
+        on[kind] &= needed.groupby(groups(alike, held)).transform("any")
     alone = ~(on["weak"] | on["strong"] | both_held)
-    point = groups(pd.concat([alike, place, each, overall], axis=1))
+    point = groups(alike, place, each, overall)
     _check_repeats(trials, point, said)
     has_family = (place.groupby(family).nunique() > 1).any()
     if has_family and alone.all() and overall.notna().any() and (point.groupby([family, place]).nunique() == 1).all():
@@ -214,7 +206,7 @@ def _agree(first: pd.DataFrame, second: pd.DataFrame, settings: list[str]) -> bo
     ratio = first["samples_per_s"] / second["samples_per_s"]
     for trials in (first, second):
         held = trials["global_batch"].where(trials["scaling"] == "strong", trials["batch_per_worker"])
-        along = ratio.groupby(groups(pd.concat([trials[[*settings, "scaling"]], held], axis=1)))
+        along = ratio.groupby(groups(trials[[*settings, "scaling"]], held))
         if (along.max() > along.min() * 1.001).any():
             return False
     return True

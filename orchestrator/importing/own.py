@@ -8,7 +8,7 @@ from orchestrator.results import schema
 from orchestrator.spreadsheet import Sheet
 
 _TELLING = {"trial_id", "scaling", "workers", "status", "samples_per_s"}
-_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean"}
+_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "time": "datetime64[us, UTC]"}
 _TYPES = {column.name: column.type for column in schema.TRIALS}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
@@ -23,7 +23,7 @@ def own_trials(table: Sheet | pd.DataFrame, name: str) -> tuple[pd.DataFrame, li
     if isinstance(table, pd.DataFrame) and _has_types(table):
         trials = table.reset_index(drop=True)
     else:
-        trials = _from_text(table if isinstance(table, Sheet) else as_sheet(table, name))
+        trials = _from_text(as_sheet(table, name))
     if "format_version" in trials and (trials["format_version"].dropna() > schema.FORMAT_VERSION).any():
         raise InputError(f"{name}: written by a newer version of scaling-orchestrator. Upgrade to read it.")
     added = [c for c in trials.columns if c not in _TYPES and not str(c).startswith(schema.SWEPT_PREFIXES)]
@@ -42,13 +42,8 @@ def _labels_curves(trials: pd.DataFrame, column: str) -> bool:
 
 def complete(trials: pd.DataFrame) -> pd.DataFrame:
     """Every column of the schema, in its type, and then the other settings."""
-    missing = {
-        name: pd.Series(
-            None, trials.index, dtype=_DTYPES.get(kind, "datetime64[us, UTC]" if kind == "time" else object)
-        )
-        for name, kind in _TYPES.items()
-        if name not in trials
-    }
+    absent = [name for name in _TYPES if name not in trials]
+    missing = {name: pd.Series(None, trials.index, dtype=_DTYPES.get(_TYPES[name], object)) for name in absent}
     whole = pd.concat([trials, pd.DataFrame(missing, index=trials.index)], axis=1)
     return whole[[*_TYPES, *(name for name in trials.columns if name not in _TYPES)]]
 
@@ -60,7 +55,7 @@ def _has_types(frame: pd.DataFrame) -> bool:
 
 def _from_text(sheet: Sheet) -> pd.DataFrame:
     columns = {}
-    for title, cells in zip(sheet.header, zip(*sheet.rows, strict=True), strict=True):
+    for title, cells in zip(sheet.header, sheet.columns, strict=True):
         name = title.lower() if title.lower() in _TYPES else title
         kind = _TYPES.get(name, "text" if name.startswith("env.") else "swept")
         try:
@@ -75,7 +70,7 @@ def _from_text(sheet: Sheet) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _typed(cells: tuple[str, ...], kind: str, sheet: Sheet) -> pd.Series:
+def _typed(cells: list[str], kind: str, sheet: Sheet) -> pd.Series:
     distinct = set(cells) - {""}
     if kind == "text":
         return pd.Series([cell or None for cell in cells], dtype=object)

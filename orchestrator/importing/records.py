@@ -159,8 +159,7 @@ def _status(cell: str) -> str | None:
 
 
 def _apply_status(table: pd.DataFrame, column: Column, warnings: list[str]) -> None:
-    statuses = {cell: _status(cell) for cell in set(column.cells) if cell}
-    statuses = {cell: status for cell, status in statuses.items() if status != "ok"}
+    statuses = {cell: status for cell in set(column.cells) if cell and (status := _status(cell)) != "ok"}
     if unknown := sorted(cell for cell, status in statuses.items() if status is None):
         warnings.append(f"Rows whose '{column.name}' is '{unknown[0]}' are counted as successful.")
     said = pd.Series(column.cells, dtype=object)

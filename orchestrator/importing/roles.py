@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.errors import InputError
 from orchestrator.importing.units import ITEM, NODE, STEP, WORKER, Unit, has, unit_of, words_of
 from orchestrator.results import schema
+from orchestrator.spreadsheet import Sheet
 
 MEASURES = {
     "throughput": Unit(True, counts="item"),
@@ -16,10 +17,11 @@ MEASURES = {
     "epoch-time": Unit(False, counts="epoch"),
     "total-time": Unit(False, counts="job"),
 }
-ROLES = (
+SINGLE_ROLES = (
     *("workers", "nodes", "workers-per-node", "batch-per-worker", "global-batch", "batch", "grad-accumulation"),
-    *("model-size", "steps", "epochs", "samples", "status", "repeat", "setting", "ignore"),
+    *("model-size", "steps", "epochs", "samples", "status"),
 )
+ROLES = (*SINGLE_ROLES, "repeat", "setting", "ignore")
 
 _COUNT = r"(?:(?:n|nr|no|nb|num|number|total|count|of|amount|used|in use|qty|the|s) ?)*"
 _BATCH = r"(?:mini|micro|global|local)?batch(?: ?size)?|bs|bsz|mbs|gbs"
@@ -61,7 +63,7 @@ _NAMED = (
 _OWN_OUTPUTS = {column.name for column in schema.MEASUREMENTS} - {"hardware", "transport", "placement"}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Column:
     name: str
     cells: list[str]
@@ -72,6 +74,10 @@ class Column:
     """The user gave the role."""
     units: tuple[Unit | None, ...] = ()
     """Each cell's own heading's unit, where several columns were stacked into this one."""
+
+    @property
+    def setting_name(self) -> str:
+        return "model_size" if self.role == "model-size" else words_of(self.name).replace(" ", "_")
 
 
 def recognise(name: str) -> tuple[str, Unit | None]:
@@ -95,11 +101,9 @@ def recognise(name: str) -> tuple[str, Unit | None]:
             return "batch-per-worker", None
         whole = has(rf"global\w*|total|effective|overall|gbs|all|across|per (?:{STEP})", words)
         return "global-batch" if whole else "batch", None
-    if not has("data|loader|dataloader|per", words) and has(
-        rf"(?:n|num|number|no)(?: of)?(?: \w+)? (?:{WORKER})", words
-    ):
-        return "workers", None
-    if re.fullmatch(rf"[a-z]+\d\w* (?:gpus|cards)|(?:gpus|cards) \D.*|(?:{WORKER}) count .*", words):
+    counted = has(rf"(?:n|num|number|no)(?: of)?(?: \w+)? (?:{WORKER})", words)
+    described = re.fullmatch(rf"[a-z]+\d\w* (?:gpus|cards)|(?:gpus|cards) \D.*|(?:{WORKER}) count .*", words)
+    if described or (counted and not has("data|loader|dataloader|per", words)):
         return "workers", None
     return "setting" if has(_SETTINGS, words) else "unknown", None
 
@@ -110,29 +114,34 @@ def header_score(cells: list[str]) -> int:
     return len({recognise(name)[0] for name in names} - {"unknown", "ignore", "setting"})
 
 
-def assign(header: list[str], table: list[list[str]], stated: Mapping[str, str], source: str) -> list[Column]:
-    columns = [Column(name, cells, *recognise(name)) for name, cells in zip(header, table, strict=True)]
+def assign(sheet: Sheet, stated: Mapping[str, str]) -> list[Column]:
+    columns = [Column(name, cells, *recognise(name)) for name, cells in zip(sheet.header, sheet.columns, strict=True)]
     for name, role in stated.items():
-        found = [index for index, title in enumerate(header) if title == name]
-        found = found or [index for index, title in enumerate(header) if words_of(title) == words_of(name)]
+        found = [column for column in columns if column.name == name]
+        found = found or [column for column in columns if words_of(column.name) == words_of(name)]
         if not found:
-            raise InputError(f"--column {name}={role}: {source} has no such column. It has {quoted(header)}.")
-        for index in found:
-            columns[index] = _as_stated(columns[index], role)
+            raise InputError(f"--column {name}={role}: {sheet.name} has no such column. It has {quoted(sheet.header)}.")
+        for column in found:
+            column.role, column.unit = _as_stated(column, role)
+            column.stated = True
     return columns
 
 
-def _as_stated(column: Column, role: str) -> Column:
+def _as_stated(column: Column, role: str) -> tuple[str, Unit | None]:
     spelt = words_of(role).replace(" ", "-")
     if spelt in ROLES:
-        return replace(column, role=spelt, unit=None, stated=True)
+        return spelt, None
     # Any name that a header could have will do as a role, which is also the way to give a unit: `ms/step`.
     known, unit = ("measure", MEASURES[spelt]) if spelt in MEASURES else recognise(role)
     if known == "unknown":
         raise InputError(f"--column {column.name}={role}: unknown role. Use one of {', '.join([*MEASURES, *ROLES])}.")
     if unit and column.unit and unit.is_rate == column.unit.is_rate:
         unit = replace(unit, seconds=unit.seconds or column.unit.seconds, noun=unit.noun or column.unit.noun)
-    return replace(column, role=known, unit=unit, stated=True)
+    return known, unit
+
+
+def with_role(columns: list[Column], *roles: str) -> list[Column]:
+    return [column for column in columns if column.role in roles]
 
 
 def quoted(names: list[str]) -> str:

@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.importing.roles import Column, quoted
+from orchestrator.importing.roles import Column, quoted, with_role
 from orchestrator.importing.units import words_of
 from orchestrator.results import schema
 from orchestrator.spreadsheet import Sheet
@@ -22,20 +22,16 @@ _NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (dd
 _STRATEGY = re.compile(r"strategy|backend|method|mode|parallel|distrib|launcher|connect|link|label|setup|config")
 
 
-def fill_down(columns: list[Column], warnings: list[str]) -> list[Column]:
+def fill_down(columns: list[Column], warnings: list[str]) -> None:
     """Merged cells, and labels typed only on a group's first row, are saved as blanks under the label."""
-    counts = next(column for role in ("workers", "nodes") for column in columns if column.role == role).cells
-    filled = []
+    counts = (with_role(columns, "workers") or with_role(columns, "nodes"))[0].cells
     for column in columns:
         if column.role in _FILLED_DOWN and column.cells[0] and not all(column.cells):
             starts = [row for row, cell in enumerate(column.cells) if cell]
             lengths = np.diff([*starts, len(counts)])
             if lengths.min() > 1 and all(_leading(counts[row]) <= _leading(counts[row - 1]) for row in starts[1:]):
                 warnings.append(f"Blank cells of '{column.name}' take the value above them.")
-                values = [column.cells[row] for row, length in zip(starts, lengths, strict=True) for _ in range(length)]
-                column = replace(column, cells=values)
-        filled.append(column)
-    return filled
+                column.cells = list(accumulate(column.cells, lambda above, cell: cell or above))
 
 
 def _leading(cell: str) -> int:
@@ -44,7 +40,7 @@ def _leading(cell: str) -> int:
 
 def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
     """The columns that tell curves apart, for the rows of `table`."""
-    candidates = [column for column in columns if column.role in ("setting", "model-size", "unknown")]
+    candidates = with_role(columns, "setting", "model-size", "unknown")
     kept = pd.DataFrame(index=table.index)
     left_out = [column.name for column in columns if column.role == "ignore" and not column.stated and column.name]
     for column in sorted(candidates, key=lambda column: column.role == "unknown"):
@@ -74,9 +70,7 @@ def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warn
 
 
 def _name(column: Column, kept: pd.DataFrame) -> str:
-    name = "model_size" if column.role == "model-size" else words_of(column.name).replace(" ", "_") or "label"
-    if column.name.startswith(schema.SWEPT_PREFIXES):
-        name = column.name
+    name = column.name if column.name.startswith(schema.SWEPT_PREFIXES) else column.setting_name or "label"
     name = f"params.{name}" if name in _TAKEN else name
     while name in kept:
         name += "_"
@@ -102,8 +96,9 @@ def _values(column: Column, sheet: Sheet, warnings: list[str]) -> list[Any]:
     return [meant.get(cell) for cell in column.cells]
 
 
-def groups(table: pd.DataFrame) -> pd.Series:
-    """A number for each row, the same for equal rows."""
+def groups(*parts: pd.DataFrame | pd.Series) -> pd.Series:
+    """A number for each row, the same for rows that are equal in every part."""
+    table = pd.concat(parts, axis=1)
     if table.columns.empty:
         return pd.Series(0, table.index)
     codes = pd.DataFrame({at: pd.factorize(table.iloc[:, at])[0] for at in range(table.shape[1])}, table.index)
@@ -115,10 +110,10 @@ def _is_setting(values: pd.Series, kept: pd.DataFrame, table: pd.DataFrame) -> b
     if values.nunique(dropna=False) == 1:
         return True
     place = groups(table[["workers", "nodes"]])
-    without, with_it = groups(kept), groups(pd.concat([kept, values], axis=1))
+    without, with_it = groups(kept), groups(kept, values)
     on_curves = [(place.groupby(curve).transform("nunique") > 1).sum() for curve in (without, with_it)]
-    point = groups(pd.concat([without, place, table[["batch", "batch-per-worker", "global-batch"]]], axis=1))
-    parts_rows = bool((groups(values.to_frame()).groupby(point).nunique() > 1).any())
+    point = groups(without, place, table[["batch", "batch-per-worker", "global-batch"]])
+    parts_rows = bool((groups(values).groupby(point).nunique() > 1).any())
     is_text = any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
     if parts_rows:  # Without it rows are averaged, so a few curves will do as proof, or rows too unlike for repeats.
         rates = table["rate"].groupby(point)

@@ -38,9 +38,10 @@ def open_table(source: Source) -> Sheet | pd.DataFrame:
     return table
 
 
-def as_sheet(frame: pd.DataFrame, name: str) -> Sheet:
-    if any(frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
+def as_sheet(table: Sheet | pd.DataFrame, name: str) -> Sheet:
+    if isinstance(table, Sheet):
+        return table
+    frame = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
     header = [" ".join(map(str, title)) if isinstance(title, tuple) else str(title) for title in frame.columns]
     rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     cells = [[cell_text(value) for value in row] for row in rows]
@@ -98,18 +99,7 @@ def _parquet(data: bytes, name: str) -> pd.DataFrame:
 
 
 def _json(text: str, name: str) -> pd.DataFrame:
-    try:
-        try:
-            document = json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            _check_size(name, rows=text.count("\n") - 1)
-            document = _json_lines(text, name)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}. Mend it there.") from None
-    except (RecursionError, ValueError) as error:
-        raise error if isinstance(error, InputError) else InputError(f"{name}: not a JSON table: {error}") from None
+    document = _json_value(text, name)
     if isinstance(document, dict) and {"format_version", "curves"} <= set(document):
         raise InputError(f"{name}: this is a summary, not timings. Give the results folder or the table behind it.")
     try:
@@ -120,14 +110,18 @@ def _json(text: str, name: str) -> pd.DataFrame:
         ) from None
 
 
-def _json_lines(text: str, name: str) -> list[Any]:
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            records += [json.loads(line)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            raise InputError(f"{name}, line {number}: not valid JSON: {error.msg}. Mend it there.") from None
-    return records
+def _json_value(text: str, name: str, first_line: int = 1) -> Any:
+    """One document, or the list of those that JSON Lines holds."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" or "\n" not in text:
+            line = first_line + error.lineno - 1
+            raise InputError(f"{name}, line {line}: not valid JSON: {error.msg}. Mend it there.") from None
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{name}: not a JSON table: {error}") from None
+    _check_size(name, rows=text.count("\n") - 1)
+    return [_json_value(row, name, line) for line, row in enumerate(text.split("\n"), 1) if row.strip()]
 
 
 def _json_table(document: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Literal
 
 Counts = Literal["item", "step", "epoch", "pass", "job"]
 """A `pass` is known to cover the data once; an `epoch` may be a fixed number of steps."""
+Per = Literal["worker", "node"] | None
 
 _SECONDS = {
     "ns|nanoseconds?": 1e-9,
@@ -45,7 +46,7 @@ class Unit:
     counts: Counts | None = None
     many: float = 1.0
     """How many of what it counts one figure stands for: 100 in `time per 100 steps`, 1000 in `k tokens/s`."""
-    per: Literal["worker", "node"] | None = None
+    per: Per = None
     noun: str | None = None
 
 
@@ -70,7 +71,7 @@ def unit_of(text: str) -> Unit | None:
     words = words_of(text)
     # The batch that a heading mentions, as in `img/s (batch 32 per GPU)`, is no part of the unit.
     words = re.sub(rf"\b(?:batch(?: size)?|bs) ?\d+(?: per (?:{WORKER}))?", "", words)
-    per: Literal["worker", "node"] | None = None
+    per: Per = None
     for name, pattern in (("worker", WORKER), ("node", NODE)):
         if found := has(rf"(?:per|each) (?:{pattern})", words):
             per = "worker" if name == "worker" else "node"
@@ -78,7 +79,7 @@ def unit_of(text: str) -> Unit | None:
     return _rate(words, per) or _time(words, per)
 
 
-def _rate(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
+def _rate(words: str, per: Per) -> Unit | None:
     if found := has(rf"(?:(\w+) )?per ({TIME_UNIT})", words) or has(rf"(k?(?:{ITEM})|its?|iters) (s|sec)$", words):
         thing, seconds = found[1] or "", seconds_in(found[2])
         if has(_TIME, thing):  # `time/s` is how physicists write `time (s)`.
@@ -87,7 +88,7 @@ def _rate(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
         many = MULTIPLES.get(scale[1], 1e3) if scale else 1.0
         if re.fullmatch(rf"k(?:{ITEM})", thing):
             thing, many = thing[1:], 1e3
-        counts = _counted(thing) or "item"
+        counts = _counted(thing)
         return Unit(True, seconds, counts, many, per, _noun(thing) if counts == "item" else None)
     if found := has("|".join(_SHORT_RATES), words):
         return Unit(True, 1.0, "item", per=per, noun=_SHORT_RATES[found[0]])
@@ -97,7 +98,7 @@ def _rate(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
     return None
 
 
-def _time(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
+def _time(words: str, per: Per) -> Unit | None:
     units = re.findall(rf"\b(?:{TIME_UNIT})\b", re.sub(r"^min (?!per)|\b(h+ )?mm? ss?\b|\bh+ mm?\b", "", words))
     # A lone `m`, `h` or `d` is as often a million, a height or a width.
     if not has(_TIME, words) and not any(len(unit) > 1 or unit == "s" for unit in units):
@@ -109,11 +110,8 @@ def _time(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
     counted = has(rf"(?:per|for|of) (?:(\d{{1,9}})(k)? )?(?:full |training |train )?({things})", words)
     if counted := counted or has(rf"(\d{{1,9}})(k)? (?:full )?({things})", words):
         many = (float(counted[1] or 1) or 1.0) * (1e3 if counted[2] else 1)
-        counts = (
-            "pass"
-            if has("(?:full|whole) (?:epochs?|data|dataset|pass(?:es)?)", words)
-            else _counted(counted[3]) or "item"
-        )
+        is_full = has("(?:full|whole) (?:epochs?|data|dataset|pass(?:es)?)", words)
+        counts = "pass" if is_full else _counted(counted[3])
         return Unit(False, seconds, counts, many, per, _noun(counted[3]) if counts == "item" else None)
     for pattern in ("full (?:pass(?:es)?|epochs?)|pass", "epochs?", STEP):
         if found := has(pattern, words):
@@ -123,12 +121,12 @@ def _time(words: str, per: Literal["worker", "node"] | None) -> Unit | None:
     return Unit(False, seconds, "step" if has("latency", words) else None)
 
 
-def _counted(thing: str) -> Counts | None:
+def _counted(thing: str) -> Counts:
     if re.fullmatch(STEP, thing):
         return "step"
     if re.fullmatch("epochs?|ep", thing):
         return "epoch"
-    return "pass" if re.fullmatch("pass(es)?", thing) else None
+    return "pass" if re.fullmatch("pass(es)?", thing) else "item"
 
 
 def _noun(thing: str) -> str:

@@ -21,14 +21,12 @@ def read_wanted(
     source: sources.Source, tables: Tables, batch_is: str | None = None, columns: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
     """One row a point. `batch_is` and `columns` are those that the timings were read with."""
-    table = sources.open_table(source)
-    sheet = sources.as_sheet(table, sources.name_of(source)) if isinstance(table, pd.DataFrame) else table
+    sheet = sources.as_sheet(sources.open_table(source), sources.name_of(source))
     titles = {words_of(title) for title in sheet.header}
     stated = {name: role for name, role in (columns or {}).items() if words_of(name) in titles}
-    by_column = [list(column) for column in zip(*sheet.rows, strict=True)]
     settings = [name for name in tables.trials.columns if tables.trials[name].notna().any()]
     wanted: dict[str, list[Any]] = {}
-    for column in roles.assign(sheet.header, by_column, stated, sheet.name):
+    for column in roles.assign(sheet, stated):
         values: list[Any]
         role = column.role
         if role == "batch":
@@ -63,7 +61,7 @@ def _counts(sheet: Sheet, column: roles.Column) -> list[int | None]:
 
 
 def _setting_name(column: roles.Column, settings: Collection[str]) -> str:
-    plain = "model_size" if column.role == "model-size" else words_of(column.name).replace(" ", "_")
+    plain = column.setting_name
     spellings = (column.name, f"params.{plain}", plain, f"options.{plain}")
     return next((name for name in spellings if name in settings), column.name)
 

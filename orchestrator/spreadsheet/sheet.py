@@ -43,8 +43,12 @@ class Sheet:
     line_noun: str = "line"
 
     @cached_property
+    def columns(self) -> list[list[str]]:
+        return [list(column) for column in zip(*self.rows, strict=True)]
+
+    @cached_property
     def decimal(self) -> str | None:
-        columns = zip(self.header, map("\n".join, zip(*self.rows, strict=True)), strict=False)
+        columns = zip(self.header, map("\n".join, self.columns), strict=False)
         telling = [cells for title, cells in columns if not (_LISTS_IDS.search(title) or _LIST.search(cells))]
         proven = numbers.proven_marks("\n".join(telling))
         if len(proven) == 1:
@@ -121,8 +125,8 @@ def _table(rows: list[Row], name: str, score: HeaderScore, decimal: str | None, 
     table = [cells for _, cells in body]
     kept = [column for column in range(width) if any(cells[column] for cells in table)]
     if len(kept) < width:
-        header, table = [header[column] for column in kept], [[cells[column] for column in kept] for cells in table]
-    header = [" ".join(title.split()) for title in header]
+        table = [[cells[column] for column in kept] for cells in table]
+    header = [" ".join(header[column].split()) for column in kept]
     above = " ".join(cell for _, cells in rows[:at] for cell in cells if cell)
     return Sheet(name, header, table, [line for line, _ in body], decimal, notes, above, again)
 

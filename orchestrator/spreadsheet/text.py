@@ -35,12 +35,11 @@ def split(text: str, name: str) -> tuple[list[Row], str]:
     if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):
         return _delimited(text[declared.end() - 1 :], declared[1], name), declared[1]
     sample = [line[:100_000] for line in islice(io.StringIO(text), _SAMPLE_LINES) if line.strip()]
-    if any(_PIPE.search(line) and "-" in line and _RULE.fullmatch(line) for line in sample):
+    is_ruled = any(_PIPE.search(line) and "-" in line and _RULE.fullmatch(line) for line in sample)
+    if is_ruled or sum("\u2502" in line for line in sample) > 1:
         return _piped(text), "|"
     # On a tie the rarer character wins: commas also stand in numbers and in prose.
     separator = max("\t;|,", key=lambda candidate: _regularity(sample, candidate))
-    if sum("\u2502" in line for line in sample) > 1:
-        return _piped(text), "|"
     if _regularity(sample, separator) <= len(sample) / 2 and (aligned := _aligned(text)):
         return aligned, " "
     if separator == "|":
@@ -73,9 +72,7 @@ def _delimited(text: str, separator: str, name: str) -> list[Row]:
             if any(cells):
                 rows.append((line, cells))
             line = reader.line_num + 1
-    except (csv.Error, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
+    except csv.Error as error:
         raise InputError(f"{name}, line {line}: cannot be split into cells ({error}). Check its quotes.") from None
     return rows
 

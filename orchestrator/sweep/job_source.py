@@ -1,6 +1,7 @@
 """Finds a user's job, and its framework, from the source alone: importing it would take seconds and run its code."""
 
 import ast
+import os
 import re
 import sys
 from importlib.machinery import PathFinder
@@ -18,7 +19,7 @@ def job_file(reference: str, base_dir: Path) -> Path | None:
     module = reference.rpartition(":")[0]
     if module.endswith(".py"):
         path = base_dir / Path(module).expanduser()
-        return path if _is_file(path) else None
+        return path if os.path.isfile(path) else None  # noqa: PTH113 (`is_file` raises for a name that is too long)
     folders: list[str] = [str(base_dir), *sys.path]
     origin = None
     for part in module.split("."):
@@ -66,7 +67,7 @@ def missing_file(name: str, base_dir: Path) -> str:
     if not name.endswith(".py"):
         return f"no module {quoted(name)} is installed, or in {base_dir}. For a file, write file.py:function."
     path = base_dir / name
-    if base_dir != Path.cwd() and _is_file(Path(name)):
+    if base_dir != Path.cwd() and os.path.isfile(name):  # noqa: PTH113
         return f"{path} does not exist. Paths are relative to the sweep file, not to the current folder."
     neighbours = sorted(file.name for file in path.parent.glob("*.py"))[:20] if len(name) < 200 else []
     return f"{path} does not exist. {suggestion(path.name, neighbours) if neighbours else 'Check the path.'}"
@@ -112,13 +113,6 @@ def _installed_elsewhere(module: str) -> bool:
     top = module.partition(".")[0]
     finders = [finder for finder in sys.meta_path if finder is not PathFinder]
     return not module.endswith(".py") and top.isidentifier() and any(f.find_spec(top, None) for f in finders)
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
 
 
 def _refusal(message: str) -> SweepError:

@@ -39,7 +39,8 @@ def read_sweep(
         key = apply_override(keys, override)
         places = {known: place for known, place in places.items() if known[: len(key)] != key}
         places[key] = "command line"
-    _settle_switches(keys)
+    if not keys.get("script") and isinstance(keys.get("params"), dict):
+        keys["params"] = _settled(keys["params"])
 
     try:
         sweep = Sweep(**keys)
@@ -99,14 +100,8 @@ def _base_dir(path: Path, text: str) -> Path:
         return folder
 
 
-def _settle_switches(keys: dict[str, Any]) -> None:
-    """`[on, off]` are truth values, since a job would take the text "off" for true. `[off, fast]` are words."""
-    if keys.get("script") or not isinstance(keys.get("params"), dict):
-        return
-    keys["params"] = {name: _settled(value) for name, value in keys["params"].items()}
-
-
 def _settled(value: Any) -> Any:
+    """`[on, off]` are truth values, since a job would take the text "off" for true. `[off, fast]` are words."""
     if isinstance(value, yaml_text.Switch):
         return SWITCHES[value.lower()]
     if isinstance(value, dict):
