@@ -83,8 +83,9 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Give the path of a sweep file.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, which is too large for a sweep file. Is it the right file?")
-    # Text pasted from a web page is indented with no-break spaces, which YAML takes for letters.
-    return re.sub(r"\r\n?", "\n", decode(data)).replace("\xa0", " ")
+    text = re.sub(r"\r\n?", "\n", decode(data))
+    # Text pasted from a web page brings its code fence, and no-break spaces, which YAML takes for letters.
+    return re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " ")
 
 
 def _base_dir(path: Path, text: str) -> Path:

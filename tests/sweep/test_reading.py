@@ -81,6 +81,10 @@ def test_each_language_keeps_its_letters(read, encoding, comment, name):
         assert read(f"# {comment}\n{MLP}name: {name}\n".encode(saved_as)).name == name
 
 
+def test_a_sweep_pasted_with_its_code_fence(read):
+    assert read(f"```yaml\n{MLP}workers:\t2\t# a tab is a space here\n```\n").workers == (2,)
+
+
 BOMB = "params:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
