@@ -13,7 +13,17 @@ def test_a_secret_name_hides_its_value(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["TOKENIZERS_PARALLELISM", "max_tokens", "pad_token", "sort_key", "HF_TOKEN_PATH", "PWD", "tokenizer"]
+    "name",
+    [
+        "TOKENIZERS_PARALLELISM",
+        "tokenizer",
+        "max_tokens",
+        "pad_token",
+        "sort_key",
+        "HF_TOKEN_PATH",
+        "PWD",
+        "secret_file",
+    ],
 )
 def test_other_names_do_not(name):
     assert shown(name, "ordinary-value") == "ordinary-value"
@@ -52,6 +62,11 @@ def test_a_secret_seen_under_its_name_is_found_without_it(monkeypatch):
     shown("HF_TOKEN", "from-the-sweep-8")
     monkeypatch.setenv("MY_API_KEY", "from-the-shell-9")
     assert "from-the" not in redact("using from-the-sweep-8 and from-the-shell-9")
+
+
+def test_a_short_secret_is_not_sought_in_other_text():
+    shown("password", "loss")
+    assert redact("the loss fell") == "the loss fell"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Timings from public bug reports and forum threads, through the command."""
 
+import io
 import json
-import subprocess
 import sys
 
 import pytest
@@ -11,9 +11,9 @@ from orchestrator.cli.main import main
 
 @pytest.fixture
 def analyze(tmp_path, monkeypatch, capsys):
-    def run(text, *flags):
+    def run(text, *flags, source=None):
         (tmp_path / "t.csv").write_text(text.replace(" // ", "\n"))
-        monkeypatch.setattr(sys, "argv", ["orchestrator", "analyze", str(tmp_path / "t.csv"), *flags])
+        monkeypatch.setattr(sys, "argv", ["orchestrator", "analyze", source or str(tmp_path / "t.csv"), *flags])
         with pytest.raises(SystemExit) as exited:
             main()
         out, err = capsys.readouterr()
@@ -72,8 +72,7 @@ def test_an_epoch_is_shown_both_ways(analyze):
     assert "1.00x" in steps and "1.56x" in steps
 
 
-def test_a_table_can_be_piped_in():
-    table = "| GPUs | img/s |\n|---|---|\n| 1 | 1,480 |\n| 2 | ~2.96k |\n"
-    command = [sys.executable, "-m", "orchestrator", "analyze", "-", "--json"]
-    done = subprocess.run(command, input=table, capture_output=True, text=True, check=True)
-    assert speedups(json.loads(done.stdout)["curves"][0]) == [2]
+def test_a_table_can_be_piped_in(analyze, monkeypatch):
+    table = b"| GPUs | img/s |\n|---|---|\n| 1 | 1,480 |\n| 2 | ~2.96k |\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(table)))
+    assert speedups(analyze("", "--json", source="-")["curves"][0]) == [2]

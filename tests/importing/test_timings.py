@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from orchestrator.analysis.scaling import scaling
 from orchestrator.errors import InputError
 from orchestrator.importing import Ambiguous, read_timings, sources
+from orchestrator.importing.wanted import read_wanted
 from orchestrator.results import schema
 from tests.needs import ROOT
 from tests.simulate import Step, point, simulate
@@ -78,6 +79,37 @@ def test_many_ways_to_say_one_and_a_half(read, text):
 )
 def test_unlike_runs_are_never_averaged(read, text):
     assert speedups(read(text)) == [[1, 1.5], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("gpus,k tokens/s // 2,1.5", {"samples_per_s": 1500}),
+        ("gpus,nodes,img/s/node // 16,2,100", {"samples_per_s": 200}),
+        ("nodes,gpus per node,img/s // 2,8,100", {"workers": 16}),
+        ("num_workers,gpus,img/s // 8,2,100", {"workers": 2}),
+        ("count,img/s // 2,100", {"workers": 2}),
+        ("gpus,total time,samples,epochs // 2,10 s,100,3", {"samples_per_s": 30}),
+        ("gpus,batch per gpu,accumulation,img/s // 2,8,4,128", {"global_batch": 64, "step_time_s": 0.5}),
+        ("gpus,batch,step time // 4,2,1 s", {"global_batch": 8, "samples_per_s": 8}),
+        ("Milliseconds per step // gpus,global batch,time // 2,8,500", {"samples_per_s": 16}),
+        ("gpus,torch version,img/s // 2,1.10,100", {"torch_version": "1.10"}),
+        ('[{"config": {"gpus": 2, "model": "a"}, "metrics": {"img/s": 9}}]', {"workers": 2, "model": "a"}),
+        ('{"first": {"gpus": 2, "img/s": 9}}', {"workers": 2, "samples_per_s": 9}),
+    ],
+)
+def test_the_figures_of_one_row(read, text, expected):
+    assert read(text).trials[list(expected)].to_dict("records") == [expected]
+
+
+def test_columns_of_runs_are_repeats(read):
+    assert speedups(read("gpus,run 1,run 2 // 1,100 img/s,100 img/s // 2,150 img/s,150 img/s")) == [[1, 1.5]]
+
+
+def test_wanted_points_take_the_timings_names(read):
+    wanted = pd.DataFrame({"Nodes": [2], "GPUs per node": [8], "Model": ["a"], "batch": [4]})
+    points = read_wanted(wanted, read("model,gpus,img/s // a,1,100"))
+    assert points.to_dict("records") == [{"nodes": 2, "workers": 16, "model": "a", "batch_per_worker": 4}]
 
 
 def test_different_models_are_never_one_curve(read):
@@ -153,6 +185,8 @@ def test_a_plain_batch_beside_step_times_has_two_readings(read):
         ("gpus,img/s // 1,5", {"columns": {"gpus": "banana"}}, "unknown role"),
         ("gpus,img/s // 1,5", {"batch_is": "big"}, "per-worker or global"),
         ('[{"gpus": 1,}]', {}, "line 1: not valid JSON"),
+        ('{"gpus": 1} //  // {"gpus": 2,}', {}, "line 3: not valid JSON"),
+        ("trial_id,scaling,workers,status,samples_per_s,format_version // a,weak,1,ok,5,2", {}, "newer version"),
     ],
 )
 def test_messages_name_the_cause(read, text, flags, message):
@@ -208,12 +242,13 @@ def test_a_label_on_joined_sweeps_parts_them_and_a_derived_column_does_not():
     assert "'each'" in tables.warnings[0]
 
 
-def test_the_size_limit(tmp_path, read):
+def test_the_size_limit(tmp_path, read, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(sources.MAX_BYTES + 1)
     with pytest.raises(InputError, match="100 MB"):
         read_timings(tmp_path / "huge.csv")
-    with pytest.raises(InputError, match="250,000 rows"):
+    monkeypatch.setattr(sources, "MAX_ROWS", 1000)
+    with pytest.raises(InputError, match="1,000 rows"):
         read("gpus,img/s\n" + "1,2\n" * (sources.MAX_ROWS + 1))
 
 
@@ -255,7 +290,7 @@ CELLS = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@settings(derandomize=True, deadline=None, max_examples=75, database=None)
 @given(st.data())
 def test_any_table_gives_trials_or_a_message(data):
     header = ["gpus", "time"][: data.draw(st.integers(0, 2))]

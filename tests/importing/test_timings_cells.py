@@ -130,8 +130,12 @@ def test_a_written_time_is_read_back(hours, minutes, seconds, form):
 PIECES = ["0", "1", "59", "480", "e9", ".", ",", ":", "-", " ", "h", "ms", "k", "/", "s", "it", "x", "gpus", "(", ")"]
 
 
+# For an alphabet of its own, Hypothesis would first spend seconds on a table of all Unicode.
+CHARACTERS = st.integers(0, 0x24FF).map(chr) | st.integers(32, 126).map(chr)
+
+
 @seeded
-@given(st.text(max_size=20) | st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+@given(st.lists(CHARACTERS, max_size=20).map("".join) | st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_no_text_crashes_the_parsers(text):
     assert recognise(text)[0]
     with contextlib.suppress(ValueError):

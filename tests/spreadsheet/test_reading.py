@@ -25,6 +25,10 @@ SAVED = {
     "empty columns": ",café,width,,score,\n,ab,1,,1480.5,\n\n,cd,2,,0.25,\n".encode(),
     "markdown": "So:\n\n|café|width|score|\n|:--|--:|---|\n| ab | 1 | **1,480.5** |\n|cd|2|0.25|\nOK?".encode(),
     "bare markdown": "café | width | score\n--|--|--\nab | 1 | 1480.5\ncd | 2 | 0.25\n".encode(),
+    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "coloured": CLEAN.replace("ab", "\x1b[1;32mab\x1b[0m").encode(),
+    "comment": CLEAN.replace("cd", "# after lunch\ncd").encode(),
+    "box": ("\u2502" + CLEAN.replace(",", "\u2502").replace("\n", "\u2502\n\u2502"))[:-1].encode(),
     "aligned": "café   width   score\nab     1       1480.5\ncd     2       0.25\n".encode(),
 }
 
@@ -53,8 +57,9 @@ def test_each_language_keeps_its_letters(encoding, text):
         assert [sheet.header, *sheet.rows] == [line.split(",") for line in text.split("\n")]
 
 
-def test_an_accent_far_down_a_long_file():
-    assert read_sheet(("a,b\n" + f"{'x' * 999},2\n" * 300 + "café,1\n").encode()).rows[-1] == ["café", "1"]
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_down_a_long_file(encoding):
+    assert read_sheet(("a,b\n" + f"{'x' * 999},2\n" * 300 + "café,1\n").encode(encoding)).rows[-1] == ["café", "1"]
 
 
 def test_rows_know_their_lines():
@@ -67,9 +72,14 @@ def test_excel_finds_the_table_among_worksheets():
     data = book.create_sheet("Data")
     for row in (["Report"], [], [None, "a", "b"], [None, 1.0, 1.234], [None, 2, datetime.timedelta(minutes=2)]):
         data.append(row)
+    data.append([None, 3, datetime.time(1, 2, 3)])
+    book.create_sheet("Old").sheet_state = "hidden"
+    for _ in range(9):
+        book["Old"].append(["x", 1])
     book.save(saved := io.BytesIO())
     sheet = read_sheet(saved.getvalue())
-    assert (sheet.header, sheet.rows, sheet.lines) == (["a", "b"], [["1", "1.234"], ["2", "120.000000 s"]], [4, 5])
+    assert (sheet.header, sheet.lines) == (["a", "b"], [4, 5, 6])
+    assert sheet.rows == [["1", "1.234"], ["2", "120.000000 s"], ["3", "3723.000000 s"]]
     assert "'Data'" in sheet.notes[0]
 
 
@@ -85,6 +95,12 @@ def test_other_numbers_settle_the_decimal_mark(text, value):
 def test_a_number_that_nothing_settles_is_refused():
     with pytest.raises(UnclearNumber, match=r"1\.48 or 1480"):
         read_sheet(b"a;b\n1,480;950").number("1,480")
+    with pytest.raises(UnclearNumber):
+        read_sheet(b"a\tb\n1,5\t2.5").number("1,480")
+
+
+def test_a_typeset_minus():
+    assert read_sheet(CLEAN.encode()).number("\u22121.5") == -1.5
 
 
 @pytest.mark.parametrize("text", ["", "nan", "inf", "1e999", "1,2,4", "1.2.3", "12 34", "cat"])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from orchestrator import InputError, Sweep
+from orchestrator.secrets import redact
 from orchestrator.sweep.reading import read_sweep
 
 JOBS = """
@@ -85,6 +86,23 @@ def test_a_sweep_pasted_with_its_code_fence(read):
     assert read(f"```yaml\n{MLP}workers:\t2\t# a tab is a space here\n```\n").workers == (2,)
 
 
+def test_a_merge_gives_way_to_own_keys_and_to_earlier_merges(read):
+    assert read(OWN + "params: {a: 1, <<: [{a: 2, b: 2}, {b: 3}]}").params == {"a": (1,), "b": (2,)}
+
+
+def test_a_space_after_the_comma_makes_two_values(read):
+    assert read(MLP + "batch_per_worker: [1, 024]").batch_per_worker == (1, 24)
+
+
+def test_a_script_gets_its_switches_as_typed(read):
+    assert read("script: job.py {amp}\nparams: {amp: [on, off]}").params == {"amp": ("on", "off")}
+
+
+def test_a_job_that_imports_only_keras_is_a_keras_job(read, tmp_path):
+    (tmp_path / "job.py").write_text("import keras\nfrom elsewhere import build")
+    assert read(OWN).backend == ("tf-multiworker",)
+
+
 BOMB = "params:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -166,6 +184,7 @@ def test_overrides(read):
     assert (sweep.workers, sweep.device, sweep.repeats) == ((1, 2), ("auto",), None)
     assert sweep.params == {"depth": (3, 4), "width": (2,), "shape": ([8, 8], [9])}
     assert sweep.env == {"A": ("01",), "B": ("0,1",)}
+    assert read(text, "params=", "script=job.py").workload == ()
     assert read(text, "device=cpu").workers == (4,)
     assert read(MLP + "workers: 1\ndevice: cpu", "gpus=[1, 2]").device == ("gpu",)
 
@@ -189,6 +208,8 @@ def test_the_saved_sweep_reads_back_from_the_results_folder(read, tmp_path):
     (tmp_path / "results").mkdir()
     (tmp_path / "results/sweep.yaml").write_text(sweep.to_yaml())
     assert read_sweep(tmp_path / "results/sweep.yaml") == sweep
+    (tmp_path / "results/job.py").write_text(JOBS)
+    assert read_sweep(tmp_path / "results/sweep.yaml").base_dir == tmp_path / "results"
 
 
 def test_the_saved_sweep_holds_no_secret(read):
@@ -198,3 +219,16 @@ def test_the_saved_sweep_holds_no_secret(read):
     assert "k3y-one" not in saved
     assert "t0ken-two" not in saved
     assert "INFO" in saved
+
+
+def test_secrets_are_known_once_read_and_asked_for_once_saved(read, caplog):
+    sweep = read(MLP + "env: {HF_TOKEN: t0ken-three}")
+    assert "t0ken-three" not in redact("using t0ken-three")
+    assert not caplog.text
+    read(sweep.to_yaml())
+    assert "saved without its secrets" in caplog.text
+
+
+def test_a_refusal_repeats_no_secret(read):
+    with pytest.raises(InputError, match="HF_TOKEN=<secret-"):
+        read(MLP + "env: [HF_TOKEN=t0ken-four]")
