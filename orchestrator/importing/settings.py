@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections import Counter
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ def fill_down(columns: list[Column], warnings: list[str]) -> None:
             lengths = np.diff([*starts, len(counts)])
             if lengths.min() > 1 and all(_leading(counts[row]) <= _leading(counts[row - 1]) for row in starts[1:]):
                 warnings.append(f"Blank cells of '{column.name}' take the value above them.")
-                column.cells = list(accumulate(column.cells, lambda above, cell: cell or above))
+                column.cells = pd.Series([cell or None for cell in column.cells]).ffill().tolist()
 
 
 def _leading(cell: str) -> int:

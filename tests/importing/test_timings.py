@@ -102,6 +102,10 @@ def test_the_figures_of_one_row(read, text, expected):
     assert read(text).trials[list(expected)].to_dict("records") == [expected]
 
 
+def test_a_batch_smaller_than_the_workers_is_each_workers(read):
+    assert speedups(read("gpus,batch,step time // 1,2,1 s // 4,2,1 s")) == [[1, 4]]
+
+
 def test_columns_of_runs_are_repeats(read):
     assert speedups(read("gpus,run 1,run 2 // 1,100 img/s,100 img/s // 2,150 img/s,150 img/s")) == [[1, 1.5]]
 
