@@ -1,23 +1,17 @@
-"""From the bytes of a text file to rows of cells: the encoding, then the separator."""
+"""From the bytes of a text file to rows of cells: the text, then its separator."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
 from itertools import islice
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 
 Row = tuple[int, list[str]]
 """A row's line in the file, and its cells."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _INVISIBLE = re.compile("[\x00\x1a\ufeff\u200b\u200e\u200f]")
 _RULE = re.compile(r"[\s|:+=\-\u2500-\u257f]*")
@@ -26,8 +20,9 @@ _EMPHASIS = re.compile(r"(\*\*|__|\*|`)(.+)\1")
 _SAMPLE_LINES = 200
 
 
-def decode(data: bytes, name: str) -> str:
-    text = _decode(data)
+def table_text(data: bytes, name: str) -> str:
+    """The text, less colour codes and invisible characters."""
+    text = decode(data)
     head = text[:4096]
     if len(re.findall("[\x00-\x08\x0e-\x19\ufffd]", head)) > max(2, len(head) // 50):
         raise InputError(f"{name}: this is not a text table. Save it as CSV or as an Excel workbook (.xlsx).")
@@ -35,30 +30,16 @@ def decode(data: bytes, name: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:4096]
-    if head.count(0) > len(head) // 4:  # UTF-16 with no mark: every other byte of ASCII text is zero.
-        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 def split(text: str, name: str) -> tuple[list[Row], str]:
     """The rows that hold anything, and the separator: a space for columns aligned by eye."""
     if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):
         return _delimited(text[declared.end() - 1 :], declared[1], name), declared[1]
     sample = [line[:100_000] for line in islice(io.StringIO(text), _SAMPLE_LINES) if line.strip()]
-    if any(_PIPE.search(line) and "-" in line and _RULE.fullmatch(line) for line in sample):
+    is_ruled = any(_PIPE.search(line) and "-" in line and _RULE.fullmatch(line) for line in sample)
+    if is_ruled or sum("\u2502" in line for line in sample) > 1:
         return _piped(text), "|"
     # On a tie the rarer character wins: commas also stand in numbers and in prose.
     separator = max("\t;|,", key=lambda candidate: _regularity(sample, candidate))
-    if sum("\u2502" in line for line in sample) > 1:
-        return _piped(text), "|"
     if _regularity(sample, separator) <= len(sample) / 2 and (aligned := _aligned(text)):
         return aligned, " "
     if separator == "|":
@@ -91,9 +72,7 @@ def _delimited(text: str, separator: str, name: str) -> list[Row]:
             if any(cells):
                 rows.append((line, cells))
             line = reader.line_num + 1
-    except (csv.Error, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
+    except csv.Error as error:
         raise InputError(f"{name}, line {line}: cannot be split into cells ({error}). Check its quotes.") from None
     return rows
 

@@ -1,6 +1,5 @@
 """From a file, a mapping or a Sweep, with `--set` laid over it, to a checked Sweep."""
 
-import codecs
 import json
 import logging
 import os
@@ -9,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.secrets import WITHHELD, remember
 from orchestrator.sweep import yaml_text
@@ -39,7 +39,8 @@ def read_sweep(
         key = apply_override(keys, override)
         places = {known: place for known, place in places.items() if known[: len(key)] != key}
         places[key] = "command line"
-    _settle_switches(keys)
+    if not keys.get("script") and isinstance(keys.get("params"), dict):
+        keys["params"] = _settled(keys["params"])
 
     try:
         sweep = Sweep(**keys)
@@ -82,13 +83,9 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Give the path of a sweep file.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, which is too large for a sweep file. Is it the right file?")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    # Text pasted from a web page is indented with no-break spaces, which YAML takes for letters.
-    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
+    text = re.sub(r"\r\n?", "\n", decode(data))
+    # Text pasted from a web page brings its code fence, and no-break spaces, which YAML takes for letters.
+    return re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " ")
 
 
 def _base_dir(path: Path, text: str) -> Path:
@@ -104,14 +101,8 @@ def _base_dir(path: Path, text: str) -> Path:
         return folder
 
 
-def _settle_switches(keys: dict[str, Any]) -> None:
-    """`[on, off]` are truth values, since a job would take the text "off" for true. `[off, fast]` are words."""
-    if keys.get("script") or not isinstance(keys.get("params"), dict):
-        return
-    keys["params"] = {name: _settled(value) for name, value in keys["params"].items()}
-
-
 def _settled(value: Any) -> Any:
+    """`[on, off]` are truth values, since a job would take the text "off" for true. `[off, fast]` are words."""
     if isinstance(value, yaml_text.Switch):
         return SWITCHES[value.lower()]
     if isinstance(value, dict):

@@ -27,7 +27,20 @@ OFFER = "offer: "
 
 _OFFER_S = 3600
 _DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python", "pynvml": "nvidia-ml-py"} | {
-    name: name for name in ("altair", "jinja2", "pandas", "psutil", "pyarrow", "pydantic", "rich", "scipy", "typer")
+    name: name
+    for name in (
+        "altair",
+        "chardet",
+        "filelock",
+        "jinja2",
+        "pandas",
+        "psutil",
+        "pyarrow",
+        "pydantic",
+        "rich",
+        "scipy",
+        "typer",
+    )
 }
 
 
