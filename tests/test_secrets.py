@@ -1,8 +1,14 @@
 import pytest
 
-from orchestrator.secrets import redact, shown
+from orchestrator import secrets
+from orchestrator.secrets import found_in, redact, redact_evident, remember_values, shown
 
 SECRET = "w0rd-Of-passing"
+
+
+@pytest.fixture(autouse=True)
+def nothing_seen(monkeypatch):
+    monkeypatch.setattr(secrets, "_seen", set())
 
 
 @pytest.mark.parametrize(
@@ -50,6 +56,13 @@ def test_distinct_secrets_stay_distinct():
         ("GET /a?x=1&access_token={}&y=2", "abc6"),
         ("Authorization: Bearer {}", "abcdefghijklmno7"),
         ("logged in with {}.", "hf_" + "a1" * 17),
+        ("logged in with \x1b[1m{}\x1b[0m", "hf_" + "a1" * 17),
+        ("train.py --wandb-key {} --lr 1", "made-up"),
+        ("train.py --hf-auth={}", "made-up"),
+        ("train.py --db-pass {}", "abc"),
+        ("train.py --acme-key {}", "v1-Zq8x7Kd93LmPa81Vt"),
+        ("Namespace(wandb_key='{}')", "made-up"),
+        ("s3://me:{}@bucket/x@y", "ab/cd+9"),
     ],
 )
 def test_a_secret_in_text_is_replaced_once(text, secret):
@@ -75,3 +88,43 @@ def test_a_short_secret_is_not_sought_in_other_text():
 )
 def test_ordinary_text_stays(text):
     assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--sort-key name --text-key text --num-pass 3 --db-key id --metric-key val_top5_accuracy_epoch10",
+        "--hf-auth true --auth basic --wandb-key {key} --wandb-key-file key.txt",
+        "PWD=/tmp/0123456789abcdef0123 http://[::1]:8265/a@b",
+        "\x1b[1;32mdone\x1b[0m",
+    ],
+)
+def test_what_only_resembles_a_secret_stays(text):
+    assert redact(text) == text
+
+
+def test_a_flags_secret_is_withheld_as_a_param_and_where_a_job_prints_it():
+    assert shown("params.wandb_key", "as-a-param") == shown("TOKEN", "as-a-param")
+    shown("script", "train.py --db-pass on-the-line")
+    assert "on-the-line" not in redact("argv ['--db-pass', 'on-the-line']")
+
+
+@pytest.mark.parametrize("text", ["\x1b[1m{}\x1b[0m", "key\x1b[38;5;208m{}\x1b[K", "'\\x1b[1m{}'"])
+def test_a_known_secret_is_found_beside_colour_codes(text):
+    remember_values([SECRET])
+    assert redact(text.format(SECRET)) == text.format(shown("TOKEN", SECRET))
+
+
+def test_the_secrets_among_variables():
+    environ = {"LATE_TOKEN": SECRET, "DATABASE_URL": "postgres://me:pa/ss-word@db/x", "HOME": "/root", "NO_TOKEN": ""}
+    assert found_in(environ) == [SECRET, "pa/ss-word"]
+    assert redact(f"logging in with {SECRET}") == f"logging in with {SECRET}"
+    remember_values(found_in(environ))
+    assert SECRET not in redact(f"logging in with {SECRET}")
+
+
+def test_what_point_ids_hash_is_as_released():
+    kept = "train.py --wandb-key made-up-9876543210 --db-pass hunter2 s3://me:a/b@c \x1b[1mhf_" + "a1" * 17
+    redact(kept)
+    assert redact_evident(kept) == kept
+    assert redact_evident("--api-key hunter2 DB_PASS=hunter2") == "--api-key <secret-3ea6c0> DB_PASS=<secret-3ea6c0>"
