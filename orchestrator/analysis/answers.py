@@ -61,6 +61,7 @@ class CurvePoint:
     repeats: int = 0
     """Its `ok` trials."""
     samples_per_s: float | None = None
+    tokens_per_s: float | None = None
     step_time_s: float | None = None
     data_wait_s: float | None = None
     setup_s: float | None = None

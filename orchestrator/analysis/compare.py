@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from orchestrator.analysis.curves import numbers, split, succeeded, telling_failure, texts
+from orchestrator.analysis.curves import numbers, split, start_numbers, succeeded, telling_failure, texts
 from orchestrator.analysis.differences import Difference, environment_differences
 from orchestrator.analysis.ratios import ALPHA, Ratio, t_quantile
 from orchestrator.analysis.words import counted
@@ -98,16 +98,17 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
 
 
 def _points(trials: pd.DataFrame) -> list[Timed]:
-    ok, rate = succeeded(trials), numbers(trials, "samples_per_s")
+    ok, rate, starts = succeeded(trials), numbers(trials, "samples_per_s"), start_numbers(trials)
     status, unit = texts(trials, "status"), texts(trials, "unit")
     points = []
     for curve in split(trials):
         for (workers, nodes), rows in zip(curve.points, curve.rows_by_point(), strict=True):
             good = rows[ok[rows]]
             if len(good):
-                logs = np.log(rate[good])
-                mean, variance = float(f"{math.exp(logs.mean()):.12g}"), logs.var(ddof=1) if len(good) > 1 else 0
-                timed = Timed(curve.key, workers, nodes, "ok", mean, len(good), float(variance), unit[good[0]])
+                start = np.unique(starts[good], return_inverse=True)[1]  # Repeats in one start count once.
+                logs = np.bincount(start, np.log(rate[good])) / np.bincount(start)
+                mean, variance = float(f"{math.exp(logs.mean()):.12g}"), logs.var(ddof=1) if len(logs) > 1 else 0
+                timed = Timed(curve.key, workers, nodes, "ok", mean, len(logs), float(variance), unit[good[0]])
                 points.append(replace(timed, failures=len(rows) - len(good)))
             else:
                 row = telling_failure(rows, status)

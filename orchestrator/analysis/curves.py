@@ -81,6 +81,12 @@ def succeeded(trials: pd.DataFrame) -> np.ndarray:
     return ((status == "ok") | pd.isna(status)) & (numbers(trials, "samples_per_s") > 0)
 
 
+def start_numbers(trials: pd.DataFrame) -> np.ndarray:
+    """The same number for rows that were timed in the same processes."""
+    shared = pd.factorize(texts(trials, "start_id"))[0]
+    return np.where(shared < 0, -1 - np.arange(len(trials)), shared)
+
+
 def telling_failure(rows: np.ndarray, status: np.ndarray) -> int | None:
     """Of a point's trials, none of which succeeded, the row that says most about why."""
     return next(

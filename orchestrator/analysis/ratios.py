@@ -11,6 +11,8 @@ from orchestrator.analysis.answers import Verdict
 
 ALPHA = 0.05
 SAME_WITHIN = 0.05
+START_NOISE, START_NOISE_WEIGHT = 0.03, 4
+"""The least that two starts are taken to differ by, until more have been seen, and how many starts that counts as."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,18 @@ def t_quantile(degrees_of_freedom: int, alpha: float = ALPHA) -> float:
     return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
 
 
-def fit(throughput: np.ndarray, point: np.ndarray, rounds: np.ndarray, looks: float = 1) -> Fit:
-    """One entry a trial. `point` counts from 0 with no gaps; `rounds` is NaN for unpaired repeats."""
+def fit(
+    throughput: np.ndarray, point: np.ndarray, rounds: np.ndarray, looks: float = 1, starts: np.ndarray | None = None
+) -> Fit:
+    """One entry a trial. `point` counts from 0 with no gaps; `rounds` is NaN for unpaired repeats.
+
+    Trials with the same number in `starts` ran in the same processes.
+    """
     logs, counts = np.log(throughput), np.bincount(point)
     two_way = _two_way(logs, point, rounds) if len(logs) > len(counts) > 1 else None
-    if two_way:
+    if starts is not None and len(set(starts)) < len(starts):
+        level, variance, residuals, freedom = _by_start(logs, point, starts)
+    elif two_way:
         level, variance, residuals, freedom = two_way
     else:
         level = np.bincount(point, logs) / counts
@@ -59,6 +68,22 @@ def fit(throughput: np.ndarray, point: np.ndarray, rounds: np.ndarray, looks: fl
     factors = [math.exp(min(value, 100)) for value in reach.tolist()]
     ratios = [Ratio(value, value / factor, value * factor) for value, factor in zip(values, factors, strict=True)]
     return Fit(throughputs, [Ratio(1.0), *ratios[1:]])
+
+
+def _by_start(
+    logs: np.ndarray, point: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """As `_two_way`, where repeats share their processes' luck and are not paired in time. Each start counts once.
+
+    One start says nothing of the next, so starts are taken to differ at least as much as the windows within one do.
+    """
+    _, first, start = np.unique(starts, return_index=True, return_inverse=True)
+    means, counts = np.bincount(start, logs) / np.bincount(start), np.bincount(point[first])
+    level = np.bincount(point[first], means) / counts
+    within = math.sqrt(((logs - means[start]) ** 2).sum() / (len(logs) - len(means)))
+    assumed = np.full(START_NOISE_WEIGHT, math.hypot(START_NOISE, within))
+    residuals = np.concatenate([means - level[point[first]], assumed])
+    return level, 1 / counts + 1 / counts[0], residuals, len(residuals) - len(counts)
 
 
 def _two_way(

@@ -9,12 +9,12 @@ import pandas as pd
 
 from orchestrator.analysis import ratios
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, is_efficient
-from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded, telling_failure, texts
+from orchestrator.analysis.curves import CurveRows, numbers, split, start_numbers, succeeded, telling_failure, texts
 from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
 
 SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
-_MEANS = ("step_time_s", "data_wait_s", "setup_s", "warmup_s")
+_MEANS = ("tokens_per_s", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
 _HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers")
 
 
@@ -32,6 +32,7 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
     rate, rounds = numbers(trials, "samples_per_s"), numbers(trials, "repeat")
     looks, parameters, gradient_bytes = (numbers(trials, name) for name in ("looks", "parameters", "gradient_bytes"))
     facts = _facts(trials, curves, ok)
+    starts = start_numbers(trials)
     judged = []
     for curve in curves:
         points = list(islice(facts, len(curve.points)))
@@ -40,7 +41,9 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
         if measured := [point for point in points if point["repeats"]]:
             rows = curve.rows[usable]
             index = (np.cumsum([point["repeats"] > 0 for point in points]) - 1)[curve.point_of[usable]]
-            fit = ratios.fit(rate[rows], index, rounds[rows], float(np.fmax.reduce(looks[rows], initial=1)))
+            fit = ratios.fit(
+                rate[rows], index, rounds[rows], float(np.fmax.reduce(looks[rows], initial=1)), starts[rows]
+            )
             _add_speedups(measured, fit)
             fields = _choices(measured, min_efficiency) | {
                 "unit": unit[rows[0]] or "samples",

@@ -170,6 +170,8 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
         yield Line(f"{where}: {_OUTCOMES.get(point.status, point.status)}", "bad")
         return
     rate = labels.rate(point.samples_per_s, curve.unit)
+    if point.tokens_per_s and curve.unit != "tokens":
+        rate += f" ({labels.rate(point.tokens_per_s, 'tokens')})"
     if point.verdict == "baseline":
         step = f", {duration(point.step_time_s)} a step" if point.step_time_s else ""
         if point.step_time_s and point.data_wait_s is not None:
