@@ -1,3 +1,11 @@
 """Every private name of PyTorch's that this package relies on. Under a PyTorch that lacks one, it fails."""
 
+from typing import Any
+
 import torch._dynamo  # noqa: F401 (Optimizers import this on first use: a second that the launcher can pay once.)
+
+
+def computed_types(node: Any) -> list[Any]:
+    """Of what an autograd node's operation gave. A compiled region is one node, which shows what it saved."""
+    saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
+    return [each.dtype for each in (*node._input_metadata, *saved) if each is not None]

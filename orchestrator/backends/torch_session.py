@@ -181,5 +181,6 @@ def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:
     """`whole(weight)` gives the values to sample. With None, they are not sampled."""
     flats = (whole(weight).detach().reshape(-1) for weight in weights if whole)
     sampled = [value for flat in flats for value in flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].float().tolist()]
-    size = sum(weight.numel() * weight.element_size() for weight in weights)
-    return Trained(sum(weight.numel() for weight in weights) or None, size or None, [sampled])
+    counts = [getattr(weight, "ds_numel", weight.numel()) for weight in weights]  # DeepSpeed empties what it shards.
+    size = sum(count * weight.element_size() for count, weight in zip(counts, weights, strict=True))
+    return Trained(sum(counts) or None, size or None, [sampled])

@@ -87,7 +87,7 @@ def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
                 "Values go together with commas, as in --workers 1,2,4."
             )
         return first
-    return None if len(arguments) > 1 or first.endswith(".py") else first
+    return None if len(arguments) > 1 or first.endswith((".py", ".sh")) else first
 
 
 def sweep_given(context: typer.Context, remote: bool = False) -> "Sweep":

@@ -29,16 +29,17 @@ class LocalExecutor:
 
     def start_importing(self, trials: Sequence[Trial]) -> None:
         """So that the caller can do other work meanwhile."""
+        self._node.code_dir = Path(trials[0].folder)
         self._node.preload(trials, wait=False)
 
     def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+        self.start_importing(trials)
         self._node.preload(trials)
 
     def run(self, trial: Trial) -> TrialResult:
-        if trial.own_trainer:
+        if trial.start == "ray_train":
             return TrialResult("skipped", "The script builds a Ray Train trainer, so it needs Ray. Leave out --no-ray.")
         with self._running:
-            self._node.code_dir = Path(trial.folder)
             return combine(trial, self._node.run_alone(trial, self._called_off))
 
     def restart(self) -> None:

@@ -9,8 +9,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from typing import Any, Protocol
 
 from orchestrator.backends.session import Clock
@@ -25,6 +25,7 @@ MAX_STRETCHES = 8
 UNSTEADY = 1.5  # A window whose halves differ by this factor was still warm-up.
 SURPRISE = 2  # So was one whose steps differ by this factor from those just before it.
 MAX_WINDOWS = 3
+SLOW_START_S, SLOW_START_WINDOWS = 10, 5  # A start that takes longer than both is not paid again for each repeat.
 
 
 @dataclass(frozen=True)
@@ -101,15 +102,25 @@ class Meter:
         timed = yield from (self._steps(self._trial.steps) if self._trial.steps else self._measure())
         self.conclude(timed)
         self._save()
-        self._peers.gather()  # No rank may end, and break the others' collectives, before all have saved.
+        # No rank may end, and break the others' collectives, before all have saved.
+        start_s = (report.setup_s or 0) + (report.warmup_s or 0)
+        slow = any(self._peers.gather(start_s > max(SLOW_START_S, SLOW_START_WINDOWS * timed.wall_s)))
+        later = [f" {repeat}" for repeat in range(1, self._trial.repeats if slow else 1)]
+        for suffix in later:
+            self.window = Window(TRAIN.name + suffix)
+            report.windows[self.window.name] = yield from self._steps(len(timed.steps))
+            self._save()
+            self._peers.gather()
         if not self._trial.explain:
             return
         steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 4))
-        for window in DIAGNOSTIC:
+        for window, suffix in product(DIAGNOSTIC, ["", *later]):
             if window.name in self._subject.windows:
                 # A model with collectives of its own hangs when ranks fall out of step: give up on the rest.
                 faulthandler.dump_traceback_later(10 + 2 * (report.warmup_s or 0) + 10 * timed.wall_s, exit=True)
-                yield from self._diagnose(window, steps, timed.wall_s / len(timed.steps))
+                yield from self._diagnose(
+                    replace(window, name=window.name + suffix), steps, timed.wall_s / len(timed.steps)
+                )
                 faulthandler.cancel_dump_traceback_later()
                 self._save()
         self._peers.gather()

@@ -15,8 +15,10 @@ from pkgutil import resolve_name
 from typing import NoReturn
 
 from orchestrator.errors import OrchestratorError, Unsupported
+from orchestrator.node import guard
+from orchestrator.secrets import found_in
 from orchestrator.spec.report import Report, Status
-from orchestrator.spec.trial import Process
+from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process
 
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
 OUT_OF_MEMORY = (
@@ -37,12 +39,14 @@ class Reporter:
         self.report = Report()
         self.folder = folder
         """This process's scratch folder, removed after the trial."""
+        self.overlaid = False
         self._began = time.perf_counter()
 
     def setup_done(self) -> None:
         self.report.setup_s = time.perf_counter() - self._began
 
     def save(self) -> None:
+        self.report.secrets = found_in(os.environ)
         partial = self.folder / f".{REPORT}"
         partial.write_bytes(pickle.dumps(self.report))
         partial.replace(self.folder / REPORT)
@@ -63,8 +67,10 @@ def main(location: str, lifeline: int) -> NoReturn:
     code = 1
     try:
         process, code_dir = pickle.loads((folder / SPEC).read_bytes())
-        _cut_loose(folder, lifeline)
         _enter(process, code_dir)
+        if process.trial.task in (SCRIPT_TASK, LINE_TASK):
+            reporter.overlaid = guard.enter_overlay(folder.parent)
+        _cut_loose(folder, lifeline)
         resolve_name(process.trial.task)(process, reporter)
         code = 0
     except BaseException as error:

@@ -5,6 +5,8 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -25,6 +27,16 @@ _ECHO = re.compile(
 
 
 def combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
+    reports = [each.report for each in endings]
+    return replace(
+        _combine(trial, endings),
+        start_again=next((report.start_again for report in reports if report.start_again), None),
+        read=frozenset(path for report in reports for path in report.read),
+        secrets=tuple({secret for report in reports for secret in report.secrets}),
+    )
+
+
+def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
     log = "".join(f"--- {each.process.name} on {each.process.node}\n{each.log}\n" for each in endings if each.log)
     ranks = sorted((each for each in endings if not each.process.serves), key=lambda each: each.process.rank)
     if any(each.report.status != "ok" for each in ranks):
@@ -38,8 +50,21 @@ def combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
     if not BACKENDS[trial.backend].asynchronous and _replicas_differ(ranks):
         error = "the replicas ended with different weights, so their gradients were not synced rightly"
         return TrialResult("failed", error, log=log)
-    diagnostics = _diagnostics(ranks) if trial.explain else []
-    return TrialResult("ok", None, _measured(trial, ranks), _steps(ranks), diagnostics, log=log)
+    repeats = ([_in_repeat(each, repeat) for each in ranks] for repeat in range(trial.repeats))
+    first, *more = (
+        TrialResult("ok", None, _measured(trial, its), _steps(its), _diagnostics(its) if trial.explain else [])
+        for its in takewhile(lambda its: all("train" in each.report.windows for each in its), repeats)
+    )
+    return replace(first, log=log, more=more)
+
+
+def _in_repeat(ending: Ending, repeat: int) -> Ending:
+    """With that repeat's windows alone. They are named `train` in the first, and `train 1` in the next."""
+    names = (key.partition(" ") for key in ending.report.windows)
+    windows = {name: ending.report.windows[name + gap + n] for name, gap, n in names if int(n or 0) == repeat}
+    return replace(
+        ending, report=replace(ending.report, windows=windows, warmup=[] if repeat else ending.report.warmup)
+    )
 
 
 def _innocence(ending: Ending) -> tuple[bool, bool, bool, float]:
@@ -62,19 +87,33 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     first = trained[0]
     timed = [report.windows["train"] for report in reports]
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
-    samples = sum(step.samples for timing in timed for step in timing.steps)
+    samples: float = sum(step.samples for timing in timed for step in timing.steps)
+    tokens = sum(step.tokens for timing in timed for step in timing.steps) / first.tensor_parallel
+    sharing = first.tensor_parallel * first.pipeline_parallel  # ranks that each counted the same batch
+    samples = tokens if first.unit == "tokens" and tokens else samples / sharing
     digests = [each.first_batches for each in trained if each.first_batches]
     warnings = [warning for report in reports for warning in report.warnings]
     if any(each.loss is not None and not math.isfinite(each.loss) for each in trained):
         warnings.append("The loss is not finite, and arithmetic on such values can run at another speed.")
-    same_samples = len(set(digests)) < len(digests)
+    same_samples = len(set(digests)) < len(digests) and sharing == 1
     if same_samples:
         warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
-    # A precision that the sweep chose stays, since it tells curves apart.
+    if first.precision and trial.precision not in ("fp32", first.precision):
+        warnings.append(
+            f"The sweep says {trial.precision}, but the script computed in {first.precision}, and is labelled so. "
+            "Pass the precision to the script's own flag, with {precision}."
+        )
     return Measurements(
-        precision=first.precision if trial.precision == "fp32" else None,
+        precision=first.precision,
+        backend=first.backend,
+        tokens_per_s=tokens / wall_s or None,
+        replicas=trial.workers // sharing,
+        tensor_parallel=first.tensor_parallel,
+        pipeline_parallel=first.pipeline_parallel,
+        counted_batch=_highest(each.batch for each in trained),
+        counted_accumulation=first.accumulation,
         warnings=_lines(warnings),
         notes=_lines(note for report in reports for note in report.notes if not _ECHO.search(note)),
         unit=first.unit,

@@ -13,6 +13,7 @@ import psutil
 import pynvml
 
 from orchestrator import __version__
+from orchestrator.node import guard
 from orchestrator.spec.hardware import Hardware
 
 PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")
@@ -36,6 +37,7 @@ def describe() -> Hardware:
         gpus=gpus,
         gpu_driver=driver,
         peer_to_peer=peers,
+        file_guard=guard.exists(),
     )
 
 

@@ -5,7 +5,6 @@ The standard library's fork server cannot serve: it allows one a process, and ea
 
 import contextlib
 import gc
-import importlib
 import os
 import signal
 import socket
@@ -22,7 +21,8 @@ from orchestrator.node import child
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
     """The command for a new interpreter that finds this package, even one that came with a Ray job, uninstalled."""
     root = str(Path(child.PACKAGE).parent)
-    code = f"import sys; sys.path.append({root!r}); from {module} import {function}; {function}(*{arguments!r})"
+    find = f"import sys; sys.path.insert(0, {root!r}); import orchestrator; sys.path.append(sys.path.pop(0))"
+    code = f"{find}; from {module} import {function}; {function}(*{arguments!r})"
     return [sys.executable, "-P", "-u", "-c", code]
 
 
@@ -42,7 +42,10 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self._imported: set[str] = set()
         self._loads = 0
+        self.checked = False
+        """Whether `forks` has been tried since the last import."""
         self.forks = True
         """False where a forked child cannot use the GPU; each child that needs one then starts a new interpreter."""
 
@@ -52,7 +55,10 @@ class Launcher:
 
     def load(self, modules: Sequence[str]) -> None:
         """Answered with None once they are imported. The trial that needs a dead launcher reports it."""
-        self._loads += 1
+        if self._imported.issuperset(modules):
+            return
+        self._imported.update(modules)
+        self._loads, self.checked = self._loads + 1, False
         with contextlib.suppress(OSError):
             self.connection.send((modules, (), self.forks))
 
@@ -118,14 +124,12 @@ def serve(descriptor: int) -> None:
 
 
 def _preload(modules: Sequence[str]) -> None:
-    missing = [name for name in modules if name not in sys.modules]
-    if not missing:
-        return
     gc.disable()  # Imports make millions of objects and little garbage.
-    for name in missing:
+    for name in modules:
         try:
-            importlib.import_module(name)
-        except Exception:  # The child meets the same error, and reports it as its trial's.
+            module, _, attribute = name.partition(":")
+            __import__(module, fromlist=[attribute] if attribute else [])
+        except (Exception, SystemExit):  # The child meets the same error, and reports it as its trial's.
             traceback.print_exc()
     gc.freeze()  # Otherwise each child's first collection copies every page.
     gc.enable()

@@ -6,17 +6,20 @@ import random
 import socket
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from queue import SimpleQueue
 
 from orchestrator.backends import BACKENDS
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.launcher import Launcher
+from orchestrator.node.preloading import libraries
 from orchestrator.node.ranks import Site, lay_out, ports_needed
 from orchestrator.node.scratch import Scratch
 from orchestrator.node.supervisor import supervise
+from orchestrator.spec.launch import Launch, plain_launch
 from orchestrator.spec.report import Ending
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process, Trial
 
 USER_HOME = "ORCHESTRATOR_USER_HOME"
 """Set where Ray's daemons run with a scratch HOME. Trials get this one back."""
@@ -32,17 +35,25 @@ class Node:
         self.address, self.code_dir = address, code_dir
         self.scratch = Scratch()
         self._launchers: dict[frozenset[tuple[str, str]], Launcher] = {}
-        self._checked: set[Launcher] = set()
+        self.trials = self.scratch.path / "trials"
+        self.trials.mkdir()
+        self._lines: dict[tuple[tuple[str, ...], str], Launch] = {}
+        self._failure: Ending | None = None
 
     def site(self, trial: Trial, workers: int, gpus: Sequence[str], alone: bool) -> Site:
+        self._failure = (
+            self._follow_line(trial, gpus) if trial.task == SCRIPT_TASK and not self.launch_of(trial) else None
+        )
         self.preload([trial])  # Now, so that all nodes start their ranks, and their clocks, together.
         interface = interface_of("127.0.0.1" if alone else self.address)
         return Site(self.address, workers, free_ports(ports_needed(trial)), gpus, interface)
 
     def preload(self, trials: Sequence[Trial], wait: bool = True) -> None:
         """Import what they need, side by side. An import during a trial would disturb it."""
-        kinds = {(*_import_time_env(trial).items(), *_modules(trial)): trial for trial in trials}
-        loading = [(self._launcher(trial), _modules(trial)) for trial in list(kinds.values())[:MAX_LAUNCHERS]]
+        kinds = {
+            (trial.backend, trial.task, trial.script[:2], *_import_time_env(trial).items()): trial for trial in trials
+        }
+        loading = [(self._launcher(trial), self._modules(trial)) for trial in list(kinds.values())[:MAX_LAUNCHERS]]
         for launcher, modules in loading:
             launcher.load(modules)
         for launcher, _ in loading if wait else ():
@@ -56,18 +67,54 @@ class Node:
         return self.run(lay_out(trial, [site])[0], called_off)
 
     def run(self, processes: Sequence[Process], called_off: SimpleQueue[str] | None = None) -> list[Ending]:
-        first = processes[0]
-        called_off = called_off or SimpleQueue()
-        launcher = self._launcher(first.trial, revive=False)
-        if first.trial.device == "gpu" and launcher not in self._checked:
-            self._checked.add(launcher)
+        if failure := self._failure:
+            return [replace(failure, process=process) for process in processes[:1]]
+        launch = self.launch_of(processes[0].trial) or Launch()
+        processes = [replace(process, launch=launch) for process in processes]
+        first, launcher = processes[0], self._launcher(processes[0].trial, revive=False)
+        if first.trial.device == "gpu" and not launcher.checked:
             check = replace(first, trial=replace(first.trial, task=DEVICE_CHECK), serves=False)
-            [checked] = supervise(launcher, [check], self.code_dir, self.scratch.path, SimpleQueue())
-            launcher.forks = checked.report.status == "ok"
-        return supervise(launcher, processes, self.code_dir, self.scratch.path, called_off)
+            [checked] = supervise(launcher, [check], self.code_dir, self.trials, SimpleQueue())
+            launcher.checked, launcher.forks = True, checked.report.status == "ok"
+        return supervise(launcher, processes, self.code_dir, self.trials, called_off or SimpleQueue())
+
+    def launch_of(self, trial: Trial) -> Launch | None:
+        """None for a job, and for a line that has yet to be followed."""
+        if not trial.script or trial.task == LINE_TASK:
+            return None
+        if launch := plain_launch(trial.script, self.code_dir):
+            return launch
+        for (words, setting), launch in self._lines.items():
+            # What a launcher only passes on may differ. A shell script could have done anything with it.
+            kept = len(words) - (0 if launch.files else _shared_ending(words, launch.argv[1:]))
+            if (len(words), words[:kept], setting) == (len(trial.script), trial.script[:kept], self._setting(trial)):
+                return replace(launch, argv=launch.argv[: len(launch.argv) - len(words) + kept] + trial.script[kept:])
+        return None
+
+    def _setting(self, trial: Trial) -> str:
+        return f"{self.code_dir} {trial.env}"
+
+    def _follow_line(self, trial: Trial, gpus: Sequence[str]) -> Ending | None:
+        """Once on each node, for all the trials of that line. Returns how it failed, if it did."""
+        alone = replace(trial, task=LINE_TASK, workers=1)
+        self.preload([alone])
+        process = Process(alone, "the launch line", self.address, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})
+        [ending] = supervise(self._launcher(alone), [process], self.code_dir, self.trials, SimpleQueue())
+        if ending.report.launch:
+            self._lines[trial.script, self._setting(trial)] = ending.report.launch
+        return None if ending.report.launch else ending
+
+    def _modules(self, trial: Trial) -> list[str]:
+        backend, task = BACKENDS[trial.backend], trial.task.partition(":")[0]
+        if trial.task == LINE_TASK:
+            return [task]
+        modules = [f"orchestrator.backends.{backend.session.partition(':')[0]}", task]
+        if launch := self.launch_of(trial):
+            modules += [f"orchestrator.probe.{backend.framework}.steps", *libraries(launch, self.code_dir)]
+        return modules
 
     def _launcher(self, trial: Trial, revive: bool = True) -> Launcher:
-        env = _import_time_env(trial)
+        env = _import_time_env(trial) | (self.launch_of(trial) or Launch()).env
         key = frozenset(env.items())
         launcher = self._launchers.pop(key, None)
         if launcher is None or (revive and not launcher.alive):
@@ -98,9 +145,8 @@ def _inherited_env() -> dict[str, str]:
     return env
 
 
-def _modules(trial: Trial) -> list[str]:
-    session = BACKENDS[trial.backend].session.partition(":")[0]
-    return [f"orchestrator.backends.{session}", trial.task.partition(":")[0]]
+def _shared_ending(a: Sequence[str], b: Sequence[str]) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(reversed(a), reversed(b), strict=False))))
 
 
 def free_ports(count: int) -> list[int]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import signal
+import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from orchestrator.node import child, postmortem
 from orchestrator.node.launcher import Launcher, kill_group
 from orchestrator.node.scratch import check_room
 from orchestrator.spec.report import Ending, Report
-from orchestrator.spec.trial import Process
+from orchestrator.spec.trial import LINE_TASK, Process
 
 MAX_LOG_BYTES = 200_000
 POLL_S = 0.1
@@ -42,10 +43,16 @@ def supervise(
 ) -> list[Ending]:
     """Returns once all are done, one has failed, time is up, or `called_off` is given a reason."""
     with tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True) as scratch:
+        if files := processes[0].launch.files:
+            subprocess.run(["cp", "-a", "--reflink=auto", files, f"{scratch}/files"], check=True)
         children = [_Child(process, Path(scratch, str(index))) for index, process in enumerate(processes)]
         for each in children:
             each.folder.mkdir()
-            chosen = {name for name in CHOSEN_BY_USER if name in os.environ or name in each.process.trial.env}
+            chosen = {
+                name
+                for name in CHOSEN_BY_USER
+                if name in os.environ or name in each.process.trial.env | each.process.launch.env
+            }
             env = {name: value for name, value in each.process.env.items() if name not in chosen}
             spec = (replace(each.process, env=env), str(code_dir))
             (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
@@ -121,7 +128,11 @@ def _ending(each: _Child, why: str | None, out_of_memory: bool) -> Ending:
         stacks = _tail(each.folder / child.STACKS, MAX_LOG_BYTES)
         place, stopped = postmortem.where_stuck(stacks)
         report.status, report.error = "timeout", f"not done after {each.process.trial.timeout_s:g} s; {place}"
-        if each.process.trial.script:
+        if each.process.trial.task == LINE_TASK:
+            report.error = (
+                f"the line started no training within {each.process.trial.timeout_s:g} s.{postmortem.last_output(log)}"
+            )
+        elif each.process.trial.script:
             report.error += ". If it was training, the probe saw too few steps: see orchestrator.step."
             report.error += postmortem.last_output(log)
         log += stacks

@@ -1,4 +1,4 @@
-"""Sends Python's file calls and the frameworks' save calls through a `View`."""
+"""Where there is no overlay: sends Python's file calls and the frameworks' save calls through a `View`."""
 
 import builtins
 import functools
@@ -28,6 +28,7 @@ _SAVES = [
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", 1, "save_directory"),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.save_pretrained", 1, "save_directory"),
     ("transformers.trainer", "Trainer.save_model", 1, "output_dir"),
+    ("transformers.training_args", "TrainingArguments.__init__", 1, "output_dir"),
     ("accelerate.accelerator", "Accelerator.save_state", 1, "output_dir"),
     ("accelerate.accelerator", "Accelerator.save_model", 2, "save_directory"),
     ("keras", "Model.save", 1, "filepath"),
@@ -70,27 +71,18 @@ def install(view: View) -> None:
         redirect = by_mode("r" if not flags & _WRITE_FLAGS else "w" if flags & os.O_TRUNC else "a")
         return _redirecting(redirect, (0, "path"))(original, path, flags, *args, **kwargs)
 
-    def mkdir(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        try:
-            _redirecting(view.entry, (0, "path"))(original, path, *args, **kwargs)
-        except FileExistsError:
-            # Copies of a single-process script each make the same folder.
-            if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1 or not Path(os.fsdecode(path)).is_dir():
-                raise
-
     def rename(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        if not any(kwargs.values()) and os.fsdecode(redirected(view.entry, src)).startswith(f"{view.root}/"):
+        if not any(kwargs.values()) and os.fsdecode(_redirected(view.entry, src)).startswith(f"{view.root}/"):
             # A save that is made atomic by renaming is a save all the same.
-            redirected(lambda path: view.to_save(path) if view.entry(path) == path else path, dst)
+            _redirected(lambda path: view.to_save(path) if view.entry(path) == path else path, dst)
         _redirecting(view.entry, (0, "src"), (1, "dst"))(original, src, dst, **kwargs)
 
     around(builtins, "open", opening(0, "file"))
     io.open = builtins.open
     around(os, "open", os_open)
-    around(os, "mkdir", mkdir)
     for names, redirect in (
         (("stat", "access", "listdir", "scandir"), view.to_read),
-        (("remove", "unlink"), view.entry),
+        (("mkdir", "remove", "unlink"), view.entry),
         (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), view.to_write),
     ):
         for name in names:
@@ -115,7 +107,7 @@ def install(view: View) -> None:
         _hook(module, function, _redirecting(view.to_save, (position, name)))
 
 
-def redirected(redirect: Redirect, path: Any) -> Any:
+def _redirected(redirect: Redirect, path: Any) -> Any:
     """Anything but a path, such as a descriptor or a file object, stays. So do the view's own file calls."""
     if not isinstance(path, str | bytes | os.PathLike) or not path or getattr(_inside, "view", False):
         return path
@@ -137,9 +129,9 @@ def _redirecting(redirect: Redirect, *places: tuple[int, str]) -> Callable[..., 
         arguments = list(args)
         for position, name in places:
             if position < len(arguments):
-                arguments[position] = redirected(redirect, arguments[position])
+                arguments[position] = _redirected(redirect, arguments[position])
             elif name in kwargs:
-                kwargs[name] = redirected(redirect, kwargs[name])
+                kwargs[name] = _redirected(redirect, kwargs[name])
         return original(*arguments, **kwargs)
 
     return hook

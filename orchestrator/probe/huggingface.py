@@ -5,20 +5,16 @@ from functools import partial
 from typing import Any
 
 from orchestrator.patching import around, on_import
-from orchestrator.probe.files import redirected
-from orchestrator.probe.view import View
 from orchestrator.spec.trial import Trial
 
 
-def install(trial: Trial, view: View) -> None:
+def install(trial: Trial) -> None:
     if trial.device == "cpu":
-        os.environ["ACCELERATE_USE_CPU"] = "1"  # Without it they form a process group, and exchange nothing.
+        os.environ["ACCELERATE_USE_CPU"] = "1"  # Without it they form a process group, and sync nothing.
 
     def settle(original: Any, arguments: Any) -> None:
         arguments.push_to_hub = False
         arguments.use_cpu = arguments.use_cpu or trial.device == "cpu"
-        # The trainer deletes old checkpoints from this folder, wherever it is.
-        arguments.output_dir = redirected(view.to_save, arguments.output_dir)
         original(arguments)
 
     def plain(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,5 @@
 """Lightning chooses its own parallelism, so its `Trainer` and `Fabric` are told the trial's."""
 
-import os
 from typing import Any
 
 from orchestrator.errors import Unsupported
@@ -17,7 +16,7 @@ _CLASSES = {
 
 def install(probe: Probe) -> None:
     process = probe.process
-    local = int(os.environ["LOCAL_WORLD_SIZE"])
+    local = probe.local_size
 
     def override(original: Any, /, *args: Any, **kwargs: Any) -> None:
         if local * process.nodes != process.world_size:
@@ -43,6 +42,8 @@ def install(probe: Probe) -> None:
 
     for name in _CLASSES:
         on_import(name, patch)
+    # It reads its rank at import, which may have come before this process had one.
+    on_import("lightning_utilities.core.rank_zero", lambda module: setattr(module.rank_zero_only, "rank", process.rank))
     for package in ("lightning.pytorch", "pytorch_lightning"):
         on_import(f"{package}.strategies.strategy", lambda module: around(module.Strategy, "training_step", step))
 

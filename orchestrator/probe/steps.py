@@ -1,30 +1,40 @@
 """What the hooks of both frameworks report to: fetches, evaluation and steps go in, and the meter is driven."""
 
+import math
 import os
 import signal
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
 from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
 from orchestrator.spec.report import Step, Timing
-from orchestrator.spec.trial import Process
+from orchestrator.spec.trial import Process, Start
 
 MIN_STEPS_OF_SHORT_RUN = 12
 LAST_RANK_S = 10
 WAYS_OUT = "Set `count: declared` to trust the batch keys, or call orchestrator.step(samples=...) after each step."
 
 
+class Count(NamedTuple):
+    """What this process trained on in a step."""
+
+    samples: int = 0
+    tokens: int = 0
+    batches: int = 1
+    """The forward passes of one worker that they came in."""
+
+
 @dataclass(frozen=True)
 class _Done:
     mark: Any
-    samples: int
+    count: Count
     wait_s: float | None
     paused_s: float
     steps: int
@@ -37,7 +47,11 @@ class Probe:
     def __init__(self, process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
         self.process, self.trial, self.report = process, process.trial, reporter.report
         self.peers, self.stopwatch = peers, Stopwatch()
+        typed = self.trial.start == "typed" and (process.launch.ranked or self.trial.workers > 1)
+        self.ranked = typed or self.trial.start == "ranks"
+        """Whether the script is told its rank. One worker is not, unless its line has a launcher."""
         self.pid = os.getpid()
+        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.feeders: set[Hashable] = set()
         """The sources of batches that training reads from."""
         self.loader_batch: int | None = None
@@ -69,6 +83,11 @@ class Probe:
         """End the trial. Raising would not do: scripts catch exceptions."""
         self._reporter.fail(error)
         self._leave(1)
+
+    def start_again(self, start: Start) -> NoReturn:
+        """End the trial, and have the runner start the script in another way."""
+        self.report.start_again = start
+        self.refuse(Unsupported(f"the script must be started as {start}."))
 
     def refuse_own_process(self) -> None:
         """End the trial if this is a process that the script forked. Only the output can say why."""
@@ -104,16 +123,16 @@ class Probe:
         self._forget_fetches()
         self.stopwatch.resume(time.perf_counter())
 
-    def step_seen(self, samples: int | None, steps: int = 1) -> None:
+    def step_seen(self, count: Count, steps: int = 1) -> None:
         if not self._marked_by_script:
-            self._step(samples, steps)
+            self._step(count, steps)
 
     def step_marked(self, samples: int) -> None:
         """`orchestrator.step`, which from its first call on is the only judge of steps."""
         first, self._marked_by_script = not self._marked_by_script, True
         self.training(time.perf_counter())
         if not (first and self.done):  # The hooks have seen this very step.
-            self._step(int(samples), 1)
+            self._step(Count(int(samples)), 1)
 
     def script_ended(self) -> bool:
         """Make what can be made of a script that finished before the meter did. False if that is nothing."""
@@ -128,7 +147,7 @@ class Probe:
         self.metering = False
         self.stopwatch.synchronize()
         steps = [
-            Step(self.stopwatch.between(before.mark, each.mark), each.wait_s, each.samples)
+            Step(self.stopwatch.between(before.mark, each.mark), each.wait_s, each.count.samples)
             for before, each in pairwise(self.done)
         ]
         self.report.warmup, timed = steps[: len(steps) // 4], steps[len(steps) // 4 :]
@@ -151,22 +170,23 @@ class Probe:
             self._meter = Meter(self.trial, self.peers, self.subject, self.report, self._save, watch, watch.now)
         return self._meter
 
-    def _step(self, samples: int | None, steps: int) -> None:
+    def _step(self, count: Count, steps: int) -> None:
         self.refuse_own_process()
         try:
             meter = self._begin()
             self.stopwatch.cancel_pause()
-            declared = self._declared() * steps
-            if self.trial.count == "declared" and not self._marked_by_script:
-                samples = declared
+            if self.trial.count != "samples" and not self._marked_by_script:
+                count = count._replace(
+                    samples=count.tokens if self.trial.count == "tokens" else self._declared() * steps
+                )
             wait_s = self._wait_s if self.feeders else None
             paused_s = self.stopwatch.paused_s - self._paused_s
-            self.done.append(_Done(self.stopwatch.mark(), samples or 0, wait_s, paused_s, steps))
+            self.done.append(_Done(self.stopwatch.mark(), count, wait_s, paused_s, steps))
             self._wait_s, self._paused_s = 0.0, self.stopwatch.paused_s
             if len(self.done) == 1:  # A batch taken only to build the model does not show where the others come from.
                 self.feeders = set()
             self._routine, self._aside = self._aside, set()
-            going_on = meter.step_done(samples or 0, wait_s)
+            going_on = meter.step_done(count.samples, wait_s)
         except Exception as error:
             if self.report.status == "ok" and isinstance(error, EOFError | ConnectionError):
                 self._leave(0)  # Another rank has ended while being explained, and says why.
@@ -184,12 +204,14 @@ class Probe:
         name = self.window.name
         if timing := self.report.windows.get(name):
             done = self.done[-len(timing.steps) :]
+            steps = [replace(step, tokens=each.count.tokens) for step, each in zip(timing.steps, done, strict=True)]
+            timing = Timing(steps, timing.wall_s)
             if self.window.exchange:
                 timing = without_waiting(timing, self._waited_s(done))
             timing = unrolled(timing, [each.steps for each in done])
-            if name == TRAIN.name:
+            if name.startswith(TRAIN.name):
                 status, self.report.status = self.report.status, None  # until the count has passed
-                timing = self._checked(timing)
+                timing = self._checked(timing, done)
                 self.report.status = status
                 if any(each.paused_s for each in done):
                     self.note("Evaluation's time and samples are left out.")
@@ -208,7 +230,7 @@ class Probe:
             time.sleep(0.01)
         return self.peers.all_posted() and all(each == ["ended", len(self.done)] for each in self.peers.collect())
 
-    def _checked(self, timing: Timing) -> Timing:
+    def _checked(self, timing: Timing, done: list[_Done]) -> Timing:
         declared, fullest = self._declared(), max(step.samples for step in timing.steps)
         if self.trial.count == "tokens":
             self.report.trained, declared = replace(self.report.trained, unit="tokens"), 0
@@ -225,7 +247,11 @@ class Probe:
         if self._marked_by_script or self.trial.count != "samples":
             return timing
         counts, batch = {step.samples for step in timing.steps}, self.loader_batch
-        if declared and declared not in counts:
+        last = max(done, key=lambda each: each.count.samples)
+        workers_here, batches = self.trial.workers // self.process.world_size, last.count.batches
+        counted = math.ceil(fullest / batches / workers_here)
+        self.report.trained = replace(self.report.trained, batch=counted, accumulation=batches)
+        if declared and declared not in counts and counted != self.trial.batch_per_worker:
             self.warn(
                 f"A process trained on {fullest} samples a step, where the sweep declares {declared}; the count is "
                 f"used. Check the script's batch flag and grad_accumulation. If the count is wrong: {WAYS_OUT}"

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from orchestrator.backends.session import Clock
@@ -58,14 +59,19 @@ def without_waiting(timing: Timing, waited_s: Sequence[float]) -> Timing:
     """Where only some ranks evaluate, the others wait for them in their next exchange. That is evaluation too."""
     typical_s = statistics.median_low(step.time_s for step in timing.steps)
     cuts_s = [max(0.0, min(each, step.time_s - typical_s)) for step, each in zip(timing.steps, waited_s, strict=True)]
-    steps = [Step(step.time_s - cut, step.wait_s, step.samples) for step, cut in zip(timing.steps, cuts_s, strict=True)]
+    steps = [replace(step, time_s=step.time_s - cut) for step, cut in zip(timing.steps, cuts_s, strict=True)]
     return Timing(steps, timing.wall_s - sum(cuts_s))
 
 
 def unrolled(timing: Timing, counts: Sequence[int]) -> Timing:
     """One compiled call can hold several optimizer steps, which share its time and samples."""
     steps = [
-        Step(step.time_s / count, step.wait_s and step.wait_s / count, (step.samples + index) // count)
+        Step(
+            step.time_s / count,
+            step.wait_s and step.wait_s / count,
+            (step.samples + index) // count,
+            step.tokens // count,
+        )
         for step, count in zip(timing.steps, counts, strict=True)
         for index in range(count)
     ]

@@ -1,13 +1,16 @@
 """A trial of an unedited script, in one training process."""
 
+import errno
 import importlib
 import os
+import re
 import runpy
 import sys
+import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,28 +18,46 @@ from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.peers import Peers
-from orchestrator.node import child, postmortem
-from orchestrator.node.child import Reporter
+from orchestrator.node import child, guard, postmortem
+from orchestrator.node.child import Reporter, is_users
+from orchestrator.patching import around, on_import
 from orchestrator.probe import files, huggingface, lightning, trackers
 from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe
 from orchestrator.probe.view import View
+from orchestrator.spec.launch import RANK_VARIABLES, Launch
+from orchestrator.spec.report import Report
 from orchestrator.spec.trial import Process, Trial
 
-_NO_GPU = ("not compiled with cuda", "no cuda gpus", "no nvidia driver", "nccl", "_cuda_setdevice", "no supported gpu")
+_NO_GPU = re.compile(
+    r"not compiled with cuda|no cuda gpus|no nvidia driver|nccl|_cuda_setdevice|no supported gpu", re.I
+)
+_NO_RANK = re.compile(rf"\b({'|'.join(RANK_VARIABLES)})\b|process group has not been initialized")
 
 
 def run(process: Process, reporter: Reporter) -> None:
-    check(process.trial)
+    trial, launch = process.trial, process.launch
+    check(trial)
     np.random.seed()  # Forked ranks would all draw the launcher's numbers.
-    view = enter_view(process.trial, reporter.folder.parent, Path.cwd())
+    root = enter_guard(trial, reporter.folder.parent, Path.cwd(), reporter.overlaid)
+    enter_script(process, reporter.report, root)
     probe = attach(process, Peers(process), reporter, child.leave)
-    importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.launch").install(probe)
+    importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}.launch").install(probe)
     lightning.install(probe)
+    if trial.own_trainer:  # Its source names a trainer, which it may or may not use.
+        on_import("ray", lambda ray: around(ray, "init", lambda *_, **__: probe.start_again("ray_train")))
+    ranked = probe.ranked
+    for name in () if ranked else RANK_VARIABLES:
+        os.environ.pop(name, None)
     try:
-        run_script(process.trial)
+        run_script(launch, process.local_rank if ranked else None)
         finish(probe)
     except BaseException as error:
-        fail(process.trial, reporter, error, view)
+        if trial.start == "typed" and not probe.done:
+            if not ranked and _NO_RANK.search("".join(traceback.format_exception(error)[-2:])):
+                probe.start_again("ranks")
+            if ranked and trial.device == "cpu" and _NO_GPU.search(str(error)):
+                probe.start_again("copies")
+        fail(trial, reporter, error, root)
         child.leave(1)
 
 
@@ -49,28 +70,71 @@ def check(trial: Trial) -> None:
         raise InputError("count: declared needs a batch to trust. Give batch_per_worker or global_batch.")
 
 
-def enter_view(trial: Trial, scratch: Path, home: Path) -> View:
-    """From here on, this process reads the user's files and writes to scratch."""
-    view = View(scratch, home)
-    if trial.folder:
-        view.guard(Path(trial.folder))
-    os.chdir(view.home)
-    os.environ.update(PWD=str(view.home), PYTHONDONTWRITEBYTECODE="1")
+def enter_guard(trial: Trial, scratch: Path, home: Path, overlaid: bool = False, more: Sequence[Path] = ()) -> str:
+    """From here on, this process reads the user's files and writes to scratch. Returns what stands before their paths.
+
+    With no overlay, Python's writes are sent to scratch, and the kernel refuses the rest, but for those to `more`.
+    """
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     sys.dont_write_bytecode = True
-    folder = view.home
-    if trial.script[0] != "-m":
-        original = view.original(str(Path(trial.script[0]).expanduser()))
-        view.guard(original.parent)
-        folder = Path(view.to_write(str(original))).parent
-    sys.path.insert(0, str(folder))
+    if overlaid:
+        root, os.environ["PWD"] = "\0", str(home)
+    else:
+        writable = [scratch.parent, *guard.writable(home), *more]
+        view = View(scratch / "files", home, writable)
+        view.guard(Path(trial.folder or home))
+        (scratch / "tmp").mkdir(exist_ok=True)
+        os.chdir(view.home)
+        os.environ.update(PWD=str(view.home), TMPDIR=str(scratch / "tmp"))
+        root, tempfile.tempdir = str(view.root), None
+        guard.refuse_writes_outside(writable)
+        files.install(view)
     trackers.install(scratch)
-    files.install(view)
-    huggingface.install(trial, view)
-    return view
+    return root
+
+
+def enter_script(process: Process, report: Report, root: str) -> None:
+    """Its folder and its path, as Python would set them."""
+    launch, home = process.launch, str(Path.cwd()).replace(root, "")
+    os.chdir(launch.cwd)
+    os.environ["PWD"] = str(Path.cwd())
+    folder = Path.cwd() if launch.argv[0] == "-m" else Path(launch.argv[0]).expanduser().absolute().parent
+    sys.path.insert(0, str(folder))
+    sys.path[1:1] = [str(Path(entry).absolute()) for entry in launch.env.get("PYTHONPATH", "").split(":") if entry]
+    # The user's own `datasets.py` must win over a library of that name which the launcher has imported.
+    if is_users(f"{folder}/"):
+        own = {path.stem for path in folder.glob("*.py")} | {path.parent.name for path in folder.glob("*/__init__.py")}
+        own -= {*sys.stdlib_module_names, "orchestrator"}
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]
+
+    def note_file(path: str) -> None:
+        if is_users(path := os.path.normpath(path.replace(root, ""))) and len(report.read) < 1000:
+            report.read.add(path.removeprefix(f"{home}/"))
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and report.setup_s is None and isinstance(arguments[0], str) and arguments[1] == "r":
+            note_file(str(Path(arguments[0]).absolute()))
+
+    for path in launch.read:
+        note_file(path)
+    sys.addaudithook(audit)
+    huggingface.install(process.trial)
 
 
 def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> Probe:
     """Start watching for steps. `leave` is called with an exit status once the trial is over."""
+
+    def mkdir(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        """Copies of a single-process script each make the same folder."""
+        try:
+            original(path, *args, **kwargs)
+        except FileExistsError:
+            if not Path(os.fsdecode(path)).is_dir():
+                raise
+
+    if process.world_size > 1:
+        around(os, "mkdir", mkdir)
     probe = Probe(process, peers, reporter, leave)
     hooks = importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.steps")
     probe.subject = hooks.Hooks(probe)
@@ -78,21 +142,28 @@ def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[
     return probe
 
 
-def run_script(trial: Trial) -> None:
-    """As `__main__`, in the view. Returns if it ends well."""
+def run_script(launch: Launch, local_rank: int | None) -> None:
+    """As `__main__`. Returns if it ends well."""
+    words = list(launch.argv)
+    if launch.ranked:  # Some launchers pass the rank as a flag too.
+        words = [
+            re.sub(r"^(--local[-_]rank=)\d+$", rf"\g<1>{-1 if local_rank is None else local_rank}", w) for w in words
+        ]
     try:
-        if trial.script[0] == "-m":
-            sys.argv = list(trial.script[1:])
-            runpy.run_module(trial.script[1], run_name="__main__", alter_sys=True)
+        if words[0] == "-m":
+            sys.argv = words[1:]
+            runpy.run_module(words[1], run_name="__main__", alter_sys=True)
         else:
-            sys.argv = list(trial.script)
-            runpy.run_path(str(Path(sys.path[0], Path(trial.script[0]).name)), run_name="__main__")
+            sys.argv = words
+            runpy.run_path(str(Path(words[0]).expanduser().absolute()), run_name="__main__")
     except SystemExit as ending:
         if ending.code:
             if not isinstance(ending.code, int):
                 print(ending.code, file=sys.stderr)
             status = ending.code if isinstance(ending.code, int) else 1
-            raise InputError(f"the script exited with status {status} before it was timed.") from None
+            # Hydra, for one, prints an exception and then exits.
+            cause = ending.__context__ if isinstance(ending.__context__, Exception) and status == 1 else None
+            raise cause or InputError(f"the script exited with status {status} before it was timed.") from None
 
 
 def finish(probe: Probe) -> None:
@@ -110,7 +181,7 @@ def finish(probe: Probe) -> None:
     )
 
 
-def fail(trial: Trial, reporter: Reporter, error: BaseException, view: View) -> None:
+def fail(trial: Trial, reporter: Reporter, error: BaseException, root: str) -> None:
     """As `Reporter.fail`, with the script's last output, and its paths as the user knows them."""
     report, log = reporter.report, reporter.folder / child.LOG
     output = postmortem.last_output(log.read_bytes()[-8000:].decode(errors="replace")) if log.exists() else ""
@@ -124,9 +195,17 @@ def fail(trial: Trial, reporter: Reporter, error: BaseException, view: View) -> 
     reporter.fail(error)
     if measured or not report.error:
         return
-    if trial.device == "cpu" and any(words in str(error).lower() for words in _NO_GPU):
-        report.error = (
-            f"the script needs a GPU, and this trial has none. Use --gpus, or its flag for the CPU.\n{report.error}"
+    if trial.device == "cpu" and _NO_GPU.search(str(error)):
+        advice = "the script needs a GPU, and this trial has none. Use --gpus, or its flag for the CPU.\n"
+    elif any(
+        os.strerror(code) in f"{error}{output}" for code in (errno.EROFS, *[errno.EACCES] * (not reporter.overlaid))
+    ):
+        place = getattr(error, "filename", None) or f"a file ({(str(error) or output).splitlines()[0][:300]})"
+        advice = (
+            f"the script was not allowed to write {place}. The file guard may be why: give the script a new, relative "
+            f"path, or let it really write to a folder with --set env.{guard.WRITABLE}=FOLDER.\n"
         )
-    report.error = f"{report.error}{output}".replace(str(view.root), "")
+    else:
+        advice = ""
+    report.error = f"{advice}{report.error}{output}".replace(root, "")
     reporter.save()

@@ -1,4 +1,4 @@
-"""A copy-on-write view of the file system, in scratch: the script runs there, so its writes never reach the user.
+"""A copy-on-write view of the file system, made of links, for a machine that allows no overlay.
 
 A path's twin is the same path under `root`. What has not been written to is a link to the original, so a data set is
 never copied, and is read from the storage that it really lives on.
@@ -9,23 +9,23 @@ import fcntl
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-# Small files near the script are copied at once. That guards them from writers that the probe cannot see, such as a
-# subprocess, and keeps `Path(__file__).resolve()` inside the view.
+# Small files near the script are copied at once. That lets writers that the probe cannot see, such as a
+# subprocess, change them, and keeps `Path(__file__).resolve()` inside the view.
 MAX_COPIED_BYTES = 100_000
 MAX_ENTRIES_IN_FOLDER = 200
 MAX_ENTRIES = 1000
 
 
 class View:
-    def __init__(self, scratch: Path, home: Path) -> None:
+    def __init__(self, scratch: Path, home: Path, writable: Sequence[Path]) -> None:
         """`scratch` is shared by the trial's processes on this node, since one often reads what another wrote."""
         scratch = scratch.resolve()
         scratch.mkdir(exist_ok=True)
         self.root = scratch / "view"
-        self._scratch = f"{scratch}/"
+        self._writable = tuple(f"{folder.resolve()}/" for folder in (*writable, Path("/dev"), Path("/proc")))
         self._lock = scratch / "view.lock"
         self._guards = os.open(scratch / "view.guards", os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._guarded: tuple[str, ...] = ()
@@ -56,12 +56,9 @@ class View:
     def entry(self, path: str) -> str:
         """As `to_write`, for making, renaming or removing a name: what the name points to is left as it is."""
         original = self.original(path)
-        if path.startswith("/") and not self._covers(path) and not path.startswith(f"{self.root}/"):
-            if not self._covers(os.path.realpath(path)):
-                return path
-            self.guard(original)  # A link leads into what is guarded, as where home is one.
-        if str(original).startswith(self._scratch):
+        if f"{original}/".startswith(self._writable):
             return path
+        self.guard(original)
         with self._locked():
             self._open_up(original.parent)
         return str(self._twin(original))
@@ -73,7 +70,7 @@ class View:
             remote.parent.mkdir(parents=True, exist_ok=True)
             return str(remote)
         original = self.original(path)
-        if str(original).startswith(self._scratch) or original.is_relative_to("/dev"):
+        if f"{original}/".startswith(self._writable):
             return path
         self.guard(original)
         twin = Path(self.to_write(str(original), keep=False))
@@ -96,7 +93,7 @@ class View:
         if (size := os.fstat(self._guards).st_size) != self._guards_size:
             self._guarded = tuple(os.fsdecode(os.pread(self._guards, size, 0)).split("\0")[:-1])
             self._guards_size = size
-        return f"{path}/".startswith(self._guarded) and not f"{path}/".startswith(self._scratch)
+        return f"{path}/".startswith(self._guarded) and not f"{path}/".startswith(self._writable)
 
     def _twin(self, original: Path) -> Path:
         return self.root / original.relative_to("/")

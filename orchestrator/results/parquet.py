@@ -83,7 +83,10 @@ class TableFile:
             columns = [added[f.name] if f.name in given else pa.nulls(len(added), f.type) for f in known]
             self._replace(pa.concat_tables([self._table, pa.table(columns, schema=known)]).combine_chunks())
         else:  # a new swept column, or a value that widens one's type
-            self._replace(to_arrow(self._kind, [*self.rows(), *rows]))
+            self.rewrite([*self.rows(), *rows])
+
+    def rewrite(self, rows: Sequence[Row]) -> None:
+        self._replace(to_arrow(self._kind, rows))
 
     def remove(self, unwanted: Callable[[Row], bool]) -> None:
         keep = [not unwanted(row) for row in self.rows()]

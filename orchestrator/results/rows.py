@@ -27,6 +27,7 @@ class TrialRow:
     trial_s: float | None = None
     looks: int = 1
     is_script: bool = False
+    start_id: str | None = None
     fix: str | None = None
     fix_of: str | None = None
 
@@ -39,11 +40,12 @@ class TrialRow:
         point, result, backend = self.point, self.result, BACKENDS[self.point.backend]
         row = {name: shown(name, value) for name, value in point.columns().items()}
         if self.is_script and point.precision == "fp32":
-            row["precision"] = None  # It was not chosen, and may not have been observed.
+            row["precision"] = None  # unless it is observed
         if result.measured:
             row |= {name: value for name, value in vars(result.measured).items() if value is not None}
         row |= {
             "trial_id": self.id,
+            "start_id": self.start_id or self.id,
             "repeat": self.repeat,
             "looks": self.looks,
             "status": result.status,

@@ -11,14 +11,17 @@ import yaml
 from orchestrator.errors import InputError
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
+from orchestrator.results.observed import relabel
 from orchestrator.results.parquet import Row, StepParts, TableFile
 from orchestrator.results.rows import TrialRow, trial_id
+from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
-from orchestrator.secrets import redact
+from orchestrator.secrets import redact, shown
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow, WindowRow
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
+TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
 
 
 def holds_results(folder: Folder) -> bool:
@@ -65,7 +68,7 @@ class Store:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._trials = TableFile(folder, "trials")
-        self.rows: dict[str, Row] = {row["trial_id"]: row for row in self._trials.rows()}
+        self.rows: dict[str, dict[str, Any]] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
         self.fixes, self._links = TableFile(folder, "fixes"), TableFile(folder, "links")
         self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self._links.rows()}
@@ -73,10 +76,16 @@ class Store:
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
         """The first write. From here on both tables open in pandas."""
-        self._trials.append([])
+        for row in self.rows.values():  # An earlier release knew fewer kinds of secret. Curves must not split on one.
+            row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
+        self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))
         self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
         self.folder.write(SWEEP, sweep_yaml.encode())
+        self.describe(environment)
+
+    def describe(self, environment: Mapping[str, Any]) -> None:
+        self.environment = environment
         self.folder.write(ENVIRONMENT, json.dumps(environment, indent=2).encode() + b"\n")
 
     def row(self, point: Point, repeat: int) -> Row | None:
@@ -89,8 +98,16 @@ class Store:
                 self._steps.append(trial.id, trial.result.steps)
             self.add_diagnostics(trial.id, trial.result.diagnostics)
         rows = {trial.id: trial.columns() for trial in trials}
-        self._trials.append(list(rows.values()))
         self.rows |= rows
+        scripts = {trial.point.curve_id: trial.point for trial in trials if trial.is_script}
+        for point in scripts.values():
+            places = {(row["workers"], row["nodes"]) for row in self.rows.values()}
+            curve = {each.id: each for each in (point.changed(workers=n, nodes=nodes) for n, nodes in places)}
+            relabel([(curve[row["point_id"]], row) for row in self.rows.values() if row["point_id"] in curve])
+        if scripts:
+            self._trials.rewrite(list(self.rows.values()))
+        else:
+            self._trials.append(list(rows.values()))
 
     def add_diagnostics(self, trial_id: str, rows: Sequence[WindowRow]) -> None:
         if rows:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.backends import BACKENDS
@@ -14,9 +15,12 @@ from orchestrator.executors import Busy, Executor, Lost, explained
 from orchestrator.node.scratch import check_room
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.trials import needed_files, trial_of
+from orchestrator.runner.trials import needed_files, started_as, trial_of
+from orchestrator.secrets import remember_values
+from orchestrator.spec.launch import plain_launch
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import Start, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place
 from orchestrator.threads import in_background
@@ -41,6 +45,8 @@ class Dispatcher:
         """On the monotonic clock. A call that passes it raises `BudgetSpent`."""
         self._points: Sequence[Point] = ()
         self._ready = False
+        self._starts: dict[tuple[str, bool], Start] = {}
+        """How each script has asked to be started: alone, and on several workers."""
         self.nodes = self._within(ANSWER_S, executor.nodes)
 
     def obstacle(self, point: Point) -> str | None:
@@ -60,6 +66,17 @@ class Dispatcher:
     def run(self, point: Point, repeat: int = 0, **changes: Any) -> TrialRow:
         """`changes` are fields of the `Trial`."""
         trial = replace(trial_of(self._sweep, point, repeat), **changes)
+        alike = (f"{trial.script} {trial.backend} {trial.device} {trial.env}", trial.workers > 1)
+        row = self._run(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
+        if row.result.start_again and alike not in self._starts:
+            self._starts[alike] = row.result.start_again
+            row = self._run(point, repeat, started_as(trial, row.result.start_again))
+        remember_values(row.result.secrets)
+        return row
+
+    def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
+        # Following a launch line may take as long as the trial.
+        limit_s = trial.timeout_s * (2 if trial.script and not plain_launch(trial.script, Path(trial.folder)) else 1)
         for grace_s in GRACE_S:
             if why := self.obstacle(point):
                 return TrialRow(point, repeat, TrialResult("skipped", why))
@@ -68,7 +85,7 @@ class Dispatcher:
                 if not self._ready:
                     self._prepare()
                 started_at, began = datetime.now(UTC), time.monotonic()
-                result = self._within(trial.timeout_s + grace_s, self._executor.run, replace(trial, layout=layout))
+                result = self._within(limit_s + grace_s, self._executor.run, replace(trial, layout=layout))
                 return TrialRow(point, repeat, result, layout, started_at, time.monotonic() - began)
             except Lost as error:
                 cause = str(error).strip()

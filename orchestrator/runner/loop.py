@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from orchestrator.analysis.remedies import to_try
 from orchestrator.errors import OrchestratorError
@@ -18,17 +19,20 @@ from orchestrator.results.store import Store, holds_results, read_tables
 from orchestrator.runner import links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.resuming import open_store
+from orchestrator.runner.resuming import note_settings, open_store
+from orchestrator.runner.trials import trial_of
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
-from orchestrator.search.rounds import Request, expected_trials, looks
+from orchestrator.search.rounds import LOOKS, Request, expected_trials, looks
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 
 FIX_ROUNDS = 3
+MOST_IN_ONE_START = 3
 BROKEN = ("failed", "timeout")
+_ABOUT_WORKERS = re.compile(r"world|rank|process|worker|gpu|device|distrib|mesh|shard|parallel|divi", re.IGNORECASE)
 
 
 def run_sweep(
@@ -45,6 +49,11 @@ def run_sweep(
     points = expand(sweep, dispatcher.nodes)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
+    if sweep.script and (bare := [node.address for node in dispatcher.nodes if not node.hardware.file_guard]):
+        progress.say(
+            f"warning: {', '.join(bare)} allows neither overlay mounts nor Landlock. Python's writes still go to "
+            "scratch, but native code and subprocesses can overwrite your files. Ctrl-C now if that matters."
+        )
     store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed)
     dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
     try:
@@ -63,6 +72,7 @@ def run_sweep(
 class _Loop:
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self.sweep, self.store, self.dispatcher, self.progress = sweep, store, dispatcher, progress
+        self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
     def run(self, points: Sequence[Point]) -> None:
@@ -101,16 +111,34 @@ class _Loop:
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat
         skipped = request.skip and TrialRow(point, repeat, TrialResult("skipped", request.skip))
-        row = self._labelled(skipped or self.dispatcher.run(point, repeat))
+        row = self._labelled(skipped or self.dispatcher.run(point, repeat, repeats=self._repeats_at_once(request)))
+        rows = [row] + [
+            replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=0.0)
+            for later, result in enumerate(row.result.more, 1)
+        ]
         self.store.log(row.id, row.result.log or (f"{row.result.error}\n" if row.result.error else ""))
-        self.store.add([row])
-        self.progress.finished(row)
+        if row.result.measured:
+            note_settings(self.store, self.sweep, row.result.read)
+        self.store.add(rows)
+        if row.result.more and not self.shared_a_start:
+            self.shared_a_start = True
+            self.progress.say(
+                "The script is slow to start, so one start serves several repeats. The intervals allow for it."
+            )
+        for each in rows:
+            self.progress.finished(each)
         if row.result.status == "ok":
             self.can_run = True
             self._measure_link(point)
             self._measure_solo(row)
         elif row.result.status in BROKEN and not self.can_run:
             self._stop_if_hopeless(row, points)
+
+    def _repeats_at_once(self, request: Request) -> int:
+        """Of a script: up to the next time that its curve is judged, and none that is stored already."""
+        last = self.sweep.repeats or next((look for look in LOOKS if look > request.repeat), 0)
+        later = range(request.repeat + 1, min(last, request.repeat + MOST_IN_ONE_START) if self.sweep.script else 0)
+        return 1 + len(list(takewhile(lambda repeat: not self.store.row(request.point, repeat), later)))
 
     def _labelled(self, row: TrialRow) -> TrialRow:
         return replace(row, looks=1 if row.fix else looks(self.sweep.repeats), is_script=bool(self.sweep.script))
@@ -138,7 +166,14 @@ class _Loop:
         """Nothing has run yet. The job cannot run at all if the point least like this one fails in the same way."""
         settings = row.point.columns().items()
         other = max(points, key=lambda p: (sum(item not in settings for item in p.columns().items()), -p.workers))
-        if other is not row.point:
+        # A script is slow to start. It gets a second start only if that would give it something else to work with.
+        ours, theirs = (trial_of(self.sweep, point) for point in (row.point, other))
+        same = self.sweep.script and (ours.script, ours.env, ours.backend) == (
+            theirs.script,
+            theirs.env,
+            theirs.backend,
+        )
+        if other is not row.point and (not same or _ABOUT_WORKERS.search(_own_words(row.result))):
             result = self.dispatcher.run(other, explain=False).result
             if result.status not in BROKEN or _signature(result) != _signature(row.result):
                 self.can_run = result.status == "ok"
@@ -176,3 +211,8 @@ class _Loop:
 def _signature(result: TrialResult) -> str:
     """What two trials that fail alike share: the error's first line, less the rank and any figures."""
     return re.sub(r"^[\w ]+ on \S+: |\d+", "", (result.error or "").partition("\n")[0])
+
+
+def _own_words(result: TrialResult) -> str:
+    """An error, less the paths of its traceback."""
+    return re.sub(r'File ".*', "", result.error or "")

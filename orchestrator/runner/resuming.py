@@ -1,23 +1,44 @@
 """Whether a folder may be resumed: what its trials measured and on what, as `environment.json` has it."""
 
 import ast
+import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import Store, holds_results, read_environment
 from orchestrator.runner.trials import entry_files
-from orchestrator.secrets import shown
+from orchestrator.secrets import redact_evident, shown
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.script_line import script_words
 from orchestrator.sweep.sources import sources
 
 Environment = dict[str, Any]
+
+SETTINGS = (
+    ".yaml",
+    ".yml",
+    ".json",
+    ".jsonnet",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".conf",
+    ".gin",
+    ".args",
+    ".txt",
+    ".env",
+    ".py",
+    ".sh",
+)
+MAX_SETTINGS_BYTES = 2**20
+ABSENT = "absent"
 
 
 def check_folder(folder: Folder) -> None:
@@ -33,6 +54,8 @@ def open_store(
     """Ready for the sweep's trials, with those dropped that are to be tried again."""
     store, now = Store(folder), environment(sweep, nodes)
     if stored := read_environment(folder):
+        stored["job"]["workload"] = shown("workload", stored["job"]["workload"])
+        now["job"]["settings"] |= _digests(sweep, stored["job"].get("settings", {}))
         found = differences(stored, now)
         if found and any(row["status"] == "ok" for row in store.rows.values()):
             raise InputError(
@@ -50,14 +73,51 @@ def open_store(
     return store
 
 
+def note_settings(store: Store, sweep: Sweep, read: Iterable[str]) -> None:
+    """Keep a digest of each file of settings that a script has read, and stop if one has changed since."""
+    job = store.environment["job"]
+    now = _digests(sweep, job["settings"]) | _settings(sweep, read, job["code"])
+    if changed := [name for name, digest in job["settings"].items() if now[name] != digest]:
+        raise OrchestratorError(
+            f"{', '.join(changed)} changed during the sweep. Put it back, or give another --output."
+        )
+    if now != job["settings"]:
+        store.describe({**store.environment, "job": job | {"settings": now}})
+
+
+def _settings(sweep: Sweep, names: Iterable[str], code: Container[str]) -> dict[str, str]:
+    """Those of these files that are small text of a kind which holds settings. Data and checkpoints may change."""
+    chosen = [name for name in map(os.path.normpath, names) if name.endswith(SETTINGS) and name not in code]
+    return {name: digest for name, digest in _digests(sweep, sorted(chosen)).items() if digest != ABSENT}
+
+
+def _digests(sweep: Sweep, names: Iterable[str]) -> dict[str, str]:
+    digests = dict.fromkeys(names, ABSENT)
+    for name in digests:
+        with contextlib.suppress(OSError, ValueError, SyntaxError):
+            if (path := sweep.base_dir / name).stat().st_size < MAX_SETTINGS_BYTES:
+                text = path.read_text(errors="replace")
+                digests[name] = _digest(ast.unparse(ast.parse(text)) if name.endswith(".py") else redact_evident(text))
+    return digests
+
+
+def _digest(text: str) -> str:
+    """Python is given as its syntax tree, so that a new comment is not new code."""
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
 def environment(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Environment:
-    # Of the syntax tree, so that a new comment is not new code.
     code = {
-        os.path.relpath(path, sweep.base_dir): hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12]
+        os.path.relpath(path, sweep.base_dir): _digest(ast.unparse(tree))
         for path, tree in sources(*entry_files(sweep)).items()
     }
+    named = [word.rpartition("=")[2] for word in script_words(sweep.script or "")]
     return {
-        "job": {"workload": shown("workload", list(sweep.workload or [sweep.script])), "code": code},
+        "job": {
+            "workload": shown("workload", list(sweep.workload or [sweep.script])),
+            "code": code,
+            "settings": _settings(sweep, named, code),
+        },
         "nodes": [
             {
                 "address": node.address,
@@ -77,9 +137,10 @@ def differences(stored: Environment, now: Environment) -> list[str]:
     before, after = stored["job"]["workload"], now["job"]["workload"]
     if set(before).isdisjoint(after):
         found.append(f"its job is {', '.join(before)}, and this is {', '.join(after)}")
-    code = stored["job"]["code"]
-    if changed := [name for name, digest in now["job"]["code"].items() if code.get(name, digest) != digest]:
-        found.append(f"the code has changed in {', '.join(changed)}")
+    for kind, changes in (("code", "the code has"), ("settings", "the settings have")):
+        then = stored["job"].get(kind, {})
+        if changed := [name for name, digest in now["job"][kind].items() if then.get(name, digest) != digest]:
+            found.append(f"{changes} changed in {', '.join(changed)}")
     traits = {
         "processor": lambda node: f"{node['cpu']} with {node['cores']} cores",
         "GPU": lambda node: " + ".join(sorted(set(node["gpus"]))) or "none",
@@ -99,5 +160,6 @@ def merged(stored: Environment, now: Environment) -> Environment:
     job = {
         "workload": list(dict.fromkeys(stored["job"]["workload"] + now["job"]["workload"])),
         "code": stored["job"]["code"] | now["job"]["code"],
+        "settings": now["job"]["settings"],
     }
     return {"job": job, "nodes": list(nodes.values())}

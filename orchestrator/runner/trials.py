@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.backends import BACKENDS
 from orchestrator.spec.point import Point
-from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.spec.trial import SCRIPT_TASK, Start, Trial
 from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_kind import detect
@@ -36,6 +37,12 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         own_trainer=kind.own_trainer,
         env=kind.env | point.env,
     )
+
+
+def started_as(trial: Trial, start: Start) -> Trial:
+    """Copies need a process each."""
+    apart = start == "copies" and BACKENDS[trial.backend].one_process
+    return replace(trial, start=start, backend="tf-multiworker" if apart else trial.backend)
 
 
 def needed_files(sweep: Sweep) -> list[Path]:

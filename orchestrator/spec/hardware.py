@@ -18,3 +18,5 @@ class Hardware:
     gpu_driver: str | None = None
     peer_to_peer: list[str] = field(default_factory=list)
     """A row for each GPU, such as `YYNN`: which others it can read directly."""
+    file_guard: bool = True
+    """Its kernel can keep a script from writing to the user's files."""

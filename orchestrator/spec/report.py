@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.spec.trial import Process
+from orchestrator.spec.launch import Launch
+from orchestrator.spec.trial import Process, Start
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
 
@@ -13,6 +14,7 @@ class Step:
     time_s: float
     wait_s: float | None
     samples: int
+    tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,16 @@ class Trained:
     """A sample of the trainable weights of each replica that this process holds."""
     unit: str = "samples"
     transport: str | None = None
-    precision: str | None = None
-    """As observed in a script."""
     loss: float | None = None
     first_batches: str | None = None
     """A digest, to find ranks that read the same samples."""
+    precision: str | None = None
+    """As observed in a script, like the rest."""
+    backend: str | None = None
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    batch: int | None = None
+    accumulation: int | None = None
 
 
 @dataclass
@@ -61,6 +68,13 @@ class Report:
     notes: list[str] = field(default_factory=list)
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
+    launch: Launch | None = None
+    """What running a launch line found."""
+    start_again: Start | None = None
+    read: set[str] = field(default_factory=set)
+    """The user's files that a script opened before it trained."""
+    secrets: list[str] = field(default_factory=list)
+    """Among its variables, some of which a script loads itself."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.spec.report import Status
+from orchestrator.spec.trial import Start
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,14 @@ class Measurements:
     setup_s: float | None = None
     warmup_s: float | None = None
     precision: str | None = None
-    """As observed in a script."""
+    backend: str | None = None
+    """These two as observed in a script."""
+    tokens_per_s: float | None = None
+    replicas: int | None = None
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    counted_batch: int | None = None
+    counted_accumulation: int | None = None
     parameters: int | None = None
     gradient_bytes: int | None = None
     loss: float | None = None
@@ -69,3 +77,9 @@ class TrialResult:
     diagnostics: list[WindowRow] = field(default_factory=list)
     links: list[LinkRow] = field(default_factory=list)
     log: str = ""
+    more: list["TrialResult"] = field(default_factory=list)
+    """Further repeats, taken in the same processes."""
+    start_again: Start | None = None
+    """The script has shown that it must be started in this way."""
+    read: frozenset[str] = frozenset()
+    secrets: tuple[str, ...] = field(default=(), repr=False)

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
+
+Start = Literal["typed", "ranks", "copies", "ray_train"]
 
 OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
 """The environment variable that lists the GPUs which a process answers for."""
 
 JOB_TASK = "orchestrator.measure.job_task:run"
 LINK_TASK = "orchestrator.measure.link_task:run"
+LINE_TASK = "orchestrator.probe.launch_line:run"
 SCRIPT_TASK = "orchestrator.probe.task:run"
 
 
@@ -20,7 +24,7 @@ class Trial:
     workload: str = ""
     """A built-in's name, `file.py:function` or `package.module:function`."""
     script: tuple[str, ...] = ()
-    """For `SCRIPT_TASK`: what would follow `python`, placeholders filled in."""
+    """For `SCRIPT_TASK`: the words of its launch line, placeholders filled in."""
     folder: str = ""
     """The sweep's own, in which trials work. Another node works in a copy, but may have the original too."""
     count: str = "samples"
@@ -28,7 +32,12 @@ class Trial:
     pins_gpu: bool = False
     """The script is single-process and names its GPU by number, so each copy must see only its own GPU."""
     own_trainer: bool = False
-    """The script builds a Ray Train trainer."""
+    """The script's source builds a Ray Train trainer."""
+    start: Start = "typed"
+    """How a script is started, once it has shown that `typed` will not do: as a rank even when alone, as copies that
+    know nothing of each other, or on its own Ray Train trainer."""
+    repeats: int = 1
+    """How many may be taken in these processes, if they are slow to start."""
     task: str = JOB_TASK
     """`module:function`, called in each process with its `Process` and its `Reporter`."""
     backend: str = "torch-ddp"
@@ -63,6 +72,7 @@ class Process:
     node: str
     env: dict[str, str]
     """Rank variables, `TF_CONFIG` and visible devices."""
+    launch: Launch = field(default_factory=Launch)
     rank: int = 0
     world_size: int = 1
     """Processes that time steps, and so the size of the `Peers` group."""

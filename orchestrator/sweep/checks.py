@@ -45,7 +45,7 @@ def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
 
 def _needs_the_cluster(sweep: Sweep) -> bool:
     jobs = [job for job in sweep.workload if ":" in job and job_file(job, sweep.base_dir) is None]
-    paths = [*jobs, sweep.script and script_file(sweep.script), *sweep.params.get("data", ())]
+    paths = [*jobs, sweep.script and script_file(sweep.script, sweep.base_dir), *sweep.params.get("data", ())]
     absent = [path for path in map(str, paths) if path.startswith(("/", "~")) and not Path(path).expanduser().exists()]
     return bool(absent) or any(".py:" not in job for job in jobs)
 

@@ -7,61 +7,19 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from orchestrator.spec.launch import REMOTE_STARTERS, plain_launch, without_variables
 from orchestrator.spec.point import GROUPS, Point
 from orchestrator.sweep.job_source import missing_file
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.values import SweepError, suggestion
+from orchestrator.sweep.values import SweepError, quoted, suggestion
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 _POINT_KEYS = tuple(field.name for field in fields(Point) if field.name in Sweep.model_fields)
 _SHELL_WORDS = ("|", "||", "&&", "&", ">", ">>", "<", "2>&1")
-_PYTHON = re.compile(r"python[\d.]*")
-_PYTHON_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
-_LAUNCHERS = (
-    ("torchrun",),
-    ("-m", "torch.distributed.run"),
-    ("-m", "torch.distributed.launch"),
-    ("accelerate", "launch"),
-)
-# The launchers' flags that take no value.
-_LAUNCHER_SWITCHES = (
-    "-m",
-    "--module",
-    "--standalone",
-    "--run-path",
-    "--use-env",
-    "--multi-gpu",
-    "--cpu",
-    "--same-network",
-    "-q",
-    "--quiet",
-    "--debug",
-)
-_LAUNCHER_SETTINGS = (
-    "--config-file",
-    "--mixed-precision",
-    "--use-fsdp",
-    "--use-deepspeed",
-    "--gradient-acc",
-    "--dynamo",
-)
-_OTHER_PROGRAMS = (
-    "bash",
-    "sh",
-    "srun",
-    "sbatch",
-    "mpirun",
-    "mpiexec",
-    "deepspeed",
-    "horovodrun",
-    "uv",
-    "poetry",
-    "ray",
-)
 
 
 def script_argv(line: str, point: Point) -> list[str]:
-    """What would follow `python`, with the point's values in its placeholders. Other braces stay."""
+    """The line's words, with the point's values in its placeholders. Other braces stay."""
     values = {key: getattr(point, key) for key in _POINT_KEYS if key not in GROUPS} | {"gpus": point.workers}
     for group in GROUPS:
         values |= {f"{group}.{name}": value for name, value in getattr(point, group).items()}
@@ -73,61 +31,33 @@ def script_argv(line: str, point: Point) -> list[str]:
     return [_PLACEHOLDER.sub(fill, word) for word in script_words(line)]
 
 
-def script_words(line: str) -> list[str]:
-    """`[file, ...]` or `["-m", module, ...]`. A launcher in front is dropped, since each trial does its work."""
-    words = _split(line)
-    if words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0])):
-        raise SweepError(
-            f"script: no shell runs this line. Set {setting[1]} under env, or with --set env.{words[0]}.", "script"
-        )
-    if words and _PYTHON.fullmatch(Path(words[0]).name):
-        words = words[1:]
-        while words and words[0] in _PYTHON_FLAGS:
-            words = words[1:]
-    for launcher in _LAUNCHERS:
-        if words and (Path(words[0]).name, *words[1 : len(launcher)]) == launcher:
-            words = _after_launcher(words[len(launcher) :])
-            break
-    if words[:1] == ["-m"] and len(words) > 1:
-        return words
-    if not words or words[0].startswith("-") or words[0] in _OTHER_PROGRAMS or words[0].endswith((".sh", ".ipynb")):
-        raise SweepError(
-            f"script: {line!r} does not start with a Python script. Give the part that Python runs, "
-            "such as `train.py --lr 0.1` or `-m package.module`: each trial starts the processes itself.",
-            "script",
-        )
-    return words
-
-
-def _after_launcher(words: list[str]) -> list[str]:
-    module = False
-    while words and words[0].startswith("-"):
-        flag = words[0].replace("_", "-")
-        if flag == "--no-python":
-            return []
-        if flag.startswith(_LAUNCHER_SETTINGS):
-            raise SweepError(
-                f"script: the launcher's {words[0]} changes the training, and a trial runs no launcher. Remove it, "
-                "and set the variables that it stands for under env, such as ACCELERATE_MIXED_PRECISION.",
-                "script",
-            )
-        module |= flag in ("-m", "--module")
-        words = words[1 if "=" in flag or flag in _LAUNCHER_SWITCHES else 2 :]
-    return ["-m", *words] if module else words
-
-
-def script_file(line: str) -> str | None:
-    """The Python file that the line runs, unless it runs a module or a placeholder picks the file."""
-    first = script_words(line)[0]
-    return None if first == "-m" or _PLACEHOLDER.search(first) else first
+def script_file(line: str, base_dir: Path) -> str | None:
+    """The Python file that the line names first, unless a placeholder picks it or a shell script gets it."""
+    words = script_words(line)
+    if launch := plain_launch(words, base_dir):
+        first = None if launch.argv[0] == "-m" else launch.argv[0]
+    else:
+        names = (word for word in words if re.fullmatch(r"[^=\s]+\.(py|sh)|-m|--module", word))
+        first = name if (name := next(names, "")).endswith(".py") else None
+    return None if not first or _PLACEHOLDER.search(first) else first
 
 
 def check_script(sweep: Sweep) -> None:
     """Refuse a missing script, and a swept value that would never reach it."""
     line = sweep.script or ""
-    if shell_word := next((word for word in _split(line) if word in _SHELL_WORDS and f" {word} " in f"{line} "), None):
-        raise SweepError(f"script: no shell runs this line, so {shell_word} would be an argument. Remove it.", "script")
-    file = script_file(line)
+    if shell_word := next(
+        (word for word in script_words(line) if word in _SHELL_WORDS and f" {word} " in f"{line} "), None
+    ):
+        advice = "Remove it, or put the line in a shell script."
+        raise SweepError(f"script: no shell runs this line, so {shell_word} would be an argument. {advice}", "script")
+    program = Path("".join(without_variables(script_words(line))[1][:1])).name
+    if not program or program in (*REMOTE_STARTERS, "ray") or program.endswith(".ipynb"):
+        raise SweepError(
+            f"script: {quoted(line)} starts no training on this machine, and each trial starts its own processes. Give "
+            "the command that trains, such as `python train.py`, `torchrun train.py` or `bash train.sh`.",
+            "script",
+        )
+    file = script_file(line, sweep.base_dir)
     if file and not (sweep.base_dir / Path(file).expanduser()).is_file():
         raise SweepError(f"script: {missing_file(file, sweep.base_dir)}", "script")
 
@@ -161,7 +91,7 @@ def check_script(sweep: Sweep) -> None:
         )
 
 
-def _split(line: str) -> list[str]:
+def script_words(line: str) -> list[str]:
     try:
         return shlex.split(re.sub(r"\\\r?\n", " ", line))
     except ValueError as error:

@@ -1,21 +1,31 @@
 """The user's own source files that a job or script imports, found without running any."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.sweep.script_line import script_words
+from orchestrator.sweep.script_line import script_file, script_words
 
 MAX_FILES = 200
 
 
 def script_entry(line: str, base_dir: Path) -> tuple[list[Path], list[Path]]:
     """The files that a script starts from, and the folders that its imports are sought in."""
+    if name := script_file(line, base_dir):
+        file = base_dir / Path(name).expanduser()
+        return [file], [file.parent, base_dir]
+    # Which of them trains is known only once the line has run, so all that it and its shell scripts name are taken.
     words = script_words(line)
-    if words[0] == "-m":
-        return _files_of(words[1], base_dir) + _files_of(f"{words[1]}.__main__", base_dir), [base_dir]
-    file = base_dir / Path(words[0]).expanduser()
-    return [file], [file.parent, base_dir]
+    shells = [path for word in words if word.endswith(".sh") and (path := base_dir / word).is_file()]
+    text = " ".join([*words, *(path.read_text(errors="replace") for path in shells)])
+    homes = [base_dir, *(path.parent for path in shells)]
+    files = [
+        path for name in re.findall(r"\w[\w./-]*\.py\b", text) for home in homes if (path := home / name).is_file()
+    ]
+    for module in re.findall(r"(?:-m|--module) +([\w.]+)", text):
+        files += _files_of(module, base_dir) + _files_of(f"{module}.__main__", base_dir)
+    return files, [*(file.parent for file in files if file.name in text), base_dir]
 
 
 def sources(entries: Sequence[Path], roots: Sequence[Path]) -> dict[Path, ast.AST]:

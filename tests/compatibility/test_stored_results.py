@@ -25,7 +25,9 @@ def project(tmp_path):
 def executor(project, name):
     """With the hardware that the folder was measured on."""
     [node] = json.loads((project / name / "environment.json").read_text())["nodes"]
-    return FakeExecutor(cpus=2, hardware=Hardware(**{field: node[field] for field in Hardware.__dataclass_fields__}))
+    return FakeExecutor(
+        cpus=2, hardware=Hardware(**{field: node[field] for field in Hardware.__dataclass_fields__.keys() & node})
+    )
 
 
 def speedups(document):
@@ -51,7 +53,9 @@ def test_it_resumes_without_measuring_anything_again(project, name, executor):
     before = pd.read_parquet(project / name / "trials.parquet").query("status == 'ok'").reset_index(drop=True)
     after = run_on(executor, project / f"{name}.yaml", project / name).query("status == 'ok'").reset_index(drop=True)
     assert executor.ran == []
-    pd.testing.assert_frame_equal(after[before.columns], before, check_dtype=False)
+    kept = before.columns.drop("workload")  # The script's line was stored with a key in it.
+    pd.testing.assert_frame_equal(after[kept], before[kept], check_dtype=False)
+    assert "made-up" not in after.to_csv() + (project / name / "environment.json").read_text()
 
 
 def test_added_repeats_join_its_curve(project, name, executor):

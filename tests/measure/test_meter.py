@@ -7,7 +7,8 @@ import pytest
 from orchestrator.backends.session import Clock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.spec.report import Report, Trained
+from orchestrator.node.combine import combine
+from orchestrator.spec.report import Ending, Report, Trained
 from orchestrator.spec.trial import Process, Trial
 
 
@@ -54,3 +55,14 @@ def test_the_default_window_follows_the_step(step_s, steps):
 def test_diagnostic_windows_stay_out_of_the_timed_one():
     report = run(itertools.repeat(0.125), seconds=2, explain=True)
     assert {name: mean_s(timing) for name, timing in report.windows.items()} == {"train": 0.125, "replay": 0.0625}
+
+
+@pytest.mark.parametrize(
+    ("first_step_s", "windows"), [(1, ["train", "replay"]), (60, ["train", "train 1", "replay", "replay 1"])]
+)
+def test_a_slow_start_serves_several_repeats(first_step_s, windows):
+    report = run(itertools.chain([first_step_s], itertools.repeat(0.125)), seconds=2, explain=True, repeats=2)
+    assert list(report.windows) == windows
+    result = combine(Trial(repeats=2, explain=True), [Ending(Process(Trial(), "", "", {}), report, "")])
+    found = [(each.measured.samples_per_s, len(each.diagnostics)) for each in (result, *result.more)]
+    assert found == [(80, 2)] * (len(windows) // 2)

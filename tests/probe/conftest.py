@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.node.combine import combine
+from orchestrator.runner.trials import started_as
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -27,7 +28,11 @@ def sweep(node, folder):
         node.code_dir = folder
         settings = {"batch_per_worker": 0, "seconds": 0.2, "timeout_s": 120} | settings
         trial = Trial(line, tuple(shlex.split(line)), task=SCRIPT_TASK, **settings)
-        return combine(trial, node.run_alone(trial))
+        result = combine(trial, node.run_alone(trial))
+        if result.start_again:
+            trial = started_as(trial, result.start_again)
+            result = combine(trial, node.run_alone(trial))
+        return result
 
     return run
 

@@ -192,9 +192,20 @@ def test_precision_is_observed(measure):
     assert measure(source=source).measured.precision == "bf16"
 
 
+def test_precision_is_not_what_was_asked_for(measure):
+    measured = measure(source=PLAIN, precision="bf16").measured
+    assert (measured.precision, "The sweep says bf16" in measured.warnings) == ("fp32", True)
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_lightnings_mixed_precision_is_seen_on_any_number_of_workers(measure, folder, workers):
+    source = (folder / "lit.py").read_text().replace("devices=2", "precision='bf16-mixed'")
+    assert measure("train.py 8", source, workers=workers).measured.precision == "bf16"
+
+
 def test_a_process_group_with_no_exchange_is_not_counted_as_one(measure):
     measured = measure(source="import torch; torch.distributed.init_process_group('gloo')" + PLAIN, workers=2).measured
-    assert "exchanges no gradients" in measured.warnings
+    assert "syncs no gradients" in measured.warnings
 
 
 def test_ddp_that_never_synchronises_fails(sweep):
@@ -246,10 +257,14 @@ def test_tensorflow_loop(measure, loop):
     assert (measured.samples_per_step, measured.warnings) == (6, None)
 
 
-@pytest.mark.parametrize("backend", ["tf-mirrored", "tf-multiworker"])
-def test_tensorflow_with_no_strategy_is_not_counted_twice(sweep, backend):
-    outcome = sweep(source=KERAS + TF_LOOPS["eager"], backend=backend, workers=2)
-    assert outcome.status == "skipped" and "MirroredStrategy" in outcome.error
+@pytest.mark.parametrize(
+    ("backend", "loop"),
+    [("tf-mirrored", "train_on_batch"), pytest.param("tf-multiworker", "XLA", marks=pytest.mark.slow)],
+)
+def test_tensorflow_with_no_strategy_gets_an_estimate(measure, backend, loop):
+    """Its copies have unlike weights and data, so the trial's check of the weights passes only if they are averaged."""
+    measured = measure(source=KERAS + TF_LOOPS[loop], backend=backend, workers=2).measured
+    assert (measured.samples_per_step, measured.backend, "estimates a port" in measured.notes) == (12, None, True)
 
 
 def test_unseeded_ranks_draw_their_own_numbers(measure):

@@ -1,6 +1,10 @@
 """A trial leaves the user's work as it was."""
 
+from functools import partial
+
 import pytest
+
+from orchestrator.node.guard import CHOICE
 
 TRAIN = """
 import torch
@@ -14,6 +18,12 @@ LARGE = b"weights" * 100_000  # too large to be copied in advance
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture(params=["overlay", "landlock"])
+def measure(measure, request):
+    """Each test under each guard."""
+    return partial(measure, env={CHOICE: "landlock"} if request.param == "landlock" else {})
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ def test_hugging_face_trainer(measure, workers):
     outcome = measure("hf_trainer.py 4", workers=workers, batch_per_worker=4, grad_accumulation=2, explain=True)
     assert_counted(outcome, 8, workers)
     assert "eval_loss" in outcome.log
+    assert outcome.measured.tokens_per_s == pytest.approx(12 * outcome.measured.samples_per_s)
     assert outcome.measured.notes == "Evaluation's time and samples are left out."
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
@@ -101,5 +102,5 @@ def test_legacy_keras_fit_under_multiworker(measure):
 
 def test_accelerates_one_worker_does_not_pay_for_ddp(measure, folder):
     no_ddp = "import torch\ntorch.nn.parallel.DistributedDataParallel.forward = None\n"
-    outcome = measure("train.py 8", source=no_ddp + (folder / "accelerated.py").read_text())
+    outcome = measure("train.py 8", start="ranks", source=no_ddp + (folder / "accelerated.py").read_text())
     assert outcome.measured.samples_per_step == 16

@@ -3,38 +3,25 @@ from pathlib import Path
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.sweep.reading import read_sweep
 from orchestrator.sweep.script_kind import ScriptKind, detect
-from orchestrator.sweep.script_line import script_words
 
 SCRIPTS = Path(__file__).parent.parent / "probe" / "scripts"
 
 
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ("python3.11 -u train.py -m 3", "train.py -m 3"),
-        ("python -m package.module -x", "-m package.module -x"),
-        ("torchrun --standalone --nproc_per_node 8 --nnodes=1 train.py --lr 1", "train.py --lr 1"),
-        ("python -m torch.distributed.run --nproc-per-node=2 -m package.module a", "-m package.module a"),
-        ("accelerate launch --multi_gpu --num_processes 2 train.py", "train.py"),
-    ],
-)
-def test_launchers_are_dropped(line, words):
-    assert script_words(line) == words.split()
+@pytest.mark.parametrize("line", ["srun python ddp.py", "A=1 mpirun -n 2 python ddp.py", "A=1", "notes.ipynb"])
+def test_a_line_that_trains_elsewhere_or_not_at_all_is_refused(line):
+    with pytest.raises(InputError, match="Give the command that trains"):
+        read_sweep({"script": line, "base_dir": SCRIPTS})
 
 
-@pytest.mark.parametrize(
-    ("line", "way_out"),
-    [
-        ("bash run.sh", "part that Python runs"),
-        ("torchrun --nproc_per_node 2", "part that Python runs"),
-        ("SEED=1 python train.py", "env.SEED=1"),
-        ("accelerate launch --mixed_precision bf16 train.py", "ACCELERATE_MIXED_PRECISION"),
-    ],
-)
-def test_lines_that_cannot_run_name_the_way_out(line, way_out):
-    with pytest.raises(InputError, match=way_out):
-        script_words(line)
+def test_the_script_is_found_behind_launchers_and_in_shell_scripts(tmp_path):
+    (tmp_path / "fit.py").write_text("import keras")
+    (tmp_path / "run.sh").write_text('cd "$(dirname "$0")"\npython ./fit.py "$@"')
+    for line in ("A=1 python -u fit.py", "torchrun --virtual-local-rank fit.py", "bash run.sh", "python -m fit"):
+        assert detect(line, tmp_path).backend == "tf-mirrored", line
+    with pytest.raises(InputError, match=r"Did you mean fit\.py"):
+        read_sweep({"script": "torchrun --nproc-per-node 2 fitt.py", "base_dir": tmp_path})
 
 
 @pytest.mark.parametrize(

@@ -72,12 +72,11 @@ class Driver:
         self._code = ray.put(Code(Path(trials[0].folder), home, bool(files), pack(files) if away else None))
         self._trials = trials
         experiment = self._tune()
-        if not trials[0].own_trainer:
-            self._stand_by(wait_s)
+        self._stand_by(wait_s)
         self._await(experiment.started)
 
     def run(self, trial: Trial) -> TrialResult:
-        if trial.own_trainer:
+        if trial.start == "ray_train":
             self._release()  # A script's own trainer would wait for ever for what a standing group holds.
             return self._await(self._tune().submit(trial, partial(_on_own_trainer, trial, self._code)))
         group = self._group or self._stand_by(None)

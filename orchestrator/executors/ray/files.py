@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 
 MAX_BYTES = 95 * 2**20  # The Jobs address takes 100 MiB.
@@ -128,7 +129,7 @@ def _names_in(files: Iterable[Path]) -> set[str]:
     for file in files:
         if file.suffix not in (".py", *_SETTINGS) or file.stat().st_size > 1_000_000:
             continue
-        text = file.read_text(errors="replace")
+        text = decode(file.read_bytes())
         try:
             texts += list(_strings_and_imports(ast.parse(text))) if file.suffix == ".py" else [text]
         except (SyntaxError, ValueError):
@@ -166,4 +167,4 @@ def _too_large(root: Path, files: Iterable[Path]) -> InputError:
 
 
 def _lines(path: Path) -> list[str]:
-    return path.read_text(errors="replace").splitlines() if path.is_file() else []
+    return decode(path.read_bytes()).splitlines() if path.is_file() else []

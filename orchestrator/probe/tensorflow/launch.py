@@ -11,6 +11,11 @@ from orchestrator.backends.tf_devices import intra_op_threads, replica_devices
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
+ESTIMATE = (
+    "The script has no strategy, so copies of it ran with their weights averaged after each step. This estimates a "
+    "port to a mirrored strategy, which would all-reduce as many bytes of gradients, and also shard the data."
+)
+
 
 def install(probe: Probe) -> None:
     trial, process = probe.trial, probe.process
@@ -25,6 +30,8 @@ def install(probe: Probe) -> None:
         os.environ.setdefault("TF_CONFIG", json.dumps(alone))
         if gpu:
             tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[process.local_rank :][:1], "GPU")
+        if trial.start == "copies":
+            _connect_copies(probe)
         return
     ours = replica_devices(gpu, replicas)
 
@@ -35,3 +42,23 @@ def install(probe: Probe) -> None:
 
     around(tf.distribute.MirroredStrategy, "__init__", on_our_devices)
     around(tf.distribute.experimental.CentralStorageStrategy, "__init__", on_our_devices)
+
+
+def _connect_copies(probe: Probe) -> None:
+    """Through a strategy of the probe's own, outside the script's step, which may be compiled by XLA."""
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    del os.environ["TF_CONFIG"]
+    as_written = tf.autograph.experimental.do_not_convert
+
+    @as_written
+    def mean(weights: list[Any]) -> Any:
+        return tf.distribute.get_replica_context().all_reduce("MEAN", [tf.identity(weight) for weight in weights])
+
+    def average(weights: list[Any]) -> None:
+        means = strategy.run(as_written(lambda: mean(weights)))
+        for weight, value in zip(weights, means, strict=True):
+            weight.assign(strategy.experimental_local_results(value)[0])
+
+    hooks: Any = probe.subject
+    hooks.average = tf.function(as_written(average))
+    probe.note(ESTIMATE)

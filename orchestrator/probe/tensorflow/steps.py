@@ -6,23 +6,28 @@ read each time that control is back in the script.
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from orchestrator.backends import tf_private as private
 from orchestrator.backends.tf_devices import GpuClock, on_gpu, plain, weigh
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.patching import around, on_import
-from orchestrator.probe.steps import Probe
+from orchestrator.probe.steps import Count, Probe
 from orchestrator.probe.tensorflow.loader import Loaders
 from orchestrator.spec.report import Trained
 
 PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
-STRATEGIES = {"tf-multiworker": "MultiWorkerMirroredStrategy", "tf-central-storage": "CentralStorageStrategy"}
+STRATEGIES = {
+    "tf-mirrored": "MirroredStrategy",
+    "tf-multiworker": "MultiWorkerMirroredStrategy",
+    "tf-central-storage": "CentralStorageStrategy",
+}
 
 
 class _Replica(threading.local):
@@ -33,25 +38,24 @@ class _Replica(threading.local):
 
 
 class _Tally:
-    """Samples and updates. On the CPU, so that reading it does not wait for a GPU; but XLA keeps to one device."""
+    """Samples, updates and tokens. On the CPU, so that reading waits for no GPU; but XLA keeps to one device."""
 
     def __init__(self) -> None:
         self._variables: dict[bool, Any] = {}
         self._lock = threading.Lock()
 
-    def add(self, samples: Any, updates: int) -> None:
+    def add(self, samples: Any, updates: int, tokens: Any = 0) -> None:
         xla = not tf.executing_eagerly() and private.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
         with self._lock:
             if xla not in self._variables:
                 # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would claim.
                 with tf.init_scope(), tf.device(None if xla else "/CPU:0"):
-                    self._variables[xla] = private.ResourceVariable(tf.zeros(2, tf.int64), trainable=False)
-        amount = tf.stack([tf.cast(samples, tf.int64), updates])
+                    self._variables[xla] = private.ResourceVariable(tf.zeros(3, tf.int64), trainable=False)
+        amount = tf.stack([tf.cast(samples, tf.int64), updates, tf.cast(tokens, tf.int64)])
         tf.raw_ops.AssignAddVariableOp(resource=self._variables[xla].handle, value=amount)
 
-    def read(self) -> tuple[int, int]:
-        totals = [variable.numpy() for variable in self._variables.values()]
-        return sum(int(total[0]) for total in totals), sum(int(total[1]) for total in totals)
+    def read(self) -> list[int]:
+        return list(sum((each.numpy() for each in self._variables.values()), np.zeros(3, int)).tolist())
 
 
 class Hooks:
@@ -65,8 +69,11 @@ class Hooks:
         self._optimizer: Any = None
         self._weights: dict[int, Any] = {}
         self._run_models: set[int] = set()
-        self._samples = self._read_samples = self._steps = 0
-        self._updates_per_step = 1
+        self._samples = self._read_samples = self._tokens = self._steps = 0
+        self._updates_per_step = self._accumulation = 1
+        self._backend: str | None = None
+        self.average: Callable[[list[Any]], None] | None = None
+        """Set for copies of a script that has no strategy."""
         self._windows: Sequence[str] = ()
         if self._gpu:
             probe.stopwatch.device = GpuClock()
@@ -90,13 +97,13 @@ class Hooks:
         if self._gpu and weights and probe.trial.backend != "tf-central-storage" and not on_gpu(weights):
             raise InputError("this is a GPU trial, but the script's weights are not on a GPU.")
         if probe.trial.workers > 1 and not weights:
-            probe.warn("The probe saw no gradients, so it could not check that the workers exchange any.")
+            probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
         if probe.trial.explain:
             self._windows = ("replay",) if probe.feeders else ()
-            hidden = "the exchange" if probe.feeders else "the exchange and the input"
+            hidden = "gradient sync" if probe.feeders else "gradient sync and data loading"
             if probe.trial.workers > 1 or not probe.feeders:
                 probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
-        return replace(weigh(weights), precision=self._precision)
+        return replace(weigh(weights), precision=self._precision, backend=self._backend)
 
     def _hook_tf_keras(self, keras: Any) -> None:
         self._hook_keras(keras, [keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer], "apply_gradients")
@@ -125,7 +132,7 @@ class Hooks:
             self._busy = False
         if self._ran_model:
             self._run_models.add(id(called))
-        samples, updates = self._tally.read()
+        samples, updates, tokens = self._tally.read()
         steps = updates // self._updates_per_step
         if samples > self._read_samples or steps > self._steps:
             self._probe.training(began)
@@ -133,9 +140,16 @@ class Hooks:
             self._probe.not_training(id(called), began)
         self._read_samples = samples
         if steps > self._steps:
-            new_samples, new_steps = samples - self._samples, steps - self._steps
-            self._samples, self._steps = samples, steps
-            self._probe.step_seen(new_samples, new_steps)
+            count, new_steps = (
+                Count(samples - self._samples, tokens - self._tokens, self._accumulation),
+                steps - self._steps,
+            )
+            self._samples, self._tokens, self._steps = samples, tokens, steps
+            if self.average:
+                self._busy = True
+                self.average(list(self._weights.values()))
+                self._busy = False
+            self._probe.step_seen(count, new_steps)
         return result
 
     def _should_evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> bool:
@@ -185,14 +199,19 @@ class Hooks:
         elif not replica.counted and self._model in (None, layer):
             self._model, replica.counted = layer, True
             self._precision = PRECISIONS.get(layer.compute_dtype, "fp32")
-            self._tally.add(self._size(first), 0)
+            self._count(first, output)
         return output
 
-    def _size(self, first: Any) -> Any:
-        if isinstance(first, tf.RaggedTensor):
-            return tf.shape(first.values)[0] if self._probe.trial.count == "tokens" else first.nrows()
-        shape = tf.shape(first)
-        return tf.reduce_prod(shape[:2]) if self._probe.trial.count == "tokens" else shape[0]
+    def _count(self, first: Any, output: Any) -> None:
+        """A language model takes a row of whole numbers for each sample, and gives a vector for each of those."""
+        ragged = isinstance(first, tf.RaggedTensor)
+        rows = first.nrows() if ragged else tf.shape(first)[0]
+        ids = len(first.shape) == 2 and tf.as_dtype(first.dtype).is_integer
+        language = ids and len(getattr(tf.nest.flatten(output)[0], "shape", ())) == 3
+        if language or self._probe.trial.count == "tokens":
+            self._tally.add(rows, 0, tf.shape(first.values)[0] if ragged else tf.reduce_prod(tf.shape(first)[:2]))
+        else:
+            self._tally.add(rows, 0)
 
     def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
         gradients = original(tape, target, sources, *args, **kwargs)
@@ -225,14 +244,18 @@ class Hooks:
 
     def _count_update(self, optimizer: Any) -> None:
         trial, strategy = self._probe.trial, tf.distribute.get_strategy()
-        if strategy.num_replicas_in_sync != trial.workers:
-            wanted = STRATEGIES.get(trial.backend, "MirroredStrategy")
+        names = {name: backend for backend, name in STRATEGIES.items()}
+        self._backend = names.get(type(strategy).__name__.replace("CollectiveAllReduce", "MultiWorkerMirrored"))
+        if not tf.distribute.has_strategy() and trial.workers > 1 and trial.start == "typed":
+            self._probe.start_again("copies")
+        if strategy.num_replicas_in_sync != (1 if self.average else trial.workers):
+            wanted = STRATEGIES[trial.backend]
             self._probe.refuse(
                 Unsupported(
                     f"the script trains {strategy.num_replicas_in_sync} connected replica(s), where this trial has "
                     f"{trial.workers}. Under {trial.backend} it must build its model in the scope of a {wanted}."
                 )
             )
-        accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
-        self._updates_per_step = accumulation * trial.workers // self._probe.process.world_size
+        self._accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
+        self._updates_per_step = self._accumulation * trial.workers // self._probe.process.world_size
         self._tally.add(0, 1)

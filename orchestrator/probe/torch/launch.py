@@ -10,26 +10,31 @@ import torch.distributed as dist
 from orchestrator.errors import InputError
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
+from orchestrator.spec.launch import RANK_VARIABLES
 from orchestrator.spec.trial import OWN_GPUS
 
-_PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for the number of processes."
+NO_GPU = "The script insists on CUDA when it is given a rank, and this machine has none, so it ran as with no launcher."
 
 
 def install(probe: Probe) -> None:
     process = probe.process
     torch.seed()  # Forked ranks would all draw the launcher's numbers.
-    place = {name: os.environ[name] for name in _PLACE}
-    local = int(os.environ["LOCAL_WORLD_SIZE"])
-    os.environ.update(
-        ROLE_NAME="default",
-        ROLE_RANK=place["RANK"],
-        ROLE_WORLD_SIZE=place["WORLD_SIZE"],
-        GROUP_WORLD_SIZE=str(process.nodes),
-        TORCHELASTIC_RUN_ID="none",
-        TORCHELASTIC_RESTART_COUNT="0",
-        TORCHELASTIC_MAX_RESTARTS="0",
-    )
+    place = {name: os.environ[name] for name in RANK_VARIABLES}
+    local = probe.local_size
+    elastic = {
+        "ROLE_NAME": "default",
+        "ROLE_RANK": place["RANK"],
+        "ROLE_WORLD_SIZE": place["WORLD_SIZE"],
+        "GROUP_WORLD_SIZE": str(process.nodes),
+        "TORCHELASTIC_RUN_ID": "none",
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_MAX_RESTARTS": "0",
+    }
+    if probe.trial.start == "copies":
+        probe.note(NO_GPU)
+    elif probe.ranked:
+        os.environ.update(elastic)
     if probe.trial.pins_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_GPUS]
         torch.cuda.init()  # Now the script cannot undo that by setting the variable itself.

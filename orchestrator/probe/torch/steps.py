@@ -14,15 +14,15 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from orchestrator.backends.session import ALL_WINDOWS
 from orchestrator.backends.torch_session import CudaClock, weigh
 from orchestrator.errors import InputError
-from orchestrator.patching import around
+from orchestrator.patching import around, on_import
 from orchestrator.probe.steps import Probe
-from orchestrator.probe.torch.counting import Counter
-from orchestrator.probe.torch.exchange import Exchange
+from orchestrator.probe.torch.counting import LOOKED_AT, Counter
+from orchestrator.probe.torch.gradient_sync import GradientSync
+from orchestrator.probe.torch.layout import Layout, graph
 from orchestrator.probe.torch.loader import Loaders
 from orchestrator.spec.report import Trained
 
 MAX_STEPS_OF_OTHERS = 20  # After these, the optimizer that marked the steps has been put away.
-PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 class Hooks:
@@ -30,7 +30,12 @@ class Hooks:
 
     def __init__(self, probe: Probe) -> None:
         self._probe, self._gpu = probe, probe.trial.device == "gpu"
-        self._counter, self._loaders, self._exchange = Counter(probe), Loaders(probe), Exchange(probe)
+        self._layout = layout = Layout()
+        self._counter, self._loaders, self._exchange = (
+            Counter(probe, layout),
+            Loaders(probe),
+            GradientSync(probe, layout),
+        )
         self._inside = self._has_optimizer = self._exchanged = False
         self._depth = self._backwards = self._others = 0
         self._lead: Any = None
@@ -39,16 +44,19 @@ class Hooks:
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trained: set[int] = set()
         self._loss: Any = None
-        self._scaled = False
-        self._precision: str | None = None
+        self._scaled, self._looking = False, True
         self._windows: Sequence[str] = ()
         if self._gpu:
             probe.stopwatch.device = CudaClock()
         call = torch.nn.Module.__call__
 
         def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            # Every layer comes through here, so this test is all that an inner one pays.
-            if torch.compiler.is_compiling() or self._inside:
+            # Every layer comes through here, so these tests are all that an inner one pays.
+            if torch.compiler.is_compiling():
+                return call(module, *args, **kwargs)
+            if self._looking:
+                self._counter.inner(module, args)
+            if self._inside:
                 return call(module, *args, **kwargs)
             return self.forward(call, module, args, kwargs)
 
@@ -57,6 +65,7 @@ class Hooks:
         around(torch.optim.Optimizer, "__init__", self._optimizer_made)
         around(torch.amp.GradScaler, "step", self._scaler_step)
         around(torch.amp.GradScaler, "unscale_", self._unscale)
+        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "step", self._engine_step))
         register_optimizer_step_pre_hook(self._before_update)
         register_optimizer_step_post_hook(self._after_update)
 
@@ -69,22 +78,29 @@ class Hooks:
 
     def inspect(self) -> Trained:
         probe, exchange, weights = self._probe, self._exchange, list(self._weights.values())
-        several = probe.process.world_size > 1
+        layout, several = self._layout, probe.process.world_size > 1
         own = torch.device("cuda", 0 if probe.trial.pins_gpu else probe.process.local_rank)
-        if self._gpu and weights and not exchange.sharded and all(weight.device != own for weight in weights):
+        if self._gpu and weights and not layout.split and all(weight.device != own for weight in weights):
             raise InputError(
                 f"this worker's GPU is {own}, but the script put its weights on {weights[0].device}. "
                 'Have it use the device "cuda", with no number, or the one in LOCAL_RANK.'
             )
         if several and not weights:
-            probe.warn("The probe saw no gradients, so it could not check that the workers exchange any.")
+            probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
         if probe.trial.explain and probe.metering:
-            self._windows = self._possible_windows(apart=several and bool(weights) and not exchange.sharded)
+            self._windows = self._possible_windows(apart=several and bool(weights) and not layout.split)
+        weighed = weigh(weights, None if layout.split else lambda weight: weight)
+        if layout.pipeline_parallel > 1:
+            total = sum(probe.peers.gather(weighed.parameters or 0))
+            weighed = replace(weighed, parameters=total * layout.pipeline_parallel // probe.process.world_size)
         return replace(
-            weigh(weights, None if exchange.sharded else lambda weight: weight),
+            weighed,
             first_batches=None if exchange.estimated else self._counter.digest,
             transport=exchange.transport,
-            precision=self._precision,
+            precision=self._counter.precision,
+            backend=layout.backend,
+            tensor_parallel=layout.tensor_parallel,
+            pipeline_parallel=layout.pipeline_parallel,
             loss=None if self._loss is None or self._scaled else float(self._loss),
         )
 
@@ -108,11 +124,12 @@ class Hooks:
             self._models[id(model)] = model
             if model.training:
                 self._trained.add(id(weight))
-            self._precision = _precision(weight)
         else:
             probe.not_training(id(weight), began, evaluating)
         output = self._unwatched(call, model, *args, **kwargs)
-        self._counter.forward(model, args, kwargs, output, (self._loaders.fetches, self._backwards))
+        self._counter.forward(
+            model, args, kwargs, output, (self._loaders.fetches, self._backwards, self._layout.micro_batches)
+        )
         return output
 
     def _unwatched(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -136,7 +153,9 @@ class Hooks:
             self._loss = tensors.detach()
         if not self._has_optimizer:
             weights = [weight for model in self._models.values() for weight in model.parameters()]
-            self._exchange_gradients(weights or _leaves(tensors))
+            self._exchange_gradients(
+                weights or [node.variable for node in graph([tensors]) if hasattr(node, "variable")]
+            )
             self._probe.step_seen(self._counter.take())
 
     def _optimizer_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -146,6 +165,9 @@ class Hooks:
     def _exchange_gradients(self, weights: list[Any]) -> None:
         trainable = {id(weight): weight for weight in weights if weight.requires_grad}
         self._weights |= trainable
+        self._looking = len(self._probe.done) < LOOKED_AT
+        if self._looking:
+            self._layout.look_at(self._models.values(), trainable.values())
         self._exchange.before_update(list(trainable.values()))
 
     def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -191,18 +213,13 @@ class Hooks:
         self._after_update(optimizer)
         return result
 
-
-def _precision(weight: Any) -> str:
-    device = weight.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-    return PRECISIONS.get(dtype, "tf32" if weight.is_cuda and torch.backends.cuda.matmul.allow_tf32 else "fp32")
-
-
-def _leaves(loss: Any) -> list[Any]:
-    """The weights of a script that has neither a module nor an optimizer."""
-    waiting, seen = [getattr(loss, "grad_fn", None)], {}
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen[node] = getattr(node, "variable", None)
-            waiting += [parent for parent, _ in node.next_functions]
-    return [weight for weight in seen.values() if weight is not None]
+    def _engine_step(self, original: Any, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """DeepSpeed calls its optimizer once for each parameter group, and not at all after an overflow."""
+        updates = engine.is_gradient_accumulation_boundary()
+        self._depth += 1
+        result = original(engine, *args, **kwargs)
+        self._depth -= 1
+        if updates:
+            self._exchange_gradients(list(engine.module.parameters()))
+            self._probe.step_seen(self._counter.take())
+        return result

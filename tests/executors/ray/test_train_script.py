@@ -47,7 +47,7 @@ def run(home):
         def run(line, workers, **settings):
             settings = {"batch_per_worker": 8, "seconds": 0.2, "timeout_s": 300} | settings
             # The workers take every CPU, so a trial starts only if the one before gave all of them back.
-            settings |= {"layout": Layout((Share(node, workers),), node.cpus // workers), "own_trainer": True}
+            settings |= {"layout": Layout((Share(node, workers),), node.cpus // workers), "start": "ray_train"}
             trial = Trial(line, tuple(line.split()), str(home), task=SCRIPT_TASK, workers=workers, **settings)
             cluster.prepare([trial], [home], 60)
             return cluster.run(trial)

@@ -33,6 +33,7 @@ _DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python", "pynvml": 
         "chardet",
         "filelock",
         "jinja2",
+        "landlock",
         "pandas",
         "psutil",
         "pyarrow",

@@ -37,17 +37,18 @@ def run(process: Process, reporter: Reporter) -> None:
         os.environ.pop(name, None)
     # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
     os.environ.update(private.default_poll_interval() | order.trial.env)
-    view = task.enter_view(order.trial, reporter.folder.parent, Path.cwd())
+    root = task.enter_guard(order.trial, reporter.folder.parent, Path.cwd(), more=order.ray_folders)
+    task.enter_script(process, reporter.report, root)
     hooks = _Hooks(order, reporter.folder.parent)
     around(ray, "init", hooks.init)
     around(DataParallelTrainer, "__init__", hooks.build)
     around(DataParallelTrainer, "fit", hooks.fit)
     on_import("ray.tune.tuner", lambda module: around(module.Tuner, "fit", _refuse_tuner))
     try:
-        task.run_script(order.trial)
+        task.run_script(process.launch, None)
         raise InputError("the script ended without calling its trainer's fit().")
     except BaseException as error:
-        task.fail(order.trial, reporter, error, view)
+        task.fail(order.trial, reporter, error, root)
         child.leave(1)
 
 

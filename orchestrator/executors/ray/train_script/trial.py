@@ -19,6 +19,7 @@ from orchestrator.executors.ray.train_script.worker import Findings, Order
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
 from orchestrator.node.scratch import remove_abandoned
+from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Ending
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import Trial
@@ -32,9 +33,12 @@ def run(trial: Trial, code: Code) -> TrialResult:
     """Call it on the node that holds `code.folder`, from a process that is connected to Ray."""
     context = ray.get_runtime_context()
     with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder)) as node:
+        node.site(trial, 1, (), alone=True)  # which follows the launch line
+        launch = node.launch_of(trial) or Launch()
         runtime_env = {name: value for name, value in context.runtime_env.items() if name in INHERITED}
-        findings_path = node.scratch.path / "findings.pickle"
-        order = Order(trial, code, context.gcs_address, runtime_env, findings_path)
+        findings_path = node.trials / "findings.pickle"
+        folders = tuple({Path(each["RayletSocketName"]).parents[2] for each in ray.nodes()})
+        order = Order(trial, launch, code, context.gcs_address, runtime_env, findings_path, folders)
         alone = replace(trial, task=TASK, workers=1, device="cpu", params={"order": order}, env=trial.env | _token())
         [script] = node.run_alone(alone)
         findings = pickle.loads(findings_path.read_bytes()) if findings_path.exists() else Findings()
@@ -42,8 +46,16 @@ def run(trial: Trial, code: Code) -> TrialResult:
     endings = [Ending(process, report, "") for process, report in findings.reports.values()]
     statuses = [each.report.status for each in endings]
     if statuses.count("ok") == trial.workers or set(statuses) - {"ok", None}:
-        return replace(combine(trial, endings), log=script.log)
-    return TrialResult(script.report.status or "failed", script.report.error, log=script.log)
+        found = combine(trial, endings)
+        return replace(
+            found,
+            log=script.log,
+            read=found.read | script.report.read,
+            secrets=(*found.secrets, *script.report.secrets),
+        )
+    return TrialResult(
+        script.report.status or "failed", script.report.error, log=script.log, secrets=tuple(script.report.secrets)
+    )
 
 
 def _token() -> dict[str, str]:

@@ -22,6 +22,8 @@ from orchestrator.node.node import USER_HOME, free_ports
 from orchestrator.node.scratch import Scratch
 from orchestrator.probe import task
 from orchestrator.probe.steps import Probe
+from orchestrator.secrets import found_in
+from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Report
 from orchestrator.spec.trial import OWN_GPUS, Process, Trial
 
@@ -33,10 +35,13 @@ class Order:
     """What the script's process and its workers are told."""
 
     trial: Trial
+    launch: Launch
     code: Code
     address: str
     runtime_env: dict[str, Any]
     findings_path: Path
+    ray_folders: tuple[Path, ...]
+    """Where Ray writes its logs and sockets."""
 
 
 @dataclass
@@ -53,6 +58,7 @@ class _Courier(Reporter):
         self._process, self._queue = process, queue
 
     def save(self, code: int | None = None) -> None:
+        self.report.secrets = found_in(os.environ)
         self._queue.put((self._process, self.report, code))
 
     def leave(self, code: int) -> NoReturn:
@@ -79,10 +85,12 @@ def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None
         own = None if node_id == order.code.home_node_id else Scratch()  # removed once this worker has gone
         scratch = own.path / "trial" if own else scratch
         place = (node_id, str(scratch), str(order.code.folder_on(node_id, scratch.parent)))
+        scratch.mkdir(exist_ok=True)
     peers = Peers(process)
     scratch, folder = next(map(Path, each[1:]) for each in peers.gather(place) if each and each[0] == node_id)
     courier = _Courier(scratch, process, queue)
-    view = task.enter_view(order.trial, scratch, folder)
+    root = task.enter_guard(order.trial, scratch, folder, more=order.ray_folders)
+    task.enter_script(process, courier.report, root)
     try:
         probe = task.attach(process, peers, courier, courier.leave)
         probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
@@ -90,7 +98,7 @@ def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None
         cloudpickle.loads(function)()
         task.finish(probe)
     except BaseException as error:
-        task.fail(order.trial, courier, error, view)
+        task.fail(order.trial, courier, error, root)
         courier.leave(1)
     courier.leave(0)
 
@@ -104,6 +112,7 @@ def _process(order: Order) -> Process:
         f"rank {rank}",
         address,
         {},
+        order.launch,
         rank=rank,
         world_size=context.get_world_size(),
         local_rank=context.get_local_rank(),

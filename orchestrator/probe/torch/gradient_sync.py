@@ -1,4 +1,4 @@
-"""Sees whether a script exchanges gradients, does it for one that does not, and turns it off for a window."""
+"""Sees whether a script syncs its gradients, does it for one that does not, and turns it off for a window."""
 
 import os
 from collections.abc import Callable
@@ -7,22 +7,22 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
 
 from orchestrator.backends.batches import map_arrays
 from orchestrator.errors import Unsupported
-from orchestrator.patching import around, on_import
+from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
+from orchestrator.probe.torch.layout import Layout
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
 PATIENCE = timedelta(days=1)
 ESTIMATE = (
-    "The script is single-process, so copies of it ran with their gradients averaged before each optimizer step. "
-    "This estimates a port to DDP, which would also shard the data and overlap the exchange with the backward pass."
+    "The script ran as a single process, so copies of it ran with their gradients averaged before each optimizer step. "
+    "This estimates a port to DDP, which would also shard the data and overlap the all-reduce with the backward pass."
 )
 UNCONNECTED = (
-    "The script forms a process group but exchanges no gradients: is the model wrapped in DistributedDataParallel, "
+    "The script forms a process group but syncs no gradients: is the model wrapped in DistributedDataParallel, "
     "and called through it? The probe averaged them before each optimizer step, which estimates a port to DDP."
 )
 
@@ -50,23 +50,19 @@ _ALONE: dict[str, Callable[..., None]] = {
 }
 
 
-class Exchange:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+class GradientSync:
+    def __init__(self, probe: Probe, layout: Layout) -> None:
+        self._probe, self._layout = probe, layout
         self._wrapped = False
         self._reduced = 0
         self._group: Any = None
         self._decided = probe.process.world_size == 1
         self._shared: set[int] = set()
-        self.sharded = False
         self.transport: str | None = None
         around(DistributedDataParallel, "forward", self._forward)
-        around(FullyShardedDataParallel, "__init__", self._sharder_made)
         for name, alone in _ALONE.items():
             if hasattr(dist, name):  # Not every version has each.
                 around(dist, name, self._collective(name, alone))
-        # Accelerate imports DeepSpeed wherever it is installed, so only an engine shows that it is used.
-        on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._sharder_made))
 
     @property
     def estimated(self) -> bool:
@@ -96,19 +92,15 @@ class Exchange:
             for gradient, mean in zip(alike, flat.split([gradient.numel() for gradient in alike]), strict=True):
                 gradient.copy_(mean.view_as(gradient))
 
-    def _sharder_made(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
-        self.sharded = True
-        original(*args, **kwargs)
-
     def _decide(self, weights: list[Any]) -> None:
         probe, self._decided = self._probe, True
-        self.sharded |= any(_is_sharded(weight) for weight in weights)
-        self.sharded &= dist.is_initialized()
-        if probe.trial.backend == "torch-fsdp" and not self.sharded:
+        if probe.trial.backend == "torch-fsdp" and not self._layout.split:
             probe.refuse(Unsupported("the script does not shard its model, and the probe cannot. Use torch-ddp."))
         by_hand = self._reduced >= sum(weight.numel() for weight in weights if weight.grad is not None) / 2 > 0
-        if self._wrapped or self.sharded or by_hand:
-            self.transport = str(dist.get_backend())
+        if self._wrapped or self._layout.split or by_hand:
+            # After a bare init_process_group() it is one for each kind of device, as in `cpu:gloo,cuda:nccl`.
+            chosen = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
+            self.transport = chosen.get("cuda" if probe.trial.device == "gpu" else "cpu")
             return
         if dist.is_initialized():
             probe.warn(UNCONNECTED)
@@ -152,7 +144,3 @@ class Exchange:
             return done if kwargs.get("async_op") else None
 
         return hook
-
-
-def _is_sharded(weight: Any) -> bool:
-    return type(weight).__name__ == "DTensor"

@@ -1,0 +1,101 @@
+"""Finds the training process of a launch line, by running the line until it gets there."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import psutil
+
+from orchestrator.errors import InputError
+from orchestrator.node import child
+from orchestrator.node.child import Reporter
+from orchestrator.probe import task
+from orchestrator.spec.launch import RANK_VARIABLES, REMOTE_STARTERS, Launch, without_variables
+from orchestrator.spec.trial import Process
+
+STARTUP = Path(__file__).with_name("startup")
+ORDER = "ORCHESTRATOR_LAUNCH_LINE"
+# The worker count is ours, and so are the ranks and their devices.
+_NOT_KEPT = re.compile(
+    rf"{'|'.join(RANK_VARIABLES)}|CUDA_VISIBLE_DEVICES|TF_CONFIG|(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"
+)
+
+
+def run(process: Process, reporter: Reporter) -> None:
+    root = task.enter_guard(process.trial, reporter.folder.parent, Path.cwd(), reporter.overlaid)
+    try:
+        reporter.report.launch, reporter.report.status = _record(process, reporter, root), "ok"
+        reporter.save()
+    except BaseException as error:
+        task.fail(process.trial, reporter, error, root)
+        child.leave(1)
+
+
+def _record(process: Process, reporter: Reporter, root: str) -> Launch:
+    folder, home = reporter.folder, Path.cwd()
+    base = {name: value for name, value in os.environ.items() if name not in (*RANK_VARIABLES, "TF_CONFIG")}
+    base["PATH"] = os.pathsep.join([str(_refusers(folder)), str(Path(sys.executable).parent), base.get("PATH", "")])
+    order = {"folder": str(folder), "prefix": sys.prefix, "files": str(folder.parent / "files"), "parent": os.getpid()}
+    variables, words = without_variables(process.trial.script)
+    env = base | variables | {ORDER: json.dumps(order)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
+    if reporter.overlaid:  # There it does no harm, and holds even if the line sets PYTHONPATH.
+        with contextlib.suppress(OSError):
+            hook = f"import runpy; runpy.run_path({str(STARTUP / 'sitecustomize.py')!r})"
+            Path(sysconfig.get_path("purelib"), "~orchestrator.pth").write_text(hook)
+    if words[0] == "-m":
+        words = [sys.executable, *words]
+    elif not shutil.which(words[0], path=env["PATH"]):
+        if not Path(words[0]).is_file():
+            raise InputError(f"{words[0]}: no such command. Install it beside scaling-orchestrator, on every node.")
+        words = ["bash", *words]
+    found = _run(words, env, folder / "launch.json")
+    if found["prefix"] != sys.prefix:
+        raise InputError(f"the line trains with the Python of {found['prefix']}. Install scaling-orchestrator there.")
+    if found["argv"][0] == "-c":
+        raise InputError("the line trains in `python -c`. Put that code in a file.")
+    changed = {name: value for name, value in found["env"].items() - base.items() if not _NOT_KEPT.fullmatch(name)}
+    for name, ours in (("PYTHONPATH", STARTUP), ("PATH", folder / "bin")):
+        entries = [entry for entry in changed.pop(name, "").split(os.pathsep) if entry not in ("", str(ours))]
+        if entries and os.pathsep.join(entries) != base.get(name):
+            changed[name] = os.pathsep.join(entries)
+    files = found["files"] and str(Path(found["files"]).rename(folder.parent.with_suffix(".files")))
+    return Launch(
+        argv=tuple(word.replace(root, "") for word in found["argv"]),
+        env={name: value.replace(root, "") for name, value in changed.items()},
+        cwd=os.path.relpath(found["cwd"], home),
+        ranked="LOCAL_RANK" in found["env"],
+        files=files,
+        read=tuple(dict.fromkeys((folder / "read").read_text().replace(root, "").splitlines())),
+    )
+
+
+def _run(words: list[str], env: dict[str, str], record: Path) -> dict:
+    """Until its training process has left a record. All that the line starts holds a pipe, even in the background."""
+    ended, held = os.pipe()
+    line = subprocess.Popen(words, env=env, pass_fds=[held])
+    os.close(held)
+    while not record.exists() and not (select.select([ended], [], [], 0.02)[0] and line.poll() is not None):
+        pass
+    for started in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            started.kill()
+    if not record.exists():
+        raise InputError(f"the line ended with status {line.returncode}, and started no training.")
+    return dict(json.loads(record.read_text()))
+
+
+def _refusers(folder: Path) -> Path:
+    (refusers := folder / "bin").mkdir()
+    for name in REMOTE_STARTERS:
+        refusal = f"A trial starts its own processes, so it cannot follow {name}. Give the command that {name} runs."
+        (refusers / name).write_text(f"#!/bin/sh\necho '{refusal}' >&2\nexit 1\n")
+        (refusers / name).chmod(0o755)
+    return refusers

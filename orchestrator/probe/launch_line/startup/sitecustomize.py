@@ -1,0 +1,105 @@
+"""Runs as each Python of a launch line starts. The one that would train leaves a record of itself, and stops.
+
+That is the first that a launcher starts, or else the first to build an optimizer or reach for other processes.
+Any Python may run this file, so it keeps to old syntax, and imports a library only in our own environment.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+LAUNCHED = "ORCHESTRATOR_LAUNCHED"
+TRAINING = {
+    "torch": (
+        "optim.Optimizer.__init__",
+        "autograd.backward",
+        "distributed.init_process_group",
+        "multiprocessing.spawn",
+    ),
+    "lightning.fabric.fabric": ("Fabric.__init__",),
+    "lightning.pytorch.trainer.trainer": ("Trainer.__init__",),
+    "pytorch_lightning.trainer.trainer": ("Trainer.__init__",),
+    "tensorflow": ("GradientTape.__init__",),
+    "keras": ("Model.compile",),
+    "tf_keras": ("Model.compile",),
+    "ray": ("init",),
+}
+
+
+def watch(order: dict[str, Any]) -> None:
+    folder, words = Path(order["folder"]), list(getattr(sys, "orig_argv", sys.argv)[1:])
+    while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):  # the interpreter's own flags
+        del words[: 2 if words[0] in ("-W", "-X") else 1]
+    record = {"argv": words, "cwd": str(Path.cwd()), "env": dict(os.environ), "prefix": sys.prefix, "files": None}
+    launched = LAUNCHED in os.environ or "LOCAL_RANK" in os.environ
+    if order["parent"] == os.getppid() or os.environ.get(f"{LAUNCHED}_BY") == "python":
+        os.environ[f"{LAUNCHED}_BY"] = "python"
+    elif Path(order["files"]).exists():  # What the line has written so far, and not what this process will.
+        record["files"] = str(folder / f"files-{os.getpid()}")
+        subprocess.run(["cp", "-al", order["files"], str(record["files"])], check=False)
+    read = os.open(folder / "read", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def stop(*_: Any, **__: Any) -> None:
+        draft = folder / f"launch-{os.getpid()}"
+        draft.write_text(json.dumps(record))
+        draft.replace(folder / "launch.json")
+        threading.Event().wait()  # If it ended, the line would go on to whatever follows training.
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if (
+            event == "open"
+            and isinstance(arguments[0], str)
+            and arguments[1] == "r"
+            and "-packages/" not in arguments[0]
+        ):
+            os.write(read, os.fsencode(f"{Path(arguments[0]).absolute()}\n"))
+        elif event == "import" and sys.prefix != order["prefix"] and arguments[0] in ("torch", "tensorflow"):
+            stop()
+
+    # What a shell script runs through `--no-python` may be a helper, and has a rank all the same.
+    if launched and words[:1] != ["-c"]:
+        stop()
+    sys.addaudithook(audit)
+    if sys.prefix == order["prefix"]:
+        _hook(stop)
+
+
+def _hook(stop: Any) -> None:
+    from wrapt import register_post_import_hook, wrap_function_wrapper
+
+    def torchrun(original: Any, _: Any, given: Any, named: Any) -> None:
+        """One process here, in place of the rendezvous."""
+        _, program, words = given[:3]
+        command = [program, *words] if isinstance(program, str) else [sys.executable, *words]
+        command = [str(word).replace("${local_rank}", "0") for word in command]
+        sys.exit(subprocess.run(command, env=os.environ | {"LOCAL_RANK": "0"}, check=False).returncode)
+
+    def accelerate(original: Any, _: Any, given: Any, named: Any) -> Any:
+        command, env = original(*given, **named)
+        return command, env | {LAUNCHED: "1"}
+
+    def deepspeed(original: Any, _: Any, given: Any, named: Any) -> Any:
+        """On this node, whatever hosts it was given."""
+        flags = original(*given, **named)
+        vars(flags).update(hostfile="", include="", exclude="", num_nodes=-1, num_gpus=-1, force_multi=False)
+        return flags
+
+    hooks = [(module, name, stop) for module, names in TRAINING.items() for name in names] + [
+        ("torch.distributed.launcher.api", "launch_agent", torchrun),
+        ("accelerate.commands.launch", "prepare_simple_launcher_cmd_env", accelerate),
+        ("deepspeed.launcher.runner", "parse_args", deepspeed),
+    ]
+    for module, name, hook in hooks:
+        register_post_import_hook(partial(wrap_function_wrapper, name=name, wrapper=hook), module)
+
+
+if "ORCHESTRATOR_LAUNCH_LINE" in os.environ and not hasattr(sys, "orchestrator_watches"):
+    vars(sys)["orchestrator_watches"] = True
+    watch(json.loads(os.environ["ORCHESTRATOR_LAUNCH_LINE"]))

@@ -1,0 +1,123 @@
+"""A line runs as typed. What its shell and launcher set holds, and only the worker count is the trial's."""
+
+import os
+import sys
+
+import pytest
+
+from orchestrator.node.guard import CHOICE
+from orchestrator.node.preloading import libraries
+from orchestrator.spec.launch import Launch
+
+slow = pytest.mark.slow
+TRAIN = """
+import os, sys, torch
+print("SAW", sys.argv[1:], os.environ.get("COLOUR"), os.environ.get("RANK"), os.environ.get("WORLD_SIZE"))
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+while True:
+    model(torch.rand(3, 4)).mean().backward(); optimizer.step()
+"""
+RANK_MEANS_GPU = "import os, torch\nif 'RANK' in os.environ: torch.distributed.init_process_group('nccl')" + TRAIN
+
+
+def saw(result):
+    return [line.removeprefix("SAW ") for line in result.log.splitlines() if line.startswith("SAW")]
+
+
+def test_variables_hold_and_one_worker_with_no_launcher_has_no_rank(measure):
+    assert saw(measure("COLOUR='dark red' python -u train.py a", TRAIN)) == ["['a'] dark red None None"]
+    assert saw(measure("train.py", workers=2)) == ["[] None 0 2", "[] None 1 2"]
+
+
+def test_a_script_that_needs_a_rank_all_the_same_gets_one(measure):
+    assert saw(measure(source="import os; os.environ['LOCAL_RANK']" + TRAIN)) == ["[] None 0 1"]
+
+
+def test_a_distributed_branch_that_insists_on_cuda_is_swept_as_copies(measure):
+    assert measure(source=RANK_MEANS_GPU).measured.notes is None
+    found = measure(workers=2).measured
+    assert (found.samples_per_step, "insists on CUDA" in found.notes, "estimates" in found.notes) == (6, True, True)
+
+
+def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, node):
+    line = "python -m torch.distributed.launch --nnodes 4 --nproc-per-node 8 --master-addr 127.0.0.1 train.py"
+    before = len(node._lines)
+    assert saw(measure(f"{line} 1", TRAIN)) == ["['--local-rank=0', '1'] None 0 1"]
+    assert saw(measure(f"{line} 2", workers=2)) == [f"['--local-rank={n}', '2'] None {n} 2" for n in (0, 1)]
+    assert len(node._lines) == before + 1
+
+
+@pytest.mark.parametrize("guard", [{}, pytest.param({CHOICE: "landlock"}, marks=slow)], ids=["overlay", "landlock"])
+def test_a_shell_script_prepares_and_computes_and_what_follows_training_never_runs(measure, folder, guard):
+    (folder / "sub").mkdir()
+    (folder / "sub/fit.py").write_text(
+        "import os; assert open('../made.txt').read() == '5\\n'; os.mkdir('out')" + TRAIN
+    )
+    (folder / "run.sh").write_text(f"""
+export COLOUR=blue {"" if guard else "PYTHONPATH=/nowhere"}
+python -c "print(5)" > made.txt
+cd sub
+python fit.py $(($1 * 2))
+rm ../made.txt
+""")
+    before = sorted(folder.rglob("*"))
+    assert saw(measure("bash run.sh 4", env=guard)) == ["['8'] blue None None"]
+    assert sorted(folder.rglob("*")) == before
+
+
+@slow
+def test_a_console_entry_point(measure, folder):
+    (folder / "bin").mkdir()
+    (folder / "bin/fit").write_text(f"#!{sys.executable}{TRAIN}")
+    (folder / "bin/fit").chmod(0o755)
+    result = measure("fit now", workers=2, env={"PATH": f"{folder}/bin:{os.environ['PATH']}"})
+    assert saw(result) == ["['now'] None 0 2", "['now'] None 1 2"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "workers"), [("", 1), pytest.param("--config_file hf/accelerate/default_config.yaml", 2, marks=slow)]
+)
+def test_accelerates_config_holds(measure, folder, flags, workers):
+    (folder / "hf/accelerate").mkdir(parents=True)
+    config = "compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\nnum_processes: 1\nmixed_precision: bf16\n"
+    (folder / "hf/accelerate/default_config.yaml").write_text(config)
+    home = "" if flags else f"HF_HOME={folder}/hf"
+    result = measure(f"{home} accelerate launch {flags} accelerated.py 8", workers=workers)
+    assert (result.measured.precision, result.measured.samples_per_step) == ("bf16", 16 * workers)
+    assert "hf/accelerate/default_config.yaml" in result.read
+
+
+@pytest.mark.parametrize(
+    ("shell", "words"),
+    [
+        ("echo no data >&2; exit 3", ["ended with status 3", "no data"]),
+        ("srun python train.py", ["cannot follow srun"]),
+        ("python -c 'raise KeyError(7)'", ["KeyError: 7"]),
+    ],
+)
+def test_a_line_that_starts_no_training_says_why(sweep, folder, shell, words):
+    (folder / "run.sh").write_text(shell)
+    result = sweep("./run.sh", workers=2)
+    assert (result.status, [each for each in words if each not in result.error]) == ("failed", [])
+
+
+def test_a_trainer_that_the_script_does_not_use_changes_nothing(sweep, measure):
+    assert measure(source=TRAIN, own_trainer=True).measured.notes is None
+
+
+def test_the_files_and_secrets_that_a_script_loads_are_reported(measure, folder):
+    (folder / ".env").write_text("made-up-1234567")
+    result = measure(source="import os; os.environ['LATE_TOKEN'] = open('.env').read()" + TRAIN)
+    assert ".env" in result.read and "made-up-1234567" in result.secrets
+
+
+def test_libraries_are_preloaded_until_the_script_changes_its_environment(tmp_path):
+    (tmp_path / "psutil.py").write_text("from scipy import stats")
+    (tmp_path / "train.py").write_text("import numpy, psutil, absent\nos.environ['A'] = '1'\nimport pandas")
+    assert libraries(Launch(("train.py",)), tmp_path) == ["numpy", "scipy:stats"]
+
+
+def test_the_users_module_wins_over_a_preloaded_library(measure, folder):
+    (folder / "mpmath.py").write_text("OWN = True")  # PyTorch imports a library of this name.
+    measure(source="from mpmath import OWN" + TRAIN)
