@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.adaptive_simulated import agreement, answers
-from benchmarks.engine import timed_sweep
+from benchmarks.sweep_cost import timed_sweep
 
 SWEEP = {
     "workload": "mlp",

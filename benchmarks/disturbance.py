@@ -10,7 +10,7 @@ import sys
 from functools import partial
 
 from benchmarks import bare, pairs
-from benchmarks.engine import BACKEND
+from benchmarks.sweep_cost import BACKEND
 from orchestrator.workloads import reference
 from tests.ray_head import KNOWN
 

@@ -1,5 +1,5 @@
 # The same MLP under PyTorch and TensorFlow: about two minutes on two cores.
-# A small batch spends its step exchanging gradients; a large batch pays for the exchange.
+# A small batch spends its step syncing gradients; a large batch pays for the all-reduce.
 workload: mlp
 backend: [torch-ddp, tf-multiworker]
 workers: auto                 # 1, 2, 4, ... as many as fit

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Arguments = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SWEEP.yaml | -- SCRIPT.py [ARGS]...", help="A sweep file, or a script's command line."),
+    typer.Argument(metavar="SWEEP.yaml | -- LAUNCH LINE...", help="A sweep file, or the line that you train with."),
 ]
 Set = Annotated[
     list[str] | None,

@@ -1,6 +1,6 @@
 """The same 48 trials of half a second, run four ways, start-up and report included.
 
-    python -m benchmarks.engine [--ways grid,adaptive,loop,trainer] [--frameworks torch,tensorflow] [--sample 48]
+    python -m benchmarks.sweep_cost [--ways grid,adaptive,loop,trainer] [--frameworks torch,tensorflow] [--sample 48]
 
 With `--sample N`, the loop and the Trainer run N of the trials, and their times are scaled to 48.
 """
@@ -59,7 +59,7 @@ def trainer(count):
         command = [
             sys.executable,
             "-c",
-            f"from benchmarks.engine import tune_trainers; tune_trainers({count}, {home!r})",
+            f"from benchmarks.sweep_cost import tune_trainers; tune_trainers({count}, {home!r})",
         ]
         began = time.perf_counter()
         subprocess.run(command, env=os.environ | private_environment(Path(home)), check=True, capture_output=True)
