@@ -2,7 +2,7 @@
 
     python -m benchmarks.script_starts
 
-The sweep's time includes its start-up and its report. Exits with 1 if it takes over half the loop's, on either executor.
+Start-up and the report are counted. Exits with 1 if the sweep takes over half the time of the loop, on either executor.
 """
 
 import os

@@ -113,7 +113,7 @@ class _Loop:
         skipped = request.skip and TrialRow(point, repeat, TrialResult("skipped", request.skip))
         row = self._labelled(skipped or self.dispatcher.run(point, repeat, repeats=self._repeats_at_once(request)))
         rows = [row] + [
-            replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=0.0)
+            replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=None)
             for later, result in enumerate(row.result.more, 1)
         ]
         self.store.log(row.id, row.result.log or (f"{row.result.error}\n" if row.result.error else ""))

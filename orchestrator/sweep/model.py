@@ -75,7 +75,7 @@ class Sweep(BaseModel):
     backend: Annotated[tuple[str, ...], _swept(v.choice(*BACKENDS))] = ()
     """How the workers train together. The default is `torch-ddp`, or `tf-multiworker` for a Keras job."""
     workers: Annotated[tuple[int, ...] | Literal["auto"], BeforeValidator(_workers)] = "auto"
-    """Devices, each with its process. `auto` is 1, 2, 4, ... up to every GPU, or up to 8 CPU workers, as the cluster allows.
+    """One device each. `auto` is 1, 2, 4, ... up to every GPU, or up to 8 CPU workers, as the cluster allows.
     `gpus` is short for `workers` with `device: gpu`."""
     nodes: Counts = ()
     """Spread the workers evenly over exactly this many nodes. The default is as few as fit."""
