@@ -23,6 +23,8 @@ _CACHE_VARIABLES = (
     *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE", "TFDS_DATA_DIR"),
     *("TORCH_HOME", "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
 )
+_HOMES = ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")
+_IN_A_HOME = ("hub", "datasets", "xet", "modules", "assets", "accelerate", "huggingface", "torch", "torch_extensions")
 
 
 def writable(cwd: Path) -> list[Path]:
@@ -34,6 +36,10 @@ def writable(cwd: Path) -> list[Path]:
         with contextlib.suppress(OSError):
             cache.mkdir(exist_ok=True)
     caches = [cache.resolve() for cache in (*named, *(Path.home() / name for name in _HOME_CACHES))]
+    for home in ((cwd / os.environ[name]).resolve() for name in _HOMES if os.environ.get(name)):
+        # It may be a whole scratch disk. Then only the libraries' own folders in it are caches.
+        if home in caches and "cache" not in str(home) and {each.name for each in home.glob("*/")} - {*_IN_A_HOME}:
+            caches = [cache for cache in caches if cache != home] + [home / name for name in _IN_A_HOME]
     asked = [cwd / folder for folder in os.environ.get(WRITABLE, "").split(":") if folder]
     return [cache for cache in caches if cache.is_dir() and not cwd.is_relative_to(cache)] + asked
 

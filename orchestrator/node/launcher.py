@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
 from orchestrator.node import child
+from orchestrator.node.preloading import forgetting_if_it_reads_a_rank
 
 
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
@@ -36,6 +37,7 @@ class Launcher:
             self._process = subprocess.Popen(
                 python_calling(__name__, "serve", theirs.fileno()),
                 env=env,
+                cwd=log.parent,  # A library may write where it is imported.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -126,11 +128,12 @@ def serve(descriptor: int) -> None:
 def _preload(modules: Sequence[str]) -> None:
     gc.disable()  # Imports make millions of objects and little garbage.
     for name in modules:
-        try:
-            module, _, attribute = name.partition(":")
-            __import__(module, fromlist=[attribute] if attribute else [])
-        except (Exception, SystemExit):  # The child meets the same error, and reports it as its trial's.
-            traceback.print_exc()
+        module, _, attribute = name.partition(":")
+        with forgetting_if_it_reads_a_rank(module):
+            try:
+                __import__(module, fromlist=[attribute] if attribute else [])
+            except (Exception, SystemExit):  # The child meets the same error, and reports it as its trial's.
+                traceback.print_exc()
     gc.freeze()  # Otherwise each child's first collection copies every page.
     gc.enable()
 

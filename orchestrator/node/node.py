@@ -82,17 +82,22 @@ class Node:
         """None for a job, and for a line that has yet to be followed."""
         if not trial.script or trial.task == LINE_TASK:
             return None
-        if launch := plain_launch(trial.script, self.code_dir):
+        if trial.start != "line" and (launch := plain_launch(trial.script, self.code_dir)):
             return launch
         for (words, setting), launch in self._lines.items():
             # What a launcher only passes on may differ. A shell script could have done anything with it.
             kept = len(words) - (0 if launch.files else _shared_ending(words, launch.argv[1:]))
-            if (len(words), words[:kept], setting) == (len(trial.script), trial.script[:kept], self._setting(trial)):
+            if (len(words), words[:kept], setting) == (
+                len(trial.script),
+                trial.script[:kept],
+                self._setting(trial, launch),
+            ):
                 return replace(launch, argv=launch.argv[: len(launch.argv) - len(words) + kept] + trial.script[kept:])
         return None
 
-    def _setting(self, trial: Trial) -> str:
-        return f"{self.code_dir} {trial.env}"
+    def _setting(self, trial: Trial, launch: Launch) -> str:
+        """All else that a line's outcome can depend on. A shell script may count the GPUs."""
+        return f"{self.code_dir} {trial.env} {trial.workers if launch.files and trial.device == 'gpu' else ''}"
 
     def _follow_line(self, trial: Trial, gpus: Sequence[str]) -> Ending | None:
         """Once on each node, for all the trials of that line. Returns how it failed, if it did."""
@@ -101,7 +106,7 @@ class Node:
         process = Process(alone, "the launch line", self.address, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})
         [ending] = supervise(self._launcher(alone), [process], self.code_dir, self.trials, SimpleQueue())
         if ending.report.launch:
-            self._lines[trial.script, self._setting(trial)] = ending.report.launch
+            self._lines[trial.script, self._setting(trial, ending.report.launch)] = ending.report.launch
         return None if ending.report.launch else ending
 
     def _modules(self, trial: Trial) -> list[str]:
@@ -114,7 +119,14 @@ class Node:
         return modules
 
     def _launcher(self, trial: Trial, revive: bool = True) -> Launcher:
-        env = _import_time_env(trial) | (self.launch_of(trial) or Launch()).env
+        launch = self.launch_of(trial) or Launch()
+        env = _import_time_env(trial)
+        if threads := launch.env.get("OMP_NUM_THREADS"):  # Our limits on the other pools would overrule it.
+            env |= dict.fromkeys(THREAD_VARIABLES, threads)
+        env |= launch.env
+        if path := (os.environ | env).get("PYTHONPATH"):  # The launcher works in another folder.
+            home = self.code_dir / launch.cwd if "PYTHONPATH" in launch.env else Path()
+            env["PYTHONPATH"] = ":".join(str((home / entry).absolute()) for entry in path.split(":"))
         key = frozenset(env.items())
         launcher = self._launchers.pop(key, None)
         if launcher is None or (revive and not launcher.alive):

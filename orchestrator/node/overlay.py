@@ -114,6 +114,8 @@ def _mount_points() -> list[Path]:
     """Parents first."""
     fields = [line.split(b" ") for line in Path("/proc/self/mountinfo").read_bytes().splitlines()]
     escaped = {each[4] for each in fields if b"autofs" not in each}
+    if any(each[4] not in escaped and not each[4].startswith((b"/proc", b"/boot", b"/efi")) for each in fields):
+        raise OSError("what is mounted on demand would be hidden, or left unguarded")
     return sorted(Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), each))) for each in escaped)
 
 

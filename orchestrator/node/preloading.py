@@ -1,18 +1,32 @@
 """The installed libraries that a script imports as it starts, which a launcher can import once for all its trials."""
 
 import ast
+import contextlib
+import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from orchestrator.node.child import is_users
-from orchestrator.spec.launch import Launch
+from orchestrator.spec.launch import RANK_VARIABLES, Launch
 
 # They read at import whether to go online, and only the trial tells them not to.
 TRACKERS = ("wandb", "mlflow", "comet_ml", "clearml", "neptune")
+# These ask again when it matters, or are told by the probe.
+_READ_IT_AGAIN = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "deepspeed",
+    "lightning",
+    "pytorch_lightning",
+    "lightning_fabric",
+)
 _CHANGES_IMPORTS = re.compile(r"environ\[.*\] =|environ\.(setdefault|update)|putenv|load_dotenv|setup_root|sys\.path\b")
 
 
@@ -27,6 +41,29 @@ def libraries(launch: Launch, folder: Path) -> list[str]:
         roots = [str(file.parent)]
     roots += [str(home / entry) for entry in launch.env.get("PYTHONPATH", "").split(":") if entry]
     return list(dict.fromkeys(takewhile(bool, _imports(file, roots, set())))) if file else []
+
+
+@contextlib.contextmanager
+def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
+    """A library that reads its rank at import would keep having none, so each rank must import it again."""
+    readers: set[str] = set()
+    kind, original = type(os.environ), type(os.environ).__getitem__
+
+    def read(environ: Any, name: str) -> Any:
+        if name in RANK_VARIABLES:
+            callers = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(None))
+            readers.add(next((top for top in callers if top not in (*sys.stdlib_module_names, "orchestrator")), ""))
+        return original(environ, name)
+
+    kind.__getitem__ = read  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        kind.__getitem__ = original  # type: ignore[method-assign]
+    if readers := readers - {"", *_READ_IT_AGAIN}:
+        readers |= {module.partition(".")[0]} - {"orchestrator", *_READ_IT_AGAIN}
+        for name in [name for name in sys.modules if name.partition(".")[0] in readers]:
+            del sys.modules[name]
 
 
 def _imports(file: Path, roots: Sequence[str], seen: set[Path]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Lightning chooses its own parallelism, so its `Trainer` and `Fabric` are told the trial's."""
 
+import os
 from typing import Any
 
 from orchestrator.errors import Unsupported
@@ -18,10 +19,15 @@ def install(probe: Probe) -> None:
     process = probe.process
     local = probe.local_size
 
+    # `fabric run` passes its flags in these.
+    asked = os.environ.pop("LT_STRATEGY", "auto")
+    for name in ("LT_DEVICES", "LT_NUM_NODES"):
+        os.environ.pop(name, None)
+
     def override(original: Any, /, *args: Any, **kwargs: Any) -> None:
         if local * process.nodes != process.world_size:
             probe.refuse(Unsupported("Lightning needs the same number of workers on each node."))
-        strategy = _strategy(kwargs.get("strategy", "auto"), process.world_size)
+        strategy = _strategy(kwargs.get("strategy", asked), process.world_size)
         probe.note(
             f"Lightning's devices, num_nodes and strategy were set to {local}, {process.nodes} and "
             f"{strategy if isinstance(strategy, str) else type(strategy).__name__}."

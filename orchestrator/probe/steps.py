@@ -47,7 +47,7 @@ class Probe:
     def __init__(self, process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
         self.process, self.trial, self.report = process, process.trial, reporter.report
         self.peers, self.stopwatch = peers, Stopwatch()
-        typed = self.trial.start == "typed" and (process.launch.ranked or self.trial.workers > 1)
+        typed = self.trial.start in ("typed", "line") and (process.launch.ranked or self.trial.workers > 1)
         self.ranked = typed or self.trial.start == "ranks"
         """Whether the script is told its rank. One worker is not, unless its line has a launcher."""
         self.pid = os.getpid()

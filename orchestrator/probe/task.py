@@ -1,5 +1,6 @@
 """A trial of an unedited script, in one training process."""
 
+import contextlib
 import errno
 import importlib
 import os
@@ -9,6 +10,8 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -29,8 +32,10 @@ from orchestrator.spec.report import Report
 from orchestrator.spec.trial import Process, Trial
 
 _NO_GPU = re.compile(
-    r"not compiled with cuda|no cuda gpus|no nvidia driver|nccl|_cuda_setdevice|no supported gpu", re.I
+    r"not compiled with cuda|no cuda gpus|no nvidia driver|nccl|_cuda_setdevice|no supported gpu|device_ids and output",
+    re.I,
 )
+_LAUNCHER = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)|accelerate\W+launch|['/]deepspeed[' ]")
 _NO_RANK = re.compile(rf"\b({'|'.join(RANK_VARIABLES)})\b|process group has not been initialized")
 
 
@@ -45,6 +50,8 @@ def run(process: Process, reporter: Reporter) -> None:
     lightning.install(probe)
     if trial.own_trainer:  # Its source names a trainer, which it may or may not use.
         on_import("ray", lambda ray: around(ray, "init", lambda *_, **__: probe.start_again("ray_train")))
+    if trial.start == "typed" and not launch.ranked:
+        sys.addaudithook(partial(_notice_launchers, probe))
     ranked = probe.ranked
     for name in () if ranked else RANK_VARIABLES:
         os.environ.pop(name, None)
@@ -59,6 +66,15 @@ def run(process: Process, reporter: Reporter) -> None:
                 probe.start_again("copies")
         fail(trial, reporter, error, root)
         child.leave(1)
+
+
+def _notice_launchers(probe: Probe, event: str, arguments: tuple[Any, ...]) -> None:
+    if (
+        event in ("subprocess.Popen", "os.system", "os.exec")
+        and not probe.done
+        and _LAUNCHER.search(str(arguments[:2]))
+    ):
+        probe.start_again("line")
 
 
 def check(trial: Trial) -> None:
@@ -109,6 +125,8 @@ def enter_script(process: Process, report: Report, root: str) -> None:
             del sys.modules[name]
 
     def note_file(path: str) -> None:
+        with contextlib.suppress(ValueError):
+            path = source_from_cache(path)
         if is_users(path := os.path.normpath(path.replace(root, ""))) and len(report.read) < 1000:
             report.read.add(path.removeprefix(f"{home}/"))
 
@@ -195,7 +213,8 @@ def fail(trial: Trial, reporter: Reporter, error: BaseException, root: str) -> N
     reporter.fail(error)
     if measured or not report.error:
         return
-    if trial.device == "cpu" and _NO_GPU.search(str(error)):
+    gave_up = isinstance(error, InputError) and re.search(r"\bgpus?\b|\bcuda\b", output.rpartition("\n")[2], re.I)
+    if trial.device == "cpu" and (gave_up or _NO_GPU.search(str(error))):
         advice = "the script needs a GPU, and this trial has none. Use --gpus, or its flag for the CPU.\n"
     elif any(
         os.strerror(code) in f"{error}{output}" for code in (errno.EROFS, *[errno.EACCES] * (not reporter.overlaid))

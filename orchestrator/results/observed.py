@@ -14,6 +14,7 @@ def relabel(rows: Sequence[tuple[Point, dict[str, Any]]]) -> None:
     asked = rows[0][0]
     backend = next((row["backend"] for _, row in rows if row["backend"] != asked.backend), asked.backend)
     counted = _counted(rows)
+    _reconcile([row for _, row in rows if row["status"] == "ok"])
     for point, row in rows:
         if counted:
             nearest = counted.get(point.workers) or next(iter(counted.values())).changed(workers=point.workers)
@@ -23,6 +24,20 @@ def relabel(rows: Sequence[tuple[Point, dict[str, Any]]]) -> None:
         known = nearest.batch_per_worker != UNDECLARED
         row |= {name: getattr(nearest, name) if known else None for name in ("batch_per_worker", "global_batch")}
         row["backend"] = backend
+
+
+def _reconcile(rows: Sequence[dict[str, Any]]) -> None:
+    """Rows with no `replicas` are from a release that missed mixed precision, and summed ranks that share a batch."""
+    old, new = ([row for row in rows if bool(row.get("replicas")) == known] for known in (False, True))
+    for row in old if new else ():
+        row["precision"] = new[0]["precision"]
+        again = [each["samples_per_step"] for each in new if each["workers"] == row["workers"]]
+        shared = row["workers"] > 1 and any(each["replicas"] < each["workers"] for each in new)
+        if shared or (again and not 1 / 1.2 < row["samples_per_step"] / again[0] < 1.2):
+            row |= {
+                "status": "skipped",
+                "error": "An earlier release miscounted its samples. Run again to measure it anew.",
+            }
 
 
 def _counted(rows: Sequence[tuple[Point, dict[str, Any]]]) -> dict[int, Point]:

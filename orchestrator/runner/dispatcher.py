@@ -76,7 +76,8 @@ class Dispatcher:
 
     def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
         # Following a launch line may take as long as the trial.
-        limit_s = trial.timeout_s * (2 if trial.script and not plain_launch(trial.script, Path(trial.folder)) else 1)
+        followed = trial.start == "line" or (trial.script and not plain_launch(trial.script, Path(trial.folder)))
+        limit_s = trial.timeout_s * (2 if followed else 1)
         for grace_s in GRACE_S:
             if why := self.obstacle(point):
                 return TrialRow(point, repeat, TrialResult("skipped", why))

@@ -17,7 +17,7 @@ from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_line import script_words
-from orchestrator.sweep.sources import sources
+from orchestrator.sweep.sources import shell_scripts, sources
 
 Environment = dict[str, Any]
 
@@ -112,6 +112,7 @@ def environment(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Environment:
         for path, tree in sources(*entry_files(sweep)).items()
     }
     named = [word.rpartition("=")[2] for word in script_words(sweep.script or "")]
+    named += [os.path.relpath(path, sweep.base_dir) for path in shell_scripts(sweep.script or "", sweep.base_dir)]
     return {
         "job": {
             "workload": shown("workload", list(sweep.workload or [sweep.script])),

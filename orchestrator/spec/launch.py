@@ -59,4 +59,5 @@ def _is_bare_python(path: Path) -> bool:
     if path.suffix or not path.is_file():
         return False
     with path.open("rb") as file:
-        return not file.read(4).startswith((b"#!", b"\x7fELF"))
+        first = file.readline(200)
+    return b"python" in first or not first.startswith((b"#!", b"\x7fELF"))

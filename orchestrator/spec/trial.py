@@ -6,7 +6,7 @@ from typing import Any, Literal
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
 
-Start = Literal["typed", "ranks", "copies", "ray_train"]
+Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
 
 OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
 """The environment variable that lists the GPUs which a process answers for."""
@@ -34,8 +34,8 @@ class Trial:
     own_trainer: bool = False
     """The script's source builds a Ray Train trainer."""
     start: Start = "typed"
-    """How a script is started, once it has shown that `typed` will not do: as a rank even when alone, as copies that
-    know nothing of each other, or on its own Ray Train trainer."""
+    """How a script is started, once it has shown that `typed` will not do: as a launch line, since it calls a launcher;
+    as a rank even when alone; as copies that know nothing of each other; or on its own Ray Train trainer."""
     repeats: int = 1
     """How many may be taken in these processes, if they are slow to start."""
     task: str = JOB_TASK

@@ -1,10 +1,12 @@
 """The user's own source files that a job or script imports, found without running any."""
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from orchestrator.decoding import decode
 from orchestrator.sweep.script_line import script_file, script_words
 
 MAX_FILES = 200
@@ -16,16 +18,34 @@ def script_entry(line: str, base_dir: Path) -> tuple[list[Path], list[Path]]:
         file = base_dir / Path(name).expanduser()
         return [file], [file.parent, base_dir]
     # Which of them trains is known only once the line has run, so all that it and its shell scripts name are taken.
-    words = script_words(line)
-    shells = [path for word in words if word.endswith(".sh") and (path := base_dir / word).is_file()]
-    text = " ".join([*words, *(path.read_text(errors="replace") for path in shells)])
-    homes = [base_dir, *(path.parent for path in shells)]
-    files = [
-        path for name in re.findall(r"\w[\w./-]*\.py\b", text) for home in homes if (path := home / name).is_file()
-    ]
+    shells = shell_scripts(line, base_dir)
+    text = " ".join([*script_words(line), *(decode(path.read_bytes()) for path in shells)])
+    files = _named(text, r"\.py", [base_dir, *(path.parent for path in shells)])
     for module in re.findall(r"(?:-m|--module) +([\w.]+)", text):
         files += _files_of(module, base_dir) + _files_of(f"{module}.__main__", base_dir)
     return files, [*(file.parent for file in files if file.name in text), base_dir]
+
+
+def shell_scripts(line: str, base_dir: Path) -> list[Path]:
+    """Those that the line names, and those that they name."""
+    found = _named(line, r"\.sh", [base_dir])
+    for path in found:  # It grows.
+        found += [
+            each
+            for each in _named(decode(path.read_bytes()), r"\.(?:sh|env)", [base_dir, path.parent])
+            if each not in found
+        ]
+    return found
+
+
+def _named(text: str, suffix: str, homes: Sequence[Path]) -> list[Path]:
+    """A path may start with a variable, so where it leads nowhere, its later parts are tried."""
+    found = {}
+    for name in re.findall(rf"[\w./-]*{suffix}\b", text):
+        tails = [name, *(name[slash.end() :] for slash in re.finditer("/", name))]
+        if path := next((home / tail for tail in tails for home in homes if (home / tail).is_file()), None):
+            found[Path(os.path.normpath(path))] = None
+    return list(found)
 
 
 def sources(entries: Sequence[Path], roots: Sequence[Path]) -> dict[Path, ast.AST]:

@@ -11,7 +11,7 @@ import orchestrator
 from orchestrator.spec.hardware import Hardware
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
-from tests.fake_executor import FakeExecutor, run_on
+from tests.fake_executor import FakeExecutor, run_on, timed
 
 pytestmark = pytest.mark.parametrize("name", ["job", "script"])
 
@@ -62,3 +62,14 @@ def test_added_repeats_join_its_curve(project, name, executor):
     run_on(executor, project / f"{name}.yaml", project / name, "repeats=4", "try_fixes=false")
     [curve] = orchestrator.load(project / name).summary().curves
     assert [point.repeats for point in curve.measured] == [4, 4]
+
+
+def test_rows_that_were_miscounted_are_measured_anew(project, name, executor):
+    executor.answer = lambda trial: timed(
+        trial, samples_per_step=8, replicas=1, precision="bf16" if trial.script else None
+    )
+    run = (executor, project / f"{name}.yaml", project / name, "repeats=4", "try_fixes=false")
+    run_on(*run)
+    trials = run_on(*run).query("status == 'ok'")
+    assert trials["precision"].nunique() == 1
+    assert set(trials["samples_per_step"]) == ({8} if name == "script" else {8, 16})  # A job's were always right.

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.node import overlay
 from orchestrator.node.combine import combine
-from orchestrator.node.guard import CHOICE, WRITABLE
+from orchestrator.node.guard import CHOICE, WRITABLE, writable
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
 from tests.needs import require
 
@@ -113,3 +113,11 @@ print(open("log").read()) if rank else __import__("time").sleep(5)
         user = {"user": 1234, "group": 1234, "extra_groups": [], "env": {"HOME": str(home)}, "cwd": home}
         with subprocess.Popen(["/usr/bin/python3", "-Bc", code], stdout=subprocess.PIPE, text=True, **user) as ranks:
             assert (ranks.stdout.readline(), (home / "log").read_text()) == ("before more more\n", "before")
+
+
+def test_of_a_cache_that_holds_other_work_only_the_libraries_folders_are_writable(tmp_path_factory, monkeypatch):
+    disk = tmp_path_factory.mktemp("disk")
+    for name in ("hub", "runs"):
+        (disk / name).mkdir()
+    monkeypatch.setenv("HF_HOME", str(disk))
+    assert [path for path in writable(Path("/nowhere")) if path.is_relative_to(disk)] == [disk / "hub"]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from orchestrator.node.guard import CHOICE
-from orchestrator.node.preloading import libraries
+from orchestrator.node.preloading import forgetting_if_it_reads_a_rank, libraries
 from orchestrator.spec.launch import Launch
 
 slow = pytest.mark.slow
@@ -41,7 +41,7 @@ def test_a_distributed_branch_that_insists_on_cuda_is_swept_as_copies(measure):
 
 
 def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, node):
-    line = "python -m torch.distributed.launch --nnodes 4 --nproc-per-node 8 --master-addr 127.0.0.1 train.py"
+    line = "python -m torch.distributed.launch --nnodes=4 --nproc-per-node $GPUS --master-addr 127.0.0.1 train.py"
     before = len(node._lines)
     assert saw(measure(f"{line} 1", TRAIN)) == ["['--local-rank=0', '1'] None 0 1"]
     assert saw(measure(f"{line} 2", workers=2)) == [f"['--local-rank={n}', '2'] None {n} 2" for n in (0, 1)]
@@ -49,17 +49,16 @@ def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, nod
 
 
 @pytest.mark.parametrize("guard", [{}, pytest.param({CHOICE: "landlock"}, marks=slow)], ids=["overlay", "landlock"])
-def test_a_shell_script_prepares_and_computes_and_what_follows_training_never_runs(measure, folder, guard):
+def test_a_shell_script_prepares_and_computes_before_it_trains(measure, folder, guard):
     (folder / "sub").mkdir()
     (folder / "sub/fit.py").write_text(
         "import os; assert open('../made.txt').read() == '5\\n'; os.mkdir('out')" + TRAIN
     )
-    (folder / "run.sh").write_text(f"""
-export COLOUR=blue {"" if guard else "PYTHONPATH=/nowhere"}
+    (folder / "run.sh").write_text("""
+export COLOUR=blue PYTHONPATH=/nowhere
 python -c "print(5)" > made.txt
 cd sub
-python fit.py $(($1 * 2))
-rm ../made.txt
+exec python fit.py $(($1 * 2))
 """)
     before = sorted(folder.rglob("*"))
     assert saw(measure("bash run.sh 4", env=guard)) == ["['8'] blue None None"]
@@ -92,6 +91,7 @@ def test_accelerates_config_holds(measure, folder, flags, workers):
     ("shell", "words"),
     [
         ("echo no data >&2; exit 3", ["ended with status 3", "no data"]),
+        ("sleep 500 & exit 4", ["ended with status 4"]),
         ("srun python train.py", ["cannot follow srun"]),
         ("python -c 'raise KeyError(7)'", ["KeyError: 7"]),
     ],
@@ -121,3 +121,24 @@ def test_libraries_are_preloaded_until_the_script_changes_its_environment(tmp_pa
 def test_the_users_module_wins_over_a_preloaded_library(measure, folder):
     (folder / "mpmath.py").write_text("OWN = True")  # PyTorch imports a library of this name.
     measure(source="from mpmath import OWN" + TRAIN)
+
+
+@slow
+def test_a_python_file_that_calls_a_launcher_is_followed_and_what_comes_after_never_runs(measure, folder):
+    (folder / "fit.py").write_text(TRAIN)
+    source = "import subprocess; subprocess.run(['torchrun', '--nnodes=3', 'fit.py', 'x']); print('SAW the end')"
+    assert saw(measure(source=source, workers=2)) == ["['x'] None 0 2", "['x'] None 1 2"]
+
+
+@slow
+def test_the_lines_own_thread_count_holds(measure):
+    measure("OMP_NUM_THREADS=2 python train.py", "import torch; assert torch.get_num_threads() == 2" + TRAIN)
+
+
+@pytest.mark.parametrize(("source", "kept"), [("RANK = os.environ.get('RANK')", False), ("os.getenv('HOME')", True)])
+def test_a_library_that_reads_its_rank_at_import_is_left_to_each_rank(tmp_path, monkeypatch, source, kept):
+    (tmp_path / f"library_{kept}.py").write_text(f"import os; {source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with forgetting_if_it_reads_a_rank(name := f"library_{kept}"):
+        __import__(name)
+    assert (name in sys.modules) == kept

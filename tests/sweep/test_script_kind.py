@@ -17,7 +17,7 @@ def test_a_line_that_trains_elsewhere_or_not_at_all_is_refused(line):
 
 def test_the_script_is_found_behind_launchers_and_in_shell_scripts(tmp_path):
     (tmp_path / "fit.py").write_text("import keras")
-    (tmp_path / "run.sh").write_text('cd "$(dirname "$0")"\npython ./fit.py "$@"')
+    (tmp_path / "run.sh").write_text('cd "$(dirname "$0")"\npython "$DIR/fit.py" "$@"')
     for line in ("A=1 python -u fit.py", "torchrun --virtual-local-rank fit.py", "bash run.sh", "python -m fit"):
         assert detect(line, tmp_path).backend == "tf-mirrored", line
     with pytest.raises(InputError, match=r"Did you mean fit\.py"):

@@ -5,11 +5,13 @@ import json
 import os
 import re
 import select
+import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -23,6 +25,7 @@ from orchestrator.spec.trial import Process
 STARTUP = Path(__file__).with_name("startup")
 ORDER = "ORCHESTRATOR_LAUNCH_LINE"
 # The worker count is ours, and so are the ranks and their devices.
+_OURS = re.compile(r"--(nproc.per.node|nnodes|node.rank|master.(addr|port)|rdzv.\w+)(=|$)")
 _NOT_KEPT = re.compile(
     rf"{'|'.join(RANK_VARIABLES)}|CUDA_VISIBLE_DEVICES|TF_CONFIG|(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"
 )
@@ -41,21 +44,18 @@ def run(process: Process, reporter: Reporter) -> None:
 def _record(process: Process, reporter: Reporter, root: str) -> Launch:
     folder, home = reporter.folder, Path.cwd()
     base = {name: value for name, value in os.environ.items() if name not in (*RANK_VARIABLES, "TF_CONFIG")}
-    base["PATH"] = os.pathsep.join([str(_refusers(folder)), str(Path(sys.executable).parent), base.get("PATH", "")])
-    order = {"folder": str(folder), "prefix": sys.prefix, "files": str(folder.parent / "files"), "parent": os.getpid()}
+    path = os.pathsep.join([str(Path(sys.executable).parent), base.get("PATH", "")])
+    base["PATH"] = os.pathsep.join([str(_stand_ins(folder, path)), path])
     variables, words = without_variables(process.trial.script)
+    words, is_python = _command(words, variables.get("PATH", path))
+    # A line that is one Python program has no earlier steps, whose files would have to be kept.
+    order = {"folder": str(folder), "prefix": sys.prefix, "files": None if is_python else str(folder.parent / "files")}
     env = base | variables | {ORDER: json.dumps(order)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
     if reporter.overlaid:  # There it does no harm, and holds even if the line sets PYTHONPATH.
         with contextlib.suppress(OSError):
             hook = f"import runpy; runpy.run_path({str(STARTUP / 'sitecustomize.py')!r})"
             Path(sysconfig.get_path("purelib"), "~orchestrator.pth").write_text(hook)
-    if words[0] == "-m":
-        words = [sys.executable, *words]
-    elif not shutil.which(words[0], path=env["PATH"]):
-        if not Path(words[0]).is_file():
-            raise InputError(f"{words[0]}: no such command. Install it beside scaling-orchestrator, on every node.")
-        words = ["bash", *words]
     found = _run(words, env, folder / "launch.json")
     if found["prefix"] != sys.prefix:
         raise InputError(f"the line trains with the Python of {found['prefix']}. Install scaling-orchestrator there.")
@@ -77,13 +77,33 @@ def _record(process: Process, reporter: Reporter, root: str) -> Launch:
     )
 
 
-def _run(words: list[str], env: dict[str, str], record: Path) -> dict:
+def _command(words: list[str], path: str) -> tuple[list[str], bool]:
+    """As it can be started, and whether it is a Python program."""
+    if words[0] == "-m" or words[0].endswith(".py"):
+        words = [sys.executable, *words]
+    elif not shutil.which(words[0], path=path):
+        if not Path(words[0]).is_file():
+            raise InputError(f"{words[0]}: no such command. Install it beside scaling-orchestrator, on every node.")
+        words = ["bash", *words]
+    if re.search(r"torchrun|torch\.distributed\.", " ".join(words[:4])):
+        # These are the trial's to set, so they need not be valid here, nor be expanded by a shell.
+        end = next((n for n, word in enumerate(words) if word.endswith(".py")), len(words))
+        ours = {
+            n + step for n, word in enumerate(words[:end]) if _OURS.match(word) for step in range(2 - ("=" in word))
+        }
+        words = [word for n, word in enumerate(words) if n not in ours]
+    with Path(program := shutil.which(words[0], path=path) or words[0]).open("rb") as file:
+        return words, Path(program).name.startswith("python") or bool(re.match(rb"#!.*python", file.readline(500)))
+
+
+def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
     """Until its training process has left a record. All that the line starts holds a pipe, even in the background."""
     ended, held = os.pipe()
     line = subprocess.Popen(words, env=env, pass_fds=[held])
     os.close(held)
-    while not record.exists() and not (select.select([ended], [], [], 0.02)[0] and line.poll() is not None):
-        pass
+    while not record.exists() and not line.poll():
+        if select.select([ended], [], [], 0.02)[0] and line.poll() is not None:
+            break
     for started in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             started.kill()
@@ -92,10 +112,17 @@ def _run(words: list[str], env: dict[str, str], record: Path) -> dict:
     return dict(json.loads(record.read_text()))
 
 
-def _refusers(folder: Path) -> Path:
-    (refusers := folder / "bin").mkdir()
-    for name in REMOTE_STARTERS:
-        refusal = f"A trial starts its own processes, so it cannot follow {name}. Give the command that {name} runs."
-        (refusers / name).write_text(f"#!/bin/sh\necho '{refusal}' >&2\nexit 1\n")
-        (refusers / name).chmod(0o755)
-    return refusers
+def _stand_ins(folder: Path, path: str) -> Path:
+    """Commands for the front of PATH: refusals, and Pythons that keep the hook though the line sets PYTHONPATH."""
+    refusal = (
+        "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs.'; exit 1"
+    )
+    commands = {name: refusal.format(name) for name in REMOTE_STARTERS}
+    for name in ("python", "python3", "torchrun", "accelerate", "deepspeed"):
+        if real := shutil.which(name, path=path):
+            commands[name] = f'PYTHONPATH={shlex.quote(str(STARTUP))}:$PYTHONPATH exec {shlex.quote(real)} "$@"'
+    (folder / "bin").mkdir()
+    for name, command in commands.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{command}\n")
+        (folder / "bin" / name).chmod(0o755)
+    return folder / "bin"

@@ -9,6 +9,7 @@ from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 
 from orchestrator.backends.torch_private import computed_types
+from orchestrator.errors import Unsupported
 from orchestrator.patching import around, on_import
 
 PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -46,9 +47,13 @@ class Layout:
             self.tensor_parallel = max(self.tensor_parallel, math.prod(sizes))
 
     def _library(self, backend: str) -> Any:
-        def made(original: Any, /, *args: Any, **kwargs: Any) -> None:
+        def made(original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
+            if type(wrapper).__name__ == "PipelineEngine":
+                raise Unsupported("the probe cannot follow DeepSpeed's pipeline engine.")
             self.backend = backend
-            original(*args, **kwargs)
+            original(wrapper, *args, **kwargs)
+            if backend == "deepspeed":
+                self.tensor_parallel = torch.distributed.get_world_size() // wrapper.dp_world_size
 
         return made
 

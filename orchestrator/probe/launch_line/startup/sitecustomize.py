@@ -39,9 +39,9 @@ def watch(order: dict[str, Any]) -> None:
         del words[: 2 if words[0] in ("-W", "-X") else 1]
     record = {"argv": words, "cwd": str(Path.cwd()), "env": dict(os.environ), "prefix": sys.prefix, "files": None}
     launched = LAUNCHED in os.environ or "LOCAL_RANK" in os.environ
-    if order["parent"] == os.getppid() or os.environ.get(f"{LAUNCHED}_BY") == "python":
-        os.environ[f"{LAUNCHED}_BY"] = "python"
-    elif Path(order["files"]).exists():  # What the line has written so far, and not what this process will.
+    if (
+        order["files"] and Path(order["files"]).exists()
+    ):  # What the line has written so far, and not what this process will.
         record["files"] = str(folder / f"files-{os.getpid()}")
         subprocess.run(["cp", "-al", order["files"], str(record["files"])], check=False)
     read = os.open(folder / "read", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -63,7 +63,6 @@ def watch(order: dict[str, Any]) -> None:
         elif event == "import" and sys.prefix != order["prefix"] and arguments[0] in ("torch", "tensorflow"):
             stop()
 
-    # What a shell script runs through `--no-python` may be a helper, and has a rank all the same.
     if launched and words[:1] != ["-c"]:
         stop()
     sys.addaudithook(audit)
@@ -85,6 +84,11 @@ def _hook(stop: Any) -> None:
         command, env = original(*given, **named)
         return command, env | {LAUNCHED: "1"}
 
+    def enough_for_accelerate(original: Any, _: Any, given: Any, named: Any) -> Any:
+        if given[0].multi_gpu and given[0].num_processes == 1:  # which it refuses
+            given[0].num_processes = 2
+        return original(*given, **named)
+
     def deepspeed(original: Any, _: Any, given: Any, named: Any) -> Any:
         """On this node, whatever hosts it was given."""
         flags = original(*given, **named)
@@ -94,6 +98,7 @@ def _hook(stop: Any) -> None:
     hooks = [(module, name, stop) for module, names in TRAINING.items() for name in names] + [
         ("torch.distributed.launcher.api", "launch_agent", torchrun),
         ("accelerate.commands.launch", "prepare_simple_launcher_cmd_env", accelerate),
+        ("accelerate.commands.launch", "launch_command", enough_for_accelerate),
         ("deepspeed.launcher.runner", "parse_args", deepspeed),
     ]
     for module, name, hook in hooks:
