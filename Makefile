@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two test processes share the cores, so each computes on one thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 .PHONY: install demo test test-all lint
 
@@ -14,10 +16,10 @@ demo: install
 	$(BIN)/orchestrator run sweeps/quickstart.yaml
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+	$(PYTEST) --dist loadfile -m 'not slow'
 
 test-all: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -97,11 +97,11 @@ def telling_failure(rows: np.ndarray, status: np.ndarray) -> int | None:
 def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
     """For each column that tells curves apart: its values in order, and each row's index in them, or -1."""
     follows = _follows_from_workers(trials)
-    # In a sweep, hardware is an observation. In somebody's table it is part of what was compared.
-    follows["hardware"] = from_sweep = pd.notna(texts(trials, "point_id"))
+    from_sweep = pd.notna(texts(trials, "point_id"))
+    follows |= dict.fromkeys(schema.OBSERVED, from_sweep)
     settings = {}
     for name in trials.columns:
-        if name in ("workers", "nodes") or (name in _MEASUREMENTS and name != "hardware"):
+        if name in ("workers", "nodes") or name in _MEASUREMENTS - schema.OBSERVED:
             continue
         column = trials[name].astype(object).mask(follows[name]) if name in follows else trials[name]
         if column.notna().any():

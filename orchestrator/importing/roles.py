@@ -60,7 +60,8 @@ _NAMED = (
     ("unit", r"units?"),
     ("scaling", r"scaling(?: type| mode)?"),
 )
-_OWN_OUTPUTS = {column.name for column in schema.MEASUREMENTS} - {"hardware", "transport", "placement"}
+_RATES = {"samples_per_s", "tokens_per_s", "step_time_s", "samples_per_step"}
+_OWN_OUTPUTS = {column.name for column in schema.MEASUREMENTS} - schema.OBSERVED - _RATES - {"transport", "placement"}
 
 
 @dataclass(eq=False)
@@ -84,7 +85,7 @@ def recognise(name: str) -> tuple[str, Unit | None]:
     words = words_of(name)
     if named := next((role for role, pattern in _NAMED if re.fullmatch(pattern, words[:80])), None):
         return named, None
-    if words.replace(" ", "_") in _OWN_OUTPUTS - {"samples_per_s", "step_time_s", "samples_per_step"}:
+    if words.replace(" ", "_") in _OWN_OUTPUTS:
         return "ignore", None
     unit = unit_of(name)
     if has("speed ?ups?", words) and not has("ideal|expected|linear|theoretical|percent|per", words):

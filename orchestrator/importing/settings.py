@@ -13,7 +13,7 @@ from orchestrator.importing.units import words_of
 from orchestrator.results import schema
 from orchestrator.spreadsheet import Sheet
 
-_FREE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", "hardware"}
+_FREE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", *schema.OBSERVED}
 _TAKEN = {column.name for column in schema.TRIALS} - _FREE | {"fix", "fix_of"}
 _ALIKE_WITHIN = 1.2
 _FILLED_DOWN = ("setting", "unknown", "model-size", "batch", "batch-per-worker", "global-batch")

@@ -55,7 +55,7 @@ def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
             readers.add(next((top for top in callers if top not in (*sys.stdlib_module_names, "orchestrator")), ""))
         return original(environ, name)
 
-    kind.__getitem__ = read  # type: ignore[method-assign, assignment]
+    kind.__getitem__ = read  # type: ignore[method-assign]
     try:
         yield
     finally:

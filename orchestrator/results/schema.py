@@ -85,6 +85,8 @@ MEASUREMENTS = (
 )
 
 TRIALS = SETTINGS + MEASUREMENTS
+OBSERVED = {"hardware", "replicas", "tensor_parallel", "pipeline_parallel"}
+"""In a sweep these are measurements. In somebody's table they are part of what was compared."""
 
 STEPS = (
     Column("format_version", "int", "The version of this table's format."),

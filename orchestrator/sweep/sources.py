@@ -40,7 +40,7 @@ def shell_scripts(line: str, base_dir: Path) -> list[Path]:
 
 def _named(text: str, suffix: str, homes: Sequence[Path]) -> list[Path]:
     """A path may start with a variable, so where it leads nowhere, its later parts are tried."""
-    found = {}
+    found: dict[Path, None] = {}
     for name in re.findall(rf"[\w./-]*{suffix}\b", text):
         tails = [name, *(name[slash.end() :] for slash in re.finditer("/", name))]
         if path := next((home / tail for tail in tails for home in homes if (home / tail).is_file()), None):

@@ -64,6 +64,12 @@ def test_many_ways_to_say_one_and_a_half(read, text):
     assert speedups(read(text)) == [[1, 1.5]]
 
 
+@pytest.mark.parametrize("name", ["tensor_parallel", "pipeline_parallel", "hardware"])
+def test_what_a_sweep_observes_is_a_setting_in_other_tables(read, name):
+    tables = read(f"{name},gpus,tokens_per_s // 1,2,100 // 1,4,150 // 2,2,50 // 2,4,100")
+    assert [str(curve.key[name]) for curve in scaling(tables.trials)] == ["1", "2"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
