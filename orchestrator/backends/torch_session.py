@@ -1,13 +1,16 @@
 """What the PyTorch backends share. With one worker it trains the plain model."""
 
 import contextlib
+import io
 import os
 import random
 import socket
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -175,6 +178,18 @@ def _await_listener(host: str, port: int) -> None:
         with contextlib.suppress(ConnectionRefusedError), socket.create_connection((host, port)):
             return
         time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def traced(gpu: bool) -> Iterator[io.StringIO]:
+    """Holds the profiler's trace of this block, once it is left."""
+    kinds, trace = torch.profiler.ProfilerActivity, io.StringIO()
+    # No Python stacks: their tracer takes the probe's hook on `Module.__call__` for a module.
+    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * gpu]) as profiler:
+        yield trace
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(f"{folder}/trace.json")
+        trace.write(Path(folder, "trace.json").read_text(errors="replace"))
 
 
 def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:

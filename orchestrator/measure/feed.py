@@ -38,9 +38,16 @@ class Ring:
 
 
 class Feed:
-    def __init__(self, data: Iterable[Any], count: Callable[[Any], int] | None, keep: Callable[[Any], Any]) -> None:
-        """`keep` puts one step's batches on the device."""
-        self._batches = _epochs(data)
+    def __init__(
+        self,
+        data: Iterable[Any],
+        count: Callable[[Any], int] | None,
+        keep: Callable[[Any], Any],
+        most: int | None = None,
+    ) -> None:
+        """`keep` puts one step's batches on the device. An epoch is cut to `most` batches."""
+        self.epochs = 0
+        self._batches = self._in_epochs(data, most)
         self.count = count or rows
         self.first = next(self._batches)
         self.digest = digest(self.first)
@@ -67,6 +74,23 @@ class Feed:
         step: tuple[list[Any], int, float] = next(self._ring)
         return step
 
+    def _in_epochs(self, data: Iterable[Any], most: int | None) -> Iterator[Any]:
+        for epoch in itertools.count():
+            for holder in (data, getattr(data, "sampler", None)):
+                if holder is not None and hasattr(holder, "set_epoch") and epoch:
+                    holder.set_epoch(epoch)
+            empty, self.epochs = True, epoch
+            for batch in itertools.islice(data, most):
+                empty = False
+                yield batch
+            if empty and epoch:
+                raise ValueError(
+                    "the job's data ran out and did not start again. It must be re-iterable, as a list, a DataLoader "
+                    "or a class with __iter__ is, or else an endless generator."
+                )
+            if empty:
+                raise ValueError("the job's data holds no batch. Is the batch larger than this rank's share of it?")
+
 
 def drain(batches: Iterator[Any], step_time_s: float) -> None:
     """Fetch until a batch is really waited for. A loader that keeps up refills at once; a slow one stays empty."""
@@ -89,23 +113,5 @@ def digest(batch: Any) -> str | None:
         except (TypeError, ValueError, RuntimeError):  # sparse, ragged and the like
             continue
         hashed.update(values[:: 1 + len(values) // 4096].tobytes())
-        found = True
+        found |= bool((values != values[:1]).any())  # Constants stand in for data, and tell nothing.
     return hashed.hexdigest() if found else None
-
-
-def _epochs(data: Iterable[Any]) -> Iterator[Any]:
-    for epoch in itertools.count():
-        for holder in (data, getattr(data, "sampler", None)):
-            if holder is not None and hasattr(holder, "set_epoch") and epoch:
-                holder.set_epoch(epoch)
-        empty = True
-        for batch in data:
-            empty = False
-            yield batch
-        if empty and epoch:
-            raise ValueError(
-                "the job's data ran out and did not start again. It must be re-iterable, as a list, a DataLoader or a "
-                "class with __iter__ is, or else an endless generator."
-            )
-        if empty:
-            raise ValueError("the job's data holds no batch. Is the batch larger than this rank's share of the data?")

@@ -1,5 +1,6 @@
 """A trial of a `TorchJob` or `KerasJob`, in one training process."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -16,6 +17,7 @@ from orchestrator.job import Context
 from orchestrator.measure.feed import Feed, drain
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
+from orchestrator.measure.watcher import Journal, Watcher
 from orchestrator.node.child import Reporter
 from orchestrator.spec.report import Trained
 from orchestrator.spec.trial import Process
@@ -27,12 +29,18 @@ def run(process: Process, reporter: Reporter) -> None:
         return
     peers = Peers(process)
     session = session_class(process)(setup_of(process))
+    journal = Journal(process.trial.watch, reporter.folder, Path.cwd()) if process.trial.watch else None
     session.build(_load(process.trial.workload, BACKENDS[process.trial.backend].framework))
-    feed = Feed(session.data, session.job.count, session.keep)
+    most = None
+    if journal:
+        with contextlib.suppress(TypeError):  # Only data that tell their length can be cut short.
+            journal.found.epoch_steps = len(session.data) / session.batches_per_step  # type: ignore[arg-type]
+            most = journal.watch.epoch_steps * session.batches_per_step
+    feed = Feed(session.data, session.job.count, session.keep, most)
     session.prepare(feed.first)
     reporter.report.notes += session.notes
     reporter.setup_done()
-    session.train(_Loop(process, peers, session, feed, reporter))
+    session.train(_Loop(process, peers, session, feed, reporter, journal))
 
 
 def check_device(process: Process, reporter: Reporter) -> None:
@@ -95,12 +103,16 @@ def _load(workload: str, framework: str) -> Callable[[Context], Any]:
 class _Loop:
     """Joins a session to the meter: the `Loop` of the one and the `Subject` of the other."""
 
-    def __init__(self, process: Process, peers: Peers, session: Session, feed: Feed, reporter: Reporter) -> None:
+    def __init__(
+        self, process: Process, peers: Peers, session: Session, feed: Feed, reporter: Reporter, journal: Journal | None
+    ) -> None:
         self._session, self._feed = session, feed
         self._samples = 0
         self._wait_s: float | None = None
         self._streaming = False
-        self._meter = Meter(process.trial, peers, self, reporter.report, reporter.save, session.clock)
+        self._epochs = 0
+        meter = (process.trial, peers, self, reporter.report, reporter.save, session.clock)
+        self._meter = Watcher(journal, *meter) if journal else Meter(*meter)
 
     @property
     def replay(self) -> bool:
@@ -124,7 +136,8 @@ class _Loop:
         return self._feed
 
     def step_done(self, samples: int | None = None) -> bool:
-        return self._meter.step_done(self._samples if samples is None else samples, self._wait_s)
+        new_epoch, self._epochs = self._feed.epochs > self._epochs, self._feed.epochs
+        return self._meter.step_done(self._samples if samples is None else samples, self._wait_s, new_epoch)
 
     def drain(self, step_time_s: float) -> None:
         if not self._streaming:  # A stream is read by the framework's own threads.

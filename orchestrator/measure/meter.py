@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from orchestrator.backends.session import Clock
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage
+from orchestrator.node.pauses import pauses, without
 from orchestrator.spec.report import Report, Step, Timing, Trained
 from orchestrator.spec.trial import Trial
 
@@ -77,14 +78,14 @@ class Meter:
         """Make it just before the first step."""
         self._trial, self._peers, self._subject = trial, peers, subject
         self._report, self._save, self._clock, self._now = report, save, clock, now
-        self._done: list[tuple[Any, float | None, int]] = []
+        self._done: list[tuple[Any, float | None, int, bool]] = []
         self.window = TRAIN
         self._protocol = self._run()
         next(self._protocol)
 
-    def step_done(self, samples: int, wait_s: float | None) -> bool:
+    def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
         """Record a step. False once no more are needed."""
-        self._done.append((self._clock.mark(), wait_s, samples))
+        self._done.append((self._clock.mark(), wait_s, samples, new_epoch))
         try:
             next(self._protocol)
         except StopIteration:
@@ -138,15 +139,15 @@ class Meter:
             self._report.warmup_s = self._now() - began
             timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
             self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
-            walls, steady = zip(*self._peers.gather((timed.wall_s, _steady(timed.steps))), strict=True)
-            expected_s, step_s = step_s, max(walls) / len(timed.steps)
+            usual, steady = zip(*self._peers.gather((_usual_s(timed), _steady(timed.steps))), strict=True)
+            expected_s, step_s = step_s, max(usual)
             if (all(steady) and 1 / SURPRISE < step_s / expected_s < SURPRISE) or attempts == MAX_WINDOWS:
                 return timed
             self._report.warmup += timed.steps
 
     def _warm_up(self) -> Generator[None, None, float]:
         """Step until the time of a step stops falling, and return that time, which all ranks agree on."""
-        yield from self._stretch(1)  # tracing, lazy set-up
+        yield from self._stretch(max(1, self._trial.warm_up_steps))  # tracing, lazy set-up
         step_s = yield from self._stretch(1)
         self._subject.drain(step_s)
         for _ in range(MAX_STRETCHES):
@@ -159,7 +160,7 @@ class Meter:
     def _stretch(self, count: int) -> Generator[None, None, float]:
         timing = yield from self._steps(count)
         self._report.warmup += timing.steps
-        return max(1e-6, *self._peers.gather(timing.wall_s / count))
+        return max(1e-6, *self._peers.gather(_usual_s(timing)))
 
     def _seconds(self, step_s: float) -> float:
         """Unless the user chose: 20 steps, but no less than 1 s and no more than 20."""
@@ -192,12 +193,17 @@ class Meter:
             yield
         self._clock.synchronize()
         wall_s = self._now() - began
-        marks = pairwise([start, *(mark for mark, _, _ in self._done)])
+        marks = pairwise([start, *(mark for mark, *_ in self._done)])
         steps = [
-            Step(self._clock.between(*pair), wait_s, samples)
-            for pair, (_, wait_s, samples) in zip(marks, self._done, strict=True)
+            Step(self._clock.between(*pair), wait_s, samples, new_epoch=new_epoch)
+            for pair, (_, wait_s, samples, new_epoch) in zip(marks, self._done, strict=True)
         ]
         return Timing(steps, wall_s)
+
+
+def _usual_s(timing: Timing) -> float:
+    kept = without(timing, pauses([timing.steps]))
+    return kept.wall_s / len(kept.steps)
 
 
 def _steady(steps: Sequence[Step]) -> bool:

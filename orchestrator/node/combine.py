@@ -4,15 +4,17 @@ import json
 import math
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import TypeVar
 
 import numpy as np
 
 from orchestrator.backends import BACKENDS
-from orchestrator.spec.report import Ending, Step
+from orchestrator.node.pauses import pauses, without
+from orchestrator.node.whole_run import one_timeline, priced
+from orchestrator.spec.report import Ending, Report, Step
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult, WindowRow
 from orchestrator.spec.trial import Trial
 
@@ -47,6 +49,11 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
         return TrialResult(status, error, log=log)
     if ranks[0].report.all_reduce_s:
         return TrialResult("ok", links=_links(trial, ranks[0]), log=log)
+    if watched := [each.report.watched for each in ranks if each.report.watched]:
+        if watched[0].trace:
+            return TrialResult("ok", trace=one_timeline(watched), log=log)
+        whole_run, sites = priced(watched) or (None, [])
+        return TrialResult("ok", whole_run=whole_run, sites=sites, log=log)
     if not BACKENDS[trial.backend].asynchronous and _replicas_differ(ranks):
         error = "the replicas ended with different weights, so their gradients were not synced rightly"
         return TrialResult("failed", error, log=log)
@@ -85,7 +92,8 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     reports = [each.report for each in ranks]
     trained = [report.trained for report in reports]
     first = trained[0]
-    timed = [report.windows["train"] for report in reports]
+    paused = pauses([report.windows["train"].steps for report in reports])
+    timed = [without(report.windows["train"], paused) for report in reports]
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
     samples: float = sum(step.samples for timing in timed for step in timing.steps)
     tokens = sum(step.tokens for timing in timed for step in timing.steps) / first.tensor_parallel
@@ -98,6 +106,8 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     same_samples = len(set(digests)) < len(digests) and sharing == 1
     if same_samples:
         warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
+    if trial.steps is None and not trial.explain:  # With `explain`, a watch prices these.
+        warnings += _unsteady(reports[0], paused, timed[0].steps)
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
     if first.precision and trial.precision not in ("fp32", first.precision):
@@ -128,6 +138,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
         gradient_bytes=first.gradient_bytes,
         loss=first.loss,
         same_samples=same_samples,
+        distinct_share=len(set(digests)) / len(digests) if same_samples else 1,
         transport=first.transport,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
         # A coordinator's own use says nothing of its workers'.
@@ -136,11 +147,28 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     )
 
 
+def _unsteady(report: Report, paused: set[int], steps: Sequence[Step]) -> Iterator[str]:
+    if paused or (report.warmup[3:] and pauses([report.warmup[2:] + list(steps)])):
+        yield "Training pauses now and then, which the figures leave out. `explain` would add that to the whole run."
+    if (third := len(steps) // 3) >= 4:
+        thirds = [sorted(step.time_s for step in steps[n * third :][:third]) for n in range(3)]
+        early, _, late = map(statistics.median, thirds)
+        lower, upper = (thirds[0], thirds[2]) if early < late else (thirds[2], thirds[0])
+        # Steadily, and not as a noisy machine does.
+        quarters = [
+            each[third * 3 // 4] < following[third // 4] for each, following in pairwise([lower, thirds[1], upper])
+        ]
+        if all(quarters) and max(early, late) > 1.08 * min(early, late):
+            yield "The step time was still changing while it was timed. `explain` would watch for longer, and wait."
+
+
 def _steps(ranks: Sequence[Ending]) -> list[StepRow]:
+    paused = pauses([each.report.windows["train"].steps for each in ranks])
     return [
-        StepRow(each.process.rank, index, index < len(each.report.warmup), step.time_s, step.wait_s, step.samples)
+        StepRow(each.process.rank, index, later < 0 or later in paused, step.time_s, step.wait_s, step.samples)
         for each in ranks
         for index, step in enumerate(each.report.warmup + each.report.windows["train"].steps)
+        for later in [index - len(each.report.warmup)]
     ]
 
 
@@ -156,7 +184,8 @@ def _diagnostics(ranks: Sequence[Ending]) -> list[WindowRow]:
         members = ranks[:1] if window == "solo" else ranks
         if any(window not in each.report.windows for each in members):
             continue
-        timings = [each.report.windows[window] for each in members]
+        paused = pauses([each.report.windows[window].steps for each in members])
+        timings = [without(each.report.windows[window], paused) for each in members]
         together = zip(*(timing.steps for timing in timings), strict=True)
         slowest_s = statistics.fmean(max(step.time_s for step in steps) for steps in together)
         means_s = [timing.wall_s / len(timing.steps) for timing in timings]

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
+from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around, on_import
 from orchestrator.spec.trial import Trial
 
@@ -27,3 +28,28 @@ def install(trial: Trial) -> None:
     if trial.workers == 1:
         on_import("accelerate.accelerator", lambda module: around(module.Accelerator, "prepare_model", plain))
     on_import("transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", settle))
+
+
+def watch(journal: Journal) -> None:
+    """The trainer is made to evaluate and save within the watch, however rarely it would."""
+
+    def arguments_made(original: Any, /, *args: Any, **kwargs: Any) -> None:
+        journal.setting("validation", "eval_steps", "eval_strategy")
+        journal.setting("checkpoint", "save_steps", "save_strategy")
+        original(*args, **kwargs)
+
+    def training_begins(original: Any, handler: Any, arguments: Any, state: Any, control: Any, **more: Any) -> Any:
+        # A period that is a share of all steps was worked out from epochs that are cut short.
+        if arguments.eval_strategy == "steps" and arguments.eval_steps >= 1:
+            state.eval_steps = journal.declared("validation", state.eval_steps)
+        if arguments.save_strategy == "steps" and arguments.save_steps >= 1:
+            state.save_steps = journal.declared("checkpoint", state.save_steps)
+        return original(handler, arguments, state, control, **more)
+
+    on_import(
+        "transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", arguments_made)
+    )
+    on_import(
+        "transformers.trainer_callback",
+        lambda module: around(module.CallbackHandler, "on_train_begin", training_begins),
+    )

@@ -32,6 +32,12 @@ def install(probe: Probe) -> None:
             f"Lightning's devices, num_nodes and strategy were set to {local}, {process.nodes} and "
             f"{strategy if isinstance(strategy, str) else type(strategy).__name__}."
         )
+        if probe.journal and isinstance(every := kwargs.get("val_check_interval"), int) and every > 1:
+            accumulation = probe.journal.watch.accumulation
+            probe.journal.setting("validation", "val_check_interval")
+            kwargs["val_check_interval"] = (
+                probe.journal.declared("validation", max(1, every // accumulation)) * accumulation
+            )
         original(*args, **kwargs | {"devices": local, "num_nodes": process.nodes, "strategy": strategy})
 
     def patch(module: Any) -> None:
@@ -46,11 +52,19 @@ def install(probe: Probe) -> None:
             lambda _, *given, **named: original(strategy, *given, **named), strategy.model, args, kwargs
         )
 
+    def checkpoints(original: Any, /, *args: Any, **kwargs: Any) -> None:
+        if probe.journal:
+            probe.journal.setting("checkpoint", "every_n_train_steps", "every_n_epochs")
+            if every := kwargs.get("every_n_train_steps"):
+                kwargs["every_n_train_steps"] = probe.journal.declared("checkpoint", every)
+        original(*args, **kwargs)
+
     for name in _CLASSES:
         on_import(name, patch)
     # It reads its rank at import, which may have come before this process had one.
     on_import("lightning_utilities.core.rank_zero", lambda module: setattr(module.rank_zero_only, "rank", process.rank))
     for package in ("lightning.pytorch", "pytorch_lightning"):
+        on_import(f"{package}.callbacks.model_checkpoint", lambda m: around(m.ModelCheckpoint, "__init__", checkpoints))
         on_import(f"{package}.strategies.strategy", lambda module: around(module.Strategy, "training_step", step))
 
 

@@ -3,15 +3,18 @@
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
 from orchestrator.measure.peers import Peers
+from orchestrator.measure.watcher import Journal, Watcher
 from orchestrator.node.child import Reporter
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
 from orchestrator.spec.report import Step, Timing
@@ -50,6 +53,10 @@ class Probe:
         typed = self.trial.start in ("typed", "line") and (process.launch.ranked or self.trial.workers > 1)
         self.ranked = typed or self.trial.start == "ranks"
         """Whether the script is told its rank. One worker is not, unless its line has a launcher."""
+        self.journal = Journal(self.trial.watch, reporter.folder, Path(sys.path[0])) if self.trial.watch else None
+        if self.journal:
+            self.journal.validating = lambda: self.stopwatch.standing
+        self.new_epoch = self._fetched_first = False
         self.pid = os.getpid()
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.feeders: set[Hashable] = set()
@@ -95,8 +102,9 @@ class Probe:
             print("The script starts its own training processes. Start them with mp.spawn or torchrun.", flush=True)
             os.killpg(0, signal.SIGKILL)
 
-    def fetched(self, source: Hashable | None, began: float) -> None:
+    def fetched(self, source: Hashable | None, began: float, first: bool = False) -> None:
         """`source` gave a batch, or None ran out. The next forward pass tells whether that was for training."""
+        self._fetched_first |= first
         self._fetch_s += time.perf_counter() - began
         if source is None:
             self._fetch_began = None
@@ -107,6 +115,7 @@ class Probe:
     def training(self, began: float) -> None:
         self.stopwatch.resume(self._fetch_began or began)
         self.feeders |= self._fetched
+        self.new_epoch |= self._fetched_first
         self._wait_s += self._fetch_s
         self._forget_fetches()
         self._begin()
@@ -136,6 +145,11 @@ class Probe:
 
     def script_ended(self) -> bool:
         """Make what can be made of a script that finished before the meter did. False if that is nothing."""
+        if self.journal and isinstance(self._meter, Watcher):
+            self.evaluated()
+            self.journal.step.validation_s = self.stopwatch.paused_s - self._paused_s
+            self._meter.script_ended()
+            return True
         if self.report.status == "ok":
             self.note("The script ended before it was fully explained. Give it more epochs or steps.")
             self._reporter.save()
@@ -160,6 +174,7 @@ class Probe:
         return True
 
     def _forget_fetches(self) -> None:
+        self._fetched_first = False
         self._fetched, self._fetch_began, self._fetch_s = set(), None, 0.0
 
     def _begin(self) -> Meter:
@@ -167,7 +182,8 @@ class Probe:
             self._reporter.setup_done()
             watch = self.stopwatch
             self._paused_s = watch.paused_s
-            self._meter = Meter(self.trial, self.peers, self.subject, self.report, self._save, watch, watch.now)
+            meter = (self.trial, self.peers, self.subject, self.report, self._save, watch, watch.now)
+            self._meter = Watcher(self.journal, *meter) if self.journal else Meter(*meter)
         return self._meter
 
     def _step(self, count: Count, steps: int) -> None:
@@ -186,7 +202,10 @@ class Probe:
             if len(self.done) == 1:  # A batch taken only to build the model does not show where the others come from.
                 self.feeders = set()
             self._routine, self._aside = self._aside, set()
-            going_on = meter.step_done(count.samples, wait_s)
+            if self.journal:
+                self.journal.step.validation_s = paused_s
+            new_epoch, self.new_epoch = self.new_epoch, False
+            going_on = meter.step_done(count.samples, wait_s, new_epoch)
         except Exception as error:
             if self.report.status == "ok" and isinstance(error, EOFError | ConnectionError):
                 self._leave(0)  # Another rank has ended while being explained, and says why.
@@ -214,7 +233,7 @@ class Probe:
                 timing = self._checked(timing, done)
                 self.report.status = status
                 if any(each.paused_s for each in done):
-                    self.note("Evaluation's time and samples are left out.")
+                    self.note("Validation is left out of the steady figure.")
             self.report.windows[name] = timing
         self._reporter.save()
 

@@ -18,6 +18,10 @@ class Stopwatch(Clock):
         self.paused_s = 0.0
         self._paused_at: float | None = None
 
+    @property
+    def standing(self) -> bool:
+        return self._paused_at is not None
+
     def now(self) -> float:
         return time.perf_counter() - self.paused_s
 
@@ -71,6 +75,7 @@ def unrolled(timing: Timing, counts: Sequence[int]) -> Timing:
             step.wait_s and step.wait_s / count,
             (step.samples + index) // count,
             step.tokens // count,
+            step.new_epoch,
         )
         for step, count in zip(timing.steps, counts, strict=True)
         for index in range(count)

@@ -156,6 +156,8 @@ def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[
     probe = Probe(process, peers, reporter, leave)
     hooks = importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.steps")
     probe.subject = hooks.Hooks(probe)
+    if probe.journal:
+        huggingface.watch(probe.journal)
     job.step_listeners.append(probe.step_marked)
     return probe
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.trial import Process, Start
+from orchestrator.spec.watch import Watched
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
 
@@ -15,6 +16,7 @@ class Step:
     wait_s: float | None
     samples: int
     tokens: int = 0
+    new_epoch: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
+    watched: Watched | None = None
     launch: Launch | None = None
     """What running a launch line found."""
     start_again: Start | None = None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.spec.report import Status
 from orchestrator.spec.trial import Start
+from orchestrator.spec.watch import SiteRow, WholeRunRow
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Measurements:
     gradient_bytes: int | None = None
     loss: float | None = None
     same_samples: bool = False
+    distinct_share: float = 1
     transport: str | None = None
     peak_memory_bytes: int | None = None
     cpu_cores_used: float | None = None
@@ -77,6 +79,9 @@ class TrialResult:
     diagnostics: list[WindowRow] = field(default_factory=list)
     links: list[LinkRow] = field(default_factory=list)
     log: str = ""
+    whole_run: WholeRunRow | None = None
+    sites: list[SiteRow] = field(default_factory=list)
+    trace: str | None = field(default=None, repr=False)
     more: list["TrialResult"] = field(default_factory=list)
     """Further repeats, taken in the same processes."""
     start_again: Start | None = None

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
+from orchestrator.spec.watch import Watch
 
 Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
 
@@ -60,6 +61,10 @@ class Trial:
     """Train exactly this many steps, with no warm-up and no batch passed over: for checking results, not for timing."""
     timeout_s: float = 600
     explain: bool = False
+    warm_up_steps: int = 0
+    """At least these, where a watch has found a long warm-up."""
+    watch: Watch | None = None
+    """If given, the job is watched, and not timed."""
 
 
 @dataclass(frozen=True)

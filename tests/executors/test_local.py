@@ -18,8 +18,9 @@ SECRET = "hunter2-Zx81"
 TOKEN = "hf_" + "a1B2" * 8
 
 
-def local(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments), "--no-ray"], capture_output=True, text=True, **options)
+def local(command, *arguments, **options):
+    line = [*COMMAND, command, "--no-ray", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, **options)
 
 
 def trials(out):

@@ -41,7 +41,7 @@ def test_hugging_face_trainer(measure, workers):
     assert_counted(outcome, 8, workers)
     assert "eval_loss" in outcome.log
     assert outcome.measured.tokens_per_s == pytest.approx(12 * outcome.measured.samples_per_s)
-    assert outcome.measured.notes == "Evaluation's time and samples are left out."
+    assert outcome.measured.notes == "Validation is left out of the steady figure."
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 

@@ -19,6 +19,7 @@ from orchestrator.backends.tf_devices import GpuClock, on_gpu, plain, weigh
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.patching import around, on_import
 from orchestrator.probe.steps import Count, Probe
+from orchestrator.probe.tensorflow import watching
 from orchestrator.probe.tensorflow.loader import Loaders
 from orchestrator.spec.report import Trained
 
@@ -109,6 +110,9 @@ class Hooks:
         self._hook_keras(keras, [keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer], "apply_gradients")
 
     def _hook_keras(self, keras: Any, optimizers: list[Any], update: str) -> None:
+        if self._probe.journal:
+            watching.install(self._probe.journal, keras)
+        around(keras.callbacks.CallbackList, "on_epoch_begin", self._epoch_begins)
         around(keras.layers.Layer, "__call__", self._layer)
         for name in ("evaluate", "test_on_batch"):
             around(keras.Model, name, self._evaluate)
@@ -116,6 +120,10 @@ class Hooks:
         for optimizer in optimizers:
             around(optimizer, "__init__", self._optimizer_made)
             around(optimizer, update, lambda *args, **kwargs: self._outermost(self._update, *args, **kwargs))
+
+    def _epoch_begins(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._probe.new_epoch = True
+        original(*args, **kwargs)
 
     def _in_script(self) -> bool:
         """Whether this call comes straight from the script's or Keras's Python loop."""

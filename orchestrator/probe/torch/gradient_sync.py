@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from orchestrator.backends.batches import map_arrays
 from orchestrator.errors import Unsupported
+from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.torch.layout import Layout
@@ -32,8 +33,23 @@ def _fill(outputs: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
         output.copy_(tensor)
 
 
-def _fill_tensor(output_tensor: Any, input_tensor: Any, *_: Any, **__: Any) -> None:
-    output_tensor.view(-1, input_tensor.numel()).copy_(input_tensor.reshape(1, -1))
+def _fill_tensor(*args: Any, **kwargs: Any) -> None:
+    output, given = _tensors(args, kwargs)
+    output.view(-1, given.numel()).copy_(given.reshape(1, -1).clone())  # FSDP gathers from a part of its output.
+
+
+def _take_share(*args: Any, **kwargs: Any) -> None:
+    output, given = _tensors(args, kwargs)
+    output.copy_(given.reshape(-1)[: output.numel()].view_as(output))
+
+
+def _tensors(args: Any, kwargs: Any) -> list[Any]:
+    named = [
+        value
+        for name in ("output", "output_tensor", "input", "input_tensor")
+        if (value := kwargs.get(name)) is not None
+    ]
+    return [*args[:2], *named]
 
 
 def _fill_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
@@ -46,6 +62,8 @@ _ALONE: dict[str, Callable[..., None]] = {
     "all_gather": _fill,
     "all_gather_into_tensor": _fill_tensor,
     "all_gather_single": _fill_tensor,
+    "reduce_scatter_tensor": _take_share,
+    "reduce_scatter_single": _take_share,
     "all_gather_object": _fill_objects,
 }
 
@@ -58,7 +76,10 @@ class GradientSync:
         self._group: Any = None
         self._decided = probe.process.world_size == 1
         self._shared: set[int] = set()
+        self._due_bytes = 0
         self.transport: str | None = None
+        if probe.journal:
+            self._watch(probe.journal)
         around(DistributedDataParallel, "forward", self._forward)
         for name, alone in _ALONE.items():
             if hasattr(dist, name):  # Not every version has each.
@@ -67,6 +88,24 @@ class GradientSync:
     @property
     def estimated(self) -> bool:
         return self._group is not None
+
+    def backward_starts(self) -> None:
+        if self._probe.journal and self._due_bytes:
+            self._probe.journal.collective("DDP", self._due_bytes)
+        self._due_bytes = 0
+
+    def _watch(self, journal: Journal) -> None:
+        def wrapped(original: Any, /, *args: Any, **kwargs: Any) -> None:
+            journal.setting("backward", "find_unused_parameters", "bucket_cap_mb", "broadcast_buffers")
+            original(*args, **kwargs)
+
+        def threads(original: Any, count: int) -> None:
+            if count * self._probe.local_size > len(os.sched_getaffinity(0)):
+                journal.setting("threads")
+            original(count)
+
+        around(DistributedDataParallel, "__init__", wrapped)
+        around(torch, "set_num_threads", threads)
 
     def before_update(self, weights: list[Any]) -> None:
         if not self._decided:
@@ -125,6 +164,8 @@ class GradientSync:
 
     def _forward(self, original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._wrapped = True
+        if self._probe.journal and wrapper.require_backward_grad_sync and self._probe.process.world_size > 1:
+            self._due_bytes = sum(weight.nbytes for weight in wrapper.parameters() if weight.requires_grad)
         if self._probe.window.exchange:
             return original(wrapper, *args, **kwargs)
         if wrapper.device_ids:
@@ -136,6 +177,9 @@ class GradientSync:
         def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not self._decided and name == "all_reduce":
                 self._reduced += (args[0] if args else kwargs["tensor"]).numel()
+            if (journal := self._probe.journal) and self._probe.process.world_size > 1:
+                sizes = [each.nbytes for each in (*args, *kwargs.values()) if torch.is_tensor(each)]
+                journal.collective(name, min(sizes, default=0))
             if self._probe.window.exchange or os.getpid() != self._probe.pid:
                 return original(*args, **kwargs)
             alone(*args, **kwargs)

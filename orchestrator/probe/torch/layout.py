@@ -32,6 +32,11 @@ class Layout:
         """Whether a rank holds only part of the model, or leaves its gradients to a library other than DDP."""
         return self.backend != "torch-ddp" or self._distributed_tensors or self.pipeline_parallel > 1
 
+    @property
+    def can_run_apart(self) -> bool:
+        """FSDP's collectives can be stood in for. Others that hold a model together cannot."""
+        return not self.split or (self.backend, self.tensor_parallel, self.pipeline_parallel) == ("torch-fsdp", 1, 1)
+
     def look_at(self, models: Iterable[Any], weights: Iterable[Any]) -> None:
         """At an update, when FSDP's weights are in their shards."""
         fsdp = any(isinstance(part, FSDPModule) for model in models for part in model.modules())

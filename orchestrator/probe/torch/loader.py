@@ -13,8 +13,13 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.backends.batches import map_arrays
 from orchestrator.measure.feed import Ring, drain
+from orchestrator.measure.stacks import caller
+from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
+from orchestrator.spec.watch import Place
+
+VALIDATION_BATCHES = 6
 
 
 class Loaders:
@@ -26,6 +31,26 @@ class Loaders:
         self.loading: set[int] = set()
         """The threads in which a loader is at work. Models that run there are its transforms."""
         around(DataLoader, "__iter__", lambda original, loader: _Epoch(self, original, loader))
+        self.built_at: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
+        self.true_length = DataLoader.__len__
+        if probe.journal:
+            self._cut_short(probe.journal.watch.epoch_batches)
+
+    def _cut_short(self, most: int) -> None:
+        """In a watch every loader seems short, to trainers that count on its length too, so that its end is seen."""
+        ours = DataLoader.__iter__
+        by_data: dict[int, Place] = {}
+
+        def built(original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(loader, *args, **kwargs)
+            # Trainers build a loader again, with their own sampler. The user's line is the first.
+            self.built_at[loader] = by_data.setdefault(id(loader.dataset), caller())
+
+        def length(original: Any, loader: Any) -> int:
+            return min(original(loader), most) if type(loader).__iter__ is ours else int(original(loader))
+
+        around(DataLoader, "__init__", built)
+        around(DataLoader, "__len__", length)
 
     @property
     def replayable(self) -> bool:
@@ -53,6 +78,10 @@ class _Epoch:
         self._held: list[Any] = []
         self._given = 0
         self._replayed = False
+        self._first_at = 0.0
+        self._true_length = 0
+        with contextlib.suppress(TypeError):
+            self._true_length = loaders.true_length(loader)
         loaders.epochs.add(self)
         if not self._replaying():
             began = time.perf_counter()
@@ -75,8 +104,9 @@ class _Epoch:
             batch, source = self._fetch(), self._key
         finally:
             self._loaders.loading.discard(threading.get_ident())
-            self._probe.fetched(source, began)
+            self._probe.fetched(source, began, first=source is not None and not self._given)
         self._given += 1
+        self._first_at = self._first_at or time.perf_counter()
         self._loaders.fetches += 1
         if not self._probe.done or source in self._probe.feeders:
             self._probe.loader_batch = getattr(self._loader.batch_sampler, "batch_size", None)
@@ -91,7 +121,32 @@ class _Epoch:
     def _replaying(self) -> bool:
         return self._probe.window.replay and self._key in self._probe.feeders and bool(self._ring)
 
+    def _end_in_time(self, journal: Journal) -> None:
+        """Raises StopIteration where a watch cuts this pass short."""
+        validating, at = self._probe.stopwatch.standing, self._loaders.built_at.get(self._loader)
+        if at and self._given == 2 and validating:
+            journal.setting("validation", "sampler", "dataset", at=at)
+        elif self._given == 2 and at:
+            journal.setting("input", "num_workers", at=at)
+            journal.setting("repeated_data", "sampler", "shuffle", at=at)
+            if self._loader.num_workers and not self._loader.persistent_workers:
+                journal.setting("loader_start", "persistent_workers", "num_workers", at=at)
+        if self._given and not validating and self._true_length and self._key in self._probe.feeders:
+            journal.found.epoch_steps = self._true_length / journal.watch.accumulation
+        most = journal.watch.epoch_batches
+        most = min(most, max(VALIDATION_BATCHES, most // 4)) if validating else most
+        last = min(most, self._true_length)
+        # A trainer that knows the length asks for no batch after the last.
+        if validating and self._true_length > last > 1 and self._given == last - 1:
+            each_s = (time.perf_counter() - self._first_at) / self._given
+            journal.step.left_out_s += each_s * (self._true_length - last)
+        if self._true_length > most and self._given >= most:
+            self._real = None  # Its workers end, as they would have.
+            raise StopIteration
+
     def _fetch(self) -> Any:
+        if self._probe.journal:
+            self._end_in_time(self._probe.journal)
         self._replayed |= self._replaying()
         if self._replayed and self._given >= self._length():
             raise StopIteration

@@ -88,7 +88,7 @@ class Hooks:
         if several and not weights:
             probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
         if probe.trial.explain and probe.metering:
-            self._windows = self._possible_windows(apart=several and bool(weights) and not layout.split)
+            self._windows = self._possible_windows(apart=several and bool(weights) and layout.can_run_apart)
         weighed = weigh(weights, None if layout.split else lambda weight: weight)
         if layout.pipeline_parallel > 1:
             total = sum(probe.peers.gather(weighed.parameters or 0))
@@ -106,8 +106,10 @@ class Hooks:
 
     def _possible_windows(self, apart: bool) -> Sequence[str]:
         if all(self._probe.peers.gather(self._loaders.replayable)):
-            return ALL_WINDOWS if apart else ("replay",)
-        self._probe.note("The script's batches come from no DataLoader, so input could not be told from compute.")
+            # A sharded model may hold collectives that the probe cannot see, so none of its ranks may rest.
+            windows = [name for name in ALL_WINDOWS if name != "solo" or not self._layout.split]
+            return windows if apart else ("replay",)
+        self._probe.note("The script's batches come from no DataLoader, so data loading is part of compute.")
         return ("apart",) if apart else ()
 
     def forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
@@ -146,6 +148,7 @@ class Hooks:
             return original(tensors, *args, **kwargs)
         self._probe.stopwatch.cancel_pause()  # What looked like evaluation is trained on.
         self._probe.training(time.perf_counter())
+        self._exchange.backward_starts()
         self._unwatched(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
         self._backwards += 1
         self._exchanged = False

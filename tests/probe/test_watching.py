@@ -1,0 +1,181 @@
+"""Real scripts with sleeps planted in known lines."""
+
+import gzip
+import json
+import textwrap
+
+import pytest
+
+from orchestrator.spec.watch import Watch
+from tests.executors.test_local import local
+
+WATCH = Watch(0.5, epoch_steps=12)
+START = """
+import io, os, time, torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+class Rows(Dataset):
+    def __init__(self, count, seconds=0):
+        self.count, self.seconds = count, seconds
+    def __len__(self):
+        return self.count
+    def __getitem__(self, index):
+        time.sleep(self.seconds)  # decodes
+        return torch.full((4,), float(index)).cumsum(0) / self.count
+
+class Disk(io.BytesIO):
+    def flush(self):
+        time.sleep(0.4)
+
+net = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(net.parameters(), 1e-3)
+"""
+
+
+def script(text):
+    return START + textwrap.dedent(text)
+
+
+def costliest(result, kind):
+    return max((site for site in result.sites if site.kind == kind), key=lambda site: site.time_s)
+
+
+def test_a_million_step_epoch_is_priced_from_a_few_steps(measure):
+    source = script("""
+        def validate():
+            net.eval()
+            with torch.no_grad():
+                for batch in DataLoader(Rows(2000), 2):
+                    net(batch); time.sleep(0.05)
+            net.train()
+
+        for epoch in range(9):
+            for batch in DataLoader(Rows(2_000_000), 2):
+                net(batch).sum().backward(); time.sleep(0.02); optimizer.step()
+            validate()
+            torch.save(net.state_dict(), Disk())
+    """)
+    result = measure(source=source, watch=WATCH)
+    run = result.whole_run
+    assert run.epoch_steps == 1_000_000 and run.watched_steps < 100
+    assert run.validation_s * 1e6 == pytest.approx(1000 * 0.05, rel=0.25)
+    assert run.checkpoint_s * 1e6 == pytest.approx(0.4, rel=0.25)
+
+
+def test_slow_loader_workers_are_blamed_at_their_own_line(measure):
+    source = script("""
+        for batch in DataLoader(Rows(10**6, 0.05), 2, num_workers=1):
+            net(batch).sum().backward(); optimizer.step()
+    """)
+    site = costliest(measure(source=source, watch=Watch(1, 1000)), "input")
+    assert "decodes" in site.code and site.time_s == pytest.approx(0.1, rel=0.3)
+
+
+def test_collectives_are_counted_at_their_lines(measure):
+    source = script("""
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(net)
+        while True:
+            for _ in range(3):
+                model(torch.rand(2, 4)).sum().backward()
+            for _ in range(5):
+                dist.all_reduce(torch.zeros(10))
+            optimizer.step()
+    """)
+    sites = measure(source=source, workers=2, watch=WATCH).sites
+    found = {site.operation: (site.code.strip()[:5], site.calls, site.bytes) for site in sites if site.calls}
+    assert found == {"DDP": ("model", 3, 3 * 5 * 4), "all_reduce": ("dist.", 5, 5 * 10 * 4)}
+
+
+def test_a_pause_is_kept_out_of_the_steady_figure(measure):
+    source = script("""
+        for step in range(10**6):
+            net(torch.rand(2, 4)).sum().backward(); time.sleep(0.05 + 0.6 * (step % 12 == 11)); optimizer.step()
+    """)
+    measured = measure(source=source, seconds=0.7, explain=False).measured
+    assert measured.step_time_s == pytest.approx(0.05, rel=0.25)
+    assert "pauses" in measured.warnings
+
+
+TRAINERS = {
+    "huggingface": """
+        from transformers import Trainer, TrainingArguments
+        class Model(torch.nn.Linear):
+            def forward(self, x, labels):
+                time.sleep(0.05)
+                return {"loss": super().forward(x).sum()}
+        def collate(rows):
+            return {"x": torch.stack(rows), "labels": torch.zeros(len(rows))}
+        arguments = TrainingArguments(
+            "out", per_device_train_batch_size=2, per_device_eval_batch_size=2, eval_strategy="steps", eval_steps=500,
+            save_strategy="no", report_to=[], use_cpu=True, remove_unused_columns=False,
+        )
+        Trainer(Model(4, 1), arguments, collate, Rows(200_000), Rows(200)).train()
+    """,
+    "lightning": """
+        import lightning
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__(); self.net = net
+            def training_step(self, batch):
+                time.sleep(0.05)
+                return self.net(batch).sum()
+            validation_step = training_step
+            def configure_optimizers(self):
+                return optimizer
+        trainer = lightning.Trainer(val_check_interval=500, enable_checkpointing=False, logger=False, max_epochs=9)
+        trainer.fit(Model(), DataLoader(Rows(200_000), 2), DataLoader(Rows(200), 2))
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_validation_is_priced_at_the_period_that_a_trainer_declares(measure, trainer):
+    run = measure(source=script(TRAINERS[trainer]), watch=Watch(2, 16)).whole_run
+    assert run.watched_steps < 500
+    assert run.recurring_s == pytest.approx(100 * 0.05 / 500, rel=0.25)
+
+
+@pytest.mark.slow
+def test_keras_validation_is_spread_over_the_true_epoch(measure):
+    source = """
+        import time, keras, numpy as np
+        class Slow(keras.callbacks.Callback):
+            def on_train_batch_begin(self, *_, **__): time.sleep(0.05)
+            on_test_batch_begin = on_train_batch_begin
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        x, y = np.random.rand(1000, 4), np.random.rand(1000, 1)
+        model.fit(x, y, 2, epochs=9, validation_data=(x[:200], y[:200]), callbacks=[Slow()], verbose=0)
+    """
+    run = measure(source=source, backend="tf-mirrored", watch=Watch(4, 16)).whole_run
+    assert run.epoch_steps == 500
+    assert run.validation_s == pytest.approx(100 * 0.05 / 500, rel=0.25)
+
+
+@pytest.mark.slow
+def test_a_job_that_scales_only_in_its_steps_is_told_so_with_the_line_and_a_trace(tmp_path):
+    source = script("""
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(net)
+        loader = DataLoader(rows := Rows(16), 2, sampler=DistributedSampler(rows))
+        while True:
+            for batch in loader:
+                model(batch).sum().backward(); time.sleep(0.05); optimizer.step()
+            if dist.get_rank() == 0:
+                torch.save(net.state_dict(), Disk())
+    """)
+    (tmp_path / "train.py").write_text(source)
+    flags = ["--workers=1,2", "--set=watch=4", "--set=repeats=2", "--trace", "--json", "--output", tmp_path / "out"]
+    done = local("run", *flags, "--", tmp_path / "train.py")
+    assert done.returncode == 0, done.stderr
+    two = json.loads(done.stdout)["curves"][0]["points"][1]
+    assert two["speedup"] > 1.6
+    assert two["whole_run"]["speedup"] == pytest.approx((8 * 0.05 + 0.4) / (4 * 0.05 + 0.4), rel=0.12)
+    assert (two["cause"], two["sites"][0]["code"]) == ("checkpoint", "torch.save(net.state_dict(), Disk())")
+    (trace,) = tmp_path.glob("out/traces/*-2-workers.json.gz")
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    assert {names[event["pid"]] for event in events if "all_reduce" in event["name"]} == {"rank 0", "rank 1"}
