@@ -20,6 +20,8 @@ ROWS = {
     "steps": "One row per trial, rank and step.",
     "diagnostics": "One row per trial, window and rank: the runs that explain a shortfall. They enter no curve.",
     "fixes": "One row per trial of a remedy, from `try_fixes`. It has every column of `trials.parquet`, and these.",
+    "whole_run": "One row per point that was watched: [what recurs](whole-run.md) between its steps.",
+    "sites": "One row per watched point, line of your source, and kind of work.",
     "links": "One row per placement and message size: a bare all-reduce.",
 }
 

@@ -9,6 +9,7 @@ from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult
 from orchestrator.spec.trial import LINK_TASK
+from orchestrator.spec.watch import WholeRunRow
 from orchestrator.sweep.reading import read_sweep
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.0", "tensorflow": "2.0"})
@@ -22,10 +23,16 @@ def timed(trial, step_time_s=0.1, **more):
     return TrialResult("ok", None, Measurements(rate, step_time_s, 1, **measured), steps)
 
 
-class FakeExecutor:
-    """`answer(trial)` gives each training trial's result, or raises."""
+def quiet(trial, **found):
+    row = WholeRunRow(100, 10, 0, None, False, 0.1, 0, 0, 0, 0, 0, None, None)
+    return TrialResult("ok", whole_run=row._replace(**found))
 
-    def __init__(self, answer=timed, cpus=8, hardware=HARDWARE):
+
+class FakeExecutor:
+    """`answer(trial)` gives each timed trial's result, or raises. `watch(trial)` does so for a watch."""
+
+    def __init__(self, answer=timed, cpus=8, hardware=HARDWARE, watch=quiet):
+        self.watch, self.watched = watch, []
         self.answer, self.cluster = answer, [ClusterNode("id", "127.0.0.1", cpus, hardware=hardware)]
         self.ran, self.probed, self.prepared, self.restarts = [], [], 0, 0
 
@@ -39,6 +46,9 @@ class FakeExecutor:
         if trial.task == LINK_TASK:
             self.probed.append(trial.workers)
             return TrialResult("ok", links=[LinkRow("cpu", "gloo", trial.workers, 1, 4, 0.001, 4000.0)])
+        if trial.watch:
+            self.watched.append(trial)
+            return self.watch(trial)
         self.ran.append(trial)
         return self.answer(trial)
 

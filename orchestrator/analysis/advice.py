@@ -138,11 +138,14 @@ def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
     in_time = [one for one in frontier if (one.time_s or 0) <= (goal.deadline_s or math.inf)]
     best = next((one for one in allowed if one.worthwhile), None)
     cheapest = in_time[-1] if in_time else None
-    notes = _notes(every, allowed, best, cheapest, goal)
+    notes = _notes(
+        every, allowed, best, cheapest, goal, all(point.whole_run for curve in curves for point in curve.measured)
+    )
     return Advice(_job(curves[0]), curves[0].unit, tuple(allowed), best, tuple(frontier), cheapest, tuple(notes))
 
 
 def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:
+    point = point.overall
     rate, servers = point.samples_per_s or math.nan, point.servers or 0
     known = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
     slow_rate = rate * point.speedup_low / point.speedup if point.speedup and point.speedup_low else None
@@ -167,6 +170,7 @@ def _notes(
     best: Configuration | None,
     cheapest: Configuration | None,
     goal: Goal,
+    watched: bool,
 ) -> Iterator[str]:
     if goal.max_global_batch and any(one.global_batch is None for one in allowed):
         yield "Where the global batch is not known, --max-global-batch could not be applied."
@@ -188,4 +192,6 @@ def _notes(
         yield "The cheapest is close to the deadline: at the slow end of its interval it misses it."
     if goal.samples:
         unknown = any(one.start_up_s is None for one in allowed)
-        yield f"Times leave out checkpoints and validation{', and start-up, which was not given' if unknown else ''}."
+        if not watched:
+            start_up = ", and start-up, which was not given" if unknown else ""
+            yield f"Times leave out checkpoints and validation{start_up}."

@@ -1,10 +1,11 @@
 """What the analysis answers with. The fields are those of the JSON; None is unknown. Intervals are 95%."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
 CAUSES = ("input", "communication", "contention", "straggler", "small_batch", "unexplained")
+CAUSES_BETWEEN_STEPS = ("validation", "checkpoint", "loader_start", "pause", "repeated_data")
 
 MIN_EFFICIENCY = 0.7
 """By default, no worker count that is less efficient is recommended."""
@@ -46,6 +47,35 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class WholeRun:
+    """Steps and all that recurs between them. A sample that several ranks train on in one step counts once."""
+
+    samples_per_s: float
+    speedup: float
+    speedup_low: float | None
+    speedup_high: float | None
+    verdict: Verdict
+    epoch_s: float | None
+    passes_per_epoch: float
+    watched_steps: int
+    share: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A line of the user's. Its times are for a step, with recurring work spread over its period."""
+
+    file: str
+    line: int
+    code: str
+    lost_s: float
+    """Against perfect scaling."""
+    what: str
+    time_s: float
+    kind: str
+
+
+@dataclass(frozen=True)
 class CurvePoint:
     """With no `ok` trial, a point has only its settings, `status` and `error`."""
 
@@ -82,7 +112,7 @@ class CurvePoint:
     """`input`, `compute`, `communication`, `contention` and `straggler`, as far as they were separated. The rest
     is `unexplained`, or with no one-worker baseline `compute_and_communication`. They add up to `step_time_s`."""
     cause: str | None = None
-    """`none` or one of `CAUSES`. None where nothing was measured that could tell."""
+    """`none`, or one of `CAUSES` and `CAUSES_BETWEEN_STEPS`. None where nothing was measured that could tell."""
     ideal_step_time_s: float | None = None
     """The step under perfect scaling. With all of `lost_s`, it adds up to `step_time_s`."""
     lost_s: dict[str, float] | None = None
@@ -94,6 +124,20 @@ class CurvePoint:
     evidence: tuple[str, ...] = ()
     """Whole sentences. The first says why, where there is a cause."""
     fixes: tuple[Fix, ...] = ()
+    whole_run: WholeRun | None = None
+    sites: tuple[Site, ...] = ()
+
+    @property
+    def overall(self) -> "CurvePoint":
+        """With the whole run's figures in place of the steady ones, where it is known. Advice follows these."""
+        if not (run := self.whole_run):
+            return self
+        figures = {
+            name: getattr(run, name) for name in ("samples_per_s", "speedup", "speedup_low", "speedup_high", "verdict")
+        }
+        tokens = self.tokens_per_s and self.tokens_per_s * run.samples_per_s / (self.samples_per_s or 1)
+        efficiency = (self.efficiency or 0) * run.speedup / (self.speedup or 1)
+        return replace(self, **figures, efficiency=efficiency, tokens_per_s=tokens)
 
 
 @dataclass(frozen=True)

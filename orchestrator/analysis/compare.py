@@ -1,7 +1,7 @@
 """What got faster or slower between two runs, point by point."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ class Timed:
     unit: str | None
     failures: int = 0
     """Trials that gave no throughput, beside those that did."""
+    point_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,18 @@ class Match:
 
 
 @dataclass(frozen=True)
+class SlowerLine:
+    """Seconds a step, with recurring work spread over its period."""
+
+    workers: int
+    file: str
+    line: int
+    code: str
+    before_s: float
+    after_s: float
+
+
+@dataclass(frozen=True)
 class Comparison:
     matches: tuple[Match, ...]
     only_before: tuple[Timed, ...]
@@ -64,6 +77,7 @@ class Comparison:
     fail_below: float | None
     warnings: tuple[str, ...]
     worker_noun: str
+    slower_lines: tuple[SlowerLine, ...] = ()
 
     @property
     def tripped(self) -> bool:
@@ -94,10 +108,38 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     warnings = [*dict.fromkeys(before.warnings + after.warnings), *_cautions(matches, only_before, fail_below)]
     differences += environment_differences(before.environment, after.environment)
     noun = before.worker_noun
-    return Comparison(tuple(matches), only_before, only_after, tuple(differences), fail_below, tuple(warnings), noun)
+    return Comparison(
+        tuple(matches),
+        only_before,
+        only_after,
+        tuple(differences),
+        fail_below,
+        tuple(warnings),
+        noun,
+        tuple(_slower_lines(before, after, matches)),
+    )
+
+
+def _slower_lines(before: Tables, after: Tables, matches: list[Match]) -> Iterator[SlowerLine]:
+    """For each point, the line that grew most, if by a tenth of a step. Lines go by their text, as edits move them."""
+    for match in matches:
+        old, new = (
+            each.sites[each.sites["point_id"] == timed.point_id]
+            for each, timed in ((before, match.before), (after, match.after))
+        )
+        if old.empty or new.empty:
+            continue
+        was, now = (own.groupby([own["file"], own["code"].str.strip()])["time_s"].sum() for own in (old, new))
+        file, code = now.sub(was, fill_value=0).idxmax()
+        before_s, after_s = float(was.get((file, code), 0)), float(now.get((file, code), 0))
+        if after_s - before_s > 0.1 * was.sum():
+            there = new[(new["file"] == file) & (new["code"].str.strip() == code)]
+            line = int(there["line"].iloc[there["time_s"].argmax()])
+            yield SlowerLine(match.after.workers, file, line, code, before_s, after_s)
 
 
 def _points(trials: pd.DataFrame) -> list[Timed]:
+    point_ids = texts(trials, "point_id")
     ok, rate, starts = succeeded(trials), numbers(trials, "samples_per_s"), start_numbers(trials)
     status, unit = texts(trials, "status"), texts(trials, "unit")
     points = []
@@ -109,7 +151,7 @@ def _points(trials: pd.DataFrame) -> list[Timed]:
                 logs = np.bincount(start, np.log(rate[good])) / np.bincount(start)
                 mean, variance = float(f"{math.exp(logs.mean()):.12g}"), logs.var(ddof=1) if len(logs) > 1 else 0
                 timed = Timed(curve.key, workers, nodes, "ok", mean, len(logs), float(variance), unit[good[0]])
-                points.append(replace(timed, failures=len(rows) - len(good)))
+                points.append(replace(timed, failures=len(rows) - len(good), point_id=point_ids[good[0]]))
             else:
                 row = telling_failure(rows, status)
                 worst = "failed" if row is None else status[row]

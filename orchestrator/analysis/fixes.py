@@ -15,6 +15,8 @@ from orchestrator.analysis.remedies import Remedy, catalogue, remedies
 from orchestrator.results.schema import UNCHANGED
 from orchestrator.spec.point import GROUPS, Point
 
+_OWN_COLLECTIVES = {"no_sync": "no_sync", "sync": "fewer_collectives"}
+
 
 def with_fixes(curves: list[Curve], fixes: pd.DataFrame) -> list[Curve]:
     tried = _outcomes(fixes)
@@ -31,7 +33,14 @@ def _with_fixes(curve: Curve, point: CurvePoint, tried: dict[str, ratios.Ratio |
     settings = _settings(curve, point)
     known = catalogue(settings)
     fixes = []
-    for name in dict.fromkeys([*(remedy.name for cause in causes for remedy in remedies(settings, cause)), *tried]):
+    names = [remedy.name for cause in causes for remedy in remedies(settings, cause)]
+    if "communication" in causes and point.sites and (mend := _OWN_COLLECTIVES.get(point.sites[0].kind)):
+        # The advice for one all-reduce of the gradients would be beside the point.
+        names = [
+            mend,
+            *(name for name in names if name not in {each.name for each in remedies(settings, "communication")}),
+        ]
+    for name in dict.fromkeys([*names, *tried]):
         remedy, outcome = known.get(name) or Remedy(name, ""), tried.get(name)
         fix = Fix(name, remedy.advice, remedy.changes_optimisation, remedy.sweep_lines, remedy.flags, remedy.code_lines)
         if isinstance(outcome, ratios.Ratio):

@@ -16,6 +16,11 @@ CAUSES = {
     "straggler": "straggler",
     "small_batch": "smaller batches",
     "unexplained": "unexplained",
+    "validation": "validation",
+    "checkpoint": "checkpoints",
+    "loader_start": "loader restarts",
+    "pause": "pauses",
+    "repeated_data": "repeated data",
 }
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import Any
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint, is_efficient
@@ -27,7 +28,19 @@ _FOR_CAUSE = {
     "straggler": ("balance_work",),
     "small_batch": ("larger_batch", "compiled_step"),
     "unexplained": ("compiled_step",),
+    "validation": ("split_validation",),
+    "checkpoint": ("background_checkpoint",),
+    "loader_start": ("persistent_workers",),
+    "repeated_data": ("shard_data",),
 }  # fmt: skip
+_IN_THE_CODE = {
+    "no_sync": "Run all but the last micro-batch of a step inside model.no_sync(). The result is the same.",
+    "fewer_collectives": "Join these collectives into one, or make them less often: each pays the link's latency.",
+    "split_validation": "Split validation among the ranks with a DistributedSampler, or validate less often.",
+    "background_checkpoint": "Save in the background, as torch.distributed.checkpoint.async_save does, or less often.",
+    "persistent_workers": "Keep the loader's workers between epochs, with persistent_workers=True.",
+    "shard_data": "Give each rank its own share of the data, with a DistributedSampler.",
+}
 _JOB_REFERENCE = re.compile(r"[\w-]+|(?!.*\.py\s).+\.py:\w+|[\w.]+:\w+")
 _RETUNE = "The global batch grows, so the learning rate may need retuning, and a sample may teach less."
 
@@ -97,7 +110,12 @@ def catalogue(point: Point) -> dict[str, Remedy]:
     """Every remedy open to the point, whatever the cause. One that cannot reach a script has no `settings`."""
     if point.backend not in BACKENDS:
         return {}
-    found = (*_of_batches(point), *_of_gradient_sync(point), *_of_resources(point))
+    found = (
+        *_of_batches(point),
+        *_of_gradient_sync(point),
+        *_of_resources(point),
+        *starmap(Remedy, _IN_THE_CODE.items()),
+    )
     return {r.name: r if _reaches(point, r) else replace(r, settings={}) for r in found}
 
 

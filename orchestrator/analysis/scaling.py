@@ -45,7 +45,7 @@ def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, 
                 rate[rows], index, rounds[rows], float(np.fmax.reduce(looks[rows], initial=1)), starts[rows]
             )
             _add_speedups(measured, fit)
-            fields = _choices(measured, min_efficiency) | {
+            fields = choices(measured, min_efficiency) | {
                 "unit": unit[rows[0]] or "samples",
                 "parameters": _number(np.fmax.reduce(parameters[rows])),
                 "gradient_bytes": _number(np.fmax.reduce(gradient_bytes[rows])),
@@ -94,7 +94,7 @@ def _add_speedups(measured: list[dict[str, Any]], fit: ratios.Fit) -> None:
         previous = max(point["speedup"] for point in placements)
 
 
-def _choices(measured: list[dict[str, Any]], min_efficiency: float) -> dict[str, Any]:
+def choices(measured: list[dict[str, Any]], min_efficiency: float) -> dict[str, Any]:
     def fastest(points: list[dict[str, Any]]) -> dict[str, Any]:
         return max(points, key=lambda point: round(point["speedup"], 9))  # of equals, the first: the smallest
 

@@ -7,18 +7,29 @@ from typing import Any
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint
+from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint, Site, WholeRun
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.scaling import judge
+from orchestrator.analysis.whole_run import PARTS, with_whole_run
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.results.tables import Tables
 
 _BATCHES = ("batch_per_worker", "global_batch", "grad_accumulation")
-_NESTED = ("step_breakdown_s", "lost_s", "lost_low_s", "lost_high_s", "causes", "evidence", "fixes")
+_NESTED = (
+    "step_breakdown_s",
+    "lost_s",
+    "lost_low_s",
+    "lost_high_s",
+    "causes",
+    "evidence",
+    "fixes",
+    "whole_run",
+    "sites",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,24 @@ class Summary:
         ]
         return _frame(rows, [*names, "recommended"])
 
+    def whole_run_frame(self) -> pd.DataFrame:
+        """One row a watched point."""
+        names = [field.name for field in fields(WholeRun) if field.name != "share"]
+        rows = [
+            (curve.key, point, vars(run) | {f"share.{part}": share for part, share in run.share.items()})
+            for curve in self.curves
+            for point in curve.points
+            if (run := point.whole_run)
+        ]
+        return _by_point(rows, [*names, *(f"share.{part}" for part in ("steps", *PARTS))])
+
+    def sites_frame(self) -> pd.DataFrame:
+        """One row for each point and line."""
+        rows = [
+            (curve.key, point, vars(site)) for curve in self.curves for point in curve.points for site in point.sites
+        ]
+        return _by_point(rows, [field.name for field in fields(Site)])
+
     def break_even_frame(self) -> pd.DataFrame:
         """One row a break-even."""
         names = ["workers", "nodes", "axis", "status", "faster_side", "value", "low", "high", "text"]
@@ -60,7 +89,8 @@ class Summary:
 def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
     rows = split(tables.trials)
     curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
-    curves = with_fixes(explain(tables, rows, curves), tables.fixes)
+    curves = with_whole_run(tables, rows, explain(tables, rows, curves), min_efficiency)
+    curves = with_fixes(curves, tables.fixes)
     return Summary(
         name=tables.name,
         output=tables.output,
@@ -83,6 +113,11 @@ def _cause_rows(point: CurvePoint) -> Iterator[dict[str, Any]]:
             "significant": cause in point.causes,
             "main": cause == point.cause,
         }
+
+
+def _by_point(rows: list[tuple[dict[str, Any], CurvePoint, dict[str, Any]]], names: list[str]) -> pd.DataFrame:
+    placed = [(key, row | {"workers": point.workers, "nodes": point.nodes}) for key, point, row in rows]
+    return _frame(placed, ["workers", "nodes", *names])
 
 
 def _frame(rows: list[tuple[dict[str, Any], dict[str, Any]]], names: list[str]) -> pd.DataFrame:

@@ -53,6 +53,14 @@ class Results:
         """The seconds that each step loses against perfect scaling: one row for each cause of each point."""
         return self.summary().causes_frame()
 
+    def whole_run(self) -> pd.DataFrame:
+        """One row a watched point: its rate and speed-up with all that recurs between steps, and each part's share."""
+        return self.summary().whole_run_frame()
+
+    def sites(self) -> pd.DataFrame:
+        """The lines of your source that each point loses time in, the costliest first."""
+        return self.summary().sites_frame()
+
     def advice(
         self,
         samples: float | None = None,

@@ -47,6 +47,7 @@ JobsAddress = Annotated[
     ),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points and estimate the time; measure nothing.")]
+Trace = Annotated[bool, typer.Option("--trace", help="Store traces of the worst point and its baseline, for Perfetto.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
 
 
@@ -94,7 +95,7 @@ def sweep_given(context: typer.Context, remote: bool = False) -> "Sweep":
     """From a command's arguments, its `--set`, and each flag that is named after a key."""
     from orchestrator.sweep.model import KEYS
 
-    flags = {name: value for name, value in context.params.items() if name in KEYS}
+    flags = {name: str(value) for name, value in context.params.items() if name in KEYS and value not in (None, False)}
     return sweep_from(context.params["arguments"], context.params["settings"], remote=remote, **flags)
 
 

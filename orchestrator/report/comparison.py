@@ -8,7 +8,7 @@ from rich.text import Text
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.compare import Comparison, Match, Timed
-from orchestrator.analysis.words import counted, placed
+from orchestrator.analysis.words import counted, duration, placed
 from orchestrator.report.document import dumps
 from orchestrator.report.terminal import show_left_out, standard_output, table, warn
 from orchestrator.results.schema import FORMAT_VERSION
@@ -41,6 +41,17 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
             rows = [(_name(point, shown, noun), _rate(point)) for point in points[:_MOST_ROWS]]
             console.print(Text(f"\n{heading}", "bold"), table(("", ""), rows))
             show_left_out(console, len(points) - len(rows))
+    if comparison.slower_lines:
+        rows = [
+            (
+                placed(one.workers, None, noun),
+                *map(labels.plain, (f"{one.file}:{one.line}", one.code)),
+                duration(one.before_s),
+                duration(one.after_s),
+            )
+            for one in comparison.slower_lines[:_MOST_ROWS]
+        ]
+        console.print(Text("\nThe line that got slower", "bold"), table(("", "", "", "before", "after"), rows))
     if comparison.differences:
         rows = [tuple(labels.plain("-" if x is None else x) for x in astuple(one)) for one in comparison.differences]
         console.print(Text("\nWhat differs", "bold"), table(("", "before", "after"), rows))
@@ -101,5 +112,6 @@ def document(comparison: Comparison) -> dict[str, Any]:
         ],
         "only_before": [place(point) | result(point) for point in comparison.only_before],
         "only_after": [place(point) | result(point) for point in comparison.only_after],
+        "slower_lines": [asdict(line) for line in comparison.slower_lines],
         "differences": [asdict(difference) for difference in comparison.differences],
     }

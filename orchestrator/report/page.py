@@ -14,6 +14,7 @@ from orchestrator.analysis.words import counted
 from orchestrator.report import details
 from orchestrator.report.charts import Figure, figures
 from orchestrator.report.recommendation import recommendation
+from orchestrator.report.source import listings
 from orchestrator.report.verdict import verdict
 from orchestrator.results.tables import Tables
 
@@ -42,6 +43,7 @@ def page(
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, goal, summary.worker_noun),
         assumed=list(dict.fromkeys(note for one in predictions for note in one.notes))[:_MOST_WARNINGS],
+        listings=listings(tables, summary),
         points=details.points(summary),
         failures=details.failures(tables),
         nodes=details.nodes(tables),

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.answers import CurvePoint, Fix
-from orchestrator.analysis.labels import plain, with_interval
+from orchestrator.analysis.labels import CAUSES, plain, rate, speedup, with_interval
+from orchestrator.analysis.words import duration
 from orchestrator.report.text import Line
 
 _MOST_UNTRIED = 3
@@ -21,6 +22,25 @@ def evidence(point: CurvePoint, said: set[str]) -> list[Line]:
     new = [sentence for sentence in point.evidence[len(cause) :] if sentence not in said]
     said.update(new)
     return [*cause, *([Line(plain(" ".join(new)), "aside", 1)] if new else [])]
+
+
+def between_steps(point: CurvePoint, steady: CurvePoint | None, unit: str) -> Iterator[Line]:
+    """The steady figure, where the whole run's is not the same."""
+    if not (point.whole_run and steady) or abs((point.samples_per_s or 0) / (steady.samples_per_s or 1) - 1) < 0.05:
+        return
+    shares = {name: share for name, share in point.whole_run.share.items() if name != "steps" and share >= 0.02}
+    parts = ", ".join(f"{CAUSES.get(name, 'pauses')} {share:.0%}" for name, share in shares.items())
+    alone = ", ".join([*[speedup(steady)] * (steady.verdict != "baseline"), rate(steady.samples_per_s, unit)])
+    yield Line(f"steady steps alone: {alone}" + (f"; of the whole run, {parts}" if parts else ""), "aside", 1)
+
+
+def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
+    """The top two lines where scaling is lost, or the one in which the baseline wastes most."""
+    for site in point.sites[: 2 if falls_short or point.causes else 1 if point.verdict == "baseline" else 0]:
+        if site.lost_s >= point.sites[0].lost_s / 4:
+            cost = f" (loses {duration(site.lost_s)} a step)" if site.lost_s else ""
+            yield Line(plain(f"{site.file}:{site.line} {site.what}{cost}"), depth=1)
+            yield from _code([site.code], depth=2)
 
 
 def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:

@@ -1,7 +1,7 @@
 """The answer in words: what to do, the figure, the reason, the evidence. The terminal and the page both show this."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, is_efficient
@@ -29,7 +29,9 @@ class Verdict:
 
 
 def verdict(summary: Summary, most_rows: int) -> Verdict:
-    curves = summary.curves
+    steady = {point.point_id: point for curve in summary.curves for point in curve.points if point.whole_run}
+    curves = tuple(replace(curve, points=tuple(point.overall for point in curve.points)) for curve in summary.curves)
+    summary = replace(summary, curves=curves)
     differing = labels.varying(curve.key for curve in curves)
     if len(curves) <= IN_FULL:
         shown = differing | set(labels.MAIN_SETTINGS)
@@ -42,7 +44,9 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
             title += f". {waiting:,} mostly wait for data: speed up data loading first"
         overview = _overview(summary, shown, most_rows)
     said: set[str] = set()
-    blocks = tuple(_block(curve, label(curve.key, shown) or plain(summary.name), summary, said) for curve in told)
+    blocks = tuple(
+        _block(curve, label(curve.key, shown) or plain(summary.name), summary, said, steady) for curve in told
+    )
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
     return Verdict(title, overview, blocks, tuple(_break_even(entries, differing)))
@@ -124,8 +128,8 @@ def _where(curve: Curve, point: CurvePoint, noun: str) -> str:
     return placed(point.workers, point.nodes, noun)
 
 
-def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Block:
-    """`said` gathers what need not be said again for the next curve."""
+def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady: dict[str | None, CurvePoint]) -> Block:
+    """`said` gathers what need not be said again for the next curve. `steady` has the points' steady figures."""
     noun = summary.worker_noun
     waiting = [finding for finding in curve.findings if finding.kind == "waits_for_data"]
     if not curve.measured:
@@ -143,9 +147,16 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str]) -> Bloc
     explained = [point for point in short if point.evidence]
     for point in points:
         lines += _point(curve, point, summary)
+        lines += reasons.between_steps(point, steady.get(point.point_id), curve.unit)
         in_full = point in explained[:1] + explained[-1:] or len(curve.measured) == 1
         lines += reasons.evidence(point, said) if in_full else reasons.why(point) if point in short else []
+        lines += reasons.sites(point, point in short)
         lines += reasons.remedies(point, said, suggest=point in short or bool(waiting))
+    if (watched := [point.whole_run.watched_steps for point in points if point.whole_run]) and "watched" not in said:
+        lines.append(
+            Line(f"Each point was watched for {min(watched):,} steps or more. `watch` finds rarer pauses.", "aside")
+        )
+        said.add("watched")
     if len(points) < len(curve.points):
         lines.append(Line(f"and {len(curve.points) - len(points):,} more points, which --json lists", "aside"))
     for finding in curve.findings:
@@ -175,7 +186,12 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
     if point.verdict == "baseline":
         step = f", {duration(point.step_time_s)} a step" if point.step_time_s else ""
         if point.step_time_s and point.data_wait_s is not None:
-            step += f", {point.data_wait_s / point.step_time_s:.0%} of it waiting for data"
+            # Data loading can slow a step without being waited for, and the causes go by all that it costs.
+            loading_s = (point.step_breakdown_s or {}).get("input", 0)
+            if loading_s > point.data_wait_s + point.step_time_s / 10:
+                step += f", {loading_s / point.step_time_s:.0%} of it data loading"
+            else:
+                step += f", {point.data_wait_s / point.step_time_s:.0%} of it waiting for data"
         yield Line(f"{where}: {rate}{step}")
         return
     said = {"same": "are no faster", "inconclusive": "are inconclusive"}.get(

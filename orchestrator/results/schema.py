@@ -72,6 +72,7 @@ MEASUREMENTS = (
     Column("gradient_bytes", "int", "Size of one worker's gradients, before any compression."),
     Column("loss", "float", "The last loss on rank 0."),
     Column("same_samples", "bool", "Two ranks read the same batches."),
+    Column("distinct_share", "float", "The share of the ranks whose first batch no earlier rank had too."),
     Column("asynchronous", "bool", "Workers update the model without waiting for each other."),
     Column("servers", "int", "Parameter servers, which cost as workers do."),
     Column("threads_per_worker", "int", "Compute threads of each worker."),
@@ -93,7 +94,7 @@ STEPS = (
     Column("trial_id", "text", "The trial."),
     Column("rank", "int", "The training process."),
     Column("step", "int", "From 0, warm-up included."),
-    Column("warmup", "bool", "The step is outside the timed window."),
+    Column("warmup", "bool", "The step is not in the steady figure: warm-up, or a pause."),
     Column("step_time_s", "float", "Time since the end of the step before."),
     Column("data_wait_s", "float", "The part of it spent waiting for batches."),
     Column("samples", "int", "Units that this rank trained on."),
@@ -133,4 +134,48 @@ LINKS = (
     Column("bus_bytes_per_s", "float", "`message_bytes` x 2(N-1)/N over `all_reduce_s`: what one link carries."),
 )
 
-TABLES = {"trials": TRIALS, "steps": STEPS, "diagnostics": DIAGNOSTICS, "fixes": FIXES, "links": LINKS}
+WHOLE_RUN = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("point_id", "text", "The point that was watched."),
+    Column("watched_steps", "int", "Steps watched. Rarer work, unless a trainer declares it, was not seen."),
+    Column("watched_s", "float", "The time that they took."),
+    Column("settled_steps", "int", "The length of a long warm-up, which the point's trials wait out."),
+    Column("drift", "float", "The last third's step over the first third's, if it was still changing."),
+    Column("uneven", "bool", "Steps vary so much that the watch adds to the trials' estimate of their mean."),
+    Column("step_time_s", "float", "The steady step, as a timed window would have read it in the watch."),
+    Column("recurring_s", "float", "What the whole run adds to that."),
+    Column("validation_s", "float", "Validation, spread over the steps of its period."),
+    Column("checkpoint_s", "float", "Checkpoints, likewise."),
+    Column("loader_start_s", "float", "Restarting the training loader, likewise."),
+    Column("other_s", "float", "Other pauses, and other work between epochs, likewise."),
+    Column("epoch_steps", "float", "Steps in a true epoch."),
+    Column("checkpoint_bytes", "int", "The most that a rank wrote for one checkpoint."),
+)
+
+SITES = (
+    Column("format_version", "int", "The version of this table's format."),
+    Column("point_id", "text", "The point that was watched."),
+    Column("file", "text", "Relative to the script's folder, or to the sweep's for a job."),
+    Column("line", "int", "From 1."),
+    Column("code", "text", "The line's text."),
+    Column(
+        "kind",
+        "text",
+        "What its time went to: `compute`, `backward`, `sync`, `input`, `loader_start`, `validation`, `checkpoint` or "
+        "`pause`. With no time: a `collective` that it calls, a `setting` that it makes, or mere `context`.",
+    ),
+    Column("time_s", "float", "A step, with recurring work spread over its period."),
+    Column("operation", "text", "The collective, or the kind of cost that the setting answers for."),
+    Column("calls", "float", "Of the collective, a step."),
+    Column("bytes", "float", "That rank 0 gave to it, a step."),
+)
+
+TABLES = {
+    "trials": TRIALS,
+    "steps": STEPS,
+    "diagnostics": DIAGNOSTICS,
+    "fixes": FIXES,
+    "links": LINKS,
+    "whole_run": WHOLE_RUN,
+    "sites": SITES,
+}

@@ -1,5 +1,6 @@
 """Reading and writing a results folder."""
 
+import gzip
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, shown
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import LinkRow, WindowRow
+from orchestrator.spec.result import LinkRow, TrialResult, WindowRow
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
@@ -45,6 +46,8 @@ def read_tables(folder: Folder) -> Tables:
         name,
         str(folder),
         read_environment(folder),
+        whole_runs=table("whole_run"),
+        sites=table("sites"),
     )
 
 
@@ -71,6 +74,7 @@ class Store:
         self.rows: dict[str, dict[str, Any]] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
         self.fixes, self._links = TableFile(folder, "fixes"), TableFile(folder, "links")
+        self.whole_runs, self._sites = TableFile(folder, "whole_run"), TableFile(folder, "sites")
         self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self._links.rows()}
         """The placements whose link has been measured."""
 
@@ -80,6 +84,8 @@ class Store:
             row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
         self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))
+        timed = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
+        self.whole_runs.remove(lambda row: row["point_id"] not in timed)  # The job may have changed since.
         self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
         self.folder.write(SWEEP, sweep_yaml.encode())
         self.describe(environment)
@@ -115,6 +121,17 @@ class Store:
 
     def add_links(self, rows: Sequence[LinkRow]) -> None:
         self._links.append([row._asdict() for row in rows])
+
+    def add_watch(self, point: Point, result: TrialResult) -> None:
+        assert result.whole_run
+        key = {"point_id": point.id}
+        self._sites.remove(lambda row: row["point_id"] == point.id)
+        self._sites.append([row._asdict() | key | {"code": redact(row.code)} for row in result.sites])
+        self.whole_runs.append([result.whole_run._asdict() | key])
+
+    def add_trace(self, name: str, trace: str | None) -> None:
+        if trace:
+            self.folder.write(name, gzip.compress(trace.encode()))
 
     def forget(self, unwanted: Callable[[Row], bool]) -> None:
         """Make way for trials to be tried again. A measurement is never removed, and the logs stay."""

@@ -33,3 +33,5 @@ class Tables:
     """What the reader had to assume or leave out."""
     worker_noun: str = "worker"
     """What `workers` counts: `node` for a table that gives nodes and no GPUs."""
+    whole_runs: pd.DataFrame = field(default_factory=lambda: empty("whole_run"))
+    sites: pd.DataFrame = field(default_factory=lambda: empty("sites"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends import BACKENDS
+from orchestrator.runner.trials import watch_s
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
@@ -46,7 +47,8 @@ def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
     runnable = [point for point, why in points if not why]
     fewest, most = expected_trials(runnable, sweep.repeats, sweep.search)
     each_s = sum(_trial_s(sweep, point) for point in runnable) / max(1, len(runnable))
-    low_s, high_s = (min(START_S + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
+    once_s = START_S + sum(watch_s(sweep, point) for point in runnable)
+    low_s, high_s = (min(once_s + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
     gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0
     return Estimate(points, (fewest, most), (low_s, high_s), gpus, bounded=sweep.search != "adaptive")
 

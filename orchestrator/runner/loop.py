@@ -21,6 +21,7 @@ from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
 from orchestrator.runner.trials import trial_of
+from orchestrator.runner.watching import Watching
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, looks
@@ -72,6 +73,7 @@ def run_sweep(
 class _Loop:
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self.sweep, self.store, self.dispatcher, self.progress = sweep, store, dispatcher, progress
+        self.watching = Watching(sweep, store, dispatcher, progress)
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
@@ -96,6 +98,8 @@ class _Loop:
                     self._announce_more(done, most)
                 self._measure(request, alike)
                 done += 1
+            if self.sweep.trace:
+                self.watching.trace(alike)
             if self.sweep.try_fixes:
                 self._try_fixes(alike)
 
@@ -111,7 +115,7 @@ class _Loop:
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat
         skipped = request.skip and TrialRow(point, repeat, TrialResult("skipped", request.skip))
-        row = self._labelled(skipped or self.dispatcher.run(point, repeat, repeats=self._repeats_at_once(request)))
+        row = self._labelled(skipped or self.watching.run(point, repeat, self._repeats_at_once(request)))
         rows = [row] + [
             replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=None)
             for later, result in enumerate(row.result.more, 1)

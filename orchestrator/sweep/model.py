@@ -116,6 +116,11 @@ class Sweep(BaseModel):
     """Seeds the jobs, and the order of the trials."""
     explain: Switch = True
     """Find out where the time goes."""
+    watch: Seconds = None
+    """How long each point is watched for [work that recurs](whole-run.md). The default is up to 15 s for a script and
+    5 s for a job, and with `explain: false` not at all."""
+    trace: Switch = False
+    """Also store a profiler's trace of the least efficient point and its baseline, for Perfetto."""
     try_fixes: Switch = False
     """Also measure the remedies."""
     search: Annotated[Literal["grid", "adaptive"], BeforeValidator(v.choice("grid", "adaptive"))] = "grid"

@@ -31,7 +31,7 @@ def test_the_planted_cause_is_named_and_stays_out_of_the_curves(tmp_path, job, b
     shutil.copytree(KNOWN, tmp_path, dirs_exist_ok=True)
     (tmp_path / "cases.json").write_text(json.dumps(CASES))
     keys = {"workload": f"{job}:planted", "backend": backend, "params": {"case": causes}, "repeats": 3}
-    sweep = write_sweep(tmp_path, **keys, batch_per_worker=None, global_batch=20, explain=True)
+    sweep = write_sweep(tmp_path, **keys, batch_per_worker=None, global_batch=20, explain=True, watch=0.5)
     done = local("run", sweep, "--output", tmp_path / "out", "--json")
     assert done.returncode == 0, done.stderr
     found = {curve["key"]["params.case"]: curve["points"][1]["cause"] for curve in json.loads(done.stdout)["curves"]}

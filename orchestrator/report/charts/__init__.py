@@ -5,13 +5,23 @@ from collections.abc import Sequence
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary
-from orchestrator.report.charts import break_even, causes, choices, predicted, scaling
+from orchestrator.report.charts import break_even, causes, choices, predicted, scaling, whole_run
 from orchestrator.report.charts.figure import Figure
 from orchestrator.results.tables import Tables
 
 __all__ = ["NAMES", "Figure", "figures"]
 
-NAMES = ("speedup", "throughput", "break-even", "backends", "lost-time", "ranks", "gpu-use", "time-and-cost")
+NAMES = (
+    "speedup",
+    "throughput",
+    "break-even",
+    "backends",
+    "whole-run",
+    "lost-time",
+    "ranks",
+    "gpu-use",
+    "time-and-cost",
+)
 """The files that a results folder's `charts/` can hold."""
 
 
@@ -20,6 +30,7 @@ def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[
         predicted.predictions(summary, predictions),
         scaling.speedup(summary),
         break_even.break_even(summary),
+        whole_run.whole_run(summary),
         causes.lost_time(summary),
         choices.time_and_cost(summary, goal),
         scaling.throughput(summary),

@@ -1,0 +1,78 @@
+"""One long look at each point, beside its first trial, and the traces of `--trace`."""
+
+import math
+
+from orchestrator.analysis.summary import summarize
+from orchestrator.backends import BACKENDS
+from orchestrator.results.rows import TrialRow
+from orchestrator.results.store import Store, read_tables
+from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.progress import Progress
+from orchestrator.runner.trials import watch_s
+from orchestrator.spec.point import Point
+from orchestrator.spec.watch import Watch
+from orchestrator.sweep.model import Sweep
+
+ENOUGH_STEPS = 200
+EPOCHS = 2.5  # in a watch, so that two of their ends are seen
+FEWEST_EPOCH_STEPS = 6
+
+
+class Watching:
+    def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
+        self._sweep, self._store, self._dispatcher, self._progress = sweep, store, dispatcher, progress
+        self._settled = {row["point_id"]: row["settled_steps"] for row in store.whole_runs.rows()}
+
+    def run(self, point: Point, repeat: int, repeats: int) -> TrialRow:
+        """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up."""
+        row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=self._settled.get(point.id, 0))
+        if not row.result.measured or point.id in self._settled or not watch_s(self._sweep, point):
+            return row
+        settled = self._settled[point.id] = self._watch(row)
+        if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
+            self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
+            return self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
+        return row
+
+    def trace(self, points: list[Point]) -> None:
+        """Of the least efficient point, and its baseline."""
+        by_id = {point.id: point for point in points if BACKENDS[point.backend].framework == "torch"}
+        curves = summarize(read_tables(self._store.folder)).curves
+        pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in by_id]
+        if not pairs:
+            self._progress.say("No trace was taken: that needs a timed point that runs PyTorch.")
+            return
+        worst = min(pairs, key=lambda pair: (pair[0].overall.efficiency or 1, -pair[0].workers))
+        for point in {
+            each.point_id: by_id[each.point_id] for each in worst if each and each.point_id in by_id
+        }.values():
+            if not self._store.folder.exists(name := f"traces/{point.id}-{point.workers}-workers.json.gz"):
+                watch = Watch(1, 10**9, trace=True)
+                result = self._dispatcher.run(point, watch=watch, warm_up_steps=self._settled.get(point.id, 0)).result
+                self._store.add_trace(name, result.trace)
+                self._progress.say(
+                    f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}"
+                )
+
+    def _watch(self, row: TrialRow) -> int:
+        """Returns the length of the job's warm-up."""
+        sweep, point, measured = self._sweep, row.point, row.result.measured
+        assert measured
+        seconds = watch_s(sweep, point)
+        watch = Watch(
+            seconds,
+            max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / measured.step_time_s)),
+            measured.counted_accumulation or point.grad_accumulation,
+            None if sweep.watch else ENOUGH_STEPS,
+        )
+        timeout_s = sweep.timeout + 2 * seconds
+        result = self._dispatcher.run(point, row.repeat, watch=watch, explain=False, timeout_s=timeout_s).result
+        if not result.whole_run:
+            why = (result.error or "the script ended too soon").partition("\n")[0]
+            self._progress.say(
+                f"The whole run on {point.workers} could not be timed, so its steady steps stand in: {why}"
+            )
+            self._store.log(f"{point.id}-watch", result.log)
+            return 0
+        self._store.add_watch(point, result)
+        return result.whole_run.settled_steps

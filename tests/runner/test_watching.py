@@ -1,0 +1,100 @@
+"""What the loop and the answers make of watches, against a fake executor."""
+
+from dataclasses import replace
+
+import pytest
+
+import orchestrator
+from orchestrator.analysis.compare import compare
+from orchestrator.report.verdict import verdict
+from orchestrator.results.folder import Folder
+from orchestrator.results.store import read_tables
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.watch import SiteRow
+from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "train.py").touch()
+
+    def run(executor, *settings, output="out", **options):
+        sweep = {"script": "train.py", "workers": [1, 2], "repeats": 3, "base_dir": tmp_path}
+        run_on(executor, sweep, tmp_path / output, *settings, **options)
+        return orchestrator.load(tmp_path / output)
+
+    return run
+
+
+def saving(seconds, line=7, code="save(model)"):
+    """A checkpoint of 100 x `seconds` in each epoch, which has 100 steps on one worker."""
+
+    def watch(trial):
+        each_s = seconds * trial.workers
+        result = quiet(trial, checkpoint_s=each_s, recurring_s=each_s, epoch_steps=100 / trial.workers)
+        sites = [
+            SiteRow("train.py", 3, "step()", "compute", 0.1),
+            SiteRow("train.py", line, code, "checkpoint", each_s),
+        ]
+        return replace(result, sites=sites)
+
+    return FakeExecutor(watch=watch)
+
+
+def test_the_advice_follows_the_whole_run_and_names_the_line(run):
+    results = run(saving(0.2))
+    (curve,) = results.summary().curves
+    two = curve.points[1]
+    assert (two.speedup, two.whole_run.speedup, two.whole_run.epoch_s) == pytest.approx((2, 1.2, 25))
+    assert two.whole_run.share["checkpoint"] == pytest.approx(0.8)
+    assert (curve.recommended_workers, two.cause) == (1, "checkpoint")
+    assert results.sites().query("workers == 2")[["line", "lost_s"]].values.tolist() == [[7, pytest.approx(0.2)]]
+    assert results.whole_run()["speedup"].tolist() == pytest.approx([1, 1.2])
+    said = str(verdict(results.summary(), 10))
+    assert all(text in said for text in ("1.20x", "steady steps alone: 2.00x", "train.py:7", "watched for 100 steps"))
+
+
+def test_the_report_shows_the_source_as_text(run):
+    page = run(saving(0.2, code="save('<script>x</script>')"))._repr_html_()
+    assert "&lt;script&gt;x" in page and "<script>" not in page
+    assert "The whole run" in page
+
+
+def test_samples_that_two_ranks_share_count_once(run):
+    results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.workers)))
+    (curve,) = results.summary().curves
+    two = curve.points[1]
+    assert (two.whole_run.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
+    assert (curve.recommended_workers, two.cause) == (1, "repeated_data")
+
+
+def test_each_point_is_watched_once_even_when_resumed_and_never_without_explain(run):
+    first, second, plain = FakeExecutor(), FakeExecutor(), FakeExecutor()
+    run(first, "watch=2m")
+    run(second, "repeats=5")
+    run(plain, "explain=false", output="plain")
+    assert sorted((trial.workers, trial.watch.seconds) for trial in first.watched) == [(1, 120), (2, 120)]
+    assert second.ran and not second.watched and not plain.watched
+
+
+def test_a_trial_that_was_timed_during_a_long_warm_up_is_not_stored(run):
+    executor = FakeExecutor(
+        lambda trial: timed(trial, 0.1 if trial.warm_up_steps >= 40 else 0.5),
+        watch=lambda trial: quiet(trial, settled_steps=40),
+    )
+    assert set(run(executor).trials["step_time_s"]) == {0.1}
+
+
+def test_a_watch_that_fails_costs_no_trial(run):
+    said = Listener()
+    results = run(FakeExecutor(watch=lambda trial: TrialResult("failed", "KeyError: 'val'")), said=said)
+    assert results.summary().curves[0].points[1].speedup == pytest.approx(2)
+    assert any("KeyError: 'val'" in line for line in said)
+
+
+def test_compare_names_the_line_that_got_slower_though_it_moved(run, tmp_path):
+    run(saving(0.01), output="a")
+    run(saving(0.2, line=12), output="b")
+    before, after = (read_tables(Folder(tmp_path / name)) for name in "ab")
+    assert {(one.line, one.code) for one in compare(before, after).slower_lines} == {(12, "save(model)")}
+    assert not compare(after, before).slower_lines
