@@ -44,8 +44,8 @@ head_node_type: head
 setup_commands:
   - >-
     pip install 'ray[default,train,tune]==2.61.0' 'torch>=2.13' 'tensorflow[and-cuda]>=2.22' 'keras>=3.16'
-    altair jinja2 numpy nvidia-ml-py openpyxl pandas pathspec pillow psutil pyarrow pydantic pyyaml requests
-    rich scipy typer vl-convert-python wrapt
+    altair chardet filelock jinja2 'landlock>=1.0.0.dev5' numpy nvidia-ml-py openpyxl pandas pathspec pillow psutil
+    pyarrow pydantic pyyaml requests rich scipy typer vl-convert-python wrapt
 
 head_start_ray_commands:
   - ray stop

@@ -150,7 +150,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
 def _unsteady(report: Report, paused: set[int], steps: Sequence[Step]) -> Iterator[str]:
     if paused or (report.warmup[3:] and pauses([report.warmup[2:] + list(steps)])):
         yield "Training pauses now and then, which the figures leave out. `explain` would add that to the whole run."
-    if (third := len(steps) // 3) >= 4:
+    if (third := len(steps) // 3) >= 4 and sum(step.time_s for step in steps) > 0.9:  # Any machine wanders in less.
         thirds = [sorted(step.time_s for step in steps[n * third :][:third]) for n in range(3)]
         early, _, late = map(statistics.median, thirds)
         lower, upper = (thirds[0], thirds[2]) if early < late else (thirds[2], thirds[0])
@@ -158,7 +158,7 @@ def _unsteady(report: Report, paused: set[int], steps: Sequence[Step]) -> Iterat
         quarters = [
             each[third * 3 // 4] < following[third // 4] for each, following in pairwise([lower, thirds[1], upper])
         ]
-        if all(quarters) and max(early, late) > 1.08 * min(early, late):
+        if all(quarters) and max(early, late) > 1.1 * min(early, late):
             yield "The step time was still changing while it was timed. `explain` would watch for longer, and wait."
 
 

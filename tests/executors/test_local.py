@@ -35,7 +35,7 @@ def swept(tmp_path_factory):
     (folder / "ray/__init__.py").write_text("import os; os._exit(9)")
     params = {"step_ms": 60, "slow_rank_ms": 150, "largest_batch": 20, "secret": SECRET}
     keys = {"workers": [1, 2, 999], "batch_per_worker": [10, 30, 40], "params": params, "env": {"HF_TOKEN": TOKEN}}
-    sweep = write_sweep(folder, **keys, repeats=3, explain=True, cpus_per_worker=0.5)
+    sweep = write_sweep(folder, **keys, repeats=3, explain=True, watch=0.5, cpus_per_worker=0.5)
     done = local("run", sweep, "--output", folder / "out", "--json", env=os.environ | {"PYTHONPATH": str(folder)})
     assert done.returncode == 0, done.stderr
     return folder / "out", done

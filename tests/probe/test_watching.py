@@ -68,7 +68,7 @@ def test_slow_loader_workers_are_blamed_at_their_own_line(measure):
         for batch in DataLoader(Rows(10**6, 0.05), 2, num_workers=1):
             net(batch).sum().backward(); optimizer.step()
     """)
-    site = costliest(measure(source=source, watch=Watch(1, 1000)), "input")
+    site = costliest(measure(source=source, watch=WATCH), "input")
     assert "decodes" in site.code and site.time_s == pytest.approx(0.1, rel=0.3)
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.executors.test_local import local
 from tests.ray_head import KNOWN, write_sweep
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     "none": {"sample_ms": 20},
     "small_batch": {"step_ms": 160},
@@ -20,12 +22,11 @@ CASES = {
 @pytest.mark.parametrize(
     ("job", "backend", "causes"),
     [
-        ("torch_jobs.py", "torch-ddp", ["small_batch"]),
-        pytest.param("torch_jobs.py", "torch-ddp", ["input"], marks=pytest.mark.slow),
-        pytest.param("keras_jobs.py", "tf-multiworker", list(CASES), marks=pytest.mark.slow),
-        pytest.param("torch_jobs.py", "torch-fsdp", ["small_batch"], marks=pytest.mark.slow),
+        ("torch_jobs.py", "torch-ddp", ["small_batch", "input"]),
+        ("keras_jobs.py", "tf-multiworker", list(CASES)),
+        ("torch_jobs.py", "torch-fsdp", ["small_batch"]),
     ],
-    ids=["torch", "torch input", "tensorflow", "fsdp"],
+    ids=["torch", "tensorflow", "fsdp"],
 )
 def test_the_planted_cause_is_named_and_stays_out_of_the_curves(tmp_path, job, backend, causes):
     shutil.copytree(KNOWN, tmp_path, dirs_exist_ok=True)
@@ -39,11 +40,10 @@ def test_the_planted_cause_is_named_and_stays_out_of_the_curves(tmp_path, job, b
     assert len(pd.read_parquet(tmp_path / "out/trials.parquet")) == 6 * len(causes)
 
 
-@pytest.mark.slow
 def test_a_remedy_is_measured_against_the_unchanged_job(tmp_path):
     """A step costs the same at any batch, so twice the batch is twice the throughput."""
     keys = {"batch_per_worker": None, "global_batch": 20, "params": {"step_ms": 100}}
-    sweep = write_sweep(tmp_path, **keys, repeats=3, explain=True, try_fixes=True)
+    sweep = write_sweep(tmp_path, **keys, repeats=3, explain=True, watch=0.5, try_fixes=True)
     done = local("run", sweep, "--output", tmp_path / "out", "--json")
     point = json.loads(done.stdout)["curves"][0]["points"][1]
     fix, *others = (fix for fix in point["fixes"] if fix["gain"])

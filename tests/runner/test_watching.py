@@ -5,7 +5,10 @@ from dataclasses import replace
 import pytest
 
 import orchestrator
+from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.compare import compare
+from orchestrator.report.charts import figures
+from orchestrator.report.page import page
 from orchestrator.report.verdict import verdict
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
@@ -54,10 +57,14 @@ def test_the_advice_follows_the_whole_run_and_names_the_line(run):
     assert all(text in said for text in ("1.20x", "steady steps alone: 2.00x", "train.py:7", "watched for 100 steps"))
 
 
-def test_the_report_shows_the_source_as_text(run):
-    page = run(saving(0.2, code="save('<script>x</script>')"))._repr_html_()
-    assert "&lt;script&gt;x" in page and "<script>" not in page
-    assert "The whole run" in page
+def test_the_report_shows_the_source_as_text_and_the_parts_of_an_epoch(run):
+    results = run(saving(0.2, code="save('<script>x</script>')"))
+    tables, summary = results.tables, results.summary()
+    drawn = [figure for figure in figures(tables, summary, Goal()) if figure.name == "whole-run"]
+    html = page(tables, summary, Goal(), drawn)
+    assert "&lt;script&gt;x" in html and "<script>" not in html
+    assert "2 workers, checkpoints: 20 s" in html
+    assert drawn[0].chart().to_dict(validate=True)
 
 
 def test_samples_that_two_ranks_share_count_once(run):

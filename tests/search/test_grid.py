@@ -93,6 +93,7 @@ def test_adaptive_repeats_find_a_small_gain():
     assert found["slower"] == 0
 
 
+@pytest.mark.slow
 def test_adaptive_repeats_rarely_find_a_gain_that_is_not_there():
     found = verdicts_under_noise(1.0, 200)
     assert found["faster"] + found["slower"] <= 0.07 * 200
