@@ -45,8 +45,13 @@ def libraries(launch: Launch, folder: Path) -> list[str]:
 
 @contextlib.contextmanager
 def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
-    """A library that reads its rank at import would keep having none, so each rank must import it again."""
+    """A library that reads its rank at import would keep having none, so each rank must import it again.
+
+    One that another library has imported stays: that would hold on to the first copy of its classes.
+    """
     readers: set[str] = set()
+    library = module.partition(".")[0]
+    ours_to_forget = library not in (*sys.modules, *_READ_IT_AGAIN)
     kind, original = type(os.environ), type(os.environ).__getitem__
 
     def read(environ: Any, name: str) -> Any:
@@ -60,9 +65,8 @@ def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
         yield
     finally:
         kind.__getitem__ = original  # type: ignore[method-assign]
-    if readers := readers - {"", *_READ_IT_AGAIN}:
-        readers |= {module.partition(".")[0]} - {"orchestrator", *_READ_IT_AGAIN}
-        for name in [name for name in sys.modules if name.partition(".")[0] in readers]:
+    if ours_to_forget and library in readers:
+        for name in [name for name in sys.modules if name.partition(".")[0] == library]:
             del sys.modules[name]
 
 

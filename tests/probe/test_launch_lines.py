@@ -142,3 +142,13 @@ def test_a_library_that_reads_its_rank_at_import_is_left_to_each_rank(tmp_path, 
     with forgetting_if_it_reads_a_rank(name := f"library_{kept}"):
         __import__(name)
     assert (name in sys.modules) == kept
+
+
+def test_a_library_that_another_holds_is_never_imported_twice(tmp_path, monkeypatch):
+    (tmp_path / "its_metrics.py").write_text("import os; RANK = os.environ.get('RANK')")
+    (tmp_path / "a_trainer.py").write_text("import its_metrics")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("a_trainer", "its_metrics"):
+        with forgetting_if_it_reads_a_rank(name):
+            __import__(name)
+    assert sys.modules["its_metrics"] is sys.modules["a_trainer"].its_metrics
