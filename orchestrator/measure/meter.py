@@ -139,7 +139,7 @@ class Meter:
             self._report.warmup_s = self._now() - began
             timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
             self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
-            usual, steady = zip(*self._peers.gather((_usual_s(timed), _steady(timed.steps))), strict=True)
+            usual, steady = zip(*self._peers.gather((self._usual_s(timed), _steady(timed.steps))), strict=True)
             expected_s, step_s = step_s, max(usual)
             if (all(steady) and 1 / SURPRISE < step_s / expected_s < SURPRISE) or attempts == MAX_WINDOWS:
                 return timed
@@ -160,7 +160,7 @@ class Meter:
     def _stretch(self, count: int) -> Generator[None, None, float]:
         timing = yield from self._steps(count)
         self._report.warmup += timing.steps
-        return max(1e-6, *self._peers.gather(_usual_s(timing)))
+        return max(1e-6, *self._peers.gather(self._usual_s(timing)))
 
     def _seconds(self, step_s: float) -> float:
         """Unless the user chose: 20 steps, but no less than 1 s and no more than 20."""
@@ -200,10 +200,9 @@ class Meter:
         ]
         return Timing(steps, wall_s)
 
-
-def _usual_s(timing: Timing) -> float:
-    kept = without(timing, pauses([timing.steps]))
-    return kept.wall_s / len(kept.steps)
+    def _usual_s(self, timing: Timing) -> float:
+        kept = timing if self._trial.keeps_pauses else without(timing, pauses([timing.steps]))
+        return kept.wall_s / len(kept.steps)
 
 
 def _steady(steps: Sequence[Step]) -> bool:

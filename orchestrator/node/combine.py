@@ -59,7 +59,9 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
         return TrialResult("failed", error, log=log)
     repeats = ([_in_repeat(each, repeat) for each in ranks] for repeat in range(trial.repeats))
     first, *more = (
-        TrialResult("ok", None, _measured(trial, its), _steps(its), _diagnostics(its) if trial.explain else [])
+        TrialResult(
+            "ok", None, _measured(trial, its), _steps(trial, its), _diagnostics(trial, its) if trial.explain else []
+        )
         for its in takewhile(lambda its: all("train" in each.report.windows for each in its), repeats)
     )
     return replace(first, log=log, more=more)
@@ -92,7 +94,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     reports = [each.report for each in ranks]
     trained = [report.trained for report in reports]
     first = trained[0]
-    paused = pauses([report.windows["train"].steps for report in reports])
+    paused = _paused(trial, ranks, "train")
     timed = [without(report.windows["train"], paused) for report in reports]
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
     samples: float = sum(step.samples for timing in timed for step in timing.steps)
@@ -106,7 +108,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
     same_samples = len(set(digests)) < len(digests) and sharing == 1
     if same_samples:
         warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
-    if trial.steps is None and not trial.explain:  # With `explain`, a watch prices these.
+    if trial.steps is None and not (trial.explain or trial.keeps_pauses):  # With `explain`, a watch prices these.
         warnings += _unsteady(reports[0], paused, timed[0].steps)
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     gpus = [round(use, 3) for report in reports for use in report.gpu_utilization]
@@ -162,8 +164,12 @@ def _unsteady(report: Report, paused: set[int], steps: Sequence[Step]) -> Iterat
             yield "The step time was still changing while it was timed. `explain` would watch for longer, and wait."
 
 
-def _steps(ranks: Sequence[Ending]) -> list[StepRow]:
-    paused = pauses([each.report.windows["train"].steps for each in ranks])
+def _paused(trial: Trial, ranks: Sequence[Ending], window: str) -> set[int]:
+    return set() if trial.keeps_pauses else pauses([each.report.windows[window].steps for each in ranks])
+
+
+def _steps(trial: Trial, ranks: Sequence[Ending]) -> list[StepRow]:
+    paused = _paused(trial, ranks, "train")
     return [
         StepRow(each.process.rank, index, later < 0 or later in paused, step.time_s, step.wait_s, step.samples)
         for each in ranks
@@ -178,13 +184,13 @@ def _links(trial: Trial, first: Ending) -> list[LinkRow]:
     return [LinkRow(*link, size, time_s, size * shares / time_s) for size, time_s in first.report.all_reduce_s.items()]
 
 
-def _diagnostics(ranks: Sequence[Ending]) -> list[WindowRow]:
+def _diagnostics(trial: Trial, ranks: Sequence[Ending]) -> list[WindowRow]:
     rows = []
     for window in ranks[0].report.windows:
         members = ranks[:1] if window == "solo" else ranks
         if any(window not in each.report.windows for each in members):
             continue
-        paused = pauses([each.report.windows[window].steps for each in members])
+        paused = _paused(trial, members, window)
         timings = [without(each.report.windows[window], paused) for each in members]
         together = zip(*(timing.steps for timing in timings), strict=True)
         slowest_s = statistics.fmean(max(step.time_s for step in steps) for steps in together)

@@ -75,6 +75,8 @@ class Dispatcher:
         return row
 
     def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
+        if trial.watch and trial.keeps_pauses:
+            return TrialRow(point, repeat, TrialResult("skipped", "a Ray Train script is not watched."))
         # Following a launch line may take as long as the trial.
         followed = trial.start == "line" or (trial.script and not plain_launch(trial.script, Path(trial.folder)))
         limit_s = trial.timeout_s * (2 if followed else 1)

@@ -66,6 +66,11 @@ class Trial:
     watch: Watch | None = None
     """If given, the job is watched, and not timed."""
 
+    @property
+    def keeps_pauses(self) -> bool:
+        """A Ray Train script is not watched, so its pauses stay in the timed window."""
+        return self.start == "ray_train"
+
 
 @dataclass(frozen=True)
 class Process:
