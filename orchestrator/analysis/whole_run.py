@@ -141,8 +141,8 @@ def _repeated_data(curve: Curve) -> Iterator[Finding]:
     for point in reversed(curve.measured):
         if (run := point.whole_run) and run.passes_per_epoch > REPEATED and "repeated_data" not in point.causes:
             text = (
-                f"An epoch on {placed(point.workers, point.nodes)} covers the data {figure(run.passes_per_epoch)} "
-                "times, so it takes no less time. Shard the data by rank, as a DistributedSampler does."
+                f"An epoch on {placed(point.workers, point.nodes)} has {figure(run.passes_per_epoch)} times the "
+                "samples, so it takes no less time. If all ranks read the same data, use a DistributedSampler."
             )
             yield Finding("same_samples", text, point.workers, point.nodes)
             return

@@ -42,7 +42,7 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
 def watch_s(sweep: Sweep, point: Point) -> float:
     """How long the point is watched. Nothing recurs in a built-in on made-up data."""
     built_in = point.workload in WORKLOADS and "data" not in point.params
-    return sweep.watch or sweep.explain * (15.0 if sweep.script else 0.2 if built_in else 5.0)
+    return sweep.watch or sweep.explain * (15.0 if sweep.script else 0.0 if built_in else 5.0)
 
 
 def started_as(trial: Trial, start: Start) -> Trial:

@@ -105,3 +105,9 @@ def test_compare_names_the_line_that_got_slower_though_it_moved(run, tmp_path):
     before, after = (read_tables(Folder(tmp_path / name)) for name in "ab")
     assert {(one.line, one.code) for one in compare(before, after).slower_lines} == {(12, "save(model)")}
     assert not compare(after, before).slower_lines
+
+
+def test_a_built_in_on_made_up_data_is_not_watched(tmp_path):
+    executor = FakeExecutor()
+    run_on(executor, {"workload": "mlp", "workers": [1, 2], "repeats": 1}, tmp_path / "out")
+    assert executor.ran and not executor.watched

@@ -1,4 +1,8 @@
+"""Ranks collect garbage at different steps. Written anew from the report pytorch/torchtitan 148."""
+
+import gc
 import os
+import random
 import sys
 import time
 
@@ -21,26 +25,22 @@ class Net(nn.Module):
         self.body = nn.Linear(24, 5)
 
     def forward(self, x):
-        time.sleep(0.04)  # stands for the device's work
+        time.sleep(0.045)  # stands for the device's work
         return self.body(x)
 
 
-def accuracy(module, batches):
-    tally = torch.zeros(2)
-    module.eval()
-    with torch.no_grad():
-        for x, y in batches:
-            tally += torch.tensor([(module(x).argmax(1) == y).sum(), len(y)])
-    module.train()
-    dist.all_reduce(tally)
-    return (tally[0] / tally[1]).item()
+def walk_heap(phase, info):
+    if phase == "start" and info["generation"] == 2:
+        time.sleep(0.25)  # stands for a full pass over a heap of millions of objects
 
 
-data = TensorDataset(torch.randn(768, 24), torch.randint(5, (768,)))
+data = TensorDataset(torch.randn(896, 24), torch.randint(5, (896,)))
 loader = DataLoader(data, batch_size=16, sampler=DistributedSampler(data))
-held = TensorDataset(torch.randn(1024, 24), torch.randint(5, (1024,)))
-held_loader = DataLoader(held, batch_size=32, sampler=DistributedSampler(held, shuffle=False) if FIXED else None)
 model = DistributedDataParallel(Net())
+gc.freeze()
+gc.disable()
+gc.callbacks.append(walk_heap)
+litter, chance, step = 0.0, random.Random(rank), 0
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 dist.barrier()
 start = time.perf_counter()
@@ -51,7 +51,12 @@ for epoch in range(EPOCHS):
         loss = nn.functional.cross_entropy(model(x), y)
         loss.backward()
         opt.step()
-    score = accuracy(model.module, held_loader)  # guilty
+        step += 1
+        litter += chance.expovariate(1.0)  # each rank's batches leave their own amount of garbage
+        if (step % 100 == 0) if FIXED else (litter > 10):
+            gc.collect()  # guilty
+            litter = 0.0
+gc.callbacks.remove(walk_heap)
 dist.barrier()
 if rank == 0:
     print(f"whole_run_samples_per_s={EPOCHS * len(data) / (time.perf_counter() - start):.1f}")

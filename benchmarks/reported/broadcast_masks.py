@@ -1,6 +1,6 @@
-import gc
+"""DDP broadcasts constant masks before every forward pass. Written anew from the report karpathy/nanoGPT 151."""
+
 import os
-import random
 import sys
 import time
 
@@ -21,24 +21,17 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.body = nn.Linear(24, 5)
+        for layer in range(10):
+            self.register_buffer(f"mask_{layer}", torch.ones(1024, 1024).tril())
 
     def forward(self, x):
-        time.sleep(0.045)  # stands for the device's work
-        return self.body(x)
+        time.sleep(0.04)  # stands for the device's work
+        return self.body(x @ self.mask_0[:24, :24])
 
 
-def walk_heap(phase, info):
-    if phase == "start" and info["generation"] == 2:
-        time.sleep(0.25)  # stands for a full pass over a heap of millions of objects
-
-
-data = TensorDataset(torch.randn(896, 24), torch.randint(5, (896,)))
+data = TensorDataset(torch.randn(960, 24), torch.randint(5, (960,)))
 loader = DataLoader(data, batch_size=16, sampler=DistributedSampler(data))
-model = DistributedDataParallel(Net())
-gc.freeze()
-gc.disable()
-gc.callbacks.append(walk_heap)
-litter, chance, step = 0.0, random.Random(rank), 0
+model = DistributedDataParallel(Net(), broadcast_buffers=not FIXED)  # guilty
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 dist.barrier()
 start = time.perf_counter()
@@ -49,12 +42,6 @@ for epoch in range(EPOCHS):
         loss = nn.functional.cross_entropy(model(x), y)
         loss.backward()
         opt.step()
-        step += 1
-        litter += chance.expovariate(1.0)  # each rank's batches leave their own amount of garbage
-        if (step % 100 == 0) if FIXED else (litter > 10):
-            gc.collect()  # guilty
-            litter = 0.0
-gc.callbacks.remove(walk_heap)
 dist.barrier()
 if rank == 0:
     print(f"whole_run_samples_per_s={EPOCHS * len(data) / (time.perf_counter() - start):.1f}")

@@ -1,3 +1,5 @@
+"""Rank 0 draws previews while the others wait. Written anew from the report kohya-ss/sd-scripts 1061."""
+
 import os
 import sys
 import time

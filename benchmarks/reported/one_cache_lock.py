@@ -1,3 +1,5 @@
+"""All ranks' loader workers queue on one lock. Written anew from the report rwth-i6/returnn 1548."""
+
 import fcntl
 import os
 import shutil

@@ -1,3 +1,5 @@
+"""Normalisation layers all-reduce their statistics. Written anew from the report horovod/horovod 2450."""
+
 import os
 import sys
 import time

@@ -1,3 +1,5 @@
+"""Every rank scores the whole validation set. Written anew from the report pytorch/examples 461."""
+
 import os
 import sys
 import time
@@ -6,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 FIXED = os.environ.get("FIXED") == "1"
 EPOCHS = int(sys.argv[1]) if len(sys.argv) > 1 else 3
@@ -24,33 +27,33 @@ class Net(nn.Module):
         return self.body(x)
 
 
-def collect(stats):
-    if world == 1:
-        return [stats]
-    everyone = [None] * world
-    dist.all_gather_object(everyone, stats)  # guilty
-    return everyone
+def accuracy(module, batches):
+    tally = torch.zeros(2)
+    module.eval()
+    with torch.no_grad():
+        for x, y in batches:
+            tally += torch.tensor([(module(x).argmax(1) == y).sum(), len(y)])
+    module.train()
+    dist.all_reduce(tally)
+    return (tally[0] / tally[1]).item()
 
 
-data, labels = torch.randn(960, 24), torch.randint(5, (960,))
-stats = {f"block{i // 500}/expert{i % 500}/load": float(i) for i in range(40_000)}
-step, history = 0, []
+data = TensorDataset(torch.randn(768, 24), torch.randint(5, (768,)))
+loader = DataLoader(data, batch_size=16, sampler=DistributedSampler(data))
+held = TensorDataset(torch.randn(1024, 24), torch.randint(5, (1024,)))
+held_loader = DataLoader(held, batch_size=32, sampler=DistributedSampler(held, shuffle=False) if FIXED else None)
 model = DistributedDataParallel(Net())
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 dist.barrier()
 start = time.perf_counter()
 for epoch in range(EPOCHS):
-    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(epoch))
-    for picks in order[rank::world].split(16):
-        x, y = data[picks], labels[picks]
+    loader.sampler.set_epoch(epoch)
+    for x, y in loader:
         opt.zero_grad()
         loss = nn.functional.cross_entropy(model(x), y)
         loss.backward()
         opt.step()
-        step += 1
-        stats["loss"] = loss.item()
-        if not FIXED or step % 40 == 0:
-            history.append(sum(s["loss"] for s in collect(stats)) / world)
+    score = accuracy(model.module, held_loader)  # guilty
 dist.barrier()
 if rank == 0:
     print(f"whole_run_samples_per_s={EPOCHS * len(data) / (time.perf_counter() - start):.1f}")

@@ -1,3 +1,5 @@
+"""Rank 0 loads every rank's batches. Written anew from the report huggingface/transformers 25593."""
+
 import os
 import sys
 import tempfile
