@@ -111,6 +111,8 @@ def test_sequences_and_their_tokens(measure, turn, outputs, samples, tokens):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_deepspeed_by_its_own_launcher_steps_once_for_all_parameter_groups(measure, workers):
     require(importlib.util.find_spec("deepspeed"), "needs DeepSpeed")
-    found = measure("deepspeed --num_gpus 8 train.py", DEEPSPEED, workers=workers, timeout_s=400).measured
+    source = "import torch; assert torch.get_num_threads() == 1" + DEEPSPEED
+    line = "deepspeed --num_gpus 8 --bind_cores_to_rank train.py"
+    found = measure(line, source, workers=workers, timeout_s=400).measured
     assert (found.backend, found.samples_per_step, found.counted_accumulation) == ("deepspeed", 6 * workers, 2)
     assert (found.parameters, found.warnings) == (72, None)

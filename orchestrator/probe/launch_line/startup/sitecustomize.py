@@ -93,6 +93,7 @@ def _hook(stop: Any) -> None:
         """On this node, whatever hosts it was given."""
         flags = original(*given, **named)
         vars(flags).update(hostfile="", include="", exclude="", num_nodes=-1, num_gpus=-1, force_multi=False)
+        flags.bind_cores_to_rank = False  # It would give this one process, and so each rank, a thread for every core.
         return flags
 
     hooks = [(module, name, stop) for module, names in TRAINING.items() for name in names] + [
