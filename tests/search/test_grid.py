@@ -87,6 +87,7 @@ def verdicts_under_noise(gain, cases):
     return Counter(curve.points[1].verdict for curve in scaling(engine.trials()))
 
 
+@pytest.mark.slow
 def test_adaptive_repeats_find_a_small_gain():
     found = verdicts_under_noise(1.2, 200)
     assert found["faster"] >= 0.85 * 200

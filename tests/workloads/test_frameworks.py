@@ -16,8 +16,8 @@ from tests.workloads.framework_probe import CASES, NOT_TRAINED
 from tests.workloads.sample_data import write_images, write_table
 
 FRAMEWORKS = ("torch", "tensorflow")
-QUICK = ("polynomial", "mlp", "cnn", "transformer")
-"""The rest are slow."""
+QUICK = ("polynomial", "mlp", "cnn", "alexnet-small", "resnet", "transformer")
+"""One case of each built-in. The rest are slow."""
 
 
 def cases(without=()):
