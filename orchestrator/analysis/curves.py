@@ -98,7 +98,8 @@ def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
     """For each column that tells curves apart: its values in order, and each row's index in them, or -1."""
     follows = _follows_from_workers(trials)
     from_sweep = pd.notna(texts(trials, "point_id"))
-    follows |= dict.fromkeys(schema.OBSERVED, from_sweep)
+    timed_here = from_sweep | (numbers(trials, "steps") > 0)  # Also where the ids were dropped.
+    follows |= dict.fromkeys(schema.OBSERVED, timed_here) | {"hardware": from_sweep}
     settings = {}
     for name in trials.columns:
         if name in ("workers", "nodes") or name in _MEASUREMENTS - schema.OBSERVED:
