@@ -9,6 +9,7 @@ from orchestrator.job import Context, KerasJob, TorchJob, step
 if TYPE_CHECKING:
     from orchestrator.api.results import Results, load
     from orchestrator.api.running import run
+    from orchestrator.api.tuning import tune
     from orchestrator.sweep.model import Sweep
 
 __version__ = "0.1.0"
@@ -23,10 +24,17 @@ __all__ = [
     "load",
     "run",
     "step",
+    "tune",
 ]
 
 # Training processes import this package too, and must not pay for pandas, pydantic or Ray.
-_LAZY = {"Results": "api.results", "load": "api.results", "run": "api.running", "Sweep": "sweep.model"}
+_LAZY = {
+    "Results": "api.results",
+    "load": "api.results",
+    "run": "api.running",
+    "tune": "api.tuning",
+    "Sweep": "sweep.model",
+}
 
 
 def __getattr__(name: str) -> Any:

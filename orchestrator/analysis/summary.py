@@ -90,7 +90,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     rows = split(tables.trials)
     curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
     curves = with_whole_run(tables, rows, explain(tables, rows, curves), min_efficiency)
-    curves = with_fixes(curves, tables.fixes)
+    curves = with_fixes(curves, tables)
     return Summary(
         name=tables.name,
         output=tables.output,

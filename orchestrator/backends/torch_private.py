@@ -3,6 +3,9 @@
 from typing import Any
 
 import torch._dynamo  # noqa: F401 (Optimizers import this on first use: a second that the launcher can pay once.)
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+MapFetcher = _MapDatasetFetcher
 
 
 def computed_types(node: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from orchestrator.cli.predict import predict
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
 from orchestrator.cli.sweep_options import SweepCommand
+from orchestrator.cli.tune import tune
 from orchestrator.errors import OrchestratorError
 
 app = typer.Typer(
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(cls=SweepCommand)(run)
+app.command(cls=SweepCommand)(tune)
 app.command()(analyze)
 app.command()(predict)
 app.command()(compare)

@@ -18,6 +18,7 @@ Address = Annotated[
         help="The Ray cluster. The default is RAY_ADDRESS, else one that `ray start` left here, else a private one.",
     ),
 ]
+_NOT_FOR_TUNE = ("workers=", "gpus=", "repeats=", "budget=", "seconds=", "watch=", "explain=", "try_fixes=")
 NoRay = Annotated[bool, typer.Option("--no-ray", help="Keep the trials on this machine, and start no Ray.")]
 
 
@@ -49,10 +50,22 @@ def run(
 
     results = running.run(sweep, output=output, address=address, retry_failed=retry_failed, ray=not no_ray)
 
+    from orchestrator.analysis.labels import plain
     from orchestrator.report import terminal
+    from orchestrator.report.next_step import tune_line
 
     terminal.show(results.summary(), as_json=as_json)
     print(f"\nReport: {results.output}/report.html", file=sys.stderr)
+    flags = ["--no-ray"] if no_ray else ["--address", address] if address else []
+    flags += [
+        word for setting in settings or () if not setting.startswith(_NOT_FOR_TUNE) for word in ("--set", setting)
+    ]
+    flags += [
+        word for key, value in (("--backend", backend), ("--model-size", model_size)) if value for word in (key, value)
+    ]
+    given = ["--", *arguments] if arguments and not sweep_options.sweep_file_in(arguments) else arguments or []
+    if line := tune_line(results.summary(), sweep, flags, given):
+        print(f"To find the settings that help, and get a patch:\n  {plain(line)}", file=sys.stderr)
     statuses = set(results.trials["status"])
     if "ok" not in statuses or statuses & {"failed", "timeout"}:
         raise typer.Exit(1)

@@ -14,6 +14,7 @@ from orchestrator import workloads
 from orchestrator.backends import BACKENDS
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context
+from orchestrator.measure import tuning
 from orchestrator.measure.feed import Feed, drain
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
@@ -29,6 +30,7 @@ def run(process: Process, reporter: Reporter) -> None:
         return
     peers = Peers(process)
     session = session_class(process)(setup_of(process))
+    tuning.install(process.trial, reporter.report, Path.cwd(), Path.cwd())
     journal = Journal(process.trial.watch, reporter.folder, Path.cwd()) if process.trial.watch else None
     session.build(_load(process.trial.workload, BACKENDS[process.trial.backend].framework))
     most = None

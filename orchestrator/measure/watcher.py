@@ -31,6 +31,8 @@ class Journal:
         """The user's files are named relative to `folder`."""
         self.watch, self.found, self.step = watch, Watched(), WatchedStep()
         self.validating: Callable[[], bool] = lambda: False
+        self.steps_at_once = 1
+        """One compiled call can hold several, which are watched as one."""
         self.loop: set[CodeType] = set()
         self._scratch, self._folder, self._pid = scratch, folder, os.getpid()
         self._written = 0
@@ -75,6 +77,7 @@ class Journal:
     def closed(self) -> Watched:
         """With the user's source, under the names that the user knows."""
         found = self.found
+        found.epoch_steps = found.epoch_steps and found.epoch_steps / self.steps_at_once
         for path in self._scratch.glob("loader-*.pickle"):
             for key, seconds in pickle.loads(path.read_bytes()).items():
                 found.in_loaders[key] = found.in_loaders.get(key, 0) + seconds
@@ -138,8 +141,11 @@ class Watcher(Meter):
 
     def _run(self) -> Generator[None, None, None]:
         watch, found = self._journal.watch, self._journal.found
-        step_s = yield from self._stretch(2)
-        if watch.trace:
+        step_s = yield from self._stretch(1 if self._trial.steps else 2)
+        if self._trial.steps:
+            while len(found.steps) * self._journal.steps_at_once < self._trial.steps:
+                yield
+        elif watch.trace:
             traced = resolve_name("orchestrator.backends.torch_session:traced")  # Other watches need no PyTorch.
             yield from self._stretch(self._trial.warm_up_steps + TRACED_STEPS)
             with traced(self._trial.device == "gpu") as trace:
@@ -158,6 +164,9 @@ class Watcher(Meter):
         self._peers.gather()
 
     def _finish(self) -> None:
+        if self._trial.tuning:
+            self._report.trained = self._subject.inspect()
+            self._report.peak_memory_bytes = self._clock.peak_memory_bytes()
         self._report.watched, self._report.status = self._journal.closed(), "ok"
         self._save()
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from orchestrator.backends import BACKENDS
+from orchestrator.node import tuned
 from orchestrator.node.pauses import pauses, without
 from orchestrator.node.whole_run import one_timeline, priced
 from orchestrator.spec.report import Ending, Report, Step
@@ -53,7 +54,10 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
         if watched[0].trace:
             return TrialResult("ok", trace=one_timeline(watched), log=log)
         whole_run, sites = priced(watched) or (None, [])
-        return TrialResult("ok", whole_run=whole_run, sites=sites, log=log)
+        if not trial.tuning:
+            return TrialResult("ok", whole_run=whole_run, sites=sites, log=log)
+        timed = _combine(replace(trial, steps=trial.steps or 0), [tuned.as_timed(each) for each in endings])
+        return tuned.result(trial, replace(timed, whole_run=whole_run, sites=sites), ranks)
     if not BACKENDS[trial.backend].asynchronous and _replicas_differ(ranks):
         error = "the replicas ended with different weights, so their gradients were not synced rightly"
         return TrialResult("failed", error, log=log)

@@ -204,6 +204,7 @@ class Probe:
             self._routine, self._aside = self._aside, set()
             if self.journal:
                 self.journal.step.validation_s = paused_s
+                self.journal.steps_at_once = max(self.journal.steps_at_once, steps)
             new_epoch, self.new_epoch = self.new_epoch, False
             going_on = meter.step_done(count.samples, wait_s, new_epoch)
         except Exception as error:

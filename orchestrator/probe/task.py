@@ -20,6 +20,7 @@ import numpy as np
 from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
+from orchestrator.measure import tuning
 from orchestrator.measure.peers import Peers
 from orchestrator.node import child, guard, postmortem
 from orchestrator.node.child import Reporter, is_users
@@ -44,7 +45,9 @@ def run(process: Process, reporter: Reporter) -> None:
     check(trial)
     np.random.seed()  # Forked ranks would all draw the launcher's numbers.
     root = enter_guard(trial, reporter.folder.parent, Path.cwd(), reporter.overlaid)
+    home = Path.cwd()
     enter_script(process, reporter.report, root)
+    tuning.install(trial, reporter.report, home, Path(sys.path[0]), root)
     probe = attach(process, Peers(process), reporter, child.leave)
     importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}.launch").install(probe)
     lightning.install(probe)
@@ -55,6 +58,8 @@ def run(process: Process, reporter: Reporter) -> None:
     ranked = probe.ranked
     for name in () if ranked else RANK_VARIABLES:
         os.environ.pop(name, None)
+    if trial.tuning and trial.steps:
+        tuning.seed(trial, process.rank)
     try:
         run_script(launch, process.local_rank if ranked else None)
         finish(probe)

@@ -36,6 +36,8 @@ def write_report(tables: Tables, folder: Folder, summary: Summary | None = None,
 
 def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:
     """Write them only if they are missing or say something else, and tell whether they were written."""
+    if folder.exists("tune.json"):  # Its report is that of `tune`.
+        return False
     drawn = folder.names("charts") or not any(curve.measured for curve in summary.curves)
     if drawn and folder.exists("report.html") and folder.exists("summary.json"):
         with suppress(ValueError, TypeError, OSError):

@@ -21,7 +21,7 @@ from orchestrator.results.tables import Tables
 _MOST_CURVES = 300
 _MOST_JOBS = 12
 _MOST_WARNINGS = 50
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("orchestrator.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -58,7 +58,7 @@ def notebook_view(tables: Tables, summary: Summary) -> str:
 
 
 def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure], **more: Any) -> str:
-    html = _TEMPLATES.get_template(template).render(
+    html = TEMPLATES.get_template(template).render(
         name=summary.name,
         verdict=verdict(summary, _MOST_CURVES),
         advice=recommendation(summary, goal, _MOST_JOBS),

@@ -67,6 +67,9 @@ class ProgressDisplay:
 
 def _label(row: TrialRow) -> str:
     point = row.point
+    if row.stage:
+        changes = ", ".join(f"{name}={value}" for name, value in point.remedies.items())
+        return f"{row.stage.partition('-')[0]}, {changes or 'no remedy'}"
     parts = [row.fix, point.backend]
     parts += [f"size {point.model_size}"] if point.model_size is not None else []
     parts += [f"batch {point.batch_per_worker}"] if point.batch_per_worker else []
@@ -75,6 +78,6 @@ def _label(row: TrialRow) -> str:
 
 def _result(row: TrialRow) -> str:
     if measured := row.result.measured:
-        return f"{words.figure(measured.samples_per_s, 3)} {measured.unit}/s"
+        return f"{words.figure(measured.whole_run_samples_per_s or measured.samples_per_s, 3)} {measured.unit}/s"
     headline = row.columns()["error"].partition("\n")[0]
     return f"{row.result.status}: {headline[:200]}"

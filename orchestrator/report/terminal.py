@@ -40,7 +40,7 @@ def show_readings(
         print(dumps(ambiguous_document(why, readings, goal)))
         return
     console = standard_output()
-    _lines(console, [Line(labels.plain(why), "bad")], indent=0)
+    show_lines(console, [Line(labels.plain(why), "bad")], indent=0)
     for flag, summary in readings.items():
         console.print()
         console.print(Text(labels.plain(f"With {flag}"), "bold underline"))
@@ -72,18 +72,18 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
         if index or said.overview:
             console.print()
         console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
-        _lines(console, block.lines)
+        show_lines(console, block.lines)
     advice = recommendation(summary, goal, _MOST_JOBS)
     for heading, lines in (("Break-even", said.break_even), (advice.heading, advice.lines)):
         if lines:
             console.print(Text(f"\n{heading}", "bold"))
-            _lines(console, lines)
+            show_lines(console, lines)
     for heading, grid in advice.costs:
         console.print(Text(f"\n{heading}", "bold"))
         show_grid(console, grid)
 
 
-def _lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
+def show_lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:
     for line in lines:
         left = indent + 2 * line.depth
         if line.kind == "code" or not console.is_terminal:  # Code is never wrapped, so that it can be copied.
@@ -103,7 +103,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
 
 def show_left_out(console: Console, count: int) -> None:
     if count > 0:
-        _lines(console, [Line(f"and {count:,} more, which --json lists", "aside")])
+        show_lines(console, [Line(f"and {count:,} more, which --json lists", "aside")])
 
 
 def show_grid(console: Console, grid: Grid) -> None:
@@ -113,5 +113,5 @@ def show_grid(console: Console, grid: Grid) -> None:
     else:  # Wrapped cells run into each other, so a narrow terminal gets each row as a short paragraph.
         for name, *cells in grid.rows:
             facts = "; ".join(f"{header}: {cell}" for header, cell in zip(grid.header[1:], cells, strict=True) if cell)
-            _lines(console, [Line(name), Line(facts, depth=1)])
+            show_lines(console, [Line(name), Line(facts, depth=1)])
     show_left_out(console, grid.left_out)

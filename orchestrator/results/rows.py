@@ -11,8 +11,8 @@ from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.spec.result import TrialResult
 
 
-def trial_id(point: Point, repeat: int) -> str:
-    return f"{point.id}-{repeat}"
+def trial_id(point: Point, repeat: int, stage: str | None = None) -> str:
+    return f"{point.id}-{stage}-{repeat}" if stage else f"{point.id}-{repeat}"
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,13 @@ class TrialRow:
     looks: int = 1
     is_script: bool = False
     start_id: str | None = None
+    stage: str | None = None
     fix: str | None = None
     fix_of: str | None = None
 
     @property
     def id(self) -> str:
-        return trial_id(self.point, self.repeat)
+        return trial_id(self.point, self.repeat, self.stage)
 
     def columns(self) -> dict[str, Any]:
         """Its row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
@@ -47,6 +48,7 @@ class TrialRow:
             "trial_id": self.id,
             "start_id": self.start_id or self.id,
             "repeat": self.repeat,
+            "stage": self.stage,
             "looks": self.looks,
             "status": result.status,
             "error": result.error,

@@ -110,7 +110,7 @@ class Store:
             places = {(row["workers"], row["nodes"]) for row in self.rows.values()}
             curve = {each.id: each for each in (point.changed(workers=n, nodes=nodes) for n, nodes in places)}
             relabel([(curve[row["point_id"]], row) for row in self.rows.values() if row["point_id"] in curve])
-        if scripts:
+        if scripts or any(trial.stage for trial in trials):  # A survey may be taken again.
             self._trials.rewrite(list(self.rows.values()))
         else:
             self._trials.append(list(rows.values()))

@@ -48,6 +48,7 @@ class Dispatcher:
         self._starts: dict[tuple[str, bool], Start] = {}
         """How each script has asked to be started: alone, and on several workers."""
         self.nodes = self._within(ANSWER_S, executor.nodes)
+        self.executor_log = executor.log
 
     def obstacle(self, point: Point) -> str | None:
         try:

@@ -1,23 +1,21 @@
 """Runs a sweep into a results folder: its trials, the links that they used, and then the remedies."""
 
 import contextlib
-import random
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from orchestrator.analysis.remedies import to_try
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow
-from orchestrator.results.schema import UNCHANGED
-from orchestrator.results.store import Store, holds_results, read_tables
+from orchestrator.results.store import Store, holds_results
 from orchestrator.runner import links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
+from orchestrator.runner.fixes import try_fixes
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
 from orchestrator.runner.trials import trial_of
@@ -30,7 +28,6 @@ from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 
-FIX_ROUNDS = 3
 MOST_IN_ONE_START = 3
 BROKEN = ("failed", "timeout")
 _ABOUT_WORKERS = re.compile(r"world|rank|process|worker|gpu|device|distrib|mesh|shard|parallel|divi", re.IGNORECASE)
@@ -48,6 +45,25 @@ def run_sweep(
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
+    with opened(sweep, folder, dispatcher, points, progress, retry_failed, held) as store:
+        dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
+        try:
+            _Loop(sweep, store, dispatcher, progress).run(points)
+        except BudgetSpent:
+            progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
+
+
+@contextlib.contextmanager
+def opened(
+    sweep: Sweep,
+    folder: Folder,
+    dispatcher: Dispatcher,
+    points: Sequence[Point],
+    progress: Progress,
+    retry_failed: bool,
+    held: contextlib.ExitStack,
+    tuning: bool = False,
+) -> Iterator[Store]:
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
     if sweep.script and (bare := [node.address for node in dispatcher.nodes if not node.hardware.file_guard]):
@@ -55,19 +71,16 @@ def run_sweep(
             f"warning: {', '.join(bare)} allows neither overlay mounts nor Landlock. Python's writes still go to "
             "scratch, but native code and subprocesses can overwrite your files. Ctrl-C now if that matters."
         )
-    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed)
-    dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
+    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning)
     try:
-        _Loop(sweep, store, dispatcher, progress).run(points)
-    except BudgetSpent:
-        progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
+        yield store
     except KeyboardInterrupt:
         if holds_results(folder):
             progress.say(f"Interrupted. Finished trials are kept: to go on, run again with --output {folder}")
         raise
     finally:
         with contextlib.suppress(OrchestratorError):  # On a full disk, the error that led here says more.
-            store.log("ray", executor.log())
+            store.log("ray", dispatcher.executor_log())
 
 
 class _Loop:
@@ -101,7 +114,7 @@ class _Loop:
             if self.sweep.trace:
                 self.watching.trace(alike)
             if self.sweep.try_fixes:
-                self._try_fixes(alike)
+                try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
 
     def _announce_more(self, done: int, most: int) -> None:
         bounded = self.sweep.search != "adaptive"
@@ -186,30 +199,6 @@ class _Loop:
         shown = details if "Traceback" in details else f"{headline}\n{details}".strip()
         log = f"{self.store.folder}/logs/{row.id}.log"
         raise OrchestratorError(f"The job cannot run, so the sweep stops here.\n{shown}\nIts output is in {log}")
-
-    def _try_fixes(self, points: Sequence[Point]) -> None:
-        """Each remedy against the unchanged job, in the same rounds."""
-        rounds = max(FIX_ROUNDS, self.sweep.repeats or 0)
-        done = {(row["fix_of"], row["fix"], row["repeat"]) for row in self.store.fixes.rows()}
-        trials = []
-        for point, remedies in to_try(read_tables(self.store.folder), {point.id: point for point in points}):
-            fixed = [(remedy.name, remedy.apply(point)) for remedy in remedies]
-            fixed = [(name, changed) for name, changed in fixed if not self.dispatcher.obstacle(changed)]
-            entrants = [(UNCHANGED, point), *fixed] if fixed else []
-            for repeat in range(rounds):
-                order = random.Random(f"{self.sweep.seed} {point.id} {repeat}").sample(entrants, len(entrants))
-                trials += [(point.id, name, repeat, p) for name, p in order if (point.id, name, repeat) not in done]
-        if not trials:
-            return
-        self.progress.say("Trying the remedies.")
-        self.progress.expect(len(trials))
-        self.dispatcher.use_for([*points, *(changed for *_, changed in trials)])
-        for point_id, name, repeat, changed in trials:
-            row = self._labelled(
-                replace(self.dispatcher.run(changed, repeat, explain=False), fix=name, fix_of=point_id)
-            )
-            self.store.fixes.append([row.columns()])
-            self.progress.finished(row)
 
 
 def _signature(result: TrialResult) -> str:

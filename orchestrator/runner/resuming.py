@@ -49,10 +49,17 @@ def check_folder(folder: Folder) -> None:
 
 
 def open_store(
-    folder: Folder, sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point], retry_failed: bool
+    folder: Folder,
+    sweep: Sweep,
+    nodes: Sequence[ClusterNode],
+    points: Sequence[Point],
+    retry_failed: bool,
+    tuning: bool,
 ) -> Store:
     """Ready for the sweep's trials, with those dropped that are to be tried again."""
     store, now = Store(folder), environment(sweep, nodes)
+    if any(bool(row.get("stage")) != tuning for row in store.rows.values()):
+        raise InputError(f"{folder} holds the results of `{'run' if tuning else 'tune'}`. Give another --output.")
     if stored := read_environment(folder):
         stored["job"]["workload"] = shown("workload", stored["job"]["workload"])
         now["job"]["settings"] |= _digests(sweep, stored["job"].get("settings", {}))
@@ -68,7 +75,7 @@ def open_store(
             now = merged(stored, now)
     ids = {point.id for point in points}
     # What did not fit then may fit now.
-    store.forget(lambda row: row["point_id"] in ids and (retry_failed or row["status"] == "skipped"))
+    store.forget(lambda row: (tuning or row["point_id"] in ids) and (retry_failed or row["status"] == "skipped"))
     store.begin(sweep.to_yaml(), now)
     return store
 

@@ -37,6 +37,8 @@ class Point:
     env: dict[str, str] = field(default_factory=dict)
     obstacle: str | None = None
     """Why it cannot run, if that is known from the sweep alone."""
+    remedies: dict[str, Any] = field(default_factory=dict)
+    """Those that `tune` or `try_fixes` has switched on."""
 
     @cached_property
     def id(self) -> str:
@@ -70,7 +72,8 @@ class Point:
         return replace(point, obstacle=uneven if rest else None)
 
     def _digest(self, *ignored: str) -> str:
-        settings = {name: value for name, value in asdict(self).items() if name not in ("obstacle", *ignored)}
+        ignored += ("obstacle",) if self.remedies else ("obstacle", "remedies")
+        settings = {name: value for name, value in asdict(self).items() if name not in ignored}
         # The other settings are stored beside the id, so a weak secret could be guessed from a fast hash of it.
         return hashlib.sha256(redact_evident(json.dumps(settings, sort_keys=True)).encode()).hexdigest()[:12]
 
@@ -78,6 +81,6 @@ class Point:
         """Its part of a row of `trials.parquet`."""
         row = asdict(self)
         del row["obstacle"]
-        for group in GROUPS:
+        for group in (*GROUPS, "remedies"):
             row |= {f"{group}.{name}": value for name, value in row.pop(group).items()}
         return row | {"point_id": self.id}

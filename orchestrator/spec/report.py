@@ -5,6 +5,7 @@ from typing import Literal
 
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.trial import Process, Start
+from orchestrator.spec.tuning import Survey
 from orchestrator.spec.watch import Watched
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
@@ -71,6 +72,7 @@ class Report:
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
     watched: Watched | None = None
+    survey: Survey | None = None
     launch: Launch | None = None
     """What running a launch line found."""
     start_again: Start | None = None

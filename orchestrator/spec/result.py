@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.spec.report import Status
 from orchestrator.spec.trial import Start
+from orchestrator.spec.tuning import Survey
 from orchestrator.spec.watch import SiteRow, WholeRunRow
 
 
@@ -22,6 +23,8 @@ class Measurements:
     backend: str | None = None
     """These two as observed in a script."""
     tokens_per_s: float | None = None
+    whole_run_samples_per_s: float | None = None
+    weights: str | None = None
     replicas: int | None = None
     tensor_parallel: int = 1
     pipeline_parallel: int = 1
@@ -81,6 +84,7 @@ class TrialResult:
     log: str = ""
     whole_run: WholeRunRow | None = None
     sites: list[SiteRow] = field(default_factory=list)
+    survey: Survey | None = None
     trace: str | None = field(default=None, repr=False)
     more: list["TrialResult"] = field(default_factory=list)
     """Further repeats, taken in the same processes."""

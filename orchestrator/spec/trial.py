@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
+from orchestrator.spec.tuning import Tuning
 from orchestrator.spec.watch import Watch
 
 Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
@@ -65,6 +66,8 @@ class Trial:
     """At least these, where a watch has found a long warm-up."""
     watch: Watch | None = None
     """If given, the job is watched, and not timed."""
+    tuning: Tuning | None = None
+    """With it, a watch gives the whole run's rate too."""
 
     @property
     def keeps_pauses(self) -> bool:

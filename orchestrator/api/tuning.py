@@ -1,0 +1,52 @@
+"""Tuning a job."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.api.running import open_executor
+from orchestrator.errors import InputError
+from orchestrator.remedies.remedy import ALLOWABLE
+from orchestrator.results.location import lasting_output
+from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.reading import read_sweep
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.tuned import Tuned
+
+
+def tune(
+    sweep: str | os.PathLike[str] | Mapping[str, Any] | Sweep,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    budget: str | float | None = None,
+    allow: str | Sequence[str] = (),
+    address: str | None = None,
+    retry_failed: bool = False,
+    ray: bool = True,
+) -> "Tuned":
+    """Search for the changes that speed a job up, confirm them, and write `tune.patch` into the results folder.
+
+    It takes what `run` takes, with one worker count. The keywords are the flags of `orchestrator tune`.
+    """
+    words = allow.split(",") if isinstance(allow, str) else allow
+    allowed = {word.strip().lower() for word in words} - {""}
+    if unknown := sorted(allowed.difference(ALLOWABLE)):
+        raise InputError(f"--allow {unknown[0]}: expected numerics, batch, or both with a comma.")
+    sweep = read_sweep(sweep, [] if budget is None else [f"budget={budget}"])
+    with contextlib.ExitStack() as held:
+        with contextlib.closing(open_executor(address, ray, sweep)) as executor:
+            from orchestrator.report.progress import ProgressDisplay
+            from orchestrator.report.tuned import write_report
+            from orchestrator.results.folder import Folder
+            from orchestrator.runner.resuming import check_folder
+            from orchestrator.runner.tuning import tune_sweep
+
+            folder = Folder(lasting_output(os.fspath(output) if output else None, f"{sweep.name}-tune"))
+            check_folder(folder)
+            with ProgressDisplay() as progress:
+                progress.say(f"Using {executor}.")
+                tuned = tune_sweep(sweep, folder, executor, progress, allowed, held, retry_failed)
+        write_report(tuned, sweep.name, folder)
+    return tuned

@@ -1,0 +1,53 @@
+"""Makes a seeded run's random numbers independent of which process loads a batch, and when.
+
+Otherwise more loader workers would look like a change of results, when they only draw other numbers.
+"""
+
+import contextlib
+import random
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import BatchSampler, DataLoader
+
+from orchestrator.backends.torch_private import MapFetcher
+from orchestrator.patching import around
+
+
+def install() -> None:
+    def start(original: Any, loader: Any) -> Any:
+        with _own_numbers(0):
+            return original(loader)
+
+    def fetch(original: Any, fetcher: Any, indices: Any) -> Any:
+        with _own_numbers(zlib.crc32(str(indices).encode())):
+            return original(fetcher, indices)
+
+    def sample(original: Any, sampler: Any) -> Iterator[Any]:
+        batches = original(sampler)
+        sampler.orchestrator_epoch = getattr(sampler, "orchestrator_epoch", 0) + 1
+        with _own_numbers(sampler.orchestrator_epoch):  # A shuffle is drawn for the first batch.
+            first = next(batches, None)
+        if first is not None:
+            yield first
+            yield from batches
+
+    around(DataLoader, "__iter__", start)
+    around(MapFetcher, "fetch", fetch)
+    around(BatchSampler, "__iter__", sample)
+
+
+@contextlib.contextmanager
+def _own_numbers(seed: int) -> Iterator[None]:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    for seeder in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        seeder(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])

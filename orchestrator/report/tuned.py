@@ -1,0 +1,87 @@
+"""What `tune` found, for the terminal and as a page."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from orchestrator import __version__
+from orchestrator.analysis.labels import plain, rate, with_interval
+from orchestrator.analysis.tuned import Kept, Tuned
+from orchestrator.analysis.words import counted
+from orchestrator.report import terminal
+from orchestrator.report.document import dumps
+from orchestrator.report.text import Block, Grid, Line
+from orchestrator.results.folder import Folder
+
+_MOST_PATCH_LINES = 40
+
+
+def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
+    terminal.warn(tuned.warnings)
+    if as_json:
+        print(dumps(tuned.to_json()))
+        return
+    console, block = terminal.standard_output(), _answer(tuned, name)
+    console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
+    terminal.show_lines(console, block.lines)
+    tried = {each.name for each in tuned.rejected if not each.why.startswith("not ")} - {
+        each.name for each in tuned.changes
+    }
+    notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
+    for kind in ("numerics", "batch"):
+        if names := [each.name for each in tuned.rejected if each.why.endswith(f"--allow {kind}")]:
+            notes.append(f"--allow {kind} would also try {', '.join(names)}.")
+    terminal.show_lines(console, [Line(plain(note), "aside") for note in notes])
+
+
+def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
+    from orchestrator.report.charts.tuned import before_and_after
+    from orchestrator.report.page import TEMPLATES
+
+    figure = before_and_after(tuned)
+    rejected = [{"change": each.name, "value": each.value, "why": each.why} for each in tuned.rejected]
+    html = TEMPLATES.get_template("tuned.html").render(
+        name=name,
+        block=_answer(tuned, name),
+        figure=figure,
+        rejected=Grid.of(rejected),
+        warnings=tuned.warnings,
+        version=__version__,
+    )
+    folder.write("report.html", plain(html).encode())
+    folder.write(f"charts/{figure.name}.png", figure.png())
+    folder.write("tune.json", dumps(tuned.to_json()).encode() + b"\n")
+
+
+def _answer(tuned: Tuned, name: str) -> Block:
+    subject = plain(f"{name}, {counted(tuned.workers, 'worker')}")
+    before, after = (rate(each, tuned.unit) for each in (tuned.before_samples_per_s, tuned.after_samples_per_s))
+    if not tuned.changes:
+        return Block(subject, "no change was found to be faster", (Line(f"the whole run: {before}"),))
+    gain = with_interval(tuned.gain, tuned.gain_low, tuned.gain_high)
+    lines = [Line(f"the whole run: {before} before, {after} after")]
+    lines += [line for change in tuned.changes for line in _change(change, alone=len(tuned.changes) == 1)]
+    if tuned.patch and tuned.patch_folder:
+        diff = Folder(tuned.output).read("tune.patch").decode(errors="replace").splitlines()
+        shown = [line for line in diff if line.startswith(("+", "-")) and not line.startswith(("+++ b/", "--- a/"))]
+        lines.append(Line("The patch:"))
+        lines += [Line(plain(line), "code", 1) for line in shown[:_MOST_PATCH_LINES]]
+        home = os.path.relpath(tuned.patch_folder)
+        command = f"patch -p1{f' -d {shlex.quote(home)}' * (home != '.')} < {shlex.quote(tuned.patch)}"
+        lines += [Line("Apply it with:"), Line(plain(command), "code", 1)]
+    for title, words in (("Set:", [f"{key}={value}" for key, value in tuned.env.items()]), ("Pass:", tuned.args)):
+        lines += [Line(title), Line(plain(shlex.join(words)), "code", 1)] * bool(words)
+    return Block(subject, f"{gain} with {counted(len(tuned.changes), 'change')}", tuple(lines))
+
+
+def _change(change: Kept, alone: bool) -> Iterator[Line]:
+    parts: list[Any] = [f"{change.name}={change.value}", change.file and f"{change.file}:{change.line}"]
+    parts += [not alone and f"{with_interval(change.gain, change.gain_low, change.gain_high)} over the others alone"]
+    yield Line(plain(", ".join(filter(None, [*parts, "changes the numerics" * change.changes_numerics]))), "good")
+    yield from [Line(plain(change.advice), "aside", 1)] * bool(change.advice)
+    if change.lines_to_add:
+        yield Line("It cannot be patched in safely. Add:", depth=1)
+        yield from (Line(plain(line), "code", 2) for line in change.lines_to_add)
