@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ def tune(
 
     It takes what `run` takes, with one worker count. The keywords are the flags of `orchestrator tune`.
     """
+    began = time.monotonic()
     words = allow.split(",") if isinstance(allow, str) else allow
     allowed = {word.strip().lower() for word in words} - {""}
     if unknown := sorted(allowed.difference(ALLOWABLE)):
@@ -47,6 +49,8 @@ def tune(
             check_folder(folder)
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
-                tuned = tune_sweep(sweep, folder, executor, progress, allowed, held, retry_failed)
+                tuned = tune_sweep(
+                    sweep, folder, executor, progress, allowed, held, retry_failed, time.monotonic() - began
+                )
         write_report(tuned, sweep.name, folder)
     return tuned

@@ -64,7 +64,7 @@ class Case:
         if self.survey:
             return [each for each in self.survey.of(kind) if not each.facts.get("unread")]
         usual = {"torch-ddp": ("loader", "ddp", "setup"), "torch-fsdp": ("loader", "fsdp2", "setup")}
-        return [Built(kind, 0)] if kind in usual.get(self.point.backend, ("fit",)) else []
+        return [Built(kind, 0)] if kind in usual.get(self.point.backend, ("fit", "setup")) else []
 
     def param(self, name: str) -> Any:
         defaults = WORKLOADS[self.point.workload].params if self.point.workload in WORKLOADS else {}
@@ -113,6 +113,8 @@ class Remedy:
     """The first that reaches the job is taken. With none, it is advice alone."""
     changes: Literal["numerics", "batch", "global_batch", "hardware"] | None = None
     """What else it changes. `tune` tries the first two if allowed, and never the others."""
+    long_shot: bool = False
+    """It seldom takes away much of its cause, so it is left out of the first guess."""
     needs: str | None = None
     """A remedy without which it does nothing, unless the job has that setting already."""
     by_hand: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -142,11 +144,7 @@ class Remedy:
 
     def lines(self, case: Case, value: Any) -> tuple[str, ...]:
         """As one would write it in a plain training loop."""
-        edits = [
-            route
-            for route in self.routes
-            if isinstance(route, Edit) and (case.built(route.kind) or route.kind == self.about)
-        ]
+        edits = [each for each in self._in_framework(case) if case.built(each.kind) or each.kind == self.about]
         framework = BACKENDS[case.point.backend].framework
         if not edits:
             return tuple(line.format(value=value) for line in self.by_hand.get(framework, ()))
@@ -163,9 +161,13 @@ class Remedy:
         return tuple(
             replace(route, code=_filled(route, case, value, built.facts), number=built.number)
             for built in filter(fits, case.built(kind))
-            for route in self.routes
-            if isinstance(route, Edit) and route.kind == kind
+            for route in self._in_framework(case)
+            if route.kind == kind
         )
+
+    def _in_framework(self, case: Case) -> list[Edit]:
+        torch = BACKENDS[case.point.backend].framework == "torch"
+        return [each for each in self.routes if isinstance(each, Edit) and (torch or "torch" not in each.imports)]
 
 
 def _filled(edit: Edit, case: Case, value: Any, facts: Facts) -> str:

@@ -155,6 +155,7 @@ _GRADIENT_SYNC = (
         values=_buckets,
         routes=[_key("options.bucket_mb"), *_ddp("bucket_cap_mb")],
         as_fix="bucket_size",
+        long_shot=True,
     ),
     Remedy(
         "gradient_as_bucket_view",
@@ -163,6 +164,7 @@ _GRADIENT_SYNC = (
         "ddp",
         _when(lambda facts, _: facts.get("gradient_as_bucket_view") is False),
         _ddp("gradient_as_bucket_view", hugging_face=False),
+        long_shot=True,
     ),
     Remedy(
         "static_graph",
@@ -171,6 +173,7 @@ _GRADIENT_SYNC = (
         "ddp",
         _unless("unused", _UNUSED, lambda facts: not facts["static_graph"], True),
         _ddp("static_graph"),
+        long_shot=True,
     ),
     Remedy(
         "reshard_after_forward",
@@ -210,6 +213,7 @@ _GRADIENT_SYNC = (
             _argument("fsdp1", "forward_prefetch"),
             Edit("model", _PREFETCH_LAYERS, imports="from torch.distributed.fsdp import FSDPModule"),
         ],
+        long_shot=True,
     ),
     *(
         Remedy(
@@ -218,6 +222,7 @@ _GRADIENT_SYNC = (
             f"Set {name}={{value}}.",
             values=_when(lambda _, case: case.survey and case.gpu and _several(case), *values),
             routes=[_key(f"env.{name}")],
+            long_shot=True,
         )
         for name, values in {
             "NCCL_ALGO": ("Ring", "Tree"),
@@ -254,6 +259,7 @@ _GRADIENT_SYNC = (
             * (case.gpu and case.point.backend == "tf-central-storage")
         ),
         routes=[_key("options.variables")],
+        long_shot=True,
     ),
     Remedy(
         "more_servers",
@@ -296,6 +302,7 @@ _DATA_LOADING = (
         _when(lambda facts, _: facts and (facts["prefetch_factor"] or 2) < 8, 8),
         [_argument("hugging_face", "dataloader_prefetch_factor"), _argument("loader", "prefetch_factor")],
         needs="num_workers",
+        long_shot=True,
     ),
     Remedy(
         "pin_memory",
@@ -304,6 +311,7 @@ _DATA_LOADING = (
         "loader",
         _when(lambda facts, case: case.gpu and not facts.get("pin_memory")),
         [_argument("hugging_face", "dataloader_pin_memory"), _argument("loader", "pin_memory", 7)],
+        long_shot=True,
     ),
     Remedy(
         "prefetch",

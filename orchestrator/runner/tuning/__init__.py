@@ -29,10 +29,11 @@ def tune_sweep(
     allow: Collection[str],
     held: contextlib.ExitStack,
     retry_failed: bool = False,
+    spent_s: float = 0,
 ) -> Tuned:
     """The folder stays locked until `held` is closed."""
     budget_s = sweep.budget or DEFAULT_BUDGET_S
-    deadline = time.monotonic() + budget_s
+    deadline = time.monotonic() + budget_s - spent_s
     dispatcher = Dispatcher(sweep, executor, progress)
     point = first_point(sweep, dispatcher)
     with opened(sweep, folder, dispatcher, [point], progress, retry_failed, held, tuning=True) as store:

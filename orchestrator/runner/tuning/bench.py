@@ -72,7 +72,7 @@ class Bench:
         if failure := next((row["error"] for row in rows if row["status"] != "ok"), None):
             raise OrchestratorError(f"The unchanged job failed when it was timed again.\n{failure}")
         self._usual_s = max(row["trial_s"] for row in rows)
-        self.warnings += [line for row in rows for line in (row["warnings"] or "").splitlines()]
+        self.warnings += [line for row in rows for line in (row.get("warnings") or "").splitlines()]
         self.unit = rows[0]["unit"]
         return statistics.geometric_mean(row["whole_run_samples_per_s"] for row in rows)
 
@@ -87,8 +87,8 @@ class Bench:
         return left > self._trials_to_confirm(len(best)) + 3
 
     def differs(self, candidate: Candidate) -> str | None:
-        if not math.isfinite(self._row(candidate, "search", 0)["loss"] or 0) and math.isfinite(
-            self._row({}, "search", 0)["loss"] or 0
+        if not math.isfinite(self._row(candidate, "search", 0).get("loss") or 0) and math.isfinite(
+            self._row({}, "search", 0).get("loss") or 0
         ):
             return "the loss is no longer finite"
         plain = {name: value for name, value in candidate.items() if self.space.must_keep_results(name)}
@@ -108,7 +108,11 @@ class Bench:
         if again["status"] == "ok" and distance <= 3 * _distance(again, theirs):
             self.warnings.append("Two seeded runs of the job differ, so only a gross change of results would be seen.")
             return None
-        losses = f": loss {ours['loss']:.6g} against {theirs['loss']:.6g}" if ours["loss"] != theirs["loss"] else ""
+        losses = (
+            f": loss {ours.get('loss', math.nan):.6g} against {theirs.get('loss', math.nan):.6g}"
+            if ours.get("loss") != theirs.get("loss")
+            else ""
+        )
         return f"changes the results of a seeded run{losses}"
 
     def begin_confirming(self, best: Candidate) -> None:
@@ -196,9 +200,9 @@ def _why(row: Row) -> str:
 def _distance(one: Row, other: Row) -> float:
     """Of the last losses, and of most weights: Adam turns rounding into whole steps where a gradient is near zero."""
     found = [0.0]
-    if one["loss"] is not None and other["loss"] is not None:
+    if one.get("loss") is not None and other.get("loss") is not None:
         found.append(abs(one["loss"] - other["loss"]) / max(abs(other["loss"]), 0.01))
-    ours, theirs = (np.array(json.loads(row["weights"] or "[]")) for row in (one, other))
+    ours, theirs = (np.array(json.loads(row.get("weights") or "[]")) for row in (one, other))
     if len(ours) == len(theirs) > 0:
         found.append(10 * np.quantile(abs(ours - theirs), 0.75) / (np.median(abs(theirs)) + 1e-3))
     return float(np.nan_to_num(np.max(found), nan=np.inf))

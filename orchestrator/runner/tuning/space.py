@@ -47,7 +47,7 @@ class Space:
             if values[1:] and name in getattr(point, group)
         }
         """The user's lists, by their keys."""
-        self.dimensions = [Dimension(key, values, SUSPECT / 2) for key, values in self.own.items()]
+        self.dimensions = [Dimension(key, values, 0.9 * SUSPECT) for key, values in self.own.items()]
         self.unsafe: list[Rejected] = []
         self.not_allowed: dict[str, list[str]] = {}
         for remedy in REMEDIES.values():
@@ -62,6 +62,7 @@ class Space:
                 continue
             if remedy.changes in (None, *allow):
                 weight = max(diagnosis.shares.get(cause, 0) for cause in remedy.causes)
+                weight = min(weight, SUSPECT) / 2 if remedy.long_shot else weight
                 self.dimensions.append(Dimension(remedy.name, values, weight, remedy.needs if unmet else None))
             elif remedy.changes in ALLOWABLE:
                 self.not_allowed.setdefault(str(remedy.changes), []).append(remedy.name)
