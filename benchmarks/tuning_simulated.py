@@ -2,9 +2,9 @@
 
     python -m benchmarks.tuning_simulated [--seeds 20]
 
-`tune` is charged for its diagnosis and its baseline too. A candidate counts if it is within 10% of the best there is. Of
-the other remedies a few do harm, as in a real job. Exits with 1 if `tune` needs more than half the trials, or misses a
-fault.
+`tune` is charged for its diagnosis, and both for a baseline. A candidate counts if it is as fast as any. In one case
+two of the other remedies do harm, and in one none. Exits with 1 if `tune` needs more than half the trials, or misses
+a fault.
 """
 
 import argparse
@@ -47,11 +47,11 @@ def main():
             for _ in range(50):
                 draws = ({name: chance.choice(values) for name, values in space.items()} for _ in itertools.count())
                 candidates = ({name: value for name, value in draw.items() if value is not None} for draw in draws)
-                drawn.append(2 + next(n for n, on in enumerate(candidates, 1) if mended(on, effect)))
+                drawn.append(1 + next(n for n, on in enumerate(candidates, 1) if mended(on, effect)))
         ratio = statistics.mean(ours) / statistics.mean(drawn)
         print(
-            f"{title}: tune {statistics.mean(ours):.1f} trials, random {statistics.mean(drawn):.1f}, ratio {ratio:.2f}; "
-            f"exactly the three in {right} of {len(seeds)}"
+            f"{title}: tune {statistics.mean(ours):.1f} trials, random {statistics.mean(drawn):.1f}, ratio {ratio:.2f}"
+            f"; exactly the three in {right} of {len(seeds)}"
         )
         missed |= ratio > 0.5 or right < len(seeds)
     sys.exit(missed)

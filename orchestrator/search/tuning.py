@@ -209,8 +209,7 @@ class Search:
     def _not_faster(self, candidate: Candidate, than: Candidate) -> str | None:
         """A gain that noise could have made is measured a second time."""
         for repeats in (1, 2):
-            base = self._logs(than, repeats)
-            ours = self._logs(candidate, repeats)
+            ours, base = self._logs(candidate, repeats), self._logs(than, repeats)
             if not (ours and base):
                 return self._failed[self._key(than if ours else candidate)]
             gain, error = np.mean(ours) - np.mean(base), self._noise() * math.sqrt(1 / len(ours) + 1 / len(base))

@@ -28,7 +28,8 @@ from torch.utils.data import DataLoader
 class Data(torch.utils.data.Dataset):
     epoch = 0
     def __len__(self): return 96
-    def __getitem__(self, i): return torch.full((1, 4, 4), i / 96) + torch.randn(1, 4, 4) + {drift} * self.epoch * torch.eye(4)
+    def __getitem__(self, i):
+        return torch.full((1, 4, 4), i / 96) + torch.randn(1, 4, 4) + {drift} * self.epoch * torch.eye(4)
 
 dist.init_process_group("gloo")
 torch.set_num_threads(2)
@@ -47,9 +48,10 @@ for epoch in range(10_000):
             opt.step()
             opt.zero_grad()
         if epoch == i == 0:
-            print("SEEN", loader.num_workers, loader.persistent_workers, loader.prefetch_factor, torch.get_num_threads(),
-                  model.require_backward_grad_sync, model.find_unused_parameters, model.broadcast_buffers,
-                  model.gradient_as_bucket_view, model.bucket_bytes_cap >> 20, opt.defaults["fused"])
+            print("SEEN", loader.num_workers, loader.persistent_workers, loader.prefetch_factor,
+                  torch.get_num_threads(), model.require_backward_grad_sync, model.find_unused_parameters,
+                  model.broadcast_buffers, model.gradient_as_bucket_view, model.bucket_bytes_cap >> 20,
+                  opt.defaults["fused"])
 """
 SAFE = {"drift": 0, "layer": "nn.Tanh()", "spare": None, "workers": 0, "between": "pass"}
 

@@ -9,7 +9,6 @@ from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
 from orchestrator.report.charts.figure import Figure, colors, marks, panel
-from orchestrator.workloads import WORKLOADS
 
 _PARTS = {
     "steps": "training steps",
@@ -40,13 +39,5 @@ def whole_run(summary: Summary) -> Figure:
         return max((1 - point.whole_run.share["steps"] for point in curve.measured if point.whole_run), default=-1)
 
     caption = "Training steps, and the work that recurs between them. Start-up is left out."
-    watched = sorted(
-        (
-            curve
-            for curve in summary.curves
-            if recurring(curve) >= (0.05 if curve.key.get("workload") in WORKLOADS else 0)
-        ),
-        key=recurring,
-        reverse=True,
-    )
+    watched = sorted((curve for curve in summary.curves if recurring(curve) >= 0), key=recurring, reverse=True)
     return Figure("whole-run", "The whole run", caption, watched, draw, 2)

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import random
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -68,13 +67,12 @@ class Bench:
         return found
 
     def own_rate(self) -> float:
-        rows = [self._row({}, "search", repeat) for repeat in range(2)]
-        if failure := next((row["error"] for row in rows if row["status"] != "ok"), None):
-            raise OrchestratorError(f"The unchanged job failed when it was timed again.\n{failure}")
-        self._usual_s = max(row["trial_s"] for row in rows)
-        self.warnings += [line for row in rows for line in (row.get("warnings") or "").splitlines()]
-        self.unit = rows[0]["unit"]
-        return statistics.geometric_mean(row["whole_run_samples_per_s"] for row in rows)
+        row = self._row({}, "search", 0)
+        if row["status"] != "ok":
+            raise OrchestratorError(f"The unchanged job failed when it was timed again.\n{row['error']}")
+        self._usual_s, self.unit = row["trial_s"], row["unit"]
+        self.warnings += (row.get("warnings") or "").splitlines()
+        return float(row["whole_run_samples_per_s"])
 
     def rate(self, candidate: Candidate, repeat: int) -> float | str:
         return _rate(self._row(candidate, "search", repeat))
