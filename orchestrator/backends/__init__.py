@@ -17,12 +17,19 @@ class Option:
 OPTIONS = {
     "collective": Option(
         "`gloo` or `nccl` in PyTorch; `ring` or `nccl` in TensorFlow, and under `tf-mirrored` also `hierarchical` or "
-        "`reduce_to_one`. The default is NCCL on GPUs.",
+        "`reduce_to_one`. The default is the framework's own.",
         ("gloo", "nccl", "ring", "hierarchical", "reduce_to_one"),
     ),
     "bucket_mb": Option("Gradients are all-reduced in buckets of this many MiB.", float),
     "compression": Option("The type in which gradients are all-reduced.", ("none", "fp16", "bf16")),
-    "compile": Option("`torch.compile`, or XLA for the forward and backward pass.", (False, True)),
+    "compile": Option(
+        "`torch.compile`, or XLA for the forward and backward pass. By default Keras 3 uses XLA on one GPU.",
+        (False, True),
+    ),
+    "tf32": Option(
+        "Whether GPUs may compute `fp32` in TF32. By default TensorFlow does, and PyTorch in cuDNN only.", (False, True)
+    ),
+    "cudnn_benchmark": Option("cuDNN picks its kernels by trial, as it does in TensorFlow.", (False, True)),
     "sharding": Option("`full` shards over all workers; `hybrid` inside each node.", ("full", "hybrid")),
     "variables": Option("Where the variables live: on the CPU or on GPU 0.", ("cpu", "gpu")),
     "loop": Option("A compiled step, or one of Keras's own loops.", ("step", "train_on_batch", "fit")),
@@ -46,31 +53,34 @@ class Backend:
         return int(options.get("servers", 1)) if self.asynchronous and workers > 1 else 0
 
 
+_TORCH = ("compile", "tf32", "cudnn_benchmark")
+_TENSORFLOW = ("compile", "tf32", "loop")
+
 BACKENDS = {
     "torch-ddp": Backend(
-        "torch", "torch_ddp:DDP", ("collective", "bucket_mb", "compression", "compile"), ("gloo", "nccl")
+        "torch", "torch_ddp:DDP", ("collective", "bucket_mb", "compression", *_TORCH), ("gloo", "nccl")
     ),
     "torch-fsdp": Backend(
-        "torch", "torch_fsdp:FSDP", ("collective", "compression", "compile", "sharding"), ("gloo", "nccl")
+        "torch", "torch_fsdp:FSDP", ("collective", "compression", "sharding", *_TORCH), ("gloo", "nccl")
     ),
     "tf-multiworker": Backend(
         "tensorflow",
         "tf_multiworker:MultiWorker",
-        ("collective", "bucket_mb", "compression", "compile", "loop"),
+        ("collective", "bucket_mb", "compression", *_TENSORFLOW),
         ("ring", "nccl"),
     ),
     "tf-mirrored": Backend(
         "tensorflow",
         "tf_mirrored:Mirrored",
-        ("collective", "compile", "loop"),
+        ("collective", *_TENSORFLOW),
         ("nccl", "hierarchical", "reduce_to_one"),
         one_process=True,
     ),
     "tf-central-storage": Backend(
-        "tensorflow", "tf_central_storage:CentralStorage", ("variables", "compile", "loop"), one_process=True
+        "tensorflow", "tf_central_storage:CentralStorage", ("variables", *_TENSORFLOW), one_process=True
     ),
     "tf-parameter-server": Backend(
-        "tensorflow", "tf_parameter_server:ParameterServer", ("servers", "compile", "loop"), asynchronous=True
+        "tensorflow", "tf_parameter_server:ParameterServer", ("servers", *_TENSORFLOW), asynchronous=True
     ),
 }
 

@@ -1,5 +1,6 @@
 """What a backend provides: one process's part in training one job."""
 
+import contextlib
 import resource
 import sys
 import time
@@ -8,11 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.report import Trained
 
 WEIGHTS_SAMPLED = 32  # from each tensor, to compare replicas
 DEFAULT_LEARNING_RATE = 0.01
+AMPERE = (8, 0)  # The first compute capability with TF32 and bf16.
 ALL_WINDOWS = ("replay", "apart_replay", "solo", "apart")
 
 
@@ -32,15 +35,30 @@ class Setup:
         """Unlike on each rank, or a shuffling loader would give all the same samples. Weights come from rank 0."""
         return (self.context.seed + 7919 * self.context.rank) % 2**32
 
+    @property
+    def tf32(self) -> bool | None:
+        """None leaves it to the framework."""
+        return True if self.precision == "tf32" else self.options.get("tf32")
+
 
 class Clock:
-    """A device, as the meter sees it. On a GPU a mark is an event, read after `synchronize`."""
+    """A device, as the meter sees it. Marks are read only after `synchronize`."""
+
+    runs_behind = False
 
     def mark(self) -> Any:
         return time.perf_counter()
 
     def between(self, start: Any, end: Any) -> float:
         return float(end - start)
+
+    def fetching(self) -> contextlib.AbstractContextManager[None]:
+        """Around each fetch of batches."""
+        return contextlib.nullcontext()
+
+    def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
+        """How much of the host's wait for batches between two marks the device spent waiting too."""
+        return on_host_s
 
     def synchronize(self) -> None:
         """Wait for all work that has been started."""
@@ -91,6 +109,13 @@ class Session(ABC):
     def batches_per_step(self) -> int:
         return self.replicas * self.setup.grad_accumulation
 
+    def check_precision(self, has_tf32: bool) -> None:
+        """On a GPU. The frameworks accept both of these on any, and compute in another way."""
+        if not has_tf32 and self.setup.precision == "tf32":
+            raise Unsupported("this GPU has no TF32, which came with Ampere. It would compute in plain fp32.")
+        if not has_tf32 and self.setup.precision == "bf16":
+            self.notes.append("This GPU is older than Ampere, so bf16 is emulated. Its fast precision is fp16.")
+
     @abstractmethod
     def build(self, build: Callable[[Context], Any]) -> None:
         """Call the user's `build`, and set `job` and `data`."""
@@ -109,7 +134,9 @@ class Session(ABC):
 
     def train(self, loop: Loop) -> None:
         while True:
-            self.step(loop.batches(), loop.exchange)
+            with self.clock.fetching():
+                batches = loop.batches()
+            self.step(batches, loop.exchange)
             if not loop.step_done():
                 return
 

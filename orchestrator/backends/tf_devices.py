@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from orchestrator.backends.session import WEIGHTS_SAMPLED, Clock, Setup
+from orchestrator.backends.queue_clock import BacklogClock
+from orchestrator.backends.session import AMPERE, WEIGHTS_SAMPLED, Setup
 from orchestrator.spec.report import Trained
 
 
@@ -25,7 +26,8 @@ def replica_devices(gpu: bool, replicas: int) -> list[str]:
 def configure(setup: Setup, gpus: slice, replicas: int) -> None:
     """Threads and devices, which TensorFlow accepts only before its first operation."""
     tf.config.threading.set_intra_op_parallelism_threads(intra_op_threads(setup.threads, replicas))
-    tf.config.experimental.enable_tensor_float_32_execution(setup.precision == "tf32")
+    if setup.tf32 is not None:
+        tf.config.experimental.enable_tensor_float_32_execution(setup.tf32)
     if not setup.gpu:
         tf.config.threading.set_inter_op_parallelism_threads(replicas)
         return
@@ -41,8 +43,17 @@ def local_gpus() -> list[str]:
     return [device.name for device in tf.config.list_logical_devices("GPU")[:own]]
 
 
-class GpuClock(Clock):
-    def synchronize(self) -> None:
+def has_tf32() -> bool:
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return any(each.get("compute_capability", (0, 0)) >= AMPERE for each in details)
+
+
+def uses_tf32() -> bool:
+    return bool(tf.config.experimental.tensor_float_32_execution_enabled()) and has_tf32()
+
+
+class GpuClock(BacklogClock):
+    def empty_queue(self) -> None:
         for name in local_gpus():
             with tf.device(name):
                 tf.raw_ops.SyncDevice()

@@ -16,10 +16,10 @@ COLLECTIVES = {
 
 class Mirrored(TensorFlowSession):
     def make_strategy(self) -> Any:
-        collective = self.setup.options.get("collective", "nccl" if self.setup.gpu else "reduce_to_one")
-        self.transport = collective
+        collective = self.setup.options.get("collective")
+        self.transport = collective or ("nccl" if self.setup.gpu else "ring")  # TensorFlow's own collective operations
         self.windows = ("replay", "apart_replay", "apart")
-        return tf.distribute.MirroredStrategy(self.local_devices(), COLLECTIVES[collective]())
+        return tf.distribute.MirroredStrategy(self.local_devices(), COLLECTIVES[collective]() if collective else None)
 
     def unexchanged(self, gradients: list[Any]) -> list[Any]:
         """The strategy updates variables only with values that claim to be the same on each device."""

@@ -12,8 +12,10 @@ from orchestrator.backends.tf_session import TensorFlowSession
 class MultiWorker(TensorFlowSession):
     def make_strategy(self) -> Any:
         options = self.setup.options
-        collective = options.get("collective", "nccl" if self.setup.gpu else "ring")
-        self.transport = collective
+        collective = options.get("collective", "auto")
+        self.transport = "nccl" if collective == "nccl" else "ring"
+        if self.setup.gpu and collective == "auto":
+            self.notes.append("TensorFlow's default collective is a ring over gRPC. Try the option collective: nccl.")
         self.windows = ALL_WINDOWS
         communication = tf.distribute.experimental.CommunicationOptions(
             bytes_per_pack=int(options.get("bucket_mb", 0) * 2**20),

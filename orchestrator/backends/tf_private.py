@@ -8,13 +8,23 @@ from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.distribute.distribute_lib import StrategyBase
 from tensorflow.python.distribute.input_lib import DistributedIteratorBase
 from tensorflow.python.distribute.values import Mirrored
+from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
+from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from orchestrator.patching import around, replace
 
-__all__ = ["BaseOptimizer", "Function", "GraphOrParentsInXlaContext", "Mirrored", "ResourceVariable", "StrategyBase"]
+__all__ = [
+    "BaseOptimizer",
+    "FuncGraph",
+    "Function",
+    "GraphOrParentsInXlaContext",
+    "Mirrored",
+    "ResourceVariable",
+    "StrategyBase",
+]
 
 ITERATORS = (OwnedIterator, DistributedIteratorBase)
 
@@ -22,6 +32,11 @@ ITERATORS = (OwnedIterator, DistributedIteratorBase)
 def stop_all_reducing(optimizer: Any) -> None:
     """Keras 3 has no public way to say that the gradients have been summed already."""
     replace(getattr(optimizer, "inner_optimizer", optimizer), "_all_reduce_sum_gradients", lambda pairs: pairs)
+
+
+def around_traced_calls(hook: Callable[..., Any]) -> None:
+    """Each call of a traced function, from Python or from another trace, with its tensors in a flat list."""
+    around(ConcreteFunction, "_call_flat", hook)
 
 
 def around_choice_to_validate(keras: Any, hook: Callable[..., bool]) -> None:

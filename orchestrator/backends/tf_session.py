@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from orchestrator.backends import tf_keras_loops, tf_private
+from orchestrator.backends import tf_devices, tf_keras_loops, tf_private
 from orchestrator.backends.session import DEFAULT_LEARNING_RATE, Loop, Session, Setup, not_a_job
 from orchestrator.backends.tf_devices import GpuClock, configure, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.errors import Unsupported
@@ -53,6 +53,8 @@ class TensorFlowSession(Session):
     def build(self, build: Callable[[Context], Any]) -> None:
         if self.setup.gpu and not tf.config.get_visible_devices("GPU"):
             raise RuntimeError("TensorFlow sees no GPU. Install its CUDA libraries: pip install 'tensorflow[and-cuda]'")
+        if self.setup.gpu:
+            self.check_precision(tf_devices.has_tf32())
         policy = POLICIES.get(self.setup.precision)
         for library in filter(None, (keras, sys.modules.get("tf_keras"))):
             library.utils.set_random_seed(self.setup.rank_seed)
@@ -75,22 +77,39 @@ class TensorFlowSession(Session):
         with self.scope():
             if not model.built or not model.trainable_variables:
                 model(self.keras.utils.unpack_x_y_sample_weight(self.first_batch)[0])
-            jit = bool(self.setup.options.get("compile")) and self.loop != "step"
             model.compile(
                 optimizer=self.job.optimizer or self.keras.optimizers.SGD(DEFAULT_LEARNING_RATE),
                 loss=tf.nest.map_structure(_averaged, self.job.loss) if self.keras is keras else self.job.loss,
-                jit_compile=jit,
+                jit_compile=self.setup.options.get("compile", "auto" if self.keras is keras else False),
             )
             if self.keras is keras:
                 model.optimizer.build(model.trainable_variables)
         if not model.trainable_variables:
             raise ValueError("the job's model has no trainable parameter.")
         self.check_placement()
+        self._step_gradients = tf.autograph.experimental.do_not_convert(self._gradients)
+        if self.setup.precision == "fp32" and tf_devices.uses_tf32():
+            self.notes.append("TensorFlow computed fp32 in TF32. For plain fp32, set the option tf32: false.")
         if self.loop != "step":
             self.windows = ("replay",)
             tf_keras_loops.prepare(self)
         elif self.keras is keras:
             tf_private.stop_all_reducing(model.optimizer)  # The step does that itself.
+        if self.loop == "step" and self.setup.options.get("compile", model.jit_compile):
+            self._use_xla()
+
+    def _use_xla(self) -> None:
+        compiled = tf.function(self._step_gradients, jit_compile=True)
+        if "compile" not in self.setup.options:
+            try:  # Keras has chosen by the model's layers alone, and the loss or the batch may be beyond XLA.
+                compiled(self.first_batch)
+            except tf.errors.ResourceExhaustedError:
+                raise
+            except (tf.errors.OpError, ValueError, TypeError):
+                self.notes.append("Keras would use XLA on one GPU, but XLA cannot compile this job, so it ran without.")
+                return
+            self.notes.append("One GPU ran with XLA, as Keras does by default. Under a strategy Keras does without.")
+        self._step_gradients = compiled
 
     def check_placement(self) -> None:
         if self.setup.gpu and not on_gpu(self.job.model.trainable_variables):
@@ -135,10 +154,7 @@ class TensorFlowSession(Session):
         if exchange not in self._steps:
             # The user's own functions are converted by AutoGraph; converting these as well would only cost time.
             plain = tf.autograph.experimental.do_not_convert
-            gradients = plain(self._gradients)
-            if self.setup.options.get("compile"):
-                gradients = tf.function(gradients, jit_compile=True)
-            on_replica = plain(lambda batches: self._replica_step(batches, gradients, exchange))
+            on_replica = plain(lambda batches: self._replica_step(batches, self._step_gradients, exchange))
 
             def step(batches: list[Any]) -> Any:
                 # Every loss is returned, or TensorFlow would prune work that a real loop does.

@@ -19,7 +19,16 @@ import torch.distributed as dist
 
 from orchestrator.backends import torch_private  # noqa: F401
 from orchestrator.backends.batches import map_arrays
-from orchestrator.backends.session import DEFAULT_LEARNING_RATE, WEIGHTS_SAMPLED, Clock, Session, Setup, not_a_job
+from orchestrator.backends.queue_clock import QueueClock
+from orchestrator.backends.session import (
+    AMPERE,
+    DEFAULT_LEARNING_RATE,
+    WEIGHTS_SAMPLED,
+    Clock,
+    Session,
+    Setup,
+    not_a_job,
+)
 from orchestrator.backends.torch_keras import as_torch_job
 from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
@@ -28,17 +37,20 @@ from orchestrator.spec.report import Trained
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class CudaClock(Clock):
+class CudaClock(QueueClock):
     def __init__(self, device: Any = None) -> None:
         """None is whichever device is current."""
+        super().__init__()
         self._device = device
 
-    def mark(self) -> Any:
+    def stamp(self, fetching: bool) -> Any:
+        if not fetching:  # A prefetcher fetches on a stream of its own, which is idle while training goes on.
+            self._stream = torch.cuda.current_stream(self._device)
         event = torch.cuda.Event(enable_timing=True)
-        event.record()
+        event.record(self._stream)
         return event
 
-    def between(self, start: Any, end: Any) -> float:
+    def elapsed_s(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end)) / 1000
 
     def synchronize(self) -> None:
@@ -77,9 +89,11 @@ class TorchSession(Session):
         torch.set_num_threads(setup.threads)
         if setup.gpu:
             torch.cuda.set_device(self.device)
-            # As TensorFlow is set: cuDNN picks its kernels by trial, and TF32 is on only where asked for.
-            torch.backends.cudnn.benchmark = True
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setup.precision == "tf32"
+            self.check_precision(has_tf32(self.device))
+        if "cudnn_benchmark" in setup.options:
+            torch.backends.cudnn.benchmark = setup.options["cudnn_benchmark"]
+        if setup.tf32 is not None:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setup.tf32
         if self.distributed:
             self.transport = setup.options.get("collective", "nccl" if setup.gpu else "gloo")
             device = self.device if self.transport == "nccl" else None
@@ -170,6 +184,10 @@ class TorchSession(Session):
     @staticmethod
     def touch_gpu() -> None:
         torch.ones(1, device="cuda").item()
+
+
+def has_tf32(device: Any) -> bool:
+    return bool(torch.cuda.get_device_capability(device) >= AMPERE)
 
 
 def _await_listener(host: str, port: int) -> None:

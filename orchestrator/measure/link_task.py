@@ -4,6 +4,7 @@ import statistics
 import time
 
 from orchestrator.measure.job_task import session_class, setup_of
+from orchestrator.measure.meter import name_transport
 from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
 from orchestrator.spec.report import Trained
@@ -30,5 +31,6 @@ def run(process: Process, reporter: Reporter) -> None:
         if reporter.report.all_reduce_s[size] > ENOUGH_S:
             break
     reporter.report.trained, reporter.report.status = Trained(transport=session.transport), "ok"
+    name_transport(process.trial, peers, reporter.report)
     reporter.save()
     peers.gather()

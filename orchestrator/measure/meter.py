@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from orchestrator.backends.session import Clock
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage
+from orchestrator.node import nccl
 from orchestrator.node.pauses import pauses, without
 from orchestrator.spec.report import Report, Step, Timing, Trained
 from orchestrator.spec.trial import Trial
@@ -97,6 +98,7 @@ class Meter:
         report = self._report
         report.windows[TRAIN.name], report.peak_memory_bytes = timed, self._clock.peak_memory_bytes()
         report.trained, report.status = self._subject.inspect(), "ok"
+        name_transport(self._trial, self._peers, report)
 
     def _run(self) -> Generator[None, None, None]:
         report = self._report
@@ -193,16 +195,38 @@ class Meter:
             yield
         self._clock.synchronize()
         wall_s = self._now() - began
-        marks = pairwise([start, *(mark for mark, *_ in self._done)])
+        clock, marks = self._clock, pairwise([start, *(mark for mark, *_ in self._done)])
         steps = [
-            Step(self._clock.between(*pair), wait_s, samples, new_epoch=new_epoch)
+            Step(clock.between(*pair), wait_s and clock.waited_s(*pair, wait_s), samples, new_epoch=new_epoch)
             for pair, (_, wait_s, samples, new_epoch) in zip(marks, self._done, strict=True)
         ]
-        return Timing(steps, wall_s)
+        return _as_if_under_way(Timing(steps, wall_s), [wait_s or 0 for _, wait_s, *_ in self._done])
 
     def _usual_s(self, timing: Timing) -> float:
         kept = timing if self._trial.keeps_pauses else without(timing, pauses([timing.steps]))
         return kept.wall_s / len(kept.steps)
+
+
+def name_transport(trial: Trial, peers: Peers, report: Report) -> None:
+    """Add the links that NCCL chose, on any rank, and warn of this rank's fallbacks. Every rank must call it."""
+    if trial.device != "gpu" or trial.workers == 1:
+        return
+    own = nccl.own_links()
+    links = sorted({link for theirs in peers.gather(own) for link in theirs})
+    if links and report.trained.transport in (None, "nccl"):
+        report.trained = replace(report.trained, transport=f"nccl ({', '.join(links)})")
+        report.warnings += nccl.fallbacks(own, peers.nodes)
+
+
+def _as_if_under_way(timing: Timing, on_host_s: Sequence[float]) -> Timing:
+    """A window's first fetch meets an idle device. In a real run it would hide as much as the later ones do."""
+    first, *later = timing.steps
+    if not later or first.wait_s is None:
+        return timing
+    hidden_s = statistics.fmean(each - (step.wait_s or 0) for step, each in zip(later, on_host_s[1:], strict=True))
+    cut_s = min(hidden_s, on_host_s[0])
+    first = replace(first, time_s=first.time_s - cut_s, wait_s=max(0.0, first.wait_s - cut_s))
+    return Timing([first, *later], timing.wall_s - cut_s)
 
 
 def _steady(steps: Sequence[Step]) -> bool:

@@ -12,7 +12,7 @@ class Peers:
     """An all-gather of small JSON values through rank 0."""
 
     def __init__(self, process: Process) -> None:
-        self.rank = process.rank
+        self.rank, self.nodes = process.rank, process.nodes
         self._links: list[Connection] = []
         self._mine: Any = None
         if process.world_size == 1:

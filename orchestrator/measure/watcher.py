@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from orchestrator.measure import stacks
-from orchestrator.measure.meter import Meter
+from orchestrator.measure.meter import Meter, Steps
 from orchestrator.spec.watch import Kind, Lines, Place, Watch, Watched, WatchedStep
 
 CONTEXT_LINES = 2
@@ -135,6 +135,16 @@ class Watcher(Meter):
     def _end_step(self) -> WatchedStep:
         began, self._ended_at = self._ended_at, time.perf_counter()
         return self._journal.end_step(self._ended_at - began)
+
+    def _steps(self, count: int) -> Steps:
+        """By the device's clock: a host that runs ahead seems to be held up by loading, and to pause when it waits."""
+        timing = yield from super()._steps(count)
+        if self._clock.runs_behind:
+            for step, timed in zip(self._journal.found.steps[-count:], timing.steps, strict=True):
+                felt = (timed.wait_s or 0) / step.wait_s if step.wait_s else 1
+                step.lines = {key: each * (felt if key[1] == "input" else 1) for key, each in step.lines.items()}
+                step.wall_s, step.wait_s = timed.time_s + step.validation_s, timed.wait_s or 0
+        return timing
 
     def _run(self) -> Generator[None, None, None]:
         watch, found = self._journal.watch, self._journal.found

@@ -159,10 +159,11 @@ class Probe:
         if not self._all_ended():
             raise InputError(f"the script ended after {len(self.done)} steps on this rank, while others went on.")
         self.metering = False
-        self.stopwatch.synchronize()
+        watch = self.stopwatch
+        watch.synchronize()
         steps = [
-            Step(self.stopwatch.between(before.mark, each.mark), each.wait_s, each.count.samples)
-            for before, each in pairwise(self.done)
+            Step(watch.between(*marks), each.wait_s and watch.waited_s(*marks, each.wait_s), each.count.samples)
+            for marks, each in zip(pairwise(each.mark for each in self.done), self.done[1:], strict=True)
         ]
         self.report.warmup, timed = steps[: len(steps) // 4], steps[len(steps) // 4 :]
         self.warn(

@@ -1,5 +1,6 @@
 """A clock that stands still while the script evaluates, and what must be put right in a window afterwards."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Sequence
@@ -22,6 +23,10 @@ class Stopwatch(Clock):
     def standing(self) -> bool:
         return self._paused_at is not None
 
+    @property
+    def runs_behind(self) -> bool:  # type: ignore[override]
+        return self.device.runs_behind
+
     def now(self) -> float:
         return time.perf_counter() - self.paused_s
 
@@ -30,6 +35,12 @@ class Stopwatch(Clock):
 
     def between(self, start: Any, end: Any) -> float:
         return self.device.between(start[0], end[0]) - float(end[1] - start[1])
+
+    def fetching(self) -> contextlib.AbstractContextManager[None]:
+        return self.device.fetching()
+
+    def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
+        return self.device.waited_s(start[0], end[0], on_host_s)
 
     def synchronize(self) -> None:
         self.device.synchronize()

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.backends import BACKENDS
 from orchestrator.spec.point import Point
@@ -26,7 +27,7 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         explain=sweep.explain,
     )
     if not sweep.script:
-        return trial
+        return replace(trial, options=_for_comparing(sweep, point) | point.options)
     kind = detect(sweep.script, sweep.base_dir)
     return replace(
         trial,
@@ -37,6 +38,16 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         own_trainer=kind.own_trainer,
         env=kind.env | point.env,
     )
+
+
+def _for_comparing(sweep: Sweep, point: Point) -> dict[str, Any]:
+    """On GPUs the frameworks' defaults differ, and include some TF32. That would blur these two comparisons."""
+    if point.device != "gpu":
+        return {}
+    if len({BACKENDS[name].framework for name in sweep.backend}) > 1:
+        alike: dict[str, Any] = {"tf32": False, "cudnn_benchmark": True, "compile": False}
+        return alike | ({"collective": "nccl"} if point.backend == "tf-multiworker" else {})
+    return {"tf32": False} if "tf32" in sweep.precision else {}
 
 
 def watch_s(sweep: Sweep, point: Point) -> float:

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.prediction import PUBLISHED, on_sparse_split
 from orchestrator.analysis.prediction import predict
+from orchestrator.analysis.prediction.link import Link
 from orchestrator.errors import InputError
 from orchestrator.importing import read_timings
 from tests.simulate import Step, frame, point, simulate
@@ -97,6 +98,14 @@ def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     assert (found.basis, found.nodes) == ("assumed_link", workers)
     assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.01)
     assert found.low < found.samples_per_s < found.high
+
+
+@pytest.mark.parametrize(
+    ("settings", "all_reduces"), [({}, 1.5), ({"precision": "bf16"}, 1), ({"grad_accumulation": 4}, 6)]
+)
+def test_fsdp_gathers_in_its_precision_and_for_every_batch(settings, all_reduces):
+    added_s = Link(1e6, 0, "").added_s({"backend": "torch-fsdp"} | settings, 1e6, 2, 1)
+    assert added_s[1] == pytest.approx(all_reduces)
 
 
 def test_a_link_costs_the_same_time_when_tokens_are_counted(one_worker):

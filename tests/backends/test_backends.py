@@ -37,6 +37,7 @@ def test_two_workers_end_with_the_weights_of_one(bench, backend):
         ("torch-ddp", {"options": {"compression": "fp16", "bucket_mb": 0.001}}, 2e-3),
         ("torch-ddp", {"precision": "bf16"}, 5e-2),
         ("torch-fsdp", {"params": {"shard": 1}, "options": {"compression": "bf16"}}, 2e-2),
+        ("torch-fsdp", {"params": {"shard": 1}, "precision": "bf16"}, 5e-2),
         ("tf-multiworker", {"workers": 4, "batch_per_worker": 6}, 1e-5),
         ("tf-multiworker", {"options": {"compression": "fp16", "bucket_mb": 0.001}}, 2e-3),
         ("tf-multiworker", {"precision": "bf16"}, 5e-2),
@@ -80,7 +81,9 @@ def test_a_model_with_batch_norm_trains(bench, backend):
 
 
 def test_hybrid_sharding_over_two_nodes(bench):
-    trial = bench.trial("torch-fsdp", workers=4, batch_per_worker=6, steps=5, options={"sharding": "hybrid"})
+    trial = bench.trial(
+        "torch-fsdp", workers=4, batch_per_worker=3, grad_accumulation=2, steps=5, options={"sharding": "hybrid"}
+    )
     layout = lay_out(trial, [bench.node.site(trial, 2, (), alone=True) for _ in range(2)])
     endings = bench.node.run([process for site in layout for process in site])
     assert combine(trial, endings).status == "ok"

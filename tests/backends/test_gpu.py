@@ -24,6 +24,8 @@ def test_a_trial_runs_on_the_gpu(bench, backend, precision):
     needs(backend, 1)
     settings = {"workload": "mlp", "model_size": 2048, "batch_per_worker": 4096, "explain": True, "seconds": 1}
     outcome = bench.run(backend, device="gpu", precision=precision, **settings)
+    if "no TF32" in (outcome.error or ""):
+        pytest.skip(outcome.error)
     assert outcome.status == "ok", outcome.error
     assert outcome.measured.peak_memory_bytes > 2 * outcome.measured.gradient_bytes
     assert json.loads(outcome.measured.gpu_utilization)[0] > 0
@@ -34,8 +36,41 @@ def test_a_trial_runs_on_the_gpu(bench, backend, precision):
 @pytest.mark.parametrize("backend", [name for name, backend in BACKENDS.items() if not backend.asynchronous])
 def test_two_gpus_end_with_the_weights_of_one(bench, backend):
     needs(backend, 2)
-    split = bench.weights(backend, device="gpu", workers=2, batch_per_worker=12)
-    np.testing.assert_allclose(split, bench.weights(backend, device="gpu", batch_per_worker=24), atol=1e-4)
+    exact = {"device": "gpu", "options": {"tf32": False}}
+    split = bench.weights(backend, workers=2, batch_per_worker=12, **exact)
+    np.testing.assert_allclose(split, bench.weights(backend, batch_per_worker=24, **exact), atol=1e-4)
+
+
+def test_only_loading_that_leaves_the_gpu_idle_is_a_wait(bench):
+    needs("torch-ddp", 1)
+    hidden, slow = (bench.measured(job="keeps_the_gpu_busy", device="gpu", params={"load_ms": ms}) for ms in (30, 400))
+    assert hidden.data_wait_s < 0.005
+    assert slow.data_wait_s == pytest.approx(0.4 - hidden.step_time_s, abs=0.03)
+
+
+def test_loading_behind_a_busy_gpu_is_no_wait_in_tensorflow(bench):
+    needs("tf-multiworker", 1)
+    outcome = bench.run("tf-multiworker", "keeps_the_gpu_busy", device="gpu", params={"load_ms": 10}, explain=True)
+    step_s = {row.window: row.step_time_s for row in outcome.diagnostics}
+    assert outcome.measured.data_wait_s == pytest.approx(step_s["train"] - step_s["replay"], abs=0.005)
+
+
+@pytest.mark.parametrize("backend", ["torch-ddp", "tf-mirrored"])
+def test_nccl_names_its_links_and_its_fallback(bench, backend):
+    needs(backend, 2)
+    settings = {"device": "gpu", "workers": 2, "steps": 3}
+    assert bench.measured(backend, **settings).transport in ("nccl (NVLink)", "nccl (PCIe)", "nccl (host memory)")
+    forced = bench.measured(
+        backend, env={"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NET": "Socket"}, **settings
+    )
+    assert (forced.transport, "fell back to TCP" in forced.warnings) == ("nccl (TCP)", True)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_fsdp_trains_normalised_layers_in_mixed_precision(bench, precision):
+    needs("torch-fsdp", 2)
+    found = bench.measured("torch-fsdp", "tells_what_travels", device="gpu", workers=2, steps=5, precision=precision)
+    assert np.isfinite(found.loss)
 
 
 def test_the_parameter_server_lowers_the_loss_on_gpus(bench):

@@ -44,6 +44,35 @@ def planted(ctx, library=keras):
     return KerasJob(model, data, loss, library.optimizers.SGD(0.05))
 
 
+def beside_a_gpu(ctx):
+    """Keras is made to see one, and so to choose as it would there."""
+    import tensorflow as tf
+
+    listed = tf.config.list_physical_devices
+    tf.config.list_physical_devices = lambda *kind: listed(*kind) if kind else [tf.config.PhysicalDevice("", "GPU")]
+    print("TF32", tf.config.experimental.tensor_float_32_execution_enabled())
+
+    def loss(y_true, y_pred):
+        print("XLA", tf.__internal__.get_enclosing_xla_context() is not None)
+        return tf.square(y_pred - y_true)
+
+    return planted(ctx) if ctx.params.get("calls_python") else KerasJob(net(keras), Plants(ctx), loss)
+
+
+def keeps_the_gpu_busy(ctx):
+    """Small batches, which the model repeats into much work."""
+    wide = [keras.layers.Dense(4096) for _ in range(8)]
+    layers = [keras.layers.RepeatVector(2048), *wide, keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(1)]
+    return KerasJob(keras.Sequential([keras.Input((FEATURES,)), *layers]), Plants(ctx), "mse")
+
+
+def tells_its_collective(ctx):
+    import tensorflow as tf
+
+    print("COLLECTIVE", type(tf.distribute.get_strategy().extended._cross_device_ops).__name__)
+    return planted(ctx)
+
+
 def legacy(ctx):
     import tf_keras
 

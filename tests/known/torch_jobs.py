@@ -75,5 +75,38 @@ def tells_if_forked(ctx):
     return planted(ctx)
 
 
+def tells_its_kernels(ctx):
+    cudnn = torch.backends.cudnn
+    print("KERNELS", torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark)
+    return planted(ctx)
+
+
+def tells_what_travels(ctx):
+    """With both kinds of normalisation, which are particular about their weights' type."""
+    for name in ("all_gather_single", "all_gather_into_tensor", "reduce_scatter_single", "reduce_scatter_tensor"):
+        if original := getattr(torch.distributed, name, None):
+
+            def told(*args, name=name[:6], original=original, **kwargs):
+                sent = next(each for each in (*args, *kwargs.values()) if torch.is_tensor(each))
+                print("SENT", name, sent.dtype, sent.numel())
+                return original(*args, **kwargs)
+
+            setattr(torch.distributed, name, told)
+    job = planted(ctx)
+    model = nn.Sequential(nn.LayerNorm(FEATURES), nn.Linear(FEATURES, 6), nn.BatchNorm1d(6), nn.Linear(6, 1))
+    return TorchJob(model, job.data, job.loss)
+
+
+def keeps_the_gpu_busy(ctx):
+    """Each step queues 2 * 10**8 cycles, 0.1 s or more, and returns at once."""
+    job = planted(ctx)
+
+    def loss(model, batch):
+        torch.cuda._sleep(2 * 10**8)
+        return job.loss(model, batch)
+
+    return TorchJob(job.model, job.data, loss)
+
+
 def broken(ctx):
     return TorchJob(nn.Linear(1, 1), {}["no such data"], None)

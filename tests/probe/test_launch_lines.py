@@ -48,6 +48,11 @@ def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, nod
     assert len(node._lines) == before + 1
 
 
+@slow
+def test_a_launchers_switch_does_not_swallow_the_script(measure):
+    assert saw(measure("torchrun --virtual-local-rank train.py a", TRAIN)) == ["['a'] None 0 1"]
+
+
 @pytest.mark.parametrize("guard", [{}, pytest.param({CHOICE: "landlock"}, marks=slow)], ids=["overlay", "landlock"])
 def test_a_shell_script_prepares_and_computes_before_it_trains(measure, folder, guard):
     (folder / "sub").mkdir()

@@ -91,6 +91,17 @@ def test_ranks_that_share_a_batch_count_it_once(measure, split, workers, backend
     )
 
 
+@pytest.mark.parametrize("views", [False, True])
+def test_the_older_fsdp_reports_the_whole_models_size(measure, views):
+    split = f"""
+from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+how = dict(device_id=torch.device("cpu"), use_orig_params={views})
+model[0] = FSDP(model[0], **how); model = FSDP(model, **how); replica = rank
+"""
+    found = measure(source=START + split + LOOP, workers=2).measured
+    assert (found.backend, found.parameters, found.gradient_bytes) == ("torch-fsdp", 280, 4 * 280)
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_pipelines_stages_share_their_micro_batches_and_no_gradients(measure, workers):
     found = measure(source=START + PIPELINE, workers=workers).measured

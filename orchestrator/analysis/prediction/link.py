@@ -60,8 +60,9 @@ class Link:
         """The least, the likely and the most that a ring all-reduce adds to a step whose batches take `batch_s`."""
         sent = sent_bytes(settings, gradient_bytes)
         if settings.get("backend") == "torch-fsdp" and settings.get("options.sharding") != "hybrid":
-            # It scatters the gradients and gathers the weights twice: each is half of an all-reduce.
-            sent = sent / 2 + gradient_bytes
+            # For each batch it scatters the gradients and gathers the weights twice: each is half of an all-reduce.
+            gathered = gradient_bytes / (2 if settings.get("precision") in ("fp16", "bf16") else 1)
+            sent = (sent / 2 + gathered) * float(settings.get("grad_accumulation") or 1)
         all_reduce_s = 2 * (workers - 1) * (self.latency_s + sent / workers / self.bytes_per_s)
         # All buckets but the last can travel during the backward pass. How much of that is won differs by model.
         early = max(0, 1 - float(settings.get("options.bucket_mb") or _BUCKET_MB) * 2**20 / gradient_bytes)

@@ -61,7 +61,8 @@ class Loaders:
             return next(source.ring)
         self.busy = True
         try:
-            batch = _next(iterator, source)
+            with probe.stopwatch.fetching():
+                batch = _next(iterator, source)
             if batch is None and source.held:
                 batch = source.held.pop()
             probe.fetched(None if batch is None else source, began)

@@ -11,16 +11,16 @@ from dataclasses import replace
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from orchestrator.backends import tf_private as private
-from orchestrator.backends.tf_devices import GpuClock, on_gpu, plain, weigh
+from orchestrator.backends.tf_devices import GpuClock, on_gpu, plain, uses_tf32, weigh
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.patching import around, on_import
 from orchestrator.probe.steps import Count, Probe
 from orchestrator.probe.tensorflow import watching
 from orchestrator.probe.tensorflow.loader import Loaders
+from orchestrator.probe.tensorflow.tally import Tally
 from orchestrator.spec.report import Trained
 
 PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
@@ -38,31 +38,10 @@ class _Replica(threading.local):
     in_model = in_update = counted = False
 
 
-class _Tally:
-    """Samples, updates and tokens. On the CPU, so that reading waits for no GPU; but XLA keeps to one device."""
-
-    def __init__(self) -> None:
-        self._variables: dict[bool, Any] = {}
-        self._lock = threading.Lock()
-
-    def add(self, samples: Any, updates: int, tokens: Any = 0) -> None:
-        xla = not tf.executing_eagerly() and private.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
-        with self._lock:
-            if xla not in self._variables:
-                # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would claim.
-                with tf.init_scope(), tf.device(None if xla else "/CPU:0"):
-                    self._variables[xla] = private.ResourceVariable(tf.zeros(3, tf.int64), trainable=False)
-        amount = tf.stack([tf.cast(samples, tf.int64), updates, tf.cast(tokens, tf.int64)])
-        tf.raw_ops.AssignAddVariableOp(resource=self._variables[xla].handle, value=amount)
-
-    def read(self) -> list[int]:
-        return list(sum((each.numpy() for each in self._variables.values()), np.zeros(3, int)).tolist())
-
-
 class Hooks:
     def __init__(self, probe: Probe) -> None:
         self._probe, self._gpu = probe, probe.trial.device == "gpu"
-        self._thread, self._replica, self._tally = threading.get_ident(), _Replica(), _Tally()
+        self._thread, self._replica, self._tally = threading.get_ident(), _Replica(), Tally()
         self._loaders = Loaders(probe)
         self._busy = self._has_optimizer = self._ran_model = False
         self._model: Any = None
@@ -104,7 +83,8 @@ class Hooks:
             hidden = "gradient sync" if probe.feeders else "gradient sync and data loading"
             if probe.trial.workers > 1 or not probe.feeders:
                 probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
-        return replace(weigh(weights), precision=self._precision, backend=self._backend)
+        precision = "tf32" if self._precision == "fp32" and uses_tf32() else self._precision
+        return replace(weigh(weights), precision=precision, backend=self._backend)
 
     def _hook_tf_keras(self, keras: Any) -> None:
         self._hook_keras(keras, [keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer], "apply_gradients")
@@ -212,14 +192,9 @@ class Hooks:
 
     def _count(self, first: Any, output: Any) -> None:
         """A language model takes a row of whole numbers for each sample, and gives a vector for each of those."""
-        ragged = isinstance(first, tf.RaggedTensor)
-        rows = first.nrows() if ragged else tf.shape(first)[0]
         ids = len(first.shape) == 2 and tf.as_dtype(first.dtype).is_integer
         language = ids and len(getattr(tf.nest.flatten(output)[0], "shape", ())) == 3
-        if language or self._probe.trial.count == "tokens":
-            self._tally.add(rows, 0, tf.shape(first.values)[0] if ragged else tf.reduce_prod(tf.shape(first)[:2]))
-        else:
-            self._tally.add(rows, 0)
+        self._tally.add(first, tokens=language or self._probe.trial.count == "tokens")
 
     def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
         gradients = original(tape, target, sources, *args, **kwargs)
@@ -266,4 +241,4 @@ class Hooks:
             )
         self._accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
         self._updates_per_step = self._accumulation * trial.workers // self._probe.process.world_size
-        self._tally.add(0, 1)
+        self._tally.add()

@@ -1,6 +1,7 @@
 """How a script has split its model, and in what precision it computes, read from the live objects."""
 
 import math
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 
-from orchestrator.backends.torch_private import computed_types
+from orchestrator.backends.torch_private import computed_types, flattened_sizes
+from orchestrator.backends.torch_session import has_tf32
 from orchestrator.errors import Unsupported
 from orchestrator.patching import around, on_import
 
@@ -22,6 +24,7 @@ class Layout:
         self.micro_batches = 0
         """Those that pipeline stages have run so far."""
         self._distributed_tensors = False
+        self._flattened: weakref.WeakSet[Any] = weakref.WeakSet()
         around(FullyShardedDataParallel, "__init__", self._library("torch-fsdp"))
         # Accelerate imports DeepSpeed wherever it is installed, so only an engine shows that it is used.
         on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "__init__", self._library("deepspeed")))
@@ -51,6 +54,10 @@ class Layout:
                 self.backend, sizes = "torch-fsdp", sizes[1:]
             self.tensor_parallel = max(self.tensor_parallel, math.prod(sizes))
 
+    def whole_sizes(self) -> list[tuple[int, int]]:
+        """Under the older FSDP an optimizer holds only shards. The number and byte width of the weights in all."""
+        return [size for wrapper in self._flattened for size in flattened_sizes(wrapper)]
+
     def _library(self, backend: str) -> Any:
         def made(original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
             if type(wrapper).__name__ == "PipelineEngine":
@@ -59,6 +66,8 @@ class Layout:
             original(wrapper, *args, **kwargs)
             if backend == "deepspeed":
                 self.tensor_parallel = torch.distributed.get_world_size() // wrapper.dp_world_size
+            else:
+                self._flattened.add(wrapper)
 
         return made
 
@@ -80,7 +89,7 @@ def precision(outputs: list[Any], weight: Any) -> str:
     tf32 = weight.is_cuda and (
         matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
     )
-    return "tf32" if tf32 else "fp32"
+    return "tf32" if tf32 and has_tf32(weight.device) else "fp32"
 
 
 def graph(tensors: list[Any]) -> Iterator[Any]:

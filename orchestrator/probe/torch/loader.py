@@ -85,7 +85,8 @@ class _Epoch:
         loaders.epochs.add(self)
         if not self._replaying():
             began = time.perf_counter()
-            self._real = self._start()
+            with self._probe.stopwatch.fetching():
+                self._real = self._start()
             self._probe.fetched(self._key, began)
 
     def __iter__(self) -> Iterator[Any]:
@@ -101,7 +102,8 @@ class _Epoch:
         began, source = time.perf_counter(), None
         self._loaders.loading.add(threading.get_ident())
         try:
-            batch, source = self._fetch(), self._key
+            with self._probe.stopwatch.fetching():
+                batch, source = self._fetch(), self._key
         finally:
             self._loaders.loading.discard(threading.get_ident())
             self._probe.fetched(source, began, first=source is not None and not self._given)

@@ -90,6 +90,9 @@ class Hooks:
         if probe.trial.explain and probe.metering:
             self._windows = self._possible_windows(apart=several and bool(weights) and layout.can_run_apart)
         weighed = weigh(weights, None if layout.split else lambda weight: weight)
+        if sizes := layout.whole_sizes():
+            total, size = sum(count for count, _ in sizes), sum(count * width for count, width in sizes)
+            weighed = replace(weighed, parameters=total, gradient_bytes=size)
         if layout.pipeline_parallel > 1:
             total = sum(probe.peers.gather(weighed.parameters or 0))
             weighed = replace(weighed, parameters=total * layout.pipeline_parallel // probe.process.world_size)
