@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from typing import NoReturn
 
 from orchestrator.errors import OrchestratorError, Unsupported
-from orchestrator.node import guard
+from orchestrator.node import guard, nccl
 from orchestrator.secrets import found_in
 from orchestrator.spec.report import Report, Status
 from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process
@@ -67,7 +67,7 @@ def main(location: str, lifeline: int) -> NoReturn:
     code = 1
     try:
         process, code_dir = pickle.loads((folder / SPEC).read_bytes())
-        _enter(process, code_dir)
+        _enter(process, code_dir, folder)
         if process.trial.task in (SCRIPT_TASK, LINE_TASK):
             reporter.overlaid = guard.enter_overlay(folder.parent)
         _cut_loose(folder, lifeline)
@@ -104,8 +104,8 @@ def _cut_loose(folder: Path, lifeline: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _enter(process: Process, code_dir: str) -> None:
-    os.environ.update(process.env)
+def _enter(process: Process, code_dir: str, folder: Path) -> None:
+    os.environ.update(nccl.environment(process, folder))
     os.chdir(code_dir)
     sys.argv = sys.argv[:1]
     sys.dont_write_bytecode = True  # The user's folder stays as it was.

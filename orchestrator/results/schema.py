@@ -76,7 +76,7 @@ MEASUREMENTS = (
     Column("asynchronous", "bool", "Workers update the model without waiting for each other."),
     Column("servers", "int", "Parameter servers, which cost as workers do."),
     Column("threads_per_worker", "int", "Compute threads of each worker."),
-    Column("transport", "text", "What carried the gradients."),
+    Column("transport", "text", "What carried the gradients, with the links that NCCL chose: `nccl (NVLink, TCP)`."),
     Column("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
     Column("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
     Column("peak_memory_bytes", "int", "The highest peak of any rank: GPU memory on GPUs, else resident memory."),
@@ -126,7 +126,7 @@ FIXES = (
 LINKS = (
     Column("format_version", "int", "The version of this table's format."),
     Column("device", "text", "`cpu` or `gpu`."),
-    Column("transport", "text", "The collective library that was timed."),
+    Column("transport", "text", "The collective library that was timed, and the links that NCCL chose."),
     Column("workers", "int", "Ranks in the all-reduce."),
     Column("nodes", "int", "Nodes that they ran on."),
     Column("message_bytes", "int", "Size of the tensor. The smallest gives the latency."),

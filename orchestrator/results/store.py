@@ -75,7 +75,10 @@ class Store:
         self._diagnostics = TableFile(folder, "diagnostics")
         self.fixes, self._links = TableFile(folder, "fixes"), TableFile(folder, "links")
         self.whole_runs, self._sites = TableFile(folder, "whole_run"), TableFile(folder, "sites")
-        self.probed = {(row["device"], row["transport"], row["workers"], row["nodes"]) for row in self._links.rows()}
+        self.probed = {
+            (row["device"], str(row["transport"]).partition(" (")[0], row["workers"], row["nodes"])
+            for row in self._links.rows()
+        }
         """The placements whose link has been measured."""
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:

@@ -106,3 +106,10 @@ def test_counting_xla_steps_reads_from_the_device_only_if_they_loop(measure, loo
 def test_a_bare_process_group_names_its_transport(measure):
     wrap = "torch.distributed.init_process_group(); model = nn.parallel.DistributedDataParallel(model)\noptimizer ="
     assert measure(source=PLAIN.replace("optimizer =", wrap), workers=2).measured.transport == "gloo"
+
+
+@pytest.mark.slow
+def test_a_rank_is_not_given_an_interface_that_the_site_has_chosen(measure, tmp_path):
+    (tmp_path / "nccl.conf").write_text("NCCL_SOCKET_IFNAME=ib0\n")
+    source = "import os; assert 'GLOO_SOCKET_IFNAME' in os.environ and 'NCCL_SOCKET_IFNAME' not in os.environ" + PLAIN
+    measure(source=source, env={"NCCL_CONF_FILE": str(tmp_path / "nccl.conf")})

@@ -9,7 +9,7 @@ from orchestrator.results.folder import Folder
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_steps, read_tables
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import StepRow, TrialResult
+from orchestrator.spec.result import LinkRow, StepRow, TrialResult
 
 STEPS = [StepRow(0, 0, True, 0.2, None, 8), StepRow(0, 1, False, 0.1, 0.0, 8)]
 
@@ -30,6 +30,11 @@ def test_both_tables_open_before_the_first_trial(tmp_path):
     opened(tmp_path)
     assert "samples_per_s" in pd.read_parquet(tmp_path / "trials.parquet")
     assert "step_time_s" in pd.read_parquet(tmp_path / "steps.parquet")
+
+
+def test_a_link_is_known_again_by_its_library(tmp_path):
+    opened(tmp_path).add_links([LinkRow("gpu", "nccl (NVLink, TCP)", 4, 2, 4, 0.1, 60)])
+    assert opened(tmp_path).probed == {("gpu", "nccl", 4, 2)}
 
 
 def test_swept_columns_take_their_values_type_and_widen(tmp_path):

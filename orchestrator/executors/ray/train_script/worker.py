@@ -16,6 +16,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from orchestrator.executors.ray import private
 from orchestrator.executors.ray.code import Code
 from orchestrator.measure.peers import Peers
+from orchestrator.node import nccl
 from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.node import USER_HOME, free_ports
@@ -72,7 +73,8 @@ def name_interface() -> None:
     """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
     if name := interface_of(ray.util.get_node_ip_address()):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+        if "NCCL_SOCKET_IFNAME" not in nccl.settings({**os.environ, "HOME": os.getenv(USER_HOME) or str(Path.home())}):
+            os.environ["NCCL_SOCKET_IFNAME"] = f"={name}"
 
 
 def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None:
@@ -88,6 +90,7 @@ def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None
         scratch.mkdir(exist_ok=True)
     peers = Peers(process)
     scratch, folder = next(map(Path, each[1:]) for each in peers.gather(place) if each and each[0] == node_id)
+    os.environ.update(nccl.environment(process, scratch))
     courier = _Courier(scratch, process, queue)
     root = task.enter_guard(order.trial, scratch, folder, more=order.ray_folders)
     task.enter_script(process, courier.report, root)
