@@ -232,6 +232,16 @@ _GRADIENT_SYNC = (
         }.items()
     ),
     Remedy(
+        "collective",
+        SYNC,
+        "All-reduce with NCCL, in place of TensorFlow's ring over gRPC.",
+        values=_when(
+            lambda _, case: case.gpu and case.point.backend == "tf-multiworker" and not _option(case, "collective"),
+            "nccl",
+        ),
+        routes=[_key("options.collective")],
+    ),
+    Remedy(
         "fewer_nodes",
         SYNC,
         "Put the same workers on fewer nodes, if they fit, so that less crosses the network.",
