@@ -1,10 +1,14 @@
 import contextlib
+import os
 
 import pytest
 
 from orchestrator.node.node import Node
 from tests.bench import Bench
 from tests.ray_head import head
+
+# Tests run side by side, so they disturb each other. Those of disturbance itself take this away.
+os.environ["ORCHESTRATOR_DISTURBANCE"] = "ignore"
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+import pandas as pd
+
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
 from orchestrator.analysis.words import counted, placed
@@ -10,6 +13,25 @@ from orchestrator.results.tables import Tables
 
 _PLACES_NAMED = 3
 _OUTCOMES = {"oom": "Out of memory", "timeout": "Timed out", "skipped": "Skipped"}
+DISTURBED, RETAKEN = "The machine was disturbed", "Measured again"
+"""How the two notes on disturbance begin."""
+
+
+class Disturbed:
+    def __init__(self, trials: pd.DataFrame) -> None:
+        self._ok, self._by = succeeded(trials), texts(trials, "disturbance")
+        self._marked = self._ok & self._by.astype(bool)
+        self._mended = self._ok & ~self._marked & (numbers(trials, "retakes") > 0)
+
+    def notes(self, rows: np.ndarray) -> Iterator[str]:
+        if (marked := rows[self._marked[rows]]).size:
+            kinds = sorted({line.partition(" (")[0] for text in self._by[marked] for line in str(text).splitlines()})
+            yield (
+                f"{DISTURBED} in {len(marked):,} of {counted(int(self._ok[rows].sum()), 'trial')}, by "
+                f"{' and '.join(kinds)}. That can move a verdict, or leave it inconclusive."
+            )
+        if mended := int(self._mended[rows].sum()):
+            yield f"{RETAKEN} until the machine was quiet: {counted(mended, 'disturbed trial')}."
 
 
 def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tuple[str, ...]:
@@ -18,13 +40,15 @@ def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tupl
     if left_out := len(trials) - sum(len(curve.rows) for curve in rows):
         found.append(f"Left out for want of a worker count: {counted(left_out, 'row')}.")
     found += _failures(tables, rows, curves)
+    disturbed = Disturbed(trials)
+    found += [note for note in disturbed.notes(np.arange(len(trials))) if note.startswith(DISTURBED)]
     for column in ("warnings", "notes"):
         found += [line for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()]
 
     ok, hardware, asynchronous = succeeded(trials), texts(trials, "hardware"), numbers(trials, "asynchronous") == 1
     about: dict[str, list[str]] = defaultdict(list)
     for own, curve in zip(rows, curves, strict=True):
-        notes = list(curve.notes)
+        notes = [note for note in curve.notes if not note.startswith((DISTURBED, RETAKEN))]
         used = {text for text in hardware[own.rows[ok[own.rows]]] if text}
         kinds = sorted({kind for text in used for kind in str(text).split(" + ")})
         if len(kinds) > 1:

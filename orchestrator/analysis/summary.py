@@ -1,7 +1,7 @@
 """Everything that the analysis has to say about one set of tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import pandas as pd
@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint, Site, WholeRun
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.causes import explain
-from orchestrator.analysis.cautions import cautions
+from orchestrator.analysis.cautions import Disturbed, cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.scaling import judge
@@ -91,6 +91,11 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     curves = judge(tables.trials, rows, min_efficiency, tables.worker_noun)
     curves = with_whole_run(tables, rows, explain(tables, rows, curves), min_efficiency)
     curves = with_fixes(curves, tables.fixes)
+    disturbed = Disturbed(tables.trials)
+    curves = [
+        replace(curve, notes=curve.notes + notes) if (notes := tuple(disturbed.notes(own.rows))) else curve
+        for own, curve in zip(rows, curves, strict=True)
+    ]
     return Summary(
         name=tables.name,
         output=tables.output,

@@ -9,8 +9,10 @@ import time
 import psutil
 import pynvml
 
-from orchestrator.node.hardware import nvml
+from orchestrator.node.hardware import gpu_handle, nvml
 from orchestrator.spec.trial import OWN_GPUS
+
+NVML_PERIOD_S = 1.0  # A reading covers up to this much of the past, so an earlier one would show the warm-up.
 
 
 class Usage:
@@ -28,7 +30,7 @@ class Usage:
             self._sampler.start()
 
     def stop(self) -> tuple[float, list[float]]:
-        """Cores used, and the mean use of each GPU."""
+        """Cores used, and for each GPU the share of the time in which any kernel ran."""
         wall_s, cpu_s = time.perf_counter() - self._began, time.process_time() - self._cpu_s
         cpu_s += sum(max(0.0, _cpu_s(loader) - self._loaders_s[loader.pid]) for loader in self._loaders)
         self._stopped.set()
@@ -38,12 +40,10 @@ class Usage:
 
     def _sample(self) -> None:
         with nvml():
-            handles = [
-                pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if gpu.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(gpu)
-                for gpu in os.environ.get(OWN_GPUS, "").split(",")
-                if gpu
-            ]
-            while not self._stopped.wait(0.1):
+            handles = [gpu_handle(gpu) for gpu in os.environ.get(OWN_GPUS, "").split(",") if gpu]
+            over = False
+            while not over:  # The last reading is at the window's end, so even a short one has one.
+                over = self._stopped.wait(0.1 if self._samples else NVML_PERIOD_S)
                 self._samples.append([pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100 for handle in handles])
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from orchestrator.backends import BACKENDS
 from orchestrator.node.pauses import pauses, without
 from orchestrator.node.whole_run import one_timeline, priced
+from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.report import Ending, Report, Step
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult, WindowRow
 from orchestrator.spec.trial import Trial
@@ -32,6 +33,7 @@ def combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
     reports = [each.report for each in endings]
     return replace(
         _combine(trial, endings),
+        disturbance=_disturbance(endings),
         start_again=next((report.start_again for report in reports if report.start_again), None),
         read=frozenset(path for report in reports for path in report.read),
         secrets=tuple({secret for report in reports for secret in report.secrets}),
@@ -59,12 +61,19 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
         return TrialResult("failed", error, log=log)
     repeats = ([_in_repeat(each, repeat) for each in ranks] for repeat in range(trial.repeats))
     first, *more = (
-        TrialResult(
-            "ok", None, _measured(trial, its), _steps(trial, its), _diagnostics(trial, its) if trial.explain else []
-        )
+        _timed(trial, its)
         for its in takewhile(lambda its: all("train" in each.report.windows for each in its), repeats)
     )
     return replace(first, log=log, more=more)
+
+
+def _disturbance(endings: Sequence[Ending]) -> tuple[Disturbance, ...]:
+    found = {
+        replace(one, extent=f"{one.extent}, node {each.process.node}") if each.process.nodes > 1 else one
+        for each in endings
+        for one in each.disturbance
+    }
+    return tuple(sorted(found, key=lambda one: (one.share, str(one))))
 
 
 def _in_repeat(ending: Ending, repeat: int) -> Ending:
@@ -74,6 +83,12 @@ def _in_repeat(ending: Ending, repeat: int) -> Ending:
     return replace(
         ending, report=replace(ending.report, windows=windows, warmup=[] if repeat else ending.report.warmup)
     )
+
+
+def _timed(trial: Trial, ranks: Sequence[Ending]) -> TrialResult:
+    paused = _paused(trial, ranks, "train")
+    diagnostics = _diagnostics(trial, ranks, paused) if trial.explain else []
+    return TrialResult("ok", None, _measured(trial, ranks, paused), _steps(ranks, paused), diagnostics)
 
 
 def _innocence(ending: Ending) -> tuple[bool, bool, bool, float]:
@@ -90,11 +105,10 @@ def _replicas_differ(ranks: Sequence[Ending]) -> bool:
     )
 
 
-def _measured(trial: Trial, ranks: Sequence[Ending]) -> Measurements:
+def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measurements:
     reports = [each.report for each in ranks]
     trained = [report.trained for report in reports]
     first = trained[0]
-    paused = _paused(trial, ranks, "train")
     timed = [without(report.windows["train"], paused) for report in reports]
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
     samples: float = sum(step.samples for timing in timed for step in timing.steps)
@@ -168,8 +182,7 @@ def _paused(trial: Trial, ranks: Sequence[Ending], window: str) -> set[int]:
     return set() if trial.keeps_pauses else pauses([each.report.windows[window].steps for each in ranks])
 
 
-def _steps(trial: Trial, ranks: Sequence[Ending]) -> list[StepRow]:
-    paused = _paused(trial, ranks, "train")
+def _steps(ranks: Sequence[Ending], paused: set[int]) -> list[StepRow]:
     return [
         StepRow(each.process.rank, index, later < 0 or later in paused, step.time_s, step.wait_s, step.samples)
         for each in ranks
@@ -184,13 +197,13 @@ def _links(trial: Trial, first: Ending) -> list[LinkRow]:
     return [LinkRow(*link, size, time_s, size * shares / time_s) for size, time_s in first.report.all_reduce_s.items()]
 
 
-def _diagnostics(trial: Trial, ranks: Sequence[Ending]) -> list[WindowRow]:
+def _diagnostics(trial: Trial, ranks: Sequence[Ending], train_paused: set[int]) -> list[WindowRow]:
     rows = []
     for window in ranks[0].report.windows:
         members = ranks[:1] if window == "solo" else ranks
         if any(window not in each.report.windows for each in members):
             continue
-        paused = _paused(trial, members, window)
+        paused = train_paused if window == "train" else _paused(trial, members, window)
         timings = [without(each.report.windows[window], paused) for each in members]
         together = zip(*(timing.steps for timing in timings), strict=True)
         slowest_s = statistics.fmean(max(step.time_s for step in steps) for steps in together)

@@ -44,6 +44,7 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self.pid = self._process.pid
         self._imported: set[str] = set()
         self._loads = 0
         self.checked = False

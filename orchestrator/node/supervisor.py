@@ -12,17 +12,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-import psutil
-
 from orchestrator.node import child, postmortem
+from orchestrator.node.disturbance import Lookout
+from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
 from orchestrator.node.scratch import check_room
 from orchestrator.spec.report import Ending, Report
-from orchestrator.spec.trial import LINE_TASK, Process
+from orchestrator.spec.trial import LINE_TASK, OWN_GPUS, Process
 
 MAX_LOG_BYTES = 200_000
 POLL_S = 0.1
-MEMORY_FULL_PERCENT = 93  # At 95 Ray kills workers of its own choosing.
+MEMORY_FULL = 0.93  # At 0.95 Ray kills workers of its own choosing.
 CHOSEN_BY_USER = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
@@ -57,9 +57,11 @@ def supervise(
             spec = (replace(each.process, env=env), str(code_dir))
             (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
         kills = postmortem.kernel_oom_kills()
+        gpus = {gpu for process in processes for gpu in process.env.get(OWN_GPUS, "").split(",") if gpu}
+        lookout = Lookout(launcher.pid, sorted(gpus))
         try:
             launcher.start([each.folder for each in children], gpu=processes[0].trial.device == "gpu")
-            why = _wait(launcher, children, called_off)
+            why = _wait(launcher, children, called_off, lookout)
             running = [each for each in children if each.code is None]
             if why == "timeout":
                 _ask_for_stacks(running)
@@ -73,10 +75,19 @@ def supervise(
         endings = [_ending(each, why if each in running else None, out_of_memory) for each in children]
         if any(each.report.status != "ok" and not each.process.serves for each in endings):
             check_room()  # before the trial's own files make some
-        return endings
+        return [_with_what_others_did(each, lookout) for each in endings]
 
 
-def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str]) -> str:
+def _with_what_others_did(ending: Ending, lookout: Lookout) -> Ending:
+    report = ending.report
+    if report.status == "oom" and (held := lookout.memory_held()):
+        report.error = f"other processes already held {held}. {report.error}"
+    if ending.process.trial.steps or not (timed := report.windows.get("train")):  # It was not timed.
+        return ending
+    return replace(ending, disturbance=lookout.found((report.setup_s or 0) + (report.warmup_s or 0), timed.wall_s))
+
+
+def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str], lookout: Lookout) -> str:
     """Why waiting stopped: `timeout`, `memory` or `over`."""
     deadline = time.monotonic() + children[0].process.trial.timeout_s
     trainers = [each for each in children if not each.process.serves]
@@ -89,8 +100,10 @@ def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[st
             return called_off.get()
         elif time.monotonic() > deadline:
             return "timeout"
-        elif psutil.virtual_memory().percent > MEMORY_FULL_PERCENT:
+        elif memory().share_used > MEMORY_FULL:
             return "memory"
+        else:
+            lookout.look()
     return "over"
 
 

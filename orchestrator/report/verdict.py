@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, is_efficient
+from orchestrator.analysis.cautions import DISTURBED, RETAKEN
 from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
@@ -42,6 +43,10 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
         title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
         if waiting := sum(map(_waits, curves)):
             title += f". {waiting:,} mostly wait for data: speed up data loading first"
+        if disturbed := sum(bool(_noted(curve, DISTURBED)) for curve in curves):
+            title += f". {DISTURBED} in {disturbed:,} of them"
+        if retaken := sum(bool(_noted(curve, RETAKEN)) for curve in curves):
+            title += f". Disturbed trials were measured again in {retaken:,}"
         overview = _overview(summary, shown, most_rows)
     said: set[str] = set()
     blocks = tuple(
@@ -69,6 +74,10 @@ def _waits(curve: Curve) -> bool:
     return any(finding.kind == "waits_for_data" for finding in curve.findings)
 
 
+def _noted(curve: Curve, beginning: str) -> list[str]:
+    return [note for note in curve.notes if note.startswith(beginning)]
+
+
 def _telling(curve: Curve) -> tuple[float, float]:
     gain = max((fix.gain or 0 for point in curve.points for fix in point.fixes), default=0)
     return -gain, min((point.efficiency or 1 for point in curve.measured), default=1)
@@ -83,6 +92,7 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
         if _waits(curve):
             why = ["mostly waits for data"]
         why += dict.fromkeys(_OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
+        why += ["disturbed machine"] if _noted(curve, DISTURBED) else []
         fixes = [fix for point in curve.points for fix in point.fixes if fix.verdict == "faster"]
         gains = [(fix.gain, f"{fix.name}: {labels.times(fix.gain)}") for fix in fixes if fix.gain]
         rows.append(
@@ -139,6 +149,7 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady:
     else:
         answer = _use(curve, summary)
     lines = [Line(plain(finding.text), "bad") for finding in waiting]
+    lines += [Line(plain(note), "bad") for note in _noted(curve, DISTURBED)]
     points = curve.points
     if len(points) > _POINTS_TOLD:
         kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(points, _POINTS_TOLD)]
@@ -157,6 +168,7 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady:
             Line(f"Each point was watched for {min(watched):,} steps or more. `watch` finds rarer pauses.", "aside")
         )
         said.add("watched")
+    lines += [Line(note, "aside") for note in _noted(curve, RETAKEN)]
     if len(points) < len(curve.points):
         lines.append(Line(f"and {len(curve.points) - len(points):,} more points, which --json lists", "aside"))
     for finding in curve.findings:

@@ -50,6 +50,8 @@ class TrialRow:
             "looks": self.looks,
             "status": result.status,
             "error": result.error,
+            "disturbance": "\n".join(map(str, result.disturbance)) or None,
+            "retakes": result.retakes if result.measured else None,
             "asynchronous": backend.asynchronous and point.workers > 1,
             "servers": backend.servers(point.workers, point.options),
             "threads_per_worker": point.threads,

@@ -48,6 +48,10 @@ MEASUREMENTS = (
     Column("error", "text", "Why the status is not `ok`."),
     Column("warnings", "text", "Doubts about an `ok` trial, one a line."),
     Column("notes", "text", "What the tool changed or could not do in this trial, one a line."),
+    Column("disturbance", "text", "What disturbed the machine from the timed window on, and how much, one a line."),
+    Column(
+        "retakes", "int", "How many more times a disturbed trial was measured. The row is the least disturbed take."
+    ),
     Column("unit", "text", "What `samples_per_s` counts."),
     Column("samples_per_s", "float", "Units consumed by all ranks, over the wall time of the timed window."),
     Column("tokens_per_s", "float", "The same in tokens, padding included, for a script that trains a language model."),
@@ -81,7 +85,12 @@ MEASUREMENTS = (
     Column("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
     Column("peak_memory_bytes", "int", "The highest peak of any rank: GPU memory on GPUs, else resident memory."),
     Column("cpu_cores_used", "float", "CPU time over wall time in the timed window, per worker, loaders included."),
-    Column("gpu_utilization", "text", "JSON list: the mean use of each GPU in the timed window, from 0 to 1."),
+    Column(
+        "gpu_utilization",
+        "text",
+        "JSON list: for each GPU, the share of the timed window in which any kernel ran, as NVML gives it. Waiting for "
+        "another rank inside NCCL counts, so a low figure shows an idle GPU, but a high one no useful work.",
+    ),
     Column("started_at", "time", "When the trial started, in UTC."),
 )
 

@@ -1,5 +1,6 @@
 """Hands one trial at a time to an executor, holds it to its time, and sets it up again when part of it is lost."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from orchestrator.executors import Busy, Executor, Lost, explained
 from orchestrator.node.scratch import check_room
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
+from orchestrator.runner.retakes import Retakes
 from orchestrator.runner.trials import needed_files, started_as, trial_of
 from orchestrator.secrets import remember_values
 from orchestrator.spec.launch import plain_launch
@@ -45,6 +47,7 @@ class Dispatcher:
         """On the monotonic clock. A call that passes it raises `BudgetSpent`."""
         self._points: Sequence[Point] = ()
         self._ready = False
+        self._retakes = Retakes(progress)
         self._starts: dict[tuple[str, bool], Start] = {}
         """How each script has asked to be started: alone, and on several workers."""
         self.nodes = self._within(ANSWER_S, executor.nodes)
@@ -64,7 +67,7 @@ class Dispatcher:
         self._points, self._ready = points, False
 
     def run(self, point: Point, repeat: int = 0, **changes: Any) -> TrialRow:
-        """`changes` are fields of the `Trial`."""
+        """`changes` are fields of the `Trial`. One that was timed on a disturbed machine may be measured again."""
         trial = replace(trial_of(self._sweep, point, repeat), **changes)
         alike = (f"{trial.script} {trial.backend} {trial.device} {trial.env}", trial.workers > 1)
         row = self._run(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
@@ -72,7 +75,17 @@ class Dispatcher:
             self._starts[alike] = row.result.start_again
             row = self._run(point, repeat, started_as(trial, row.result.start_again))
         remember_values(row.result.secrets)
-        return row
+        return self._retakes.best(
+            row, lambda: self._again(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
+        )
+
+    def _again(self, point: Point, repeat: int, trial: Trial) -> TrialRow | None:
+        """What would end the sweep must not lose the take in hand. The next trial meets it too."""
+        with contextlib.suppress(BudgetSpent, OrchestratorError):
+            row = self._run(point, repeat, trial)
+            remember_values(row.result.secrets)
+            return row
+        return None
 
     def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
         if trial.watch and trial.keeps_pauses:

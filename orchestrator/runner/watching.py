@@ -3,6 +3,7 @@
 import math
 
 from orchestrator.analysis.summary import summarize
+from orchestrator.analysis.words import counted
 from orchestrator.backends import BACKENDS
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
@@ -69,9 +70,8 @@ class Watching:
         result = self._dispatcher.run(point, row.repeat, watch=watch, explain=False, timeout_s=timeout_s).result
         if not result.whole_run:
             why = (result.error or "the script ended too soon").partition("\n")[0]
-            self._progress.say(
-                f"The whole run on {point.workers} could not be timed, so its steady steps stand in: {why}"
-            )
+            where = counted(point.workers, "worker")
+            self._progress.say(f"The whole run on {where} could not be timed, so its steady steps stand in: {why}")
             self._store.log(f"{point.id}-watch", result.log)
             return 0
         self._store.add_watch(point, result)

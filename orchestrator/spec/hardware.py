@@ -1,4 +1,4 @@
-"""What a node is made of."""
+"""What a node is made of, and what can disturb it."""
 
 from dataclasses import dataclass, field
 
@@ -12,11 +12,27 @@ class Hardware:
     cpu: str = ""
     cores: int = 0
     memory_bytes: int = 0
+    """The limit of its container or job, if that is less than the machine has."""
     versions: dict[str, str | None] = field(default_factory=dict)
     """Python, this package and the frameworks; None for one that is not installed."""
     gpus: list[str] = field(default_factory=list)
     gpu_driver: str | None = None
+    gpu_error: str | None = None
+    """Why NVML cannot read GPUs that seem to be there."""
     peer_to_peer: list[str] = field(default_factory=list)
     """A row for each GPU, such as `YYNN`: which others it can read directly."""
     file_guard: bool = True
     """Its kernel can keep a script from writing to the user's files."""
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """Something outside a trial that may have slowed it."""
+
+    what: str
+    share: float
+    """Roughly how much of the trial's time it touched."""
+    extent: str
+
+    def __str__(self) -> str:
+        return f"{self.what} ({self.extent})"

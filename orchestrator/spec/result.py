@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.report import Status
 from orchestrator.spec.trial import Start
 from orchestrator.spec.watch import SiteRow, WholeRunRow
@@ -84,6 +85,10 @@ class TrialResult:
     trace: str | None = field(default=None, repr=False)
     more: list["TrialResult"] = field(default_factory=list)
     """Further repeats, taken in the same processes."""
+    disturbance: tuple[Disturbance, ...] = ()
+    """From its timed window on. Empty if nothing was noticed."""
+    retakes: int = 0
+    """How many more times it was measured, because it was disturbed. This is the least disturbed take."""
     start_again: Start | None = None
     """The script has shown that it must be started in this way."""
     read: frozenset[str] = frozenset()

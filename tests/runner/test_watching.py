@@ -96,7 +96,7 @@ def test_a_watch_that_fails_costs_no_trial(run):
     said = Listener()
     results = run(FakeExecutor(watch=lambda trial: TrialResult("failed", "KeyError: 'val'")), said=said)
     assert results.summary().curves[0].points[1].speedup == pytest.approx(2)
-    assert any("KeyError: 'val'" in line for line in said)
+    assert any("on 2 workers could not be timed" in line and "KeyError: 'val'" in line for line in said)
 
 
 def test_compare_names_the_line_that_got_slower_though_it_moved(run, tmp_path):

@@ -1,0 +1,57 @@
+"""GPUs behind the real bindings' names, constants and errors."""
+
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pynvml
+
+from orchestrator.node import hardware
+
+
+@dataclass
+class FakeGpu:
+    used: float = 0.01
+    """Of its memory."""
+    processes: dict = field(default_factory=dict)
+    """Each one's use, in percent, by its pid."""
+    reasons: int = 0
+    limit_w: int = 700
+    use: object = lambda: 0
+    meters_processes: bool = True
+    lost: bool = False
+
+
+def install(monkeypatch, gpus, start_error=None):
+    def fail(code):
+        raise pynvml.NVMLError(code)
+
+    def by_index(index):
+        if start_error:
+            fail(pynvml.NVML_ERROR_UNINITIALIZED)
+        return fail(pynvml.NVML_ERROR_GPU_IS_LOST) if gpus[index].lost else gpus[index]
+
+    def by_process(gpu, since_us):
+        if not gpu.meters_processes:
+            fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        samples = [SimpleNamespace(pid=pid, smUtil=use) for pid, use in gpu.processes.items() if use]
+        return samples or fail(pynvml.NVML_ERROR_NOT_FOUND)
+
+    calls = {
+        "Init": lambda: start_error and fail(start_error),
+        "SystemGetDriverVersion": lambda: "580.1",
+        "DeviceGetCount": lambda: fail(pynvml.NVML_ERROR_UNINITIALIZED) if start_error else len(gpus),
+        "DeviceGetHandleByIndex": by_index,
+        "DeviceGetHandleByUUID": lambda name: by_index(int(name.removeprefix("GPU-"))),
+        "DeviceGetName": lambda gpu: "NVIDIA H100",
+        "DeviceGetP2PStatus": lambda *_: fail(pynvml.NVML_ERROR_NOT_SUPPORTED),
+        "DeviceGetMemoryInfo": lambda gpu: SimpleNamespace(used=gpu.used * 80e9, total=80e9),
+        "DeviceGetComputeRunningProcesses": lambda gpu: [SimpleNamespace(pid=pid) for pid in gpu.processes],
+        "DeviceGetProcessUtilization": by_process,
+        "DeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=gpu.use()),
+        "DeviceGetCurrentClocksEventReasons": lambda gpu: gpu.reasons,
+        "DeviceGetPowerManagementDefaultLimit": lambda gpu: 700_000,
+        "DeviceGetEnforcedPowerLimit": lambda gpu: gpu.limit_w * 1000,
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", call)
+    monkeypatch.setattr(hardware, "_start_nvml", hardware._start_nvml.__wrapped__)
