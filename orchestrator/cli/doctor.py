@@ -1,29 +1,29 @@
 """`orchestrator doctor`."""
 
-import contextlib
 import json
+from typing import Annotated
+
+import typer
 
 from orchestrator.cli import options
 from orchestrator.cli.run import Address, NoRay
 
+SelfTest = Annotated[bool, typer.Option("--self-test", help="Also run trials whose right answers are known.")]
 
-def doctor(address: Address = None, no_ray: NoRay = False, as_json: options.Json = False) -> None:
-    """Show each node's devices and versions, and measure the links between workers."""
-    from orchestrator.api.running import open_executor
 
-    with contextlib.closing(open_executor(address, not no_ray)) as executor:
-        from orchestrator.report import check_up as display
-        from orchestrator.report import terminal
-        from orchestrator.report.progress import ProgressDisplay
-        from orchestrator.results.schema import FORMAT_VERSION
-        from orchestrator.runner.doctor import check_up
+def doctor(
+    address: Address = None, no_ray: NoRay = False, self_test: SelfTest = False, as_json: options.Json = False
+) -> None:
+    """Show each node's devices and versions, try its GPUs, and time the all-reduce. Exits with 1 if any fails."""
+    from orchestrator.api import checking
 
-        with ProgressDisplay() as progress:
-            progress.say(f"Using {executor}.")
-            found = check_up(executor, progress)
+    found = checking.doctor(address=address, ray=not no_ray, self_test=self_test)
+
+    from orchestrator.report import check_up, terminal
+
     if as_json:
-        links = [row._asdict() for row in found.links]
-        print(json.dumps({"format_version": FORMAT_VERSION, **vars(found), "links": links}, indent=2))
+        print(json.dumps(found.to_json(), indent=2))
     else:
-        display.show(found)
+        check_up.show(found)
     terminal.warn(found.warnings)
+    raise typer.Exit(0 if found.ok else 1)

@@ -32,3 +32,12 @@ def show(found: CheckUp) -> None:
             rate = words.bit_rate(row.bus_bytes_per_s) if index else "(latency)"
             table.add_row(words.size(row.message_bytes), words.duration(row.all_reduce_s), rate)
         console.print(Padding(table, (0, 0, 0, 2), expand=False))
+    if found.self_test:
+        console.print(Text("\nSelf-test", "bold"))
+        table = Table("", "", "expected", "got", box=None, pad_edge=False)
+        for answer in found.self_test:
+            values = (
+                f"{value:.4g}" if isinstance(value, float) else str(value) for value in (answer.expected, answer.got)
+            )
+            table.add_row(Text("ok", "green") if answer.ok else Text("WRONG", "red"), answer.name, *values)
+        console.print(Padding(table, (0, 0, 0, 2), expand=False))
