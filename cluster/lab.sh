@@ -46,7 +46,7 @@ on_node() {
   pid=$(pid_of "$1") || die "node $1 is not running."
   nsenter --target "$pid" --net --mount --pid --uts env --ignore-environment --chdir="$home" \
     HOME="$home" PATH="$(<"$state/path")" LANG=C.UTF-8 RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 \
-    AWS_EC2_METADATA_DISABLED=true "${@:2}"
+    AWS_EC2_METADATA_DISABLED=true ORCHESTRATOR_DISTURBANCE=ignore "${@:2}"  # Each node would see the next as a stranger.
 }
 
 # Runs as process 1 of a node: makes the node's own view of the files, then reaps orphans until it is killed.

@@ -7,6 +7,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.job import Context, KerasJob, TorchJob, step
 
 if TYPE_CHECKING:
+    from orchestrator.api.checking import doctor
     from orchestrator.api.results import Results, load
     from orchestrator.api.running import run
     from orchestrator.sweep.model import Sweep
@@ -20,6 +21,7 @@ __all__ = [
     "Results",
     "Sweep",
     "TorchJob",
+    "doctor",
     "load",
     "run",
     "step",
@@ -27,6 +29,7 @@ __all__ = [
 
 # Training processes import this package too, and must not pay for pandas, pydantic or Ray.
 _LAZY = {"Results": "api.results", "load": "api.results", "run": "api.running", "Sweep": "sweep.model"}
+_LAZY["doctor"] = "api.checking"
 
 
 def __getattr__(name: str) -> Any:

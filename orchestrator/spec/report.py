@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.trial import Process, Start
 from orchestrator.spec.watch import Watched
@@ -89,3 +90,5 @@ class Ending:
     log: str
     stopped: bool = False
     """It was still running when the trial was called off, so it is not the cause."""
+    disturbance: tuple[Disturbance, ...] = ()
+    """Of its node, from the timed window on."""
