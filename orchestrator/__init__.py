@@ -7,6 +7,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.job import Context, KerasJob, TorchJob, step
 
 if TYPE_CHECKING:
+    from orchestrator.api.checking import doctor
     from orchestrator.api.results import Results, load
     from orchestrator.api.running import run
     from orchestrator.api.tuning import tune
@@ -21,6 +22,7 @@ __all__ = [
     "Results",
     "Sweep",
     "TorchJob",
+    "doctor",
     "load",
     "run",
     "step",
@@ -30,6 +32,7 @@ __all__ = [
 # Training processes import this package too, and must not pay for pandas, pydantic or Ray.
 _LAZY = {
     "Results": "api.results",
+    "doctor": "api.checking",
     "load": "api.results",
     "run": "api.running",
     "tune": "api.tuning",
