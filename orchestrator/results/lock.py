@@ -1,6 +1,7 @@
 """One run at a time writes a results folder."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -26,23 +27,21 @@ def locked(folder: Folder) -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _file_lock(folder: Folder) -> Iterator[None]:
     """The kernel lets go of it however the process ends."""
-    import filelock  # Slow to import, and only a run needs it.
-
     assert folder.local_path
     path = folder.local_path / NAME
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.open("a").close()
+        file = path.open("a")
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}. Choose another --output.") from None
-    held: contextlib.AbstractContextManager[object]
-    try:
-        held = filelock.FileLock(path, fallback_to_soft=False).acquire(blocking=False)
-    except filelock.Timeout:
-        raise _taken(folder) from None
-    except OSError:  # Some NFS and Lustre mounts have no locks.
-        held = _lease(folder)
-    with held:
+    with file, contextlib.ExitStack() as held:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A process forked meanwhile would keep it.
+        except BlockingIOError:
+            raise _taken(folder) from None
+        except OSError:  # Some NFS and Lustre mounts have no locks.
+            held.enter_context(_lease(folder))
         yield
 
 

@@ -31,7 +31,6 @@ _DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python", "pynvml": 
     for name in (
         "altair",
         "chardet",
-        "filelock",
         "jinja2",
         "landlock",
         "pandas",
