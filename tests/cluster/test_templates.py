@@ -29,11 +29,20 @@ def test_the_vm_file_follows_rays_schema_and_installs_every_dependency():
     schema = Path(find_spec("ray").origin).parent / "autoscaler/ray-schema.json"
     jsonschema.validate(config, json.loads(schema.read_text()))
 
-    def names(requirements):
-        return {re.match(r"[\w-]+", requirement)[0].lower() for requirement in requirements}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = {*project["dependencies"], *project["optional-dependencies"]["gpu"]}
+    _, _, ray, *others = shlex.split(config["setup_commands"][0])
+    assert set(others) == {each for each in wanted if not each.startswith("ray[")}
+    assert f":{ray.partition('==')[2]}-" in config["docker"]["image"]
+    # These are the two values for which Ray picks an image from 2022.
+    for kind in config["available_node_types"].values():
+        assert kind["node_config"].get("ImageId", "").lower() not in ("", "latest_dlami")
 
-    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert names(dependencies) <= names(shlex.split(config["setup_commands"][0]))
+
+def test_the_image_finds_gkes_driver_and_infiniband():
+    lines = (CLUSTER / "Dockerfile").read_text().replace("\\\n", "")
+    assert re.search(r"^ENV .*LD_LIBRARY_PATH=\S*/usr/local/nvidia/lib64", lines, re.M)
+    assert {"libibverbs1", "ibverbs-providers"} <= set(re.search(r"apt-get install ([^&]*)", lines)[1].split())
 
 
 def test_the_parts_of_the_ray_job_agree(tmp_path):
