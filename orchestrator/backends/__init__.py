@@ -1,5 +1,6 @@
 """The backends, as the driver knows them. Each one's code is imported only in a training process."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -41,6 +42,8 @@ class Backend:
     """One process on one node drives all the workers."""
     asynchronous: bool = False
     """A coordinator hands steps to workers, which update variables on servers."""
+    since: tuple[int, ...] = ()
+    """The first version of the framework that has it."""
 
     def servers(self, workers: int, options: Mapping[str, Any]) -> int:
         return int(options.get("servers", 1)) if self.asynchronous and workers > 1 else 0
@@ -51,7 +54,7 @@ BACKENDS = {
         "torch", "torch_ddp:DDP", ("collective", "bucket_mb", "compression", "compile"), ("gloo", "nccl")
     ),
     "torch-fsdp": Backend(
-        "torch", "torch_fsdp:FSDP", ("collective", "compression", "compile", "sharding"), ("gloo", "nccl")
+        "torch", "torch_fsdp:FSDP", ("collective", "compression", "compile", "sharding"), ("gloo", "nccl"), since=(2, 6)
     ),
     "tf-multiworker": Backend(
         "tensorflow",
@@ -73,6 +76,16 @@ BACKENDS = {
         "tensorflow", "tf_parameter_server:ParameterServer", ("servers", "compile", "loop"), asynchronous=True
     ),
 }
+
+
+def lacking(name: str, versions: Mapping[str, str | None]) -> str | None:
+    """What the backend needs and a node with these versions does not have."""
+    backend = BACKENDS[name]
+    if not (version := versions[backend.framework]):
+        return backend.framework
+    if () < tuple(map(int, re.findall(r"\d+", version))) < backend.since:
+        return f"{backend.framework} {'.'.join(map(str, backend.since))} or later"
+    return None
 
 
 def obstacle(name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any]) -> str | None:

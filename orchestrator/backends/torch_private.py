@@ -4,6 +4,11 @@ from typing import Any
 
 import torch._dynamo  # noqa: F401 (Optimizers import this on first use: a second that the launcher can pay once.)
 
+try:
+    from torch.distributed.fsdp import FSDPModule as FSDPModule
+except ImportError:  # Private until torch 2.6.
+    from torch.distributed._composable.fsdp import FSDPModule as FSDPModule
+
 
 def computed_types(node: Any) -> list[Any]:
     """Of what an autograd node's operation gave. A compiled region is one node, which shows what it saved."""

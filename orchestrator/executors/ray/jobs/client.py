@@ -19,7 +19,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.executors.ray.address import NODE_ID
 from orchestrator.secrets import redact
 
-OLDEST_RAY = (2, 61)
+OLDEST_RAY = (2, 56)
 
 _CONNECT_S = 8
 _TOKEN_ADVICE = (
