@@ -12,7 +12,7 @@ from orchestrator.spec.trial import LINK_TASK
 from orchestrator.spec.watch import WholeRunRow
 from orchestrator.sweep.reading import read_sweep
 
-HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.0", "tensorflow": "2.0"})
+HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
 
 
 def timed(trial, step_time_s=0.1, **more):

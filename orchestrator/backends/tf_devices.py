@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from orchestrator.backends.session import WEIGHTS_SAMPLED, Clock, Setup
+from orchestrator.backends.tf_private import KerasVariable
 from orchestrator.spec.report import Trained
 
 
@@ -56,7 +56,7 @@ class GpuClock(Clock):
 
 
 def plain(variable: Any) -> Any:
-    return variable.value if isinstance(variable, keras.Variable) else variable
+    return variable.value if isinstance(variable, KerasVariable) else variable
 
 
 def copies(variables: list[Any]) -> list[Any]:

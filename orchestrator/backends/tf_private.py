@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from keras.src.backend.common.variables import Variable
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.distribute.distribute_lib import StrategyBase
@@ -17,6 +18,7 @@ from orchestrator.patching import around, replace
 __all__ = ["BaseOptimizer", "Function", "GraphOrParentsInXlaContext", "Mirrored", "ResourceVariable", "StrategyBase"]
 
 ITERATORS = (OwnedIterator, DistributedIteratorBase)
+KerasVariable = Variable  # In older releases, no weight is a `keras.Variable`.
 
 
 def stop_all_reducing(optimizer: Any) -> None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import lacking
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Busy, Executor, Lost, explained
 from orchestrator.node.scratch import check_room
@@ -54,9 +54,8 @@ class Dispatcher:
             nodes = [share.node for share in place(point, self.nodes).shares]
         except DoesNotFit as why:
             return point.obstacle or str(why)
-        framework = BACKENDS[point.backend].framework
-        if bare := [node.address for node in nodes if not node.hardware.versions[framework]]:
-            return f"{point.backend} needs {framework}, which is not installed on {', '.join(bare)}."
+        if bare := {node.address: need for node in nodes if (need := lacking(point.backend, node.hardware.versions))}:
+            return f"{point.backend} needs {min(bare.values())}, which is not installed on {', '.join(bare)}."
         return point.obstacle
 
     def use_for(self, points: Sequence[Point]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 
-from orchestrator.backends.torch_private import computed_types
+from orchestrator.backends.torch_private import FSDPModule, computed_types
 from orchestrator.errors import Unsupported
 from orchestrator.patching import around, on_import
 
