@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from orchestrator.backends.queue_clock import BacklogClock
 from orchestrator.backends.session import AMPERE, WEIGHTS_SAMPLED, Setup
+from orchestrator.backends.tf_private import KerasVariable
 from orchestrator.spec.report import Trained
 
 
@@ -67,7 +67,7 @@ class GpuClock(BacklogClock):
 
 
 def plain(variable: Any) -> Any:
-    return variable.value if isinstance(variable, keras.Variable) else variable
+    return variable.value if isinstance(variable, KerasVariable) else variable
 
 
 def copies(variables: list[Any]) -> list[Any]:

@@ -7,6 +7,11 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 MapFetcher = _MapDatasetFetcher
 
+try:
+    from torch.distributed.fsdp import FSDPModule as FSDPModule
+except ImportError:  # Private until torch 2.6.
+    from torch.distributed._composable.fsdp import FSDPModule as FSDPModule
+
 
 def computed_types(node: Any) -> list[Any]:
     """Of what an autograd node's operation gave. A compiled region is one node, which shows what it saved."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 
-from orchestrator.backends.torch_private import computed_types, flattened_sizes
+from orchestrator.backends.torch_private import FSDPModule, computed_types, flattened_sizes
 from orchestrator.backends.torch_session import has_tf32
 from orchestrator.errors import Unsupported
 from orchestrator.patching import around, on_import
