@@ -189,4 +189,4 @@ def _gpu_use(cells: np.ndarray) -> Iterator[str]:
     shown = ", ".join(f"{mean:.0%}" for mean in means) if len(means) <= 8 else f"{means.min():.0%} to {means.max():.0%}"
     idle = [str(index) for index, mean in enumerate(means) if mean < min(_IDLE_GPU, means.max() / 3)]
     ending = f": GPU{'s' if idle[1:] else ''} {', '.join(idle)} sat idle." if idle else "."
-    yield f"GPU use was {shown}{ending}"
+    yield f"Kernels, waits in NCCL among them, ran {shown} of the time{ending}"

@@ -26,8 +26,10 @@ _BUILDS = {
     "validation": "sets up a validation pass that added workers do not shorten",
     "checkpoint": "sets up checkpoints, during which all ranks wait",
     "input": "builds the loader that training waits for",
+    "dispatch": "has rank 0 load every rank's batches; with dispatch_batches=False each loads its own",
     "backward": "wraps the model in DDP, whose settings decide how gradients and buffers are synced",
 }
+_ORDERS = {"input": "builds a loader whose", "order": "orders the data, whose"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def _settings(seen: Seen, base: Seen, found: list[Site], repeats_data: bool) -> 
     """Where a setting is at fault, the line that built the object stands beside the line that spends the time."""
     for row in seen.of_kind("setting"):
         role, place = row["operation"], (row["file"], row["line"], row["code"].strip())
-        alike = [site for site in found if site.kind == role]
+        alike = [site for site in found if site.kind == ("input" if role == "dispatch" else role)]
         if role == "repeated_data" and repeats_data:
             what = "builds a loader that gives every rank all the data; a DistributedSampler would split it"
             passes = max(1 / seen.distinct, seen.point.workers / base.point.workers)
@@ -117,14 +119,14 @@ def _settings(seen: Seen, base: Seen, found: list[Site], repeats_data: bool) -> 
             and (lost_s := seen.whole_s - seen.shrink(base) * base.whole_s) > 5 * LEAST_LOSS * seen.whole_s
         ):
             yield Site(*place, lost_s, "gives the ranks more compute threads in all than there are cores", lost_s, role)
-        elif role == "input" and seen.watch["uneven"] and found and _worst(found).kind == "compute":
+        elif role in _ORDERS and seen.watch["uneven"] and found and _worst(found).kind == "compute":
             top = _worst(found)
-            what = "builds a loader whose batches take unequal time, so each step waits for the rank with the longest"
+            what = f"{_ORDERS[role]} batches take unequal time, so each step waits for the rank with the longest"
             yield Site(*place, top.lost_s * 0.9999, what, top.time_s * 0.9999, "uneven_batches")
         elif role in _BUILDS and alike:
             worst = _worst(alike)
             # First where the setting is the whole cause, and otherwise just after the line that does the work.
-            nudge = 1.0001 if role == "loader_start" else 0.9999
+            nudge = 1.0001 if role in ("loader_start", "dispatch") else 0.9999
             yield Site(*place, worst.lost_s * nudge, _BUILDS[role], worst.time_s * nudge, role)
 
 

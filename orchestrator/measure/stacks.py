@@ -81,7 +81,11 @@ def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType
             else [(place(own(frames)), "input")]
         )
     doing = next((role for role in roles if role), "own")
-    return [(place(own(frames)), "sync" if doing == "sync" else "backward" if doing == "backward" else "compute")]
+    if doing in ("sync", "backward"):
+        return [(place(own(frames)), "sync" if doing == "sync" else "backward")]
+    # Outside the model, the training loop's line that asks for the work stands beside the line that does it.
+    asking = [] if "compute" in roles else [frame for frame in own(frames) if frame.f_code in loop]
+    return [(each, "compute") for each in {place(own(frames)), place(asking or own(frames))}]
 
 
 @functools.cache

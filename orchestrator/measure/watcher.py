@@ -7,7 +7,9 @@ import os
 import pickle
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Generator
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from types import CodeType, FrameType
@@ -36,6 +38,7 @@ class Journal:
         self.loop: set[CodeType] = set()
         self._scratch, self._folder, self._pid = scratch, folder, os.getpid()
         self._written = 0
+        self._shuffles: Counter[Place] = Counter()
         os.register_at_fork(after_in_child=self._sample_loader)
 
     def start(self) -> None:
@@ -60,6 +63,13 @@ class Journal:
             calls, total = self.found.collectives.get(key := (stacks.caller(), operation), (0, 0))
             self.found.collectives[key] = (calls + 1, total + size_bytes)
 
+    def shuffling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A hook around a library's shuffle. One that the user calls between steps, and rarely, orders an epoch."""
+        frames = [*islice(stacks.outward(sys._getframe()), 3)]  # noqa: SLF001 (documented)
+        if self.found.steps and (own := stacks.own(frames)):
+            self._shuffles[stacks.place(own)] += 1
+        return original(*args, **kwargs)
+
     def declared(self, kind: Kind, period: int) -> int:
         """A trainer does this work every so many steps. Returns how often it should do so here."""
         self.found.periods[kind] = period
@@ -78,6 +88,8 @@ class Journal:
         """With the user's source, under the names that the user knows."""
         found = self.found
         found.epoch_steps = found.epoch_steps and found.epoch_steps / self.steps_at_once
+        for place in (place for place, calls in self._shuffles.items() if calls < len(found.steps) / 4):
+            self.setting("order", at=place)
         for path in self._scratch.glob("loader-*.pickle"):
             for key, seconds in pickle.loads(path.read_bytes()).items():
                 found.in_loaders[key] = found.in_loaders.get(key, 0) + seconds

@@ -51,7 +51,8 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
             error = f"{culprit.process.name} on {culprit.process.node}: {error}"
         return TrialResult(status, error, log=log)
     if ranks[0].report.all_reduce_s:
-        return TrialResult("ok", links=_links(trial, ranks[0]), log=log)
+        warnings = tuple(warning for each in ranks for warning in each.report.warnings)
+        return TrialResult("ok", links=_links(trial, ranks[0]), link_warnings=warnings, log=log)
     if watched := [each.report.watched for each in ranks if each.report.watched]:
         if watched[0].trace:
             return TrialResult("ok", trace=one_timeline(watched), log=log)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import fmean, median, pstdev
 
-from orchestrator.node.pauses import pauses
+from orchestrator.node.pauses import MOST_PAUSES, pauses
 from orchestrator.spec.report import Step
 from orchestrator.spec.watch import Kind, Lines, SiteRow, Watched, WatchedStep, WholeRunRow
 
@@ -155,11 +155,15 @@ def _lines(
         late = max(busy) - busy[0] > max(LATE_S, LATE_SHARE * usual_s)
         return each[busy.index(max(busy)) if late else 0]
 
-    usual: Lines = defaultdict(float)
+    times = defaultdict(list)
     for index in plain:
         for key, seconds in last_to_arrive(steps[index]).lines.items():
-            usual[key] += 0 if key[1] in weights else seconds / len(plain)
-    lines = defaultdict(float, usual)
+            times[key].append(0 if key[1] in weights else seconds)
+    usual = {key: sum(each) / len(plain) for key, each in times.items()}
+    lines: Lines = defaultdict(float)
+    for (place, kind), each in times.items():  # Long work in few steps is a pause, though too short to be left out.
+        rare = kind == "compute" and len(each) < MOST_PAUSES * len(plain) and fmean(each) > usual_s / 2
+        lines[place, "pause" if rare else kind] += usual[place, kind]
     for index in {index for rates in weights.values() for index in rates}:
         step = last_to_arrive(steps[index])
         for (place, kind), seconds in step.lines.items():

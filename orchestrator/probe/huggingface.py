@@ -4,9 +4,11 @@ import os
 from functools import partial
 from typing import Any
 
+from orchestrator.measure.stacks import caller
 from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around, on_import
 from orchestrator.spec.trial import Trial
+from orchestrator.spec.watch import Place
 
 
 def install(trial: Trial) -> None:
@@ -33,10 +35,21 @@ def install(trial: Trial) -> None:
 def watch(journal: Journal) -> None:
     """The trainer is made to evaluate and save within the watch, however rarely it would."""
 
-    def arguments_made(original: Any, /, *args: Any, **kwargs: Any) -> None:
+    made_at: list[Place] = []
+
+    def arguments_made(original: Any, arguments: Any) -> None:
+        made_at.append(caller())
         journal.setting("validation", "eval_steps", "eval_strategy")
         journal.setting("checkpoint", "save_steps", "save_strategy")
-        original(*args, **kwargs)
+        journal.setting("input", "dataloader_num_workers")
+        if arguments.dataloader_num_workers and not arguments.dataloader_persistent_workers:
+            journal.setting("loader_start", "dataloader_persistent_workers", "dataloader_num_workers")
+        original(arguments)
+
+    def dispatching(original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(loader, *args, **kwargs)
+        if loader.state.num_processes > 1:
+            journal.setting("dispatch", "accelerator_config", at=next(iter(made_at), None))
 
     def training_begins(original: Any, handler: Any, arguments: Any, state: Any, control: Any, **more: Any) -> Any:
         # A period that is a share of all steps was worked out from epochs that are cut short.
@@ -49,6 +62,7 @@ def watch(journal: Journal) -> None:
     on_import(
         "transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", arguments_made)
     )
+    on_import("accelerate.data_loader", lambda module: around(module.DataLoaderDispatcher, "__init__", dispatching))
     on_import(
         "transformers.trainer_callback",
         lambda module: around(module.CallbackHandler, "on_train_begin", training_begins),

@@ -58,6 +58,7 @@ def check_up(executor: Executor, progress: Progress, with_self_test: bool = Fals
     for point in probes[working[0][0].backend][1:] if working else ():
         result = measure_link(dispatcher, point)
         links += result.links
+        warnings += [each for each in dict.fromkeys(result.link_warnings) if each not in warnings]
         if result.error:
             why = f"The all-reduce of {placed(point.workers, point.nodes)} failed: {result.error}"
             (warnings if result.status == "skipped" else failures).append(why)

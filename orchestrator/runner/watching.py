@@ -1,6 +1,7 @@
 """One long look at each point, beside its first trial, and the traces of `--trace`."""
 
 import math
+from dataclasses import replace
 
 from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
@@ -11,29 +12,32 @@ from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.trials import watch_s
 from orchestrator.spec.point import Point
+from orchestrator.spec.result import TrialResult
 from orchestrator.spec.watch import Watch
 from orchestrator.sweep.model import Sweep
 
 ENOUGH_STEPS = 200
 EPOCHS = 2.5  # in a watch, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
+LONG_PAUSES = 0.1  # of the steady step
 
 
 class Watching:
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self._sweep, self._store, self._dispatcher, self._progress = sweep, store, dispatcher, progress
-        self._settled = {row["point_id"]: row["settled_steps"] for row in store.whole_runs.rows()}
+        stored = store.whole_runs.rows()
+        self._settled = {row["point_id"]: row["settled_steps"] for row in stored}
+        self._pausing = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
 
     def run(self, point: Point, repeat: int, repeats: int) -> TrialRow:
         """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up."""
         row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=self._settled.get(point.id, 0))
-        if not row.result.measured or point.id in self._settled or not watch_s(self._sweep, point):
-            return row
-        settled = self._settled[point.id] = self._watch(row)
-        if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
-            self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
-            return self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
-        return row
+        if row.result.measured and point.id not in self._settled and watch_s(self._sweep, point):
+            settled = self._settled[point.id] = self._watch(row)
+            if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
+                self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
+                row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
+        return replace(row, result=_pausing(row.result)) if self._pausing.get(point.id, 0) > LONG_PAUSES else row
 
     def trace(self, points: list[Point]) -> None:
         """Of the least efficient point, and its baseline."""
@@ -75,4 +79,14 @@ class Watching:
             self._store.log(f"{point.id}-watch", result.log)
             return 0
         self._store.add_watch(point, result)
+        self._pausing[point.id] = result.whole_run.other_s / result.whole_run.step_time_s
         return result.whole_run.settled_steps
+
+
+def _pausing(result: TrialResult) -> TrialResult:
+    """For whoever reads the trials' table alone."""
+    if not (measured := result.measured):
+        return result
+    warning = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
+    measured = replace(measured, warnings="\n".join(filter(None, [measured.warnings, warning])))
+    return replace(result, measured=measured, more=[*map(_pausing, result.more)])

@@ -82,6 +82,7 @@ class TrialResult:
     steps: list[StepRow] = field(default_factory=list)
     diagnostics: list[WindowRow] = field(default_factory=list)
     links: list[LinkRow] = field(default_factory=list)
+    link_warnings: tuple[str, ...] = ()
     log: str = ""
     whole_run: WholeRunRow | None = None
     sites: list[SiteRow] = field(default_factory=list)

@@ -176,7 +176,7 @@ def test_on_gpus_the_copy_and_an_idle_device_are_told():
     many = Step(0.01, input=0.05)
     found = last(many, many, settings={"device": "gpu"}, data_wait_s=0.01, gpu_utilization="[0.3, 0.0]")
     assert "40 ms of data loading is not spent waiting: it is most likely copying" in said(found)
-    assert "GPU use was 30%, 0%: GPU 1 sat idle." in found.evidence
+    assert "Kernels, waits in NCCL among them, ran 30%, 0% of the time: GPU 1 sat idle." in found.evidence
 
 
 def test_start_up_is_set_against_the_gain():

@@ -88,6 +88,43 @@ def test_collectives_are_counted_at_their_lines(measure):
     assert found == {"DDP": ("model", 3, 3 * 5 * 4), "all_reduce": ("dist.", 5, 5 * 10 * 4)}
 
 
+def test_an_epoch_is_as_long_as_its_steps_when_a_rank_loads_batches_that_it_does_not_train_on(measure):
+    source = script("""
+        for epoch in range(99):
+            for index, batch in enumerate(DataLoader(Rows(3000), 1)):
+                if index % 3 == 0:
+                    net(batch).sum().backward(); time.sleep(0.01); optimizer.step()
+    """)
+    assert measure(source=source, watch=Watch(0.5, epoch_steps=24)).whole_run.epoch_steps == 1000
+
+
+def test_rare_short_work_is_a_pause_of_its_line_and_of_the_line_that_asks_for_it(measure):
+    source = script("""
+        def tidy():
+            time.sleep(0.15)
+        for step in range(10**6):
+            net(torch.rand(2, 4)).sum().backward(); time.sleep(0.02); optimizer.step()
+            if step % 8 == 0:
+                tidy()
+    """)
+    sites = measure(source=source, watch=Watch(1.5, epoch_steps=12)).sites
+    assert {site.code.strip() for site in sites if site.kind == "pause"} >= {"time.sleep(0.15)", "tidy()"}
+
+
+def test_the_shuffle_that_orders_an_epoch_is_told_from_other_shuffles(measure):
+    source = script("""
+        import random
+        split = torch.randperm(100)
+        for epoch in range(999):
+            order = list(range(100)); random.Random(epoch).shuffle(order)
+            for batch in DataLoader(Rows(100), 2, sampler=order):
+                mixed = batch[torch.randperm(2)]
+                net(mixed).sum().backward(); time.sleep(0.01); optimizer.step()
+    """)
+    [site] = [site for site in measure(source=source, watch=WATCH).sites if site.operation == "order"]
+    assert "Random(epoch)" in site.code
+
+
 def test_a_pause_is_kept_out_of_the_steady_figure(measure):
     source = script("""
         for step in range(10**6):

@@ -55,6 +55,15 @@ def test_doctor_fails_on_what_does_not_work(monkeypatch, cluster, status, said):
     assert found["warnings"][0].startswith(said) if said else found["warnings"] == []
 
 
+def test_a_fallback_of_nccl_is_one_warning(monkeypatch):
+    class Slow(Cluster):
+        def run(self, trial):
+            return replace(super().run(trial), link_warnings=("fell back",) * trial.workers)
+
+    monkeypatch.setattr(checking, "open_executor", lambda *_: Slow([2, 2]))
+    assert orchestrator.doctor().warnings == ["fell back"]
+
+
 def test_a_self_test_whose_trials_fail_gives_their_error(monkeypatch):
     monkeypatch.setattr(checking, "open_executor", lambda *_: Cluster([1], lambda trial: trial.workload != "mlp"))
     found = orchestrator.doctor(self_test=True)

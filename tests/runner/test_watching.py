@@ -67,6 +67,14 @@ def test_the_report_shows_the_source_as_text_and_the_parts_of_an_epoch(run):
     assert drawn[0].chart().to_dict(validate=True)
 
 
+def test_every_trial_of_a_job_that_pauses_says_so(run):
+    def watch(trial):
+        return quiet(trial, other_s=0.05 * (trial.workers - 1), recurring_s=0.05 * (trial.workers - 1))
+
+    trials = run(FakeExecutor(watch=watch)).trials
+    assert (trials.warnings.str.contains("pauses", na=False) == (trials.workers == 2)).all()
+
+
 def test_samples_that_two_ranks_share_count_once(run):
     results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.workers)))
     (curve,) = results.summary().curves

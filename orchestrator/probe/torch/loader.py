@@ -2,12 +2,16 @@
 
 import contextlib
 import itertools
+import random
+import statistics
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -20,6 +24,8 @@ from orchestrator.probe.steps import Probe
 from orchestrator.spec.watch import Place
 
 VALIDATION_BATCHES = 6
+_SHUFFLES = [(torch, "randperm"), (np.random, "permutation")]
+_SHUFFLES += [(owner, "shuffle") for owner in (random, random.Random, np.random)]
 
 
 class Loaders:
@@ -35,6 +41,8 @@ class Loaders:
         self.true_length = DataLoader.__len__
         if probe.journal:
             self._cut_short(probe.journal.watch.epoch_batches)
+            for owner, name in _SHUFFLES:
+                around(owner, name, probe.journal.shuffling)
 
     def _cut_short(self, most: int) -> None:
         """In a watch every loader seems short, to trainers that count on its length too, so that its end is seen."""
@@ -77,6 +85,7 @@ class _Epoch:
         self._real: Any = None
         self._held: list[Any] = []
         self._given = 0
+        self._by_step: Counter[int] = Counter()
         self._replayed = False
         self._first_at = 0.0
         self._true_length = 0
@@ -134,7 +143,12 @@ class _Epoch:
             if self._loader.num_workers and not self._loader.persistent_workers:
                 journal.setting("loader_start", "persistent_workers", "num_workers", at=at)
         if self._given and not validating and self._true_length and self._key in self._probe.feeders:
-            journal.found.epoch_steps = self._true_length / journal.watch.accumulation
+            # A rank may load more batches than it trains on, to hand them out or to skip the others' share.
+            self._by_step[len(self._probe.done)] += 1
+            whole = [*self._by_step.values()][1:-1]
+            if len(whole) >= 2 or not journal.found.epoch_steps:
+                per_step = statistics.median_low(whole) / journal.steps_at_once if whole[1:] else 0
+                journal.found.epoch_steps = self._true_length / max(per_step, journal.watch.accumulation)
         most = journal.watch.epoch_batches
         most = min(most, max(VALIDATION_BATCHES, most // 4)) if validating else most
         last = min(most, self._true_length)
