@@ -1,6 +1,6 @@
 """The contract that users write against. A job knows nothing of parallelism."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,8 @@ class Context:
     """Replicas of the model in this trial."""
     rank: int = 0
     world_size: int = 1
-    """Processes that read data. Shard by `rank` and `world_size`: one process can feed several workers."""
+    """Processes that read data. Shard by `rank` and `world_size`: one process can feed several workers. The workers
+    of a tensor-parallel group count as one, and must read the same batches."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,12 @@ class TorchJob:
     optimizer: Callable[[Any], Any] | None = None
     """`optimizer(parameters)`. The default is plain SGD."""
     shard: Sequence[type] = ()
-    """The module classes that FSDP wraps."""
+    """The module classes that FSDP wraps, and that activation checkpointing recomputes."""
     count: Callable[[Any], int] | None = None
     """How many `unit`s a batch holds. The default is the length of its first array."""
     unit: str = "samples"
+    tensor_plan: Mapping[str, Any] = field(default_factory=dict)
+    """For `tensor_parallel`: module patterns to torch's parallel styles, as `parallelize_module` takes them."""
 
 
 @dataclass(frozen=True)

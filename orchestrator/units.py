@@ -35,3 +35,12 @@ def parse_duration(text: str | float) -> float:
     if not 0 < seconds < math.inf:
         raise ValueError(f"{text!r} is not a duration above zero. Write it like 90, 90s, 1.5m or 2h.")
     return seconds
+
+
+def parse_size(text: str | float) -> int:
+    """Bytes in `24GB`, `24 GiB` or `500M`. Anything else is a ValueError."""
+    found = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(i?)b?|b|bytes)?", str(text).strip().lower())
+    size = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ") if found else math.nan
+    if not 1000 <= size < math.inf:  # A bare 24 can only have been meant as gigabytes.
+        raise ValueError(f"{text!r} is not an amount of memory. Write it like 24GB, 24GiB or 500MB.")
+    return int(size)

@@ -5,6 +5,7 @@ import contextlib
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
+from orchestrator.spec.footprint import NoFootprint
 from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult
@@ -17,7 +18,10 @@ HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", 
 
 def timed(trial, step_time_s=0.1, **more):
     batch = trial.batch_per_worker * trial.grad_accumulation or 8
-    measured = {"samples_per_step": batch * trial.workers, "precision": "fp32" if trial.script else None} | more
+    measured = {
+        "samples_per_step": batch * trial.workers // trial.tensor_parallel,
+        "precision": "fp32" if trial.script else None,
+    } | more
     rate = measured["samples_per_step"] / step_time_s
     steps = [StepRow(rank, 0, False, step_time_s, None, batch) for rank in range(trial.workers)]
     return TrialResult("ok", None, Measurements(rate, step_time_s, 1, **measured), steps)
@@ -31,7 +35,10 @@ def quiet(trial, **found):
 class FakeExecutor:
     """`answer(trial)` gives each timed trial's result, or raises. `watch(trial)` does so for a watch."""
 
-    def __init__(self, answer=timed, cpus=8, hardware=HARDWARE, watch=quiet):
+    def __init__(
+        self, answer=timed, cpus=8, hardware=HARDWARE, watch=quiet, footprint=lambda trial: NoFootprint("none")
+    ):
+        self.footprint = footprint
         self.watch, self.watched = watch, []
         self.answer, self.cluster = answer, [ClusterNode("id", "127.0.0.1", cpus, hardware=hardware)]
         self.ran, self.probed, self.prepared, self.restarts = [], [], 0, 0
@@ -46,6 +53,8 @@ class FakeExecutor:
         if trial.task == LINK_TASK:
             self.probed.append(trial.workers)
             return TrialResult("ok", links=[LinkRow("cpu", "gloo", trial.workers, 1, 4, 0.001, 4000.0)])
+        if trial.layouts:
+            return TrialResult("ok", footprints=[*map(self.footprint, trial.layouts)])
         if trial.watch:
             self.watched.append(trial)
             return self.watch(trial)

@@ -7,23 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.analysis.answers import Curve, CurvePoint, is_efficient
+from orchestrator.analysis.layouts import job_of
 from orchestrator.analysis.summary import Summary
 from orchestrator.errors import InputError
 from orchestrator.units import parse_duration
 
-# Settings that change how a job is run. Any other, known or not, may make it another job, or change a worker's price.
-_WAYS_TO_RUN = {
-    "backend",
-    "framework",
-    "strategy",
-    "precision",
-    "scaling",
-    "batch_per_worker",
-    "global_batch",
-    "grad_accumulation",
-    "auto_accumulation",
-    "cpus_per_worker",
-}
 _TOO_CLOSE = 1.05
 
 ACCURACY = (
@@ -115,16 +103,8 @@ def advise(summary: Summary, goal: Goal | None = None) -> tuple[Advice, ...]:
     jobs: dict[tuple[Any, ...], list[Curve]] = defaultdict(list)
     for curve in summary.curves:
         if curve.measured:
-            jobs[curve.unit, *_job(curve).items()].append(curve)
+            jobs[curve.unit, *job_of(curve.key).items()].append(curve)
     return tuple(_advise(curves, goal or Goal(), summary.min_efficiency) for curves in jobs.values())
-
-
-def _job(curve: Curve) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in curve.key.items()
-        if name not in _WAYS_TO_RUN and not name.startswith(("options.", "env."))
-    }
 
 
 def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
@@ -141,7 +121,7 @@ def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
     notes = _notes(
         every, allowed, best, cheapest, goal, all(point.whole_run for curve in curves for point in curve.measured)
     )
-    return Advice(_job(curves[0]), curves[0].unit, tuple(allowed), best, tuple(frontier), cheapest, tuple(notes))
+    return Advice(job_of(curves[0].key), curves[0].unit, tuple(allowed), best, tuple(frontier), cheapest, tuple(notes))
 
 
 def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:

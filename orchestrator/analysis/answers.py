@@ -126,6 +126,11 @@ class CurvePoint:
     fixes: tuple[Fix, ...] = ()
     whole_run: WholeRun | None = None
     sites: tuple[Site, ...] = ()
+    mfu: float | None = None
+    communication_s: dict[str, float] | None = None
+    """For a sharded or split job, its communication by kind: `gradient_sync`, `weight_gathers`, `tensor_parallel`."""
+    traffic: dict[str, dict[str, int]] | None = None
+    """As in the column of that name."""
 
     @property
     def overall(self) -> "CurvePoint":
@@ -180,6 +185,28 @@ class Curve:
 
     def point(self, workers: int | None, nodes: int | None) -> CurvePoint | None:
         return next((point for point in self.points if (point.workers, point.nodes) == (workers, nodes)), None)
+
+
+@dataclass(frozen=True)
+class LayoutPoint:
+    """One way to run a job on so many workers. `key` is its curve's, with its own batch."""
+
+    workers: int
+    key: dict[str, Any]
+    samples_per_s: float
+    peak_memory_bytes: int | None
+    nodes: int | None = None
+    point_id: str | None = None
+    tokens_per_s: float | None = None
+    mfu: float | None = None
+
+
+@dataclass(frozen=True)
+class BestLayout(LayoutPoint):
+    ties: tuple[LayoutPoint, ...] = ()
+    """Those that are not shown to be slower, the fastest first."""
+    why: str | None = None
+    """What the fastest of the slower ones pays for, where that was measured."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
 from orchestrator.analysis.evidence import Evidence
 from orchestrator.analysis.findings import findings
 from orchestrator.analysis.losses import FLOOR, Losses, losses, parts
+from orchestrator.analysis.traffic import with_traffic
 from orchestrator.analysis.windows import Ladder
 from orchestrator.results.tables import Tables
 
@@ -21,6 +22,7 @@ def explain(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) ->
     by_trial, trial_id = windows.read(tables.diagnostics), texts(trials, "trial_id")
     step_s, wait_s, rounds = (numbers(trials, name) for name in ("step_time_s", "data_wait_s", "repeat"))
     timed, same_samples = succeeded(trials) & (step_s > 0), numbers(trials, "same_samples") == 1
+    traffic = texts(trials, "traffic")
     # The samples really trained on, since a script may not do as the batch keys say.
     per_step = numbers(trials, "samples_per_s") * step_s
 
@@ -48,6 +50,7 @@ def explain(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) ->
                     strong = curve.scaling == "strong" or shrink < 0.8
                     lost = losses(ladder, ladders[base], point.step_time_s, shrink, strong, baseline.workers == 1)
                 point = _with_breakdown(point, baseline, ladder, lost, shrink)
+                point = with_traffic(point, traffic[rows[place][0]], ladder)
                 if lost:
                     point = _with_losses(point, lost)
                 elif place == base and diagnosed:

@@ -100,6 +100,9 @@ def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
     from_sweep = pd.notna(texts(trials, "point_id"))
     timed_here = from_sweep | (numbers(trials, "steps") > 0)  # Also where the ids were dropped.
     follows |= dict.fromkeys(schema.OBSERVED, timed_here) | {"hardware": from_sweep}
+    if pd.notna(texts(trials, "mesh")).any():  # The sweep has set it.
+        trials = trials.assign(tensor_parallel=np.nan_to_num(numbers(trials, "tensor_parallel"), nan=1))
+        del follows["tensor_parallel"]
     settings = {}
     for name in trials.columns:
         if name in ("workers", "nodes") or name in _MEASUREMENTS - schema.OBSERVED:
@@ -124,7 +127,8 @@ def _follows_from_workers(trials: pd.DataFrame) -> dict[str, np.ndarray]:
         per_worker, overall = numbers(trials, "batch_per_worker"), numbers(trials, "global_batch")
         fewer = len(np.unique(overall[unstated])) < len(np.unique(per_worker[unstated]))
         strong |= unstated & ~np.isnan(overall) & (np.isnan(per_worker) | fewer)
-    return {"batch_per_worker": strong & ~auto, "global_batch": ~strong & ~auto, "grad_accumulation": auto}
+    largest = numbers(trials, "max_batch") == 1
+    return {"batch_per_worker": strong & ~auto | largest, "global_batch": ~strong & ~auto, "grad_accumulation": auto}
 
 
 def _factorize(column: pd.Series, whole: bool) -> tuple[np.ndarray, list[Any]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.analysis import traffic
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.curves import numbers, texts
 from orchestrator.analysis.losses import FLOOR, Losses
@@ -38,6 +39,8 @@ class Evidence:
                 said += [*_overlap(point, ladder, lost), *_unseparated(curve, ladder, lost.rungs)]
             elif lost.total.value > 2 * FLOOR * (point.step_time_s or 0) or point.cause is None:
                 said.append(_unsure(lost))
+        if point.communication_s and "communication" not in point.causes:
+            said.append(f"Its communication is {', '.join(traffic.kinds(point))}.")
         if point.bottleneck == "input" and "input" not in point.causes:
             said += _waiting(curve, point)
         return (*said, *_gpu_use(self._trials["gpu_utilization"][rows]))
@@ -50,7 +53,9 @@ class Evidence:
         adds = f"adds {duration(loss_s)} to a {duration(step_s - loss_s)} step"
         if cause != lost.named[0]:
             adds = f"adds another {duration(loss_s)}"
-        if cause == "communication":
+        if cause == "communication" and point.traffic:
+            yield f"Communication {adds}. In all it is {', '.join(traffic.kinds(point))}."
+        elif cause == "communication":
             gradients = f"{size(curve.gradient_bytes)} of gradients" if curve.gradient_bytes else "gradients"
             syncing = "Syncing" if curve.key.get("backend") in _SYNC_OTHERWISE else "All-reducing"
             yield f"{syncing} {gradients} {adds}."

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis import ratios
+from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import gist
@@ -92,6 +92,8 @@ def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Outcome], swept: "_
     if "communication" in causes and point.sites and (mend := _OWN_COLLECTIVES.get(point.sites[0].kind)):
         # The advice for one all-reduce of the gradients would be beside the point.
         offered = {mend: True} | {name: v for name, v in offered.items() if "communication" not in _BY_FIX[name].causes}
+    if labels.cause("communication", point) == labels.TRAFFIC["tensor_parallel"]:
+        offered = {name: v for name, v in offered.items() if "communication" not in _BY_FIX[name].causes}
     lists = swept.best(curve, point)
     for name in dict.fromkeys([*offered, *tried]):
         remedy = _BY_FIX.get(name) or Remedy(name, (), "")
@@ -221,5 +223,6 @@ def _settings(curve: Curve, point: CurvePoint) -> Point:
         grad_accumulation=point.grad_accumulation or 1,
         auto_accumulation=bool(key.get("auto_accumulation")),
         cpus_per_worker=key.get("cpus_per_worker", 1),
+        tensor_parallel=key.get("tensor_parallel", 1),
         **groups,
     )

@@ -8,7 +8,7 @@ from orchestrator.analysis.answers import CurvePoint
 from orchestrator.analysis.words import figure
 
 BATCHES = ("batch_per_worker", "global_batch")
-MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "backend")
+MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "max_batch", "backend")
 CAUSES = {
     "input": "data loading",
     "communication": "gradient sync",
@@ -22,6 +22,11 @@ CAUSES = {
     "pause": "pauses",
     "repeated_data": "repeated data",
 }
+TRAFFIC = {
+    "gradient_sync": "gradient sync",
+    "weight_gathers": "weight gathers",
+    "tensor_parallel": "tensor-parallel traffic",
+}
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BARE_WORDS = {"true", "false", "none", "auto", "default"}
@@ -29,6 +34,9 @@ _PHRASES = {
     "model_size": "size {}",
     "batch_per_worker": "{} per worker",
     "global_batch": "global batch {}",
+    "max_batch": "largest batch",
+    "tensor_parallel": "tensor parallel {}",
+    "options.shard_size": "shard size {}",
     "grad_accumulation": "accumulation {}",
     "cpus_per_worker": "{} CPUs each",
     "scaling": "{} scaling",
@@ -64,10 +72,19 @@ def label(key: Mapping[str, Any], shown: Collection[str]) -> str:
 
 def _phrase(name: str, value: Any) -> str:
     text = f"{value:g}" if isinstance(value, float) else str(value)
+    if name == "options.activation_checkpointing":
+        return "activation checkpointing" if value else "no checkpointing"
     if name in _PHRASES:
         return _PHRASES[name].format(text)
     speaks_for_itself = "." not in name and len(text) > 3 and text[0].isalpha() and text.lower() not in _BARE_WORDS
     return text if speaks_for_itself else f"{name.removeprefix('params.').removeprefix('options.')}={text}"
+
+
+def cause(name: str, point: CurvePoint) -> str:
+    """Communication goes by its largest kind."""
+    if name == "communication" and (kinds := point.communication_s):
+        return TRAFFIC[max(kinds, key=kinds.__getitem__)]
+    return CAUSES.get(name, "")
 
 
 def times(ratio: float) -> str:

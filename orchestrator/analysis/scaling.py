@@ -14,7 +14,7 @@ from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
 
 SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
-_MEANS = ("tokens_per_s", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
+_MEANS = ("tokens_per_s", "mfu", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
 _HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers")
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, BreakEven, Curve, CurvePoint, Site, WholeRun
+from orchestrator.analysis.answers import MIN_EFFICIENCY, BestLayout, BreakEven, Curve, CurvePoint, Site, WholeRun
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import Disturbed, cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.fixes import with_fixes
+from orchestrator.analysis.layouts import best_layouts
 from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.whole_run import PARTS, with_whole_run
 from orchestrator.results.schema import FORMAT_VERSION
@@ -29,6 +30,8 @@ _NESTED = (
     "fixes",
     "whole_run",
     "sites",
+    "communication_s",
+    "traffic",
 )
 
 
@@ -41,6 +44,7 @@ class Summary:
     warnings: tuple[str, ...]
     curves: tuple[Curve, ...]
     break_even: tuple[BreakEven, ...]
+    best_layouts: tuple[BestLayout, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """Plain Python values, with None for what is unknown."""
@@ -79,6 +83,13 @@ class Summary:
         names = ["workers", "nodes", "axis", "status", "faster_side", "value", "low", "high", "text"]
         return _frame([(entry.key, vars(entry)) for entry in self.break_even], names)
 
+    def best_layouts_frame(self) -> pd.DataFrame:
+        """One row for each job and worker count, and one more for each tie."""
+        rows = [
+            (one.key, vars(one) | {"best": one is best}) for best in self.best_layouts for one in (best, *best.ties)
+        ]
+        return _frame(rows, ["workers", "nodes", "best", "samples_per_s", "tokens_per_s", "mfu", "peak_memory_bytes"])
+
     def causes_frame(self) -> pd.DataFrame:
         """One row for each cause of each point. `share` is of the step; `main` marks the point's `cause`."""
         names = ["workers", "nodes", "cause", "lost_s", "lost_low_s", "lost_high_s", "share", "significant", "main"]
@@ -104,6 +115,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
         warnings=cautions(tables, rows, curves),
         curves=tuple(curves),
         break_even=tuple(break_even(curves, tables.worker_noun)),
+        best_layouts=best_layouts(tables.trials, rows, curves),
     )
 
 

@@ -61,6 +61,10 @@ class Results:
         """The lines of your source that each point loses time in, the costliest first."""
         return self.summary().sites_frame()
 
+    def best_layouts(self) -> pd.DataFrame:
+        """For each job and worker count, the fastest point that fitted, and those that tie with it."""
+        return self.summary().best_layouts_frame()
+
     def advice(
         self,
         samples: float | None = None,

@@ -32,6 +32,10 @@ OPTIONS = {
     ),
     "cudnn_benchmark": Option("cuDNN picks its kernels by trial, as it does in TensorFlow.", (False, True)),
     "sharding": Option("`full` shards over all workers; `hybrid` inside each node.", ("full", "hybrid")),
+    "shard_size": Option("Hybrid sharding: weights are sharded over this many replicas, and copied beyond.", int),
+    "activation_checkpointing": Option(
+        "The modules in the job's `shard` compute their activations again in the backward pass.", (False, True)
+    ),
     "variables": Option("Where the variables live: on the CPU or on GPU 0.", ("cpu", "gpu")),
     "loop": Option("A compiled step, or one of Keras's own loops.", ("step", "train_on_batch", "fit")),
     "servers": Option("Parameter servers. The default is 1.", int),
@@ -56,7 +60,7 @@ class Backend:
         return int(options.get("servers", 1)) if self.asynchronous and workers > 1 else 0
 
 
-_TORCH = ("compile", "tf32", "cudnn_benchmark")
+_TORCH = ("compile", "tf32", "cudnn_benchmark", "activation_checkpointing")
 _TENSORFLOW = ("compile", "tf32", "loop")
 
 BACKENDS = {
@@ -64,7 +68,11 @@ BACKENDS = {
         "torch", "torch_ddp:DDP", ("collective", "bucket_mb", "compression", *_TORCH), ("gloo", "nccl")
     ),
     "torch-fsdp": Backend(
-        "torch", "torch_fsdp:FSDP", ("collective", "compression", "sharding", *_TORCH), ("gloo", "nccl"), since=(2, 6)
+        "torch",
+        "torch_fsdp:FSDP",
+        ("collective", "compression", "sharding", "shard_size", *_TORCH),
+        ("gloo", "nccl"),
+        since=(2, 6),
     ),
     "tf-multiworker": Backend(
         "tensorflow",
@@ -88,19 +96,37 @@ BACKENDS = {
 }
 
 
-def lacking(name: str, versions: Mapping[str, str | None]) -> str | None:
+TENSOR_PARALLEL_SINCE = (2, 7)
+
+
+def session_name(name: str, tensor_parallel: int) -> str:
+    """`module:class`. With tensor parallelism DDP is FSDP over shards of one, since DDP itself takes no DTensor."""
+    return f"orchestrator.backends.{BACKENDS['torch-fsdp' if tensor_parallel > 1 else name].session}"
+
+
+def lacking(name: str, versions: Mapping[str, str | None], tensor_parallel: int = 1) -> str | None:
     """What the backend needs and a node with these versions does not have."""
     backend = BACKENDS[name]
+    since = TENSOR_PARALLEL_SINCE if tensor_parallel > 1 else backend.since
     if not (version := versions[backend.framework]):
         return backend.framework
-    if () < tuple(map(int, re.findall(r"\d+", version))) < backend.since:
-        return f"{backend.framework} {'.'.join(map(str, backend.since))} or later"
+    if () < tuple(map(int, re.findall(r"\d+", version))) < since:
+        return f"{backend.framework} {'.'.join(map(str, since))} or later"
     return None
 
 
-def obstacle(name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any]) -> str | None:
+def obstacle(
+    name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any], tensor_parallel: int = 1
+) -> str | None:
     """Why this combination cannot work, where that is known without running it."""
     backend, collective = BACKENDS[name], options.get("collective")
+    replicas, rest = divmod(workers, tensor_parallel)
+    if tensor_parallel > 1 and backend.framework != "torch":
+        return f"{name} has no tensor parallelism. Use torch-ddp or torch-fsdp."
+    if rest:
+        return f"tensor_parallel {tensor_parallel} needs a multiple of {tensor_parallel} workers, not {workers}."
+    if replicas % min(replicas, options.get("shard_size", 1)):
+        return f"shard_size {options['shard_size']} does not divide {replicas} replicas."
     if backend.one_process and nodes > 1:
         return f"{name} runs in one process, so it cannot span {nodes} nodes. Use tf-multiworker."
     if collective and collective not in backend.collectives:

@@ -29,6 +29,11 @@ class Setup:
     precision: str
     grad_accumulation: int
     options: dict[str, Any]
+    sharded: bool = False
+    """The backend is FSDP."""
+    tensor_parallel: int = 1
+    memory_bytes: int | None = None
+    large: bool = False
 
     @property
     def rank_seed(self) -> int:
@@ -78,6 +83,8 @@ class Loop(Protocol):
 
     @property
     def exchange(self) -> bool: ...
+
+    def around_step(self) -> contextlib.AbstractContextManager[Any]: ...
 
     def batches(self) -> list[Any]:
         """The next step's batches."""
@@ -132,11 +139,16 @@ class Session(ABC):
     def step(self, batches: list[Any], exchange: bool) -> None:
         """One optimizer step."""
 
+    def without(self, traffic: str) -> contextlib.AbstractContextManager[Any]:
+        """Around a step that leaves out one kind of traffic, for a session whose `windows` offer that."""
+        return contextlib.nullcontext()
+
     def train(self, loop: Loop) -> None:
         while True:
             with self.clock.fetching():
                 batches = loop.batches()
-            self.step(batches, loop.exchange)
+            with loop.around_step():
+                self.step(batches, loop.exchange)
             if not loop.step_done():
                 return
 

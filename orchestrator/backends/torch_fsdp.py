@@ -1,56 +1,126 @@
-"""`torch-fsdp`: FSDP2. Each worker holds a share of the weights, and gathers a module's when it runs."""
+"""`torch-fsdp`, and tensor parallelism under either backend: one mesh of replicate, shard and tensor."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import parallelize_module
 
+from orchestrator.backends import torch_layout, torch_traffic
+from orchestrator.backends.session import ALL_WINDOWS, Setup
 from orchestrator.backends.torch_session import DTYPES, TorchSession
 from orchestrator.errors import Unsupported
+from orchestrator.spec.report import Trained
 
 
 class FSDP(TorchSession):
     moves_the_model = True  # a module at a time, since the whole may not fit one device
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._traffic: dict[str, dict[str, int]] | None = None
+        self._mesh: Any = self._make_mesh() if self.distributed else None
+
+    def _make_mesh(self) -> Any:
+        setup, replicas = self.setup, self.setup.context.workers
+        shard = min(replicas, setup.options.get("shard_size", replicas)) if setup.sharded else 1
+        if setup.options.get("sharding") == "hybrid" and "shard_size" not in setup.options:
+            if replicas % setup.nodes:
+                raise Unsupported(
+                    f"hybrid sharding needs as many workers on each node: {replicas} do not fill {setup.nodes}."
+                )
+            shard = replicas // setup.nodes
+        sizes = {"replicate": replicas // shard, "shard": shard, "tensor": setup.tensor_parallel}
+        sizes = {name: size for name, size in sizes.items() if size > 1 or name == "shard"}
+        whole = init_device_mesh(self.device.type, tuple(sizes.values()), mesh_dim_names=tuple(sizes))
+        self._tensor_mesh = whole["tensor"] if "tensor" in sizes else None
+        return whole[tuple(name for name in sizes if name != "tensor")] if self._tensor_mesh else whole
 
     def wrap(self, first_batch: Any) -> Any:
         if self.from_keras:
             raise Unsupported("FSDP cannot shard a Keras model's variables. Use torch-ddp.")
         if any(weight.ndim == 0 for weight in self.plain.parameters()):
             raise Unsupported("FSDP cannot shard a scalar parameter. Give it the shape (1,).")
+        ways, model = self.setup.tensor_parallel, self.job.model
+        if ways > 1 and self.setup.precision == "fp16":
+            raise Unsupported("torch's loss scaler does not work with tensor parallelism. Use bf16.")
+        styles = torch_layout.styles(model, self.job.tensor_plan, ways) if ways > 1 else {}
         for tensor in (*self.plain.parameters(), *self.plain.buffers()):
-            dist.broadcast(moved := tensor.detach().to(self.device), 0)
-            tensor.detach().copy_(moved)
-        gathered = DTYPES.get(self.setup.precision)
-        reduced = DTYPES.get(self.setup.options.get("compression", "none"), gathered and self.trainable()[0].dtype)
-        # Autocast casts what should be. FSDP would cast the whole batch, targets and all.
-        policy = MixedPrecisionPolicy(gathered, reduced, cast_forward_inputs=False)
-        mesh = self._mesh()
-        for module in reversed(list(self.job.model.modules())):  # inner ones first
-            weighted = gathered and getattr(module, "weight", None) is not None
-            if weighted and not self.setup.gpu and isinstance(module, torch.nn.LayerNorm | torch.nn.GroupNorm):
-                module.register_forward_pre_hook(lambda _, args: (args[0].to(gathered),))  # CUDA's autocast would cast.
-            if weighted and getattr(module, "running_mean", None) is not None:
-                # BatchNorm's weights must be of the same type as its statistics.
-                fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(reduce_dtype=reduced))
-            elif isinstance(module, tuple(self.job.shard)):
-                fully_shard(module, mesh=mesh, mp_policy=policy)
-        return fully_shard(self.plain, mesh=mesh, mp_policy=policy)
+            if not tensor.is_meta and self.transport:
+                dist.broadcast(moved := tensor.detach().to(self.device), 0)
+                tensor.detach().copy_(moved)
+        for module in reversed(list(model.modules())):  # inner ones first
+            self.weights.fill(module)
+            if module in styles:
+                parallelize_module(module, self._tensor_mesh, styles[module], src_data_rank=None)
+            if self._mesh.size() > 1:
+                self._shard(module)
+        if self._mesh.size() > 1:
+            return fully_shard(self.plain, mesh=self._mesh, mp_policy=self._policy())
+        return self.plain.to(self.device) if self.setup.gpu else self.plain
 
-    def _mesh(self) -> Any:
-        workers, nodes = self.setup.context.workers, self.setup.nodes
-        if self.setup.options.get("sharding") != "hybrid" or nodes == 1:
-            return init_device_mesh(self.device.type, (workers,))
-        if workers % nodes:
-            raise Unsupported(f"hybrid sharding needs as many workers on each node: {workers} do not fill {nodes}.")
-        return init_device_mesh(self.device.type, (nodes, workers // nodes), mesh_dim_names=("replicate", "shard"))
+    def _policy(self) -> Any:
+        gathered = DTYPES.get(self.setup.precision)
+        own = next(weight.dtype for weight in self.plain.parameters() if weight.requires_grad)
+        reduced = DTYPES.get(self.setup.options.get("compression", "none"), gathered and own)
+        # Autocast casts what should be. FSDP would cast the whole batch, targets and all.
+        return MixedPrecisionPolicy(gathered, reduced, cast_forward_inputs=False)
+
+    def _shard(self, module: Any) -> None:
+        gathered = DTYPES.get(self.setup.precision)
+        weighted = gathered and getattr(module, "weight", None) is not None
+        if weighted and not self.setup.gpu and isinstance(module, torch.nn.LayerNorm | torch.nn.GroupNorm):
+            module.register_forward_pre_hook(lambda _, args: (args[0].to(gathered),))  # CUDA's autocast would cast.
+        if weighted and getattr(module, "running_mean", None) is not None:
+            # BatchNorm's weights must be of the same type as its statistics.
+            fully_shard(module, mesh=self._mesh, mp_policy=replace(self._policy(), param_dtype=None))
+        elif isinstance(module, tuple(self.job.shard)):
+            fully_shard(module, mesh=self._mesh, mp_policy=self._policy())
+
+    def to_optimize(self) -> list[Any]:
+        """A fused or foreach update takes the weights of one mesh at a time."""
+        by_mesh: dict[Any, list[Any]] = {}
+        for weight in self.trainable():
+            by_mesh.setdefault(getattr(weight, "device_mesh", None), []).append(weight)
+        return [{"params": weights} for weights in by_mesh.values()] if len(by_mesh) > 1 else self.trainable()
+
+    def step(self, batches: list[Any], exchange: bool) -> None:
+        ways = self.setup.tensor_parallel
+        with contextlib.ExitStack() as meanwhile:
+            if self.distributed and self._traffic is None:
+                self._traffic = {}
+                meanwhile.enter_context(torch_traffic.counted(self._traffic, ways))
+                meanwhile.callback(self._offer_windows)
+                if ways > 1:
+                    meanwhile.enter_context(torch.compiler.set_stance("force_eager"))
+            elif not exchange:
+                meanwhile.enter_context(torch_traffic.left_out(self._traffic or (), ways))
+            super().step(batches, True)
+
+    def _offer_windows(self) -> None:
+        """Compiled blocks hold their own tensor-parallel collectives, which cannot be left out."""
+        kinds = [*(self._traffic or ())]
+        if torch_traffic.TENSOR in kinds and self.setup.options.get("compile"):
+            self.windows = ("replay", *(f"without_{kind}" for kind in kinds if kind != torch_traffic.TENSOR))
+        else:
+            self.windows = (*ALL_WINDOWS, *(f"without_{kind}" for kind in kinds if len(kinds) > 1))
+
+    def without(self, traffic: str) -> contextlib.AbstractContextManager[Any]:
+        return torch_traffic.left_out([traffic], self.setup.tensor_parallel)
 
     def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
         """Every batch's gradients are scattered, or each worker would hold them whole. Only replicas can wait."""
-        self.wrapped.set_requires_all_reduce(now)
+        if self._mesh.size() > 1:
+            self.wrapped.set_requires_all_reduce(now)
         return contextlib.nullcontext()
 
+    def inspect(self) -> Trained:
+        return replace(super().inspect(), tensor_parallel=self.setup.tensor_parallel, traffic=self._traffic or {})
+
     def whole(self, weight: Any) -> Any:
-        return weight.full_tensor() if self.distributed else weight
+        return weight.full_tensor() if isinstance(weight, DTensor) else weight

@@ -2,10 +2,15 @@
 
 from typing import Any
 
-import torch._dynamo  # noqa: F401 (Optimizers import this on first use: a second that the launcher can pay once.)
+import torch._dynamo
+from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
+from torch.distributed import _functional_collectives
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 MapFetcher = _MapDatasetFetcher
+functional_collectives = _functional_collectives
 
 try:
     from torch.distributed.fsdp import FSDPModule as FSDPModule
@@ -27,3 +32,32 @@ def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
         for count, weight in zip(flat._numels, flat._params or [flat] * len(flat._numels), strict=True)
         if weight.requires_grad
     ]
+
+
+def join_imagined_group(world_size: int) -> None:
+    """Be rank 0 of a process group whose collectives do nothing."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=world_size)
+
+
+def shape_inference() -> tuple[Any, str]:
+    """The method in which DTensor runs an operation on whole, imagined tensors, to learn the shape of its result."""
+    from torch.distributed.tensor._sharding_prop import ShardingPropagator
+
+    return ShardingPropagator, next(
+        name
+        for name in ("_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")
+        if hasattr(ShardingPropagator, name)
+    )
+
+
+def is_wait(operation: Any) -> bool:
+    """It returns its argument, though its fake form makes a copy."""
+    return operation is torch.ops._c10d_functional.wait_tensor.default
+
+
+def cpu_attention() -> tuple[Any, Any]:
+    """The forward and the backward operation."""
+    aten = torch.ops.aten
+    return aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from orchestrator.backends import torch_private  # noqa: F401
+from orchestrator.backends import torch_layout, torch_private  # noqa: F401
 from orchestrator.backends.batches import map_arrays
 from orchestrator.backends.queue_clock import QueueClock
 from orchestrator.backends.session import (
@@ -85,19 +85,22 @@ class TorchSession(Session):
         context = setup.context
         self.device = torch.device(context.device)
         self.clock = CudaClock(self.device) if setup.gpu else Clock()
-        self.distributed = context.world_size > 1
+        self.distributed = context.world_size * setup.tensor_parallel > 1
         torch.set_num_threads(setup.threads)
         if setup.gpu:
             torch.cuda.set_device(self.device)
             self.check_precision(has_tf32(self.device))
+            if setup.memory_bytes:
+                total = torch.cuda.get_device_properties(self.device).total_memory
+                torch.cuda.set_per_process_memory_fraction(min(1.0, setup.memory_bytes / total), self.device)
         if "cudnn_benchmark" in setup.options:
             torch.backends.cudnn.benchmark = setup.options["cudnn_benchmark"]
         if setup.tf32 is not None:
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setup.tf32
-        if self.distributed:
+        if self.distributed and not dist.is_initialized():
             self.transport = setup.options.get("collective", "nccl" if setup.gpu else "gloo")
             device = self.device if self.transport == "nccl" else None
-            if context.rank:
+            if int(os.environ["RANK"]):
                 _await_listener(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
             # The trial's own timeout ends a hang, and can tell which rank caused it.
             dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
@@ -120,18 +123,31 @@ class TorchSession(Session):
         self.plain = Objective(self.job).train()
         lazy = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
         lazy = lazy or not getattr(self.job.model, "built", True)
+        self.weights = torch_layout.Weights(self.job.model, self.device, self.setup.context.seed)
         if lazy or not (self.distributed and self.moves_the_model):
-            self.plain.to(self.device)
+            for module in self.plain.modules():
+                self.weights.fill(module)
+            if any(each.device != self.device for each in (*self.plain.parameters(), *self.plain.buffers())):
+                self.plain.to(self.device)
         if lazy:
             with torch.no_grad():
                 self.plain(self.keep([first_batch])[0])
         if not self.trainable():
             raise ValueError("the job's model has no trainable parameter.")
+        options, blocks = self.setup.options, torch_layout.blocks(self.job)
+        if options.get("activation_checkpointing"):
+            if not blocks:
+                raise Unsupported("activation checkpointing needs the model's blocks. Name their class in `shard`.")
+            for block in blocks:
+                torch_layout.recompute(block)
         self.wrapped = self.wrap(first_batch) if self.distributed else self.plain
-        if self.setup.options.get("compile"):
+        if options.get("compile") and self.setup.large and blocks:
+            for block in blocks:  # Alike blocks share one compilation, and FSDP's hooks stay outside it.
+                block.forward = torch.compile(block.forward)
+        elif options.get("compile"):
             self.job.model.compile()
         make = self.job.optimizer or (lambda weights: torch.optim.SGD(weights, lr=DEFAULT_LEARNING_RATE))
-        self.optimizer = make(self.trainable())
+        self.optimizer = make(self.to_optimize())
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.setup.precision == "fp16")
 
     def wrap(self, first_batch: Any) -> Any:
@@ -144,6 +160,9 @@ class TorchSession(Session):
 
     def trainable(self) -> list[Any]:
         return [weight for weight in self.plain.parameters() if weight.requires_grad]
+
+    def to_optimize(self) -> list[Any]:
+        return self.trainable()
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         dtype = DTYPES.get(self.setup.precision)

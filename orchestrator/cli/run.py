@@ -36,6 +36,7 @@ def run(
     global_batch: sweep_options.GlobalBatch = None,
     model_size: sweep_options.ModelSize = None,
     backend: sweep_options.Backend = None,
+    tensor_parallel: sweep_options.TensorParallel = None,
     trace: sweep_options.Trace = False,
     dry_run: sweep_options.DryRun = False,
     retry_failed: sweep_options.RetryFailed = False,
@@ -61,7 +62,10 @@ def run(
         word for setting in settings or () if not setting.startswith(_NOT_FOR_TUNE) for word in ("--set", setting)
     ]
     flags += [
-        word for key, value in (("--backend", backend), ("--model-size", model_size)) if value for word in (key, value)
+        word
+        for key, value in (("--backend", backend), ("--model-size", model_size), ("--tensor-parallel", tensor_parallel))
+        if value
+        for word in (key, value)
     ]
     given = ["--", *arguments] if arguments and not sweep_options.sweep_file_in(arguments) else arguments or []
     if line := tune_line(results.summary(), sweep, flags, given):
@@ -80,16 +84,18 @@ def _dry_run(sweep: "Sweep", address: str | None, no_ray: bool, as_json: bool) -
     from orchestrator.executors.ray.address import find
     from orchestrator.executors.ray.executor import RayExecutor
     from orchestrator.report import dry_run
+    from orchestrator.report.progress import ProgressDisplay
     from orchestrator.runner.estimate import estimate
 
     check_no_address(address if no_ray else None)
     target = None if no_ray else find(address)
-    print(f"It would use {target or 'this machine, with no Ray'}.", file=sys.stderr)
+    say = ProgressDisplay().say
+    say(f"It would use {target or 'this machine, with no Ray'}.")
     if target and target.address:
         with contextlib.closing(RayExecutor(target)) as executor:
-            found = estimate(sweep, executor.driver.call("present"))
+            found = estimate(sweep, executor.driver.call("present"), say)
     else:
-        found = estimate(sweep, [this_machine()])
+        found = estimate(sweep, [this_machine()], say)
     if as_json:
         print(json.dumps(dry_run.document(found), indent=2))
     else:

@@ -35,6 +35,7 @@ def submit(
     global_batch: sweep_options.GlobalBatch = None,
     model_size: sweep_options.ModelSize = None,
     backend: sweep_options.Backend = None,
+    tensor_parallel: sweep_options.TensorParallel = None,
     trace: sweep_options.Trace = False,
     dry_run: sweep_options.DryRun = False,
     retry_failed: sweep_options.RetryFailed = False,

@@ -33,6 +33,9 @@ ModelSize = Annotated[
     str | None, typer.Option("--model-size", metavar="N,N", help="Model sizes, as the job means them.")
 ]
 Backend = Annotated[str | None, typer.Option("--backend", metavar="NAME,NAME", help="Backends, such as torch-ddp.")]
+TensorParallel = Annotated[
+    str | None, typer.Option("--tensor-parallel", metavar="N,N", help="Workers over which each layer is split.")
+]
 Output = Annotated[
     str | None,
     typer.Option("--output", metavar="DIR", help="The results folder or URI. An existing one is resumed."),
@@ -46,7 +49,7 @@ JobsAddress = Annotated[
         help="The cluster's Jobs address, as in http://HEAD:8265.",
     ),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points and estimate the time; measure nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points, their memory and the time; measure nothing.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Store traces of the worst point and its baseline, for Perfetto.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
 

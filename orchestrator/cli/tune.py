@@ -37,6 +37,7 @@ def tune(
     global_batch: sweep_options.GlobalBatch = None,
     model_size: sweep_options.ModelSize = None,
     backend: sweep_options.Backend = None,
+    tensor_parallel: sweep_options.TensorParallel = None,
     retry_failed: sweep_options.RetryFailed = False,
     as_json: options.Json = False,
 ) -> None:

@@ -4,16 +4,17 @@ import contextlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from orchestrator import workloads
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import BACKENDS, session_name
 from orchestrator.backends.session import Session, Setup
-from orchestrator.job import Context
+from orchestrator.job import Context, TorchJob
 from orchestrator.measure import tuning
 from orchestrator.measure.feed import Feed, drain
 from orchestrator.measure.meter import Meter
@@ -21,7 +22,7 @@ from orchestrator.measure.peers import Peers
 from orchestrator.measure.watcher import Journal, Watcher
 from orchestrator.node.child import Reporter
 from orchestrator.spec.report import Trained
-from orchestrator.spec.trial import Process
+from orchestrator.spec.trial import Process, Trial
 
 
 def run(process: Process, reporter: Reporter) -> None:
@@ -32,7 +33,7 @@ def run(process: Process, reporter: Reporter) -> None:
     session = session_class(process)(setup_of(process))
     tuning.install(process.trial, reporter.report, Path.cwd(), Path.cwd())
     journal = Journal(process.trial.watch, reporter.folder, Path.cwd()) if process.trial.watch else None
-    session.build(_load(process.trial.workload, BACKENDS[process.trial.backend].framework))
+    session.build(load(process.trial))
     most = None
     if journal:
         with contextlib.suppress(TypeError):  # Only data that tell their length can be cut short.
@@ -53,7 +54,7 @@ def check_device(process: Process, reporter: Reporter) -> None:
 
 
 def session_class(process: Process) -> type[Session]:
-    found: type[Session] = resolve_name(f"orchestrator.backends.{BACKENDS[process.trial.backend].session}")
+    found: type[Session] = resolve_name(session_name(process.trial.backend, process.trial.tensor_parallel))
     return found
 
 
@@ -65,9 +66,9 @@ def setup_of(process: Process) -> Setup:
         params=dict(trial.params),
         device=f"cuda:{process.local_rank}" if trial.device == "gpu" else "cpu",
         seed=trial.seed,
-        workers=trial.workers,
-        rank=process.rank,
-        world_size=process.world_size,
+        workers=trial.workers // trial.tensor_parallel,
+        rank=process.rank // trial.tensor_parallel,
+        world_size=process.world_size // trial.tensor_parallel,
     )
     return Setup(
         context=context,
@@ -78,13 +79,20 @@ def setup_of(process: Process) -> Setup:
         precision=trial.precision,
         grad_accumulation=trial.grad_accumulation,
         options=trial.options,
+        sharded=trial.backend == "torch-fsdp",
+        tensor_parallel=trial.tensor_parallel,
+        memory_bytes=trial.memory_bytes,
+        large=trial.large,
     )
 
 
-def _load(workload: str, framework: str) -> Callable[[Context], Any]:
-    """The working folder is the sweep file's."""
+def load(trial: Trial) -> Callable[[Context], Any]:
+    """The job's `build`. The working folder is the sweep file's."""
+    workload = trial.workload
+    if source := workloads.hf_source(workload):
+        return partial(resolve_name(workloads.HF_JOB), source)
     if workload in workloads.WORKLOADS:
-        workload = workloads.reference(workload, framework)
+        workload = workloads.reference(workload, BACKENDS[trial.backend].framework)
     source, _, function = workload.rpartition(":")
     if source.endswith(".py"):
         path = Path(source).expanduser().resolve()
@@ -113,6 +121,8 @@ class _Loop:
         self._wait_s: float | None = None
         self._streaming = False
         self._epochs = 0
+        trial, self._report = process.trial, reporter.report
+        self._weigh = trial.large and trial.device == "cpu" and not journal
         meter = (process.trial, peers, self, reporter.report, reporter.save, session.clock)
         self._meter = Watcher(journal, *meter) if journal else Meter(*meter)
 
@@ -127,6 +137,15 @@ class _Loop:
     @property
     def windows(self) -> Sequence[str]:
         return self._session.windows
+
+    def around_step(self) -> contextlib.AbstractContextManager[Any]:
+        if self._weigh and isinstance(self._session.job, TorchJob):
+            self._weigh = False
+            from orchestrator.measure.memory.ledger import weighing  # It imports torch.
+
+            return weighing(self._session, self._feed.first, self._report)
+        without = self._meter.window.without
+        return self._session.without(without) if without else contextlib.nullcontext()
 
     def batches(self) -> list[Any]:
         number = self._session.batches_per_step
@@ -146,5 +165,9 @@ class _Loop:
             drain(self._feed, step_time_s)
 
     def inspect(self) -> Trained:
-        session = self._session
-        return replace(session.inspect(), unit=session.job.unit, first_batches=self._feed.digest)
+        session, batch = self._session, self._feed.first
+        shape: Any = getattr(batch.get("input_ids"), "shape", ()) if isinstance(batch, Mapping) else ()
+        tokens = 1 if session.job.unit == "tokens" else int(shape[1]) if len(shape) == 2 else None
+        return replace(
+            session.inspect(), unit=session.job.unit, first_batches=self._feed.digest, tokens_per_sample=tokens
+        )

@@ -18,7 +18,7 @@ from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage
 from orchestrator.node import nccl
 from orchestrator.node.pauses import pauses, without
-from orchestrator.spec.report import Report, Step, Timing, Trained
+from orchestrator.spec.report import TRAFFIC, Report, Step, Timing, Trained
 from orchestrator.spec.trial import Trial
 
 MIN_STEPS = 3
@@ -37,12 +37,15 @@ class Window:
     """Batches come from a ring in device memory."""
     exchange: bool = True
     solo: bool = False
+    without: str | None = None
+    """One kind of traffic that is left out."""
 
 
 TRAIN = Window("train")
 # Replicas drift apart without exchange, so those windows come last.
 DIAGNOSTIC = (
     Window("replay", replay=True),
+    *(Window(f"without_{kind}", replay=True, without=kind) for kind in TRAFFIC),
     Window("apart_replay", replay=True, exchange=False),
     Window("solo", replay=True, exchange=False, solo=True),
     Window("apart", exchange=False),
@@ -96,7 +99,8 @@ class Meter:
     def conclude(self, timed: Timing) -> None:
         """Fill in the report, with this as its timed window."""
         report = self._report
-        report.windows[TRAIN.name], report.peak_memory_bytes = timed, self._clock.peak_memory_bytes()
+        report.windows[TRAIN.name] = timed
+        report.peak_memory_bytes = report.peak_memory_bytes or self._clock.peak_memory_bytes()
         report.trained, report.status = self._subject.inspect(), "ok"
         name_transport(self._trial, self._peers, report)
 

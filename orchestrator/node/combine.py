@@ -53,6 +53,12 @@ def _combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
     if ranks[0].report.all_reduce_s:
         warnings = tuple(warning for each in ranks for warning in each.report.warnings)
         return TrialResult("ok", links=_links(trial, ranks[0]), link_warnings=warnings, log=log)
+    if trial.layouts:
+        return TrialResult("ok", footprints=ranks[0].report.footprints, log=log)
+    peak = _highest(each.report.peak_memory_bytes for each in ranks) or 0
+    if trial.memory_bytes and peak > trial.memory_bytes and not trial.watch:
+        error = f"a worker took {peak / 1e6:,.1f} MB, and memory_per_worker is {trial.memory_bytes / 1e6:,.1f} MB"
+        return TrialResult("oom", error, log=log)
     if watched := [each.report.watched for each in ranks if each.report.watched]:
         if watched[0].trace:
             return TrialResult("ok", trace=one_timeline(watched), log=log)
@@ -120,6 +126,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
     tokens = sum(step.tokens for timing in timed for step in timing.steps) / first.tensor_parallel
     sharing = first.tensor_parallel * first.pipeline_parallel  # ranks that each counted the same batch
     samples = tokens if first.unit == "tokens" and tokens else samples / sharing
+    tokens = tokens or samples * (first.tokens_per_sample or 0)
     digests = [each.first_batches for each in trained if each.first_batches]
     warnings = [warning for report in reports for warning in report.warnings]
     if any(each.loss is not None and not math.isfinite(each.loss) for each in trained):
@@ -161,6 +168,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
         same_samples=same_samples,
         distinct_share=len(set(digests)) / len(digests) if same_samples else 1,
         transport=first.transport,
+        traffic=json.dumps(first.traffic) if first.traffic else None,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
         # A coordinator's own use says nothing of its workers'.
         cpu_cores_used=sum(cores) / trial.workers if cores and not _has_servers(trial) else None,

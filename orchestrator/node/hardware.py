@@ -28,13 +28,15 @@ CGROUP_FILES = {
 
 
 def describe() -> Hardware:
-    gpus, driver, peers, errors = [], None, [], list[pynvml.NVMLError]()
+    gpus, driver, peers, gpu_bytes, errors = [], None, [], None, list[pynvml.NVMLError]()
     with nvml(errors):
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
         gpus = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
         driver = pynvml.nvmlSystemGetDriverVersion()
         with contextlib.suppress(pynvml.NVMLError):  # Not every GPU can tell.
             peers = ["".join("Y" if a is b or _can_read(a, b) else "N" for b in handles) for a in handles]
+        with contextlib.suppress(pynvml.NVMLError):
+            gpu_bytes = min((pynvml.nvmlDeviceGetMemoryInfo(handle).total for handle in handles), default=None)
     return Hardware(
         hostname=socket.gethostname(),
         system=platform.platform(),
@@ -44,6 +46,7 @@ def describe() -> Hardware:
         versions={"python": platform.python_version(), "scaling-orchestrator": __version__}
         | {package: version_of(package) for package in PACKAGES},
         gpus=gpus,
+        gpu_memory_bytes=gpu_bytes,
         gpu_driver=driver,
         gpu_error=str(errors[0]) if errors and not _means_no_gpu(errors[0]) else None,
         peer_to_peer=peers,

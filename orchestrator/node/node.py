@@ -10,7 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 from queue import SimpleQueue
 
-from orchestrator.backends import BACKENDS
+from orchestrator import workloads
+from orchestrator.backends import BACKENDS, session_name
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.launcher import Launcher
 from orchestrator.node.preloading import libraries
@@ -51,7 +52,8 @@ class Node:
     def preload(self, trials: Sequence[Trial], wait: bool = True) -> None:
         """Import what they need, side by side. An import during a trial would disturb it."""
         kinds = {
-            (trial.backend, trial.task, trial.script[:2], *_import_time_env(trial).items()): trial for trial in trials
+            (trial.backend, trial.task, trial.script[:2] or trial.workload, *_import_time_env(trial).items()): trial
+            for trial in trials
         }
         loading = [(self._launcher(trial), self._modules(trial)) for trial in list(kinds.values())[:MAX_LAUNCHERS]]
         for launcher, modules in loading:
@@ -113,7 +115,8 @@ class Node:
         backend, task = BACKENDS[trial.backend], trial.task.partition(":")[0]
         if trial.task == LINE_TASK:
             return [task]
-        modules = [f"orchestrator.backends.{backend.session.partition(':')[0]}", task]
+        modules = [session_name(trial.backend, trial.tensor_parallel).partition(":")[0], task]
+        modules += [workloads.HF_JOB] if workloads.hf_source(trial.workload) else []
         if launch := self.launch_of(trial):
             modules += [f"orchestrator.probe.{backend.framework}.steps", *libraries(launch, self.code_dir)]
         return modules

@@ -8,6 +8,8 @@ from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.estimate import Estimate
 from orchestrator.secrets import shown
+from orchestrator.spec.footprint import PARTS
+from orchestrator.spec.point import Point
 
 _MOST_ROWS = 200
 _ALWAYS = ("backend", "workers", "batch_per_worker")
@@ -16,7 +18,10 @@ _ALWAYS = ("backend", "workers", "batch_per_worker")
 def document(estimate: Estimate) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "points": [shown("", point.columns()) | {"skipped": why} for point, why in estimate.points],
+        "points": [
+            shown("", point.columns()) | {"fits": _fits(point, estimate), "skipped": why}
+            for point, why in estimate.points
+        ],
         "trials": estimate.trials,
         "seconds": estimate.seconds,
         "gpu_hours": [estimate.gpus * seconds / 3600 for seconds in estimate.seconds],
@@ -26,10 +31,13 @@ def document(estimate: Estimate) -> dict[str, Any]:
 def show(estimate: Estimate) -> None:
     console, found = standard_output(), document(estimate)
     rows = found["points"]
-    names = dict.fromkeys(name for row in rows for name in row if name not in ("point_id", "skipped"))
+    derived = ("point_id", "skipped", "fits", "flops_per_step", "estimated_")
+    names = dict.fromkeys(name for row in rows for name in row if not name.startswith(derived))
     varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]
-    varied += ["skipped"] if any(row["skipped"] for row in rows) else []
-    show_grid(console, Grid.of([{name: row.get(name) for name in varied} for row in rows[:_MOST_ROWS]], len(rows)))
+    cells = [
+        {name.removeprefix("options."): row.get(name) for name in varied} | _memory(row) for row in rows[:_MOST_ROWS]
+    ]
+    show_grid(console, Grid.of(cells, len(rows)))
     skipped = sum(bool(row["skipped"]) for row in rows)
     console.print(
         f"\n{words.counted(len(rows), 'point')}{f' ({skipped} skipped)' if skipped else ''}, "
@@ -45,3 +53,15 @@ def show(estimate: Estimate) -> None:
 
 def _range(low: str, high: str) -> str:
     return low if low == high else f"{low} to {high}"
+
+
+def _fits(point: Point, estimate: Estimate) -> bool | None:
+    limit = estimate.memory_bytes.get(point.id)
+    return point.footprint.peak_bytes <= limit if limit and point.footprint else None
+
+
+def _memory(row: dict[str, Any]) -> dict[str, Any]:
+    sizes = {part: row.get(f"estimated_{part}_bytes") for part in (*PARTS, "memory")}
+    cells = {part.replace("memory", "peak"): None if size is None else words.size(size) for part, size in sizes.items()}
+    fits = {True: "yes", False: "no" if row["skipped"] else "hardly"}.get(row["fits"])
+    return cells | {"fits": fits, "skipped": None if fits == "no" else row["skipped"]}

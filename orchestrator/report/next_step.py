@@ -9,7 +9,16 @@ from orchestrator.remedies.table import REMEDIES
 from orchestrator.secrets import redact
 from orchestrator.sweep.model import Sweep
 
-_ONE_VALUE = ("workload", "backend", "device", "accelerator_type", "model_size", "precision", "cpus_per_worker")
+_ONE_VALUE = (
+    "workload",
+    "backend",
+    "device",
+    "accelerator_type",
+    "model_size",
+    "precision",
+    "cpus_per_worker",
+    "tensor_parallel",
+)
 
 
 def tune_line(summary: Summary, sweep: Sweep, flags: Sequence[str], arguments: Sequence[str]) -> str | None:

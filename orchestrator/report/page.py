@@ -13,6 +13,7 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted
 from orchestrator.report import details
 from orchestrator.report.charts import Figure, figures
+from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.source import listings
 from orchestrator.report.verdict import verdict
@@ -61,6 +62,7 @@ def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure]
     html = TEMPLATES.get_template(template).render(
         name=summary.name,
         verdict=verdict(summary, _MOST_CURVES),
+        layouts=layouts(summary),
         advice=recommendation(summary, goal, _MOST_JOBS),
         warnings=summary.warnings[:_MOST_WARNINGS],
         more_warnings=len(summary.warnings[_MOST_WARNINGS:]),

@@ -10,6 +10,8 @@ from rich.text import Text
 from orchestrator.analysis import labels, words
 from orchestrator.results.rows import TrialRow
 
+_LAYOUT_OPTIONS = ("options.shard_size", "options.activation_checkpointing")
+
 
 class ProgressDisplay:
     def __init__(self) -> None:
@@ -72,6 +74,8 @@ def _label(row: TrialRow) -> str:
         return f"{row.stage.partition('-')[0]}, {changes or 'no remedy'}"
     parts = [row.fix, point.backend]
     parts += [f"size {point.model_size}"] if point.model_size is not None else []
+    parts += [f"tensor parallel {point.tensor_parallel}"] if point.tensor_parallel > 1 else []
+    parts += [labels.label({f"options.{name}": value for name, value in point.options.items()}, _LAYOUT_OPTIONS)]
     parts += [f"batch {point.batch_per_worker}"] if point.batch_per_worker else []
     return ", ".join(filter(None, [*parts, words.placed(point.workers, point.nodes)]))
 

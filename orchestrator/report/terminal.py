@@ -12,6 +12,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
 from orchestrator.report.document import ambiguous_document, document, dumps
+from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
 from orchestrator.report.verdict import verdict
@@ -73,6 +74,10 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
             console.print()
         console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
         show_lines(console, block.lines)
+    if best := layouts(summary):
+        console.print(Text("\nBest layouts", "bold"))
+        show_grid(console, best.grid)
+        show_lines(console, best.lines)
     advice = recommendation(summary, goal, _MOST_JOBS)
     for heading, lines in (("Break-even", said.break_even), (advice.heading, advice.lines)):
         if lines:

@@ -88,7 +88,7 @@ def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
     by_job = sorted(summary.curves, key=lambda curve: [str(curve.key.get(name)) for name in ("workload", "model")])
     for curve in spaced(by_job, most_rows):
         chosen, last = curve.recommended, curve.measured[-1] if len(curve.measured) > 1 else None
-        why = [labels.CAUSES.get(last.cause or "", "")] if last else []
+        why = [labels.cause(last.cause or "", last)] if last else []
         if _waits(curve):
             why = ["mostly waits for data"]
         why += dict.fromkeys(_OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from orchestrator.backends import BACKENDS
+from orchestrator.results.peaks import peak_flops
 from orchestrator.secrets import redact, shown
 from orchestrator.spec.layout import Layout
 from orchestrator.spec.point import UNDECLARED, Point
@@ -42,7 +43,11 @@ class TrialRow:
         row = {name: shown(name, value) for name, value in point.columns().items()}
         if self.is_script and point.precision == "fp32":
             row["precision"] = None  # unless it is observed
+        row |= {"tensor_parallel": None} if self.is_script else {"replicas": point.replicas}
+        if point.tensor_parallel > 1:
+            row["mesh"] = f"{point.replicas} replica{'s' * (point.replicas > 1)} x {point.tensor_parallel} tensor"
         if result.measured:
+            row["mfu"] = self._mfu(row.get("flops_per_step"), result.measured.step_time_s)
             row |= {name: value for name, value in vars(result.measured).items() if value is not None}
         row |= {
             "trial_id": self.id,
@@ -69,6 +74,12 @@ class TrialRow:
         if result.measured:
             row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
         return row | {name: redact(row[name]) for name in ("error", "warnings", "notes") if row.get(name)}
+
+    def _mfu(self, flops: float | None, step_time_s: float) -> float | None:
+        point = self.point
+        precision = "tf32" if point.precision == "fp32" and point.options.get("tf32") else point.precision
+        peak = peak_flops(self._hardware(), precision) if self.layout.gpu else None
+        return flops / step_time_s / point.workers / peak if flops and peak else None
 
     def _hardware(self) -> str:
         kinds: set[str] = set()

@@ -31,6 +31,7 @@ SETTINGS = (
     Column("workers", "int", "Devices, each with its process."),
     Column("nodes", "int", "Nodes that the workers ran on."),
     Column("batch_per_worker", "int", "One worker's batch in one forward pass."),
+    Column("max_batch", "bool", "True where that is the largest that fits."),
     Column("global_batch", "int", "`batch_per_worker` x `replicas` x `grad_accumulation`."),
     Column("grad_accumulation", "int", "Batches per optimizer step."),
     Column("auto_accumulation", "bool", "Both batch keys are held along the curve, and accumulation varies."),
@@ -56,7 +57,15 @@ MEASUREMENTS = (
     Column("unit", "text", "What `samples_per_s` counts."),
     Column("samples_per_s", "float", "Units consumed by all ranks, over the wall time of the timed window."),
     Column("whole_run_samples_per_s", "float", "In a trial of a remedy: with all that recurs between the steps."),
-    Column("tokens_per_s", "float", "The same in tokens, padding included, for a script that trains a language model."),
+    Column("tokens_per_s", "float", "The same in tokens, padding included, for a language model."),
+    Column(
+        "flops_per_step",
+        "float",
+        "Of all workers, by torch's counter, with no recomputation. Where memory is estimated.",
+    ),
+    Column(
+        "mfu", "float", "Those FLOPs a second, over the GPUs' dense peak at this precision. Null on an unknown GPU."
+    ),
     Column("step_time_s", "float", "The timed window's wall time over its optimizer steps."),
     Column("data_wait_s", "float", "Time a step spent waiting for its batches: the mean over ranks and steps."),
     Column("steps", "int", "Optimizer steps in the timed window."),
@@ -64,6 +73,7 @@ MEASUREMENTS = (
     Column("replicas", "int", "Groups of workers that each have a batch of their own."),
     Column("tensor_parallel", "int", "Workers over which each layer is split."),
     Column("pipeline_parallel", "int", "Workers over which the layers are spread."),
+    Column("mesh", "text", "Where the sweep sets `tensor_parallel`: `4 replicas x 2 tensor`."),
     Column("counted_batch", "int", "A script's fullest batch in one forward pass of one worker."),
     Column("counted_accumulation", "int", "How many such batches its fullest step held."),
     Column(
@@ -84,9 +94,26 @@ MEASUREMENTS = (
     Column("servers", "int", "Parameter servers, which cost as workers do."),
     Column("threads_per_worker", "int", "Compute threads of each worker."),
     Column("transport", "text", "What carried the gradients, with the links that NCCL chose: `nccl (NVLink, TCP)`."),
+    Column(
+        "traffic",
+        "text",
+        "JSON, for a sharded or split job: a step's `calls`, `bytes` and `bytes_between_nodes` on rank 0, under "
+        "`gradient_sync`, `weight_gathers` and `tensor_parallel`.",
+    ),
     Column("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
     Column("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
-    Column("peak_memory_bytes", "int", "The highest peak of any rank: GPU memory on GPUs, else resident memory."),
+    Column(
+        "peak_memory_bytes",
+        "int",
+        "The highest peak of any rank: GPU memory on GPUs. On CPUs, resident memory, or in a sweep over "
+        "[layouts](large-models.md) that of a PyTorch job's tensors.",
+    ),
+    Column("estimated_memory_bytes", "int", "That peak, as estimated on fake tensors before the trial."),
+    Column("estimated_weights_bytes", "int", "A worker's share of the weights. Like the next four, at its own peak."),
+    Column("estimated_gradients_bytes", "int", "Its gradients."),
+    Column("estimated_optimizer_bytes", "int", "Its optimizer's state."),
+    Column("estimated_activations_bytes", "int", "All that grows with the batch."),
+    Column("estimated_buffers_bytes", "int", "The rest: gathered weights, casts, DDP's buckets and temporaries."),
     Column("cpu_cores_used", "float", "CPU time over wall time in the timed window, per worker, loaders included."),
     Column(
         "gpu_utilization",
@@ -119,7 +146,8 @@ DIAGNOSTICS = (
         "window",
         "text",
         "`train`: the timed window itself. `replay`: batches replayed from device memory. `apart`: real data, no "
-        "gradient sync. `apart_replay`: neither. `solo`: replayed on one worker while the others rest.",
+        "gradient sync. `apart_replay`: neither. `solo`: replayed on one worker while the others rest. "
+        "`without_<kind>`: replayed, with one kind of `traffic` left out.",
     ),
     Column("rank", "int", "The training process."),
     Column("node", "text", "The address of its node."),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,13 +59,15 @@ class Dispatcher:
             nodes = [share.node for share in place(point, self.nodes).shares]
         except DoesNotFit as why:
             return point.obstacle or str(why)
-        if bare := {node.address: need for node in nodes if (need := lacking(point.backend, node.hardware.versions))}:
+        needs = {node.address: lacking(point.backend, node.hardware.versions, point.tensor_parallel) for node in nodes}
+        if bare := {address: need for address, need in needs.items() if need}:
             return f"{point.backend} needs {min(bare.values())}, which is not installed on {', '.join(bare)}."
         return point.obstacle
 
     def use_for(self, points: Sequence[Point]) -> None:
         """Trials to come are of these points, which share one device. Nothing is reserved until the first runs."""
-        self._points, self._ready = points, False
+        held = {point.id for point in self._points}.issuperset(point.id for point in points)
+        self._points, self._ready = points, self._ready and held
 
     def run(self, point: Point, repeat: int = 0, **changes: Any) -> TrialRow:
         """`changes` are fields of the `Trial`. One that was timed on a disturbed machine may be measured again."""
@@ -119,10 +122,8 @@ class Dispatcher:
 
     def _prepare(self) -> None:
         points = [point for point in self._points if not self.obstacle(point)]
-        kinds = {
-            (p.backend, p.workers, p.nodes, p.cpus_per_worker, p.accelerator_type, str(p.env), str(p.options)): p
-            for p in points
-        }
+        alike = attrgetter("backend", "workers", "nodes", "tensor_parallel", "cpus_per_worker", "accelerator_type")
+        kinds = {(alike(point), str(point.env), str(point.options)): point for point in points}
         trials = [replace(trial_of(self._sweep, point), layout=place(point, self.nodes)) for point in kinds.values()]
         files, limit_s = needed_files(self._sweep), max(self._sweep.timeout, LEAST_WAIT_S)
         for wait_s in (QUIET_WAIT_S, limit_s):

@@ -1,20 +1,26 @@
 """What a sweep would do, for `--dry-run`."""
 
+import contextlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from orchestrator.backends import BACKENDS
-from orchestrator.runner.trials import watch_s
+from orchestrator.executors.local import LocalExecutor
+from orchestrator.runner.memory import Memory
+from orchestrator.runner.trials import trial_of, watch_s
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import MEMORY_TASK, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 
 # Rough, and for small jobs: a large model's build and warm-up come on top.
 START_S = 20
+USUAL_GPUS = 8
 TRIAL_START_S = {"torch": 0.3, "tensorflow": 1.2}
 DEFAULT_WINDOW_S = 1.0
 WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.3, 1.3
@@ -32,11 +38,28 @@ class Estimate:
     """Held for the whole sweep, though small trials leave some idle."""
     bounded: bool = True
     """False for an adaptive search, where a noisy job can take more trials than the higher figure."""
+    memory_bytes: dict[str, int | None] = field(default_factory=dict)
+    """What a worker has, by the id of each point whose memory was estimated."""
 
 
-def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
+def estimate(sweep: Sweep, nodes: Sequence[ClusterNode], say: Callable[[str], None] = lambda _: None) -> Estimate:
+    """Memory is estimated on this machine, and for GPUs even where it has none."""
+
+    def here(point: Point, layouts: tuple[Trial, ...]) -> TrialResult:
+        trial = replace(trial_of(sweep, point), task=MEMORY_TASK, layouts=layouts, device="cpu")
+        with contextlib.closing(LocalExecutor()) as executor:
+            executor.prepare([trial], [], 0)
+            return executor.run(trial)
+
+    imagined = sweep.large and set(sweep.device) == {"gpu"} and not any(node.gpus for node in nodes)
+    usual = [ClusterNode("", "", 8 * USUAL_GPUS, USUAL_GPUS, kind) for kind in sweep.accelerator_type or [None]]
+    if imagined:
+        say(f"There is no GPU here, so nodes of {USUAL_GPUS} GPUs are assumed.")
+        count = 1 if sweep.workers == "auto" else max(*sweep.nodes, math.ceil(max(sweep.workers) / USUAL_GPUS), 1)
+        nodes = [replace(node, id=f"{node.accelerator_type} {index}") for node in usual for index in range(count)]
+    memory = Memory(sweep, nodes, here, say)
     points, on_gpus = [], []
-    for point in expand(sweep, nodes):
+    for point in memory.fitted(expand(sweep, nodes)):
         why = point.obstacle
         try:
             placement = place(point, nodes)
@@ -50,7 +73,8 @@ def estimate(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Estimate:
     once_s = START_S + sum(watch_s(sweep, point) for point in runnable)
     low_s, high_s = (min(once_s + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
     gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0
-    return Estimate(points, (fewest, most), (low_s, high_s), gpus, bounded=sweep.search != "adaptive")
+    limits = {point.id: memory.limit_bytes(point) for point, _ in points if point.footprint}
+    return Estimate(points, (fewest, most), (low_s, high_s), gpus, sweep.search != "adaptive", limits)
 
 
 def _trial_s(sweep: Sweep, point: Point) -> float:

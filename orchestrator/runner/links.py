@@ -22,4 +22,6 @@ def transport_of(point: Point) -> str:
 def measure_link(dispatcher: Dispatcher, point: Point) -> TrialResult:
     backend = WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
     probe = replace(point, backend=backend, options={"collective": transport_of(point)})
-    return dispatcher.run(probe, task=LINK_TASK, script=(), timeout_s=TIMEOUT_S).result
+    return dispatcher.run(
+        probe, task=LINK_TASK, script=(), tensor_parallel=1, memory_bytes=None, timeout_s=TIMEOUT_S
+    ).result

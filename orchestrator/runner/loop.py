@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.results.folder import Folder
@@ -16,15 +17,18 @@ from orchestrator.results.store import Store, holds_results
 from orchestrator.runner import links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.fixes import try_fixes
+from orchestrator.runner.memory import BACK_OFF, Memory
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
 from orchestrator.runner.trials import trial_of
 from orchestrator.runner.watching import Watching
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
-from orchestrator.search.rounds import LOOKS, Request, expected_trials, looks
+from orchestrator.search.layouts import best_layout
+from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
+from orchestrator.spec.trial import MEMORY_TASK, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 
@@ -87,14 +91,18 @@ class _Loop:
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self.sweep, self.store, self.dispatcher, self.progress = sweep, store, dispatcher, progress
         self.watching = Watching(sweep, store, dispatcher, progress)
+        self.memory = Memory(sweep, dispatcher.nodes, self._estimate, progress.say)
+        self.largest: dict[str, Point] = {}
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
     def run(self, points: Sequence[Point]) -> None:
-        obstacles = {point.id: self.dispatcher.obstacle(point) for point in points}
-        skipped = [p for p in points if obstacles[p.id] and not self.store.row(p, 0)]
-        self.store.add([self._labelled(TrialRow(p, 0, TrialResult("skipped", obstacles[p.id]))) for p in skipped])
-        points = [point for point in points if not obstacles[point.id]]
+        points = self._runnable(points)
+        fitted = []
+        for alike in _by_device(points):
+            self.dispatcher.use_for(alike)
+            fitted += self.memory.fitted(alike)
+        points = self._runnable(fitted)
         ids = {point.id for point in points}
         stored = sum(row["point_id"] in ids for row in self.store.rows.values())
         if stored:
@@ -102,19 +110,45 @@ class _Loop:
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
         self.progress.expect(max(0, fewest - stored))
         done = stored
-        for device in dict.fromkeys(point.device for point in points):  # A worker group has one kind.
-            alike = [point for point in points if point.device == device]
+        for alike in _by_device(points):
             self.dispatcher.use_for(alike)
-            search = adaptive if self.sweep.search == "adaptive" else grid
+            search = grid if self.sweep.search == "grid" else best_layout if has_layouts(alike) else adaptive
             for request in search(alike, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed):
                 if done == max(fewest, stored) < most:
                     self._announce_more(done, most)
                 self._measure(request, alike)
                 done += 1
+            alike = [self.largest.get(point.id, point) for point in alike]
             if self.sweep.trace:
                 self.watching.trace(alike)
             if self.sweep.try_fixes:
                 try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
+
+    def _runnable(self, points: Sequence[Point]) -> list[Point]:
+        """The others are stored as skipped."""
+        obstacles = {point.id: self.dispatcher.obstacle(point) for point in points}
+        skipped = [p for p in points if obstacles[p.id] and not self.store.row(p, 0)]
+        self.store.add([self._labelled(TrialRow(p, 0, TrialResult("skipped", obstacles[p.id]))) for p in skipped])
+        return [point for point in points if not obstacles[point.id]]
+
+    def _estimate(self, point: Point, layouts: tuple[Trial, ...]) -> TrialResult:
+        self.progress.say(f"Estimating the memory of {counted(len(layouts), 'point')}.")
+        result = self.dispatcher.run(point, task=MEMORY_TASK, layouts=layouts, explain=False).result
+        self.store.log("memory", result.log)
+        return result
+
+    def _trial(self, request: Request) -> TrialRow:
+        """A batch of `max` shrinks until its first trial fits, and stays so."""
+        point, repeat = self.largest.get(request.point.id, request.point), request.repeat
+        first = self.store.row(point, 0) if point.max_batch else None
+        if first:
+            point = self.largest[point.id] = self.memory.at_batch(point, first["batch_per_worker"])
+        row = self.watching.run(point, repeat, self._repeats_at_once(request))
+        while point.max_batch and not first and row.result.status == "oom" and point.batch_per_worker > 1:
+            self.progress.say(f"A batch of {point.batch_per_worker} ran out of memory. Trying a smaller one.")
+            point = self.largest[point.id] = self.memory.at_batch(point, int(BACK_OFF * point.batch_per_worker))
+            row = self.watching.run(point, repeat, 1)
+        return row
 
     def _announce_more(self, done: int, most: int) -> None:
         bounded = self.sweep.search != "adaptive"
@@ -128,7 +162,7 @@ class _Loop:
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat
         skipped = request.skip and TrialRow(point, repeat, TrialResult("skipped", request.skip))
-        row = self._labelled(skipped or self.watching.run(point, repeat, self._repeats_at_once(request)))
+        row = self._labelled(skipped or self._trial(request))
         rows = [row] + [
             replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=None)
             for later, result in enumerate(row.result.more, 1)
@@ -175,6 +209,8 @@ class _Loop:
         point, windows = row.point, {each.window for each in row.result.diagnostics}
         if point.scaling == "weak" or point.workers == 1 or "replay" not in windows or "solo" in windows:
             return
+        if point.tensor_parallel > 1:  # No one worker does a share of a layer.
+            return
         alone = point.changed(workers=1, nodes=1, global_batch=point.global_batch // point.workers)
         found = self.dispatcher.run(alone, row.repeat).result.diagnostics
         self.store.add_diagnostics(row.id, [each._replace(window="solo") for each in found if each.window == "replay"])
@@ -199,6 +235,11 @@ class _Loop:
         shown = details if "Traceback" in details else f"{headline}\n{details}".strip()
         log = f"{self.store.folder}/logs/{row.id}.log"
         raise OrchestratorError(f"The job cannot run, so the sweep stops here.\n{shown}\nIts output is in {log}")
+
+
+def _by_device(points: Sequence[Point]) -> list[list[Point]]:
+    """A worker group has one kind."""
+    return [[p for p in points if p.device == device] for device in dict.fromkeys(point.device for point in points)]
 
 
 def _signature(result: TrialResult) -> str:

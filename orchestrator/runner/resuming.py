@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import Store, holds_results, read_environment
-from orchestrator.runner.trials import entry_files
+from orchestrator.runner.trials import config_files, entry_files
 from orchestrator.secrets import redact_evident, shown
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
@@ -120,11 +120,13 @@ def environment(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Environment:
     }
     named = [word.rpartition("=")[2] for word in script_words(sweep.script or "")]
     named += [os.path.relpath(path, sweep.base_dir) for path in shell_scripts(sweep.script or "", sweep.base_dir)]
+    named += [os.path.relpath(path, sweep.base_dir) for path in config_files(sweep)]
     return {
         "job": {
             "workload": shown("workload", list(sweep.workload or [sweep.script])),
             "code": code,
             "settings": _settings(sweep, named, code),
+            **({"memory_per_worker": sweep.memory_per_worker} if "max" in sweep.batch_per_worker else {}),
         },
         "nodes": [
             {
@@ -149,6 +151,8 @@ def differences(stored: Environment, now: Environment) -> list[str]:
         then = stored["job"].get(kind, {})
         if changed := [name for name, digest in now["job"][kind].items() if then.get(name, digest) != digest]:
             found.append(f"{changes} changed in {', '.join(changed)}")
+    if len({each["job"]["memory_per_worker"] for each in (stored, now) if "memory_per_worker" in each["job"]}) > 1:
+        found.append("its largest batches are those of another memory_per_worker")
     traits = {
         "processor": lambda node: f"{node['cpu']} with {node['cores']} cores",
         "GPU": lambda node: " + ".join(sorted(set(node["gpus"]))) or "none",
@@ -165,9 +169,9 @@ def differences(stored: Environment, now: Environment) -> list[str]:
 def merged(stored: Environment, now: Environment) -> Environment:
     """Of a resumed folder: everything that any of its trials ran, and ran on."""
     nodes = {(node["address"], node["hostname"]): node for node in stored["nodes"] + now["nodes"]}
-    job = {
+    job = stored["job"] | now["job"]
+    job |= {
         "workload": list(dict.fromkeys(stored["job"]["workload"] + now["job"]["workload"])),
         "code": stored["job"]["code"] | now["job"]["code"],
-        "settings": now["job"]["settings"],
     }
     return {"job": job, "nodes": list(nodes.values())}

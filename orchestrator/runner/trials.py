@@ -13,7 +13,7 @@ from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_kind import detect
 from orchestrator.sweep.script_line import script_argv
 from orchestrator.sweep.sources import script_entry
-from orchestrator.workloads import WORKLOADS
+from orchestrator.workloads import built_in, hf_config
 
 
 def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
@@ -25,6 +25,8 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         seconds=sweep.seconds,
         timeout_s=sweep.timeout,
         explain=sweep.explain,
+        memory_bytes=sweep.memory_per_worker,
+        large=sweep.large,
     )
     if not sweep.script:
         return replace(trial, options=_for_comparing(sweep, point) | point.options)
@@ -52,8 +54,8 @@ def _for_comparing(sweep: Sweep, point: Point) -> dict[str, Any]:
 
 def watch_s(sweep: Sweep, point: Point) -> float:
     """How long the point is watched. Nothing recurs in a built-in on made-up data."""
-    built_in = point.workload in WORKLOADS and "data" not in point.params
-    return sweep.watch or sweep.explain * (15.0 if sweep.script else 0.0 if built_in else 5.0)
+    made_up = built_in(point.workload) and "data" not in point.params
+    return sweep.watch or sweep.explain * (15.0 if sweep.script else 0.0 if made_up else 5.0)
 
 
 def started_as(trial: Trial, start: Start) -> Trial:
@@ -65,7 +67,8 @@ def started_as(trial: Trial, start: Start) -> Trial:
 def needed_files(sweep: Sweep) -> list[Path]:
     """The folders and files that trials need on every node."""
     data = [sweep.base_dir / str(path) for path in sweep.params.get("data", ()) if not Path(str(path)).is_absolute()]
-    if not sweep.script and all(name in WORKLOADS for name in sweep.workload):
+    data += [path for path in config_files(sweep) if path.is_relative_to(sweep.base_dir)]
+    if not sweep.script and all(map(built_in, sweep.workload)):
         wanted = data
     else:
         folders = [file.parent for file in entry_files(sweep)[0] if "site-packages" not in file.parts]
@@ -73,9 +76,13 @@ def needed_files(sweep: Sweep) -> list[Path]:
     return [Path(os.path.normpath(path.absolute())) for path in wanted]
 
 
+def config_files(sweep: Sweep) -> list[Path]:
+    return [path for name in sweep.workload if (path := hf_config(name, sweep.base_dir))]
+
+
 def entry_files(sweep: Sweep) -> tuple[list[Path], list[Path]]:
     """The user's files that trials start from, and the folders that their imports are sought in."""
     if sweep.script:
         return script_entry(sweep.script, sweep.base_dir)
-    files = [file for name in sweep.workload if name not in WORKLOADS and (file := job_file(name, sweep.base_dir))]
+    files = [file for name in sweep.workload if not built_in(name) and (file := job_file(name, sweep.base_dir))]
     return files, [*(file.parent for file in files), sweep.base_dir]

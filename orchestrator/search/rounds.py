@@ -6,6 +6,7 @@ whatever the history already holds is not asked for again: that is all there is 
 
 import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -18,6 +19,8 @@ from orchestrator.spec.point import Point
 
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.
 LOOKS = (3, 6, 12)
+LAYOUT_SHARE, FINALISTS = 3, 2
+"""A search for the best layout tries one in so many, and repeats so many."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,13 @@ def looks(repeats: int | None) -> int:
     return len(LOOKS) if repeats is None else 1
 
 
+def has_layouts(points: Sequence[Point]) -> bool:
+    def layout(point: Point) -> tuple[object, ...]:
+        return point.tensor_parallel, point.options.get("shard_size"), point.options.get("activation_checkpointing")
+
+    return len(set(map(layout, points))) > 1
+
+
 def expected_trials(points: Sequence[Point], repeats: int | None, search: str) -> tuple[int, int]:
     """The fewest and the most trials of a new sweep in which nothing fails.
 
@@ -46,6 +56,10 @@ def expected_trials(points: Sequence[Point], repeats: int | None, search: str) -
     fewest, most = (LOOKS[0], LOOKS[-1]) if repeats is None else (repeats, repeats)
     if search != "adaptive":
         return len(points) * fewest, len(points) * most
+    if has_layouts(points):
+        counts = Counter((point.workload, str(point.model_size), point.workers) for point in points).values()
+        trials = sum(max(n // LAYOUT_SHARE, min(n, FINALISTS)) + min(n, FINALISTS) * (fewest - 1) for n in counts)
+        return trials, trials
     batches = {point.batch_per_worker if point.scaling == "weak" else point.global_batch for point in points}
     values = max(len(batches), len({str(point.model_size) for point in points}), 1)
     # Along the axis searched, at least one value is repeated. Usually two or three are, and a few more run once.

@@ -16,6 +16,8 @@ class Hardware:
     versions: dict[str, str | None] = field(default_factory=dict)
     """Python, this package and the frameworks; None for one that is not installed."""
     gpus: list[str] = field(default_factory=list)
+    gpu_memory_bytes: int | None = None
+    """Of its smallest GPU."""
     gpu_driver: str | None = None
     gpu_error: str | None = None
     """Why NVML cannot read GPUs that seem to be there."""

@@ -7,10 +7,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 from orchestrator.secrets import redact_evident
+from orchestrator.spec.footprint import Footprint
 
 UNDECLARED = 0  # A script's batch, where the sweep gives none.
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
+_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False}
+"""At these values they are no part of an id, which stored trials must keep."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Point:
     """Why it cannot run, if that is known from the sweep alone."""
     remedies: dict[str, Any] = field(default_factory=dict)
     """Those that `tune` or `try_fixes` has switched on."""
+    tensor_parallel: int = 1
+    max_batch: bool = False
+    """Its batch is the largest that fits, and so no part of its id."""
+    footprint: Footprint | None = None
 
     @cached_property
     def id(self) -> str:
@@ -51,6 +58,10 @@ class Point:
         return self._digest("workers", "nodes", "grad_accumulation" if self.auto_accumulation else follows)
 
     @property
+    def replicas(self) -> int:
+        return max(1, self.workers // self.tensor_parallel)
+
+    @property
     def threads(self) -> int:
         """Compute threads of each worker."""
         given = self.env.get("OMP_NUM_THREADS", "")
@@ -58,21 +69,23 @@ class Point:
 
     def changed(self, **settings: Any) -> "Point":
         """With the batch key that its curve does not hold worked out again."""
-        point = replace(self, **settings)
+        point = replace(self, footprint=None, **settings)
         if point.scaling == "weak":
-            return replace(point, global_batch=point.batch_per_worker * point.workers * point.grad_accumulation)
+            return replace(point, global_batch=point.batch_per_worker * point.replicas * point.grad_accumulation)
         held = point.batch_per_worker if point.auto_accumulation else point.grad_accumulation
-        follows, rest = divmod(point.global_batch, point.workers * held)
+        follows, rest = divmod(point.global_batch, point.replicas * held)
         if point.auto_accumulation:
             point, times = replace(point, grad_accumulation=max(1, follows)), f" with {held} each"
         else:
             point = replace(point, batch_per_worker=max(1, follows))
             times = f" and {held} accumulated batches" * (held > 1)
-        uneven = f"A global batch of {point.global_batch} does not divide among {point.workers} workers{times}."
+        among = f"{point.replicas} {'workers' if point.tensor_parallel == 1 else 'replicas'}"
+        uneven = f"A global batch of {point.global_batch} does not divide among {among}{times}."
         return replace(point, obstacle=uneven if rest else None)
 
     def _digest(self, *ignored: str) -> str:
-        ignored += ("obstacle",) if self.remedies else ("obstacle", "remedies")
+        ignored += ("obstacle", "footprint", *(name for name, unset in _UNSET.items() if getattr(self, name) == unset))
+        ignored += ("batch_per_worker", "global_batch") * self.max_batch
         settings = {name: value for name, value in asdict(self).items() if name not in ignored}
         # The other settings are stored beside the id, so a weak secret could be guessed from a fast hash of it.
         return hashlib.sha256(redact_evident(json.dumps(settings, sort_keys=True)).encode()).hexdigest()[:12]
@@ -80,7 +93,12 @@ class Point:
     def columns(self) -> dict[str, Any]:
         """Its part of a row of `trials.parquet`."""
         row = asdict(self)
-        del row["obstacle"]
+        del row["obstacle"], row["footprint"]
+        row["max_batch"] = self.max_batch or None
+        if found := self.footprint:
+            row["flops_per_step"] = found.flops_per_sample * self.global_batch
+            sizes = {"memory": found.peak_bytes} | found.parts
+            row |= {f"estimated_{part}_bytes": size for part, size in sizes.items()}
         for group in (*GROUPS, "remedies"):
             row |= {f"{group}.{name}": value for name, value in row.pop(group).items()}
         return row | {"point_id": self.id}

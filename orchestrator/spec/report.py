@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.trial import Process, Start
@@ -10,6 +11,7 @@ from orchestrator.spec.tuning import Survey
 from orchestrator.spec.watch import Watched
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
+TRAFFIC = ("gradient_sync", "weight_gathers", "tensor_parallel")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Trained:
     pipeline_parallel: int = 1
     batch: int | None = None
     accumulation: int | None = None
+    tokens_per_sample: int | None = None
+    traffic: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By kind: the `calls` of a step, the `bytes` that they send, and the `bytes_between_nodes` among those."""
 
 
 @dataclass
@@ -72,6 +77,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
+    footprints: list[Footprint | NoFootprint] = field(default_factory=list)
     watched: Watched | None = None
     survey: Survey | None = None
     launch: Launch | None = None

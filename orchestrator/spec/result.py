@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.report import Status
 from orchestrator.spec.trial import Start
@@ -37,6 +38,7 @@ class Measurements:
     same_samples: bool = False
     distinct_share: float = 1
     transport: str | None = None
+    traffic: str | None = None
     peak_memory_bytes: int | None = None
     cpu_cores_used: float | None = None
     gpu_utilization: str | None = None
@@ -83,6 +85,7 @@ class TrialResult:
     diagnostics: list[WindowRow] = field(default_factory=list)
     links: list[LinkRow] = field(default_factory=list)
     link_warnings: tuple[str, ...] = ()
+    footprints: list[Footprint | NoFootprint] = field(default_factory=list)
     log: str = ""
     whole_run: WholeRunRow | None = None
     sites: list[SiteRow] = field(default_factory=list)

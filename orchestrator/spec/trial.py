@@ -15,6 +15,7 @@ OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
 
 JOB_TASK = "orchestrator.measure.job_task:run"
 LINK_TASK = "orchestrator.measure.link_task:run"
+MEMORY_TASK = "orchestrator.measure.memory_task:run"
 LINE_TASK = "orchestrator.probe.launch_line:run"
 SCRIPT_TASK = "orchestrator.probe.task:run"
 
@@ -68,6 +69,14 @@ class Trial:
     """If given, the job is watched, and not timed."""
     tuning: Tuning | None = None
     """With it, a watch gives the whole run's rate too."""
+    tensor_parallel: int = 1
+    memory_bytes: int | None = None
+    """The most that one worker may use."""
+    large: bool = False
+    """Of a sweep over layouts: blocks are compiled one by one, and memory on CPUs is that of tensors, as on GPUs."""
+    max_batch: bool = False
+    layouts: tuple["Trial", ...] = ()
+    """For `MEMORY_TASK`: the trials to estimate."""
 
     @property
     def keeps_pauses(self) -> bool:

@@ -1,5 +1,6 @@
 """Mistakes that lie between the keys of a sweep, or between a sweep and its job."""
 
+import importlib.util
 import math
 from itertools import product
 from pathlib import Path
@@ -25,6 +26,7 @@ def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
     """
     _check_size(sweep)
     here = not (remote and _needs_the_cluster(sweep))
+    _check_layouts(sweep, remote)
     if here and sweep.script:
         check_script(sweep)
     elif here:
@@ -44,8 +46,10 @@ def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
 
 
 def _needs_the_cluster(sweep: Sweep) -> bool:
-    jobs = [job for job in sweep.workload if ":" in job and job_file(job, sweep.base_dir) is None]
+    own = [job for job in sweep.workload if not workloads.built_in(job)]
+    jobs = [job for job in own if ":" in job and job_file(job, sweep.base_dir) is None]
     paths = [*jobs, sweep.script and script_file(sweep.script, sweep.base_dir), *sweep.params.get("data", ())]
+    paths += map(workloads.hf_source, sweep.workload)
     absent = [path for path in map(str, paths) if path.startswith(("/", "~")) and not Path(path).expanduser().exists()]
     return bool(absent) or any(".py:" not in job for job in jobs)
 
@@ -70,7 +74,11 @@ def _check_size(sweep: Sweep) -> None:
 
 
 def _backends(sweep: Sweep) -> tuple[str, ...]:
-    frameworks = {job: job_framework(job, sweep.base_dir) for job in sweep.workload if job not in workloads.WORKLOADS}
+    frameworks = {
+        job: "torch" if workloads.hf_source(job) else job_framework(job, sweep.base_dir)
+        for job in sweep.workload
+        if job not in workloads.WORKLOADS
+    }
     if not sweep.backend:
         needed = {"tf-multiworker" if frameworks.get(job) == "tensorflow" else "torch-ddp" for job in sweep.workload}
         return tuple(sorted(needed, reverse=True))
@@ -84,18 +92,41 @@ def _backends(sweep: Sweep) -> tuple[str, ...]:
 
 
 def _check_built_ins(sweep: Sweep) -> None:
-    for name in (name for name in sweep.workload if name in workloads.WORKLOADS):
-        cases: list[tuple[Key, Any, dict[str, Any]]] = [(("model_size",), size, {}) for size in sweep.model_size]
+    for name, known in ((name, known) for name in sweep.workload if (known := workloads.built_in(name))):
+        cases: list[tuple[Key, Any, dict[str, Any]]] = [(("workload",), None, {})]
+        cases += [(("model_size",), size, {}) for size in sweep.model_size]
         for param, values in sweep.params.items():
             cases += [(("params", param), None, {param: value}) for value in values]
         together = {param: values[0] for param, values in sweep.params.items()}
-        default_label = {"label": None} if "label" in workloads.WORKLOADS[name].params else {}
+        default_label = {"label": None} if "label" in known.params else {}
         cases.append((("params",), None, default_label | together))
         for key, size, params in cases:
             try:
                 workloads.check(name, size, params, sweep.base_dir)
             except InputError as error:
                 raise SweepError(str(error), *key) from None
+
+
+def _check_layouts(sweep: Sweep, remote: bool) -> None:
+    if any(map(workloads.hf_source, sweep.workload)) and not remote and not importlib.util.find_spec("transformers"):
+        raise SweepError(
+            "workload: hf: needs Transformers, which is not installed: pip install transformers", "workload"
+        )
+    if "max" in sweep.batch_per_worker and "auto" in sweep.grad_accumulation:
+        raise SweepError(
+            "batch_per_worker: max need not divide the global batch that grad_accumulation: auto holds. List batches.",
+            "batch_per_worker",
+        )
+    if sweep.script and sweep.tensor_parallel != (1,):
+        raise SweepError(
+            "tensor_parallel: a script splits its own model. Sweep its own flag through params, as in `--tp {tp}`.",
+            "tensor_parallel",
+        )
+    if sweep.script and "max" in sweep.batch_per_worker:
+        raise SweepError(
+            "batch_per_worker: max needs a job, whose memory can be estimated. For a script, list batches.",
+            "batch_per_worker",
+        )
 
 
 def _check_options(sweep: Sweep) -> None:
@@ -121,7 +152,9 @@ def _check_batches(sweep: Sweep) -> None:
             "grad_accumulation",
         )
     counts = (1,) if sweep.workers == "auto" else sweep.workers
-    factors = [n for steps in sweep.grad_accumulation for n in (sweep.batch_per_worker if steps == "auto" else [steps])]
+    counts = tuple(sorted({max(1, count // ways) for count, ways in product(counts, sweep.tensor_parallel)}))
+    batches = [batch for batch in sweep.batch_per_worker if batch != "max"]
+    factors = [n for steps in sweep.grad_accumulation for n in (batches if steps == "auto" else [steps])]
     for batch in sweep.global_batch:
         if all(batch % (workers * factor) for workers, factor in product(counts, factors)):
             unit = math.lcm(*counts) * factors[0]

@@ -38,7 +38,7 @@ def job_framework(reference: str, base_dir: Path) -> Framework | None:
     if not colon:
         raise _refusal(
             f"no built-in is called {quoted(reference)}. {suggestion(reference, WORKLOADS)} "
-            "Your own job is written file.py:function."
+            "Your own job is written file.py:function, and a Transformers model hf:config.json."
         )
     if not function.isidentifier():
         raise _refusal(f"{quoted(function)} is not a function's name. Write file.py:function.")

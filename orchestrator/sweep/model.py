@@ -13,7 +13,8 @@ from orchestrator.backends import BACKENDS
 from orchestrator.secrets import remember, shown
 from orchestrator.sweep import values as v
 from orchestrator.sweep.values import SweepError
-from orchestrator.units import parse_duration
+from orchestrator.units import parse_duration, parse_size
+from orchestrator.workloads import hf_source
 
 ORIGIN_COMMENT = "# Paths are relative to "
 
@@ -24,6 +25,7 @@ _INSTEAD = {
         ("batch batch_size batch_sizes batchsize bs per_device_train_batch_size", _BATCH),
         ("num_gpus n_gpus gpu gpu_count gpu_counts devices", "Use gpus."),
         ("num_workers n_workers world_size replicas", "Use workers."),
+        ("tp tp_size tensor_parallel_size tensor_parallelism", "Use tensor_parallel."),
         ("model job function", "Use workload (a built-in, or file.py:function), or script."),
         ("framework strategy", f"Use backend: {', '.join(BACKENDS)}."),
         ("steps epochs iterations duration", "A trial is timed by the clock: use seconds."),
@@ -39,7 +41,7 @@ def _swept(check: v.Checker) -> BeforeValidator:
 
 
 def _workers(given: Any) -> Any:
-    counts = v.swept(v.or_auto(partial(v.whole, most=1_000_000)))(given)
+    counts = v.swept(v.or_word("auto", partial(v.whole, most=1_000_000)))(given)
     if "auto" in counts and len(counts) > 1:
         raise ValueError("auto stands alone. Write auto, or list the counts.")
     return "auto" if "auto" in counts else tuple(sorted(counts))
@@ -69,7 +71,7 @@ class Sweep(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, protected_namespaces=())
 
     workload: Annotated[tuple[str, ...], _swept(v.text)] = ()
-    """A built-in, `file.py:function` or `package.module:function`."""
+    """A built-in, `file.py:function`, `package.module:function`, or [`hf:config.json`](large-models.md)."""
     script: Annotated[str | None, BeforeValidator(v.optional(_script))] = None
     """Instead of `workload`: one command line, such as `train.py --batch-size {batch_per_worker}`."""
     backend: Annotated[tuple[str, ...], _swept(v.choice(*BACKENDS))] = ()
@@ -79,9 +81,11 @@ class Sweep(BaseModel):
     `gpus` is short for `workers` with `device: gpu`."""
     nodes: Counts = ()
     """Spread the workers evenly over exactly this many nodes. The default is as few as fit."""
-    batch_per_worker: Counts = ()
+    tensor_parallel: Counts = (1,)
+    """Workers over which each layer is split. They share one batch, and one node."""
+    batch_per_worker: Annotated[tuple[int | Literal["max"], ...], _swept(v.or_word("max", v.whole))] = ()
     """Each worker's batch, held along a curve: weak scaling. The default is the built-in's own, or 32 for a
-    job; a script keeps its own."""
+    job; a script keeps its own. `max` is the largest that fits."""
     global_batch: Counts = ()
     """The batch of all workers together, held along a curve: strong scaling. With both batch keys, both sets of curves
     are measured."""
@@ -93,9 +97,9 @@ class Sweep(BaseModel):
     """Which GPUs to use on a cluster with several kinds, by Ray's name, such as `A100`."""
     precision: Annotated[tuple[str, ...], _swept(v.choice("fp32", "tf32", "bf16", "fp16"))] = ("fp32",)
     """`fp32`, `tf32`, `bf16` or `fp16`. A script's precision is observed, not set."""
-    grad_accumulation: Annotated[tuple[int | Literal["auto"], ...], _swept(v.or_auto(v.whole))] = (1,)
+    grad_accumulation: Annotated[tuple[int | Literal["auto"], ...], _swept(v.or_word("auto", v.whole))] = (1,)
     """Batches per optimizer step. `auto` holds both batch keys, and accumulates as many batches as that takes."""
-    cpus_per_worker: Annotated[tuple[float | Literal["auto"], ...], _swept(v.or_auto(v.positive))] = ("auto",)
+    cpus_per_worker: Annotated[tuple[float | Literal["auto"], ...], _swept(v.or_word("auto", v.positive))] = ("auto",)
     """May be a fraction. `auto` is 1 on CPUs, and on GPUs the node's cores over its GPUs."""
     params: Annotated[dict[str, tuple[Any, ...]], BeforeValidator(v.group(v.param))] = {}
     """Handed to the workload or script: `{depth: [2, 4]}`. `[[64, 64]]` is one value, a list."""
@@ -112,6 +116,8 @@ class Sweep(BaseModel):
     """The timed part of a trial. The default is adaptive."""
     timeout: Annotated[float, BeforeValidator(parse_duration)] = 600.0
     """The longest that one trial may take, set-up included."""
+    memory_per_worker: Annotated[int | None, BeforeValidator(v.optional(parse_size))] = None
+    """A cap, such as `24GB`, on CPUs too. The default is the device's own."""
     seed: Annotated[int, BeforeValidator(partial(v.whole, least=0, most=2**32 - 1))] = 0
     """Seeds the jobs, and the order of the trials."""
     explain: Switch = True
@@ -124,7 +130,7 @@ class Sweep(BaseModel):
     try_fixes: Switch = False
     """Also measure the remedies."""
     search: Annotated[Literal["grid", "adaptive"], BeforeValidator(v.choice("grid", "adaptive"))] = "grid"
-    """`grid` measures every point; `adaptive` only those that locate the break-even."""
+    """`grid` measures every point; `adaptive` only those that locate the break-even, or the best layout."""
     budget: Seconds = None
     """Stop after this long, with what is known."""
     count: Annotated[
@@ -154,6 +160,17 @@ class Sweep(BaseModel):
             raise SweepError("nothing to train. Add `workload: mlp`, `workload: job.py:build` or `script: train.py`.")
         if self.workload and self.script:
             raise SweepError("both workload and script are given. Keep one.", "script")
+
+    @property
+    def large(self) -> bool:
+        """Whether it asks about layouts and memory."""
+        return bool(
+            any(map(hf_source, self.workload))
+            or self.tensor_parallel != (1,)
+            or self.memory_per_worker
+            or "max" in self.batch_per_worker
+            or {"shard_size", "activation_checkpointing"} & self.options.keys()
+        )
 
     def keys_given(self) -> dict[str, Any]:
         """The keys that hold a value, as plain data that `Sweep` takes again. Secrets are included."""

@@ -43,6 +43,12 @@ def fewest_nodes(workers: int, rooms: Iterable[int]) -> int:
 def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
     """On exactly `point.nodes` nodes, as evenly as they allow. Roomier nodes go first, so a curve shares its first."""
     rooms = {node: room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes}
+    group = point.tensor_parallel
+    if 0 < max(rooms.values(), default=0) < group:
+        raise DoesNotFit(
+            f"A tensor group of {group} stays inside a node, and none holds more than {max(rooms.values())}."
+        )
+    rooms = {node: each - each % group for node, each in rooms.items()}
     usable = sorted(
         (n for n in nodes if rooms[n]), key=lambda n: (-rooms[n], n.accelerator_type or "", n.address, n.id)
     )
@@ -54,8 +60,8 @@ def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
     if len(chosen) < point.nodes or sum(free.values()) < point.workers or min(free.values()) < 1:
         raise DoesNotFit(_shortfall(point, servers, [rooms[node] for node in usable]))
     counts = dict.fromkeys(chosen, 0)
-    for _ in range(point.workers):
-        counts[min((node for node in chosen if counts[node] < free[node]), key=counts.__getitem__)] += 1
+    for _ in range(point.replicas):
+        counts[min((node for node in chosen if counts[node] < free[node]), key=counts.__getitem__)] += group
     shares = tuple(Share(node, counts[node], hosted[node]) for node in chosen)
     return Layout(shares, point.cpus_per_worker, point.device == "gpu")
 

@@ -14,7 +14,7 @@ from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import fewest_nodes, room
 from orchestrator.sweep.script_kind import detect
-from orchestrator.workloads import WORKLOADS
+from orchestrator.workloads import built_in
 
 DEFAULT_BATCH = 32
 MOST_AUTO_CPU_WORKERS = 8
@@ -34,14 +34,15 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
     for workload, backend, device in itertools.product(
         sweep.workload or [sweep.script or ""], names, _devices(sweep, nodes)
     ):
-        built_in = WORKLOADS.get(workload)
+        known = built_in(workload)
         options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
-        default_batch = built_in.batch_per_worker if built_in else UNDECLARED if sweep.script else DEFAULT_BATCH
-        for kind, cpus, precision, size, batch, params, chosen, env in itertools.product(
+        default_batch = known.batch_per_worker if known else UNDECLARED if sweep.script else DEFAULT_BATCH
+        for kind, ways, cpus, precision, size, batch, params, chosen, env in itertools.product(
             sweep.accelerator_type if sweep.accelerator_type and device == "gpu" else [None],
+            sweep.tensor_parallel,
             sweep.cpus_per_worker,
             sweep.precision,
-            sweep.model_size or [built_in.model_size if built_in else None],
+            sweep.model_size or [known.model_size if known else None],
             list(_batches(sweep, default_batch)),
             _combinations(sweep.params),
             _combinations(options),
@@ -60,6 +61,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
                 params=params,
                 options=chosen,
                 env=env,
+                tensor_parallel=ways,
                 **batch,
             )
 
@@ -89,7 +91,8 @@ def _batches(sweep: Sweep, default: int) -> Iterator[dict[str, Any]]:
             continue
         held = {"grad_accumulation": accumulation, "batch_per_worker": 0, "global_batch": 0}
         for batch in sweep.batch_per_worker or ([] if sweep.global_batch else [default]):
-            yield held | {"scaling": "weak", "batch_per_worker": batch}
+            largest = batch == "max"
+            yield held | {"scaling": "weak", "batch_per_worker": 1 if largest else batch, "max_batch": largest}
         for total in sweep.global_batch:
             yield held | {"scaling": "strong", "global_batch": total}
 
@@ -109,12 +112,13 @@ def _along(curve: Point, sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator
     rooms = [room(node, curve.device, curve.cpus_per_worker, curve.accelerator_type) for node in nodes]
     backend = BACKENDS[curve.backend]
     counts = sweep.workers if sweep.workers != "auto" else _auto_workers(curve, rooms)
-    for workers in counts:
+    rooms = [each - each % curve.tensor_parallel for each in rooms]
+    for workers in [count for count in counts if count >= curve.tensor_parallel] or counts[-1:]:
         servers = backend.servers(workers, curve.options) if curve.device == "cpu" else 0
         fewest = 1 if backend.one_process else min(workers, fewest_nodes(workers + servers, rooms))
-        for count in (sweep.nodes or [fewest]) if workers > 1 else [1]:
+        for count in (sweep.nodes or [fewest]) if workers > curve.tensor_parallel else [1]:
             point = curve.changed(workers=workers, nodes=count)
-            yield replace(point, obstacle=point.obstacle or _obstacle(point))
+            yield replace(point, obstacle=_obstacle(point) or point.obstacle)
 
 
 def _auto_workers(curve: Point, rooms: list[int]) -> list[int]:
@@ -127,7 +131,11 @@ def _auto_workers(curve: Point, rooms: list[int]) -> list[int]:
 def _obstacle(point: Point) -> str | None:
     if point.nodes > point.workers:
         return f"{point.workers} workers cannot be spread over {point.nodes} nodes."
+    if point.nodes > point.replicas and not point.workers % point.tensor_parallel:
+        return f"Tensor groups stay inside a node, so {point.replicas} of them cannot use {point.nodes} nodes."
+    if point.max_batch and BACKENDS[point.backend].framework != "torch":
+        return "batch_per_worker: max needs an estimate of memory, which only PyTorch jobs have."
     if point.precision == "tf32" and point.device == "cpu":
         return "precision tf32 needs GPUs."
-    gpu = point.device == "gpu"
-    return backends.obstacle(point.backend, gpu=gpu, workers=point.workers, nodes=point.nodes, options=point.options)
+    settings = {name: getattr(point, name) for name in ("workers", "nodes", "options", "tensor_parallel")}
+    return backends.obstacle(point.backend, gpu=point.device == "gpu", **settings)

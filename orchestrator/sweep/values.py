@@ -96,8 +96,8 @@ def size(value: Any) -> Any:
     return value
 
 
-def or_auto(check: Checker) -> Checker:
-    return lambda value: "auto" if isinstance(value, str) and value.lower() == "auto" else check(value)
+def or_word(word: str, check: Checker) -> Checker:
+    return lambda value: word if isinstance(value, str) and value.lower() == word else check(value)
 
 
 def optional(check: Checker) -> Checker:

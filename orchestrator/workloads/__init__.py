@@ -1,5 +1,7 @@
 """The built-in jobs, each written in both frameworks against the public contract."""
 
+import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +20,7 @@ class Workload:
     """What the driver knows of a built-in without importing a framework."""
 
     size_meaning: str
-    model_size: int
+    model_size: int | None
     batch_per_worker: int
     params: dict[str, Any] = field(default_factory=dict)
     """Every param that it takes, with its default."""
@@ -57,6 +59,41 @@ WORKLOADS = {
 }
 
 
+HF = Workload("number of layers", model_size=None, batch_per_worker=1, params={"seq_len": None})
+HF_JOB = "orchestrator.workloads.hf_job:build"
+
+
+def hf_source(name: str) -> str | None:
+    """The config's path or the model's name, in `hf:...`."""
+    return name.removeprefix("hf:").strip() or None if name.startswith("hf:") else None
+
+
+def hf_config(name: str, base_dir: Path) -> Path | None:
+    """Its file, unless it names a model on the hub."""
+    if not (source := hf_source(name)):
+        return None
+    path = base_dir / Path(source).expanduser()
+    if source.endswith(".json") or os.path.isfile(path):  # noqa: PTH113 (`is_file` raises for a name that is too long)
+        return path
+    return path / "config.json" if source.startswith((".", "/", "~")) or os.path.isdir(path) else None  # noqa: PTH112
+
+
+def built_in(name: str) -> Workload | None:
+    return HF if hf_source(name) else WORKLOADS.get(name)
+
+
+def read_hf_config(path: Path) -> dict[str, Any]:
+    try:
+        keys = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Paths start at the sweep file's folder.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    if not isinstance(keys, dict) or not isinstance(keys.get("model_type"), str):
+        raise InputError(f"{path} has no model_type, so it is not a Transformers config.")
+    return keys
+
+
 def reference(name: str, framework: str) -> str:
     """`module:function` of a built-in, for `torch` or `tensorflow`."""
     return f"orchestrator.workloads.{'torch' if framework == 'torch' else 'keras'}_jobs:{name}"
@@ -65,6 +102,8 @@ def reference(name: str, framework: str) -> str:
 def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
     """Raise InputError for a size, param or data that the built-in can't use. Takes one value of each."""
     _check_values(name, model_size, params, base_dir)
+    if config := hf_config(name, base_dir):
+        read_hf_config(config)
     if params.get("data") is None:
         return
     # Imported here, since NumPy would slow every command's start.
@@ -85,7 +124,7 @@ def settings_for(name: str, ctx: Context) -> Settings:
     """What a trial asks of a built-in, checked, with the defaults filled in."""
     _check_values(name, ctx.model_size, ctx.params, Path.cwd())
     workload = WORKLOADS[name]
-    return Settings(size=ctx.model_size or workload.model_size, **workload.params | ctx.params)
+    return Settings(size=ctx.model_size or workload.model_size or 0, **workload.params | ctx.params)
 
 
 def _reads_images(name: str) -> bool:
@@ -93,7 +132,7 @@ def _reads_images(name: str) -> bool:
 
 
 def _check_values(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
-    workload = WORKLOADS[name]
+    workload = built_in(name) or WORKLOADS[name]
     if model_size is not None:
         check_whole(f"model_size, the {workload.size_meaning} in {name},", model_size, least=1)
     for param, value in params.items():

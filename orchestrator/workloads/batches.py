@@ -9,7 +9,6 @@ import numpy as np
 
 from orchestrator.errors import InputError
 from orchestrator.job import Context
-from orchestrator.workloads.params import Settings
 
 Batch = tuple[np.ndarray, np.ndarray]
 
@@ -84,12 +83,13 @@ def synthetic_classes(ctx: Context, shape: tuple[int, ...], classes: int) -> Poo
     return Pool(inputs.reshape(*labels.shape, *shape), labels)
 
 
-def sequences(settings: Settings, ctx: Context) -> Pool:
-    """Tokens that count upwards from a random start, and the token after each."""
-    length = settings.sequence_length
-    starts = rank_random(ctx).integers(settings.vocabulary, size=(*pool_shape(ctx, length), 1))
-    tokens = (starts + np.arange(length)) % settings.vocabulary
-    return Pool(tokens, (tokens + 1) % settings.vocabulary)
+def sequences(length: int, vocabulary: int, ctx: Context) -> Pool:
+    """Tokens that count upwards from a random start, and the token after each. Any layout has the same global batch."""
+    batches, batch = pool_shape(ctx, length)
+    shared = (np.random.default_rng([ctx.seed % 2**64, index]) for index in range(batches))
+    starts = np.array([random.integers(vocabulary, size=(ctx.world_size, batch, 1))[ctx.rank] for random in shared])
+    tokens = (starts + np.arange(length)) % vocabulary
+    return Pool(tokens, (tokens + 1) % vocabulary)
 
 
 def count_tokens(batch: Any) -> int:

@@ -151,8 +151,8 @@ class CausalAttention(keras.Layer):
         self.length, self.width, self.heads = length, width, heads(width)
 
     def call(self, x: Any) -> Any:
-        parts = ops.reshape(x, (-1, self.length, 3, self.heads, self.width // self.heads))
-        attended = ops.dot_product_attention(*ops.unstack(parts, axis=2), is_causal=True)
+        parts = ops.reshape(x, (-1, self.length, self.heads, 3, self.width // self.heads))
+        attended = ops.dot_product_attention(*ops.unstack(parts, axis=3), is_causal=True)
         return ops.reshape(attended, (-1, self.length, self.width))
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -178,7 +178,7 @@ def transformer(ctx: Context) -> KerasJob:
         x = block(x, settings.sequence_length, settings.size)
     return KerasJob(
         model=keras.Model(tokens, embeddings(norm(x), to_logits=True)),
-        data=feed(sequences(settings, ctx), settings),
+        data=feed(sequences(settings.sequence_length, settings.vocabulary, ctx), settings),
         loss=class_loss(),
         optimizer=keras.optimizers.Adam(networks.ADAM_LEARNING_RATE, epsilon=1e-8),
         count=count_tokens,

@@ -13,6 +13,7 @@ _LEAST = {
     "classes": 2,
     "image_size": 16,  # Below this, ResNet's last stage has one pixel, and a batch of one can't be normalised.
     "sequence_length": 1,
+    "seq_len": 2,
     "vocabulary": 2,
 }
 

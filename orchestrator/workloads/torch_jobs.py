@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
@@ -142,7 +143,7 @@ def resnet(ctx: Context) -> TorchJob:
 class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.heads = heads(width)
+        self.head_dim = width // heads(width)
         self.norm = nn.LayerNorm(width)
         self.query_key_value = nn.Linear(width, 3 * width)
         self.project = nn.Linear(width, width)
@@ -151,7 +152,9 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.query_key_value(self.norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        # Head by head, so that tensor parallelism gives each worker whole ones.
+        by_head = self.query_key_value(self.norm(x)).unflatten(-1, (-1, 3, self.head_dim))
+        query, key, value = by_head.permute(3, 0, 2, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.project(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(x)
@@ -180,10 +183,16 @@ def transformer(ctx: Context) -> TorchJob:
     settings = settings_for("transformer", ctx)
     return TorchJob(
         model=Decoder(settings).apply(glorot),
-        data=feed(sequences(settings, ctx), settings, ctx),
+        data=feed(sequences(settings.sequence_length, settings.vocabulary, ctx), settings, ctx),
         loss=next_token_loss,
         optimizer=partial(torch.optim.Adam, lr=networks.ADAM_LEARNING_RATE, eps=1e-8),
         shard=[Block],
         count=count_tokens,
         unit="tokens",
+        tensor_plan={
+            "blocks.*.query_key_value": ColwiseParallel(),
+            "blocks.*.project": RowwiseParallel(),
+            "blocks.*.mlp.1": ColwiseParallel(),
+            "blocks.*.mlp.3": RowwiseParallel(),
+        },
     )

@@ -14,6 +14,7 @@ SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchr
 SLEEPER = {"step_ms": 400, "first_step_ms": 500, "build_ms": 500}
 # Keras peeks at the first batches before it trains, and only a dataset then starts again from the beginning.
 FIT = {"options": {"loop": "fit"}, "params": {"dataset": 1}}
+WITHOUT = ("without_weight_gathers", "without_gradient_sync")
 slow = pytest.mark.slow
 
 
@@ -136,7 +137,7 @@ def test_a_sleeping_job_runs_at_its_known_rate(bench, backend, workers):
     ("backend", "options", "windows"),
     [
         ("torch-ddp", {}, {"train", "replay", "apart", "apart_replay", "solo"}),
-        ("torch-fsdp", {}, {"train", "replay"}),
+        ("torch-fsdp", {}, {"train", "replay", "apart", "apart_replay", "solo", *WITHOUT}),
         ("tf-multiworker", {}, {"train", "replay", "apart", "apart_replay", "solo"}),
         ("tf-mirrored", {}, {"train", "replay", "apart", "apart_replay"}),
         ("tf-mirrored", {"loop": "fit"}, {"train", "replay"}),

@@ -50,6 +50,8 @@ class Family:
         asked = Prediction(key, workers, 1 if workers == 1 and nodes else nodes or self._nodes_for(workers), batch)
         if not self._timings:
             return replace(asked, reason="No trial of this job succeeded.")
+        if key.get("tensor_parallel", 1) > 1 or key.get("max_batch"):
+            return replace(asked, reason="The model knows nothing of tensor parallelism, or of the largest batch.")
         asked = replace(asked, unit=self._timings[0].curve.unit)
         setup = Setup(workers, asked.nodes or 1, batch or _stand_in(key, workers), accumulation)
         if batch and not self._knows_batch:

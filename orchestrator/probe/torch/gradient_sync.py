@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from orchestrator.backends.batches import map_arrays
+from orchestrator.backends.torch_traffic import ALONE, done
 from orchestrator.errors import Unsupported
 from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
@@ -28,46 +29,6 @@ UNCONNECTED = (
 )
 
 
-def _fill(outputs: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
-    for output in outputs:
-        output.copy_(tensor)
-
-
-def _fill_tensor(*args: Any, **kwargs: Any) -> None:
-    output, given = _tensors(args, kwargs)
-    output.view(-1, given.numel()).copy_(given.reshape(1, -1).clone())  # FSDP gathers from a part of its output.
-
-
-def _take_share(*args: Any, **kwargs: Any) -> None:
-    output, given = _tensors(args, kwargs)
-    output.copy_(given.reshape(-1)[: output.numel()].view_as(output))
-
-
-def _tensors(args: Any, kwargs: Any) -> list[Any]:
-    named = [
-        value
-        for name in ("output", "output_tensor", "input", "input_tensor")
-        if (value := kwargs.get(name)) is not None
-    ]
-    return [*args[:2], *named]
-
-
-def _fill_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
-    object_list[:] = [obj] * len(object_list)
-
-
-# What each collective does while ranks are apart. Trainers and scripts keep small ones in every step.
-_ALONE: dict[str, Callable[..., None]] = {
-    **dict.fromkeys(("all_reduce", "reduce", "broadcast", "broadcast_object_list", "barrier"), lambda *_, **__: None),
-    "all_gather": _fill,
-    "all_gather_into_tensor": _fill_tensor,
-    "all_gather_single": _fill_tensor,
-    "reduce_scatter_tensor": _take_share,
-    "reduce_scatter_single": _take_share,
-    "all_gather_object": _fill_objects,
-}
-
-
 class GradientSync:
     def __init__(self, probe: Probe, layout: Layout) -> None:
         self._probe, self._layout = probe, layout
@@ -81,7 +42,7 @@ class GradientSync:
         if probe.journal:
             self._watch(probe.journal)
         around(DistributedDataParallel, "forward", self._forward)
-        for name, alone in _ALONE.items():
+        for name, alone in ALONE.items():
             if hasattr(dist, name):  # Not every version has each.
                 around(dist, name, self._collective(name, alone))
 
@@ -183,8 +144,6 @@ class GradientSync:
             if self._probe.window.exchange or os.getpid() != self._probe.pid:
                 return original(*args, **kwargs)
             alone(*args, **kwargs)
-            done = torch.futures.Future()
-            done.set_result(None)
-            return done if kwargs.get("async_op") else None
+            return done(kwargs)
 
         return hook

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary
-from orchestrator.report.charts import break_even, causes, choices, predicted, scaling, whole_run
+from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, scaling, whole_run
 from orchestrator.report.charts.figure import Figure
 from orchestrator.results.tables import Tables
 
 __all__ = ["NAMES", "Figure", "figures"]
 
 NAMES = (
+    "layouts",
     "speedup",
     "throughput",
     "break-even",
@@ -28,6 +29,7 @@ NAMES = (
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list[Figure]:
     every = [
         predicted.predictions(summary, predictions),
+        layouts.layouts(summary),
         scaling.speedup(summary),
         break_even.break_even(summary),
         whole_run.whole_run(summary),

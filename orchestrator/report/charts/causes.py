@@ -58,7 +58,8 @@ def _waterfall(point: CurvePoint) -> list[dict[str, Any]]:
     bars = [bar("ideal", 0, reached_s, BLUE)]
     for cause, lost_s in (point.lost_s or {}).items():
         color = ORANGE if cause in point.causes else "#c3c9d1"
-        bars.append(bar(labels.CAUSES.get(cause, cause), reached_s, lost_s, color, "+" if lost_s >= 0 else ""))
+        name = cause if cause == "communication" and point.traffic else labels.CAUSES.get(cause, cause)
+        bars.append(bar(name, reached_s, lost_s, color, "+" if lost_s >= 0 else ""))
         low_s, high_s = (point.lost_low_s or {}).get(cause), (point.lost_high_s or {}).get(cause)
         if low_s is not None and high_s is not None:
             bars[-1] |= {"low": (reached_s + low_s) * 1e3, "high": (reached_s + high_s) * 1e3}

@@ -23,13 +23,17 @@ def first_point(sweep: Sweep, dispatcher: Dispatcher) -> Point:
     if sweep.workers == "auto":
         points = [point for point in points if point.workers == max(each.workers for each in points)]
     if len(points) > 1:
-        names = ("workers", "workload", "backend", "device", "nodes", "model_size", "precision", "grad_accumulation")
+        names = ("workers", "workload", "backend", "device", "nodes", "model_size", "precision", "grad_accumulation", "tensor_parallel")
         several = next((name for name in names if len({str(getattr(point, name)) for point in points}) > 1), None)
         raise InputError(
             f"tune works on one configuration, and {several or 'the batch or the CPUs'} has several values. Give one, "
             "or compare them with `orchestrator run`. Only lists under params, options and env join the search."
         )
     point = points[0]
+    if point.max_batch:
+        raise InputError(
+            "tune holds the batch. Give the number that `orchestrator run` found for batch_per_worker: max."
+        )
     if sweep.script and (point.workers, point.device, sweep.cpus_per_worker) == (1, "cpu", ("auto",)):
         point = replace(point, cpus_per_worker=max(node.cpus for node in dispatcher.nodes))  # as when the user runs it
     if why := dispatcher.obstacle(point):

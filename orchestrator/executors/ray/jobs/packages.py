@@ -17,7 +17,7 @@ from orchestrator.executors.ray.jobs.client import JobsClient
 from orchestrator.executors.ray.jobs.on_cluster import REQUEST_FOLDER, result_files
 from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep, dump_keys
-from orchestrator.workloads import WORKLOADS
+from orchestrator.workloads import built_in, hf_source
 
 Say = Callable[[str], None]
 
@@ -57,7 +57,7 @@ def gather(sweep: Sweep, working_dir: Path | None, runtime_env: Path | None, say
         if path in needed and path not in nearby:
             keys = _replaced(keys, word, os.path.relpath(path, sweep.base_dir))
 
-    own_code = bool(sweep.script) or not set(sweep.workload) <= set(WORKLOADS)
+    own_code = bool(sweep.script) or not all(map(built_in, sweep.workload))
     try:
         selection = select(root, needed, excludes, whole=own_code or bool(working_dir))
     except OSError as error:
@@ -104,6 +104,7 @@ def _named_files(sweep: Sweep) -> dict[str, Path]:
     words = [word.rpartition("=")[2] for word in shlex.split(sweep.script or "")]
     words += [value for values in sweep.params.values() for value in values if isinstance(value, str)]
     words += [job.rpartition(":")[0] for job in sweep.workload if job.rpartition(":")[0].endswith(".py")]
+    words += [hf_source(job) or "" for job in sweep.workload]
     paths = {word: _normal(sweep.base_dir / os.path.expanduser(word)) for word in words if word.strip("./~")}  # noqa: PTH111
     for job in sweep.workload:
         if (path := job_file(job, sweep.base_dir)) and path.is_relative_to(sweep.base_dir) and ".py:" not in job:
@@ -114,7 +115,8 @@ def _named_files(sweep: Sweep) -> dict[str, Path]:
 def _replaced(keys: dict[str, Any], old: str, new: str) -> dict[str, Any]:
     changed = dict(keys)
     if "workload" in keys:
-        changed["workload"] = [new + job[len(old) :] if job.startswith(f"{old}:") else job for job in keys["workload"]]
+        jobs = (f"hf:{new}" if hf_source(job) == old else job for job in keys["workload"])
+        changed["workload"] = [new + job[len(old) :] if job.startswith(f"{old}:") else job for job in jobs]
     if "script" in keys:
         words = shlex.split(keys["script"])
         changed["script"] = shlex.join(w.removesuffix(old) + new if w.rpartition("=")[2] == old else w for w in words)

@@ -1,0 +1,113 @@
+"""A Llama trained as one would write it with torch alone, to set the product's speed and memory against."""
+
+import ctypes
+import json
+import multiprocessing
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from orchestrator.node.node import free_ports
+
+
+class _Heap(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in ("a", "b", "c", "d", "mapped", "e", "f", "used", "g", "h")]
+
+
+_mallinfo = ctypes.CDLL("libc.so.6").mallinfo2
+_mallinfo.restype = _Heap
+
+
+class _Highest(TorchDispatchMode):
+    """The most that the C allocator has handed out after any operation, beyond what it had at the start."""
+
+    def __init__(self):
+        super().__init__()
+        self.start, self.most = self.now(), 0
+
+    def now(self):
+        heap = _mallinfo()
+        return heap.mapped + heap.used
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if DTensor in types:
+            return NotImplemented
+        result = operation(*args, **kwargs or {})
+        self.most = max(self.most, self.now() - self.start)
+        return result
+
+
+def _model(trial):
+    model = LlamaForCausalLM(LlamaConfig(**json.loads(Path(trial.workload.removeprefix("hf:")).read_text())))
+    ways, layers = trial.tensor_parallel, model.model.layers
+    replicas = trial.workers // ways
+    shard = trial.options.get("shard_size", replicas) if trial.backend == "torch-fsdp" else 1
+    mesh = init_device_mesh("cpu", (replicas // shard, shard, ways), mesh_dim_names=("replicate", "shard", "tensor"))
+    if ways > 1:
+        plan = {f"self_attn.{name}_proj": ColwiseParallel() for name in "qkv"}
+        plan |= {f"mlp.{name}_proj": ColwiseParallel() for name in ("gate", "up")}
+        plan |= {name: RowwiseParallel() for name in ("self_attn.o_proj", "mlp.down_proj")}
+        for layer in layers:
+            parallelize_module(layer, mesh["tensor"], plan)
+        parallelize_module(model.lm_head, mesh["tensor"], ColwiseParallel(output_layouts=Replicate()))
+    for index in range(len(layers)) if trial.options.get("activation_checkpointing") else ():
+        layers[index] = checkpoint_wrapper(layers[index])
+    if shard == ways == 1:
+        return torch.nn.parallel.DistributedDataParallel(model)
+    for module in (*layers, model) if replicas > 1 else ():
+        fully_shard(module, mesh=mesh["shard"] if shard == replicas else mesh["replicate", "shard"])
+    return model
+
+
+def _rank(trial, rank, port, results):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=trial.workers)
+    torch.manual_seed(0)
+    model, groups = _model(trial), {}
+    for weight in model.parameters():
+        groups.setdefault(getattr(weight, "device_mesh", None), []).append(weight)
+    optimizer = torch.optim.AdamW([{"params": group} for group in groups.values()], lr=3e-4, fused=True)
+    tokens = torch.randint(256, (trial.batch_per_worker, trial.params["seq_len"]))
+
+    def step():
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for _ in range(3):
+        step()
+    if trial.steps:
+        began = time.perf_counter()
+        for _ in range(trial.steps):
+            step()
+        found = trial.steps * len(tokens) * trial.workers / trial.tensor_parallel / (time.perf_counter() - began)
+    else:
+        with _Highest() as highest:
+            step()
+        own = sum((each.to_local() if isinstance(each, DTensor) else each).nbytes for each in model.parameters())
+        # Between steps it holds the weights, Adam's two moments, and under DDP the buckets.
+        found = highest.most + own * (3 + isinstance(model, torch.nn.parallel.DistributedDataParallel))
+    results.put(found)
+    dist.barrier()
+
+
+def by_hand(trial):
+    """Samples a second over the trial's `steps`. With none, the peak bytes of a step."""
+    forking, [port] = multiprocessing.get_context("fork"), free_ports(1)
+    results = forking.Queue()
+    ranks = [forking.Process(target=_rank, args=(trial, rank, port, results)) for rank in range(trial.workers)]
+    for rank in ranks:
+        rank.start()
+    found = [results.get(timeout=300) for _ in ranks]
+    for rank in ranks:
+        rank.join()
+    return min(found) if trial.steps else max(found)

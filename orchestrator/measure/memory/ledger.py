@@ -1,0 +1,111 @@
+"""Every tensor's storage, from its making to its end, through one training step."""
+
+import contextlib
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.distributed.tensor import DTensor
+
+from orchestrator.backends.batches import arrays
+from orchestrator.backends.torch_private import TorchDispatchMode, is_wait, shape_inference, tree_leaves
+from orchestrator.spec.report import Report
+
+
+class Ledger(TorchDispatchMode):
+    """Storages are numbered as they are made. One that is resized, as FSDP's are, gets a new number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[int] = []
+        self.events: list[tuple[int, int]] = []
+        """A storage's number, and 1 as it is made or -1 as it ends."""
+        self._live: dict[int, tuple[int, Any]] = {}
+        self._paused = False
+
+    @property
+    def live(self) -> set[int]:
+        return {number for number, _ in self._live.values()}
+
+    def numbers(self, tensors: Iterable[Any]) -> set[int]:
+        """Of their storages, which are entered now if they were made before the ledger."""
+        return {self._enter(storage) for storage in _storages(list(tensors))}
+
+    def totals(self, sizes: np.ndarray, throughout: Iterable[int] = ()) -> np.ndarray:
+        """After each event, the sum of `sizes` over the storages then live, and over those counted `throughout`."""
+        numbers, signs = np.array(self.events).T
+        held = np.isin(np.arange(len(sizes)), list(throughout))
+        return np.asarray(np.cumsum(np.where(held, 0, sizes)[numbers] * signs) + sizes[held].sum())
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        resize, (propagator, name) = torch.UntypedStorage.resize_, shape_inference()
+        infer = getattr(propagator, name)
+
+        def resized(storage: Any, size: int) -> Any:
+            resize(storage, size)
+            self._leave(id(storage))
+            self._enter(storage)
+            return storage
+
+        def inferred(*args: Any) -> Any:
+            with mock.patch.object(self, "_paused", True):
+                return infer(*args)
+
+        with mock.patch.object(torch.UntypedStorage, "resize_", resized), mock.patch.object(propagator, name, inferred), self:
+            yield
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
+            return NotImplemented  # It comes back as operations on this worker's own tensors.
+        result = operation(*args, **kwargs or {})
+        if is_wait(operation):
+            return args[0]
+        if not self._paused:
+            given = {id(storage) for storage in _storages((args, kwargs))}
+            for storage in _storages(result):
+                if id(storage) not in given:
+                    self._enter(storage)
+        return result
+
+    def _enter(self, storage: Any) -> int:
+        key = id(storage)
+        if key not in self._live:
+            self._live[key] = (len(self.sizes), weakref.ref(storage, lambda _: self._leave(key)))
+            self.events.append((len(self.sizes), 1))
+            self.sizes.append(storage.nbytes())
+        return self._live[key][0]
+
+    def _leave(self, key: int) -> None:
+        if entry := self._live.pop(key, None):
+            self.events.append((entry[0], -1))
+
+
+def _storages(values: Any) -> Iterator[Any]:
+    for value in tree_leaves(values):
+        with torch.no_grad():
+            value = value.to_local() if isinstance(value, DTensor) else value
+        value = getattr(value, "elem", value)  # A collective's result, before it is waited for.
+        if torch.is_tensor(value) and value.layout == torch.strided and not value.is_meta:
+            yield value.untyped_storage()
+
+
+def optimizer_state(optimizer: Any, weights: Iterable[Any]) -> list[Any]:
+    return [value for weight in weights for value in optimizer.state.get(weight, {}).values() if torch.is_tensor(value)]
+
+
+@contextlib.contextmanager
+def weighing(session: Any, batch: Any, report: Report) -> Iterator[None]:
+    """Around the first step. Every later one has the optimizer's state from its start, so that counts throughout."""
+    ledger, model = Ledger(), session.plain
+    ledger.numbers([*model.parameters(), *model.buffers()])
+    compiled = session.setup.options.get("compile")
+    with torch.compiler.set_stance("force_eager") if compiled else contextlib.nullcontext(), ledger.recording():
+        yield
+    state = ledger.numbers(optimizer_state(session.optimizer, model.parameters()))
+    in_buckets = isinstance(session.wrapped, torch.nn.parallel.DistributedDataParallel)
+    besides = sum(array.nbytes for array in (*arrays(batch), *(session.trainable() if in_buckets else ())))
+    report.peak_memory_bytes = int(ledger.totals(np.array(ledger.sizes), state).max()) + besides
