@@ -8,6 +8,7 @@ from orchestrator.job import Context, KerasJob, TorchJob, step
 
 if TYPE_CHECKING:
     from orchestrator.api.checking import doctor
+    from orchestrator.api.rehearsing import rehearse
     from orchestrator.api.results import Results, load
     from orchestrator.api.running import run
     from orchestrator.api.tuning import tune
@@ -24,6 +25,7 @@ __all__ = [
     "TorchJob",
     "doctor",
     "load",
+    "rehearse",
     "run",
     "step",
     "tune",
@@ -34,6 +36,7 @@ _LAZY = {
     "Results": "api.results",
     "doctor": "api.checking",
     "load": "api.results",
+    "rehearse": "api.rehearsing",
     "run": "api.running",
     "tune": "api.tuning",
     "Sweep": "sweep.model",

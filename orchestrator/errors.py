@@ -15,3 +15,7 @@ class InputError(OrchestratorError, ValueError):
 
 class Unsupported(OrchestratorError):
     """This combination of job, backend and settings cannot work. Its trial becomes a `skipped` row."""
+
+
+def cannot_rehearse(what: str) -> Unsupported:
+    return Unsupported(f"{what} cannot be rehearsed on one rank: measure a few counts with `run`, and use `predict`.")

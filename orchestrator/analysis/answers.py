@@ -130,7 +130,13 @@ class CurvePoint:
     communication_s: dict[str, float] | None = None
     """For a sharded or split job, its communication by kind: `gradient_sync`, `weight_gathers`, `tensor_parallel`."""
     traffic: dict[str, dict[str, int]] | None = None
-    """As in the column of that name."""
+    """As in the column of that name, like the next four."""
+    basis: str = "measured"
+    assumes: tuple[str, ...] = ()
+    link_error: float | None = None
+    link_bits_per_s: float | None = None
+    fits: bool | None = None
+    """False if it ran out of memory, or would."""
 
     @property
     def overall(self) -> "CurvePoint":
@@ -219,7 +225,8 @@ class BreakEven:
     """None along `workers`."""
     nodes: int | None
     axis: str
-    """`workers`, `batch_per_worker`, `global_batch` or `model_size`."""
+    """`workers`, `batch_per_worker`, `global_batch` or `model_size`. Or `link`, in bits a second, along which it is
+    efficiency that crosses the minimum."""
     status: Literal["crosses", "always", "never", "inconclusive"]
     """`always` and `never` faster than the baseline, within the range measured."""
     faster_side: Literal["above", "below"] | None = None
@@ -247,9 +254,12 @@ class Prediction:
     low: float | None = None
     """`low` to `high` is an 80% interval for what a trial would measure."""
     high: float | None = None
-    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "unknown"] = "unknown"
+    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "unknown"] = "unknown"
     reason: str | None = None
     """Why the basis is `unknown`."""
     unit: str = "samples"
     notes: tuple[str, ...] = ()
     """What the figure assumes."""
+    warnings: tuple[str, ...] = ()
+    speedup: float | None = None
+    """Over the fewest workers that were measured, on the same curve."""

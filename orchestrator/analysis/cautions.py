@@ -45,6 +45,10 @@ def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tupl
     for column in ("warnings", "notes"):
         found += [line for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()]
 
+    assumed = [line for text in dict.fromkeys(texts(trials, "assumes")) if text for line in str(text).splitlines()]
+    if assumed := [line for line in dict.fromkeys(assumed) if not line.startswith("Nodes are joined")]:  # Labels say that.
+        found.append(f"Rehearsed on one device, not measured. {' '.join(assumed)}")
+
     ok, hardware, asynchronous = succeeded(trials), texts(trials, "hardware"), numbers(trials, "asynchronous") == 1
     about: dict[str, list[str]] = defaultdict(list)
     for own, curve in zip(rows, curves, strict=True):

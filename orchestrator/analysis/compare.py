@@ -18,6 +18,7 @@ from orchestrator.results.tables import Tables
 
 _IDENTITY = {"model", "model_size", "scaling", "batch_per_worker", "global_batch"}
 """Points that differ in these are different work. Any other setting may be the very change under test."""
+_REHEARSED = ("basis", "link", "node_link")
 _SAMPLES = {None, "samples", "images", "sequences", "frames"}
 
 
@@ -78,6 +79,14 @@ class Comparison:
     warnings: tuple[str, ...]
     worker_noun: str
     slower_lines: tuple[SlowerLine, ...] = ()
+    rehearsal: str | None = None
+    """`before` or `after`, if that run alone was rehearsed."""
+
+    def miss(self, match: Match) -> float | None:
+        """The rehearsed step time over the real one, less 1."""
+        if not (self.rehearsal and match.ratio):
+            return None
+        return match.ratio.value ** (1 if self.rehearsal == "before" else -1) - 1
 
     @property
     def tripped(self) -> bool:
@@ -91,8 +100,19 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     old, new = _points(before.trials), _points(after.trials)
     shared, differences = _shared_settings(old, new)
     by_nodes = all(any(point.nodes for point in side) for side in (old, new))
+    rehearsed = [any("basis" in point.key for point in side) for side in (old, new)]
+    if rehearsal := {(True, False): "before", (False, True): "after"}.get((rehearsed[0], rehearsed[1])):
+        # Each of its links stands beside the one real run, on the same nodes if there is a point to be had.
+        shared = [name for name in shared if name not in _REHEARSED]
+        spreads = [{(point.workers, point.nodes) for point in side if point.workers > 1} for side in (old, new)]
+        by_nodes = by_nodes and bool(spreads[0] & spreads[1])
     olds, news = _by_place(old, shared, by_nodes), _by_place(new, shared, by_nodes)
-    matches = [_match(point, news[place]) for place, point in olds.items() if place in news]
+    pairs: list[tuple[Timed | None, Timed | None]] = [(point, news.get(place)) for place, point in olds.items()]
+    if rehearsal == "before":
+        pairs = [(point, news.get(_place(point, shared, by_nodes))) for point in old]
+    elif rehearsal == "after":
+        pairs = [(olds.get(_place(point, shared, by_nodes)), point) for point in new]
+    matches = [_match(first, second) for first, second in pairs if first and second]
     if not any(match.before.repeats or match.after.repeats for match in matches):
         raise InputError(
             f"No timed point is in both runs. The first has {_example(old, shared)}; the second has "
@@ -116,7 +136,8 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
         fail_below,
         tuple(warnings),
         noun,
-        tuple(_slower_lines(before, after, matches)),
+        () if rehearsal else tuple(_slower_lines(before, after, matches)),
+        rehearsal,
     )
 
 
@@ -176,8 +197,12 @@ def _by_place(points: list[Timed], shared: Collection[str], by_nodes: bool) -> d
     """Against a table that gives no nodes, the placement on the fewest stands for its count of workers."""
     found: dict[tuple[Any, ...], Timed] = {}
     for point in points:
-        found.setdefault((*map(point.key.get, shared), point.workers, point.nodes if by_nodes else None), point)
+        found.setdefault(_place(point, shared, by_nodes), point)
     return found
+
+
+def _place(point: Timed, shared: Collection[str], by_nodes: bool) -> tuple[Any, ...]:
+    return (*map(point.key.get, shared), point.workers, point.nodes if by_nodes else None)
 
 
 def _example(points: list[Timed], shared: Collection[str]) -> str:

@@ -100,6 +100,7 @@ def _settings(trials: pd.DataFrame) -> dict[str, tuple[np.ndarray, list[Any]]]:
     from_sweep = pd.notna(texts(trials, "point_id"))
     timed_here = from_sweep | (numbers(trials, "steps") > 0)  # Also where the ids were dropped.
     follows |= dict.fromkeys(schema.OBSERVED, timed_here) | {"hardware": from_sweep}
+    follows["basis"] = texts(trials, "basis") == "measured"  # It goes without saying.
     if pd.notna(texts(trials, "mesh")).any():  # The sweep has set it.
         trials = trials.assign(tensor_parallel=np.nan_to_num(numbers(trials, "tensor_parallel"), nan=1))
         del follows["tensor_parallel"]

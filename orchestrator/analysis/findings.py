@@ -53,7 +53,7 @@ def _waits_for_data(curve: Curve, noun: str) -> Iterator[Finding]:
 def _start_up(curve: Curve, noun: str) -> Iterator[Finding]:
     baseline = curve.baseline
     point = next((p for p in (curve.recommended, curve.fastest) if p and p.verdict == "faster"), None)
-    if not (baseline and point and point.speedup) or point.setup_s is None or baseline.setup_s is None:
+    if not (baseline and point and point.speedup) or point.assumes or point.setup_s is None or baseline.setup_s is None:
         return
     extra_s = point.setup_s + (point.warmup_s or 0) - baseline.setup_s - (baseline.warmup_s or 0)
     payback_s = extra_s / (1 - 1 / point.speedup)
@@ -73,7 +73,7 @@ def _separate_experiments(curve: Curve, ladders: Mapping[Place, Ladder], noun: s
     if copies < 2 or not point.speedup or copies / (point.speedup_high or point.speedup) < _WORTH_SEPARATING:
         return
     ladder = ladders.get((point.workers, point.nodes))
-    measured = bool(ladder and "apart" in ladder.windows and curve.scaling == "weak" and base == 1)
+    measured = bool(ladder and "apart" in ladder.windows and not point.assumes and curve.scaling == "weak" and base == 1)
     if ladder and measured:
         gain = float((ladder.rungs["train"][:, None] / ladder.by_rank("apart")).mean())
         claim = f"trained {figure(gain)}x as many {curve.unit} a second"

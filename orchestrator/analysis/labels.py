@@ -8,7 +8,7 @@ from orchestrator.analysis.answers import CurvePoint
 from orchestrator.analysis.words import figure
 
 BATCHES = ("batch_per_worker", "global_batch")
-MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "max_batch", "backend")
+MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "max_batch", "backend", "basis", "link")
 CAUSES = {
     "input": "data loading",
     "communication": "gradient sync",
@@ -34,6 +34,8 @@ _PHRASES = {
     "model_size": "size {}",
     "batch_per_worker": "{} per worker",
     "global_batch": "global batch {}",
+    "link": "over {}",
+    "node_link": "{} inside nodes",
     "max_batch": "largest batch",
     "tensor_parallel": "tensor parallel {}",
     "options.shard_size": "shard size {}",
@@ -67,6 +69,7 @@ def label(key: Mapping[str, Any], shown: Collection[str]) -> str:
     if any(name in names for name in BATCHES) and "scaling" in names:
         names.remove("scaling")  # The batch's wording says it.
     order = {"workload": -2, "model": -2, "model_size": -1, "batch_per_worker": 1, "global_batch": 2, "backend": 3}
+    order |= {"basis": 4, "link": 5}
     return plain(", ".join(_phrase(name, key[name]) for name in sorted(names, key=lambda name: order.get(name, 0))))
 
 

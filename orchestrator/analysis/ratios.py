@@ -21,6 +21,13 @@ class Ratio:
     low: float | None = None
     high: float | None = None
 
+    def widened(self, *shares: float) -> "Ratio":
+        """By errors that are independent of the trials' noise, and of each other."""
+        if not (self.low and self.high and any(shares)):
+            return self
+        factor = math.exp(math.hypot(math.log(self.high / self.value), *shares))
+        return Ratio(self.value, self.value / factor, self.value * factor)
+
     @property
     def verdict(self) -> Verdict:
         low, high = (self.value, self.value) if self.low is None or self.high is None else (self.low, self.high)

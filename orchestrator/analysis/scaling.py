@@ -12,10 +12,11 @@ from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, is_
 from orchestrator.analysis.curves import CurveRows, numbers, split, start_numbers, succeeded, telling_failure, texts
 from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
+from orchestrator.spec.footprint import WOULD_NOT_FIT
 
 SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
-_MEANS = ("tokens_per_s", "mfu", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
-_HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers")
+_MEANS = ("tokens_per_s", "mfu", "link_error", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
+_HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers", "link_bits_per_s")
 
 
 def scaling(trials: pd.DataFrame, min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
@@ -65,7 +66,8 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
     means = pd.DataFrame(timed).groupby(point).mean()
     highest = pd.DataFrame(np.column_stack([numbers(trials, name)[rows] for name in _HIGHEST])).groupby(point).max()
     known = np.column_stack([means, highest, np.bincount(point, ok[rows])]).tolist()
-    point_id, status, error = (texts(trials, name) for name in ("point_id", "status", "error"))
+    names = ("point_id", "status", "error", "basis", "assumes")
+    point_id, status, error, basis, assumes = (texts(trials, name) for name in names)
     for (workers, nodes), own, values in zip(places, by_point, known, strict=True):
         named = zip((*_MEANS, *_HIGHEST, "repeats"), values, strict=True)
         fact: dict[str, Any] = {name: x if name in _MEANS else _number(x) for name, x in named if x == x}
@@ -73,11 +75,16 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
             row = telling_failure(own, status)
             fact["status"] = "failed" if row is None else status[row]
             fact["error"] = "No throughput was recorded." if row is None else error[row]
+        too_large = fact.get("status") == "oom" or str(fact.get("error")).startswith(WOULD_NOT_FIT)
+        fact["fits"] = True if fact["repeats"] else False if too_large else None
+        if basis[own[0]] == "rehearsed":
+            fact |= {"basis": "rehearsed", "assumes": tuple(next(filter(None, assumes[own]), "").splitlines())}
         yield fact | {"workers": workers, "nodes": nodes, "point_id": point_id[own[0]]}
 
 
 def _add_speedups(measured: list[dict[str, Any]], fit: ratios.Fit) -> None:
     for point, throughput, ratio in zip(measured, fit.throughputs, fit.ratios, strict=True):
+        ratio = ratio.widened(point.get("link_error") or 0, measured[0].get("link_error") or 0)
         point.update(
             samples_per_s=throughput,
             speedup=ratio.value,

@@ -14,6 +14,7 @@ from orchestrator.analysis.cautions import Disturbed, cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.layouts import best_layouts
+from orchestrator.analysis.link_speed import pay_off
 from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.whole_run import PARTS, with_whole_run
 from orchestrator.results.schema import FORMAT_VERSION
@@ -32,6 +33,7 @@ _NESTED = (
     "sites",
     "communication_s",
     "traffic",
+    "assumes",
 )
 
 
@@ -114,7 +116,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
         min_efficiency=min_efficiency,
         warnings=cautions(tables, rows, curves),
         curves=tuple(curves),
-        break_even=tuple(break_even(curves, tables.worker_noun)),
+        break_even=(*pay_off(curves, min_efficiency, tables.worker_noun), *break_even(curves, tables.worker_noun)),
         best_layouts=best_layouts(tables.trials, rows, curves),
     )
 

@@ -74,10 +74,8 @@ def with_whole_run(tables: Tables, rows: list[CurveRows], curves: list[Curve], m
 
 def _point(seen: Seen, base: Seen, rate: float, ratio: ratios.Ratio) -> CurvePoint:
     point, watch, is_base = seen.point, seen.watch, seen is base
-    if ratio.low and ratio.high:
-        doubt = (RECURRING_ERROR * max(0, one.watch["recurring_s"]) / one.whole_s for one in (seen, base))
-        factor = math.exp(math.hypot(math.log(ratio.high / ratio.value), *doubt))
-        ratio = ratios.Ratio(ratio.value, ratio.value / factor, ratio.value * factor)
+    doubts = [RECURRING_ERROR * max(0, one.watch["recurring_s"]) / one.whole_s for one in (seen, base)]
+    ratio = ratio.widened(*doubts, point.link_error or 0, base.point.link_error or 0)
     watched_s = watch["step_time_s"] + watch["recurring_s"]
     share = {name: watch[f"{name}_s"] / max(seen.whole_s, watched_s * 1e-9) for name in PARTS}
     scale = min(1, 0.999 / (sum(share.values()) or 1))

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
 from orchestrator.results.location import lasting_output
 from orchestrator.runner.trials import trial_of
+from orchestrator.spec.link import Rehearsal
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
@@ -32,8 +33,19 @@ def run(
     means that the sweep itself could not go on.
     """
     sweep = read_sweep(sweep)
+    return run_with(open_executor(address, ray, sweep), sweep, output, retry_failed)
+
+
+def run_with(
+    executor: "LocalExecutor | RayExecutor",
+    sweep: Sweep,
+    output: str | os.PathLike[str] | None,
+    retry_failed: bool,
+    rehearsals: Sequence[Rehearsal | None] = (None,),
+) -> "Results":
+    """Closes the executor."""
     with contextlib.ExitStack() as held:
-        with contextlib.closing(open_executor(address, ray, sweep)) as executor:
+        with contextlib.closing(executor):
             # The executor starts while these are imported, the charts' libraries among them.
             import orchestrator.report.page  # noqa: F401
             from orchestrator.api.results import Results
@@ -52,7 +64,7 @@ def run(
                 progress.say(f"Using {executor}.")
                 if isinstance(executor, RayExecutor) and executor.target.address:
                     grow(sweep, executor.driver, progress.say)
-                run_sweep(sweep, folder, executor, progress, retry_failed, held)
+                run_sweep(sweep, folder, executor, progress, retry_failed, held, rehearsals)
         results = Results(read_tables(folder), folder)
         write_report(results.tables, folder, results.summary())
     return results

@@ -61,3 +61,12 @@ def cpu_attention() -> tuple[Any, Any]:
     """The forward and the backward operation."""
     aten = torch.ops.aten
     return aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+
+GROUP_MAKER = "_new_process_group_helper"
+"""In `distributed_c10d`: every process group comes from it."""
+
+
+def spin(cycles: int) -> None:
+    """Keep the current CUDA stream busy."""
+    torch.cuda._sleep(cycles)

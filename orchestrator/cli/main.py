@@ -11,6 +11,7 @@ from orchestrator.cli.doctor import doctor
 from orchestrator.cli.fetch import fetch
 from orchestrator.cli.init import init
 from orchestrator.cli.predict import predict
+from orchestrator.cli.rehearse import rehearse
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
 from orchestrator.cli.sweep_options import SweepCommand
@@ -26,6 +27,7 @@ app = typer.Typer(
 )
 app.command(cls=SweepCommand)(run)
 app.command(cls=SweepCommand)(tune)
+app.command(cls=SweepCommand)(rehearse)
 app.command()(analyze)
 app.command()(predict)
 app.command()(compare)

@@ -14,6 +14,7 @@ Source = Annotated[
         "standard input.",
     ),
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Tell every curve in full, with its evidence.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 Report = Annotated[
     str | None, typer.Option("--report", metavar="FILE.html", help="Also write a self-contained page with charts.")

@@ -23,7 +23,7 @@ At = Annotated[
     ),
 ]
 Link = Annotated[
-    str | None, typer.Option("--link", metavar="SPEED", help="Assume this network between nodes, as in 10Gbit.")
+    str | None, typer.Option("--link", metavar="LINK", help="Assume this between nodes: 10Gbit, a preset, or doctor's JSON.")
 ]
 
 
@@ -64,9 +64,10 @@ def predict(
     tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables
     wanted = None if at is None else read_wanted(at, tables, batch_is, roles)
     found = prediction.predict(tables, workers=counts, nodes=spreads, batch_per_worker=batches, at=wanted, link=link)
-    terminal.warn(tables.warnings)
+    warnings = [*tables.warnings, *dict.fromkeys(warning for one in found for warning in one.warnings)]
+    terminal.warn(warnings)
     if as_json:
-        print(dumps(predictions.document(found, tables.warnings, goal)))
+        print(dumps(predictions.document(found, warnings, goal)))
     else:
         predictions.show(found, goal, tables.worker_noun)
     if report:

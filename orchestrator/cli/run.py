@@ -1,6 +1,7 @@
 """`orchestrator run`."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,9 @@ import typer
 from orchestrator.cli import options, sweep_options
 
 if TYPE_CHECKING:
+    from orchestrator.api.results import Results
+    from orchestrator.spec.layout import ClusterNode
+    from orchestrator.spec.link import Rehearsal
     from orchestrator.sweep.model import Sweep
 
 Address = Annotated[
@@ -40,6 +44,7 @@ def run(
     trace: sweep_options.Trace = False,
     dry_run: sweep_options.DryRun = False,
     retry_failed: sweep_options.RetryFailed = False,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure a sweep file, or a training script, and give the verdict."""
@@ -51,12 +56,8 @@ def run(
 
     results = running.run(sweep, output=output, address=address, retry_failed=retry_failed, ray=not no_ray)
 
-    from orchestrator.analysis.labels import plain
-    from orchestrator.report import terminal
     from orchestrator.report.next_step import tune_line
 
-    terminal.show(results.summary(), as_json=as_json)
-    print(f"\nReport: {results.output}/report.html", file=sys.stderr)
     flags = ["--no-ray"] if no_ray else ["--address", address] if address else []
     flags += [
         word for setting in settings or () if not setting.startswith(_NOT_FOR_TUNE) for word in ("--set", setting)
@@ -68,8 +69,17 @@ def run(
         for word in (key, value)
     ]
     given = ["--", *arguments] if arguments and not sweep_options.sweep_file_in(arguments) else arguments or []
-    if line := tune_line(results.summary(), sweep, flags, given):
-        print(f"To find the settings that help, and get a patch:\n  {plain(line)}", file=sys.stderr)
+    finish(results, as_json, verbose, tune_line(results.summary(), sweep, flags, given))
+
+
+def finish(results: "Results", as_json: bool, verbose: bool, tune_line: str | None = None) -> None:
+    from orchestrator.analysis.labels import plain
+    from orchestrator.report import terminal
+
+    terminal.show(results.summary(), as_json=as_json)
+    print(f"\nReport: {results.output}/report.html", file=sys.stderr)
+    if tune_line:
+        print(f"To find the settings that help, and get a patch:\n  {plain(tune_line)}", file=sys.stderr)
     statuses = set(results.trials["status"])
     if "ok" not in statuses or statuses & {"failed", "timeout"}:
         raise typer.Exit(1)
@@ -77,25 +87,33 @@ def run(
 
 def _dry_run(sweep: "Sweep", address: str | None, no_ray: bool, as_json: bool) -> None:
     import contextlib
-    import json
 
     from orchestrator.api.running import check_no_address
     from orchestrator.executors.local import this_machine
     from orchestrator.executors.ray.address import find
     from orchestrator.executors.ray.executor import RayExecutor
+
+    check_no_address(address if no_ray else None)
+    target = None if no_ray else find(address)
+    print(f"It would use {target or 'this machine, with no Ray'}.", file=sys.stderr)
+    if target and target.address:
+        with contextlib.closing(RayExecutor(target)) as executor:
+            nodes = executor.driver.call("present")
+    else:
+        nodes = [this_machine()]
+    show_dry_run(sweep, nodes, as_json)
+
+
+def show_dry_run(
+    sweep: "Sweep", nodes: Sequence["ClusterNode"], as_json: bool, rehearsals: Sequence["Rehearsal | None"] = (None,)
+) -> None:
+    import json
+
     from orchestrator.report import dry_run
     from orchestrator.report.progress import ProgressDisplay
     from orchestrator.runner.estimate import estimate
 
-    check_no_address(address if no_ray else None)
-    target = None if no_ray else find(address)
-    say = ProgressDisplay().say
-    say(f"It would use {target or 'this machine, with no Ray'}.")
-    if target and target.address:
-        with contextlib.closing(RayExecutor(target)) as executor:
-            found = estimate(sweep, executor.driver.call("present"), say)
-    else:
-        found = estimate(sweep, [this_machine()], say)
+    found = estimate(sweep, nodes, ProgressDisplay().say, rehearsals)
     if as_json:
         print(json.dumps(dry_run.document(found), indent=2))
     else:

@@ -15,7 +15,7 @@ from orchestrator import workloads
 from orchestrator.backends import BACKENDS, session_name
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context, TorchJob
-from orchestrator.measure import tuning
+from orchestrator.measure import rehearsal, tuning
 from orchestrator.measure.feed import Feed, drain
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
@@ -30,6 +30,7 @@ def run(process: Process, reporter: Reporter) -> None:
         session_class(process).serve(setup_of(process))
         return
     peers = Peers(process)
+    rehearsal.install(process, reporter)
     session = session_class(process)(setup_of(process))
     tuning.install(process.trial, reporter.report, Path.cwd(), Path.cwd())
     journal = Journal(process.trial.watch, reporter.folder, Path.cwd()) if process.trial.watch else None

@@ -122,7 +122,7 @@ class Meter:
             return
         steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 4))
         for window, suffix in product(DIAGNOSTIC, ["", *later]):
-            if window.name in self._subject.windows:
+            if window.name in self._subject.windows and not (window.solo and self._trial.rehearsal):
                 # A model with collectives of its own hangs when ranks fall out of step: give up on the rest.
                 faulthandler.dump_traceback_later(10 + 2 * (report.warmup_s or 0) + 10 * timed.wall_s, exit=True)
                 yield from self._diagnose(
@@ -142,9 +142,10 @@ class Meter:
             seconds = self._seconds(step_s)
             usage = Usage(self._trial.device == "gpu")
             self._peers.gather()
-            self._report.warmup_s = self._now() - began
+            self._report.warmup_s, doubt_s = self._now() - began, self._report.wire_doubt_s
             timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
             self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
+            self._report.link_error = (self._report.wire_doubt_s - doubt_s) / timed.wall_s
             usual, steady = zip(*self._peers.gather((self._usual_s(timed), _steady(timed.steps))), strict=True)
             expected_s, step_s = step_s, max(usual)
             if (all(steady) and 1 / SURPRISE < step_s / expected_s < SURPRISE) or attempts == MAX_WINDOWS:
@@ -213,7 +214,7 @@ class Meter:
 
 def name_transport(trial: Trial, peers: Peers, report: Report) -> None:
     """Add the links that NCCL chose, on any rank, and warn of this rank's fallbacks. Every rank must call it."""
-    if trial.device != "gpu" or trial.workers == 1:
+    if trial.device != "gpu" or trial.workers == 1 or trial.rehearsal:
         return
     own = nccl.own_links()
     links = sorted({link for theirs in peers.gather(own) for link in theirs})

@@ -15,7 +15,7 @@ class Peers:
         self.rank, self.nodes = process.rank, process.nodes
         self._links: list[Connection] = []
         self._mine: Any = None
-        if process.world_size == 1:
+        if process.world_size == 1 or process.rehearses:
             return
         if self.rank == 0:
             with Listener(process.peers_address, backlog=process.world_size, authkey=process.peers_key) as listener:

@@ -111,7 +111,8 @@ def _enter(process: Process, code_dir: str, folder: Path) -> None:
     sys.dont_write_bytecode = True  # The user's folder stays as it was.
     multiprocessing.set_start_method(None, force=True)
     with contextlib.suppress(AttributeError, OSError):
-        if process.trial.device == "cpu" and int(process.env.get("LOCAL_WORLD_SIZE", 1)) > len(os.sched_getaffinity(0)):
+        local = 1 if process.rehearses else int(process.env.get("LOCAL_WORLD_SIZE", 1))
+        if process.trial.device == "cpu" and local > len(os.sched_getaffinity(0)):
             # On a shared core gloo's thread preempts the rank that holds its lock, then spins for a whole time slice.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 

@@ -124,6 +124,8 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
     wall_s, steps = max(timing.wall_s for timing in timed), len(timed[0].steps)
     samples: float = sum(step.samples for timing in timed for step in timing.steps)
     tokens = sum(step.tokens for timing in timed for step in timing.steps) / first.tensor_parallel
+    if trial.rehearsal:  # One rank stands for all.
+        samples, tokens = samples * trial.workers, tokens * trial.workers
     sharing = first.tensor_parallel * first.pipeline_parallel  # ranks that each counted the same batch
     samples = tokens if first.unit == "tokens" and tokens else samples / sharing
     tokens = tokens or samples * (first.tokens_per_sample or 0)
@@ -167,11 +169,12 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
         loss=first.loss,
         same_samples=same_samples,
         distinct_share=len(set(digests)) / len(digests) if same_samples else 1,
-        transport=first.transport,
+        transport=None if trial.rehearsal else first.transport,
+        link_error=reports[0].link_error if trial.rehearsal else None,
         traffic=json.dumps(first.traffic) if first.traffic else None,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
         # A coordinator's own use says nothing of its workers'.
-        cpu_cores_used=sum(cores) / trial.workers if cores and not _has_servers(trial) else None,
+        cpu_cores_used=sum(cores) / (1 if trial.rehearsal else trial.workers) if cores and not _has_servers(trial) else None,
         gpu_utilization=json.dumps(gpus) if gpus else None,
     )
 
@@ -226,6 +229,8 @@ def _diagnostics(trial: Trial, ranks: Sequence[Ending], train_paused: set[int]) 
             rows.append(
                 WindowRow(*place, len(timing.steps), mean_s, _mean_wait_s(timing.steps), max(slowest_s, *means_s))
             )
+    if trial.rehearsal:  # Its one rank is alone anyway.
+        rows += [row._replace(window="solo") for row in rows if row.window == "apart_replay"]
     return rows
 
 

@@ -15,7 +15,7 @@ from orchestrator.backends import BACKENDS, session_name
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.launcher import Launcher
 from orchestrator.node.preloading import libraries
-from orchestrator.node.ranks import Site, lay_out, ports_needed
+from orchestrator.node.ranks import Site, lay_out, ports_needed, rank_0_alone
 from orchestrator.node.scratch import Scratch
 from orchestrator.node.supervisor import supervise
 from orchestrator.spec.launch import Launch, plain_launch
@@ -65,8 +65,9 @@ class Node:
         """A whole trial on this machine."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(index) for index in range(trial.workers)]
-        site = self.site(trial, trial.workers, gpus[: trial.workers] if trial.device == "gpu" else (), alone=True)
-        return self.run(lay_out(trial, [site])[0], called_off)
+        real = 1 if trial.rehearsal else trial.workers
+        site = self.site(replace(trial, workers=real), real, gpus[:real] if trial.device == "gpu" else (), alone=True)
+        return self.run([rank_0_alone(trial, site)] if trial.rehearsal else lay_out(trial, [site])[0], called_off)
 
     def run(self, processes: Sequence[Process], called_off: SimpleQueue[str] | None = None) -> list[Ending]:
         if failure := self._failure:
@@ -117,6 +118,7 @@ class Node:
             return [task]
         modules = [session_name(trial.backend, trial.tensor_parallel).partition(":")[0], task]
         modules += [workloads.HF_JOB] if workloads.hf_source(trial.workload) else []
+        modules += ["orchestrator.measure.rehearsal.stage"] if trial.rehearsal else []
         if launch := self.launch_of(trial):
             modules += [f"orchestrator.probe.{backend.framework}.steps", *libraries(launch, self.code_dir)]
         return modules

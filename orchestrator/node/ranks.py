@@ -77,6 +77,14 @@ def lay_out(trial: Trial, sites: Sequence[Site]) -> list[list[Process]]:
     return placed
 
 
+def rank_0_alone(trial: Trial, site: Site) -> Process:
+    """For a rehearsal: it is told of all the trial's ranks and nodes, and has the one device of its site."""
+    [[first]] = lay_out(replace(trial, workers=1), [site])
+    shares = trial.layout.shares
+    env = _ranks(0, trial.workers, 0, shares[0].workers, 0, "127.0.0.1", int(first.env["MASTER_PORT"]))
+    return replace(first, trial=trial, env=first.env | env, world_size=trial.workers, nodes=len(shares))
+
+
 def _devices(visible: Sequence[str], own: Sequence[str]) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(visible), OWN_GPUS: ",".join(own)}
 

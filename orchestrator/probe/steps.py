@@ -46,6 +46,8 @@ class _Done:
 class Probe:
     subject: Subject
     """The framework's hooks."""
+    stage: Any = None
+    """In a rehearsal, what makes process groups."""
 
     def __init__(self, process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
         self.process, self.trial, self.report = process, process.trial, reporter.report

@@ -20,7 +20,7 @@ import numpy as np
 from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
-from orchestrator.measure import tuning
+from orchestrator.measure import rehearsal, tuning
 from orchestrator.measure.peers import Peers
 from orchestrator.node import child, guard, postmortem
 from orchestrator.node.child import Reporter, is_users
@@ -48,7 +48,9 @@ def run(process: Process, reporter: Reporter) -> None:
     home = Path.cwd()
     enter_script(process, reporter.report, root)
     tuning.install(trial, reporter.report, home, Path(sys.path[0]), root)
+    stage = rehearsal.install(process, reporter)
     probe = attach(process, Peers(process), reporter, child.leave)
+    probe.stage = stage
     importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}.launch").install(probe)
     lightning.install(probe)
     if trial.own_trainer:  # Its source names a trainer, which it may or may not use.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, astuple
+from statistics import median
 from typing import Any
 
 from rich.text import Text
@@ -28,12 +29,19 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
     console.print(Text(f"{counted(len(matches), 'point')} in both runs: {tally}", "bold"))
 
+    if comparison.rehearsal:
+        console.print(_misses(comparison))
+
     shown = labels.varying(point.key for point in (*(match.before for match in matches), *comparison.only_before))
     shown |= labels.varying(point.key for point in (*(match.after for match in matches), *comparison.only_after))
     if len(matches) > _MOST_ROWS:  # The worst must not be the rows that are cut.
         matches = tuple(sorted(matches, key=lambda match: (not match.trips, match.ratio.value if match.ratio else 0)))
-    rows = [_row(match, _name(match.before, shown, noun)) for match in matches[:_MOST_ROWS]]
-    console.print(table(("point", "before", "after", "after / before", ""), rows))
+    rows = []
+    for match in matches[:_MOST_ROWS]:
+        name, miss = _name(match.after if comparison.rehearsal == "after" else match.before, shown, noun), comparison.miss(match)
+        rows.append((*_row(match, name), "" if miss is None else f"{miss:+.0%}"))
+    before, after = (f"{side} (rehearsed)" if side == comparison.rehearsal else side for side in ("before", "after"))
+    console.print(table(("point", before, after, "after / before", "", "miss" if comparison.rehearsal else ""), rows))
     show_left_out(console, len(matches) - len(rows))
 
     for heading, points in (("Only before", comparison.only_before), ("Only after", comparison.only_after)):
@@ -57,6 +65,13 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
         console.print(Text("\nWhat differs", "bold"), table(("", "before", "after"), rows))
     if comparison.fail_below is not None:
         console.print(_gate(comparison))
+
+
+def _misses(comparison: Comparison) -> str:
+    several = [comparison.miss(match) for match in comparison.matches if match.before.workers > 1]
+    if not (misses := [abs(miss) for miss in several if miss is not None]):
+        return "No point of several workers was both rehearsed and run."
+    return f"The rehearsal missed the real step time by {median(misses):.0%} at the median, and {max(misses):.0%} at worst."
 
 
 def _name(point: Timed, shown: set[str], noun: str) -> str:
@@ -97,6 +112,7 @@ def document(comparison: Comparison) -> dict[str, Any]:
         "fail_below": comparison.fail_below,
         "passed": None if comparison.fail_below is None else not comparison.tripped,
         "warnings": list(comparison.warnings),
+        "rehearsal": comparison.rehearsal,
         "points": [
             place(match.before)
             | {
@@ -106,6 +122,7 @@ def document(comparison: Comparison) -> dict[str, Any]:
                 "ratio_low": match.ratio and match.ratio.low,
                 "ratio_high": match.ratio and match.ratio.high,
                 "verdict": match.verdict,
+                "miss": comparison.miss(match),
                 "fails_gate": match.trips,
             }
             for match in comparison.matches

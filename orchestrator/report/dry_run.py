@@ -31,7 +31,7 @@ def document(estimate: Estimate) -> dict[str, Any]:
 def show(estimate: Estimate) -> None:
     console, found = standard_output(), document(estimate)
     rows = found["points"]
-    derived = ("point_id", "skipped", "fits", "flops_per_step", "estimated_")
+    derived = ("point_id", "skipped", "fits", "flops_per_step", "link_bits", "estimated_")
     names = dict.fromkeys(name for row in rows for name in row if not name.startswith(derived))
     varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]
     cells = [

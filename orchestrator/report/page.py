@@ -43,7 +43,7 @@ def page(
         version=__version__,
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, goal, summary.worker_noun),
-        assumed=list(dict.fromkeys(note for one in predictions for note in one.notes))[:_MOST_WARNINGS],
+        assumed=list(dict.fromkeys(note for one in predictions for note in (*one.warnings, *one.notes)))[:_MOST_WARNINGS],
         listings=listings(tables, summary),
         points=details.points(summary),
         failures=details.failures(tables),

@@ -24,7 +24,7 @@ def document(predictions: Sequence[Prediction], warnings: Sequence[str], goal: G
 
 def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") -> None:
     console = standard_output()
-    shown = labels.varying(one.key for one in predictions) | {"workload", "model", *labels.BATCHES}
+    shown = labels.varying(one.key for one in predictions) | {"workload", "model", "basis", *labels.BATCHES}
     for title, curve in groupby(predictions, key=lambda one: labels.label(one.key, shown)):
         if title:
             console.print(Text(title, "bold"))
@@ -47,6 +47,7 @@ def row(one: Prediction, goal: Goal, noun: str) -> dict[str, object]:
         "batch": one.batch_per_worker and f"{round(one.batch_per_worker, 1):g}",
         "throughput": labels.rate(one.samples_per_s, one.unit),
         "80% interval": one.low and one.high and f"{figure(one.low, 3)} to {figure(one.high, 3)}",
+        "speed-up": one.speedup and labels.times(one.speedup),
         "time": time_s and duration(time_s),
         "cost": cost and labels.money(cost),
         "basis": one.basis.replace("_", " "),

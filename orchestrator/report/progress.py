@@ -76,6 +76,7 @@ def _label(row: TrialRow) -> str:
     parts += [f"size {point.model_size}"] if point.model_size is not None else []
     parts += [f"tensor parallel {point.tensor_parallel}"] if point.tensor_parallel > 1 else []
     parts += [labels.label({f"options.{name}": value for name, value in point.options.items()}, _LAYOUT_OPTIONS)]
+    parts += [f"over {point.rehearsal.between.name}"] if point.rehearsal else []
     parts += [f"batch {point.batch_per_worker}"] if point.batch_per_worker else []
     return ", ".join(filter(None, [*parts, words.placed(point.workers, point.nodes)]))
 

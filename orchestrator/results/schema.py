@@ -37,6 +37,9 @@ SETTINGS = (
     Column("auto_accumulation", "bool", "Both batch keys are held along the curve, and accumulation varies."),
     Column("model_size", "swept", "As given to the workload."),
     Column("cpus_per_worker", "float", "CPUs reserved for each worker."),
+    Column("basis", "text", "`measured`, or [`rehearsed`](rehearsing.md) on one device."),
+    Column("link", "text", "In a rehearsal, the link between nodes."),
+    Column("node_link", "text", "In a rehearsal, the link inside a node."),
 )
 
 MEASUREMENTS = (
@@ -100,6 +103,9 @@ MEASUREMENTS = (
         "JSON, for a sharded or split job: a step's `calls`, `bytes` and `bytes_between_nodes` on rank 0, under "
         "`gradient_sync`, `weight_gathers` and `tensor_parallel`.",
     ),
+    Column("link_bits_per_s", "float", "In a rehearsal, the rate of `link`: nominal where it has one."),
+    Column("link_error", "float", "In a rehearsal, the share by which the link model's error can move the step."),
+    Column("assumes", "text", "What a rehearsed trial assumes, a sentence a line."),
     Column("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
     Column("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
     Column(

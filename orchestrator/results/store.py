@@ -39,7 +39,7 @@ def read_tables(folder: Folder) -> Tables:
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         name = "sweep"
     return Tables(
-        table("trials"),
+        table("trials").fillna({"basis": "measured"}),
         table("diagnostics"),
         table("fixes"),
         table("links"),
@@ -83,7 +83,9 @@ class Store:
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
         """The first write. From here on both tables open in pandas."""
-        for row in self.rows.values():  # An earlier release knew fewer kinds of secret. Curves must not split on one.
+        for row in self.rows.values():
+            row["basis"] = row.get("basis") or "measured"
+            # An earlier release knew fewer kinds of secret. Curves must not split on one.
             row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
         self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))

@@ -56,7 +56,7 @@ class Dispatcher:
 
     def obstacle(self, point: Point) -> str | None:
         try:
-            nodes = [share.node for share in place(point, self.nodes).shares]
+            nodes = [share.node for share in place(point, self.nodes).shares if not share.node.imagined]
         except DoesNotFit as why:
             return point.obstacle or str(why)
         needs = {node.address: lacking(point.backend, node.hardware.versions, point.tensor_parallel) for node in nodes}

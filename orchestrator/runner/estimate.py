@@ -11,6 +11,7 @@ from orchestrator.runner.memory import Memory
 from orchestrator.runner.trials import trial_of, watch_s
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import MEMORY_TASK, Trial
@@ -42,7 +43,7 @@ class Estimate:
     """What a worker has, by the id of each point whose memory was estimated."""
 
 
-def estimate(sweep: Sweep, nodes: Sequence[ClusterNode], say: Callable[[str], None] = lambda _: None) -> Estimate:
+def estimate(sweep: Sweep, nodes: Sequence[ClusterNode], say: Callable[[str], None] = lambda _: None, rehearsals: Sequence[Rehearsal | None] = (None,)) -> Estimate:
     """Memory is estimated on this machine, and for GPUs even where it has none."""
 
     def here(point: Point, layouts: tuple[Trial, ...]) -> TrialResult:
@@ -59,11 +60,12 @@ def estimate(sweep: Sweep, nodes: Sequence[ClusterNode], say: Callable[[str], No
         nodes = [replace(node, id=f"{node.accelerator_type} {index}") for node in usual for index in range(count)]
     memory = Memory(sweep, nodes, here, say)
     points, on_gpus = [], []
-    for point in memory.fitted(expand(sweep, nodes)):
+    fitted = memory.fitted(expand(sweep, nodes))
+    for point in (replace(point, rehearsal=links) for links in rehearsals for point in fitted):
         why = point.obstacle
         try:
             placement = place(point, nodes)
-            on_gpus += [placement] if placement.gpu and not why else []
+            on_gpus += [placement] if placement.gpu and not (why or point.rehearsal) else []
         except DoesNotFit as error:
             why = why or str(error)
         points.append((point, why))

@@ -26,6 +26,7 @@ from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
+from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import MEMORY_TASK, Trial
@@ -44,11 +45,13 @@ def run_sweep(
     progress: Progress,
     retry_failed: bool,
     held: contextlib.ExitStack,
+    rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> None:
     """The folder stays locked until `held` is closed."""
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
+    points = [replace(point, rehearsal=links) for links in rehearsals for point in points]
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
@@ -70,7 +73,7 @@ def opened(
 ) -> Iterator[Store]:
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
-    if sweep.script and (bare := [node.address for node in dispatcher.nodes if not node.hardware.file_guard]):
+    if sweep.script and (bare := sorted({node.address for node in dispatcher.nodes if not node.hardware.file_guard})):
         progress.say(
             f"warning: {', '.join(bare)} allows neither overlay mounts nor Landlock. Python's writes still go to "
             "scratch, but native code and subprocesses can overwrite your files. Ctrl-C now if that matters."
@@ -197,7 +200,7 @@ class _Loop:
     def _measure_link(self, point: Point) -> None:
         """Once for each placement and transport, beside its first trial, so that a sweep cut short has it too."""
         placement = (point.device, links.transport_of(point), point.workers, point.nodes)
-        if point.workers == 1 or placement in self.store.probed:
+        if point.workers == 1 or point.rehearsal or placement in self.store.probed:
             return
         self.store.probed.add(placement)
         result = links.measure_link(self.dispatcher, point)

@@ -9,7 +9,7 @@ from orchestrator.analysis.words import size
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import OrchestratorError
 from orchestrator.runner.trials import trial_of
-from orchestrator.spec.footprint import Footprint, NoFootprint
+from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
 from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
@@ -90,7 +90,7 @@ class Memory:
         )
         if limit and found.peak_bytes > HOPELESS * limit:
             why = (
-                f"It would run out of memory: it needs about {size(found.peak_bytes)}, and a worker has {size(limit)}."
+                f"{WOULD_NOT_FIT}: it needs about {size(found.peak_bytes)}, and a worker has {size(limit)}."
             )
             return replace(point, obstacle=why)
         if point.max_batch and not limit:

@@ -137,6 +137,7 @@ def environment(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Environment:
                 "accelerator_type": node.accelerator_type,
             }
             for node in nodes
+            if not node.imagined
         ],
     }
 

@@ -65,7 +65,7 @@ def _rate(history: History, point: Point, repeat: int) -> float:
 
 def _settings(point: Point) -> dict[str, object]:
     """Without what follows from the others."""
-    follow = ("point_id", "nodes", "flops_per_step", "estimated_")
+    follow = ("point_id", "nodes", "flops_per_step", "link_bits", "estimated_")
     return {name: value for name, value in point.columns().items() if not name.startswith(follow)}
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
+WOULD_NOT_FIT = "It would run out of memory"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ class ClusterNode:
     gpus: int = 0
     accelerator_type: str | None = None
     hardware: Hardware = field(default_factory=Hardware, compare=False)
+    imagined: bool = False
+    """In a rehearsal, a copy of this machine."""
 
 
 @dataclass(frozen=True)
@@ -31,4 +33,4 @@ class Layout:
     gpu: bool = False
 
     def __str__(self) -> str:
-        return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares)
+        return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares if not share.node.imagined)

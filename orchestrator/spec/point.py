@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from orchestrator.secrets import redact_evident
 from orchestrator.spec.footprint import Footprint
+from orchestrator.spec.link import Rehearsal
 
 UNDECLARED = 0  # A script's batch, where the sweep gives none.
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
-_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False}
+_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False, "rehearsal": None}
 """At these values they are no part of an id, which stored trials must keep."""
 
 
@@ -46,6 +47,7 @@ class Point:
     max_batch: bool = False
     """Its batch is the largest that fits, and so no part of its id."""
     footprint: Footprint | None = None
+    rehearsal: Rehearsal | None = None
 
     @cached_property
     def id(self) -> str:
@@ -93,7 +95,10 @@ class Point:
     def columns(self) -> dict[str, Any]:
         """Its part of a row of `trials.parquet`."""
         row = asdict(self)
-        del row["obstacle"], row["footprint"]
+        del row["obstacle"], row["footprint"], row["rehearsal"]
+        row["basis"] = "rehearsed" if self.rehearsal else "measured"
+        if links := self.rehearsal:
+            row |= {"link": links.between.name, "node_link": links.inside.name, "link_bits_per_s": links.between.bits_per_s}
         row["max_batch"] = self.max_batch or None
         if found := self.footprint:
             row["flops_per_step"] = found.flops_per_sample * self.global_batch

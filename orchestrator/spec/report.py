@@ -77,6 +77,10 @@ class Report:
     notes: list[str] = field(default_factory=list)
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
+    wire_doubt_s: float = 0
+    """In a rehearsal: the time of all its collectives so far, each times its link's error."""
+    link_error: float | None = None
+    """What the timed window added to that, as a share of its length."""
     footprints: list[Footprint | NoFootprint] = field(default_factory=list)
     watched: Watched | None = None
     survey: Survey | None = None

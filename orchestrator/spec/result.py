@@ -39,6 +39,8 @@ class Measurements:
     distinct_share: float = 1
     transport: str | None = None
     traffic: str | None = None
+    link_error: float | None = None
+    assumes: str | None = None
     peak_memory_bytes: int | None = None
     cpu_cores_used: float | None = None
     gpu_utilization: str | None = None

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
+from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.tuning import Tuning
 from orchestrator.spec.watch import Watch
 
@@ -75,6 +76,8 @@ class Trial:
     large: bool = False
     """Of a sweep over layouts: blocks are compiled one by one, and memory on CPUs is that of tensors, as on GPUs."""
     max_batch: bool = False
+    rehearsal: Rehearsal | None = None
+    """If given, only rank 0 runs, and the others are imagined."""
     layouts: tuple["Trial", ...] = ()
     """For `MEMORY_TASK`: the trials to estimate."""
 
@@ -104,3 +107,8 @@ class Process:
     """It only answers a coordinator, and is stopped when the others are done."""
     peers_address: tuple[str, int] = ("127.0.0.1", 0)
     peers_key: bytes = b""
+
+    @property
+    def rehearses(self) -> bool:
+        """Its peers are imagined."""
+        return bool(self.trial.rehearsal) and self.world_size > 1

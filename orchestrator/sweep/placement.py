@@ -1,5 +1,6 @@
 """Where a point's workers go on a cluster, and what a sweep must reserve for that."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,8 +35,8 @@ def room(node: ClusterNode, device: str, cpus_per_worker: float, accelerator_typ
 def fewest_nodes(workers: int, rooms: Iterable[int]) -> int:
     """For more workers than fit: as many nodes like the largest as it would take."""
     ordered = sorted(rooms, reverse=True)
-    for count in range(1, len(ordered) + 1):
-        if sum(ordered[:count]) >= workers:
+    for count, held in enumerate(itertools.accumulate(ordered), 1):
+        if held >= workers:
             return count
     return math.ceil(workers / ordered[0]) if ordered and ordered[0] else 1
 
@@ -57,11 +58,12 @@ def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
     hosted = {node: len(range(index, servers, point.nodes)) for index, node in enumerate(chosen)}
     # On GPU nodes the servers share the workers' CPUs; on CPUs each needs as many as a worker.
     free = {node: rooms[node] - (hosted[node] if point.device == "cpu" else 0) for node in chosen}
-    if len(chosen) < point.nodes or sum(free.values()) < point.workers or min(free.values()) < 1:
+    if len(chosen) < point.nodes or sum(free.values()) < max(point.workers, group) or min(free.values()) < 1:
         raise DoesNotFit(_shortfall(point, servers, [rooms[node] for node in usable]))
     counts = dict.fromkeys(chosen, 0)
-    for _ in range(point.replicas):
-        counts[min((node for node in chosen if counts[node] < free[node]), key=counts.__getitem__)] += group
+    turns = (node for held in itertools.count(0, group) for node in chosen if held < free[node])
+    for node in itertools.islice(turns, point.replicas):
+        counts[node] += group
     shares = tuple(Share(node, counts[node], hosted[node]) for node in chosen)
     return Layout(shares, point.cpus_per_worker, point.device == "gpu")
 

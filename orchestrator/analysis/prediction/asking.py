@@ -15,12 +15,14 @@ from orchestrator.analysis.answers import Curve, Prediction
 from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded
 from orchestrator.analysis.labels import BATCHES
 from orchestrator.analysis.prediction.family import Family, Timing
-from orchestrator.analysis.prediction.link import Link
+from orchestrator.analysis.prediction.link import between_nodes
 from orchestrator.analysis.prediction.model import COVERAGE
 from orchestrator.analysis.ratios import t_quantile
 from orchestrator.analysis.scaling import judge
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
+from orchestrator.spec.link import Link
+from orchestrator.sweep.links import read_link
 
 Counts = int | Iterable[int] | None
 Key = dict[str, Any]
@@ -48,10 +50,10 @@ def predict(
         raise InputError("--at lists the points itself: leave out --workers, --nodes and --batch-per-worker.")
     if at is None and workers is None:
         raise InputError("Say where to predict: --workers 8,16, or --at POINTS.csv.")
-    families, keys = _families(tables, None if link is None else Link.stated(link))
+    families, keys = _families(tables, None if link is None else read_link(link))
 
     def answer(key: Key, count: int, spread: int | None) -> Prediction:
-        return families[_job(key)].predict(key, count, spread)
+        return families[_job(key)].with_speedup(key, count, spread)
 
     if at is None:
         counts = _counts(workers, "workers")
@@ -93,7 +95,7 @@ def _families(tables: Tables, stated_link: Link | None) -> tuple[dict[tuple[Any,
     for own, curve in zip(rows, judge(tables.trials, rows, 0), strict=True):
         timings[_job(curve.key)] += _timings(curve, own, np.log(rate[own.rows]))
     devices = {own.key.get("device") for own in rows}
-    links = {device: Link.measured(tables.links, device) for device in devices}
+    links = {device: between_nodes(tables.links, device) for device in devices}
     families = {job: Family(own, stated_link, links[dict(job).get("device")]) for job, own in timings.items()}
     return families, [own.key for own in rows]
 

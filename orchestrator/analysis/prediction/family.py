@@ -9,9 +9,11 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from orchestrator.analysis.answers import Curve, CurvePoint, Prediction
-from orchestrator.analysis.prediction.link import NO_ALL_REDUCE, Link
+from orchestrator.analysis.prediction.doubts import Fall, thin
+from orchestrator.analysis.prediction.link import NO_ALL_REDUCE, added_s
 from orchestrator.analysis.prediction.model import Setup, StepModel
 from orchestrator.analysis.words import counted, placed, size
+from orchestrator.spec.link import Link
 
 _MOST_FITTED = 300
 
@@ -44,6 +46,17 @@ class Family:
         self._knows_nodes = any(timing.point.nodes for timing in self._timings)
         self._knows_batch = any(t.point.batch_per_worker or t.point.global_batch for t in self._timings)
 
+    def with_speedup(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
+        found = self.predict(key, workers, nodes)
+        if not found.samples_per_s:
+            return found
+        fewest = min(self._setups)
+        base = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
+        if key.get("basis") == "rehearsed":
+            basis = "rehearsed" if found.basis == "measured" else found.basis
+            found = replace(found, basis=basis, notes=(*found.notes, "The timings are rehearsed, not measured."))
+        return replace(found, speedup=base and (found.samples_per_s or 0) / base)
+
     def predict(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
         """On the curve `key`, which says what is held as workers are added."""
         batch, accumulation = _held_along(key, workers)
@@ -51,7 +64,7 @@ class Family:
         if not self._timings:
             return replace(asked, reason="No trial of this job succeeded.")
         if key.get("tensor_parallel", 1) > 1 or key.get("max_batch"):
-            return replace(asked, reason="The model knows nothing of tensor parallelism, or of the largest batch.")
+            return replace(asked, reason="Tensor parallelism and the largest batch cannot be predicted: use `rehearse`.")
         asked = replace(asked, unit=self._timings[0].curve.unit)
         setup = Setup(workers, asked.nodes or 1, batch or _stand_in(key, workers), accumulation)
         if batch and not self._knows_batch:
@@ -79,8 +92,25 @@ class Family:
         asked = replace(asked, samples_per_s=rate, low=rate / factor, high=rate * factor)
         if self._same_as(setup, key):
             return replace(asked, basis="measured")
+        asked = self._doubted(asked, setup, rate, factor)
         inside = all(min(seen) <= value <= max(seen) for value, *seen in zip(setup, *self._setups, strict=True))
         return replace(asked, basis="interpolated" if inside else "extrapolated", notes=self._assumed(setup))
+
+    def _doubted(self, asked: Prediction, setup: Setup, rate: float, factor: float) -> Prediction:
+        factor = _combined(factor, thin({each.workers for each in self._setups}, setup.workers))
+        found, fall = (rate / factor, rate, rate * factor), self._fall
+        if fall.seen and setup.workers > fall.before:
+            found = fall.applied(setup, found, lambda other: _samples(other) / self._model.predict(other)[0])
+            warning = (
+                f"Throughput fell from {fall.before:g} to {fall.top:g} workers, so figures beyond {fall.before:g} are "
+                "pulled down and uncertain. `run` can tell why it fell."
+            )
+            asked = replace(asked, warnings=(warning,))
+        return replace(asked, low=found[0], samples_per_s=found[1], high=found[2])
+
+    @cached_property
+    def _fall(self) -> Fall:
+        return Fall({timing.setup: timing.point.samples_per_s or math.nan for timing in self._timings})
 
     def _nodes_for(self, workers: int) -> int | None:
         """Nodes are filled as full as they were seen. One node's size is unknown until a second was needed."""
@@ -128,12 +158,13 @@ class Family:
         per_node = math.ceil(setup.workers / setup.nodes)
         alone = setup._replace(workers=min(per_node, max(one_node, default=1)), nodes=1)
         step, factor = self._step(alone, asked.key)
-        added = link.added_s(asked.key, gradient_bytes, asked.workers, step * seconds / setup.accumulation)
+        factor = _combined(factor, thin({each.workers for each in self._setups}, setup.workers) ** 0.5)
+        added = added_s(link, asked.key, gradient_bytes, (asked.workers, int(setup.nodes)), step * seconds / setup.accumulation)
         high, rate, low = (
             _samples(setup) / (own + extra_s / seconds)
             for own, extra_s in zip((step / factor, step, step * factor), added, strict=True)
         )
-        notes = [f"Assumes {link.description}, carrying nothing but {size(gradient_bytes)} of gradients a step."]
+        notes = [f"Assumes {link.name} between nodes, carrying nothing but {size(gradient_bytes)} of gradients a step."]
         if alone.workers < per_node:
             measured = counted(int(alone.workers), "worker")
             notes.append(f"Assumes that {per_node} workers on one node step as fast as the {measured} measured there.")
@@ -159,6 +190,10 @@ class Family:
         if len(setups) > _MOST_FITTED:
             setups = [setups[i * (len(setups) - 1) // (_MOST_FITTED - 1)] for i in range(_MOST_FITTED)]
         return StepModel(setups, [geometric_mean(steps[setup]) for setup in setups])
+
+
+def _combined(*factors: float) -> float:
+    return math.exp(math.hypot(*map(math.log, factors)))
 
 
 def _held_along(key: dict[str, Any], workers: int) -> tuple[float | None, float]:

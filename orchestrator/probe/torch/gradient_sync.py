@@ -110,6 +110,9 @@ class GradientSync:
 
     def _connect(self) -> None:
         """A group of the probe's own, so that the script still finds `torch.distributed` as it left it."""
+        if self._probe.stage:
+            self._group = self._probe.stage.group(range(self._probe.process.world_size))
+            return
         rank, size, host = (
             self._probe.process.rank,
             self._probe.process.world_size,

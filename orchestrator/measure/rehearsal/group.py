@@ -1,0 +1,107 @@
+"""A process group in which every other rank holds what this one does."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from orchestrator.spec.link import Collective
+
+BACKEND = "rehearsed"
+Send = Callable[[Collective, int, list[Any]], Any]
+"""Takes a collective's whole size and its result, and gives its Work."""
+
+
+class Group(dist.ProcessGroup):
+    def __init__(self, size: int, send: Send, refuse: Callable[[str], NoReturn], name: str = "") -> None:
+        super().__init__(0, size)
+        self._size, self._send, self._refuse, self._name = size, send, refuse, name
+
+    def size(self) -> int:
+        return self._size
+
+    def getBackendName(self) -> str:
+        return BACKEND
+
+    @property
+    def group_name(self) -> str:
+        return self._name
+
+    def _reduced(self, tensor: Any, options: Any) -> None:
+        summed = getattr(options, "reduceOp", dist.ReduceOp.SUM) == dist.ReduceOp.SUM
+        if summed and self._size > 1 and tensor.element_size() > 1:
+            tensor.detach().mul_(self._size)
+
+    def allreduce(self, tensors: Any, options: Any = None) -> Any:
+        tensors = _listed(tensors)
+        for tensor in tensors:
+            self._reduced(tensor, options)
+        return self._send("all_reduce", _bytes(tensors), tensors)
+
+    allreduce_coalesced = allreduce
+
+    def reduce(self, tensors: Any, options: Any = None) -> Any:
+        self._reduced(tensors[0], options)
+        return self._send("broadcast", _bytes(tensors), tensors)
+
+    def broadcast(self, tensors: Any, options: Any = None) -> Any:
+        return self._send("broadcast", _bytes(_listed(tensors)), _listed(tensors))
+
+    def barrier(self, options: Any = None) -> Any:
+        return self._send("all_reduce", 0, [])
+
+    def allgather(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+        for output in outputs[0] if outputs else ():
+            output.detach().resize_as_(inputs[0]).copy_(inputs[0].detach())
+        return self._send("all_gather", _bytes(inputs) * self._size, inputs)
+
+    gather = allgather
+
+    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+        for output, own in zip(outputs, inputs, strict=True):
+            slots = output.detach().view(self._size, -1)  # FSDP gathers from the first of them.
+            slots[1:] = slots[0].copy_(own.detach().reshape(-1))
+        return self._send("all_gather", _bytes(outputs), outputs)
+
+    def all_gather_single(self, output: Any, own: Any, options: Any = None) -> Any:
+        return self.all_gather_single_coalesced([output], [own], options)
+
+    def reduce_scatter_single_coalesced(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+        for output, whole in zip(outputs, inputs, strict=True):
+            self._reduced(output.detach().copy_(whole.detach().reshape(-1)[: output.numel()].view_as(output)), options)
+        return self._send("reduce_scatter", _bytes(inputs), outputs)
+
+    def reduce_scatter_single(self, output: Any, whole: Any, options: Any = None) -> Any:
+        return self.reduce_scatter_single_coalesced([output], [whole], options)
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+        self._reduced(outputs[0].detach().copy_(inputs[0][0].detach()), options)
+        return self._send("reduce_scatter", _bytes(inputs[0]), outputs)
+
+    def scatter(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+        if inputs:
+            outputs[0].detach().copy_(inputs[0][0].detach())
+        return self._send("all_gather", _bytes(outputs) * self._size, outputs)
+
+    def send(self, *_: Any) -> NoReturn:
+        self._refuse("A pipeline, or anything else that sends from rank to rank,")
+
+    def alltoall(self, *_: Any) -> NoReturn:
+        self._refuse("An all-to-all, whose routing depends on the other ranks' values,")
+
+    recv = recv_anysource = send
+    all_to_all_single = alltoall
+
+    # Their names until torch 2.13.
+    _allgather_base, allgather_into_tensor_coalesced = all_gather_single, all_gather_single_coalesced
+    _reduce_scatter_base, reduce_scatter_tensor_coalesced = reduce_scatter_single, reduce_scatter_single_coalesced
+    alltoall_base = alltoall
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return list(tensors) if isinstance(tensors, list | tuple) else [tensors]
+
+
+def _bytes(tensors: list[Any]) -> int:
+    """Of a sparse tensor, only the values count."""
+    return sum((each.coalesce().values() if each.is_sparse else each).nbytes for each in tensors)

@@ -1,0 +1,107 @@
+"""One link, on which collectives take their time one after another, while the device goes on computing."""
+
+import threading
+import time
+from collections import deque
+from queue import SimpleQueue
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from orchestrator.backends.torch_private import spin
+
+_KEPT = 1000
+_OVERSLEEP_S = 1e-4  # by which a sleep ends late
+
+
+class Wire:
+    def __init__(self) -> None:
+        self._free_at = 0.0
+        self._kept: deque[Any] = deque(maxlen=_KEPT)  # torch's C++ holds a Work without its Python part.
+        self._due: SimpleQueue[tuple[float, Any, Any]] | None = None
+        self._stream: Any = None
+
+    def carry(self, seconds: float, result: list[Any]) -> Any:
+        """The Work of a collective whose `result` is in place already."""
+        if result and result[0].is_cuda:
+            work: Any = _OnDevice(self._occupy(seconds), result)
+        else:
+            self._free_at = max(self._free_at, time.perf_counter()) + seconds
+            work = _OnHost(self, self._free_at, result)
+        self._kept.append(work)
+        return work
+
+    def complete(self, at: float, future: Any, result: Any) -> None:
+        if self._due is None:
+            self._due = SimpleQueue()
+            threading.Thread(target=_complete_all, args=(self._due,), daemon=True).start()
+        self._due.put((at, future, result))
+
+    def _occupy(self, seconds: float) -> Any:
+        """A stream of its own, as NCCL has, which waits for the work so far and is then busy for so long."""
+        if self._stream is None:
+            self._stream, cycles = torch.cuda.Stream(), 20_000_000
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            spin(cycles)  # The first wakes the clock.
+            start.record()
+            spin(cycles)
+            end.record()
+            end.synchronize()
+            self._cycles_per_s = cycles / start.elapsed_time(end) * 1000
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            spin(int(seconds * self._cycles_per_s))
+        return self._stream
+
+
+def _sleep_until(at: float) -> None:
+    if (left_s := at - time.perf_counter() - _OVERSLEEP_S) > 0:
+        time.sleep(left_s)
+
+
+def _complete_all(due: SimpleQueue[tuple[float, Any, Any]]) -> None:
+    while True:
+        at, future, result = due.get()
+        _sleep_until(at)
+        future.set_result(result)
+        del future, result
+
+
+class _OnHost(dist.Work):
+    def __init__(self, wire: Wire, at: float, result: list[Any]) -> None:
+        super().__init__()
+        self._wire, self._at, self._result = wire, at, result
+
+    def wait(self, timeout: Any = None) -> bool:
+        _sleep_until(self._at)
+        self._result = []  # The Work is kept, and must not keep the tensors.
+        return True
+
+    def is_completed(self) -> bool:
+        return time.perf_counter() >= self._at
+
+    def get_future(self) -> Any:
+        future, result, self._result = torch.futures.Future(), self._result, []
+        self._wire.complete(self._at, future, result)
+        return future
+
+
+class _OnDevice(dist.Work):
+    def __init__(self, stream: Any, result: list[Any]) -> None:
+        super().__init__()
+        self._stream, self._event, self._result = stream, stream.record_event(), result
+
+    def wait(self, timeout: Any = None) -> bool:
+        torch.cuda.current_stream().wait_event(self._event)
+        self._result = []
+        return True
+
+    def is_completed(self) -> bool:
+        return bool(self._event.query())
+
+    def get_future(self) -> Any:
+        future, result, self._result = torch.futures.Future(devices=[self._stream.device]), self._result, []
+        with torch.cuda.stream(self._stream):  # Whoever takes the result waits for this stream.
+            future.set_result(result)
+        return future
