@@ -48,7 +48,9 @@ def fit(table):
 
     def surprises(x):
         weights = np.where(table["size_bytes"] >= 10**6, 1, 0.3)
-        return np.concatenate([errors(link(x), table) * weights, [0.02 * (x[2] - 0.6), 0.05 * x[3], 0.003 * (x[4] - 12)]])
+        return np.concatenate(
+            [errors(link(x), table) * weights, [0.02 * (x[2] - 0.6), 0.05 * x[3], 0.003 * (x[4] - 12)]]
+        )
 
     start = [np.log(table["busbw_gb_s"].max() * 1e9), np.log(1e-5), 0.6, 0, 12]
     return link(least_squares(surprises, start, loss="soft_l1", f_scale=0.1).x)

@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = [
     shlex.split(line, comments=True)
     for page in PAGES
-    if page.name != "architecture.md"  # Its diagram is no command.
+    if page.name not in ("architecture.md", "commands.md")
     for line in re.findall(r"(?:^|^\$ | -- )orchestrator (.*)", page.read_text(), re.MULTILINE)
 ]
 NO_CLUSTER = ("analyze", "predict", "compare")

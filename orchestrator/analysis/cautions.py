@@ -1,5 +1,6 @@
 """Every reason to read the verdicts with care, each said once."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ import pandas as pd
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
 from orchestrator.analysis.words import counted, placed
-from orchestrator.results.tables import Tables
+from orchestrator.results.tables import Note, Tables
 
 _PLACES_NAMED = 3
 _OUTCOMES = {"oom": "Out of memory", "timeout": "Timed out", "skipped": "Skipped"}
@@ -42,12 +43,19 @@ def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tupl
     found += _failures(tables, rows, curves)
     disturbed = Disturbed(trials)
     found += [note for note in disturbed.notes(np.arange(len(trials))) if note.startswith(DISTURBED)]
-    for column in ("warnings", "notes"):
-        found += [line for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()]
+    for column, kind in (("warnings", str), ("notes", Note)):
+        lines = [
+            line.strip() for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()
+        ]
+        found += map(
+            kind, {re.sub(r"[\d.,]+", "", line): line for line in lines}.values()
+        )  # once, whatever its figures
 
     assumed = [line for text in dict.fromkeys(texts(trials, "assumes")) if text for line in str(text).splitlines()]
-    if assumed := [line for line in dict.fromkeys(assumed) if not line.startswith("Nodes are joined")]:  # Labels say that.
-        found.append(f"Rehearsed on one device, not measured. {' '.join(assumed)}")
+    if assumed := [
+        line for line in dict.fromkeys(assumed) if not line.startswith("Nodes are joined")
+    ]:  # Labels say that.
+        found.append(Note(f"Rehearsed on one device, not measured. {' '.join(assumed)}"))
 
     ok, hardware, asynchronous = succeeded(trials), texts(trials, "hardware"), numbers(trials, "asynchronous") == 1
     about: dict[str, list[str]] = defaultdict(list)
@@ -65,7 +73,7 @@ def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tupl
         for note in notes:
             about[note].append(curve.label)
     found += [note if len(labels) == len(curves) else f"{note} ({_some(labels)})" for note, labels in about.items()]
-    return tuple(dict.fromkeys(line.strip() for line in found if line.strip()))
+    return tuple(dict.fromkeys(filter(None, found)))
 
 
 def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Iterator[str]:
@@ -84,7 +92,8 @@ def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Ite
             for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), gist(error[row])) for row in bad):
                 places[cause].append(place)
     for (outcome, why), struck in places.items():
-        yield f"{outcome} ({_some(struck)})" + (f": {why}" if why else ".")
+        kind = Note if outcome == _OUTCOMES["skipped"] else str
+        yield kind(f"{outcome} ({_some(struck)})" + (f": {why}" if why else "."))
 
 
 def gist(error: str | None) -> str:

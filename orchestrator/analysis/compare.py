@@ -16,7 +16,7 @@ from orchestrator.analysis.words import counted
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
 
-_IDENTITY = {"model", "model_size", "scaling", "batch_per_worker", "global_batch"}
+_IDENTITY = {"model", "model_size", "scaling"}
 """Points that differ in these are different work. Any other setting may be the very change under test."""
 _REHEARSED = ("basis", "link", "node_link")
 _SAMPLES = {None, "samples", "images", "sequences", "frames"}
@@ -116,8 +116,7 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     if not any(match.before.repeats or match.after.repeats for match in matches):
         raise InputError(
             f"No timed point is in both runs. The first has {_example(old, shared)}; the second has "
-            f"{_example(new, shared)}. Run both with the same workers, batch and model size. To weigh one batch "
-            "against another, put both in one sweep, as in --batch-per-worker 128,256."
+            f"{_example(new, shared)}. Run both with the same workers and model size, and the same batches or one each."
         )
     if fail_below is not None:
         if not any(match.before.repeats for match in matches):

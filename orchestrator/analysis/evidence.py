@@ -36,7 +36,10 @@ class Evidence:
             for cause in lost.named:
                 said += self._cause(cause, curve, point, rows, ladder, lost)
             if lost.named:
-                said += [*_overlap(point, ladder, lost), *(() if point.assumes else _unseparated(curve, ladder, lost.rungs))]
+                said += [
+                    *_overlap(point, ladder, lost),
+                    *(() if point.assumes else _unseparated(curve, ladder, lost.rungs)),
+                ]
             elif lost.total.value > 2 * FLOOR * (point.step_time_s or 0) or point.cause is None:
                 said.append(_unsure(lost))
         if point.communication_s and "communication" not in point.causes:

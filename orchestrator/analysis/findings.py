@@ -73,7 +73,9 @@ def _separate_experiments(curve: Curve, ladders: Mapping[Place, Ladder], noun: s
     if copies < 2 or not point.speedup or copies / (point.speedup_high or point.speedup) < _WORTH_SEPARATING:
         return
     ladder = ladders.get((point.workers, point.nodes))
-    measured = bool(ladder and "apart" in ladder.windows and not point.assumes and curve.scaling == "weak" and base == 1)
+    measured = bool(
+        ladder and "apart" in ladder.windows and not point.assumes and curve.scaling == "weak" and base == 1
+    )
     if ladder and measured:
         gain = float((ladder.rungs["train"][:, None] / ladder.by_rank("apart")).mean())
         claim = f"trained {figure(gain)}x as many {curve.unit} a second"

@@ -18,7 +18,11 @@ def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterat
                 lines[rest, point.workers, point.nodes][point.link_bits_per_s] = point.overall
     for (rest, workers, nodes), by_rate in lines.items():
         if len(by_rate) > 1:
-            found = _along(dict(sorted(by_rate.items())), min_efficiency, placed(workers, nodes if nodes != workers else None, noun))
+            found = _along(
+                dict(sorted(by_rate.items())),
+                min_efficiency,
+                placed(workers, nodes if nodes != workers else None, noun),
+            )
             yield BreakEven(dict(rest), workers, nodes, "link", measured=tuple(sorted(by_rate)), **found)
 
 
@@ -39,7 +43,10 @@ def _along(points: dict[float, CurvePoint], least: float, who: str) -> dict[str,
         return {"status": "always", "text": f"{who} pay off on every link, even at {bit_rate(slowest / 8)}"}
     if all(each < least for _, each in efficiencies("speedup_high")):
         best = points[fastest].efficiency
-        return {"status": "never", "text": f"{who} do not pay off even at {bit_rate(fastest / 8)}: {best:.0%} efficient"}
+        return {
+            "status": "never",
+            "text": f"{who} do not pay off even at {bit_rate(fastest / 8)}: {best:.0%} efficient",
+        }
     return {"status": "inconclusive", "text": f"{who} are too near {bar} to say from which link they pay off"}
 
 

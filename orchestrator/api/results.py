@@ -113,18 +113,20 @@ class Results:
 
 
 def load(
-    source: str | os.PathLike[str] | pd.DataFrame,
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame,
     *,
     batch_is: Literal["per-worker", "global"] | None = None,
     epoch_is: Literal["dataset", "steps"] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Results:
-    """Open a results folder or its URI, a table of timings (`-` is standard input), or a DataFrame.
+    """Open a results folder or its URI, timings (a file, a list or a folder of them, or `-`), or a DataFrame.
 
     The keywords say how to read a table of timings, as `--batch-is`, `--epoch-is` and `--column` do. Where one is
     needed and missing, the InputError names it.
     """
-    if not isinstance(source, pd.DataFrame) and (folder := _results_folder(os.fspath(source))):
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
+    if isinstance(source, str | os.PathLike) and (folder := _results_folder(os.fspath(source))):
         return Results(read_tables(folder), folder)
     from orchestrator.importing import read_timings
 
@@ -146,5 +148,7 @@ def _results_folder(location: str) -> Folder | None:
     if not folder.local_path and "." in name:
         return None
     inside = [entry for entry in folder.names() if holds_results(Folder(f"{location.rstrip('/')}/{entry}"))]
+    if folder.local_path and not inside:
+        return None
     way_out = f"Name one of those inside, such as {inside[-1]}" if inside else "Give the folder that `run` printed"
     raise InputError(f"{location}: holds no trials.parquet. {way_out}, or a table of timings.")

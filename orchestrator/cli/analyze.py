@@ -18,6 +18,7 @@ def analyze(
     price_per_hour: options.PricePerHour = None,
     deadline: options.Deadline = None,
     max_global_batch: options.MaxGlobalBatch = None,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Give the verdict on a results folder or any table of timings.
@@ -39,13 +40,19 @@ def analyze(
         results = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column))
     except Ambiguous as doubt:
         readings = {flag: summarize(reading, min_efficiency) for flag, reading in doubt.readings.items()}
-        terminal.show_readings(str(doubt), readings, goal, as_json=as_json)
+        terminal.show_readings(str(doubt), readings, goal, as_json=as_json, verbose=verbose)
         if report:
             files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
         return
     tables, summary = results.tables, results.summary(min_efficiency)
-    terminal.show(summary, goal, as_json=as_json)
-    if report:
+    others = {flag: summarize(reading, min_efficiency) for flag, reading in tables.other_readings.items()}
+    if others:
+        terminal.show_readings(tables.warnings[0], others, goal, as_json=as_json, verbose=verbose, likeliest=summary)
+    else:
+        terminal.show(summary, goal, as_json=as_json, verbose=verbose)
+    if report and others:
+        files.write_readings(tables.warnings[0], tables.other_readings, report, min_efficiency, goal)
+    elif report:
         files.write_page(tables, summary, report, goal)
     if results.folder:
         try:

@@ -7,11 +7,10 @@ import typer
 from orchestrator.errors import InputError
 
 Source = Annotated[
-    str,
+    list[str],
     typer.Argument(
-        metavar="SOURCE",
-        help="A results folder or URI, a table of timings (CSV, TSV, Excel, Markdown, Parquet, JSON), or - for "
-        "standard input.",
+        metavar="SOURCE...",
+        help="A results folder or URI; a table, a log, or a file or folder for each run; or - for standard input.",
     ),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Tell every curve in full, with its evidence.")]

@@ -23,7 +23,8 @@ At = Annotated[
     ),
 ]
 Link = Annotated[
-    str | None, typer.Option("--link", metavar="LINK", help="Assume this between nodes: 10Gbit, a preset, or doctor's JSON.")
+    str | None,
+    typer.Option("--link", metavar="LINK", help="Assume this between nodes: 10Gbit, a preset, or doctor's JSON."),
 ]
 
 
@@ -49,7 +50,7 @@ def predict(
     options.check_report(report)
     counts, spreads = _counts("--workers", workers), _counts("--nodes", nodes)
     batches = _counts("--batch-per-worker", batch_per_worker)
-    if source == at == "-":
+    if at == "-" and at in source:
         raise InputError("--at -: standard input already holds the timings. Give the points in a file.")
 
     from orchestrator.analysis import prediction

@@ -76,7 +76,7 @@ def finish(results: "Results", as_json: bool, verbose: bool, tune_line: str | No
     from orchestrator.analysis.labels import plain
     from orchestrator.report import terminal
 
-    terminal.show(results.summary(), as_json=as_json)
+    terminal.show(results.summary(), as_json=as_json, verbose=verbose)
     print(f"\nReport: {results.output}/report.html", file=sys.stderr)
     if tune_line:
         print(f"To find the settings that help, and get a patch:\n  {plain(tune_line)}", file=sys.stderr)

@@ -39,6 +39,7 @@ def submit(
     trace: sweep_options.Trace = False,
     dry_run: sweep_options.DryRun = False,
     retry_failed: sweep_options.RetryFailed = False,
+    verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a sweep as a Ray job, and bring the results back.
@@ -49,7 +50,7 @@ def submit(
     if dry_run and no_wait:
         raise InputError("--dry-run leaves nothing to fetch later. Leave out --no-wait.")
     sweep = sweep_options.sweep_given(context, remote=True)
-    switches = {"--dry-run": dry_run, "--retry-failed": retry_failed, "--json": as_json}
+    switches = {"--dry-run": dry_run, "--retry-failed": retry_failed, "--json": as_json, "--verbose": verbose}
     flags = [flag for flag, given in switches.items() if given]
 
     from orchestrator.executors.ray.jobs import packages, submitting

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.importing import cells
-from orchestrator.importing.roles import MEASURES, SINGLE_ROLES, Column, quoted, with_role
+from orchestrator.importing.roles import HELD_OUT, MEASURES, SINGLE_ROLES, Column, quoted, with_role
 from orchestrator.importing.units import ITEM, STEP, TIME_UNIT, WORKER, Unit, has, unit_of, words_of
+from orchestrator.results.tables import Note
 from orchestrator.spreadsheet import Sheet
 
 COUNT_IN_TEXT = re.compile(rf"(?<![\w.])\d+[ _-]?(?:x ?)?(?:{WORKER}|nodes?)(?![a-z])|(?:{WORKER})[ =_:]+\d+$", re.I)
 _TIMES_A_CARD = re.compile(r"\d+ ?[x\u00d7] ?[a-z]|single", re.IGNORECASE)
-_SIDE_FIGURE = r"^min|minimum|max|maximum|best|worst|peak|first|p\d\d|eval\w*|val|valid\w*|test|inference"
+_SIDE_FIGURE = rf"^min|minimum|max|maximum|best|worst|peak|first|p\d\d|{HELD_OUT}"
 REPEAT_NAME = re.compile(r"(?:run|trial|rep|repeat|try|attempt|seed) ?\d+")
 _BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
 _BEST_WITHOUT = ("item", "pass", "job", "step", "epoch", None)
@@ -109,8 +110,7 @@ def best_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> l
         unit = column.unit or Unit(False)
         order = _BEST_WITH_BATCH if with_role(columns, "batch-per-worker", "global-batch") else _BEST_WITHOUT
         counts = unit.counts or ("item" if unit.is_rate else None)
-        side = bool(has(_SIDE_FIGURE, words_of(column.name)))
-        return not column.stated, side and not column.stated, order.index(counts), unit.per is not None
+        return not column.stated, is_aside(column.name) and not column.stated, order.index(counts), unit.per is not None
 
     best = min(map(rank, found))
     chosen = [column for column in found if rank(column) == best]
@@ -119,8 +119,13 @@ def best_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> l
     chosen = [column for column in chosen if column.stated or topics[_topic(column.name)] is column]
     unused = [column.name for column in with_role(columns, "measure", "speed-up") if column not in chosen]
     if unused:
-        warnings.append(f"Used {quoted([column.name for column in chosen])}, and not {quoted(unused)}.")
+        warnings.append(Note(f"Used {quoted([column.name for column in chosen])}, and not {quoted(unused)}."))
     return chosen
+
+
+def is_aside(name: str) -> bool:
+    """A figure of evaluation, or an extreme."""
+    return bool(has(_SIDE_FIGURE, words_of(name)))
 
 
 def _topic(name: str) -> str:

@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.importing import choices
 from orchestrator.importing.roles import Column, assign, quoted, recognise, with_role
 from orchestrator.importing.units import unit_of, words_of
+from orchestrator.results.tables import Note
 from orchestrator.spreadsheet import Sheet
 
 _SUMMARY = re.compile(r"(grand |sub ?)?totals?|sum|average|avg|mean|median", re.IGNORECASE)
@@ -36,7 +37,7 @@ def arrange(sheet: Sheet, stated: Mapping[str, str], warnings: list[str]) -> tup
         return sheet, [*rest, *measures]
     are_repeats = all(choices.REPEAT_NAME.search(words_of(column.name)) for column in measures)
     as_what = "repeats" if are_repeats else "separate curves"
-    warnings.append(f"Read {quoted([column.name for column in measures])} as {as_what}.")
+    warnings.append(Note(f"Read {quoted([column.name for column in measures])} as {as_what}."))
     labels = {} if are_repeats else {("series", "setting"): [column.name for column in measures]}
     return _melt(sheet, rest, measures, labels)
 
@@ -70,7 +71,7 @@ def _data_rows(sheet: Sheet, warnings: list[str]) -> Sheet:
     if not rows:
         raise InputError(f"{sheet.name}: no row under the header {quoted(sheet.header)} holds a timing.")
     if dropped:
-        warnings.append(f"Left out {sheet.line_noun} {dropped[0]} and any like it: it sums up other rows.")
+        warnings.append(Note(f"Left out {sheet.line_noun} {dropped[0]} and any like it: it sums up other rows."))
     if len(set(sections)) == 1:
         return replace(sheet, rows=rows, lines=lines)
     warnings.append(
@@ -115,7 +116,7 @@ def _from_wide(
     if len(set(counts)) < len(counts):
         labels["series", "setting"] = remainders
     rest = [replace(c, name="model", role="setting") if c.role == "measure" and c is columns[0] else c for c in rest]
-    warnings.append(f"Read {quoted([column.name for column in measures])} as one column for each count.")
+    warnings.append(Note(f"Read {quoted([column.name for column in measures])} as one column for each count."))
     return _melt(sheet, [column for column in rest if column.role not in ("measure", "speed-up")], measures, labels)
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from orchestrator.errors import InputError
 from orchestrator.importing import cells
-from orchestrator.importing.roles import MEASURES, Column
+from orchestrator.importing.roles import IN_TURN, MEASURES, Column
 from orchestrator.importing.units import Counts, Unit, has, unit_of, words_of
+from orchestrator.results.tables import Note
 from orchestrator.spreadsheet import Sheet
 
 _COUNTS = ("nodes", "workers-per-node", "batch", "batch-per-worker", "global-batch", "grad-accumulation")
@@ -31,6 +32,10 @@ class Records:
     noun: str
     measure: str
     worker_noun: str
+    per: str | None
+    """What the table gave the rate for each of."""
+    in_turn: bool
+    """Rows that are alike are parts of one run, in order."""
 
 
 def read_records(sheet: Sheet, columns: list[Column], warnings: list[str]) -> Records:
@@ -54,11 +59,32 @@ def read_records(sheet: Sheet, columns: list[Column], warnings: list[str]) -> Re
     _doubt_the_mark(table["rate"], measure, warnings)
     if unit.noun is None and "unit" in by_role and len(set(by_role["unit"].cells)) == 1:
         unit = replace(unit, noun=by_role["unit"].cells[0])
+    in_turn = [column for column in columns if column.role == "repeat" and has(IN_TURN, words_of(column.name))]
+    table["repeat"] = by_role["repeat"].cells if "repeat" in by_role else ""
+    if unit.counts in (None, "epoch") and "steps" not in by_role:
+        table["steps"] = _steps_between(in_turn)
     stated = by_role.get("scaling")
     table["scaling"] = [words_of(cell).split(" ")[0] if cell else None for cell in stated.cells] if stated else None
     if blank := [row for row, cell in enumerate(measure.cells) if not cell]:
         warnings.append(f"{sheet.line_noun.title()} {sheet.lines[blank[0]]} has no timing{_more(blank)}.")
-    return Records(table[table["workers"].notna()], unit.counts, unit.noun or "samples", measure.name, noun)
+    return Records(
+        table[table["workers"].notna()],
+        unit.counts,
+        unit.noun or "samples",
+        measure.name,
+        noun,
+        unit.per,
+        bool(in_turn),
+    )
+
+
+def _steps_between(in_turn: list[Column]) -> float:
+    """Where a column counts steps, and goes up by the same number from each row to the next."""
+    for column in (column for column in in_turn if words_of(column.name) == "step"):
+        gaps = np.diff(sorted({int(cell) for cell in column.cells if cell.isdecimal()}))
+        if len(gaps) > 1 and len(set(gaps)) == 1 and gaps[0] > 1:
+            return float(gaps[0])
+    return np.nan
 
 
 def _doubt_the_mark(rates: pd.Series, measure: Column, warnings: list[str]) -> None:
@@ -124,7 +150,7 @@ def _add_workers(table: pd.DataFrame, by_role: dict[str, Column], sheet: Sheet, 
         table["workers"] = table["nodes"] * table["workers-per-node"]
     else:
         noun, table["workers"] = "node", table["nodes"]
-        warnings.append("The table gives nodes and no GPUs, so scaling is by nodes.")
+        warnings.append(Note("The table gives nodes and no GPUs, so scaling is by nodes."))
     if missing := np.flatnonzero(table["workers"].isna()).tolist():
         warnings.append(f"Left out {sheet.line_noun} {sheet.lines[missing[0]]}{_more(missing)}: no count of {noun}s.")
     return noun
@@ -194,7 +220,7 @@ def _add_rates(
     if (table["nodes"].isna() & (per == "node")).any():
         raise InputError(f"{sheet.name}: '{measure.name}' is for each node, so every row needs its count of nodes.")
     if per.any():
-        warnings.append(f"'{measure.name}' is for each {next(filter(None, per))}, and was multiplied up.")
+        warnings.append(Note(f"'{measure.name}' is for each {next(filter(None, per))}, and was multiplied up."))
     assert first is not None
     return first
 
@@ -227,5 +253,5 @@ def _resolve(
         )
         unit = replace(unit, counts="item")
     if not unit.is_rate and unit.seconds is None:
-        warnings.append(f"Took '{measure.name}' to be in seconds. Speed-ups don't depend on that.")
+        warnings.append(Note(f"Took '{measure.name}' to be in seconds. Speed-ups don't depend on that."))
     return unit

@@ -23,13 +23,16 @@ SINGLE_ROLES = (
 )
 ROLES = (*SINGLE_ROLES, "repeat", "setting", "ignore")
 
+IN_TURN = r"epoch|step|iter|iteration|line"
+"""Rows that are numbered so are parts of one run, one after another."""
+HELD_OUT = r"eval\w*|val|valid\w*|test|inference"
 _COUNT = r"(?:(?:n|nr|no|nb|num|number|total|count|of|amount|used|in use|qty|the|s) ?)*"
 _BATCH = r"(?:mini|micro|global|local)?batch(?: ?size)?|bs|bsz|mbs|gbs"
 _DERIVED = (
     r"speed ?ups?|efficiency|eff|ratio|ideal|expected|theoretical|linear|relative|normali[sz]ed|factor|gain|percent|vs"
     r"|scalability|improvement|slowdown|overhead|std|stdev|stddev|sd|sem|stderr|variance|deviation|ci|err|error"
     r"|mem|memory|vram|ram|util|utili[sz]ation|usage|acc|accuracy|top ?[15]|loss|ppl|perplexity|bleu|f1|auc|wer"
-    r"|cost|price|usd|power|watts?|energy|temp|temperature|[mh]fu|[tgp]?flops?|[gmk]i?b per s|bandwidth"
+    r"|mse|mae|rmse|cost|price|usd|power|watts?|energy|temp|temperature|[mh]fu|[tgp]?flops?|[gmk]i?b per s|bandwidth"
     rf"|(?:{WORKER}|{NODE}|core) (?:hours?|hrs?|h|days?|minutes?|seconds?)"
 )
 _NOTES = (
@@ -51,7 +54,7 @@ _NAMED = (
     ("workers", rf"{_COUNT}(?:{WORKER}) ?{_COUNT}|(?:{NODE}) x (?:{WORKER})"),
     ("workers", r"world ?size|(?:dp|data parallel)(?: size| degree)?|np"),
     ("nodes", rf"{_COUNT}(?:{NODE}) ?{_COUNT}"),
-    ("repeat", r"(?:repeat|rep|repetition|run|trial|round|attempt|seed|epoch|step|iteration)(?: (?:no|n|number))?"),
+    ("repeat", rf"(?:repeat|rep|repetition|run|trial|round|attempt|seed|{IN_TURN})(?: (?:no|n|number))?"),
     ("steps", rf"{_COUNT}(?:max |train |training )?(?:steps|iters|iterations|batches|updates)(?: per epoch)?"),
     ("epochs", rf"{_COUNT}(?:max |train |full )?(?:epochs|passes)"),
     ("samples", rf"{_COUNT}(?:train |training )?(?:{ITEM})(?: processed| seen| per epoch)?|data ?set size"),
@@ -61,7 +64,12 @@ _NAMED = (
     ("scaling", r"scaling(?: type| mode)?"),
 )
 _RATES = {"samples_per_s", "tokens_per_s", "step_time_s", "samples_per_step"}
-_OWN_OUTPUTS = {column.name for column in schema.MEASUREMENTS} - schema.OBSERVED - _RATES - {"transport", "placement"}
+_OWN_OUTPUTS = (
+    {column.name for column in schema.MEASUREMENTS}
+    - schema.OBSERVED
+    - _RATES
+    - {"transport", "placement", "mesh", "traffic"}
+)
 
 
 @dataclass(eq=False)
@@ -98,6 +106,8 @@ def recognise(name: str) -> tuple[str, Unit | None]:
         )
         return ("ignore", None) if is_part else ("measure", unit)
     if has(rf"{_BATCH}|(?:{ITEM}) per (?:{STEP}|{WORKER})", words):
+        if has(HELD_OUT, words):
+            return "ignore", None
         if has(rf"{WORKER}|local|micro\w*|mbs|localbatch\w*", words) and not has("all|across", words):
             return "batch-per-worker", None
         whole = has(rf"global\w*|total|effective|overall|gbs|all|across|per (?:{STEP})", words)

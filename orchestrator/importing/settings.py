@@ -11,6 +11,7 @@ import pandas as pd
 from orchestrator.importing.roles import Column, quoted, with_role
 from orchestrator.importing.units import words_of
 from orchestrator.results import schema
+from orchestrator.results.tables import Note
 from orchestrator.spreadsheet import Sheet
 
 _FREE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", *schema.OBSERVED}
@@ -29,7 +30,7 @@ def fill_down(columns: list[Column], warnings: list[str]) -> None:
             starts = [row for row, cell in enumerate(column.cells) if cell]
             lengths = np.diff([*starts, len(counts)])
             if lengths.min() > 1 and all(_leading(counts[row]) <= _leading(counts[row - 1]) for row in starts[1:]):
-                warnings.append(f"Blank cells of '{column.name}' take the value above them.")
+                warnings.append(Note(f"Blank cells of '{column.name}' take the value above them."))
                 column.cells = pd.Series([cell or None for cell in column.cells]).ffill().tolist()
 
 
@@ -46,8 +47,10 @@ def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warn
         values = pd.Series(_values(column, sheet, warnings), dtype=object).loc[table.index]
         if column.role == "unknown" and not _is_setting(values, kept, table):
             warnings.append(
-                f"Left out '{column.name}', which changes from row to row like a note or a measurement. "
-                f"If it tells curves apart, add --column '{column.name}=setting'."
+                Note(
+                    f"Left out '{column.name}', which changes from row to row like a note or a measurement. "
+                    f"If it tells curves apart, add --column '{column.name}=setting'."
+                )
             )
             continue
         if column.role == "unknown" and values.nunique(dropna=False) > 1:
@@ -64,7 +67,7 @@ def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warn
             remarks = quoted(list(values.dropna().astype(str).unique()))
             warnings.append(f"Took {remarks} as remarks. If they are different jobs, put them in a 'model' column.")
     if left_out:
-        warnings.append(f"Left out {quoted(left_out)}. --column NAME=setting makes a column tell curves apart.")
+        warnings.append(Note(f"Left out {quoted(left_out)}. --column NAME=setting makes a column tell curves apart."))
     return kept
 
 
@@ -91,7 +94,7 @@ def _values(column: Column, sheet: Sheet, warnings: list[str]) -> list[Any]:
             folded = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".")
             meant[cell] = spellings.setdefault(folded, unicodedata.normalize("NFC", cell))
         if odd := next((cell for cell in seen if meant[cell] != unicodedata.normalize("NFC", cell)), None):
-            warnings.append(f"In '{column.name}', took '{odd}' to be '{meant[odd]}'.")
+            warnings.append(Note(f"In '{column.name}', took '{odd}' to be '{meant[odd]}'."))
     return [meant.get(cell) for cell in column.cells]
 
 
@@ -111,7 +114,7 @@ def _is_setting(values: pd.Series, kept: pd.DataFrame, table: pd.DataFrame) -> b
     place = groups(table[["workers", "nodes"]])
     without, with_it = groups(kept), groups(kept, values)
     on_curves = [(place.groupby(curve).transform("nunique") > 1).sum() for curve in (without, with_it)]
-    point = groups(without, place, table[["batch", "batch-per-worker", "global-batch"]])
+    point = groups(without, place, table[["batch", "batch-per-worker", "global-batch", "repeat"]])
     parts_rows = bool((groups(values).groupby(point).nunique() > 1).any())
     is_text = any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
     if parts_rows:  # Without it rows are averaged, so a few curves will do as proof, or rows too unlike for repeats.
@@ -138,7 +141,7 @@ def share_baselines(
         pairs = rows[is_plain].reset_index(names="base").merge(lacking.reset_index(names="of"), on="rest")
         if pairs.empty:
             continue
-        warnings.append(f"The one-worker row is the baseline for each value of '{name}'.")
+        warnings.append(Note(f"The one-worker row is the baseline for each value of '{name}'."))
         others = table.index.difference(pairs["base"])
         settings = settings.loc[[*pairs["of"], *others]].reset_index(drop=True)
         table = table.loc[[*pairs["base"], *others]].reset_index(drop=True)

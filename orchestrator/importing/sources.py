@@ -1,5 +1,6 @@
 """From a file of any kind, standard input or a DataFrame to one table, within the size limit."""
 
+import contextlib
 import io
 import json
 import os
@@ -11,12 +12,16 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from orchestrator.errors import InputError
-from orchestrator.importing.roles import header_score
+from orchestrator.importing import logs
+from orchestrator.importing.choices import COUNT_IN_TEXT
+from orchestrator.importing.roles import header_score, recognise
 from orchestrator.spreadsheet import Sheet, cell_text, is_workbook, read_sheet, table_text
 
 MAX_BYTES = 100_000_000
 MAX_ROWS = 250_000
 MAX_COLUMNS = 500
+_TELLING = ("measure", "workers", "nodes")
+_TOP_CHARACTERS = 100_000
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -27,10 +32,10 @@ def name_of(source: Source) -> str:
     return "standard input" if source == "-" else os.fspath(source)
 
 
-def open_table(source: Source) -> Sheet | pd.DataFrame:
-    """A DataFrame where the format has types, and otherwise text."""
+def open_table(source: Source, one_run: bool = False) -> Sheet | pd.DataFrame:
+    """A DataFrame where the format has types, and otherwise text. The file of `one_run` need not count its workers."""
     name = name_of(source)
-    table = source if isinstance(source, pd.DataFrame) else _parse(_read(source, name), name)
+    table = source if isinstance(source, pd.DataFrame) else _parse(_read(source, name), name, one_run)
     rows, columns = table.shape if isinstance(table, pd.DataFrame) else (len(table.rows), len(table.header))
     _check_size(name, rows, columns)
     if not rows or not columns:
@@ -72,7 +77,7 @@ def _read(source: str | os.PathLike[str], name: str) -> bytes:
     return data
 
 
-def _parse(data: bytes, name: str) -> Sheet | pd.DataFrame:
+def _parse(data: bytes, name: str, one_run: bool) -> Sheet | pd.DataFrame:
     if data.startswith(b"PAR1"):
         return _parquet(data, name)
     if not is_workbook(data):
@@ -83,7 +88,31 @@ def _parse(data: bytes, name: str) -> Sheet | pd.DataFrame:
         ):
             return _json(text, name)
         _check_size(name, rows=text.count("\n") // 2)  # Empty lines are no rows: the exact count comes later.
+        if log := _as_log(data, text, name, one_run):
+            return log
     return read_sheet(data, name, header_score)
+
+
+def _as_log(data: bytes, text: str, name: str, one_run: bool) -> Sheet | None:
+    """None for a table, whose header names its columns and holds no timing."""
+    top = text[:_TOP_CHARACTERS].rpartition("\n")[0] if len(text) > _TOP_CHARACTERS else text
+    with contextlib.suppress(InputError):
+        sheet = read_sheet(top.encode(), name, header_score)
+        counts = sum(bool(COUNT_IN_TEXT.search(title) or title.isdigit()) for title in sheet.header)
+        named = len(sheet.header) > 1 and (counts > 1 or any(recognise(title)[0] in _TELLING for title in sheet.header))
+        if (
+            named
+            and not logs.timings(" ".join(sheet.header))
+            and sum(any(row[1:]) for row in sheet.rows) * 2 > len(sheet.rows)
+        ):
+            return None
+    rows = logs.timings(text)
+    if not rows or not (one_run or all("gpus" in row for row in rows.values())):
+        return None
+    header = list(dict.fromkeys(title for row in rows.values() for title in row))
+    return Sheet(
+        name, header, [[row.get(title, "") for title in header] for row in rows.values()], list(rows), prose=True
+    )
 
 
 def _parquet(data: bytes, name: str) -> pd.DataFrame:
@@ -135,6 +164,12 @@ def _json_table(document: Any) -> pd.DataFrame:
         raise TypeError
     if {"columns", "data"} <= set(document):
         return pd.DataFrame(document["data"], columns=document["columns"])
+    flat = pd.json_normalize(
+        {name: value for name, value in document.items() if not isinstance(value, list)}, max_level=1
+    )
+    own = [_leaf(path) for path in flat.select_dtypes("number") if "." not in _leaf(path)]
+    if any(recognise(name)[0] == "measure" for name in own):  # one run's record
+        return _json_table([{name: value for name, value in document.items() if not isinstance(value, list)}])
     nested = [rows for rows in document.values() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]
     if len(nested) == 1:
         return _json_table(nested[0])

@@ -174,7 +174,9 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
         traffic=json.dumps(first.traffic) if first.traffic else None,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
         # A coordinator's own use says nothing of its workers'.
-        cpu_cores_used=sum(cores) / (1 if trial.rehearsal else trial.workers) if cores and not _has_servers(trial) else None,
+        cpu_cores_used=sum(cores) / (1 if trial.rehearsal else trial.workers)
+        if cores and not _has_servers(trial)
+        else None,
         gpu_utilization=json.dumps(gpus) if gpus else None,
     )
 

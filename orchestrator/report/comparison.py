@@ -38,7 +38,10 @@ def show(comparison: Comparison, *, as_json: bool = False) -> None:
         matches = tuple(sorted(matches, key=lambda match: (not match.trips, match.ratio.value if match.ratio else 0)))
     rows = []
     for match in matches[:_MOST_ROWS]:
-        name, miss = _name(match.after if comparison.rehearsal == "after" else match.before, shown, noun), comparison.miss(match)
+        name, miss = (
+            _name(match.after if comparison.rehearsal == "after" else match.before, shown, noun),
+            comparison.miss(match),
+        )
         rows.append((*_row(match, name), "" if miss is None else f"{miss:+.0%}"))
     before, after = (f"{side} (rehearsed)" if side == comparison.rehearsal else side for side in ("before", "after"))
     console.print(table(("point", before, after, "after / before", "", "miss" if comparison.rehearsal else ""), rows))
@@ -71,7 +74,7 @@ def _misses(comparison: Comparison) -> str:
     several = [comparison.miss(match) for match in comparison.matches if match.before.workers > 1]
     if not (misses := [abs(miss) for miss in several if miss is not None]):
         return "No point of several workers was both rehearsed and run."
-    return f"The rehearsal missed the real step time by {median(misses):.0%} at the median, and {max(misses):.0%} at worst."
+    return f"The rehearsal missed the step time by {median(misses):.0%} at the median, and {max(misses):.0%} at worst."
 
 
 def _name(point: Timed, shown: set[str], noun: str) -> str:

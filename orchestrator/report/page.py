@@ -13,11 +13,11 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted
 from orchestrator.report import details
 from orchestrator.report.charts import Figure, figures
-from orchestrator.report.layouts import layouts
+from orchestrator.report.glance import glance
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.source import listings
 from orchestrator.report.verdict import verdict
-from orchestrator.results.tables import Tables
+from orchestrator.results.tables import Note, Tables
 
 _MOST_CURVES = 300
 _MOST_JOBS = 12
@@ -41,9 +41,12 @@ def page(
         goal,
         drawn,
         version=__version__,
+        min_efficiency=f"{summary.min_efficiency:.0%}",
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, goal, summary.worker_noun),
-        assumed=list(dict.fromkeys(note for one in predictions for note in (*one.warnings, *one.notes)))[:_MOST_WARNINGS],
+        assumed=list(dict.fromkeys(note for one in predictions for note in (*one.warnings, *one.notes)))[
+            :_MOST_WARNINGS
+        ],
         listings=listings(tables, summary),
         points=details.points(summary),
         failures=details.failures(tables),
@@ -54,19 +57,31 @@ def page(
 
 
 def notebook_view(tables: Tables, summary: Summary) -> str:
-    """The answer and the first figure."""
-    return _render("notebook.html", summary, Goal(), figures(tables, summary, Goal())[:1])
+    """The answer at a glance."""
+    return _render("notebook.html", summary, Goal(), figures(tables, summary, Goal()))
 
 
 def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure], **more: Any) -> str:
+    warnings = [each for each in summary.warnings if not isinstance(each, Note)]
     html = TEMPLATES.get_template(template).render(
         name=summary.name,
+        glance=glance(summary, goal) if summary.curves else None,
+        lead=_lead(summary, drawn),
         verdict=verdict(summary, _MOST_CURVES),
-        layouts=layouts(summary),
         advice=recommendation(summary, goal, _MOST_JOBS),
-        warnings=summary.warnings[:_MOST_WARNINGS],
-        more_warnings=len(summary.warnings[_MOST_WARNINGS:]),
+        warnings=warnings[:_MOST_WARNINGS],
+        more_warnings=len(warnings[_MOST_WARNINGS:]),
+        notes=[each for each in summary.warnings if isinstance(each, Note)][:_MOST_WARNINGS],
         figures=drawn,
         **more,
     )
     return plain(html)
+
+
+def _lead(summary: Summary, drawn: Sequence[Figure]) -> Figure | None:
+    """The figure that shows the answer. Speed-ups are of steady steps, so they lead only where those are the run."""
+    shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
+    crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
+    wanted = ["predictions", "layouts", *["whole-run"] * (min(shares, default=1) < 0.9), *["break-even"] * crosses]
+    by_name = {figure.name: figure for figure in drawn}
+    return next((by_name[name] for name in wanted if name in by_name), drawn[0] if drawn else None)

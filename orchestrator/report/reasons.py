@@ -59,6 +59,23 @@ def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]
     said.update(fix.name for fix in tried + untried)
 
 
+def best_remedy(point: CurvePoint) -> Iterator[Line]:
+    """The one that gained most, or else the first that was not tried."""
+    for fix in point.fixes:
+        if fix.verdict == "faster" or (fix.gain is None and not fix.error):
+            gain = (
+                "not measured"
+                if fix.gain is None
+                else f"measured: {with_interval(fix.gain, fix.gain_low, fix.gain_high)}"
+            )
+            yield Line(
+                f"{'fix' if fix.gain else 'try'} ({_marks(fix, gain)}): {_clause(fix.advice.partition('. ')[0])}",
+                depth=1,
+            )
+            yield from _code([fix.flags] if fix.flags else fix.code_lines, depth=2)
+            return
+
+
 def _tried(fix: Fix) -> Iterator[Line]:
     if fix.gain is None:
         yield Line(plain(f"{fix.name} could not be measured: {fix.error}"), "aside", 1)

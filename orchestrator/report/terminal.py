@@ -12,48 +12,60 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
 from orchestrator.report.document import ambiguous_document, document, dumps
+from orchestrator.report.glance import glance
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
 from orchestrator.report.verdict import verdict
+from orchestrator.results.tables import Note
 
 _MOST_ROWS = 60
 _MOST_JOBS = 8
-_MOST_WARNINGS = 12
+_MOST_WARNINGS, _MOST_NOTES = 12, 4
 _STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code": "cyan"}
 
 
-def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False) -> None:
-    warn(summary.warnings)
+def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False, verbose: bool = False) -> None:
+    warn(summary.warnings, verbose)
     if as_json:
         print(dumps(document(summary, goal)))
     else:
-        _show(standard_output(), summary, goal or Goal())
+        _show(standard_output(), summary, goal or Goal(), verbose)
 
 
 def show_readings(
-    why: str, readings: Mapping[str, Summary], goal: Goal | None = None, *, as_json: bool = False
+    why: str,
+    readings: Mapping[str, Summary],
+    goal: Goal | None = None,
+    *,
+    as_json: bool = False,
+    verbose: bool = False,
+    likeliest: Summary | None = None,
 ) -> None:
     """For a table that can be read in several ways. `readings` is keyed by the flags that choose one."""
-    warn(dict.fromkeys(warning for summary in readings.values() for warning in summary.warnings))
+    warn([*[why] * as_json, *(warning for summary in readings.values() for warning in summary.warnings)], verbose)
     if as_json:
-        warn([why])
-        print(dumps(ambiguous_document(why, readings, goal)))
+        both = ambiguous_document(why, readings, goal)
+        print(dumps(both | (document(likeliest, goal) if likeliest else {})))
         return
     console = standard_output()
     show_lines(console, [Line(labels.plain(why), "bad")], indent=0)
     for flag, summary in readings.items():
         console.print()
         console.print(Text(labels.plain(f"With {flag}"), "bold underline"))
-        _show(console, summary, goal or Goal())
+        _show(console, summary, goal or Goal(), verbose)
 
 
-def warn(warnings: Iterable[str]) -> None:
-    warnings = list(warnings)
-    for warning in warnings[:_MOST_WARNINGS]:
-        print(f"warning: {labels.plain(warning)}", file=sys.stderr)
-    if len(warnings) > _MOST_WARNINGS:
-        print(f"warning: and {len(warnings) - _MOST_WARNINGS:,} more, which --json lists", file=sys.stderr)
+def warn(warnings: Iterable[str], verbose: bool = False) -> None:
+    """Each once, and notes apart."""
+    every = list(dict.fromkeys(warnings))
+    for kind, most in (("warning", _MOST_WARNINGS), ("note", _MOST_NOTES)):
+        own = [each for each in every if isinstance(each, Note) == (kind == "note")]
+        shown = own if verbose else own[:most]
+        for each in shown:
+            print(f"{kind}: {labels.plain(each)}", file=sys.stderr)
+        if len(own) > len(shown):
+            print(f"{kind}: and {len(own) - len(shown):,} more, which --json lists", file=sys.stderr)
 
 
 def standard_output() -> Console:
@@ -61,10 +73,27 @@ def standard_output() -> Console:
     return Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 
 
-def _show(console: Console, summary: Summary, goal: Goal) -> None:
+def _show(console: Console, summary: Summary, goal: Goal, verbose: bool) -> None:
     if not summary.curves:
         console.print("No trial has been measured yet.")
-        return
+    elif verbose:
+        _show_all(console, summary, goal)
+    else:
+        said = glance(summary, goal)
+        console.print(Text(said.sentence, "bold"))
+        show_grid(console, said.grid)
+        if said.why:
+            console.print()
+            show_lines(console, said.why, indent=0)
+        if said.next:
+            console.print(Text("\nNext", "bold"))
+            show_lines(console, said.next)
+    for heading, grid in recommendation(summary, goal, _MOST_JOBS).costs if goal.samples else ():
+        console.print(Text(f"\n{heading}", "bold"))
+        show_grid(console, grid)
+
+
+def _show_all(console: Console, summary: Summary, goal: Goal) -> None:
     said = verdict(summary, _MOST_ROWS)
     if said.overview:
         console.print(Text(said.title, "bold"))
@@ -83,9 +112,6 @@ def _show(console: Console, summary: Summary, goal: Goal) -> None:
         if lines:
             console.print(Text(f"\n{heading}", "bold"))
             show_lines(console, lines)
-    for heading, grid in advice.costs:
-        console.print(Text(f"\n{heading}", "bold"))
-        show_grid(console, grid)
 
 
 def show_lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None:

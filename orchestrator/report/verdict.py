@@ -17,7 +17,7 @@ IN_FULL = 6
 _EXAMPLES = 3
 _POINTS_TOLD = 16
 _BREAK_EVENS_TOLD = 16
-_OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
+OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
 
 
 @dataclass(frozen=True)
@@ -29,32 +29,38 @@ class Verdict:
     """Those that no block tells."""
 
 
+def overall(summary: Summary) -> Summary:
+    """With the whole run's figures, where they are known."""
+    curves = (replace(curve, points=tuple(point.overall for point in curve.points)) for curve in summary.curves)
+    return replace(summary, curves=tuple(curves))
+
+
 def verdict(summary: Summary, most_rows: int) -> Verdict:
     steady = {point.point_id: point for curve in summary.curves for point in curve.points if point.whole_run}
-    curves = tuple(replace(curve, points=tuple(point.overall for point in curve.points)) for curve in summary.curves)
-    summary = replace(summary, curves=curves)
+    summary = overall(summary)
+    curves = summary.curves
     differing = labels.varying(curve.key for curve in curves)
     if len(curves) <= IN_FULL:
         shown = differing | set(labels.MAIN_SETTINGS)
-        told, title, overview = curves, "", None
+        told, title, rows = curves, "", None
     else:
         shown, told = differing, _examples(curves, summary.min_efficiency)
         common = label(curves[0].key, set(labels.MAIN_SETTINGS) - differing)
         title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
-        if waiting := sum(map(_waits, curves)):
+        if waiting := sum(map(waits, curves)):
             title += f". {waiting:,} mostly wait for data: speed up data loading first"
         if disturbed := sum(bool(_noted(curve, DISTURBED)) for curve in curves):
             title += f". {DISTURBED} in {disturbed:,} of them"
         if retaken := sum(bool(_noted(curve, RETAKEN)) for curve in curves):
             title += f". Disturbed trials were measured again in {retaken:,}"
-        overview = _overview(summary, shown, most_rows)
+        rows = overview(summary, shown, most_rows)
     said: set[str] = set()
     blocks = tuple(
         _block(curve, label(curve.key, shown) or plain(summary.name), summary, said, steady) for curve in told
     )
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
-    return Verdict(title, overview, blocks, tuple(_break_even(entries, differing)))
+    return Verdict(title, rows, blocks, tuple(break_even(entries, differing, _BREAK_EVENS_TOLD)))
 
 
 def _examples(curves: Sequence[Curve], min_efficiency: float) -> tuple[Curve, ...]:
@@ -63,14 +69,14 @@ def _examples(curves: Sequence[Curve], min_efficiency: float) -> tuple[Curve, ..
     for curve in sorted(curves, key=_telling):
         troubles: list[str] = [one.kind for one in curve.findings if one.kind in ("waits_for_data", "same_samples")]
         troubles += [
-            p.cause for p in curve.measured if p.cause not in (None, "none") and _falls_short(p, min_efficiency)
+            p.cause for p in curve.measured if p.cause not in (None, "none") and falls_short(p, min_efficiency)
         ]
         if new := [trouble for trouble in troubles if trouble not in chosen]:
             chosen |= dict.fromkeys(new, curve)
     return tuple({id(curve): curve for curve in chosen.values()}.values())[:_EXAMPLES]
 
 
-def _waits(curve: Curve) -> bool:
+def waits(curve: Curve) -> bool:
     return any(finding.kind == "waits_for_data" for finding in curve.findings)
 
 
@@ -83,22 +89,22 @@ def _telling(curve: Curve) -> tuple[float, float]:
     return -gain, min((point.efficiency or 1 for point in curve.measured), default=1)
 
 
-def _overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
+def overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
     noun, rows = summary.worker_noun, []
     by_job = sorted(summary.curves, key=lambda curve: [str(curve.key.get(name)) for name in ("workload", "model")])
     for curve in spaced(by_job, most_rows):
         chosen, last = curve.recommended, curve.measured[-1] if len(curve.measured) > 1 else None
         why = [labels.cause(last.cause or "", last)] if last else []
-        if _waits(curve):
+        if waits(curve):
             why = ["mostly waits for data"]
-        why += dict.fromkeys(_OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
+        why += dict.fromkeys(OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
         why += ["disturbed machine"] if _noted(curve, DISTURBED) else []
         fixes = [fix for point in curve.points for fix in point.fixes if fix.verdict == "faster"]
         gains = [(fix.gain, f"{fix.name}: {labels.times(fix.gain)}") for fix in fixes if fix.gain]
         rows.append(
             {
                 "curve": label(curve.key, shown),
-                "use": _use(curve, summary).removeprefix("use ") if last else None,
+                "use": use(curve, summary).removeprefix("use ") if last else None,
                 "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
                 f"most {noun}s": last and _briefly(curve, last),
                 "why": ", ".join(filter(None, why)),
@@ -114,14 +120,14 @@ def _briefly(curve: Curve, point: CurvePoint) -> str:
     return f"{point.workers:,}{against} at {labels.speedup(point)}, {point.verdict}{efficiency}"
 
 
-def _use(curve: Curve, summary: Summary) -> str:
+def use(curve: Curve, summary: Summary) -> str:
     assert curve.recommended
     open_ = curve.recommended is curve.baseline and any(
         point.verdict == "inconclusive" and (point.speedup or 0) > 1 for point in curve.measured
     )
     quicker = [point for point in curve.measured if (point.speedup or 0) > (curve.recommended.speedup or 0)]
     open_ |= any(point.verdict == "faster" and _borderline(point, summary.min_efficiency) for point in quicker)
-    return f"use {_where(curve, curve.recommended, summary.worker_noun)}" + (" for now" if open_ else "")
+    return f"use {where(curve, curve.recommended, summary.worker_noun)}" + (" for now" if open_ else "")
 
 
 def _borderline(point: CurvePoint, min_efficiency: float) -> bool:
@@ -131,7 +137,7 @@ def _borderline(point: CurvePoint, min_efficiency: float) -> bool:
     return point.speedup_low < min_efficiency * point.speedup / point.efficiency < point.speedup_high
 
 
-def _where(curve: Curve, point: CurvePoint, noun: str) -> str:
+def where(curve: Curve, point: CurvePoint, noun: str) -> str:
     """A count that was placed in several ways says which, even for one node."""
     if point.nodes == 1 and sum(other.workers == point.workers for other in curve.points) > 1:
         return f"{placed(point.workers, None, noun)} on 1 node"
@@ -145,16 +151,16 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady:
     if not curve.measured:
         answer = "nothing could be measured"
     elif len(curve.measured) == 1:
-        answer = f"only {_where(curve, curve.measured[0], noun)} measured, so no verdict on scaling"
+        answer = f"only {where(curve, curve.measured[0], noun)} measured, so no verdict on scaling"
     else:
-        answer = _use(curve, summary)
+        answer = use(curve, summary)
     lines = [Line(plain(finding.text), "bad") for finding in waiting]
     lines += [Line(plain(note), "bad") for note in _noted(curve, DISTURBED)]
     points = curve.points
     if len(points) > _POINTS_TOLD:
         kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(points, _POINTS_TOLD)]
         points = tuple(point for point in points if point in kept)
-    short = [point for point in curve.measured if _falls_short(point, summary.min_efficiency)]
+    short = [point for point in curve.measured if falls_short(point, summary.min_efficiency)]
     explained = [point for point in short if point.evidence]
     for point in points:
         lines += _point(curve, point, summary)
@@ -183,14 +189,14 @@ def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady:
     return Block(subject, f"speed up data loading first; {answer}" if waiting else answer, tuple(lines))
 
 
-def _falls_short(point: CurvePoint, min_efficiency: float) -> bool:
+def falls_short(point: CurvePoint, min_efficiency: float) -> bool:
     return point.verdict != "baseline" and not is_efficient(point.efficiency, min_efficiency)
 
 
 def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
-    where = _where(curve, point, summary.worker_noun)
+    who = where(curve, point, summary.worker_noun)
     if point.status != "ok":
-        yield Line(f"{where}: {_OUTCOMES.get(point.status, point.status)}", "bad")
+        yield Line(f"{who}: {OUTCOMES.get(point.status, point.status)}", "bad")
         return
     rate = labels.rate(point.samples_per_s, curve.unit)
     if point.tokens_per_s and curve.unit != "tokens":
@@ -204,13 +210,13 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
                 step += f", {loading_s / point.step_time_s:.0%} of it data loading"
             else:
                 step += f", {point.data_wait_s / point.step_time_s:.0%} of it waiting for data"
-        yield Line(f"{where}: {rate}{step}")
+        yield Line(f"{who}: {rate}{step}")
         return
     said = {"same": "are no faster", "inconclusive": "are inconclusive"}.get(
         point.verdict or "", f"are {point.verdict}"
     )
-    text = f"{where} {said}: {labels.speedup(point)}, {rate}"
-    efficient = not _falls_short(point, summary.min_efficiency)
+    text = f"{who} {said}: {labels.speedup(point)}, {rate}"
+    efficient = not falls_short(point, summary.min_efficiency)
     if point.verdict == "faster":
         bar = f"{summary.min_efficiency:.0%}"
         remark = f" (within noise of the {bar} asked for)" if _borderline(point, summary.min_efficiency) else ""
@@ -223,10 +229,10 @@ def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
     )
 
 
-def _break_even(entries: list[BreakEven], shown: set[str]) -> Iterator[Line]:
+def break_even(entries: list[BreakEven], shown: set[str], most: int) -> Iterator[Line]:
     crossings = [entry for entry in entries if entry.status == "crosses"]
     others = [entry for entry in entries if entry.status != "crosses"]
-    told = [*spaced(crossings, _BREAK_EVENS_TOLD), *others][:_BREAK_EVENS_TOLD]
+    told = [*spaced(crossings, most), *others][:most]
     for entry in told:
         yield Line(": ".join(filter(None, [label(entry.key, shown), plain(entry.text)])))
     if len(entries) > len(told):

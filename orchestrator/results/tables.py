@@ -8,6 +8,10 @@ import pandas as pd
 from orchestrator.results import schema
 
 
+class Note(str):
+    """Among warnings, one that only tells what was done, and gives no reason to doubt the answer."""
+
+
 def empty(table: str) -> pd.DataFrame:
     return pd.DataFrame(columns=[column.name for column in schema.TABLES[table]])
 
@@ -35,3 +39,5 @@ class Tables:
     """What `workers` counts: `node` for a table that gives nodes and no GPUs."""
     whole_runs: pd.DataFrame = field(default_factory=lambda: empty("whole_run"))
     sites: pd.DataFrame = field(default_factory=lambda: empty("sites"))
+    other_readings: dict[str, "Tables"] = field(default_factory=dict)
+    """Where timings may well mean something else: every reading, by the flags that choose it. The first is this."""

@@ -43,7 +43,12 @@ class Estimate:
     """What a worker has, by the id of each point whose memory was estimated."""
 
 
-def estimate(sweep: Sweep, nodes: Sequence[ClusterNode], say: Callable[[str], None] = lambda _: None, rehearsals: Sequence[Rehearsal | None] = (None,)) -> Estimate:
+def estimate(
+    sweep: Sweep,
+    nodes: Sequence[ClusterNode],
+    say: Callable[[str], None] = lambda _: None,
+    rehearsals: Sequence[Rehearsal | None] = (None,),
+) -> Estimate:
     """Memory is estimated on this machine, and for GPUs even where it has none."""
 
     def here(point: Point, layouts: tuple[Trial, ...]) -> TrialResult:

@@ -89,9 +89,7 @@ class Memory:
             point.changed(batch_per_worker=found.batch_per_worker) if point.max_batch else point, footprint=found
         )
         if limit and found.peak_bytes > HOPELESS * limit:
-            why = (
-                f"{WOULD_NOT_FIT}: it needs about {size(found.peak_bytes)}, and a worker has {size(limit)}."
-            )
+            why = f"{WOULD_NOT_FIT}: it needs about {size(found.peak_bytes)}, and a worker has {size(limit)}."
             return replace(point, obstacle=why)
         if point.max_batch and not limit:
             return replace(point, obstacle="The device's memory is not known. Give memory_per_worker.")

@@ -34,7 +34,9 @@ class Link:
     def bits_per_s(self) -> float:
         return 8 * (self.nominal_bytes_per_s or self.bytes_per_s)
 
-    def seconds(self, collective: Collective, size_bytes: float, ranks: int, nodes: int = 1, gloo: bool = False) -> float:
+    def seconds(
+        self, collective: Collective, size_bytes: float, ranks: int, nodes: int = 1, gloo: bool = False
+    ) -> float:
         """`size_bytes` is the whole buffer."""
         if ranks < 2:
             return 0.0

@@ -98,7 +98,11 @@ class Point:
         del row["obstacle"], row["footprint"], row["rehearsal"]
         row["basis"] = "rehearsed" if self.rehearsal else "measured"
         if links := self.rehearsal:
-            row |= {"link": links.between.name, "node_link": links.inside.name, "link_bits_per_s": links.between.bits_per_s}
+            row |= {
+                "link": links.between.name,
+                "node_link": links.inside.name,
+                "link_bits_per_s": links.between.bits_per_s,
+            }
         row["max_batch"] = self.max_batch or None
         if found := self.footprint:
             row["flops_per_step"] = found.flops_per_sample * self.global_batch

@@ -7,6 +7,7 @@ import unicodedata
 _PLAIN = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:([., '\u2019_])\d{3}(?:\1\d{3})*|(?:,\d\d)+,\d{3})(?:(?!\1)([.,])\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_FOOTNOTE = re.compile("[\u00b9\u00b2\u00b3\u2070-\u2079]")  # NFKC would make digits of them.
 
 
 class UnclearNumber(ValueError):
@@ -19,7 +20,7 @@ def _proof(decimal: str, thousands: str) -> re.Pattern[str]:
     forms = (
         rf"\d+{d}(?:\d\d?|\d{{4,}})",
         rf"(?:0|\d{{4,}}){d}\d{{3}}",
-        rf"\d{{1,3}}(?:[{t}'\s]\d{{3}})+{d}\d+",
+        rf"\d{{1,3}}(?:[{t}' \u00a0\u202f\u2009]\d{{3}})+{d}\d+",
         rf"[1-9]\d{{0,2}}(?:{t}\d{{3}}){{2,}}",
     )
     return re.compile(rf"^[-+~]?(?:{'|'.join(forms)})(?![\d.,])", re.MULTILINE)
@@ -40,7 +41,7 @@ def parse_number(text: str, decimal: str | None) -> float:
             return _finite(float(text), text)
         except ValueError:
             pass
-    typed = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
+    typed = unicodedata.normalize("NFKC", _FOOTNOTE.sub("*", text)).strip().replace("\u2212", "-")
     if either := _EITHER.fullmatch(typed):
         as_fraction, as_thousands = float(typed.replace(",", ".")), float(typed.replace(either[1], ""))
         if decimal is None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,10 @@ class Sheet:
     repeated_headers: tuple[int, ...] = ()
     """The lines on which the header stands again, as where tables were joined."""
     line_noun: str = "line"
+    places: Sequence[str] = ()
+    """Of a table that was joined from files: the file and line that each of `lines` stands for."""
+    prose: bool = False
+    """Its figures were picked from running text."""
 
     @cached_property
     def columns(self) -> list[list[str]]:
@@ -57,7 +61,8 @@ class Sheet:
 
     def place(self, row: int) -> str:
         """Where `rows[row]` is, to start a message with."""
-        return f"{self.name}, {self.line_noun} {self.lines[row]}"
+        line = self.lines[row]
+        return self.places[line - 1] if self.places else f"{self.name}, {self.line_noun} {line}"
 
     def number(self, text: str) -> float:
         """Raises ValueError if it is not a finite number: `UnclearNumber` if it could be either of two."""

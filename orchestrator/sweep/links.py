@@ -1,7 +1,7 @@
 """The links that a user can name: a preset, a wire's nominal rate, or what `doctor` measured.
 
-The presets are fitted by `benchmarks/link_model.py` to timings published by NVIDIA (aiconfigurator), AWS, the authors of
-Echo and of vTrain, and Dixing Xu.
+The presets are fitted by `benchmarks/link_model.py` to timings published by NVIDIA (aiconfigurator), AWS, the
+authors of Echo and of vTrain, and Dixing Xu.
 """
 
 import json
@@ -57,7 +57,9 @@ def _stated(nominal: float) -> Link:
     along = min(1, max(0, math.log(nominal / _SLOW[0], _FAST[0] / _SLOW[0])))
     _, share, error = (slow + along * (fast - slow) for slow, fast in zip(_SLOW, _FAST, strict=True))
     name = f"{nominal * 8e-9:g}Gbit" if nominal >= 1.25e8 else f"{nominal * 8e-6:g}Mbit"
-    return Link(name, 2 * nominal, _LATENCY_S, _LATENCY_GROWTH, error=error, nominal_bytes_per_s=nominal, efficiency=share)
+    return Link(
+        name, 2 * nominal, _LATENCY_S, _LATENCY_GROWTH, error=error, nominal_bytes_per_s=nominal, efficiency=share
+    )
 
 
 def _from_doctor(path: Path, flag: str) -> Link:

@@ -63,7 +63,7 @@ def test_unmatched_points_are_listed():
     assert [[p.workers for p in side] for side in (found.only_before, found.only_after)] == [[1], [4]]
 
 
-@pytest.mark.parametrize("other", [{"workers": (8,)}, {"batch": 64}])
+@pytest.mark.parametrize("other", [{"workers": (8,)}, {"model_size": 64}])
 def test_no_match_is_an_error(other):
     with pytest.raises(InputError, match="No timed point is in both"):
         compare(run(0), run(1, **other))
@@ -93,3 +93,22 @@ def test_trials_that_newly_fail_are_mentioned():
 def test_a_long_steady_run_does_not_vouch_for_a_short_noisy_one():
     (match,) = compare(table(*[(1, 100), (1, 101)] * 10), table((1, 80), (1, 95))).matches
     assert match.verdict == "inconclusive"
+
+
+def test_runs_that_differ_only_in_batch_are_compared_and_that_is_named():
+    found = compare(run(0), run(1, batch=64))
+    assert [match.ratio.value > 1.5 for match in found.matches] == [True] * 3
+    assert [(each.before, each.after) for each in found.differences] == [(32, 64)]
+
+
+def test_each_link_of_a_rehearsal_stands_beside_the_real_run_with_its_miss():
+    def rehearsed(link, pace):
+        return run(1, pace).trials.assign(basis="rehearsed", link=link, point_id=lambda t: t["point_id"] + link)
+
+    real = run(0)
+    rehearsal = replace(real, trials=pd.concat([rehearsed("a", 1), rehearsed("b", 1.5)], ignore_index=True))
+    for found in (compare(rehearsal, real), compare(real, rehearsal)):
+        rates = [(m.after, m.before) if found.rehearsal == "before" else (m.before, m.after) for m in found.matches]
+        misses = [found.miss(match) for match in found.matches]
+        assert misses == pytest.approx([ran.samples_per_s / played.samples_per_s - 1 for ran, played in rates])
+        assert [abs(miss) > 0.25 for miss in misses] == [False] * 3 + [True] * 3

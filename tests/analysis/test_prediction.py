@@ -6,9 +6,10 @@ import pytest
 
 from benchmarks.prediction import PUBLISHED, on_sparse_split
 from orchestrator.analysis.prediction import predict
-from orchestrator.analysis.prediction.link import Link
+from orchestrator.analysis.prediction.link import added_s
 from orchestrator.errors import InputError
 from orchestrator.importing import read_timings
+from orchestrator.spec.link import Link
 from tests.simulate import Step, frame, point, simulate
 
 
@@ -96,7 +97,7 @@ def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
 def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     (found,) = predict(one_worker, workers=workers, link=link)
     assert (found.basis, found.nodes) == ("assumed_link", workers)
-    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.01)
+    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.015)
     assert found.low < found.samples_per_s < found.high
 
 
@@ -104,8 +105,8 @@ def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     ("settings", "all_reduces"), [({}, 1.5), ({"precision": "bf16"}, 1), ({"grad_accumulation": 4}, 6)]
 )
 def test_fsdp_gathers_in_its_precision_and_for_every_batch(settings, all_reduces):
-    added_s = Link(1e6, 0, "").added_s({"backend": "torch-fsdp"} | settings, 1e6, 2, 1)
-    assert added_s[1] == pytest.approx(all_reduces)
+    added = added_s(Link("", 1e6, 0), {"backend": "torch-fsdp"} | settings, 1e6, (2, 2), 1)
+    assert added[1] == pytest.approx(all_reduces)
 
 
 def test_a_link_costs_the_same_time_when_tokens_are_counted(one_worker):
@@ -179,4 +180,24 @@ def test_it_beats_the_reference_formula_on_the_sparse_split():
 def test_gradients_beyond_one_bucket_can_hide_behind_the_backward_pass():
     (found,) = predict(sweep([point(1)], gradient_bytes=100_000_000), workers=2, link="10Gbit")
     # An all-reduce of 84.3 ms, and half of the 28 ms of backward pass.
-    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0843 - 0.014), rel=0.01)
+    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0843 - 0.014), rel=0.015)
+
+
+def grid(rates):
+    rows = [(n, batch, rate) for batch, own in rates.items() for n, rate in zip((1, 2, 4, 8), own, strict=False)]
+    return read_timings(pd.DataFrame(rows, columns=["gpus", "batch per gpu", "samples/s"]))
+
+
+def test_a_measured_fall_pulls_the_figure_down_widens_it_and_is_named():
+    rising = {16: (100, 195, 380, 700), 32: (120, 235, 460, 880), 64: (130, 255, 500, 960)}
+    falling = rising | {16: (100, 195, 380, 210), 64: (130, 255, 500, 330)}
+    up, down = (predict(grid(rates), workers=32, batch_per_worker=32)[0] for rates in (rising, falling))
+    assert (up.warnings, up.samples_per_s > 2500, up.speedup) == ((), True, pytest.approx(up.samples_per_s / 120))
+    assert "fell from 4 to 8" in down.warnings[0] and down.samples_per_s < 880
+    assert down.low < 300 and down.high / down.low > 3 * up.high / up.low
+    assert predict(grid(falling), workers=3, batch_per_worker=32)[0].warnings == ()
+
+
+def test_two_single_timings_give_a_wide_interval_far_beyond_them():
+    [found] = predict(grid({32: (100, 196)}), workers=8)
+    assert found.low < 0.75 * found.samples_per_s

@@ -144,7 +144,7 @@ def test_repeats_are_unpaired_and_give_an_interval(read):
 
 
 def test_repeats_that_are_far_apart_are_doubted(read):
-    assert "3.0x" in read("gpus,img/s // 1,100 // 1,300 // 2,150").warnings[0]
+    assert "3.0x" in read("gpus,img/s // 1,100 // 1,300 // 2,150").warnings[-1]
 
 
 def test_a_point_that_may_part_thousands_is_doubted(read):

@@ -45,3 +45,38 @@ def split(ctx):
         shard=[Block],
         tensor_plan={"*.0": ColwiseParallel(), "*.2": RowwiseParallel()},
     )
+
+
+class _Asleep(torch.autograd.Function):
+    """Stands for a device's work: a third of it in the forward pass."""
+
+    @staticmethod
+    def forward(ctx, x, seconds):
+        ctx.seconds = seconds
+        time.sleep(seconds / 3)
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        time.sleep(ctx.seconds * 2 / 3)
+        return gradient, None
+
+
+class Sleeper(Block):
+    def __init__(self, width, seconds):
+        super().__init__(width)
+        self.seconds = seconds
+
+    def forward(self, x):
+        return _Asleep.apply(super().forward(x), self.seconds)
+
+
+def sleeping(ctx):
+    """`depth` blocks of 16 x width x width bytes, which together take `step_ms`."""
+    width, depth = ctx.model_size or 256, ctx.params.get("depth", 4)
+    blocks = [Sleeper(width, ctx.params["step_ms"] / 1000 / depth) for _ in range(depth)]
+    data = list(torch.randn(4, ctx.batch_per_worker, width))
+    plan = {"*.0": ColwiseParallel(), "*.2": RowwiseParallel()}
+    return TorchJob(
+        nn.Sequential(*blocks), data, lambda model, x: model(x).square().mean(), shard=[Block], tensor_plan=plan
+    )

@@ -48,11 +48,14 @@ def test_the_page_in_a_browser(browser, report, width):
     assert (requested, complaints) == ([report.as_uri()], [])
     assert page.title() == f"{NAME}: scaling report"
     assert page.inner_text("h1") == NAME
+    first_screen = [page.locator(name).bounding_box() for name in (".sentence", "#lead svg", "#next")]
+    assert all(box["y"] + box["height"] < 800 for box in first_screen) and not page.locator("details[open]").count()
+    for fold in page.locator("summary").all():
+        fold.click()
     assert ERROR in page.inner_text("#failures")
-    assert SETTING in page.text_content("#speedup svg")
+    assert SETTING in page.text_content("#lead svg")
     assert page.locator("script, img, i, u, #failures b").count() == 0
 
-    assert page.get_by_text("use 1 worker").first.bounding_box()["y"] < 800
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     boxes = [chart.bounding_box() for chart in page.locator("figure svg").all()]
     assert len(boxes) >= 5
@@ -61,6 +64,8 @@ def test_the_page_in_a_browser(browser, report, width):
     assert "samples per second" in page.text_content("#throughput svg")
     assert page.locator(".matrix td").all_inner_texts() == ["Y", "N", "N", "Y"]
     assert "100 Mbit/s" in page.inner_text("#environment")
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from tests.report.sweeps import frame, sweep, trial, with_failure
 
 @pytest.fixture
 def said(capsys):
-    def lines(tables, goal=None):
-        terminal.show(summarize(tables) if isinstance(tables, Tables) else tables, goal)
+    def lines(tables, goal=None, verbose=True):
+        terminal.show(summarize(tables) if isinstance(tables, Tables) else tables, goal, verbose=verbose)
         return [line.rstrip() for line in capsys.readouterr().out.splitlines()]
 
     return lines
@@ -99,7 +99,7 @@ def test_a_missed_deadline_and_an_impossible_batch_are_said(said):
 
 def test_users_text_stays_text(capsys):
     tables = with_failure(sweep(workload="[bold]net[/x] :smile:\x1b[2J"), "[red]boom\x1b[31m")
-    terminal.show(summarize(tables))
+    terminal.show(summarize(tables), verbose=True)
     out, err = capsys.readouterr()
     assert out.startswith("[bold]net[/x] :smile:")
     assert "64 workers: failed" in out
@@ -114,3 +114,24 @@ def test_a_narrow_terminal_gets_rows_as_paragraphs(said, monkeypatch):
     lines = said(sweep(batches=(8, 32, 128, 512), sizes=(128, 256)))
     assert lines[1] == "  size 128, 8 per worker"
     assert lines[2].startswith("    use: 1 worker; throughput: ")
+
+
+def test_by_default_it_is_a_sentence_a_table_and_the_next_step(said):
+    sentence, header, one, two, _, where, why, _, heading, step, flag = said(sweep(), verbose=False)
+    assert sentence == "mlp, size 256, 32 per worker, torch-ddp: use 1 worker."
+    assert header.split() == ["workers", "throughput", "speed-up", "efficiency", "verdict", "why"]
+    assert "baseline" in one and "0.59x" in two and two.endswith("slower    gradient sync")
+    assert (where, heading) == ("2 workers:", "Next") and "all-reducing 5.3 MB" in why
+    assert step.startswith("  try (not measured") and flag.startswith("    --set ")
+
+
+def test_any_number_of_curves_fits_thirty_lines(said):
+    lines = said(sweep(batches=(8, 32, 128, 512), sizes=range(128, 1408, 128)), verbose=False)
+    assert " of 40 curves" in lines[0] and len(lines) <= 30
+
+
+def test_notes_are_no_warnings_and_nothing_comes_twice(capsys):
+    rows = [trial(n, 100 * n, warnings=f"It counted {n} samples.", notes="It was intercepted.") for n in (1, 2, 4)]
+    terminal.show(summarize(Tables(frame(rows))))
+    lines = capsys.readouterr().err.splitlines()
+    assert [line for line in lines if "It " in line] == ["warning: It counted 4 samples.", "note: It was intercepted."]

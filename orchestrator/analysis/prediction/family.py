@@ -64,7 +64,9 @@ class Family:
         if not self._timings:
             return replace(asked, reason="No trial of this job succeeded.")
         if key.get("tensor_parallel", 1) > 1 or key.get("max_batch"):
-            return replace(asked, reason="Tensor parallelism and the largest batch cannot be predicted: use `rehearse`.")
+            return replace(
+                asked, reason="Tensor parallelism and the largest batch cannot be predicted: use `rehearse`."
+            )
         asked = replace(asked, unit=self._timings[0].curve.unit)
         setup = Setup(workers, asked.nodes or 1, batch or _stand_in(key, workers), accumulation)
         if batch and not self._knows_batch:
@@ -159,7 +161,9 @@ class Family:
         alone = setup._replace(workers=min(per_node, max(one_node, default=1)), nodes=1)
         step, factor = self._step(alone, asked.key)
         factor = _combined(factor, thin({each.workers for each in self._setups}, setup.workers) ** 0.5)
-        added = added_s(link, asked.key, gradient_bytes, (asked.workers, int(setup.nodes)), step * seconds / setup.accumulation)
+        added = added_s(
+            link, asked.key, gradient_bytes, (asked.workers, int(setup.nodes)), step * seconds / setup.accumulation
+        )
         high, rate, low = (
             _samples(setup) / (own + extra_s / seconds)
             for own, extra_s in zip((step / factor, step, step * factor), added, strict=True)

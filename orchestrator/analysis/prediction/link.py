@@ -19,7 +19,9 @@ NO_ALL_REDUCE = ("tf-mirrored", "tf-central-storage", "tf-parameter-server")
 def between_nodes(links: pd.DataFrame, device: str | None) -> Link | None:
     """From the all-reduces that were timed between nodes, if any were."""
     rows = links.dropna(subset=["workers", "nodes", "message_bytes", "all_reduce_s"]).to_dict("records")
-    return measured((row for row in rows if row["nodes"] > 1 and device in (None, row["device"])), "the link as measured")
+    return measured(
+        (row for row in rows if row["nodes"] > 1 and device in (None, row["device"])), "the link as measured"
+    )
 
 
 def added_s(

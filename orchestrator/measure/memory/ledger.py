@@ -55,7 +55,11 @@ class Ledger(TorchDispatchMode):
             with mock.patch.object(self, "_paused", True):
                 return infer(*args)
 
-        with mock.patch.object(torch.UntypedStorage, "resize_", resized), mock.patch.object(propagator, name, inferred), self:
+        with (
+            mock.patch.object(torch.UntypedStorage, "resize_", resized),
+            mock.patch.object(propagator, name, inferred),
+            self,
+        ):
             yield
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -34,7 +34,8 @@ def layouts(summary: Summary) -> Figure:
                 "rank": rank,
                 "name": f"{rank}. {_short(one.key, shown) or counted(one.nodes or 1, 'node')}",
                 "ringed": rank == 1 or one.point_id in tied,
-                "tip": f"{labels.label(one.key, shown)}: {labels.rate(one.samples_per_s, unit)}, " + size(one.peak_memory_bytes or 0),
+                "tip": f"{labels.label(one.key, shown)}: {labels.rate(one.samples_per_s, unit)}, "
+                + size(one.peak_memory_bytes or 0),
             }
             for rank, one in enumerate(every, 1)
         ]

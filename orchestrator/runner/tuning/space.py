@@ -23,7 +23,17 @@ def first_point(sweep: Sweep, dispatcher: Dispatcher) -> Point:
     if sweep.workers == "auto":
         points = [point for point in points if point.workers == max(each.workers for each in points)]
     if len(points) > 1:
-        names = ("workers", "workload", "backend", "device", "nodes", "model_size", "precision", "grad_accumulation", "tensor_parallel")
+        names = (
+            "workers",
+            "workload",
+            "backend",
+            "device",
+            "nodes",
+            "model_size",
+            "precision",
+            "grad_accumulation",
+            "tensor_parallel",
+        )
         several = next((name for name in names if len({str(getattr(point, name)) for point in points}) > 1), None)
         raise InputError(
             f"tune works on one configuration, and {several or 'the batch or the CPUs'} has several values. Give one, "

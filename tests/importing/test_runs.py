@@ -1,0 +1,128 @@
+"""Logs, a file for each run, warm-up, and figures that call their own reading into question."""
+
+import json
+
+import pytest
+
+from orchestrator.analysis.scaling import scaling
+from orchestrator.errors import InputError
+from orchestrator.importing import Ambiguous, read_timings
+
+
+def speedups(tables):
+    return sorted([round(p.speedup, 2) for p in curve.measured] for curve in scaling(tables.trials))
+
+
+@pytest.fixture
+def read(tmp_path):
+    """One text, or a folder of files."""
+
+    def reader(files, **flags):
+        for name, text in (files if isinstance(files, dict) else {"t.txt": files}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text.replace(" // ", "\n") if isinstance(text, str) else json.dumps(text))
+        return read_timings(tmp_path if isinstance(files, dict) else tmp_path / "t.txt", **flags)
+
+    return reader
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 GPU: 100 img/s // 2 GPUs: 150 img/s",
+        "with 1 gpu an epoch took 90 s // with 2 gpus an epoch took 60 s",
+        "Using 1 GPU, batch size 32 // step 10 | loss 2.1 | tps: 1,000 // "
+        "Using 2 GPUs, batch size 32 // step 10 | loss 2.0 | tps: 1,500",
+        "world_size=1 // [rank 0] it 5 data 3 ms 100.0 samples/sec // eval: 900 samples/sec // "
+        "world_size=2 // [rank 1] it 5 data 3 ms 150.0 samples/sec",
+        "1 GPU // Iter #0: 100 img/sec per GPU // 2 GPUs // Iter #0: 75 img/sec per GPU",
+        "gpus,epoch,img/s // 1,1,20 // 1,2,100 // 1,3,100 // 2,1,10 // 2,2,120 // 2,3,150 // 2,4,150 // 2,5,150",
+        "gpus,img/s // 1,600\u00b2 // 2,900",
+        "gpus,eval batch per gpu,train batch per gpu,it/s // 1,8,1,4 // 2,4,1,3",
+    ],
+)
+def test_one_and_a_half_in_one_file(read, text):
+    assert speedups(read(text)) == [[1, 1.5]]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["iter 10: loss 3.2, time {}.00ms, mfu 1%", "7/7 [====] - 3s {}ms/step - loss: 1.0", "{{'step_time': 0.{}}}"],
+)
+def test_step_times_in_a_log_have_both_readings(read, line):
+    with pytest.raises(Ambiguous) as doubt:
+        read({"1gpu.log": line.format(300), "gpus=2.log": line.format(400)})
+    assert [speedups(each) for each in doubt.value.readings.values()] == [[[1, 1.5]], [[1, 0.75]]]
+
+
+CARD = "- train_batch_size: 8 // "
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "a.json": {"world_size": 1, "img_per_s": 100, "ranks": [{"t": 1}]},
+            "b.json": {"world_size": 2, "img_per_s": 150},
+        },
+        {f"{n}.json": {"config": {"gpus": n}, "metrics": {"samples_per_sec": 50 + 50 * n}} for n in (1, 2)},
+        {"np1.csv": "step,img/s // 1,10 // 2,100", "np2.csv": "step,img/s // 1,10 // 2,150", "notes.txt": "Ran well."},
+        {"1gpu_run1.log": "100 img/s", "1gpu_run2.log": "100 img/s", "2gpu_run1.log": "150 img/s"},
+        {
+            "a/train_results.json": {"train_runtime": 9, "train_samples_per_second": 100},
+            "a/README.md": CARD,
+            "a/checkpoint-5/trainer_state.json": {"log_history": [{"loss": 1}]},
+            "b/trainer_state.json": {"global_step": 5, "log_history": [{"loss": 1}, {"train_samples_per_second": 150}]},
+            "b/README.md": f"{CARD}- num_devices: 2",
+        },
+    ],
+    ids=["records", "nested", "tables", "repeats", "trainer"],
+)
+def test_one_and_a_half_in_a_file_for_each_run(read, files):
+    assert speedups(read(files)) == [[1, 1.5]]
+
+
+def test_names_that_tell_jobs_apart_are_not_averaged(read, tmp_path):
+    rates = {"vgg_1gpu": 50, "vgg_2gpu": 100, "resnet_1gpu": 100, "resnet_2gpu": 150}
+    assert speedups(read({f"{name}.log": f"{rate} img/s" for name, rate in rates.items()})) == [[1, 1.5], [1, 2]]
+    assert speedups(read_timings(sorted(tmp_path.glob("vgg*")))) == [[1, 2]]
+
+
+@pytest.mark.parametrize("tag", ["train/samples_per_sec", "train/loss"])
+def test_tensorboard_events_give_their_rate_or_else_the_time_between_steps(tmp_path, tag):
+    from tensorboardX import SummaryWriter
+
+    for workers, rate, step_s in ((1, 100, 3), (2, 150, 4)):
+        with SummaryWriter(str(tmp_path / f"{workers}gpu")) as writer:
+            for step in range(5):
+                writer.add_scalar(tag, rate if step else 1, step * 10, walltime=1e9 + step * step_s)
+    assert speedups(read_timings(tmp_path, batch_is="per-worker")) == [[1, 1.5]]
+
+
+def test_a_run_of_unknown_size_is_named(read):
+    with pytest.raises(InputError, match=r"a\.log: nothing says how many GPUs"):
+        read({"a.log": "100 img/s", "2gpu.log": "150 img/s"})
+
+
+@pytest.mark.parametrize(
+    ("text", "said", "readings"),
+    [
+        ("gpus,words/s // 1,200 // 2,80", "does not rise", [0.4, 0.8]),
+        ("gpus,tokens/s // 1,10 // 2,19 // 4,19", "exactly the same", [1.9, 7.6]),
+        ("gpus,img/s/GPU // 1,100 // 4,380", "reaches 380%", [15.2, 3.8]),
+        ("gpus,global batch,ms/step,s/epoch // 1,8,100,1000 // 2,16,250,800", "disagree", [0.8, 1.25]),
+    ],
+)
+def test_a_doubtful_reading_says_so_and_its_flags_give_each(read, text, said, readings):
+    tables = read(text)
+    assert said in tables.warnings[0]
+    assert [speedups(each)[0][-1] for each in tables.other_readings.values()] == readings
+    for flags, reading in tables.other_readings.items():
+        name, role = flags.split()[1].strip("'").split("=")
+        chosen = read(text, columns={name: role}, epoch_is="dataset")
+        assert (speedups(chosen), chosen.other_readings) == (speedups(reading), {})
+
+
+def test_columns_that_differ_but_agree_on_the_verdict_get_a_warning(read):
+    tables = read("gpus,img/s,epoch time // 1,100,20 // 2,150,10.5")
+    assert "gives 1.50x and 'epoch time' 1.90x" in tables.warnings[0] and not tables.other_readings
