@@ -1,6 +1,6 @@
-"""The same 48 trials of half a second, run four ways, start-up and report included.
+"""The same 48 trials of half a second, run five ways, start-up and report included.
 
-    python -m benchmarks.sweep_cost [--ways grid,adaptive,loop,trainer] [--frameworks torch,tensorflow] [--sample 48]
+    python -m benchmarks.sweep_cost [--ways grid,no-ray,adaptive,loop,trainer] [--frameworks torch,tensorflow] [--sample 48]
 
 With `--sample N`, the loop and the Trainer run N of the trials, and their times are scaled to 48.
 """
@@ -27,17 +27,17 @@ TRIALS = [dict(zip(GRID, values, strict=True)) for values in itertools.product(*
 BACKEND = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
 
 
-def product(framework, search):
+def product(framework, search, flag="--address=local"):
     keys = {"workload": "mlp", "backend": BACKEND[framework], "search": search, "repeats": REPEATS, "seconds": SECONDS}
-    return timed_sweep(GRID | keys)
+    return timed_sweep(GRID | keys, flag)
 
 
-def timed_sweep(keys):
+def timed_sweep(keys, flag="--address=local"):
     """Wall seconds of the command, and the trials."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "sweep.yaml").write_text(json.dumps(keys | {"explain": False}))
         began = time.perf_counter()
-        command = [sys.executable, "-m", "orchestrator", "run", "sweep.yaml", "--output", "out", "--address", "local"]
+        command = [sys.executable, "-m", "orchestrator", "run", "sweep.yaml", "--output", "out", flag]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
         return time.perf_counter() - began, pd.read_parquet(Path(folder, "out/trials.parquet"))
 
@@ -95,7 +95,7 @@ def tune_trainers(count, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ways", default="grid,adaptive,loop,trainer")
+    parser.add_argument("--ways", default="grid,no-ray,adaptive,loop,trainer")
     parser.add_argument("--frameworks", default="torch,tensorflow")
     parser.add_argument("--sample", type=int, default=len(TRIALS))
     given = parser.parse_args()
@@ -106,6 +106,8 @@ def main():
         between_s = trials["started_at"].diff().dt.total_seconds().shift(-1)
         beyond_s = (between_s - trials["steps"] * trials["step_time_s"]).mean()
         print(f"{framework}: grid {grid_s:.0f} s; a trial costs {beyond_s:.2f} s beyond its timed steps", flush=True)
+        if alone_s := "no-ray" in ways and product(framework, "grid", "--no-ray")[0]:
+            print(f"  with no Ray {alone_s:.0f} s", flush=True)
         if "adaptive" in ways:
             seconds, trials = product(framework, "adaptive")
             print(f"  adaptive {seconds:.0f} s, {len(trials)} trials", flush=True)
@@ -113,6 +115,8 @@ def main():
             seconds = loop(framework, TRIALS[: given.sample])
             launch_s = seconds / len(TRIALS) - SECONDS
             print(f"  loop {seconds:.0f} s: the grid takes 1/{seconds / grid_s:.1f} of it", flush=True)
+            if alone_s:
+                print(f"  with no Ray it takes 1/{seconds / alone_s:.1f} of it")
             print(
                 f"  a launch costs {launch_s:.2f} s beyond its timed steps: a trial 1/{launch_s / beyond_s:.1f} of it"
             )

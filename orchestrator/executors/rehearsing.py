@@ -18,11 +18,7 @@ class RehearsingExecutor(LocalExecutor):
         super().__init__()
         here = this_machine()
         cpus = workers_per_node * (cpus_per_worker or (here.cpus / here.gpus if on_gpu else 1))
-        hardware = here.hardware
-        hardware = replace(
-            hardware, cores=hardware.cores * workers_per_node, memory_bytes=hardware.memory_bytes * workers_per_node
-        )
-        first = replace(here, cpus=cpus, gpus=workers_per_node * on_gpu, hardware=hardware)
+        first = replace(here, cpus=cpus, gpus=workers_per_node * on_gpu)
         self._nodes = [first, *(replace(first, id=f"{here.id} {n:07}", imagined=True) for n in range(1, nodes))]
 
     def __str__(self) -> str:

@@ -53,10 +53,11 @@ def _figures(line: str) -> Iterator[tuple[str, str]]:
         if is_aside(label) or (recognise(label)[0] == "ignore" and not re.search("/| per ", unit)):
             continue
         if re.fullmatch(TIME_UNIT, unit):
-            per = "step" if has(STEP, words_of(line)) else "epoch" if has("epochs?", words_of(line)) else None
-            named = unit_of(f"time {label}")
-            name = f"{label} time ({unit})" if named and named.counts else f"time per {per} ({unit})" if per else ""
-            name = name if named and (named.counts or unit_of(label) or label in ("", "dt")) else ""
+            about, words = unit_of(f"time {label}"), words_of(line)
+            per: str | None = about.counts if about else None
+            if not per and (unit_of(label) or label in ("", "dt")):  # A bare time is of what the line counts.
+                per = "step" if has(STEP, words) else "epoch" if has("epochs?", words) else None
+            name = f"{'total time' if per == 'job' else f'time per {per}'} ({unit})" if per else ""
         else:
             name = unit if (own := unit_of(unit)) and own.counts else label * bool(gap.strip() or not unit)
         if name and recognise(name)[0] == "measure":

@@ -92,7 +92,7 @@ class TrialRow:
     def _crowded(self) -> str | None:
         for share in self.layout.shares:
             cores, threads = share.node.hardware.cores, share.workers * self.point.threads
-            if not self.layout.gpu and threads > cores:
+            if not (self.layout.gpu or self.point.rehearsal) and threads > cores:
                 return (
                     f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
                     "so they took turns: more cores would scale better."

@@ -65,8 +65,8 @@ def estimate(
         nodes = [replace(node, id=f"{node.accelerator_type} {index}") for node in usual for index in range(count)]
     memory = Memory(sweep, nodes, here, say)
     points, on_gpus = [], []
-    fitted = memory.fitted(expand(sweep, nodes))
-    for point in (replace(point, rehearsal=links) for links in rehearsals for point in fitted):
+    expanded = expand(sweep, nodes)
+    for point in memory.fitted([replace(point, rehearsal=links) for links in rehearsals for point in expanded]):
         why = point.obstacle
         try:
             placement = place(point, nodes)

@@ -42,7 +42,8 @@ class Memory:
         if self._sweep.memory_per_worker:
             return self._sweep.memory_per_worker
         if point.device == "cpu":
-            sizes = [node.hardware.memory_bytes // math.ceil(point.workers / point.nodes) for node in self._nodes]
+            sharing = 1 if point.rehearsal else math.ceil(point.workers / point.nodes)
+            sizes = [node.hardware.memory_bytes // sharing for node in self._nodes]
         else:
             alike = [node for node in self._nodes if point.accelerator_type in (None, node.accelerator_type)]
             sizes = [(node.hardware.gpu_memory_bytes or 0) - GPU_OVERHEAD_BYTES for node in alike]

@@ -63,10 +63,10 @@ def test_unmatched_points_are_listed():
     assert [[p.workers for p in side] for side in (found.only_before, found.only_after)] == [[1], [4]]
 
 
-@pytest.mark.parametrize("other", [{"workers": (8,)}, {"model_size": 64}])
+@pytest.mark.parametrize("other", [{"workers": (8,), "model_size": 32}, {"model_size": 64}])
 def test_no_match_is_an_error(other):
     with pytest.raises(InputError, match="No timed point is in both"):
-        compare(run(0), run(1, **other))
+        compare(run(0, model_size=32), run(1, **other))
 
 
 def test_unlike_units_are_refused():
