@@ -46,8 +46,9 @@ def with_whole_run(tables: Tables, rows: list[CurveRows], curves: list[Curve], m
         seen, rates, used = [], [], []
         for point, its in ((point, its) for point, its in timed if len(its) and point.point_id in watches):
             watch, steady_s = watches[point.point_id], step_s[its]
-            if watch["uneven"]:  # Short windows of such steps are a small sample, which the watch adds to.
-                pooled = np.average([*steady_s, watch["step_time_s"]], weights=[*steps[its], watch["watched_steps"]])
+            if watch["uneven"]:  # A window is a small sample of such steps, and a seeded script repeats the same one.
+                sampled = (steps[its].mean(), watch["watched_steps"])
+                pooled = np.average([steady_s.mean(), watch["step_time_s"]], weights=sampled)
                 steady_s = steady_s * pooled / math.exp(np.log(steady_s).mean())
             whole_s = np.maximum(steady_s + watch["recurring_s"], steady_s / 2)
             per_step, share = rate[its] * step_s[its], float(np.nan_to_num(distinct[its], nan=1).mean())
@@ -102,6 +103,12 @@ def _with_causes(point: CurvePoint, seen: Seen, base: Seen) -> CurvePoint:
     """Recurring work that does not shrink as workers are added stands beside the causes within a step."""
     lost = {name: (point.lost_s or {}).get(name, 0) for name in point.causes}
     said: dict[str, str] = {}
+    for top in point.sites[:1] if seen.watch["uneven"] and point.cause != "straggler" else ():
+        # The windows are too short for such steps, so the watch decides.
+        if top.kind in ("compute", "uneven_batches", "pause") and top.lost_s > 2 * FLOOR * seen.whole_s:
+            cause = "pause" if top.kind == "pause" else "straggler"
+            point, lost = replace(point, causes=()), {cause: top.lost_s}
+            said[cause] = f"Steps take unequal time, and waiting for the slowest rank adds {duration(top.lost_s)}."
     for name, doing in PARTS.items():
         cause, cost_s = "pause" if name == "other" else name, seen.watch[f"{name}_s"]
         if (loss_s := cost_s - seen.shrink(base) * base.watch[f"{name}_s"]) > FLOOR * seen.whole_s:
