@@ -1,6 +1,6 @@
 """The same 48 trials of half a second, run five ways, start-up and report included.
 
-    python -m benchmarks.sweep_cost [--ways grid,no-ray,adaptive,loop,trainer] [--frameworks torch,tensorflow] [--sample 48]
+    python -m benchmarks.sweep_cost [--ways grid,no-ray,adaptive,loop,trainer] [--frameworks torch] [--sample 48]
 
 With `--sample N`, the loop and the Trainer run N of the trials, and their times are scaled to 48.
 """

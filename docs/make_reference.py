@@ -18,7 +18,15 @@ STATUS = """| Exit status | Means |
 
 
 def commands() -> str:
-    lines = ["# Commands", "", MADE, "", "Answers go to standard output. Progress, warnings and notes go to standard error.", "", STATUS]
+    lines = [
+        "# Commands",
+        "",
+        MADE,
+        "",
+        "Answers go to standard output. Progress, warnings and notes go to standard error.",
+        "",
+        STATUS,
+    ]
     said = {}
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [each.metavar or each.name.upper() for each in command.params if not each.opts[0].startswith("-")]
@@ -43,10 +51,22 @@ def _call(name: str, value: object) -> str:
 
 
 def python() -> str:
-    lines = ["# Python", "", MADE, "", "All of these are in `orchestrator`. Keywords are the flags of [the commands](commands.md)."]
+    lines = [
+        "# Python",
+        "",
+        MADE,
+        "",
+        "All of these are in `orchestrator`. Keywords are the flags of [the commands](commands.md).",
+    ]
     for name in sorted(orchestrator.__all__, key=lambda name: (name[0].isupper(), name)):
         value = getattr(orchestrator, name)
-        lines += ["", f"## {name}", "", *([_call(name, value), ""] if inspect.isfunction(value) else []), inspect.getdoc(value)]
+        lines += [
+            "",
+            f"## {name}",
+            "",
+            *([_call(name, value), ""] if inspect.isfunction(value) else []),
+            inspect.getdoc(value),
+        ]
         if name in ("Context", "TorchJob", "KerasJob", "Sweep"):
             lines[-1] += " See [the sweep file](sweep-file.md)." if name == "Sweep" else " See [your own job](jobs.md)."
     lines += ["", "## The methods of Results", "", "| | |", "|---|---|"]

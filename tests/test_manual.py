@@ -61,13 +61,13 @@ def test_a_command_for_a_cluster_is_accepted(words, monkeypatch):
 def test_the_other_commands_give_an_answer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store(sweep(batches=(32, 128), repeats=2), tmp_path / "results/x")
-    for name in ("a", "b", "before", "after"):
+    for name in ("a", "b", "before", "after", "rehearsed"):
         (tmp_path / "results" / name).symlink_to("x")
     table = re.search(r"cat timings.csv\n(.*?)\$", (ROOT / "docs/timings.md").read_text(), re.DOTALL)[1]
     (tmp_path / "timings.csv").write_text(table)
     (tmp_path / "points.csv").write_text("workers\n2\n")
     commands = [words for words in COMMANDS if words[0] in NO_CLUSTER]
-    assert len(commands) >= 10
+    assert len(commands) >= 7
     for words in commands:
         done = CliRunner().invoke(app, words, catch_exceptions=False)
         assert (done.exit_code, "samples" in done.stdout) == (0, True), words

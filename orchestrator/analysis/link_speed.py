@@ -29,7 +29,7 @@ def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterat
 def _along(points: dict[float, CurvePoint], least: float, who: str) -> dict[str, Any]:
     def efficiencies(field: str) -> list[tuple[float, float]]:
         return [
-            (rate, (point.efficiency or 0) * (getattr(point, field) or point.speedup) / (point.speedup or 1))
+            (rate, (point.efficiency or 0) * (getattr(point, field) or point.speedup or 1) / (point.speedup or 1))
             for rate, point in points.items()
         ]
 

@@ -42,7 +42,7 @@ class Reader:
             return _warned(tables, f"{why}.") if (why := doubts.too_good(found)) else tables
         is_total = has("total|global|all|overall|aggregate", words_of(measure)) or measure == "train_samples_per_second"
         may_be_each = records.counts == "item" and not (records.per or is_total or records.noun == "baselines")
-        if why := doubts.too_good(found) or (may_be_each and doubts.flat(found)):
+        if why := doubts.too_good(found) or (doubts.flat(found) if may_be_each else None):
             roles = ("throughput", "throughput-per-worker")[:: -1 if records.per else 1]
             with contextlib.suppress(InputError):
                 if (may_be_each or records.per == "worker") and self._sheet.header.count(measure) == 1:
@@ -53,7 +53,10 @@ class Reader:
             epoch_is = self._epoch_is or "dataset"
             with contextlib.suppress(InputError):
                 if gap := doubts.gap(found, doubts.speedups(self._read({name: role}, epoch_is)[0].trials)):
-                    said = f"On {gap[0]:g} {tables.worker_noun}s, '{measure}' gives {gap[1]:.2f}x" + f" and '{name}' {gap[2]:.2f}x"
+                    said = (
+                        f"On {gap[0]:g} {tables.worker_noun}s, '{measure}' gives {gap[1]:.2f}x"
+                        + f" and '{name}' {gap[2]:.2f}x"
+                    )
                     if doubts.opposed(*gap[1:]):
                         return self._both(
                             tables, f"The columns disagree. {said}.", {name: "ignore"}, {name: role}, epoch_is

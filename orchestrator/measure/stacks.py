@@ -71,7 +71,10 @@ def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType
     if "save" in roles:  # at the call, and not in a file object of the user's
         return [(place(own(frames[len(roles) - roles[::-1].index("save") :])), "checkpoint")]
     if validating:  # where the training loop hands over, and not in the model
-        return [(place([frame for frame in own(frames) if frame.f_code in loop]), "validation")]
+        at = next((n for n, frame in enumerate(frames) if roles[n] == "own" and frame.f_code in loop), len(frames))
+        # Where a trainer runs the loop, that line is `fit`, so the hook of the user's that it calls stands beside it.
+        hook = own(frames[:at])[-1:] if at and roles[at - 1] is None else []
+        return [(each, "validation") for each in {place(frames[at:]), place(hook or frames[at:])}]
     if "input" in roles:
         inside = own(frames[: len(roles) - roles[::-1].index("input")])
         # The line that takes the time, and the line of the data set that asks for it.

@@ -18,6 +18,8 @@ from orchestrator.report.text import Grid, Line, spaced
 MOST_ROWS = 12
 _MOST_BREAK_EVENS = 4
 _MOST_JOBS = 2
+_LONGEST_NAME = 40
+_PRESSING = ("waits_for_data", "same_samples", "slow_input")
 
 
 @dataclass(frozen=True)
@@ -64,15 +66,16 @@ def glance(steady: Summary, goal: Goal) -> Glance:
     advice = recommendation(steady, goal, _MOST_JOBS)
     said = [line for line in advice.lines if line.kind != "aside" or goal != Goal()]
     steps = [*(said if not best or goal != Goal() else []), *steps]
-    return Glance(_sentence(summary, differing, bool(best)), grid, tuple(why), tuple(steps or _plainly(summary)))
-
-
-_PRESSING = ("waits_for_data", "same_samples", "slow_input")
+    sentence = _sentence(summary, differing, bool(best))
+    why = [line for line in why if not sentence.endswith(f"{line.text}.")]
+    return Glance(sentence, grid, tuple(why), tuple(steps or _plainly(summary)))
 
 
 def _sentence(summary: Summary, differing: set[str], about_layouts: bool) -> str:
     curves, noun = summary.curves, summary.worker_noun
     common = {name: value for name, value in curves[0].key.items() if name not in differing}
+    if len(line := str(common.get("workload", ""))) > _LONGEST_NAME:  # A launch line goes by its script.
+        common["workload"] = next((word for word in line.split() if word.endswith((".py", ".sh"))), line)
     subject = plain(summary.name) if {"workload", "model"}.isdisjoint(common) else ""
     subject = ", ".join(filter(None, [subject, label(common, {"model", *labels.MAIN_SETTINGS})]))
     compared = [curve for curve in curves if len(curve.measured) > 1]
@@ -91,7 +94,9 @@ def _sentence(summary: Summary, differing: set[str], about_layouts: bool) -> str
         said = "speed up data loading first; " * told.waits(curves[0]) + told.use(curves[0], summary)
         if (most := curves[0].fastest) is not curves[0].recommended and most and most.verdict == "faster":
             gain = labels.times(most.speedup or 1)
-            said += f", since {most.workers:,} are {gain} as fast but only {most.efficiency:.0%} efficient"
+            said += (
+                f", since {most.workers:,} are {gain} as fast but only {int(100 * (most.efficiency or 0))}% efficient"
+            )
     else:
         paying = sum(curve.recommended is not curve.baseline for curve in compared)
         unsure = sum(told.use(curve, summary).endswith("for now") for curve in compared)
@@ -131,9 +136,11 @@ def _most_telling(summary: Summary) -> tuple[Curve, CurvePoint] | None:
 
 def _plainly(summary: Summary) -> Iterator[Line]:
     points = [point for curve in summary.curves for point in curve.measured]
-    if any(point.verdict == "inconclusive" for point in points):
+    if any(point.assumes for point in points):
+        yield Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")
+    elif any(point.verdict == "inconclusive" for point in points):
         yield Line("More repeats would settle what is inconclusive.")
     elif any(told.falls_short(point, summary.min_efficiency) and not point.point_id for point in points):
         yield Line("To see where the time goes, measure the job itself: orchestrator run -- YOUR LAUNCH LINE")
-    elif points and len(summary.curves) == 1 and summary.curves[0].recommended is summary.curves[0].points[-1]:
+    elif points[1:] and len(summary.curves) == 1 and summary.curves[0].recommended is summary.curves[0].points[-1]:
         yield Line("It has not stopped scaling. `orchestrator rehearse` or `predict` can tell where it would.")

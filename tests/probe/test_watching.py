@@ -170,7 +170,9 @@ TRAINERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_validation_is_priced_at_the_period_that_a_trainer_declares(measure, trainer):
-    run = measure(source=script(TRAINERS[trainer]), watch=Watch(2, 16)).whole_run
+    found = measure(source=script(TRAINERS[trainer]), watch=Watch(2, 16))
+    run = found.whole_run
+    assert "time.sleep(0.05)" in [site.code.strip() for site in found.sites if site.kind == "validation"]
     assert run.watched_steps < 500
     assert run.recurring_s == pytest.approx(100 * 0.05 / 500, rel=0.25)
 

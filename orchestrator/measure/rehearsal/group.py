@@ -27,58 +27,58 @@ class Group(dist.ProcessGroup):
     def group_name(self) -> str:
         return self._name
 
-    def _reduced(self, tensor: Any, options: Any) -> None:
-        summed = getattr(options, "reduceOp", dist.ReduceOp.SUM) == dist.ReduceOp.SUM
+    def _reduced(self, tensor: Any, opts: Any) -> None:
+        summed = getattr(opts, "reduceOp", dist.ReduceOp.SUM) == dist.ReduceOp.SUM
         if summed and self._size > 1 and tensor.element_size() > 1:
             tensor.detach().mul_(self._size)
 
-    def allreduce(self, tensors: Any, options: Any = None) -> Any:
+    def allreduce(self, tensors: Any, opts: Any = None) -> Any:
         tensors = _listed(tensors)
         for tensor in tensors:
-            self._reduced(tensor, options)
+            self._reduced(tensor, opts)
         return self._send("all_reduce", _bytes(tensors), tensors)
 
     allreduce_coalesced = allreduce
 
-    def reduce(self, tensors: Any, options: Any = None) -> Any:
-        self._reduced(tensors[0], options)
+    def reduce(self, tensors: Any, opts: Any = None) -> Any:
+        self._reduced(tensors[0], opts)
         return self._send("broadcast", _bytes(tensors), tensors)
 
-    def broadcast(self, tensors: Any, options: Any = None) -> Any:
+    def broadcast(self, tensors: Any, opts: Any = None) -> Any:
         return self._send("broadcast", _bytes(_listed(tensors)), _listed(tensors))
 
-    def barrier(self, options: Any = None) -> Any:
+    def barrier(self, opts: Any = None) -> Any:
         return self._send("all_reduce", 0, [])
 
-    def allgather(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         for output in outputs[0] if outputs else ():
             output.detach().resize_as_(inputs[0]).copy_(inputs[0].detach())
         return self._send("all_gather", _bytes(inputs) * self._size, inputs)
 
     gather = allgather
 
-    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+    def all_gather_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         for output, own in zip(outputs, inputs, strict=True):
             slots = output.detach().view(self._size, -1)  # FSDP gathers from the first of them.
             slots[1:] = slots[0].copy_(own.detach().reshape(-1))
         return self._send("all_gather", _bytes(outputs), outputs)
 
-    def all_gather_single(self, output: Any, own: Any, options: Any = None) -> Any:
-        return self.all_gather_single_coalesced([output], [own], options)
+    def all_gather_single(self, output: Any, own: Any, opts: Any = None) -> Any:
+        return self.all_gather_single_coalesced([output], [own], opts)
 
-    def reduce_scatter_single_coalesced(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+    def reduce_scatter_single_coalesced(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         for output, whole in zip(outputs, inputs, strict=True):
-            self._reduced(output.detach().copy_(whole.detach().reshape(-1)[: output.numel()].view_as(output)), options)
+            self._reduced(output.detach().copy_(whole.detach().reshape(-1)[: output.numel()].view_as(output)), opts)
         return self._send("reduce_scatter", _bytes(inputs), outputs)
 
-    def reduce_scatter_single(self, output: Any, whole: Any, options: Any = None) -> Any:
-        return self.reduce_scatter_single_coalesced([output], [whole], options)
+    def reduce_scatter_single(self, output: Any, whole: Any, opts: Any = None) -> Any:
+        return self.reduce_scatter_single_coalesced([output], [whole], opts)
 
-    def reduce_scatter(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
-        self._reduced(outputs[0].detach().copy_(inputs[0][0].detach()), options)
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        self._reduced(outputs[0].detach().copy_(inputs[0][0].detach()), opts)
         return self._send("reduce_scatter", _bytes(inputs[0]), outputs)
 
-    def scatter(self, outputs: Any, inputs: Any, options: Any = None) -> Any:
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         if inputs:
             outputs[0].detach().copy_(inputs[0][0].detach())
         return self._send("all_gather", _bytes(outputs) * self._size, outputs)
