@@ -97,6 +97,6 @@ def _why(best: Candidate, other: Candidate) -> str | None:
     name = labels.label(keys[1], labels.varying(keys)) or "another placement"
     own = f": {', '.join(traffic.kinds(fast))}" if fast.traffic else ""
     return (
-        f"With {name} it is {labels.times(share)} as fast, since it communicates for {duration(slow_s)} a step: "
-        f"{', '.join(traffic.kinds(slow))}. The best does so for {duration(fast_s)}{own}."
+        f"With {name} it is {labels.times(share)} as fast, since {slow_s / slow.step_time_s:.0%} of its step is "
+        f"communication: {', '.join(traffic.kinds(slow))}. Of the best it is {fast_s / fast.step_time_s:.0%}{own}."
     )

@@ -60,7 +60,7 @@ def _by_content(column: Column, sheet: Sheet) -> None:
     if role in ("workers", "nodes") and not most(lambda cell: cell[0].isdigit() or counts_workers(cell)):
         role = "setting" if not any(map(counts_workers, sample)) else role
     elif role == "repeat" and not most(
-        lambda cell: re.fullmatch(r"\D{0,8}\d+", cell) and not COUNT_IN_TEXT.search(cell)
+        lambda cell: re.fullmatch(r"\D{0,8}\d+(\.0)?", cell) and not COUNT_IN_TEXT.search(cell)
     ):
         role = "unknown"
     elif role == "scaling" and not all(words_of(cell).split(" ")[0] in ("weak", "strong") for cell in sample):

@@ -22,7 +22,7 @@ def timings(text: str) -> dict[int, Row]:
     """By line: the one figure that says most of throughput, and the count of workers that was last named."""
     found, workers = [], None
     for number, line in enumerate(text.split("\n"), 1):
-        figures = dict(_figures(line := line[:_LONGEST_LINE]))
+        figures = dict(_figures(line := " ".join(line[:_LONGEST_LINE].split())))
         counts = [each[0] for each in COUNT_IN_TEXT.finditer(line.rstrip(": "))]
         # Beside a figure, `gpu 0` or `rank 1` is a name. A count of workers has its number first.
         counts = [each for each in counts if each[0].isdigit() or not (figures or has("rank", words_of(each)))]
@@ -52,7 +52,7 @@ def _figures(line: str) -> Iterator[tuple[str, str]]:
         label, unit = " ".join(before.replace('"', " ").replace("'", " ").split()[-4:]), after.strip()
         if is_aside(label) or (recognise(label)[0] == "ignore" and not re.search("/| per ", unit)):
             continue
-        if re.fullmatch(TIME_UNIT, unit):
+        if re.fullmatch(TIME_UNIT, unit := unit.lower()):
             about, words = unit_of(f"time {label}"), words_of(line)
             per: str | None = about.counts if about else None
             if not per and (unit_of(label) or label in ("", "dt")):  # A bare time is of what the line counts.

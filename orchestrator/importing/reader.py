@@ -14,6 +14,7 @@ from orchestrator.results.tables import Note, Tables
 from orchestrator.spreadsheet import Sheet
 
 _MOST_CHECKED = 3
+_TOTALS = ("samples_per_s", "train_samples_per_second")  # this product's, and the Hugging Face Trainer's
 
 
 class Ambiguous(InputError):
@@ -40,7 +41,7 @@ class Reader:
         found, measure = doubts.speedups(tables.trials), records.measure
         if measure in self._stated or any(words_of(name) == words_of(measure) for name in self._stated):
             return _warned(tables, f"{why}.") if (why := doubts.too_good(found)) else tables
-        is_total = has("total|global|all|overall|aggregate", words_of(measure)) or measure == "train_samples_per_second"
+        is_total = has("total|global|all|overall|aggregate", words_of(measure)) or measure in _TOTALS
         may_be_each = records.counts == "item" and not (records.per or is_total or records.noun == "baselines")
         if why := doubts.too_good(found) or (doubts.flat(found) if may_be_each else None):
             roles = ("throughput", "throughput-per-worker")[:: -1 if records.per else 1]

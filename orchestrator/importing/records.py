@@ -81,7 +81,7 @@ def read_records(sheet: Sheet, columns: list[Column], warnings: list[str]) -> Re
 def _steps_between(in_turn: list[Column]) -> float:
     """Where a column counts steps, and goes up by the same number from each row to the next."""
     for column in (column for column in in_turn if words_of(column.name) == "step"):
-        gaps = np.diff(sorted({int(cell) for cell in column.cells if cell.isdecimal()}))
+        gaps = np.diff(sorted({float(cell) for cell in column.cells if cell.removesuffix(".0").isdecimal()}))
         if len(gaps) > 1 and len(set(gaps)) == 1 and gaps[0] > 1:
             return float(gaps[0])
     return np.nan

@@ -167,7 +167,7 @@ def _json_table(document: Any) -> pd.DataFrame:
     flat = pd.json_normalize(
         {name: value for name, value in document.items() if not isinstance(value, list)}, max_level=1
     )
-    own = [_leaf(path) for path in flat.select_dtypes("number") if "." not in _leaf(path)]
+    own = [_leaf(path) for path in flat if "." not in _leaf(path)]
     if any(recognise(name)[0] == "measure" for name in own):  # one run's record
         return _json_table([{name: value for name, value in document.items() if not isinstance(value, list)}])
     nested = [rows for rows in document.values() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]

@@ -65,7 +65,7 @@ def glance(steady: Summary, goal: Goal) -> Glance:
         steps += [Line(plain(finding.text), "bad") for finding in curve.findings if finding.kind in _PRESSING][:1]
     advice = recommendation(steady, goal, _MOST_JOBS)
     said = [line for line in advice.lines if line.kind != "aside" or goal != Goal()]
-    steps = [*(said if not best or goal != Goal() else []), *steps]
+    steps = [*said, *steps]
     sentence = _sentence(summary, differing, bool(best))
     why = [line for line in why if not sentence.endswith(f"{line.text}.")]
     return Glance(sentence, grid, tuple(why), tuple(steps or _plainly(summary)))

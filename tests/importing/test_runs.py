@@ -37,6 +37,8 @@ def read(tmp_path):
         "world_size=2 // [rank 1] it 5 data 3 ms 150.0 samples/sec",
         "1 GPU // Iter #0: 100 img/sec per GPU // 2 GPUs // Iter #0: 75 img/sec per GPU",
         "gpus,epoch,img/s // 1,1,20 // 1,2,100 // 1,3,100 // 2,1,10 // 2,2,120 // 2,3,150 // 2,4,150 // 2,5,150",
+        "1\u00a0GPU, 1 EPOCH = 90\u00a0SEC // 2\u00a0GPUs, 1 epoch = 60\u00a0sec",
+        "gpus,epoch,img/s // 1,1.0,20 // 1,2.0,100 // 2,1.0,10 // 2,2.0,150",
         "gpus,img/s // 1,600\u00b2 // 2,900",
         "gpus,eval batch per gpu,train batch per gpu,it/s // 1,8,1,4 // 2,4,1,3",
     ],

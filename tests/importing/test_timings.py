@@ -148,7 +148,7 @@ def test_repeats_that_are_far_apart_are_doubted(read):
 
 
 def test_a_point_that_may_part_thousands_is_doubted(read):
-    assert "'1.480'" in read("gpus\timg/s // 1\t950 // 2\t1.480").warnings[0]
+    assert "'1.480'" in read("gpus\timg/s // 1\t950 // 2\t1.480").warnings[-1]
 
 
 def test_times_headed_epoch_have_two_readings(read):
@@ -271,7 +271,7 @@ def test_published_files_are_read_as_they_stand():
         curves = scaling(tables.trials)
         found = {(p.workers, round(p.samples_per_s, 3)) for curve in curves for p in curve.points}
         assert found == {(n, round(rate, 3)) for n, rate in zip(plain["workers"], plain["samples_per_s"], strict=True)}
-        assert not tables.warnings
+        assert ["122%" in warning for warning in tables.warnings] == [True] * (path.stem == "mosaic_mpt")
     curves = scaling(read_timings(PUBLISHED / "mxnet_k80.csv").trials)
     at_256 = {curve.key["model"]: round(curve.points[-1].speedup, 1) for curve in curves}
     assert at_256 == {"alexnet": 135.5, "inception-v3": 219.1, "resnet-152": 230.6}

@@ -65,7 +65,7 @@ def test_the_page_in_a_browser(browser, report, width):
     assert page.locator(".matrix td").all_inner_texts() == ["Y", "N", "N", "Y"]
     assert "100 Mbit/s" in page.inner_text("#environment")
     page.emulate_media(color_scheme="dark")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 20, 20)"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ SOURCES = {
     "table": (lambda ctx: table.load(settings_for("mlp", ctx), ctx)[0], {"data": "table.csv"}),
     "images": (lambda ctx: load_images(ctx)[0], {"augment": 1}),
     "folder": (lambda ctx: load_images(ctx)[0], {"data": "images"}),
-    "tokens": (lambda ctx: sequences(settings_for("transformer", ctx), ctx), {"vocabulary": 50_000}),
+    "tokens": (lambda ctx: sequences(64, 50_000, ctx), {}),
 }
 
 

@@ -8,6 +8,7 @@ from statistics import fmean, pstdev
 from orchestrator.analysis.prediction.model import Setup
 
 FALL = 0.97
+STEEPEST = -1.5  # A steeper fall is a cliff, and no trend.
 THIN = 0.15
 """What each doubling beyond two worker counts adds to the interval, in logarithms. More counts add far less."""
 
@@ -30,7 +31,8 @@ class Fall:
             if self.top in best and len(best) > 1:
                 earlier, last = best[sorted(best)[-2]], best[self.top]
                 if (earlier.nodes > 1) == (last.nodes > 1):
-                    self._slopes.append(math.log(rates[last] / rates[earlier], last.workers / earlier.workers))
+                    slope = math.log(rates[last] / rates[earlier], last.workers / earlier.workers)
+                    self._slopes.append(max(slope, STEEPEST))
                     self.before = min(self.before, earlier.workers)
                     falls += rates[last] < FALL * rates[earlier]
         self.seen = 3 * falls >= len(self._slopes) > 0
