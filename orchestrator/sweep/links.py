@@ -76,7 +76,9 @@ def _from_doctor(path: Path, flag: str) -> Link:
 
 def measured(rows: Iterable[Mapping[str, Any]], source: str) -> Link | None:
     """From rows of `links.parquet`: the smallest message gives the latency, and the largest the rate."""
-    rows = [row for row in rows if row["workers"] > 1 and 0 < row["all_reduce_s"] < math.inf and row["message_bytes"] > 0]
+    rows = [
+        row for row in rows if row["workers"] > 1 and 0 < row["all_reduce_s"] < math.inf and row["message_bytes"] > 0
+    ]
     rows = [row for row in rows if row["device"] == "gpu"] or rows
     if not rows:
         return None

@@ -1,5 +1,6 @@
 """The meter and the GPU clocks, on a simulated device that runs behind its host. Only the test moves time."""
 
+import contextlib
 import threading
 import time
 from pathlib import Path
@@ -86,7 +87,7 @@ def train(device, clock, load_s, reads_loss=False, copies=False, journal=None):
             device.synchronize()
         return going_on
 
-    loop = SimpleNamespace(batches=batches, step_done=step_done, exchange=True)
+    loop = SimpleNamespace(around_step=contextlib.nullcontext, batches=batches, step_done=step_done, exchange=True)
     Session.train(SimpleNamespace(clock=clock, step=step), loop)
     return combine(trial, [Ending(process, report, "")]).measured if not journal else report.watched
 

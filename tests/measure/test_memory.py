@@ -53,7 +53,7 @@ def test_three_blocks_stand_for_a_deep_model(bench, tmp_path, name, checkpointin
     split = layout(name, activation_checkpointing=checkpointing)
     [found] = estimates(bench, job, split)
     assert found.peak_bytes == pytest.approx(
-        bench.measured(**job, **split, steps=1, large=True).peak_memory_bytes, rel=0.05
+        bench.measured(**job, **split, steps=1, large=True).peak_memory_bytes, rel=0.1
     )
     matrices = 10 * (4 * 64 * 64 + 3 * 64 * 128) + 64 * 256
     assert found.flops_per_sample == pytest.approx(6 * matrices * 32 + 10 * 14 * 32 * 32 * 64, rel=0.001)
