@@ -3,6 +3,7 @@
 import ctypes
 import json
 import multiprocessing
+import os
 import time
 from pathlib import Path
 
@@ -15,8 +16,6 @@ from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import LlamaConfig, LlamaForCausalLM
-
-from orchestrator.node.node import free_ports
 
 
 class _Heap(ctypes.Structure):
@@ -68,9 +67,12 @@ def _model(trial):
     return model
 
 
-def _rank(trial, rank, port, results):
+def _rank(trial, rank, store, results):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    if trial.workers > os.cpu_count():  # or gloo's threads spin while the rank that they wait for has no core
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=trial.workers)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=trial.workers)
     torch.manual_seed(0)
     model, groups = _model(trial), {}
     for weight in model.parameters():
@@ -83,7 +85,7 @@ def _rank(trial, rank, port, results):
         optimizer.step()
         optimizer.zero_grad()
 
-    for _ in range(3):
+    for _ in range(3 if trial.steps else 2):
         step()
     if trial.steps:
         began = time.perf_counter()
@@ -102,9 +104,9 @@ def _rank(trial, rank, port, results):
 
 def by_hand(trial):
     """Samples a second over the trial's `steps`. With none, the peak bytes of a step."""
-    forking, [port] = multiprocessing.get_context("fork"), free_ports(1)
+    forking, store = multiprocessing.get_context("fork"), Path(trial.workload[3:]).with_name(f"store-{time.time_ns()}")
     results = forking.Queue()
-    ranks = [forking.Process(target=_rank, args=(trial, rank, port, results)) for rank in range(trial.workers)]
+    ranks = [forking.Process(target=_rank, args=(trial, rank, store, results)) for rank in range(trial.workers)]
     for rank in ranks:
         rank.start()
     found = [results.get(timeout=300) for _ in ranks]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Curve, CurvePoint
+from orchestrator.analysis.cautions import DISTURBED, RETAKEN
 from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted, placed
@@ -56,6 +57,8 @@ def glance(steady: Summary, goal: Goal) -> Glance:
         )
         short = told.falls_short(point, summary.min_efficiency)
         facts = [*reasons.why(point), *reasons.between_steps(point, before, curve.unit), *reasons.sites(point, short)]
+        if point.sites and point.evidence[:1] and point.sites[0].what in point.evidence[0]:  # The site says it.
+            facts = facts[len(reasons.why(point)) :]
         why = [Line(f"{where}:"), *facts, *why] if facts and not best else why
         steps += (
             [replace(line, depth=line.depth - 1) for line in reasons.best_remedy(point)]
@@ -63,6 +66,8 @@ def glance(steady: Summary, goal: Goal) -> Glance:
             else []
         )
         steps += [Line(plain(finding.text), "bad") for finding in curve.findings if finding.kind in _PRESSING][:1]
+    if any(note.startswith(RETAKEN) for curve in curves for note in curve.notes):
+        why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     advice = recommendation(steady, goal, _MOST_JOBS)
     said = [line for line in advice.lines if line.kind != "aside" or goal != Goal()]
     steps = [*said, *steps]
@@ -102,12 +107,14 @@ def _sentence(summary: Summary, differing: set[str], about_layouts: bool) -> str
         unsure = sum(told.use(curve, summary).endswith("for now") for curve in compared)
         said = f"more {noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
         said += f"; on {unsure:,} the answer is not yet sure" * bool(unsure)
-    return f"{subject}: {said}."
+    disturbed = any(note.startswith(DISTURBED) for curve in curves for note in curve.notes)
+    return f"{subject}: {said}{', though the machine was disturbed' * disturbed}."
 
 
 def _by_point(summary: Summary, differing: set[str]) -> Grid:
     rows = []
     for curve in summary.curves:
+        several = len(summary.curves) > 1 and len(curve.measured) > 1
         for point in spaced(curve.points, MOST_ROWS):
             compared, cause = point.verdict != "baseline", labels.cause(point.cause or "", point)
             rows.append(
@@ -119,6 +126,7 @@ def _by_point(summary: Summary, differing: set[str]) -> Grid:
                     "efficiency": f"{point.efficiency:.0%}" if compared and point.efficiency else None,
                     "verdict": point.verdict or told.OUTCOMES.get(point.status, point.status),
                     "why": cause or "waits for data" * (point.bottleneck == "input"),
+                    "advice": told.use(curve, summary) if several and point is curve.recommended else None,
                 }
             )
     return Grid.of(rows, sum(len(curve.points) for curve in summary.curves))

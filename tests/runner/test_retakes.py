@@ -37,6 +37,9 @@ def machine(is_disturbed, then=None):
 
 def verdict(folder, capsys):
     terminal.show(summary := orchestrator.load(folder).summary())
+    glance = capsys.readouterr().out
+    assert ("though the machine was disturbed" in glance) == bool(summary.warnings) != ("measured again" in glance)
+    terminal.show(summary, verbose=True)
     return summary, capsys.readouterr().out
 
 

@@ -202,4 +202,4 @@ def test_results_go_to_resume_from_and_load_from_s3(cluster, command, bucket):
     assert cluster.orchestrator(*command, env=bucket).returncode == 0
     assert orchestrator.load("s3://bucket/run").trials["samples_per_s"].tolist()[:4] == first
     assert_complete("s3://bucket/run")
-    assert "2 workers are" in cluster.orchestrator("analyze", "s3://bucket/run", env=bucket).stdout
+    assert "  2 workers  " in cluster.orchestrator("analyze", "s3://bucket/run", env=bucket).stdout

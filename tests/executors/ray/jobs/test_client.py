@@ -56,7 +56,7 @@ def test_a_missing_or_wrong_token(serve, monkeypatch):
 
 
 def test_a_ray_that_is_too_old(serve):
-    with pytest.raises(InputError, match=r"runs Ray 2\.9\.3, and sweeps need 2\.61"):
+    with pytest.raises(InputError, match=r"runs Ray 2\.9\.3, and sweeps need 2\.56"):
         JobsClient(serve(version="2.9.3"))
 
 
