@@ -28,7 +28,7 @@ from tests.lab import lab
 from tests.ray_head import KNOWN
 
 SCRIPT = """
-import sys, time, torch, torch.distributed as dist
+import os, sys, time, torch, torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import parallelize_module
@@ -38,7 +38,7 @@ from orchestrator import Context
 way = sys.argv[1]
 dist.init_process_group("gloo")
 mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-job = sleeping(Context(batch_per_worker=128 if way == "tensor" else 8, params={"step_ms": 200}))
+job = sleeping(Context(int(os.environ.get("WIDTH", 256)), 128 if way == "tensor" else 8, params={"step_ms": 200}))
 model = job.model
 if way == "tensor":
     parallelize_module(model, mesh, job.tensor_plan)
@@ -119,6 +119,7 @@ def cost(folder):
         met = True
         for way in ("ddp25", "fsdp"):
             script = {"task": SCRIPT_TASK, "script": ("train.py", way), "batch_per_worker": 0, "seconds": 0.3}
+            script["env"] = {"WIDTH": "1024"}  # FSDP pads a weight to at least a row for each worker.
             few, many = (
                 min((rehearse(n, **script).measured for _ in range(2)), key=lambda m: m.setup_s) for n in (2, 1024)
             )

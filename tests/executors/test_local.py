@@ -1,5 +1,6 @@
 """`--no-ray`, as users type it. What needs no cluster is tested here."""
 
+import io
 import json
 import os
 import shutil
@@ -24,7 +25,8 @@ def local(command, *arguments, **options):
 
 
 def trials(out):
-    return pd.read_parquet(out / "trials.parquet") if (out / "trials.parquet").exists() else pd.DataFrame()
+    path = out / "trials.parquet"  # Read once: given a path, pyarrow opens it twice, and a trial may end in between.
+    return pd.read_parquet(io.BytesIO(path.read_bytes())) if path.exists() else pd.DataFrame()
 
 
 @pytest.fixture(scope="module")

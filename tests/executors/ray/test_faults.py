@@ -1,5 +1,6 @@
 """Faults injected into a real cluster. Finished trials stay, nothing is left behind, and the same command goes on."""
 
+import io
 import contextlib
 import os
 import shutil
@@ -22,7 +23,8 @@ slow = pytest.mark.slow
 
 
 def trials(out):
-    return pd.read_parquet(out / "trials.parquet") if (out / "trials.parquet").exists() else pd.DataFrame()
+    path = out / "trials.parquet"  # Read once: given a path, pyarrow opens it twice, and a trial may end in between.
+    return pd.read_parquet(io.BytesIO(path.read_bytes())) if path.exists() else pd.DataFrame()
 
 
 def assert_complete(out):
