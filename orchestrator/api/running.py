@@ -51,6 +51,7 @@ def run_with(
             from orchestrator.api.results import Results
             from orchestrator.executors.ray.autoscaling import grow
             from orchestrator.executors.ray.executor import RayExecutor
+            from orchestrator.report import svg
             from orchestrator.report.files import write_report
             from orchestrator.report.progress import ProgressDisplay
             from orchestrator.results.folder import Folder
@@ -60,6 +61,7 @@ def run_with(
 
             folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
             check_folder(folder)
+            svg.warm_up()
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
                 if isinstance(executor, RayExecutor) and executor.target.address:

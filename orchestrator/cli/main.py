@@ -1,5 +1,6 @@
 """The `orchestrator` command. A command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 
@@ -38,6 +39,7 @@ app.command()(init)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make millions of objects and little garbage.
     for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` and `kill` end a command as Ctrl-C does.
         signal.signal(sent, signal.default_int_handler)
     try:

@@ -117,7 +117,10 @@ class Node:
         if trial.task == LINE_TASK:
             return [task]
         modules = [session_name(trial.backend, trial.tensor_parallel).partition(":")[0], task]
-        modules += [workloads.HF_JOB] if workloads.hf_source(trial.workload) else []
+        if workloads.hf_source(trial.workload):
+            modules.append(workloads.HF_JOB)
+        elif not trial.script and trial.workload in workloads.WORKLOADS:
+            modules.append(workloads.reference(trial.workload, backend.framework))
         modules += ["orchestrator.measure.rehearsal.stage"] if trial.rehearsal else []
         if launch := self.launch_of(trial):
             modules += [f"orchestrator.probe.{backend.framework}.steps", *libraries(launch, self.code_dir)]

@@ -14,6 +14,11 @@ _TAG = re.compile(r"<[^>]*>")
 _ID = re.compile(r'( id="|="url\(#)')
 
 
+def warm_up() -> None:
+    """The first chart takes a second to start the renderer, which a caller with time to spare can spend early."""
+    vl_convert.vegalite_to_svg({"mark": "point"}, allowed_base_urls=[])
+
+
 def to_svg(chart: Any, name: str) -> str:
     """`name` keeps this chart's clip paths and gradients apart from those of others on the same page."""
     svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])

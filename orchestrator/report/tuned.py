@@ -27,10 +27,11 @@ def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
     console, block = terminal.standard_output(), _answer(tuned, name)
     console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
     terminal.show_lines(console, block.lines)
-    tried = {each.name for each in tuned.rejected if not each.why.startswith("not ")} - {
-        each.name for each in tuned.changes
-    }
+    left = [each for each in tuned.rejected if each.name not in {change.name for change in tuned.changes}]
+    unsure = {each.name for each in left if each.why.startswith("looked faster")}
+    tried = {each.name for each in left if not each.why.startswith("not ")} - unsure
     notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
+    notes += [f"Looked faster, but needs a larger --budget to confirm: {', '.join(sorted(unsure))}."] * bool(unsure)
     for kind in ("numerics", "batch"):
         if names := [each.name for each in tuned.rejected if each.why.endswith(f"--allow {kind}")]:
             notes.append(f"--allow {kind} would also try {', '.join(names)}.")

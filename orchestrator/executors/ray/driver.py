@@ -6,6 +6,7 @@ this one sees its pipe close and gives everything back.
 """
 
 import contextlib
+import gc
 import os
 import sys
 import time
@@ -61,6 +62,9 @@ class Driver:
         else:
             ray.init(address, log_to_driver=False)
         loading.result()
+        if self._private:
+            private.without_runtime_envs()
+        private.without_tunes_polling()
 
     def demand(self, wanted: Sequence[ClusterNode]) -> None:
         self._demanded = True
@@ -89,7 +93,7 @@ class Driver:
         wanted = reservation([trial.layout for trial in self._trials])
         if self._group and (self._group.reservation != wanted or self._group.ended.done()):
             self._release()
-        group = self._group = self._group or WorkerGroup(wanted, self._scratch)
+        group = self._group = self._group or WorkerGroup(wanted, self._scratch, self._private)
         self._await(group.complete, wait_s)
         self._await(group.coordinator.prepare.remote(self._code, self._trials).future())
         return group
@@ -150,6 +154,7 @@ def _on_own_trainer(trial: Trial, code: Any) -> TrialResult:
 
 def serve(descriptor: int, scratch: str) -> None:
     """Calls are answered in another thread, so that this one notices at once when the caller has gone."""
+    gc.set_threshold(100_000)  # Importing Tune and Train makes many objects and little garbage.
     connection, driver = Connection(descriptor), Driver(Path(scratch))
 
     def answer(name: str, arguments: tuple[Any, ...]) -> None:

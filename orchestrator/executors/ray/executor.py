@@ -43,6 +43,14 @@ QUIET_PRIVATE_RAY = {
     "RAY_gcs_pull_resource_loads_period_milliseconds": "60000",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_local_fs_monitor_interval_ms": "2000",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_kill_idle_workers_interval_ms": "1000",
+    "RAY_memory_monitor_refresh_ms": "1000",
+    "RAY_report_worker_backlog_interval_ms": "5000",
+    "RAY_ray_events_report_interval_ms": "10000",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_DASHBOARD_AGENT_CHECK_PARENT_INTERVAL_S": "3",
     "SPT_NOENV": "1",  # Naming a worker must not wipe out the variable that marks it as ours.
     "RAY_num_workers_soft_limit": "0",  # A spare worker is ended once it has been idle for a second.
 }

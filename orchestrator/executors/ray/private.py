@@ -4,6 +4,8 @@ Train is slow to import, so its names are imported where they are used.
 """
 
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import ray
@@ -23,10 +25,11 @@ def _nothing(*_: Any, **__: Any) -> None:
     pass
 
 
-def without_helper_actors(trainer: Any) -> None:
+def without_helper_actors(trainer: Any, inherits: bool) -> None:
     """They are slow to start, and then each wake 100 times a second.
 
     The group has no datasets, meets no barrier of Train's, finds its nodes there already, and gives them back itself.
+    With `inherits`, its workers get no runtime environment.
     """
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
@@ -38,8 +41,8 @@ def without_helper_actors(trainer: Any) -> None:
             if isinstance(callback, DatasetsCallback):
                 replace(callback, "before_init_train_context", _no_datasets)
             elif isinstance(callback, PlacementGroupCleanerCallback):
-                replace(callback, "after_controller_start", _nothing)
-                replace(callback, "after_worker_group_start", _end_barrier)
+                replace(callback, "after_controller_start", partial(_in_controller, inherits))
+                replace(callback, "after_worker_group_start", _nothing)
         return original(scaling_policy=scaling_policy, callbacks=callbacks, **parts)
 
     around(trainer, "_initialize_and_run_controller", run)
@@ -49,8 +52,33 @@ def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
     return {"dataset_shard_provider": [None] * len(workers)}
 
 
-def _end_barrier(worker_group: Any) -> None:
-    ray.kill(worker_group.get_worker_group_state().sync_actor)
+def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
+    from ray.train.v2._internal.execution.worker_group import state, worker_group
+
+    no_barrier = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda **_: "no barrier"))
+    replace(worker_group, "SynchronizationActor", no_barrier)
+    replace(state, "_shutdown_sync_actor", _nothing)
+    if inherits:
+        without_runtime_envs()
+
+
+def without_runtime_envs() -> None:
+    """A private Ray's workers inherit our variables. With a runtime environment each would import Ray twice."""
+
+    def remote(original: Any, /, *args: Any, **options: Any) -> Any:
+        return original(*args, **{name: None if name == "runtime_env" else value for name, value in options.items()})
+
+    around(ray, "remote", remote)
+
+
+def without_tunes_polling() -> None:
+    """Its loop would go round ten times a second during a trial. A trial's result still wakes it at once."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+
+    def wait(original: Any, manager: Any, timeout: float | None = None) -> Any:
+        return original(manager, 2 if manager.num_live_actors else timeout)
+
+    around(RayActorManager, "next", wait)
 
 
 def wrap_train_function(trainer: Any, wrap: Callable[[Any], Any]) -> None:

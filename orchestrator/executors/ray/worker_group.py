@@ -31,7 +31,7 @@ def pinned(workers: Mapping[str, int], gpu: bool, cpus_per_worker: float) -> Sca
 
 
 class WorkerGroup:
-    def __init__(self, reservation: Reservation, scratch: Path) -> None:
+    def __init__(self, reservation: Reservation, scratch: Path, on_private_ray: bool) -> None:
         self.reservation = reservation
         scaling = pinned(reservation.workers, reservation.gpu, reservation.cpus_per_worker)
         self.coordinator = (
@@ -44,7 +44,7 @@ class WorkerGroup:
             scaling_config=scaling,
             run_config=RunConfig(name=f"orchestrator-{secrets.token_hex(4)}", storage_path=str(scratch / "train")),
         )
-        private.without_helper_actors(trainer)
+        private.without_helper_actors(trainer, on_private_ray)
         self.complete: Future[Any] = self.coordinator.until_complete.remote().future()
         """Done once every worker stands by, with their placement group."""
         self.ended: Future[object] = in_background(lambda: self._stand(trainer))

@@ -1,7 +1,7 @@
 """Faults injected into a real cluster. Finished trials stay, nothing is left behind, and the same command goes on."""
 
-import io
 import contextlib
+import io
 import os
 import shutil
 import signal
