@@ -66,7 +66,7 @@ def in_the_lab(folder, rates="200Mbit,500Mbit"):
         "script": "train.py {way}",
         "params": {"way": WAYS},
         "workers": [2, 4],
-        "repeats": 1,
+        "repeats": 3,
         "seconds": 1.5,
         "explain": False,
     }

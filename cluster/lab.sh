@@ -157,6 +157,8 @@ up() {
 shape() {
   local rate=${1,,} burst=32kb queue i
   check_rate "$rate"
+  # A bucket that holds under a millisecond or so of the rate runs over while its timer is late.
+  [[ $rate != [3-9][0-9][0-9]mbit ]] || burst=128kb
   [[ $rate != *gbit ]] || burst=512kb
   queue=(tbf rate "$rate" burst "$burst" latency 100ms)
   for ((i = 0; i < $(wc -l <"$state/hosts"); i++)); do

@@ -29,6 +29,8 @@ class Link:
     """What the wire is sold as."""
     efficiency: float = 0.94
     """The share of that which it carries, at the most."""
+    gloo_latency_s: float = 0
+    """What gloo's threads add to an all-reduce, for each other rank up to the three that were measured."""
 
     @property
     def bits_per_s(self) -> float:
@@ -44,13 +46,15 @@ class Link:
         sent = size_bytes * passes * (ranks - 1) / ranks
         if collective == "broadcast":  # NCCL passes it along a chain, and gloo down a tree.
             sent = size_bytes * (math.ceil(math.log2(ranks if nodes == 1 else nodes)) if gloo else 1)
+        if gloo and collective == "all_gather" and ranks == 2:
+            sent *= 1.4  # One socket carries both ways, so a request for the second half waits behind the first.
         rate = self.bytes_per_s * (min(ranks, self.most_ranks) / 2) ** self.rate_growth
         if self.nominal_bytes_per_s:
             # Between exactly two nodes NCCL reduces inside each first, so the buffer crosses once.
             crosses_once = nodes == 2 and collective == "all_reduce" and not gloo
             rate = min(rate, self.nominal_bytes_per_s * self.efficiency * (2 - 2 / ranks if crosses_once else 1))
-        latency_s = self.latency_s * passes / 2 * (ranks - 1) ** self.latency_growth
-        return float(latency_s + (sent + math.sqrt(sent * self.knee_bytes)) / rate)
+        latency_s = self.latency_s * (ranks - 1) ** self.latency_growth + gloo * self.gloo_latency_s * min(ranks - 1, 3)
+        return float(latency_s * passes / 2 + (sent + math.sqrt(sent * self.knee_bytes)) / rate)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ PRESETS = (
 _RATE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) ?([kmgt])(bits?|bytes?|be?|)(?:/s|ps)?", re.IGNORECASE)
 _SLOW, _FAST = (1.25e9, 0.94, 0.1), (12.5e9, 0.65, 0.45)
 """Bytes a second, the share of them that collectives get, and the error. Fast wires gave from 44% to 87%."""
-_LATENCY_S, _LATENCY_GROWTH = 1e-4, 0.6
+_LATENCY: dict[str, Any] = {"latency_s": 1e-4, "latency_growth": 0.6, "gloo_latency_s": 1e-3}
 
 
 def read_link(text: str, flag: str = "--link") -> Link:
@@ -57,9 +57,7 @@ def _stated(nominal: float) -> Link:
     along = min(1, max(0, math.log(nominal / _SLOW[0], _FAST[0] / _SLOW[0])))
     _, share, error = (slow + along * (fast - slow) for slow, fast in zip(_SLOW, _FAST, strict=True))
     name = f"{nominal * 8e-9:g}Gbit" if nominal >= 1.25e8 else f"{nominal * 8e-6:g}Mbit"
-    return Link(
-        name, 2 * nominal, _LATENCY_S, _LATENCY_GROWTH, error=error, nominal_bytes_per_s=nominal, efficiency=share
-    )
+    return Link(name, 2 * nominal, error=error, nominal_bytes_per_s=nominal, efficiency=share, **_LATENCY)
 
 
 def _from_doctor(path: Path, flag: str) -> Link:

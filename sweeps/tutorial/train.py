@@ -17,11 +17,11 @@ args = parser.parse_args()
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
-windows = torch.tensor(list(inspect.getsource(argparse).encode())).unfold(0, 17, 1)
-data = TensorDataset(windows[:, :-1], windows[:, -1])
+windows = torch.tensor(list(inspect.getsource(argparse).encode())).unfold(0, 18, 1)
+data = TensorDataset(256 * windows[:, :-2] + windows[:, 1:-1], windows[:, -1])  # pairs of characters, and the next
 loader = DataLoader(data, args.batch_size, sampler=DistributedSampler(data), drop_last=True)
 
-layers = [nn.Embedding(256, 32), nn.Flatten(), nn.Linear(16 * 32, 1024), nn.ReLU(), nn.Linear(1024, 256)]
+layers = [nn.Embedding(256 * 256, 32), nn.Flatten(), nn.Linear(16 * 32, 256), nn.ReLU(), nn.Linear(256, 256)]
 model = DistributedDataParallel(nn.Sequential(*layers))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 

@@ -34,7 +34,8 @@ def added_s(
     if settings.get("backend") == "torch-fsdp" and not hybrid:
         # For each batch it scatters the gradients, and gathers the weights twice.
         gathered = gradient_bytes / (2 if settings.get("precision") in ("fp16", "bf16") else 1)
-        sync_s = link.seconds("reduce_scatter", sent, *place, gloo) + 2 * link.seconds("all_gather", gathered, *place)
+        gather_s = link.seconds("all_gather", gathered, *place, gloo)
+        sync_s = link.seconds("reduce_scatter", sent, *place, gloo) + 2 * gather_s
         sync_s *= float(settings.get("grad_accumulation") or 1)
     # All buckets but the last can travel during the backward pass. How much of that is won differs by model.
     early = max(0, 1 - float(settings.get("options.bucket_mb") or _BUCKET_MB) * 2**20 / gradient_bytes)
