@@ -2,11 +2,12 @@
 
 import contextlib
 import faulthandler
-import multiprocessing
+import multiprocessing.util
 import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -70,6 +71,8 @@ def main(location: str, lifeline: int) -> NoReturn:
         _enter(process, code_dir, folder)
         if process.trial.task in (SCRIPT_TASK, LINE_TASK):
             reporter.overlaid = guard.enter_overlay(folder.parent)
+        else:
+            _keep_sockets_in(folder)
         _cut_loose(folder, lifeline)
         resolve_name(process.trial.task)(process, reporter)
         code = 0
@@ -115,6 +118,14 @@ def _enter(process: Process, code_dir: str, folder: Path) -> None:
         if process.trial.device == "cpu" and local > len(os.sched_getaffinity(0)):
             # On a shared core gloo's thread preempts the rank that holds its lock, then spins for a whole time slice.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _keep_sockets_in(folder: Path) -> None:
+    """Loader workers inherit one folder for their sockets. Each would make its own, and leave it behind."""
+    if len(str(folder)) <= 75:  # A socket's path holds 107 bytes.
+        usual, tempfile.tempdir = tempfile.tempdir, str(folder)
+        multiprocessing.util.get_temp_dir()
+        tempfile.tempdir = usual
 
 
 def _status(error: BaseException) -> Status:

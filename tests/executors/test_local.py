@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -140,3 +142,17 @@ def test_a_trial_that_meets_a_full_temporary_disk_is_not_stored(tmp_path):
         subprocess.run(["umount", small], check=True)
     assert (done.returncode, "temporary disk is full" in done.stderr) == (1, True), done.stderr
     assert len(trials(tmp_path / "out")) == 0
+
+
+def test_a_jobs_loader_workers_leave_nothing_in_the_temporary_folder(tmp_path):
+    sweep = write_sweep(
+        tmp_path,
+        workload=f"{KNOWN}/torch_jobs.py:with_loader",
+        workers=[1],
+        repeats=1,
+        params={"step_ms": 10, "load_ms": 1},
+    )
+    with tempfile.TemporaryDirectory(dir="/tmp") as temp:
+        done = local("run", sweep, "--output", tmp_path / "out", env=os.environ | {"TMPDIR": temp})
+        assert list(trials(tmp_path / "out")["status"]) == ["ok"], done.stderr
+        assert not list(Path(temp).glob("pymp-*"))
