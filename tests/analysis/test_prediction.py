@@ -97,7 +97,8 @@ def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
 def test_a_stated_link_adds_the_all_reduce(one_worker, link, workers, sync_s):
     (found,) = predict(one_worker, workers=workers, link=link)
     assert (found.basis, found.nodes) == ("assumed_link", workers)
-    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s), rel=0.015)
+    gloo_s = 0.001 * (workers - 1)
+    assert found.samples_per_s == pytest.approx(32 * workers / (0.042 + sync_s + gloo_s), rel=0.015)
     assert found.low < found.samples_per_s < found.high
 
 
@@ -179,8 +180,8 @@ def test_it_beats_the_reference_formula_on_the_sparse_split():
 
 def test_gradients_beyond_one_bucket_can_hide_behind_the_backward_pass():
     (found,) = predict(sweep([point(1)], gradient_bytes=100_000_000), workers=2, link="10Gbit")
-    # An all-reduce of 84.3 ms, and half of the 28 ms of backward pass.
-    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0843 - 0.014), rel=0.015)
+    # An all-reduce of 84.3 ms and gloo's own 1 ms, and half of the 28 ms of backward pass.
+    assert found.samples_per_s == pytest.approx(64 / (0.042 + 0.0853 - 0.014), rel=0.015)
 
 
 def grid(rates):

@@ -55,3 +55,11 @@ def test_doctors_file_gives_the_link_of_the_kind_asked_for(tmp_path):
 def test_each_preset_gives_the_timings_that_it_was_fitted_to(name):
     table = pd.read_csv(TIMINGS).query(PRESETS[name]).query("size_bytes >= 1e6 and collective != 'all_to_all'")
     assert pd.Series(abs(errors(read_link(name), table))).median() < (0.3 if name == "nvlink2" else 0.15)
+
+
+def test_gloo_adds_its_threads_time_and_gathers_slowly_between_two():
+    link = read_link("1Gbit")
+    added = [link.seconds("all_reduce", 4, n, n, True) - link.seconds("all_reduce", 4, n, n) for n in (2, 4, 16)]
+    assert added == pytest.approx([0.001, 0.003, 0.003])
+    over = [link.seconds("all_gather", 1e10, n, n, True) / link.seconds("all_gather", 1e10, n, n) for n in (2, 4)]
+    assert over == pytest.approx([1.4, 1], rel=0.001)
