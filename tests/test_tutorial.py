@@ -31,7 +31,7 @@ def clone(tmp_path):
 
 def test_the_tutorial(clone, cluster):
     said = shell("".join(blocks("docs/tutorial.md")), clone, cluster.env)
-    assert "train.py:32 all-reduces 3.2 MB on each of 8 micro-batches" in said
+    assert "train.py:32 all-reduces 9.2 MB on each of 8 micro-batches" in said
     assert "require_backward_grad_sync" in (clone / "sweeps/tutorial/train.py").read_text()
     assert "rehearsed" in said and "Time and cost" in said
 

@@ -178,6 +178,10 @@ class Curve:
         return tuple(point for point in self.points if point.status == "ok")
 
     @property
+    def overall(self) -> "Curve":
+        return replace(self, points=tuple(point.overall for point in self.points))
+
+    @property
     def baseline(self) -> CurvePoint | None:
         return self.point(self.baseline_workers, self.baseline_nodes)
 

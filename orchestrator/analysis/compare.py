@@ -125,6 +125,7 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     matched = {id(point) for match in matches for point in (match.before, match.after)}
     only_before, only_after = (tuple(point for point in side if id(point) not in matched) for side in (old, new))
     warnings = [*dict.fromkeys(before.warnings + after.warnings), *_cautions(matches, only_before, fail_below)]
+    warnings += _recurring_work(before, after, matches)
     differences += environment_differences(before.environment, after.environment)
     noun = before.worker_noun
     return Comparison(
@@ -138,6 +139,26 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
         () if rehearsal else tuple(_slower_lines(before, after, matches)),
         rehearsal,
     )
+
+
+def _recurring_work(before: Tables, after: Tables, matches: list[Match]) -> list[str]:
+    """A warning for the point whose whole run departs most from its steady steps, if by a tenth."""
+    old, new = (
+        dict(zip(runs["point_id"], 1 + runs["recurring_s"] / runs["step_time_s"], strict=True))
+        for runs in (before.whole_runs, after.whole_runs)
+    )
+    watched = [
+        (old[match.before.point_id] / new[match.after.point_id], match.ratio.value, match.after.workers)
+        for match in matches
+        if match.ratio and old.get(match.before.point_id, 0) > 0 and new.get(match.after.point_id, 0) > 0
+    ]
+    apart, steady, workers = max(watched, key=lambda each: abs(math.log(each[0])), default=(1, 1, 1))
+    if 1 / 1.1 < apart < 1.1:
+        return []
+    return [
+        f"These ratios are of steady steps. With validation, checkpoints and pauses, the second run on "
+        f"{counted(workers, after.worker_noun)} is at {steady * apart:.2f}x of the first, not {steady:.2f}x."
+    ]
 
 
 def _slower_lines(before: Tables, after: Tables, matches: list[Match]) -> Iterator[SlowerLine]:

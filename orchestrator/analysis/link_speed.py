@@ -15,7 +15,7 @@ def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterat
         rest = tuple(item for item in curve.key.items() if item[0] != "link")
         for point in curve.measured:
             if point.link_bits_per_s and (point.nodes or 1) > 1 and point.verdict != "baseline":
-                lines[rest, point.workers, point.nodes][point.link_bits_per_s] = point.overall
+                lines[rest, point.workers, point.nodes][point.link_bits_per_s] = point
     for (rest, workers, nodes), by_rate in lines.items():
         if len(by_rate) > 1:
             found = _along(

@@ -109,6 +109,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
         replace(curve, notes=curve.notes + notes) if (notes := tuple(disturbed.notes(own.rows))) else curve
         for own, curve in zip(rows, curves, strict=True)
     ]
+    overall = [curve.overall for curve in curves]
     return Summary(
         name=tables.name,
         output=tables.output,
@@ -116,7 +117,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
         min_efficiency=min_efficiency,
         warnings=cautions(tables, rows, curves),
         curves=tuple(curves),
-        break_even=(*pay_off(curves, min_efficiency, tables.worker_noun), *break_even(curves, tables.worker_noun)),
+        break_even=(*pay_off(overall, min_efficiency, tables.worker_noun), *break_even(overall, tables.worker_noun)),
         best_layouts=best_layouts(tables.trials, rows, curves),
     )
 

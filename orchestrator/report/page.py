@@ -79,7 +79,7 @@ def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure]
 
 
 def _lead(summary: Summary, drawn: Sequence[Figure]) -> Figure | None:
-    """The figure that shows the answer. Speed-ups are of steady steps, so they lead only where those are the run."""
+    """The figure that shows the answer. Where steps are not most of the run, that is its parts."""
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
     wanted = ["predictions", "layouts", *["whole-run"] * (min(shares, default=1) < 0.9), *["break-even"] * crosses]

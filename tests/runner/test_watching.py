@@ -119,3 +119,21 @@ def test_a_built_in_on_made_up_data_is_not_watched(tmp_path):
     executor = FakeExecutor()
     run_on(executor, {"workload": "mlp", "workers": [1, 2], "repeats": 1}, tmp_path / "out")
     assert executor.ran and not executor.watched
+
+
+def test_break_evens_and_their_charts_follow_the_whole_run(run):
+    results = run(FakeExecutor(watch=lambda t: quiet(t, other_s=t.workers - 1, recurring_s=t.workers - 1)))
+    summary = results.summary()
+    assert summary.curves[0].points[1].speedup == pytest.approx(2)
+    assert [entry.status for entry in summary.break_even] == ["never"]
+    (drawn,) = (figure for figure in figures(results.tables, summary, Goal()) if figure.name == "speedup")
+    assert "2 workers: 0.18x" in str(drawn.chart().to_dict())
+
+
+def test_compare_warns_where_only_the_work_between_steps_has_changed(run, tmp_path):
+    run(saving(0.01), output="a")
+    run(saving(0.2), output="b")
+    before, after = (read_tables(Folder(tmp_path / name)) for name in "ab")
+    (warning,) = compare(before, after).warnings
+    assert "on 2 workers is at 0.24x of the first, not 1.00x" in warning
+    assert not compare(before, before).warnings

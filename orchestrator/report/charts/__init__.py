@@ -1,6 +1,7 @@
 """The report's figures. Each is drawn only where the data have something to show."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
@@ -27,15 +28,16 @@ NAMES = (
 
 
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list[Figure]:
+    overall = replace(summary, curves=tuple(curve.overall for curve in summary.curves))
     every = [
         predicted.predictions(summary, predictions),
         layouts.layouts(summary),
-        scaling.speedup(summary),
-        break_even.break_even(summary),
+        scaling.speedup(overall),
+        break_even.break_even(overall),
         whole_run.whole_run(summary),
         causes.lost_time(summary),
         choices.time_and_cost(summary, goal),
-        scaling.throughput(summary),
+        scaling.throughput(overall),
         choices.backends(summary),
         causes.ranks(tables, summary),
         causes.gpu_use(tables, summary),

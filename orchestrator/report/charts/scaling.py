@@ -22,7 +22,8 @@ _PACKED, _SPREAD = "packed on fewest nodes", "spread over more"
 def speedup(summary: Summary) -> Figure:
     curves = [curve for curve in summary.curves if len(curve.measured) > 1]
     caption = (
-        "Samples a second over the baseline's. Below the 1x line, adding workers makes training slower. "
+        "Samples a second over the baseline's, for the whole run where that was watched. "
+        "Below the 1x line, adding workers makes training slower. "
         "Where trials were repeated, bars are 95% intervals, cut off at four times either way."
     )
     return _figure("speedup", "Speed-up", caption, curves, summary)
