@@ -76,7 +76,7 @@ class Listener(list):
 
     say = list.append
 
-    def expect(self, trials, at_most=False):
+    def expect(self, trials, at_most=False, within_s=None):
         pass
 
     def finished(self, row):

@@ -47,7 +47,10 @@ def _along(points: dict[float, CurvePoint], least: float, who: str) -> dict[str,
             "status": "never",
             "text": f"{who} do not pay off even at {bit_rate(fastest / 8)}: {best:.0%} efficient",
         }
-    return {"status": "inconclusive", "text": f"{who} are too near {bar} to say from which link they pay off"}
+    text = f"{who} are too near {bar} to say from which link they pay off"
+    if too_slow := [rate for rate, each in efficiencies("speedup_high") if each < least and rate != fastest]:
+        text = f"{who} do not pay off at {bit_rate(too_slow[-1] / 8)}, and on a faster link are too near {bar} to say"
+    return {"status": "inconclusive", "text": text}
 
 
 def _crossing(efficiencies: list[tuple[float, float]], least: float) -> float | None:

@@ -1,5 +1,6 @@
 """A running sweep, on standard error: a bar in a terminal, plain lines in a log."""
 
+import math
 import sys
 import time
 
@@ -29,7 +30,7 @@ class ProgressDisplay:
         self._task = self._bar.add_task("starting", total=None)
         self._live = self._console.is_terminal
         self._done = self._total = 0
-        self._first_at, self._about = 0.0, "about"
+        self._first_at, self._ends_at, self._about = 0.0, math.inf, "about"
 
     def __enter__(self) -> "ProgressDisplay":
         if self._live:
@@ -46,7 +47,8 @@ class ProgressDisplay:
         else:
             print(labels.plain(message), file=sys.stderr, flush=True)
 
-    def expect(self, trials: int, at_most: bool = False) -> None:
+    def expect(self, trials: int, at_most: bool = False, within_s: float = math.inf) -> None:
+        self._ends_at = time.monotonic() + within_s
         self._total, self._about = self._done + trials, "up to" if at_most else "about"
         self._bar.update(self._task, total=self._total, description=None if self._done else "starting the workers")
 
@@ -56,7 +58,8 @@ class ProgressDisplay:
         if self._done == 1:  # Start-up, which the first trial waited for, says nothing of the rest.
             self._first_at = time.monotonic() - (row.trial_s or 0)
         left_s = (time.monotonic() - self._first_at) / self._done * (self._total - self._done)
-        left = f"{self._about} {words.duration(round(left_s) or 1)} left" if self._done < self._total else ""
+        left_s = min(left_s, self._ends_at - time.monotonic())
+        left = f"{self._about} {words.duration(max(1, round(left_s)))} left" if self._done < self._total else ""
         line = f"{_label(row)}: {_result(row)}"
         self._bar.update(
             self._task, completed=self._done, total=self._total, description=labels.plain(f"{left}  {line}")

@@ -111,7 +111,7 @@ class _Loop:
         if stored:
             self.progress.say(f"Resuming after {stored} trials.")
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
-        self.progress.expect(max(0, fewest - stored))
+        self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.deadline - time.monotonic())
         done = stored
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)
@@ -160,7 +160,7 @@ class _Loop:
             f"Some answers are still open, so the sweep goes on, to about {most} trials {extent}. "
             "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
         )
-        self.progress.expect(most - done, at_most=bounded)
+        self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.deadline - time.monotonic())
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat

@@ -81,7 +81,7 @@ class Bench:
         if trial_id(self._point(candidate), 0, "search") in self.store.rows:
             return True
         left = int(self._left_s() / self._usual_s)
-        self._progress.expect(left, at_most=True)
+        self._progress.expect(left, at_most=True, within_s=self._left_s())
         return left > self._trials_to_confirm(len(best)) + 3
 
     def differs(self, candidate: Candidate) -> str | None:
