@@ -41,6 +41,16 @@ def join_imagined_group(world_size: int) -> None:
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=world_size)
 
 
+def leave_imagined_group() -> None:
+    """DTensor remembers meshes by their shape, so a later one of that shape would get this group's names."""
+    from torch.distributed.tensor import DTensor
+
+    torch.distributed.destroy_process_group()
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
+    if hasattr(torch._C, "_get_DTensor_sharding_propagator_cache_stats"):  # Newer versions keep a second cache.
+        torch._C._clear_DTensor_sharding_propagator_cache()
+
+
 def shape_inference() -> tuple[Any, str]:
     """The method in which DTensor runs an operation on whole, imagined tensors, to learn the shape of its result."""
     from torch.distributed.tensor._sharding_prop import ShardingPropagator

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.utils import flop_counter
 
 from orchestrator import workloads
@@ -101,7 +100,7 @@ class _Estimator:
         with contextlib.ExitStack() as held:
             if trial.workers > 1:
                 torch_private.join_imagined_group(trial.workers)
-                held.callback(dist.destroy_process_group)
+                held.callback(torch_private.leave_imagined_group)
             process = replace(self._process, trial=trial, world_size=trial.workers)
             session: Any = session_class(process)(setup_of(process))
             with torch_layout.weightless():

@@ -57,3 +57,10 @@ def test_three_blocks_stand_for_a_deep_model(bench, tmp_path, name, checkpointin
     )
     matrices = 10 * (4 * 64 * 64 + 3 * 64 * 128) + 64 * 256
     assert found.flops_per_sample == pytest.approx(6 * matrices * 32 + 10 * 14 * 32 * 32 * 64, rel=0.001)
+
+
+def test_a_layouts_estimate_does_not_depend_on_those_before_it(bench, tmp_path):
+    job = {"workload": config(tmp_path), "params": {"seq_len": 16}}
+    layouts = [layout(name) for name in ("ddp-tp2", "fsdp-tp2", "hybrid", "tp4")]
+    forwards, backwards = estimates(bench, job, *layouts), estimates(bench, job, *reversed(layouts))
+    assert [each.peak_bytes for each in forwards] == [each.peak_bytes for each in reversed(backwards)]
