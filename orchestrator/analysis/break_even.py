@@ -125,8 +125,9 @@ def _crossings(path: list[_Stop], field: str, by_overhead: bool) -> list[float]:
         ya, yb = a.speedup(field), b.speedup(field)
         if (ya < 1) == (yb < 1):
             continue
-        if by_overhead and a.ideal == b.ideal > 1 and max(ya, yb) < _NEARLY_PERFECT * a.ideal:
-            ya, yb = ((a.ideal - 1) / (a.ideal / y - 1) for y in (ya, yb))
+        most = _NEARLY_PERFECT * a.ideal
+        if by_overhead and a.ideal == b.ideal > 1 and max(a.speedup("speedup"), b.speedup("speedup")) < most:
+            ya, yb = ((a.ideal - 1) / (a.ideal / min(y, most) - 1) for y in (ya, yb))
         share = math.log(ya) / math.log(ya / yb)
         found.append(a.at * (b.at / a.at) ** share if min(a.at, b.at) > 0 else a.at + (b.at - a.at) * share)
     return found

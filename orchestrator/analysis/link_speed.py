@@ -36,7 +36,9 @@ def _along(points: dict[float, CurvePoint], least: float, who: str) -> dict[str,
     (slowest, *_, fastest), bar = points, f"{least:.0%} efficiency"
     if (value := _crossing(efficiencies("speedup"), least)) is not None:
         low, high = (_crossing(efficiencies(field), least) for field in ("speedup_high", "speedup_low"))
-        reach = f" ({bit_rate(low / 8)} to {bit_rate(high / 8)})" if low and high and low != high else ""
+        least_text = bit_rate(low / 8) if low else f"under {bit_rate(slowest / 8)}"
+        most_text = bit_rate(high / 8) if high else f"over {bit_rate(fastest / 8)}"
+        reach = f" ({least_text} to {most_text})" if least_text != most_text else ""
         text = f"{who} pay off from about {bit_rate(value / 8)}{reach}, where they reach {bar}"
         return {"status": "crosses", "faster_side": "above", "value": value, "low": low, "high": high, "text": text}
     if all(each >= least for _, each in efficiencies("speedup_low")):

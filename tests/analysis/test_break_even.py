@@ -110,3 +110,14 @@ def test_along_workers_each_count_is_taken_at_its_best_placement():
         {"workers": n, "nodes": nodes, "samples_per_s": rate} for n, nodes, rate in ((1, 1, 10), (2, 1, 18), (2, 2, 5))
     ]
     assert [entry.status for entry in break_even(scaling(frame(rows)))] == ["always"]
+
+
+def test_an_interval_that_reaches_perfect_scaling_still_leaves_room_below_the_value():
+    rates = {(16, 1): (100, 100, 100), (16, 2): (49, 50, 51), (2048, 1): (100, 100, 100), (2048, 2): (160, 175, 190)}
+    rows = [
+        {"batch_per_worker": batch, "workers": workers, "samples_per_s": rate, "scaling": "weak"}
+        for (batch, workers), own in rates.items()
+        for rate in own
+    ]
+    (entry,) = (each for each in break_even(scaling(frame(rows))) if each.axis == "batch_per_worker")
+    assert entry.low < 0.8 * entry.value < entry.high

@@ -17,7 +17,8 @@ def curve(rate, efficiency):
     ("slow", "fast", "status", "text"),
     [
         (0.8, 0.9, "always", "even at 1 Gbit/s"),
-        (0.2, 0.9, "crosses", "pay off from about"),
+        (0.2, 0.9, "crosses", "from about 5.8 Gbit/s (4.8 Gbit/s to 7.1 Gbit/s)"),
+        (0.2, 0.71, "crosses", "to over 10 Gbit/s)"),
         (0.2, 0.68, "inconclusive", "do not pay off at 1 Gbit/s, and on a faster link are too near"),
         (0.66, 0.68, "inconclusive", "too near 70% efficiency to say from which link"),
         (0.2, 0.5, "never", "even at 10 Gbit/s"),
