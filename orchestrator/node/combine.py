@@ -192,7 +192,8 @@ def _unsteady(report: Report, paused: set[int], steps: Sequence[Step]) -> Iterat
         quarters = [
             each[third * 3 // 4] < following[third // 4] for each, following in pairwise([lower, thirds[1], upper])
         ]
-        if all(quarters) and max(early, late) > 1.1 * min(early, late):
+        unbroken = lower[-1] < thirds[1][0] and thirds[1][-1] < upper[0]
+        if all(quarters) and max(early, late) > (1.04 if unbroken else 1.1) * min(early, late):
             yield "The step time was still changing while it was timed. `explain` would watch for longer, and wait."
 
 

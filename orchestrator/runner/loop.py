@@ -20,7 +20,7 @@ from orchestrator.runner.fixes import try_fixes
 from orchestrator.runner.memory import BACK_OFF, Memory
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
-from orchestrator.runner.trials import trial_of
+from orchestrator.runner.trials import trial_of, watch_s
 from orchestrator.runner.watching import Watching
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
@@ -110,6 +110,8 @@ class _Loop:
         stored = sum(row["point_id"] in ids for row in self.store.rows.values())
         if stored:
             self.progress.say(f"Resuming after {stored} trials.")
+        if self.sweep.script and not any(watch_s(self.sweep, point) for point in points):
+            self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
         self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.deadline - time.monotonic())
         done = stored

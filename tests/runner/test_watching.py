@@ -137,3 +137,10 @@ def test_compare_warns_where_only_the_work_between_steps_has_changed(run, tmp_pa
     (warning,) = compare(before, after).warnings
     assert "on 2 workers is at 0.24x of the first, not 1.00x" in warning
     assert not compare(before, before).warnings
+
+
+@pytest.mark.parametrize("explain", [False, True])
+def test_a_script_that_is_not_watched_is_said_to_be_so(run, explain):
+    said = Listener()
+    run(FakeExecutor(), f"explain={explain}", said=said)
+    assert any("a warm-up may pass for steady" in line for line in said) != explain
