@@ -19,6 +19,6 @@ def test_the_digits_example_from_a_wheel_outside_the_checkout(cluster, tmp_path)
     assert cluster.orchestrator("init", "keras", **options).returncode == 0
     done = cluster.orchestrator("run", "digits/torch.yaml", "--output", "out", "--address", "local", **options)
     assert (done.returncode, "use 1 worker" in done.stdout or "use 2 workers" in done.stdout) == (0, True), done.stderr
-    code = python_block("README.md").replace("/data/results/quickstart", "out")
+    code = python_block("README.md").replace("results/quickstart", "out")
     shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "workers" in shown.stdout
