@@ -139,9 +139,13 @@ class Dispatcher:
             f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
         )
 
+    def left_s(self) -> float:
+        """Of the budget."""
+        return self.deadline - time.monotonic()
+
     def _within(self, limit_s: float, call: Callable[..., T], *arguments: Any) -> T:
         """A frozen process cannot time itself out, so the clock is kept here."""
-        left_s = self.deadline - time.monotonic()
+        left_s = self.left_s()
         if left_s <= 0:
             raise BudgetSpent
         future = in_background(lambda: call(*arguments))

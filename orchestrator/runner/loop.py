@@ -113,7 +113,7 @@ class _Loop:
         if self.sweep.script and not any(watch_s(self.sweep, point) for point in points):
             self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
-        self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.deadline - time.monotonic())
+        self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
         done = stored
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)
@@ -162,7 +162,7 @@ class _Loop:
             f"Some answers are still open, so the sweep goes on, to about {most} trials {extent}. "
             "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
         )
-        self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.deadline - time.monotonic())
+        self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.left_s())
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import random
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -80,8 +79,8 @@ class Bench:
     def affords(self, candidate: Candidate, best: Candidate) -> bool:
         if trial_id(self._point(candidate), 0, "search") in self.store.rows:
             return True
-        left = int(self._left_s() / self._usual_s)
-        self._progress.expect(left, at_most=True, within_s=self._left_s())
+        left = int(self._dispatcher.left_s() / self._usual_s)
+        self._progress.expect(left, at_most=True, within_s=self._dispatcher.left_s())
         return left > self._trials_to_confirm(len(best)) + 3
 
     def differs(self, candidate: Candidate) -> str | None:
@@ -155,7 +154,7 @@ class Bench:
                 "seed": self.sweep.seed,
             }
         if candidate and self._usual_s:  # One that hangs must not take the budget with it. Compiling takes its time.
-            patience_s = self._left_s() / 2 if "compile" in candidate else 0
+            patience_s = self._dispatcher.left_s() / 2 if "compile" in candidate else 0
             more["timeout_s"] = min(self.sweep.timeout, max(patience_s, 4 * self._usual_s + 15))
         return self.store.rows[self._run(point, stage, repeat, **more).id]
 
@@ -177,9 +176,6 @@ class Bench:
             log = f"\nIts output is in {self.store.folder}/logs/{row.id}.log" * bool(row.result.log)
             raise OrchestratorError(f"The job cannot be tuned: {row.columns()['error']}{log}")
         return row
-
-    def _left_s(self) -> float:
-        return self._dispatcher.deadline - time.monotonic()
 
     @staticmethod
     def _trials_to_confirm(changes: int) -> int:
