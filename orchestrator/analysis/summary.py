@@ -48,6 +48,11 @@ class Summary:
     break_even: tuple[BreakEven, ...]
     best_layouts: tuple[BestLayout, ...] = ()
 
+    @property
+    def overall(self) -> "Summary":
+        """With the whole run's figures, where they are known."""
+        return replace(self, curves=tuple(curve.overall for curve in self.curves))
+
     def to_json(self) -> dict[str, Any]:
         """Plain Python values, with None for what is unknown."""
         return {"format_version": FORMAT_VERSION, **to_jsonable_python(self, inf_nan_mode="null")}

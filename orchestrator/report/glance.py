@@ -32,7 +32,7 @@ class Glance:
 
 
 def glance(steady: Summary, goal: Goal) -> Glance:
-    summary = told.overall(steady)
+    summary = steady.overall
     curves, differing = summary.curves, labels.varying(curve.key for curve in summary.curves)
     best = layouts(steady)
     if best:

@@ -1,7 +1,7 @@
 """The answer in words: what to do, the figure, the reason, the evidence. The terminal and the page both show this."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, is_efficient
@@ -29,15 +29,9 @@ class Verdict:
     """Those that no block tells."""
 
 
-def overall(summary: Summary) -> Summary:
-    """With the whole run's figures, where they are known."""
-    curves = (replace(curve, points=tuple(point.overall for point in curve.points)) for curve in summary.curves)
-    return replace(summary, curves=tuple(curves))
-
-
 def verdict(summary: Summary, most_rows: int) -> Verdict:
     steady = {point.point_id: point for curve in summary.curves for point in curve.points if point.whole_run}
-    summary = overall(summary)
+    summary = summary.overall
     curves = summary.curves
     differing = labels.varying(curve.key for curve in curves)
     if len(curves) <= IN_FULL:

@@ -1,7 +1,6 @@
 """The report's figures. Each is drawn only where the data have something to show."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
@@ -28,7 +27,7 @@ NAMES = (
 
 
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list[Figure]:
-    overall = replace(summary, curves=tuple(curve.overall for curve in summary.curves))
+    overall = summary.overall
     every = [
         predicted.predictions(summary, predictions),
         layouts.layouts(summary),
