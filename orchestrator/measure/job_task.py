@@ -32,7 +32,8 @@ def run(process: Process, reporter: Reporter) -> None:
     peers = Peers(process)
     rehearsal.install(process, reporter)
     session = session_class(process)(setup_of(process))
-    tuning.install(process.trial, reporter.report, Path.cwd(), Path.cwd())
+    assert reporter.guarded
+    tuning.install(process.trial, reporter.report, Path.cwd(), Path.cwd(), reporter.guarded.root)
     journal = Journal(process.trial.watch, reporter.folder, Path.cwd()) if process.trial.watch else None
     session.build(load(process.trial))
     most = None

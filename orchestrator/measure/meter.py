@@ -90,6 +90,8 @@ class Meter:
     def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
         """Record a step. False once no more are needed."""
         self._done.append((self._clock.mark(), wait_s, samples, new_epoch))
+        if self._report.first_step_ended_at is None:
+            self._report.first_step_ended_at = time.time()
         try:
             next(self._protocol)
         except StopIteration:

@@ -2,12 +2,11 @@
 
 import contextlib
 import faulthandler
-import multiprocessing.util
+import multiprocessing
 import os
 import pickle
 import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -16,10 +15,13 @@ from pkgutil import resolve_name
 from typing import NoReturn
 
 from orchestrator.errors import OrchestratorError, Unsupported
-from orchestrator.node import guard, nccl
+from orchestrator.guard import entry as guard
+from orchestrator.guard.entry import Guarded
+from orchestrator.node import nccl, output
 from orchestrator.secrets import found_in
 from orchestrator.spec.report import Report, Status
-from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process
+from orchestrator.spec.trial import Process, Trial
+from orchestrator.workloads import built_in
 
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"
 OUT_OF_MEMORY = (
@@ -32,15 +34,16 @@ OUT_OF_MEMORY = (
     "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
 )
 PACKAGE = str(Path(__file__).parent.parent)
-PROBE = (f"{PACKAGE}/probe", f"{PACKAGE}/patching.py")
+PROBE = (f"{PACKAGE}/probe", f"{PACKAGE}/guard", f"{PACKAGE}/patching.py")
 
 
 class Reporter:
+    guarded: Guarded | None = None
+
     def __init__(self, folder: Path) -> None:
         self.report = Report()
         self.folder = folder
         """This process's scratch folder, removed after the trial."""
-        self.overlaid = False
         self._began = time.perf_counter()
 
     def setup_done(self) -> None:
@@ -53,33 +56,50 @@ class Reporter:
         partial.replace(self.folder / REPORT)
 
     def fail(self, error: BaseException) -> None:
+        printed = output.tail(self.folder / LOG, 2000)
         traceback.print_exception(error)
         if self.report.status is None:
             self.report.status, self.report.error = _status(error), _describe(error)
             self.report.failed_at = time.time()
+            if self.guarded and self.report.status == "failed":
+                advice = self.guarded.advice(error, printed)
+                self.report.error = self.guarded.as_user_knows(advice + self.report.error)
         elif self.report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
             self.report.notes.append(f"Explaining stopped early: {_describe(error).splitlines()[0]}")
         self.save()
 
 
 def main(location: str, lifeline: int) -> NoReturn:
+    """Run the trial's task in this process, which `guard.cover` has been called in."""
     folder = Path(location)
     reporter = Reporter(folder)
     code = 1
     try:
         process, code_dir = pickle.loads((folder / SPEC).read_bytes())
-        _enter(process, code_dir, folder)
-        if process.trial.task in (SCRIPT_TASK, LINE_TASK):
-            reporter.overlaid = guard.enter_overlay(folder.parent)
-        else:
-            _keep_sockets_in(folder)
+        _enter(process, folder)
         _cut_loose(folder, lifeline)
+        home = Path(code_dir).resolve()
+        reporter.guarded = guard.attach(home, runs_users_code(process.trial), [Path(process.trial.folder or home)])
         resolve_name(process.trial.task)(process, reporter)
         code = 0
     except BaseException as error:
         reporter.fail(error)
     finally:
         leave(code)
+
+
+def cover(folder: Path) -> None:
+    """Give a child that has just been forked its trial's layer of files, or end it with the reason."""
+    try:
+        _, code_dir = pickle.loads((folder / SPEC).read_bytes())
+        guard.cover(folder.parent, Path(code_dir).resolve())
+    except Exception as error:
+        Reporter(folder).fail(error)
+        leave(1)
+
+
+def runs_users_code(trial: Trial) -> bool:
+    return bool(trial.script or (trial.workload and not built_in(trial.workload)))
 
 
 def leave(code: int) -> NoReturn:
@@ -107,25 +127,15 @@ def _cut_loose(folder: Path, lifeline: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _enter(process: Process, code_dir: str, folder: Path) -> None:
+def _enter(process: Process, folder: Path) -> None:
     os.environ.update(nccl.environment(process, folder))
-    os.chdir(code_dir)
     sys.argv = sys.argv[:1]
-    sys.dont_write_bytecode = True  # The user's folder stays as it was.
     multiprocessing.set_start_method(None, force=True)
     with contextlib.suppress(AttributeError, OSError):
         local = 1 if process.rehearses else int(process.env.get("LOCAL_WORLD_SIZE", 1))
         if process.trial.device == "cpu" and local > len(os.sched_getaffinity(0)):
             # On a shared core gloo's thread preempts the rank that holds its lock, then spins for a whole time slice.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def _keep_sockets_in(folder: Path) -> None:
-    """Loader workers inherit one folder for their sockets. Each would make its own, and leave it behind."""
-    if len(str(folder)) <= 75:  # A socket's path holds 107 bytes.
-        usual, tempfile.tempdir = tempfile.tempdir, str(folder)
-        multiprocessing.util.get_temp_dir()
-        tempfile.tempdir = usual
 
 
 def _status(error: BaseException) -> Status:

@@ -93,6 +93,8 @@ class _Cores:
     def __init__(self, launcher: int) -> None:
         self.allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self.trial = {launcher}
+        with contextlib.suppress(psutil.Error):  # It is the guard's monitor, whose child forks the ranks.
+            self.trial |= {child.pid for child in psutil.Process(launcher).children()}
         self._helpers = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
         self._seen = set(psutil.pids())
         self._helpers |= {pid for pid in self._seen if _is_rays(pid)}

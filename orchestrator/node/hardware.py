@@ -15,7 +15,7 @@ import psutil
 import pynvml
 
 from orchestrator import __version__
-from orchestrator.node import guard
+from orchestrator.guard import entry as guard
 from orchestrator.spec.hardware import Hardware
 
 PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")

@@ -1,5 +1,6 @@
 """A process that has imported a framework, never the user's code, and forks a fresh child for each trial.
 
+It is guarded before its first import, since importing a library can write too.
 The standard library's fork server cannot serve: it allows one a process, and each framework needs its own.
 """
 
@@ -15,8 +16,10 @@ from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
+from orchestrator.guard import entry as guard
+from orchestrator.guard.trial import TrialGuard
 from orchestrator.node import child
-from orchestrator.node.preloading import forgetting_if_it_reads_a_rank
+from orchestrator.node.preloading import forget_unfinished_packages, forgetting_if_it_reads_a_rank
 
 
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
@@ -30,14 +33,15 @@ def python_calling(module: str, function: str, *arguments: int | str) -> list[st
 class Launcher:
     """The node's handle on one. Sending to or reading from a dead launcher raises `OSError` or `EOFError`."""
 
-    def __init__(self, env: Mapping[str, str], log: Path) -> None:
+    def __init__(self, env: Mapping[str, str], trial_guard: TrialGuard) -> None:
         self.connection, theirs = Pipe()
-        self.log = log
-        with log.open("ab") as output, theirs:
+        self.guard, self.log = trial_guard, trial_guard.scratch / "launcher.log"
+        folders = str(trial_guard.scratch), str(trial_guard.cache_layer)
+        with self.log.open("ab") as output, theirs:
             self._process = subprocess.Popen(
-                python_calling(__name__, "serve", theirs.fileno()),
+                python_calling(__name__, "serve", theirs.fileno(), *folders),
                 env=env,
-                cwd=log.parent,  # A library may write where it is imported.
+                cwd=trial_guard.scratch,  # A library may write where it is imported.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -45,6 +49,7 @@ class Launcher:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        """That of the guard's monitor, whose child does the work."""
         self._imported: set[str] = set()
         self._loads = 0
         self.checked = False
@@ -89,7 +94,8 @@ def kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, scratch: str, cache_layer: str) -> None:
+    plan = guard.confine(Path(scratch), Path(cache_layer))
     connection = Connection(descriptor)
     lifeline, held = os.pipe()
     woken, wake = socket.socketpair()
@@ -105,7 +111,7 @@ def serve(descriptor: int) -> None:
             if connection in ready:
                 modules, folders, forks = connection.recv()
                 if modules:
-                    _preload(modules)
+                    _preload([name for name in modules if not plan.refusal or name.startswith("orchestrator.")])
                     connection.send(None)
                 for folder in folders:
                     if (pid := os.fork()) == 0:
@@ -133,8 +139,10 @@ def _preload(modules: Sequence[str]) -> None:
         with forgetting_if_it_reads_a_rank(module):
             try:
                 __import__(module, fromlist=[attribute] if attribute else [])
-            except (Exception, SystemExit):  # The child meets the same error, and reports it as its trial's.
+            except (Exception, SystemExit):
+                # The child imports it again. There it may write, or else it meets the same error and reports it.
                 traceback.print_exc()
+                forget_unfinished_packages()
     gc.freeze()  # Otherwise each child's first collection copies every page.
     gc.enable()
 
@@ -143,6 +151,7 @@ def _become_child(folder: Path, lifeline: int, forks: bool) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    child.cover(folder)  # A new interpreter would have lost the right to mount.
     if not forks:
         os.set_inheritable(lifeline, True)
         os.execv(sys.executable, python_calling(child.__name__, "main", str(folder), lifeline))

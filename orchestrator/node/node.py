@@ -4,7 +4,7 @@ import contextlib
 import os
 import random
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -12,13 +12,15 @@ from queue import SimpleQueue
 
 from orchestrator import workloads
 from orchestrator.backends import BACKENDS, session_name
+from orchestrator.guard import caches, plan
+from orchestrator.guard.trial import TrialGuard, this_host
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.launcher import Launcher
 from orchestrator.node.preloading import libraries
 from orchestrator.node.ranks import Site, lay_out, ports_needed, rank_0_alone
 from orchestrator.node.scratch import Scratch
 from orchestrator.node.supervisor import supervise
-from orchestrator.spec.launch import Launch, plain_launch
+from orchestrator.spec.launch import Launch, plain_launch, without_variables
 from orchestrator.spec.report import Ending
 from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process, Trial
 
@@ -32,9 +34,11 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 class Node:
-    def __init__(self, address: str = "127.0.0.1", code_dir: Path = Path()) -> None:
+    def __init__(self, address: str = "127.0.0.1", code_dir: Path = Path(), cache_layer: Path | None = None) -> None:
+        """`cache_layer` is for a sweep that outlasts this object."""
         self.address, self.code_dir = address, code_dir
         self.scratch = Scratch()
+        self.guard = TrialGuard(self.scratch.path, cache_layer or self.scratch.path / "caches")
         self._launchers: dict[frozenset[tuple[str, str]], Launcher] = {}
         self.trials = self.scratch.path / "trials"
         self.trials.mkdir()
@@ -47,7 +51,9 @@ class Node:
         )
         self.preload([trial])  # Now, so that all nodes start their ranks, and their clocks, together.
         interface = interface_of("127.0.0.1" if alone else self.address)
-        return Site(self.address, workers, free_ports(ports_needed(trial)), gpus, interface)
+        return Site(
+            self.address, workers, free_ports(ports_needed(trial)), gpus, interface, None if alone else this_host()
+        )
 
     def preload(self, trials: Sequence[Trial], wait: bool = True) -> None:
         """Import what they need, side by side. An import during a trial would disturb it."""
@@ -135,10 +141,11 @@ class Node:
         if path := (os.environ | env).get("PYTHONPATH"):  # The launcher works in another folder.
             home = self.code_dir / launch.cwd if "PYTHONPATH" in launch.env else Path()
             env["PYTHONPATH"] = ":".join(str((home / entry).absolute()) for entry in path.split(":"))
+        env |= guard_variables(trial, _inherited_env() | env, self.code_dir, self.code_dir / launch.cwd)
         key = frozenset(env.items())
         launcher = self._launchers.pop(key, None)
         if launcher is None or (revive and not launcher.alive):
-            launcher = Launcher(_inherited_env() | self.scratch.env | env, self.scratch.path / "launcher.log")
+            launcher = Launcher(_inherited_env() | self.scratch.env | env, self.guard)
         self._launchers[key] = launcher  # last used, last in line
         if len(self._launchers) > MAX_LAUNCHERS:
             self._launchers.pop(next(iter(self._launchers))).close()
@@ -156,6 +163,16 @@ def _import_time_env(trial: Trial) -> dict[str, str]:
     env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Asking whether there is a GPU must not start CUDA before the fork.
     env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of Ray and NVML
     return env | trial.env
+
+
+def guard_variables(trial: Trial, env: Mapping[str, str], sweep_folder: Path, cwd: Path) -> dict[str, str]:
+    """The variables that the guard reads, with whole paths: a launcher works in another folder than the job."""
+    on_the_line = without_variables(trial.script)[0]
+    chosen = {name: value for name, value in {**env, **on_the_line}.items() if name in plan.VARIABLES}
+    if plan.WRITABLE in chosen:
+        folders = [Path(folder).expanduser() for folder in chosen[plan.WRITABLE].split(":") if folder]
+        chosen[plan.WRITABLE] = ":".join(str((sweep_folder / folder).absolute()) for folder in folders)
+    return chosen | caches.absolute(env, cwd.absolute())
 
 
 def _inherited_env() -> dict[str, str]:

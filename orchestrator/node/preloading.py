@@ -70,6 +70,14 @@ def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
             del sys.modules[name]
 
 
+def forget_unfinished_packages() -> None:
+    """A package whose import failed leaves its finished parts behind, and a second import would not find them in it."""
+    for name in sorted(sys.modules):
+        parent = name.rpartition(".")[0]
+        if parent and parent not in sys.modules and getattr(sys.modules[name], "__name__", None) == name:
+            del sys.modules[name]
+
+
 def _imports(file: Path, roots: Sequence[str], seen: set[Path]) -> Iterator[str]:
     """In the order in which they run, through the user's own modules. An empty name marks where to stop."""
     seen.add(file)

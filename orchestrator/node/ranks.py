@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.backends import BACKENDS
+from orchestrator.spec.host import Host
 from orchestrator.spec.trial import OWN_GPUS, Process, Trial
 
 
@@ -19,6 +20,7 @@ class Site:
     """At least `ports_needed` free ones."""
     gpus: Sequence[str] = ()
     interface: str | None = None
+    host: Host | None = None
 
 
 def ports_needed(trial: Trial) -> int:
@@ -39,6 +41,7 @@ def lay_out(trial: Trial, sites: Sequence[Site]) -> list[list[Process]]:
         nodes=len(sites),
         peers_address=(hosts[0], next(ports[0])),
         peers_key=secrets.token_bytes(16),
+        hosts=tuple(site.host for site in sites if site.host),
     )
     if backend.one_process or trial.workers == 1:
         env = _devices(sites[0].gpus, sites[0].gpus) | _ranks(0, 1, 0, 1, 0, hosts[0], master_port)

@@ -22,8 +22,9 @@ class Scratch:
     def __init__(self, for_sockets: bool = False) -> None:
         remove_abandoned()
         too_long = for_sockets and len(tempfile.gettempdir()) >= 20
-        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp" if too_long else None))
+        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp" if too_long else None)).resolve()
         self._lock = (self.path / "new").open("w")
+        print(socket.gethostname(), end="", file=self._lock, flush=True)
         with contextlib.suppress(OSError):  # On a mount with no locks it is never taken for abandoned.
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             (self.path / "new").rename(self.path / LOCK)
@@ -50,11 +51,14 @@ def remove(path: Path) -> None:
 
 
 def remove_abandoned() -> None:
-    """What earlier runs of this user's left when they were killed."""
+    """What earlier runs of this user's left on this machine when they were killed.
+
+    On a shared disk a lock may exclude only processes of the same machine, so another's folders are left alone.
+    """
     for lock in {lock for parent in (tempfile.gettempdir(), "/tmp") for lock in Path(parent).glob(f"{PREFIX}*/{LOCK}")}:
         with contextlib.suppress(OSError), lock.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if lock.stat().st_uid == os.getuid():
+            if lock.stat().st_uid == os.getuid() and file.read() == socket.gethostname():
                 remove(lock.parent)
 
 

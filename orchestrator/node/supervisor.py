@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-from orchestrator.node import child, postmortem
+from orchestrator.node import child, output, postmortem
 from orchestrator.node.disturbance import Lookout
 from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
@@ -20,7 +20,6 @@ from orchestrator.node.scratch import check_room
 from orchestrator.spec.report import Ending, Report
 from orchestrator.spec.trial import LINE_TASK, OWN_GPUS, Process
 
-MAX_LOG_BYTES = 200_000
 POLL_S = 0.1
 MEMORY_FULL = 0.93  # At 0.95 Ray kills workers of its own choosing.
 CHOSEN_BY_USER = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
@@ -59,6 +58,7 @@ def supervise(
         kills = postmortem.kernel_oom_kills()
         gpus = {gpu for process in processes for gpu in process.env.get(OWN_GPUS, "").split(",") if gpu}
         lookout = Lookout(launcher.pid, sorted(gpus))
+        launcher.guard.begin(processes[0].hosts, with_ray=processes[0].trial.start == "ray_train")
         try:
             launcher.start([each.folder for each in children], gpu=processes[0].trial.device == "gpu")
             why = _wait(launcher, children, called_off, lookout)
@@ -69,13 +69,26 @@ def supervise(
         except (EOFError, OSError):
             launcher.close()
             check_room()
-            error = f"the process that starts trials died. Its last output:\n{_tail(launcher.log, 2000)}"
+            error = f"the process that starts trials died. Its last output:\n{output.tail(launcher.log, 2000)}"
             return [Ending(process, Report("failed", error), "") for process in processes]
         out_of_memory = postmortem.kernel_oom_kills() > kills
         endings = [_ending(each, why if each in running else None, out_of_memory) for each in children]
+        add_findings([each.report for each in endings], launcher.guard.stopped(), launcher.guard.held())
+        launcher.guard.end(endings[0].report.first_step_ended_at)
         if any(each.report.status != "ok" and not each.process.serves for each in endings):
             check_room()  # before the trial's own files make some
         return [_with_what_others_did(each, lookout) for each in endings]
+
+
+def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
+    """Put what the guard did into the reports of a trial's processes."""
+    for report in reports:
+        report.warnings += held
+        if stopped:  # Whatever the script made of the refusal, it was then no longer the user's job.
+            report.status, report.error, report.start_again, report.launch = "failed", stopped[0], None, None
+        elif held and report.status in ("failed", "timeout"):
+            first_line, _, rest = (report.error or "").partition("\n")
+            report.error = f"{first_line} (It may have needed a real answer. {held[-1]})\n{rest}".rstrip()
 
 
 def _with_what_others_did(ending: Ending, lookout: Lookout) -> Ending:
@@ -98,12 +111,16 @@ def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[st
             _hear(launcher, children)
         elif not called_off.empty():
             return called_off.get()
+        elif launcher.guard.stopped():
+            return "over"
         elif time.monotonic() > deadline:
             return "timeout"
         elif memory().share_used > MEMORY_FULL:
             return "memory"
         else:
             lookout.look()
+            for each in children:
+                output.cap(each.folder / child.LOG)
     return "over"
 
 
@@ -133,12 +150,12 @@ def _stop(launcher: Launcher, running: list[_Child]) -> None:
 
 def _ending(each: _Child, why: str | None, out_of_memory: bool) -> Ending:
     """`why` is given for a process that was stopped from here."""
-    report, log = each.report(), _tail(each.folder / child.LOG, MAX_LOG_BYTES)
+    report, log = each.report(), output.tail(each.folder / child.LOG)
     if report.status is not None:
         return Ending(each.process, report, log)
     stopped = why == "over"
     if why == "timeout":
-        stacks = _tail(each.folder / child.STACKS, MAX_LOG_BYTES)
+        stacks = output.tail(each.folder / child.STACKS)
         place, stopped = postmortem.where_stuck(stacks)
         report.status, report.error = "timeout", f"not done after {each.process.trial.timeout_s:g} s; {place}"
         if each.process.trial.task == LINE_TASK:
@@ -155,11 +172,3 @@ def _ending(each: _Child, why: str | None, out_of_memory: bool) -> Ending:
     elif why is None:
         report.status, report.error = postmortem.silent_death(each.code or 0, out_of_memory, log)
     return Ending(each.process, report, log, stopped)
-
-
-def _tail(path: Path, size: int) -> str:
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - size))
-        return file.read().decode(errors="replace")

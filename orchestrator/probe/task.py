@@ -1,15 +1,13 @@
 """A trial of an unedited script, in one training process."""
 
 import contextlib
-import errno
 import importlib
 import os
 import re
 import runpy
 import sys
-import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -20,14 +18,14 @@ import numpy as np
 from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
+from orchestrator.guard.entry import Guarded
 from orchestrator.measure import rehearsal, tuning
 from orchestrator.measure.peers import Peers
-from orchestrator.node import child, guard, postmortem
+from orchestrator.node import child, output, postmortem
 from orchestrator.node.child import Reporter, is_users
 from orchestrator.patching import around, on_import
-from orchestrator.probe import files, huggingface, lightning, trackers
+from orchestrator.probe import huggingface, lightning
 from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe
-from orchestrator.probe.view import View
 from orchestrator.spec.launch import RANK_VARIABLES, Launch
 from orchestrator.spec.report import Report
 from orchestrator.spec.trial import Process, Trial
@@ -44,10 +42,10 @@ def run(process: Process, reporter: Reporter) -> None:
     trial, launch = process.trial, process.launch
     check(trial)
     np.random.seed()  # Forked ranks would all draw the launcher's numbers.
-    root = enter_guard(trial, reporter.folder.parent, Path.cwd(), reporter.overlaid)
-    home = Path.cwd()
-    enter_script(process, reporter.report, root)
-    tuning.install(trial, reporter.report, home, Path(sys.path[0]), root)
+    home, guarded = Path.cwd(), reporter.guarded
+    assert guarded
+    enter_script(process, reporter.report, guarded)
+    tuning.install(trial, reporter.report, home, Path(sys.path[0]), guarded.root)
     stage = rehearsal.install(process, reporter)
     probe = attach(process, Peers(process), reporter, child.leave)
     probe.stage = stage
@@ -63,7 +61,7 @@ def run(process: Process, reporter: Reporter) -> None:
     if trial.tuning and trial.steps:
         tuning.seed(trial, process.rank)
     try:
-        run_script(launch, process.local_rank if ranked else None)
+        run_script(launch, process.local_rank if ranked else None, guarded)
         finish(probe)
     except BaseException as error:
         if trial.start == "typed" and not probe.done:
@@ -71,7 +69,7 @@ def run(process: Process, reporter: Reporter) -> None:
                 probe.start_again("ranks")
             if ranked and trial.device == "cpu" and _NO_GPU.search(str(error)):
                 probe.start_again("copies")
-        fail(trial, reporter, error, root)
+        fail(trial, reporter, error)
         child.leave(1)
 
 
@@ -93,35 +91,12 @@ def check(trial: Trial) -> None:
         raise InputError("count: declared needs a batch to trust. Give batch_per_worker or global_batch.")
 
 
-def enter_guard(trial: Trial, scratch: Path, home: Path, overlaid: bool = False, more: Sequence[Path] = ()) -> str:
-    """From here on, this process reads the user's files and writes to scratch. Returns what stands before their paths.
-
-    With no overlay, Python's writes are sent to scratch, and the kernel refuses the rest, but for those to `more`.
-    """
-    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-    sys.dont_write_bytecode = True
-    if overlaid:
-        root, os.environ["PWD"] = "\0", str(home)
-    else:
-        writable = [scratch.parent, *guard.writable(home), *more]
-        view = View(scratch / "files", home, writable)
-        view.guard(Path(trial.folder or home))
-        (scratch / "tmp").mkdir(exist_ok=True)
-        os.chdir(view.home)
-        os.environ.update(PWD=str(view.home), TMPDIR=str(scratch / "tmp"))
-        root, tempfile.tempdir = str(view.root), None
-        guard.refuse_writes_outside(writable)
-        files.install(view)
-    trackers.install(scratch)
-    return root
-
-
-def enter_script(process: Process, report: Report, root: str) -> None:
+def enter_script(process: Process, report: Report, guarded: Guarded) -> None:
     """Its folder and its path, as Python would set them."""
-    launch, home = process.launch, str(Path.cwd()).replace(root, "")
+    launch, home = process.launch, guarded.as_user_knows(str(Path.cwd()))
     os.chdir(launch.cwd)
     os.environ["PWD"] = str(Path.cwd())
-    folder = Path.cwd() if launch.argv[0] == "-m" else Path(launch.argv[0]).expanduser().absolute().parent
+    folder = Path.cwd() if launch.argv[0] == "-m" else _script_path(launch, guarded).parent
     sys.path.insert(0, str(folder))
     sys.path[1:1] = [str(Path(entry).absolute()) for entry in launch.env.get("PYTHONPATH", "").split(":") if entry]
     # The user's own `datasets.py` must win over a library of that name which the launcher has imported.
@@ -134,7 +109,7 @@ def enter_script(process: Process, report: Report, root: str) -> None:
     def note_file(path: str) -> None:
         with contextlib.suppress(ValueError):
             path = source_from_cache(path)
-        if is_users(path := os.path.normpath(path.replace(root, ""))) and len(report.read) < 1000:
+        if is_users(path := os.path.normpath(guarded.as_user_knows(path))) and len(report.read) < 1000:
             report.read.add(path.removeprefix(f"{home}/"))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -169,7 +144,7 @@ def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[
     return probe
 
 
-def run_script(launch: Launch, local_rank: int | None) -> None:
+def run_script(launch: Launch, local_rank: int | None, guarded: Guarded) -> None:
     """As `__main__`. Returns if it ends well."""
     words = list(launch.argv)
     if launch.ranked:  # Some launchers pass the rank as a flag too.
@@ -182,7 +157,7 @@ def run_script(launch: Launch, local_rank: int | None) -> None:
             runpy.run_module(words[1], run_name="__main__", alter_sys=True)
         else:
             sys.argv = words
-            runpy.run_path(str(Path(words[0]).expanduser().absolute()), run_name="__main__")
+            runpy.run_path(str(_script_path(launch, guarded)), run_name="__main__")
     except SystemExit as ending:
         if ending.code:
             if not isinstance(ending.code, int):
@@ -191,6 +166,11 @@ def run_script(launch: Launch, local_rank: int | None) -> None:
             # Hydra, for one, prints an exception and then exits.
             cause = ending.__context__ if isinstance(ending.__context__, Exception) and status == 1 else None
             raise cause or InputError(f"the script exited with status {status} before it was timed.") from None
+
+
+def _script_path(launch: Launch, guarded: Guarded) -> Path:
+    """The guard may have moved HOME, for the caches in it."""
+    return Path(guarded.as_user_knows(str(Path(launch.argv[0]).expanduser()))).absolute()
 
 
 def finish(probe: Probe) -> None:
@@ -208,10 +188,9 @@ def finish(probe: Probe) -> None:
     )
 
 
-def fail(trial: Trial, reporter: Reporter, error: BaseException, root: str) -> None:
+def fail(trial: Trial, reporter: Reporter, error: BaseException) -> None:
     """As `Reporter.fail`, with the script's last output, and its paths as the user knows them."""
-    report, log = reporter.report, reporter.folder / child.LOG
-    output = postmortem.last_output(log.read_bytes()[-8000:].decode(errors="replace")) if log.exists() else ""
+    report, printed = reporter.report, postmortem.last_output(output.tail(reporter.folder / child.LOG, 8000))
     if isinstance(error, EOFError) and "when reading a line" in str(error):
         frame = traceback.extract_tb(error.__traceback__)[-1]
         error = InputError(
@@ -222,18 +201,9 @@ def fail(trial: Trial, reporter: Reporter, error: BaseException, root: str) -> N
     reporter.fail(error)
     if measured or not report.error:
         return
-    gave_up = isinstance(error, InputError) and re.search(r"\bgpus?\b|\bcuda\b", output.rpartition("\n")[2], re.I)
+    gave_up = isinstance(error, InputError) and re.search(r"\bgpus?\b|\bcuda\b", printed.rpartition("\n")[2], re.I)
     if trial.device == "cpu" and (gave_up or _NO_GPU.search(str(error))):
         advice = "the script needs a GPU, and this trial has none. Use --gpus, or its flag for the CPU.\n"
-    elif any(
-        os.strerror(code) in f"{error}{output}" for code in (errno.EROFS, *[errno.EACCES] * (not reporter.overlaid))
-    ):
-        place = getattr(error, "filename", None) or f"a file ({(str(error) or output).splitlines()[0][:300]})"
-        advice = (
-            f"the script was not allowed to write {place}. The file guard may be why: give the script a new, relative "
-            f"path, or let it really write to a folder with --set env.{guard.WRITABLE}=FOLDER.\n"
-        )
-    else:
-        advice = ""
-    report.error = f"{advice}{report.error}{output}".replace(root, "")
+        report.error = advice + report.error
+    report.error += reporter.guarded.as_user_knows(printed) if reporter.guarded else printed
     reporter.save()

@@ -13,20 +13,26 @@ from collections.abc import Iterator
 import psutil
 
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.guard import mounts
 from orchestrator.results.folder import Folder
 
-NAME = ".lock"
+NAME, LEASE = ".lock", ".lease"
 RENEW_S = 10
 LEASE_S = 45
 
 
-def locked(folder: Folder) -> contextlib.AbstractContextManager[None]:
-    return _file_lock(folder) if folder.local_path else _lease(folder)
+@contextlib.contextmanager
+def locked(folder: Folder) -> Iterator[None]:
+    """A lock excludes this machine's other runs. On a shared disk that may be all it does, so there is a lease too."""
+    with contextlib.ExitStack() as held:
+        alone_here = held.enter_context(_file_lock(folder)) if folder.local_path else False
+        held.enter_context(_lease(folder, alone_here))
+        yield
 
 
 @contextlib.contextmanager
-def _file_lock(folder: Folder) -> Iterator[None]:
-    """The kernel lets go of it however the process ends."""
+def _file_lock(folder: Folder) -> Iterator[bool]:
+    """Gives whether there is one. The kernel lets go of it however the process ends."""
     assert folder.local_path
     path = folder.local_path / NAME
     try:
@@ -41,32 +47,35 @@ def _file_lock(folder: Folder) -> Iterator[None]:
         except BlockingIOError:
             raise _taken(folder) from None
         except OSError:  # Some NFS and Lustre mounts have no locks.
-            held.enter_context(_lease(folder))
-        yield
+            granted = False
+        else:
+            granted = True
+        yield granted
 
 
 @contextlib.contextmanager
-def _lease(folder: Folder) -> Iterator[None]:
-    """An object store has no locks, so the holder renews a file, and others wait for it to grow stale."""
+def _lease(folder: Folder, alone_here: bool) -> Iterator[None]:
+    """The holder renews a file, and others wait for it to grow stale."""
     me = {"host": socket.gethostname(), "pid": os.getpid(), "run": secrets.token_hex(8)}
     released = threading.Event()
 
     def renew() -> None:
-        folder.write(NAME, json.dumps(me | {"renewed_at": time.time()}).encode())
+        folder.write(LEASE, json.dumps(me | {"renewed_at": time.time()}).encode())
 
     def keep() -> None:
         while not released.wait(RENEW_S):
             with contextlib.suppress(OrchestratorError):  # The run's own next write reports an outage.
                 renew()
 
-    if folder.exists(NAME) and (written := folder.read(NAME)):  # The kernel's lock leaves an empty file.
-        holder = json.loads(written)
-        dead = holder["host"] == me["host"] and not psutil.pid_exists(holder["pid"])
+    if folder.exists(LEASE):
+        holder = json.loads(folder.read(LEASE))
+        dead = holder["host"] == me["host"] and (alone_here or not psutil.pid_exists(holder["pid"]))
         if not dead and time.time() - holder["renewed_at"] < LEASE_S:
             raise _taken(folder, f" If that run was killed, try again in {LEASE_S} s.")
     renew()
-    time.sleep(0.5)  # Of two that start together, the later writer wins.
-    if json.loads(folder.read(NAME))["run"] != me["run"]:
+    if not (alone_here and _is_on_a_local_disk(folder)):
+        time.sleep(0.5)  # Of two that start together, the later writer wins.
+    if json.loads(folder.read(LEASE))["run"] != me["run"]:
         raise _taken(folder)
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
@@ -76,7 +85,12 @@ def _lease(folder: Folder) -> Iterator[None]:
         released.set()
         keeper.join()
         with contextlib.suppress(OSError):
-            folder.delete(NAME)
+            folder.delete(LEASE)
+
+
+def _is_on_a_local_disk(folder: Folder) -> bool:
+    assert folder.local_path
+    return mounts.type_at(folder.local_path.resolve(), mounts.table()) in mounts.BEAR_AN_OVERLAY
 
 
 def _taken(folder: Folder, more: str = "") -> InputError:

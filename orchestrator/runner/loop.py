@@ -10,6 +10,8 @@ from itertools import takewhile
 from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
+from orchestrator.guard import plan
+from orchestrator.node.child import runs_users_code
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow
@@ -26,6 +28,8 @@ from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
+from orchestrator.spec.launch import without_variables
+from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
@@ -71,13 +75,9 @@ def opened(
     held: contextlib.ExitStack,
     tuning: bool = False,
 ) -> Iterator[Store]:
+    _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
-    if sweep.script and (bare := sorted({node.address for node in dispatcher.nodes if not node.hardware.file_guard})):
-        progress.say(
-            f"warning: {', '.join(bare)} allows neither overlay mounts nor Landlock. Python's writes still go to "
-            "scratch, but native code and subprocesses can overwrite your files. Ctrl-C now if that matters."
-        )
     store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning)
     try:
         yield store
@@ -88,6 +88,17 @@ def opened(
     finally:
         with contextlib.suppress(OrchestratorError):  # On a full disk, the error that led here says more.
             store.log("ray", dispatcher.executor_log())
+
+
+def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point]) -> None:
+    """Each trial would refuse too. This says so before there is a results folder."""
+    bare = sorted({node.address for node in nodes if not node.hardware.file_guard})
+    if len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
+        return
+    for trial in (trial_of(sweep, point) for point in points):
+        choice = (trial.env | without_variables(trial.script)[0]).get(plan.CHOICE, "")
+        if runs_users_code(trial) and choice.strip().lower() != "none":
+            raise OrchestratorError(plan.refusal(", ".join(bare)))
 
 
 class _Loop:

@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
+from orchestrator.guard.plan import CHOICE
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.point import Point
@@ -50,6 +51,8 @@ class _Question:
 def self_test(executor: Executor, progress: Progress, one: Point, several: Point) -> tuple[list[Answer], list[str]]:
     """On one worker, and for the all-reduce on several. Also returns what is known of why an answer is wrong."""
     answers, remarks = [], []
+    if not all(node.hardware.file_guard for node in executor.nodes()):  # These jobs are ours, and write nothing.
+        one, several = (replace(point, env=point.env | {CHOICE: "none"}) for point in (one, several))
     with tempfile.TemporaryDirectory() as folder:
         file = f"known_{BACKENDS[one.backend].framework}.py"
         shutil.copy(Path(known.__file__).with_name(file), folder)

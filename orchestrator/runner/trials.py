@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.backends import BACKENDS
+from orchestrator.guard import plan
 from orchestrator.spec.point import Point
 from orchestrator.spec.trial import SCRIPT_TASK, Start, Trial
 from orchestrator.sweep.job_source import job_file
@@ -28,6 +29,8 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         memory_bytes=sweep.memory_per_worker,
         large=sweep.large,
     )
+    # A running cluster's workers do not see this shell's variables.
+    trial = replace(trial, env={name: os.environ[name] for name in plan.VARIABLES if name in os.environ} | point.env)
     if not sweep.script:
         return replace(trial, options=_for_comparing(sweep, point) | point.options)
     kind = detect(sweep.script, sweep.base_dir)
@@ -38,7 +41,7 @@ def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
         count=sweep.count,
         pins_gpu=kind.pins_gpu and point.device == "gpu",
         own_trainer=kind.own_trainer,
-        env=kind.env | point.env,
+        env=kind.env | trial.env,
     )
 
 

@@ -24,7 +24,7 @@ class Hardware:
     peer_to_peer: list[str] = field(default_factory=list)
     """A row for each GPU, such as `YYNN`: which others it can read directly."""
     file_guard: bool = True
-    """Its kernel can keep a script from writing to the user's files."""
+    """Its kernel can keep a trial from the user's files and from other machines."""
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ class Report:
     warmup: list[Step] = field(default_factory=list)
     windows: dict[str, Timing] = field(default_factory=dict)
     setup_s: float | None = None
+    first_step_ended_at: float | None = None
     warmup_s: float | None = None
     trained: Trained = field(default_factory=Trained)
     peak_memory_bytes: int | None = None

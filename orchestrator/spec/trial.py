@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.spec.host import Host
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.layout import Layout
 from orchestrator.spec.link import Rehearsal
@@ -107,6 +108,8 @@ class Process:
     """It only answers a coordinator, and is stopped when the others are done."""
     peers_address: tuple[str, int] = ("127.0.0.1", 0)
     peers_key: bytes = b""
+    hosts: tuple[Host, ...] = ()
+    """The trial's nodes, if it has several."""
 
     @property
     def rehearses(self) -> bool:

@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from orchestrator.node.guard import CHOICE, WRITABLE, writable
 
 from orchestrator.node import overlay
 from orchestrator.node.combine import combine
-from orchestrator.node.guard import CHOICE, WRITABLE, writable
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
 from tests.needs import require
 

@@ -3,8 +3,7 @@
 from functools import partial
 
 import pytest
-
-from orchestrator.node.guard import CHOICE
+from orchestrator.guard.plan import CHOICE
 
 TRAIN = """
 import torch

@@ -49,6 +49,7 @@ class Driver:
         self._group: WorkerGroup | None = None
         self._experiment: Experiment | None = None
         self._code: Any = None
+        self._keepers: dict[str, Any] = {}
         self._trials: Sequence[Trial] = ()
 
     def connect(self, address: str | None) -> None:
@@ -82,9 +83,21 @@ class Driver:
     def run(self, trial: Trial) -> TrialResult:
         if trial.start == "ray_train":
             self._release()  # A script's own trainer would wait for ever for what a standing group holds.
-            return self._await(self._tune().submit(trial, partial(_on_own_trainer, trial, self._code)))
+            measure = partial(_on_own_trainer, trial, self._code, self._scratch / "caches", self._keep_other_nodes())
+            return self._await(self._tune().submit(trial, measure))
         group = self._group or self._stand_by(None)
         return self._await(self._tune().submit(trial, partial(_on_group, group.coordinator, trial)))
+
+    def _keep_other_nodes(self) -> dict[str, Any]:
+        """A script's own Ray job can start work on any node."""
+        from orchestrator.executors.ray.train_script.guarding import keeper_on
+
+        others = {node["NodeID"] for node in ray.nodes() if node["Alive"]} - {ray.get_runtime_context().get_node_id()}
+        self._keepers = {node_id: self._keepers.get(node_id) or keeper_on(node_id, self._code) for node_id in others}
+        return self._keepers
+
+    def _close_keepers(self) -> None:
+        ray.get([keeper.close.remote() for keeper in self._keepers.values()])
 
     def _stand_by(self, wait_s: float | None) -> "WorkerGroup":
         """All of the reservation or none, so two sweeps cannot each hold half of what the other needs."""
@@ -133,7 +146,7 @@ class Driver:
         if not self._private and ray.is_initialized():
             # A demand would outlive this job, and keep rented nodes up.
             withdraw = (lambda: cluster.demand([])) if self._demanded else (lambda: None)
-            for step, limit_s in ((self._release, 8), (withdraw, 3), (ray.shutdown, 5)):
+            for step, limit_s in ((self._release, 8), (self._close_keepers, 3), (withdraw, 3), (ray.shutdown, 5)):
                 with contextlib.suppress(Exception):
                     in_background(step).result(limit_s)
         scratches.remove(self._scratch)
@@ -146,10 +159,10 @@ def _on_group(coordinator: Any, trial: Trial) -> TrialResult:
     return result
 
 
-def _on_own_trainer(trial: Trial, code: Any) -> TrialResult:
+def _on_own_trainer(trial: Trial, code: Any, cache_layer: Path, keepers: dict[str, Any]) -> TrialResult:
     from orchestrator.executors.ray.train_script.trial import run
 
-    return run(trial, ray.get(code))
+    return run(trial, ray.get(code), cache_layer, keepers)
 
 
 def serve(descriptor: int, scratch: str) -> None:

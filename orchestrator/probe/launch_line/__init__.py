@@ -16,6 +16,9 @@ from typing import Any
 import psutil
 
 from orchestrator.errors import InputError
+from orchestrator.guard import entry as guard
+from orchestrator.guard.entry import Guarded
+from orchestrator.guard.overlay import overlays_of, takes_write
 from orchestrator.node import child
 from orchestrator.node.child import Reporter
 from orchestrator.probe import task
@@ -32,17 +35,17 @@ _NOT_KEPT = re.compile(
 
 
 def run(process: Process, reporter: Reporter) -> None:
-    root = task.enter_guard(process.trial, reporter.folder.parent, Path.cwd(), reporter.overlaid)
+    assert reporter.guarded
     try:
-        reporter.report.launch, reporter.report.status = _record(process, reporter, root), "ok"
+        reporter.report.launch, reporter.report.status = _record(process, reporter.folder, reporter.guarded), "ok"
         reporter.save()
     except BaseException as error:
-        task.fail(process.trial, reporter, error, root)
+        task.fail(process.trial, reporter, error)
         child.leave(1)
 
 
-def _record(process: Process, reporter: Reporter, root: str) -> Launch:
-    folder, home = reporter.folder, Path.cwd()
+def _record(process: Process, folder: Path, guarded: Guarded) -> Launch:
+    home = Path.cwd()
     base = {name: value for name, value in os.environ.items() if name not in (*RANK_VARIABLES, "TF_CONFIG")}
     path = os.pathsep.join([str(Path(sys.executable).parent), base.get("PATH", "")])
     base["PATH"] = os.pathsep.join([str(_stand_ins(folder, path)), path])
@@ -50,30 +53,33 @@ def _record(process: Process, reporter: Reporter, root: str) -> Launch:
     words, is_python = _command(words, variables.get("PATH", path))
     # A line that is one Python program has no earlier steps, whose files would have to be kept.
     order = {"folder": str(folder), "prefix": sys.prefix, "files": None if is_python else str(folder.parent / "files")}
+    order["guard"] = str(guard.STARTUP / "sitecustomize.py")
     env = base | variables | {ORDER: json.dumps(order)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
-    if reporter.overlaid:  # There it does no harm, and holds even if the line sets PYTHONPATH.
+    libraries = Path(sysconfig.get_path("purelib")).resolve()
+    if takes_write(libraries, overlays_of(folder.parent)):  # A hook there holds even if the line sets PYTHONPATH.
         with contextlib.suppress(OSError):
             hook = f"import runpy; runpy.run_path({str(STARTUP / 'sitecustomize.py')!r})"
-            Path(sysconfig.get_path("purelib"), "~orchestrator.pth").write_text(hook)
+            (libraries / "~orchestrator.pth").write_text(hook)
     found = _run(words, env, folder / "launch.json")
     if found["prefix"] != sys.prefix:
         raise InputError(f"the line trains with the Python of {found['prefix']}. Install scaling-orchestrator there.")
     if found["argv"][0] == "-c":
         raise InputError("the line trains in `python -c`. Put that code in a file.")
     changed = {name: value for name, value in found["env"].items() - base.items() if not _NOT_KEPT.fullmatch(name)}
-    for name, ours in (("PYTHONPATH", STARTUP), ("PATH", folder / "bin")):
-        entries = [entry for entry in changed.pop(name, "").split(os.pathsep) if entry not in ("", str(ours))]
-        if entries and os.pathsep.join(entries) != base.get(name):
+    ours = ("", str(STARTUP), str(guard.STARTUP), str(folder / "bin"))
+    for name in ("PYTHONPATH", "PATH"):
+        entries = [entry for entry in changed.pop(name, "").split(os.pathsep) if entry not in ours]
+        if entries and entries != [entry for entry in base.get(name, "").split(os.pathsep) if entry not in ours]:
             changed[name] = os.pathsep.join(entries)
     files = found["files"] and str(Path(found["files"]).rename(folder.parent.with_suffix(".files")))
     return Launch(
-        argv=tuple(word.replace(root, "") for word in found["argv"]),
-        env={name: value.replace(root, "") for name, value in changed.items()},
-        cwd=os.path.relpath(found["cwd"], home),
+        argv=tuple(guarded.as_user_knows(word) for word in found["argv"]),
+        env={name: guarded.as_user_knows(value) for name, value in changed.items()},
+        cwd=os.path.relpath(guarded.as_user_knows(found["cwd"]), guarded.as_user_knows(str(home))),
         ranked="LOCAL_RANK" in found["env"],
         files=files,
-        read=tuple(dict.fromkeys((folder / "read").read_text().replace(root, "").splitlines())),
+        read=tuple(dict.fromkeys(guarded.as_user_knows((folder / "read").read_text()).splitlines())),
     )
 
 

@@ -15,6 +15,7 @@ from ray.util.queue import Empty, Queue
 
 from orchestrator.errors import InputError
 from orchestrator.executors.ray import private
+from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
 from orchestrator.executors.ray.train_script.worker import Findings, Order, name_interface, train
 from orchestrator.executors.ray.worker_group import here, pinned
 from orchestrator.node import child
@@ -36,19 +37,22 @@ def run(process: Process, reporter: Reporter) -> None:
     for name in _NOT_THE_SCRIPTS:
         os.environ.pop(name, None)
     # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
-    os.environ.update(private.default_poll_interval() | order.trial.env)
-    root = task.enter_guard(order.trial, reporter.folder.parent, Path.cwd(), more=order.ray_folders)
-    task.enter_script(process, reporter.report, root)
-    hooks = _Hooks(order, reporter.folder.parent)
+    for name, value in private.default_poll_interval().items():
+        os.environ[name] = order.trial.env.get(name, value)
+    guarded = reporter.guarded
+    assert guarded
+    code = Path(guarded.as_user_knows(str(Path.cwd())))
+    task.enter_script(process, reporter.report, guarded)
+    hooks = _Hooks(order, Folders(guarded.plan.scratch, guarded.plan.cache_layer, reporter.folder.parent, code))
     around(ray, "init", hooks.init)
     around(DataParallelTrainer, "__init__", hooks.build)
     around(DataParallelTrainer, "fit", hooks.fit)
     on_import("ray.tune.tuner", lambda module: around(module.Tuner, "fit", _refuse_tuner))
     try:
-        task.run_script(process.launch, None)
+        task.run_script(process.launch, None, guarded)
         raise InputError("the script ended without calling its trainer's fit().")
     except BaseException as error:
-        task.fail(order.trial, reporter, error, root)
+        task.fail(order.trial, reporter, error)
         child.leave(1)
 
 
@@ -57,8 +61,8 @@ def _refuse_tuner(*_: Any, **__: Any) -> NoReturn:
 
 
 class _Hooks:
-    def __init__(self, order: Order, scratch: Path) -> None:
-        self._order, self._scratch = order, scratch
+    def __init__(self, order: Order, here: Folders) -> None:
+        self._order, self._folders = order, here
         self._findings = Findings()
         self._context: Any = None
         self._env = dict(os.environ)
@@ -71,7 +75,10 @@ class _Hooks:
             changed = os.environ.items() - self._env.items()
             variables = {name: value for name, value in changed if not name.startswith(_OURS)}
             variables |= ours.get("env_vars", {}) | theirs.get("env_vars", {})
-            self._context = original(self._order.address, runtime_env=theirs | ours | {"env_vars": variables})
+            by_node = self._order.other_nodes | {self._order.node_id: self._folders}
+            hook = setup_hook(self._order.trial, by_node, theirs.get("worker_process_setup_hook"))
+            environment = theirs | ours | {"env_vars": variables, "worker_process_setup_hook": hook}
+            self._context = original(self._order.address, runtime_env=environment)
             self._findings.job_id = ray.get_runtime_context().get_job_id()
             self._save()
         return self._context
@@ -86,7 +93,7 @@ class _Hooks:
         # The script's own name and storage would resume its last run, and add to it.
         storage = RunConfig(
             name=f"orchestrator-{secrets.token_hex(4)}",
-            storage_path=str(self._scratch / "train"),
+            storage_path=str(self._folders.trial / "train"),
             callbacks=[private.before_training(name_interface)] if len(layout.shares) > 1 else [],
             worker_runtime_env=theirs | {"env_vars": variables},
         )
@@ -96,7 +103,7 @@ class _Hooks:
         if not ray.is_initialized():
             ray.init()
         queue = Queue(actor_options={"num_cpus": 0, "label_selector": here()})
-        start = partial(train, self._order, self._scratch, queue)
+        start = partial(train, self._order, queue)
         # As bytes, since the function can be unpickled only once the user's modules can be found.
         private.wrap_train_function(trainer, lambda function: partial(start, cloudpickle.dumps(function)))
         ended, done = in_background(partial(original, trainer)), 0

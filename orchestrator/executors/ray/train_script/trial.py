@@ -7,18 +7,22 @@ import contextlib
 import os
 import pickle
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from orchestrator.executors.ray.address import NODE_ID
 from orchestrator.executors.ray.code import Code
 from orchestrator.executors.ray.train_script.worker import Findings, Order
+from orchestrator.guard.plan import CHOICE, REACHABLE, WRITABLE
+from orchestrator.guard.trial import this_host
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.node.scratch import remove_abandoned
+from orchestrator.node.ranks import lay_out
+from orchestrator.node.supervisor import add_findings
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Ending
 from orchestrator.spec.result import TrialResult
@@ -29,21 +33,32 @@ INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda", "py_executable",
 CLEAN_UP_S = 15
 
 
-def run(trial: Trial, code: Code) -> TrialResult:
-    """Call it on the node that holds `code.folder`, from a process that is connected to Ray."""
+def run(trial: Trial, code: Code, cache_layer: Path, keepers: Mapping[str, Any]) -> TrialResult:
+    """Call it on the node that holds `code.folder`, from a process that is connected to Ray.
+
+    `keepers` has a `guarding.Keeper` for each of the cluster's other nodes.
+    """
     context = ray.get_runtime_context()
-    with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder)) as node:
+    trial = replace(trial, env=trial.env | _guard_settings(trial, context.gcs_address))
+    with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder, cache_layer)) as node:
         node.site(trial, 1, (), alone=True)  # which follows the launch line
         launch = node.launch_of(trial) or Launch()
         runtime_env = {name: value for name, value in context.runtime_env.items() if name in INHERITED}
         findings_path = node.trials / "findings.pickle"
-        folders = tuple({Path(each["RayletSocketName"]).parents[2] for each in ray.nodes()})
-        order = Order(trial, launch, code, context.gcs_address, runtime_env, findings_path, folders)
+        hosts = (this_host(with_ray=True), *ray.get([keeper.host.remote() for keeper in keepers.values()]))
+        others = {node_id: ray.get(keeper.begin.remote(hosts)) for node_id, keeper in keepers.items()}
+        order = Order(trial, launch, context.gcs_address, runtime_env, findings_path, code.home_node_id, others)
         alone = replace(trial, task=TASK, workers=1, device="cpu", params={"order": order}, env=trial.env | _token())
-        [script] = node.run_alone(alone)
+        [[process]] = lay_out(alone, [node.site(alone, 1, (), alone=True)])
+        [script] = node.run([replace(process, hosts=hosts)])
         findings = pickle.loads(findings_path.read_bytes()) if findings_path.exists() else Findings()
-        _clean_up(order, findings.job_id)
-    endings = [Ending(process, report, "") for process, report in findings.reports.values()]
+        _clean_up(findings.job_id)
+        endings = [Ending(process, report, "") for process, report in findings.reports.values()]
+        since = endings[0].report.first_step_ended_at if endings else None
+        node.guard.end(since)
+        add_findings([each.report for each in endings], node.guard.stopped(), node.guard.held())
+        for stopped, held in ray.get([keeper.end.remote(since) for keeper in keepers.values()]):
+            add_findings([each.report for each in (script, *endings)], stopped, held)
     statuses = [each.report.status for each in endings]
     if statuses.count("ok") == trial.workers or set(statuses) - {"ok", None}:
         found = combine(trial, endings)
@@ -58,13 +73,24 @@ def run(trial: Trial, code: Code) -> TrialResult:
     )
 
 
+def _guard_settings(trial: Trial, address: str) -> dict[str, str]:
+    """The script's process shares its files with workers, so it takes the guard that they can. Ray stays in reach."""
+    given = {**os.environ, **trial.env}
+    ray_folders = {str(Path(each["RayletSocketName"]).parents[2]) for each in ray.nodes()}
+    return {
+        CHOICE: given.get(CHOICE) or "landlock",
+        WRITABLE: ":".join([given.get(WRITABLE, ""), *ray_folders]),
+        REACHABLE: f"{given.get(REACHABLE, '')},{address}",
+    }
+
+
 def _token() -> dict[str, str]:
     """The script gets the user's HOME back, and a private Ray keeps its token in another."""
     path = Path.home() / ".ray" / "auth_token"
     return {"RAY_AUTH_TOKEN_PATH": str(path)} if path.exists() and "RAY_AUTH_TOKEN_PATH" not in os.environ else {}
 
 
-def _clean_up(order: Order, job_id: str | None) -> None:
+def _clean_up(job_id: str | None) -> None:
     """The next trial must not start beside what is left of this one."""
     deadline = time.monotonic() + CLEAN_UP_S
     while job_id and time.monotonic() < deadline:
@@ -75,12 +101,3 @@ def _clean_up(order: Order, job_id: str | None) -> None:
         for name in left:
             ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
         time.sleep(0.1)
-    others = [share.node.id for share in order.trial.layout.shares if share.node.id != order.code.home_node_id]
-    remove = ray.remote(remove_abandoned)
-    alone = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(None)
-    removals = [
-        remove.options(num_cpus=0, label_selector={NODE_ID: node}, scheduling_strategy=alone).remote()
-        for node in others
-    ]
-    if removals:
-        ray.wait(removals, num_returns=len(removals), timeout=CLEAN_UP_S)

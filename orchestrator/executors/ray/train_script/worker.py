@@ -14,13 +14,12 @@ from ray import cloudpickle
 from ray.train.collective import broadcast_from_rank_zero
 
 from orchestrator.executors.ray import private
-from orchestrator.executors.ray.code import Code
+from orchestrator.executors.ray.train_script import guarding
 from orchestrator.measure.peers import Peers
 from orchestrator.node import nccl
 from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
-from orchestrator.node.node import USER_HOME, free_ports
-from orchestrator.node.scratch import Scratch
+from orchestrator.node.node import free_ports
 from orchestrator.probe import task
 from orchestrator.probe.steps import Probe
 from orchestrator.secrets import found_in
@@ -37,12 +36,12 @@ class Order:
 
     trial: Trial
     launch: Launch
-    code: Code
     address: str
     runtime_env: dict[str, Any]
     findings_path: Path
-    ray_folders: tuple[Path, ...]
-    """Where Ray writes its logs and sockets."""
+    node_id: str
+    """Of the script's own process."""
+    other_nodes: dict[str, guarding.Folders]
 
 
 @dataclass
@@ -73,27 +72,20 @@ def name_interface() -> None:
     """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
     if name := interface_of(ray.util.get_node_ip_address()):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-        if "NCCL_SOCKET_IFNAME" not in nccl.settings({**os.environ, "HOME": os.getenv(USER_HOME) or str(Path.home())}):
+        if "NCCL_SOCKET_IFNAME" not in nccl.settings(os.environ):
             os.environ["NCCL_SOCKET_IFNAME"] = f"={name}"
 
 
-def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None:
-    if USER_HOME in os.environ:
-        os.environ["HOME"] = os.environ[USER_HOME]
+def train(order: Order, queue: Any, function: bytes) -> None:
+    worker = guarding.this_worker
+    assert worker, "Ray did not run the job's setup hook, so this worker is not guarded."
     os.environ[OWN_GPUS] = ",".join(map(str, ray.get_gpu_ids()))
-    process, node_id = _process(order), ray.get_runtime_context().get_node_id()
-    scratch, place = home_scratch, None
-    if process.local_rank == 0:
-        own = None if node_id == order.code.home_node_id else Scratch()  # removed once this worker has gone
-        scratch = own.path / "trial" if own else scratch
-        place = (node_id, str(scratch), str(order.code.folder_on(node_id, scratch.parent)))
-        scratch.mkdir(exist_ok=True)
+    process = _process(order)
     peers = Peers(process)
-    scratch, folder = next(map(Path, each[1:]) for each in peers.gather(place) if each and each[0] == node_id)
-    os.environ.update(nccl.environment(process, scratch))
-    courier = _Courier(scratch, process, queue)
-    root = task.enter_guard(order.trial, scratch, folder, more=order.ray_folders)
-    task.enter_script(process, courier.report, root)
+    os.environ.update(nccl.environment(process, worker.folders.trial))
+    courier = _Courier(worker.folders.trial, process, queue)
+    courier.guarded = worker.guarded
+    task.enter_script(process, courier.report, worker.guarded)
     try:
         probe = task.attach(process, peers, courier, courier.leave)
         probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
@@ -101,7 +93,7 @@ def train(order: Order, home_scratch: Path, queue: Any, function: bytes) -> None
         cloudpickle.loads(function)()
         task.finish(probe)
     except BaseException as error:
-        task.fail(order.trial, courier, error, root)
+        task.fail(order.trial, courier, error)
         courier.leave(1)
     courier.leave(0)
 

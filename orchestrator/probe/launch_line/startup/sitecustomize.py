@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import threading
@@ -108,4 +109,6 @@ def _hook(stop: Any) -> None:
 
 if "ORCHESTRATOR_LAUNCH_LINE" in os.environ and not hasattr(sys, "orchestrator_watches"):
     vars(sys)["orchestrator_watches"] = True
-    watch(json.loads(os.environ["ORCHESTRATOR_LAUNCH_LINE"]))
+    ORDER = json.loads(os.environ["ORCHESTRATOR_LAUNCH_LINE"])
+    runpy.run_path(ORDER["guard"])  # This file hides the guard's.
+    watch(ORDER)

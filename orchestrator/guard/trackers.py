@@ -15,6 +15,7 @@ def install(scratch: Path) -> None:
         os.environ.pop(name, None)  # They name what exists only on the server.
     os.environ.update(
         WANDB_MODE="offline",
+        WANDB_ERROR_REPORTING="false",
         WANDB_DIR=str(folder),
         MLFLOW_TRACKING_URI=store,
         COMET_MODE="offline",

@@ -1,6 +1,10 @@
-"""Where there is no overlay: sends Python's file calls and the frameworks' save calls through a `View`."""
+"""Sends Python's file calls and the frameworks' save calls to where `Paths` says.
+
+The kernel would refuse a write that no overlay takes, and the script would fail at its first checkpoint.
+"""
 
 import builtins
+import errno
 import functools
 import io
 import os
@@ -10,8 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from orchestrator.guard.paths import Paths
 from orchestrator.patching import around, on_import
-from orchestrator.probe.view import View
 
 Redirect = Callable[[str], str]
 
@@ -54,11 +58,11 @@ _SAVES = [
 _inside = threading.local()
 
 
-def install(view: View) -> None:
+def install(paths: Paths) -> None:
     def by_mode(mode: str) -> Redirect:
         if "w" in mode:
-            return functools.partial(view.to_write, keep=False)
-        return view.to_write if set(mode) & set("ax+") else view.to_read
+            return functools.partial(paths.to_write, keep=False)
+        return paths.to_write if set(mode) & set("ax+") else paths.to_read
 
     def opening(position: int, name: str) -> Callable[..., Any]:
         def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,39 +76,47 @@ def install(view: View) -> None:
         return _redirecting(redirect, (0, "path"))(original, path, flags, *args, **kwargs)
 
     def rename(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        if not any(kwargs.values()) and os.fsdecode(_redirected(view.entry, src)).startswith(f"{view.root}/"):
-            # A save that is made atomic by renaming is a save all the same.
-            _redirected(lambda path: view.to_save(path) if view.entry(path) == path else path, dst)
-        _redirecting(view.entry, (0, "src"), (1, "dst"))(original, src, dst, **kwargs)
+        if any(kwargs.values()):
+            return original(src, dst, **kwargs)
+        source, target = _redirected(paths.to_name, src), _redirected(paths.to_name, dst)
+        try:
+            original(source, target)
+        except OSError as error:
+            # For the script the two may be on one disk, and here in two layers.
+            if error.errno != errno.EXDEV or not Path(os.fsdecode(source)).is_file():
+                raise
+            Path(os.fsdecode(target)).unlink(missing_ok=True)
+            shutil.copy2(source, target)
+            Path(os.fsdecode(source)).unlink()
 
     around(builtins, "open", opening(0, "file"))
     io.open = builtins.open
     around(os, "open", os_open)
     for names, redirect in (
-        (("stat", "access", "listdir", "scandir"), view.to_read),
-        (("mkdir", "remove", "unlink"), view.entry),
-        (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), view.to_write),
+        (("stat", "access", "listdir", "scandir"), paths.to_read),
+        (("mkdir", "remove", "unlink"), paths.to_name),
+        (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), paths.to_write),
     ):
         for name in names:
             around(os, name, _redirecting(redirect, (0, "path")))
     for name in ("rename", "replace"):
         around(os, name, rename)
     for name in ("symlink", "link"):
-        around(os, name, _redirecting(view.entry, (1, "dst")))
-    around(shutil, "rmtree", _redirecting(view.to_write, (0, "path")))
+        around(os, name, _redirecting(paths.to_name, (1, "dst")))
+    around(shutil, "rmtree", _redirecting(paths.to_write, (0, "path")))
 
     _hook("tarfile", "bltn_open", opening(0, "file"))
     _hook("bz2", "_builtin_open", opening(0, "file"))
     _hook("h5py", "File.__init__", opening(1, "name"))
     _hook("tensorflow", "io.gfile.GFile.__init__", opening(1, "name"))
-    _hook("tensorflow", "io.gfile.makedirs", _redirecting(view.entry, (0, "path")))
-    _hook("tensorflow", "io.gfile.remove", _redirecting(view.entry, (0, "path")))
-    _hook("tensorflow", "io.gfile.rmtree", _redirecting(view.entry, (0, "path")))
+    _hook("tensorflow", "io.gfile.makedirs", _redirecting(paths.to_name, (0, "path")))
+    _hook("tensorflow", "io.gfile.remove", _redirecting(paths.to_name, (0, "path")))
+    _hook("tensorflow", "io.gfile.rmtree", _redirecting(paths.to_name, (0, "path")))
     _hook(
-        "sqlite3", "connect", _redirecting(lambda path: path if ":" in path else view.to_write(path), (0, "database"))
+        "sqlite3", "connect", _redirecting(lambda path: path if ":" in path else paths.to_write(path), (0, "database"))
     )
     for module, function, position, name in _SAVES:
-        _hook(module, function, _redirecting(view.to_save, (position, name)))
+        _hook(module, function, _redirecting(paths.to_save, (position, name)))
 
 
 def _redirected(redirect: Redirect, path: Any) -> Any:

@@ -1,0 +1,109 @@
+"""Caches get a layer that lasts as long as the sweep, so that nothing is downloaded or compiled twice.
+
+The layer is an overlay where the cache can take one. Otherwise it is a `View`, and the variables that lead to the cache
+are pointed into it, since native code opens these files too. Either way the originals stay as they are.
+"""
+
+import contextlib
+import getpass
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.guard import overlay
+from orchestrator.guard.mounts import nearest
+from orchestrator.guard.plan import Plan
+from orchestrator.guard.view import View
+
+IN_HOME = (".cache", ".keras", ".triton", ".nv", "tensorflow_datasets", "nltk_data")
+DOWNLOAD_VARIABLES = (
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE"),
+    *("SENTENCE_TRANSFORMERS_HOME", "TIKTOKEN_CACHE_DIR", "TFDS_DATA_DIR", "TORCH_HOME", "KERAS_HOME"),
+)
+COMPILER_VARIABLES = ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+VARIABLES = (*DOWNLOAD_VARIABLES, *COMPILER_VARIABLES)
+COMPILED, DOWNLOADED = "compiled", "downloaded"
+
+
+def prepare(plan: Plan) -> None:
+    """Choose each cache's layer, and set this process's variables to match."""
+    for name, default in _compilers_defaults().items():
+        folder = Path(os.environ.get(name) or default).resolve()
+        if nearest(folder, plan.writable):
+            continue
+        if folder.is_dir() and _takes_overlay(folder, plan):
+            os.environ[name] = str(folder)
+            plan.overlaid_caches[folder] = plan.cache_layer / COMPILED / overlay.layer_name(folder)
+        else:  # A compiler rewrites its files from native code, which a view would refuse. So it starts cold.
+            os.environ[name] = str(plan.cache_layer / COMPILED / name.lower())
+            Path(os.environ[name]).mkdir(parents=True, exist_ok=True)
+
+    home = Path.home()
+    caches = [(home / name, "HOME") for name in IN_HOME]
+    caches += [(Path(os.environ[name]), name) for name in DOWNLOAD_VARIABLES if os.environ.get(name)]
+    view, twins = View(plan.cache_layer), {}
+    for folder, variable in caches:
+        real = folder.resolve()
+        if nearest(real, plan.writable):
+            continue
+        if _takes_overlay(real, plan):
+            plan.overlaid_caches.setdefault(real, plan.cache_layer / DOWNLOADED / overlay.layer_name(real))
+        else:
+            plan.viewed_caches.append(folder)
+            with view.locked():
+                view.open_up(folder, create=True)
+            twins[variable] = str(view.twin(home if variable == "HOME" else folder))
+    os.environ.update(twins)
+
+
+def absolute(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
+    """The cache variables among these, as they would be read in the job's working folder."""
+    return {name: os.path.normpath(cwd / Path(env[name]).expanduser()) for name in VARIABLES if env.get(name)}
+
+
+def drop_checkpoints(cache_layer: Path, since: float) -> None:
+    """Undo what was written or removed since training began, or the next trial would resume from it.
+
+    Compilers' folders are passed over, since a new shape can be compiled at any step.
+    """
+    view = View(cache_layer)
+    for top in (cache_layer / DOWNLOADED, view.root):
+        if not top.is_symlink():
+            for folder in top.glob("*"):
+                _undo(folder, since, view)
+
+
+def _undo(path: Path, since: float, view: View) -> None:
+    with contextlib.suppress(OSError):
+        status = path.lstat()
+        if path.is_symlink() or not path.is_dir():
+            if status.st_ctime > since:
+                path.unlink()
+            return
+        for inner in list(path.iterdir()):
+            _undo(inner, since, view)
+        if path.stat().st_ctime > since:
+            if path.is_relative_to(view.root):
+                view.restore_links(path)
+            path.rmdir()  # Only if that has left it empty.
+
+
+def _takes_overlay(folder: Path, plan: Plan) -> bool:
+    if not overlay.can_overlay(folder, plan):
+        return False
+    return overlay.can_copy_up(next(step for step in (folder, *folder.parents) if step.exists()))
+
+
+def _compilers_defaults() -> dict[str, Path]:
+    home = Path.home()
+    user = str(os.getuid())
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+    folders = (
+        Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache", "torch_extensions"),
+        Path(tempfile.gettempdir(), f"torchinductor_{user}"),
+        Path(os.environ.get("TRITON_HOME") or home, ".triton/cache"),
+        home / ".nv/ComputeCache",
+    )
+    return dict(zip(COMPILER_VARIABLES, folders, strict=True))

@@ -1,0 +1,216 @@
+"""The ways into the guard.
+
+1. `confine`, once in a launcher: nothing outside scratch can be written, and connections are watched.
+2. `cover`, in each forked child: the kernel gives the trial a layer for its writes, where it can.
+3. `attach`, in each training process: Python's writes that no such layer takes are sent to scratch.
+"""
+
+import contextlib
+import errno
+import functools
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import landlock
+
+from orchestrator.errors import InputError
+from orchestrator.guard import caches, clients, monitor, mounts, overlay, redirects, trackers
+from orchestrator.guard.paths import Paths
+from orchestrator.guard.plan import CHOICE, REACHABLE, TRIAL_SCRATCH, WRITABLE, Kind, Plan, current, refusal
+
+STARTUP = Path(__file__).with_name("startup_of_python")
+NOT_IN_A_VIEW = "\0"
+_HUB_IN_PYTHON = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_ENABLE_HF_TRANSFER": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+"""The Hub's native downloaders cannot be checked. Without them it fetches the same files from Python."""
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """What a training process needs to know of its guard."""
+
+    plan: Plan
+    root: str
+    """What stands before the paths of the working folder, if that is in a view."""
+
+    def as_user_knows(self, text: str) -> str:
+        """The text with the paths of twins turned back into their originals."""
+        return text.replace(self.root, "").replace(f"{self.plan.cache_layer}/view", "")
+
+    def advice(self, error: BaseException, output: str) -> str:
+        """A line to put before an error that the guard may have caused, or nothing."""
+        codes = {"mounts": (errno.EROFS, errno.EOVERFLOW), "landlock": (errno.EACCES,), "none": ()}[self.plan.kind]
+        lines = f"{error}\n{output}".splitlines()
+        refused = next((line for line in lines if any(os.strerror(code) in line for code in codes)), None)
+        if not refused:
+            return ""
+        place = getattr(error, "filename", None) or f"a file ({refused[:300]})"
+        return (
+            f"the job was not allowed to write {place}. The file guard may be why: give it a new, relative path, "
+            f"or let it really write to a folder with --set env.{WRITABLE}=FOLDER.\n"
+        )
+
+
+def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Plan:
+    """Guard this thread and all that it starts. In a launcher it returns in a new process, under the monitor."""
+    plan = _plan(scratch.resolve(), cache_layer.resolve())
+    choice = os.environ.get(CHOICE, "").strip().lower()
+    watched = _succeeds(functools.partial(_try_monitor, plan))
+    if choice != "none":
+        plan.kind = _best_kind(plan, mounts_allowed=not choice and not in_ray_worker)
+        if choice not in ("", "landlock"):
+            plan.refusal = f"{CHOICE}={choice}: expected landlock or none, or leave it out."
+        elif plan.kind == "none" or not watched:
+            plan.refusal = refusal(socket.gethostname())
+    if watched:
+        monitor.start(plan, as_parent=not in_ray_worker)
+
+    caches.prepare(plan)
+    (plan.scratch / "tmp").mkdir(exist_ok=True)
+    _use_temporary_folder(str(plan.scratch / "tmp"))
+    os.environ.update(_HUB_IN_PYTHON)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    sys.dont_write_bytecode = True
+    plan.publish()
+    if plan.kind == "mounts":
+        overlay.make_read_only(plan)
+    elif plan.kind == "landlock":
+        _restrict_with_landlock(plan)
+    clients.install(plan)
+    return plan
+
+
+def cover(trial: Path, cwd: Path) -> None:
+    """Call it before any thread starts. It outlasts an `exec`."""
+    plan = current()
+    os.environ[TRIAL_SCRATCH] = str(trial)
+    if plan.kind == "mounts":
+        overlay.enter(plan, trial, cwd)
+
+
+def attach(home: Path, runs_users_code: bool = True, originals: Sequence[Path] = ()) -> Guarded:
+    """From here on this process works in `home`, reads the user's files, and writes to scratch.
+
+    `originals` are the user's folders of which this node has been sent a copy. It may be able to see them too.
+    """
+    plan, trial = current(), Path(os.environ[TRIAL_SCRATCH])
+    if plan.refusal and runs_users_code:
+        raise InputError(plan.refusal)
+    folder, root, temporary = home, NOT_IN_A_VIEW, plan.users_temporary_folder
+    if not _all_overlaid(plan, trial):
+        paths = Paths(plan, trial, home)
+        if runs_users_code:
+            folder = paths.working_folder()
+            root = NOT_IN_A_VIEW if folder == home else str(paths.view.root)
+        for original in originals:
+            if not paths.is_direct(original):
+                paths.redirect(original)
+        if not paths.is_direct(Path(temporary or "/tmp")):
+            temporary = str(trial / "tmp")
+            Path(temporary).mkdir(exist_ok=True)
+        redirects.install(paths)
+    os.chdir(folder)
+    os.environ["PWD"] = str(folder)
+    _use_temporary_folder(temporary)
+    trackers.install(trial)
+    return Guarded(plan, root)
+
+
+@functools.cache
+def exists() -> bool:
+    """Whether this machine has a guard. Trying one cannot be undone, so another process does that."""
+    package_root = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({package_root!r}); from {__name__} import _try_all; _try_all()"
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0
+
+
+def _try_all() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder).resolve()
+        plan = Plan("none", scratch, scratch, [scratch], mounts=mounts.table())
+        guards_files = _has_landlock() or _best_kind(plan, mounts_allowed=True) != "none"
+        sys.exit(0 if guards_files and _succeeds(functools.partial(_try_monitor, plan)) else 1)
+
+
+def _plan(scratch: Path, cache_layer: Path) -> Plan:
+    asked = [Path(folder).resolve() for folder in os.environ.get(WRITABLE, "").split(":") if folder]
+    for folder in (cache_layer, *asked):
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    return Plan(
+        "none",
+        scratch,
+        cache_layer,
+        writable=[scratch, cache_layer, *(folder for folder in asked if folder.is_dir())],
+        reachable=os.environ.get(REACHABLE, "").replace(",", " ").split(),
+        mounts=mounts.table(),
+        users_temporary_folder=os.environ.get("TMPDIR"),
+    )
+
+
+def _best_kind(plan: Plan, mounts_allowed: bool) -> Kind:
+    if mounts_allowed:
+        with tempfile.TemporaryDirectory(dir=plan.scratch, ignore_cleanup_errors=True) as trial:
+            if _succeeds(functools.partial(_try_mounts, replace(plan, kind="mounts"), Path(trial))):
+                return "mounts"
+    return "landlock" if _has_landlock() else "none"
+
+
+def _succeeds(attempt: Callable[[], None]) -> bool:
+    """Tried in a child, since a process that has entered a user namespace or a filter can never leave it."""
+    child = os.fork()
+    if child == 0:
+        try:
+            attempt()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def _try_mounts(plan: Plan, trial: Path) -> None:
+    overlay.make_read_only(plan)
+    overlay.enter(plan, trial, plan.scratch)
+
+
+def _try_monitor(plan: Plan) -> None:
+    """Connecting a datagram socket sends nothing, and needs all that the monitor does."""
+    monitor.start(plan, as_parent=True)
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        if probe.connect_ex(("127.0.0.1", 9)) not in (0, errno.ENETUNREACH):
+            raise OSError("the monitor cannot read its callers")
+
+
+def _has_landlock() -> bool:
+    with contextlib.suppress(landlock.LandlockError, OSError):
+        return bool(landlock.landlock_abi_version())
+    return False
+
+
+def _restrict_with_landlock(plan: Plan) -> None:
+    access = landlock.FSAccess
+    rules = landlock.Ruleset(access.all() & ~(access.EXECUTE | access.READ_FILE | access.READ_DIR))
+    rules.allow(*plan.writable, Path("/dev"), Path("/proc"))
+    rules.apply()
+
+
+def _all_overlaid(plan: Plan, trial: Path) -> bool:
+    """Then Python's file calls need no hooks. Without root, another group's files are always out of reach."""
+    if os.geteuid() or plan.viewed_caches or not overlay.overlays_of(trial).get(overlay.ROOT):
+        return False
+    users = [point for point, mount in plan.mounts.items() if not mount.read_only]
+    exempt = (*overlay.KERNELS_OWN, *plan.writable)
+    return all(overlay.can_overlay(point, plan) or mounts.nearest(point, exempt) for point in users)
+
+
+def _use_temporary_folder(folder: str | None) -> None:
+    os.environ.pop("TMPDIR", None)
+    if folder:
+        os.environ["TMPDIR"] = folder
+    tempfile.tempdir = None

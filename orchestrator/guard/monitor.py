@@ -1,0 +1,91 @@
+"""The process that answers a guarded process's held system calls. If it dies, they all fail."""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import socket
+import traceback
+from typing import NoReturn
+
+from orchestrator.guard import connections, file_calls, libc, seccomp
+from orchestrator.guard.plan import Plan
+from orchestrator.guard.surroundings import Permissions
+
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_PTRACER = 1, 36, 0x59616D61
+
+
+def start(plan: Plan, as_parent: bool) -> None:
+    """Fork the monitor, and put this thread and all that it starts under it.
+
+    It has to read the callers' memory, which many systems allow only to their ancestors. So where it can, the process
+    that calls this becomes the monitor, and the call returns in its child.
+    """
+    rules = connections.RULES | (file_calls.RULES if plan.kind == "landlock" else {})
+    guarded_end, monitor_end = socket.socketpair()
+    child = os.fork()
+    if bool(child) == as_parent:
+        guarded_end.close()
+        _serve(plan, monitor_end, child)
+    monitor_end.close()
+    if as_parent:
+        libc.call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    else:
+        _let_read(child)
+        os.register_at_fork(after_in_child=lambda: _let_read(child))
+    with guarded_end:
+        listener = seccomp.install(rules)
+        socket.send_fds(guarded_end, [b"."], [listener])
+        os.close(listener)
+
+
+def _let_read(monitor: int) -> None:
+    with contextlib.suppress(OSError):  # Without Yama there is no such limit to lift.
+        libc.call("prctl", PR_SET_PTRACER, monitor, 0, 0, 0)
+
+
+def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
+    """Until the child has ended, or with no child until the last guarded process has."""
+    try:
+        descriptors = socket.recv_fds(channel, 1, 1)[1]
+        if not descriptors:
+            os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) if child else 0)
+        # A pipe that stayed open here would hide the death of the process that it belongs to.
+        os.closerange(3, descriptors[0])
+        os.closerange(descriptors[0] + 1, os.sysconf("SC_OPEN_MAX"))
+        if child:
+            libc.call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A daemon must stay a descendant.
+            signal.signal(signal.SIGCHLD, lambda *_: _reap(child))
+            _reap(child)
+        listener, permissions = seccomp.Listener(descriptors[0]), Permissions(plan)
+        waiting = select.poll()
+        waiting.register(listener.descriptor, select.POLLIN)
+        while waiting.poll()[0][1] & select.POLLIN:
+            with contextlib.suppress(OSError):  # The caller was killed meanwhile.
+                call = listener.receive()
+                listener.answer(call, _decide(call, permissions))
+        while child:
+            signal.pause()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _decide(call: seccomp.Call, permissions: Permissions) -> int | None:
+    """A call that cannot be judged fails."""
+    decide = connections.decide if call.name in connections.RULES else file_calls.decide
+    try:
+        return decide(call, permissions)
+    except OSError as error:
+        return -(error.errno or errno.EPERM)
+    except (ValueError, OverflowError):
+        return -errno.EINVAL
+
+
+def _reap(child: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                os._exit(1 if ended[1] else 0)

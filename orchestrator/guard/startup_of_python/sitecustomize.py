@@ -1,0 +1,36 @@
+"""Runs as each Python that a trial starts comes up, so that it can download too.
+
+Any Python may run this file. One that cannot import the package goes without, and the monitor stops its connections.
+"""
+
+import contextlib
+import os
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def check_clients() -> None:
+    sys.path.append(str(HERE.parents[2]))
+    try:
+        from orchestrator.guard import clients, plan
+
+        clients.install(plan.current())
+    finally:
+        sys.path.pop()
+
+
+def run_the_one_that_this_hides() -> None:
+    later = [entry for entry in sys.path if not entry.startswith(str(HERE.parents[1]))]
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec and spec.origin:
+        code = compile(Path(spec.origin).read_bytes(), spec.origin, "exec")
+        exec(code, {"__name__": "sitecustomize", "__file__": spec.origin})
+
+
+if "ORCHESTRATOR_GUARD_PLAN" in os.environ and "orchestrator.guard.clients" not in sys.modules:
+    with contextlib.suppress(Exception):
+        check_clients()
+    run_the_one_that_this_hides()

@@ -1,0 +1,135 @@
+"""Tells a trial's own ports, sockets and shared memory from other people's.
+
+There is one rule: what was there when the trial began is not the trial's. Ranks, loaders and the script's own servers
+all come later, and a database on the same machine came before.
+"""
+
+import contextlib
+import ipaddress
+import os
+import pickle
+import socket
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from orchestrator.guard import findings
+from orchestrator.guard.plan import Plan
+from orchestrator.spec.host import Host, Listening
+
+FILE = "surroundings.pickle"
+LISTENING_STATE = "0A"
+WILDCARDS = ("0.0.0.0", "::")
+DNS_PORT = 53
+CLOUD_CREDENTIALS = ("169.254.169.254", "169.254.170.2", "169.254.170.23", "fd00:ec2::254")
+"""A cloud machine's own services, from which a script gets the keys that it reads a bucket with."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    began_ns: int
+    """By the clock of the files."""
+    here: Host
+    others: tuple[Host, ...]
+    """The trial's other nodes."""
+    abstract_sockets: frozenset[str]
+    shared_memory: frozenset[str]
+
+    def is_own(self, address: str, port: int) -> bool:
+        if address in (*self.here.addresses, *WILDCARDS) or ipaddress.ip_address(address).is_loopback:
+            earlier = _serving(self.here.listening, address, port)
+            # One that has closed since may have left its port to a rank.
+            return not earlier or earlier.isdisjoint(listening())
+        nodes = [node for node in self.others if address in node.addresses]
+        return bool(nodes) and not any(_serving(node.listening, address, port) for node in nodes)
+
+
+class Permissions:
+    """What the present trial may reach. One process can serve many trials in turn."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._path = str(plan.scratch / FILE)
+        self._version = (0, 0)
+
+    @property
+    def surroundings(self) -> Surroundings:
+        status = os.stat(self._path)  # noqa: PTH116 (It is quicker, and a trial's system call waits for it.)
+        if self._version != (status.st_ino, status.st_mtime_ns):
+            self._surroundings: Surroundings = pickle.loads(Path(self._path).read_bytes())
+            self._version = (status.st_ino, status.st_mtime_ns)
+        return self._surroundings
+
+    def allow_address(self, address: str, port: int) -> bool:
+        """Whether anything at all may be sent there."""
+        if address in CLOUD_CREDENTIALS or self.surroundings.is_own(address, port):
+            return True
+        return self.allow_datagrams(address, port)
+
+    def allow_datagrams(self, address: str, port: int) -> bool:
+        """Ranks talk over TCP, so datagrams go only to name servers and where the user allows."""
+        if port == DNS_PORT:
+            return True
+        names = [address, *self.names_of(address)]
+        return any(_covers(entry, names, port) for entry in self.plan.reachable)
+
+    def allow_host(self, host: str, port: int) -> bool:
+        if any(_covers(entry, [host], port) for entry in self.plan.reachable):
+            return True
+        addresses = _addresses_of(host)
+        return bool(addresses) and all(self.allow_address(address, port) for address in addresses)
+
+    def names_of(self, address: str) -> list[str]:
+        """The names under which the trial's Python looked this address up."""
+        pairs = (text.split() for text in findings.read(self.plan.scratch, "resolved"))
+        return [name for name, its_address in pairs if its_address == address]
+
+
+def plain_address(address: str) -> str:
+    """One spelling for each address: without a zone, and an IPv4 address as such even where IPv6 carries it."""
+    parsed = ipaddress.ip_address(address.partition("%")[0])
+    return str(getattr(parsed, "ipv4_mapped", None) or parsed)
+
+
+def listening() -> set[Listening]:
+    """The TCP sockets of this network namespace that accept connections."""
+    found = set()
+    for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
+        for line in table.read_text().splitlines()[1:] if table.exists() else ():
+            fields = line.split()
+            if fields[3] == LISTENING_STATE:
+                words, port = fields[1].split(":")
+                packed = b"".join(int(words[n : n + 8], 16).to_bytes(4, sys.byteorder) for n in range(0, len(words), 8))
+                found.add(Listening(plain_address(str(ipaddress.ip_address(packed))), int(port, 16), int(fields[9])))
+    return found
+
+
+def _serving(sockets: Iterable[Listening], address: str, port: int) -> set[Listening]:
+    anywhere = address in WILDCARDS
+    return {one for one in sockets if one.port == port and (anywhere or one.address in (address, *WILDCARDS))}
+
+
+def _covers(entry: str, names: Sequence[str], port: int) -> bool:
+    """An entry is a name or a pattern, with a port or without, or a URL, an address or a network."""
+    try:
+        network = ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        parts = urlsplit(entry if "//" in entry else f"//{entry}")
+        if not parts.hostname or parts.port not in (None, port):
+            return False
+        if any(fnmatch(name.lower(), parts.hostname) for name in names):
+            return True
+        return "*" not in parts.hostname and names[0] in _addresses_of(parts.hostname)
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(names[0]) in network
+    return False
+
+
+def _addresses_of(host: str) -> set[str]:
+    try:
+        return {plain_address(str(found[4][0])) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)}
+    except (OSError, UnicodeError):
+        return set()

@@ -1,0 +1,87 @@
+"""The node's side of the guard: what it tells a trial's processes beforehand, and what it clears up afterwards."""
+
+import contextlib
+import os
+import pickle
+import re
+import shutil
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from orchestrator.guard import caches, findings, overlay, surroundings
+from orchestrator.guard.plan import SHARED_MEMORY
+from orchestrator.guard.surroundings import Surroundings, plain_address
+from orchestrator.spec.host import Host
+
+RAYS_DAEMONS = ("gcs_server", "raylet")
+
+
+def this_host(with_ray: bool = False) -> Host:
+    """With `with_ray`, Ray's own servers count as the trial's. That is for a job whose Ray workers are guarded too."""
+    addresses = {
+        plain_address(entry.address)
+        for entries in psutil.net_if_addrs().values()
+        for entry in entries
+        if entry.family in (socket.AF_INET, socket.AF_INET6)
+    }
+    rays = _sockets_of_ray() if with_ray else set()
+    return Host(frozenset(addresses), frozenset(one for one in surroundings.listening() if one.inode not in rays))
+
+
+class TrialGuard:
+    def __init__(self, scratch: Path, cache_layer: Path) -> None:
+        self.scratch, self.cache_layer = scratch, cache_layer
+        self.begin()  # A launcher's imports come before any trial.
+
+    def begin(self, others: Sequence[Host] = (), with_ray: bool = False) -> None:
+        """`others` are the trial's other nodes."""
+        abstract = re.findall(rb" (@.*)", Path("/proc/net/unix").read_bytes())
+        now = Surroundings(
+            time.time_ns(),
+            this_host(with_ray),
+            tuple(others),
+            frozenset(map(os.fsdecode, abstract)),
+            frozenset(entry.name for entry in SHARED_MEMORY.glob("*")),
+        )
+        draft = self.scratch / f"{surroundings.FILE}.partial"
+        draft.write_bytes(pickle.dumps(now))
+        draft.replace(self.scratch / surroundings.FILE)
+        findings.clear(self.scratch)
+
+    def stopped(self) -> list[str]:
+        """A sentence for each connection that was stopped. The trial cannot go on after one."""
+        return findings.read(self.scratch, "stopped")
+
+    def held(self) -> list[str]:
+        """A sentence for each host to which writes were held back."""
+        return findings.read(self.scratch, "held")
+
+    def end(self, training_since: float | None) -> None:
+        """Remove what the trial left outside its own scratch. `training_since` is when its first step ended."""
+        for path in map(Path, findings.read(self.scratch, "made")):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        shutil.rmtree(self.cache_layer / overlay.CACHE_WORK, ignore_errors=True)
+        # A data set that fetches its shards as it goes fills its cache during training.
+        if training_since and (self.scratch / findings.LAST_DOWNLOAD).stat().st_mtime < training_since:
+            caches.drop_checkpoints(self.cache_layer, training_since)
+
+
+def _sockets_of_ray() -> set[int]:
+    """The inodes of the sockets that Ray's daemons, agents and workers hold."""
+    inodes = set()
+    for daemon in psutil.process_iter(["name"]):
+        with contextlib.suppress(psutil.Error):
+            family = [daemon, *daemon.children(recursive=True)] if daemon.info["name"] in RAYS_DAEMONS else []
+            for descriptor in (path for process in family for path in Path(f"/proc/{process.pid}/fd").glob("*")):
+                with contextlib.suppress(OSError):
+                    if found := re.fullmatch(r"socket:\[(\d+)\]", str(descriptor.readlink())):
+                        inodes.add(int(found[1]))
+    return inodes
