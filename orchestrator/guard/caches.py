@@ -7,7 +7,6 @@ are pointed into it, since native code opens these files too. Either way the ori
 import contextlib
 import getpass
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,7 +27,7 @@ COMPILED, DOWNLOADED = "compiled", "downloaded"
 
 def prepare(plan: Plan) -> None:
     """Choose each cache's layer, and set this process's variables to match."""
-    for name, default in _compilers_defaults().items():
+    for name, default in _compilers_defaults(plan).items():
         folder = Path(os.environ.get(name) or default).resolve()
         if nearest(folder, plan.writable):
             continue
@@ -95,14 +94,14 @@ def _takes_overlay(folder: Path, plan: Plan) -> bool:
     return overlay.can_copy_up(next(step for step in (folder, *folder.parents) if step.exists()))
 
 
-def _compilers_defaults() -> dict[str, Path]:
+def _compilers_defaults(plan: Plan) -> dict[str, Path]:
     home = Path.home()
     user = str(os.getuid())
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         user = getpass.getuser()
     folders = (
         Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache", "torch_extensions"),
-        Path(tempfile.gettempdir(), f"torchinductor_{user}"),
+        Path(plan.users_temporary_folder or "/tmp", f"torchinductor_{user}"),
         Path(os.environ.get("TRITON_HOME") or home, ".triton/cache"),
         home / ".nv/ComputeCache",
     )

@@ -6,6 +6,7 @@
 """
 
 import contextlib
+import ctypes
 import errno
 import functools
 import os
@@ -28,6 +29,7 @@ STARTUP = Path(__file__).with_name("startup_of_python")
 NOT_IN_A_VIEW = "\0"
 _HUB_IN_PYTHON = {"HF_HUB_DISABLE_XET": "1", "HF_HUB_ENABLE_HF_TRANSFER": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
 """The Hub's native downloaders cannot be checked. Without them it fetches the same files from Python."""
+_OF_THE_SWEEPS_JOB = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Pl
     (plan.scratch / "tmp").mkdir(exist_ok=True)
     _use_temporary_folder(str(plan.scratch / "tmp"))
     os.environ.update(_HUB_IN_PYTHON)
+    if not in_ray_worker:  # A cluster's workers are not guarded, so a script's `ray.init()` starts a Ray in here.
+        os.environ.update(RAY_ADDRESS="local", RAY_TMPDIR=str(plan.scratch), RAY_USAGE_STATS_ENABLED="0")
+        for name in _OF_THE_SWEEPS_JOB:
+            os.environ.pop(name, None)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     sys.dont_write_bytecode = True
@@ -188,12 +194,14 @@ def _try_monitor(plan: Plan) -> None:
 
 
 def _has_landlock() -> bool:
+    ctypes.set_errno(0)  # The library takes an earlier call's error for its own.
     with contextlib.suppress(landlock.LandlockError, OSError):
         return bool(landlock.landlock_abi_version())
     return False
 
 
 def _restrict_with_landlock(plan: Plan) -> None:
+    ctypes.set_errno(0)
     access = landlock.FSAccess
     rules = landlock.Ruleset(access.all() & ~(access.EXECUTE | access.READ_FILE | access.READ_DIR))
     rules.allow(*plan.writable, Path("/dev"), Path("/proc"))

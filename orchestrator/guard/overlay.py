@@ -163,7 +163,7 @@ class _Tree:
         try:
             self._overlay(folder, folder, self._trial / "files" / layer_name(folder), self._trial / "work")
         except OSError:
-            if folder not in plan.mounts:
+            if not any(folder in point.parents for point in plan.mounts):
                 raise
             inside = [inner for inner in folder.iterdir() if inner not in plan.mounts]
             return [inner for inner in inside if not inner.is_symlink() and inner.is_dir()]

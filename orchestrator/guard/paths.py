@@ -96,7 +96,7 @@ class Paths:
             return True
         if self._is_redirected(str(original)) or self._is_cached(str(original)):
             return False
-        return overlay.takes_write(real if follows else name.parent, self._overlays)
+        return overlay.takes_write(real if follows or name in self._overlays else name.parent, self._overlays)
 
     def _route(self, path: str, follows: bool) -> tuple[View | None, str]:
         text, in_a_view = self._original(path)

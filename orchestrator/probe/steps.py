@@ -1,5 +1,6 @@
 """What the hooks of both frameworks report to: fetches, evaluation and steps go in, and the meter is driven."""
 
+import contextlib
 import math
 import os
 import signal
@@ -151,6 +152,8 @@ class Probe:
             self.evaluated()
             self.journal.step.validation_s = self.stopwatch.paused_s - self._paused_s
             self._meter.script_ended()
+            with contextlib.suppress(EOFError, OSError):  # A rank that left now could break another's last collective.
+                self._all_ended()
             return True
         if self.report.status == "ok":
             self.note("The script ended before it was fully explained. Give it more epochs or steps.")

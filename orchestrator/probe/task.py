@@ -24,7 +24,7 @@ from orchestrator.measure.peers import Peers
 from orchestrator.node import child, output, postmortem
 from orchestrator.node.child import Reporter, is_users
 from orchestrator.patching import around, on_import
-from orchestrator.probe import huggingface, lightning
+from orchestrator.probe import ending, huggingface, lightning
 from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe
 from orchestrator.spec.launch import RANK_VARIABLES, Launch
 from orchestrator.spec.report import Report
@@ -60,10 +60,11 @@ def run(process: Process, reporter: Reporter) -> None:
         os.environ.pop(name, None)
     if trial.tuning and trial.steps:
         tuning.seed(trial, process.rank)
-    try:
-        run_script(launch, process.local_rank if ranked else None, guarded)
-        finish(probe)
-    except BaseException as error:
+
+    def end(error: BaseException | None) -> NoReturn:
+        error = error or conclude(probe)
+        if not error:
+            child.leave(0)
         if trial.start == "typed" and not probe.done:
             if not ranked and _NO_RANK.search("".join(traceback.format_exception(error)[-2:])):
                 probe.start_again("ranks")
@@ -71,6 +72,13 @@ def run(process: Process, reporter: Reporter) -> None:
                 probe.start_again("copies")
         fail(trial, reporter, error)
         child.leave(1)
+
+    ending.watch(probe, end)
+    try:
+        run_script(launch, process.local_rank if ranked else None, guarded)
+    except BaseException as error:
+        end(error)
+    end(None)
 
 
 def _notice_launchers(probe: Probe, event: str, arguments: tuple[Any, ...]) -> None:
@@ -120,6 +128,7 @@ def enter_script(process: Process, report: Report, guarded: Guarded) -> None:
         note_file(path)
     sys.addaudithook(audit)
     huggingface.install(process.trial)
+    ending.mark_statements()
 
 
 def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> Probe:
@@ -158,13 +167,13 @@ def run_script(launch: Launch, local_rank: int | None, guarded: Guarded) -> None
         else:
             sys.argv = words
             runpy.run_path(str(_script_path(launch, guarded)), run_name="__main__")
-    except SystemExit as ending:
-        if ending.code:
-            if not isinstance(ending.code, int):
-                print(ending.code, file=sys.stderr)
-            status = ending.code if isinstance(ending.code, int) else 1
+    except SystemExit as exited:
+        if exited.code:
+            if not isinstance(exited.code, int):
+                print(exited.code, file=sys.stderr)
+            status = exited.code if isinstance(exited.code, int) else 1
             # Hydra, for one, prints an exception and then exits.
-            cause = ending.__context__ if isinstance(ending.__context__, Exception) and status == 1 else None
+            cause = exited.__context__ if isinstance(exited.__context__, Exception) and status == 1 else None
             raise cause or InputError(f"the script exited with status {status} before it was timed.") from None
 
 
@@ -173,16 +182,19 @@ def _script_path(launch: Launch, guarded: Guarded) -> Path:
     return Path(guarded.as_user_knows(str(Path(launch.argv[0]).expanduser()))).absolute()
 
 
-def finish(probe: Probe) -> None:
-    """The script has ended by itself."""
-    if probe.script_ended():
-        return
+def conclude(probe: Probe) -> Exception | None:
+    """The script's training has ended by itself. Returns why that leaves nothing to report, if it does."""
+    try:
+        if probe.script_ended():
+            return None
+    except Exception as error:
+        return error
     if probe.done:
-        raise InputError(
+        return InputError(
             f"the script ended after {len(probe.done)} steps, and timing needs {MIN_STEPS_OF_SHORT_RUN} or more. "
             "Give it more epochs or steps: it is stopped once enough is timed."
         )
-    raise InputError(
+    return InputError(
         f"the script ended, and the probe saw no training step of {probe.trial.backend}. If it does train, check "
         "`backend`, or call orchestrator.step(samples=...) after each step."
     )

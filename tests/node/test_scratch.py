@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.node.scratch import Scratch
+from orchestrator.node.scratch import LOCK, Scratch
 
 OWNER = """
 import os, subprocess
@@ -32,3 +32,11 @@ def test_what_a_killed_run_left_goes_and_what_a_living_one_holds_stays(tmp_path,
     Scratch().close()
     assert not psutil.wait_procs([daemon], timeout=20)[1] or daemon.status() == psutil.STATUS_ZOMBIE
     assert [path.name for path in tmp_path.iterdir()] == ["so-somebody-elses"]
+
+
+def test_another_machines_scratch_on_a_shared_disk_stays_though_its_lock_is_granted(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (tmp_path / "so-theirs").mkdir()
+    (tmp_path / "so-theirs" / LOCK).write_text("another-node")
+    Scratch().close()
+    assert (tmp_path / "so-theirs").is_dir()

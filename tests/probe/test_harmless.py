@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+
 from orchestrator.guard.plan import CHOICE
 
 TRAIN = """
@@ -170,3 +171,29 @@ tokenizers.Tokenizer.from_file("checkpoints/tokenizer.json")
 """
     measure(source=source + TRAIN)
     assert (work / "checkpoints/tokenizer.json").read_bytes() == LARGE
+
+
+def test_output_without_end_does_not_fill_the_disk(measure):
+    source = """
+import os, time
+for _ in range(20):
+    os.write(1, b"x" * 2**23)
+    time.sleep(0.05)
+time.sleep(1)
+print("SIZE", os.fstat(1).st_size <= 2**24)
+"""
+    assert "SIZE True" in measure(source=source + TRAIN).log
+
+
+@pytest.mark.slow
+def test_a_scripts_ray_tasks_run_inside_the_guard(measure, work):
+    source = f"""
+import os, ray
+ray.init(num_cpus=1, include_dashboard=False)
+shell = ray.remote(lambda line: os.system(line))
+print("RAN", ray.get(shell.remote("echo changed > {work.parent}/elsewhere/model.pt; true")))
+"""
+    (work / "train.py").write_text(source + TRAIN)
+    before = snapshot(work.parent)
+    assert "RAN 0" in measure().log
+    assert snapshot(work.parent) == before

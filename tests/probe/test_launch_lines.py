@@ -4,8 +4,8 @@ import os
 import sys
 
 import pytest
-from orchestrator.guard.plan import CHOICE
 
+from orchestrator.guard.plan import CHOICE
 from orchestrator.node.preloading import forgetting_if_it_reads_a_rank, libraries
 from orchestrator.spec.launch import Launch
 

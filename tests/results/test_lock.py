@@ -37,7 +37,7 @@ def has_one_writer(folder):
     with locked(folder), pytest.raises(InputError, match="another run"), locked(folder):
         pass
     with locked(folder):
-        return folder.exists(".lock")
+        return folder.exists(".lease")
 
 
 def test_one_writer_at_a_time(tmp_path, bucket):
@@ -52,6 +52,16 @@ def test_one_writer_at_a_time_on_a_mount_with_no_locks(tmp_path, monkeypatch, co
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
     assert has_one_writer(Folder(tmp_path))
+
+
+def test_a_lock_that_excludes_only_this_machine_does_not_let_two_nodes_write(tmp_path):
+    (tmp_path / ".lease").write_bytes(lease(host="another node"))
+    with pytest.raises(InputError, match="another run"), locked(Folder(tmp_path)):
+        pass
+    (tmp_path / ".lease").write_bytes(lease(host=socket.gethostname(), pid=os.getppid()))  # killed; its pid is reused
+    with locked(Folder(tmp_path)):
+        pass
+    assert not (tmp_path / ".lease").exists()
 
 
 def test_a_release_that_calls_flock_itself_is_excluded_both_ways(tmp_path):
@@ -71,13 +81,13 @@ def test_a_folder_that_cannot_be_written(tmp_path):
 
 @pytest.mark.parametrize("holder", [{"age_s": lock.LEASE_S + 1}, {"host": socket.gethostname(), "pid": 2**30}])
 def test_a_stale_or_dead_runs_lease_is_taken_over(bucket, holder):
-    bucket.write(".lock", lease(**holder))
+    bucket.write(".lease", lease(**holder))
     with locked(bucket):
-        assert json.loads(bucket.read(".lock"))["pid"] == os.getpid()
+        assert json.loads(bucket.read(".lease"))["pid"] == os.getpid()
 
 
 def test_of_two_that_start_together_the_earlier_gives_way(bucket, monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: bucket.write(".lock", lease()))
+    monkeypatch.setattr(time, "sleep", lambda seconds: bucket.write(".lease", lease()))
     with pytest.raises(InputError, match="another run"), locked(bucket):
         pass
 

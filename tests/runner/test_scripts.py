@@ -7,7 +7,7 @@ import pytest
 import orchestrator
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.spec.result import TrialResult
-from tests.fake_executor import HARDWARE, FakeExecutor, Listener, run_on, timed
+from tests.fake_executor import HARDWARE, FakeExecutor, run_on, timed
 
 LABELS = ["workers", "backend", "scaling", "batch_per_worker", "grad_accumulation", "global_batch"]
 
@@ -111,10 +111,12 @@ def test_repeats_that_share_a_start_do_not_pass_for_independent_ones(run, tmp_pa
     assert two.speedup_low < 1.95 < 2.05 < two.speedup_high  # though no timing differs from another
 
 
-def test_a_machine_with_no_guard_is_named_before_the_first_trial(run):
-    said = Listener()
-    executor = FakeExecutor(
-        lambda trial: said.append("trial") or timed(trial), hardware=replace(HARDWARE, file_guard=False)
-    )
-    run(executor, said=said)
-    assert "neither overlay mounts nor Landlock" in said[said.index("trial") - 1]
+def test_a_machine_with_no_guard_refuses_a_script_unless_it_is_overruled(run, tmp_path, monkeypatch):
+    executor = FakeExecutor(hardware=replace(HARDWARE, file_guard=False))
+    with pytest.raises(OrchestratorError, match="ORCHESTRATOR_FILE_GUARD=none"):
+        run(executor)
+    assert executor.ran == []
+    assert not (tmp_path / "out").exists()
+    monkeypatch.setenv("ORCHESTRATOR_FILE_GUARD", "none")
+    run(executor)
+    assert {trial.env["ORCHESTRATOR_FILE_GUARD"] for trial in executor.ran} == {"none"}

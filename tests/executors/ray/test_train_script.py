@@ -12,6 +12,7 @@ from orchestrator.executors.ray.address import Target
 from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.spec.layout import Layout, Share
 from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from tests.guard import servers
 from tests.needs import ROOT
 from tests.ray_head import until
 
@@ -26,6 +27,28 @@ def train():
     time.sleep(beside.SECONDS[mode])
     raise ValueError("no such data set")
 mode = sys.argv[1]
+ray.train.torch.TorchTrainer(train).fit()
+"""
+HARMFUL = """
+import os, sys, ray, ray.train.torch, requests, torch
+log, url = sys.argv[1:]
+def harm():
+    os.system(f"echo changed > {log}; chmod 600 {log}")
+    open(log, "w").close()
+    requests.put(url)
+    return requests.get(url).content
+def train():
+    assert harm() == b"weights"
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    def epoch():
+        for _ in range(5):
+            model(torch.ones(2, 4)).mean().backward(); optimizer.step()
+    for _ in range(4):
+        epoch()
+    requests.get(f"{url}/published")
+ray.init()
+assert ray.get(ray.remote(harm).remote()) == b"weights"
 ray.train.torch.TorchTrainer(train).fit()
 """
 
@@ -66,6 +89,19 @@ def test_an_error_in_the_training_function_is_the_trials_error(run, home):
     outcome = run("broken.py raises", 1)
     assert outcome.status == "failed" and outcome.error.startswith("ValueError: no such data set")
     assert (home / "log.txt").read_text() == "before"
+
+
+@slow
+def test_the_scripts_workers_and_tasks_harm_nothing(run, home):
+    (home / "harmful.py").write_text(HARMFUL)
+    log = home / "log.txt"
+    mode = log.stat().st_mode
+    with servers.store() as store:
+        outcome = run(f"harmful.py {log} http://127.0.0.1:{store.server_port}", 1, seconds=60, batch_per_worker=0)
+    assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
+    assert (log.read_text(), log.stat().st_mode) == ("before", mode)
+    assert store.seen == ["GET /", "GET /"]
+    assert "held back" in outcome.measured.warnings
 
 
 @slow

@@ -26,8 +26,8 @@ from orchestrator.probe import task
 from orchestrator.spec.trial import Process
 from orchestrator.threads import in_background
 
-# A trainer's script is no rank of anything, and no part of the job that runs the sweep.
-_NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_JOB_ID")
+# A trainer's script is no rank of anything.
+_NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _OURS = ("RAY_", "CUDA_VISIBLE_DEVICES")
 
 

@@ -76,7 +76,7 @@ def run(trial: Trial, code: Code, cache_layer: Path, keepers: Mapping[str, Any])
 def _guard_settings(trial: Trial, address: str) -> dict[str, str]:
     """The script's process shares its files with workers, so it takes the guard that they can. Ray stays in reach."""
     given = {**os.environ, **trial.env}
-    ray_folders = {str(Path(each["RayletSocketName"]).parents[2]) for each in ray.nodes()}
+    ray_folders = {str(Path(each["RayletSocketName"]).parents[1]) for each in ray.nodes()}
     return {
         CHOICE: given.get(CHOICE) or "landlock",
         WRITABLE: ":".join([given.get(WRITABLE, ""), *ray_folders]),

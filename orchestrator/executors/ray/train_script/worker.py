@@ -20,7 +20,7 @@ from orchestrator.node import nccl
 from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.node import free_ports
-from orchestrator.probe import task
+from orchestrator.probe import ending, task
 from orchestrator.probe.steps import Probe
 from orchestrator.secrets import found_in
 from orchestrator.spec.launch import Launch
@@ -86,16 +86,22 @@ def train(order: Order, queue: Any, function: bytes) -> None:
     courier = _Courier(worker.folders.trial, process, queue)
     courier.guarded = worker.guarded
     task.enter_script(process, courier.report, worker.guarded)
+
+    def end(error: BaseException | None) -> NoReturn:
+        error = error or task.conclude(probe)
+        if error:
+            task.fail(order.trial, courier, error)
+        courier.leave(1 if error else 0)
+
     try:
         probe = task.attach(process, peers, courier, courier.leave)
         probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
         _watch_reports(probe)
+        ending.watch(probe, end)
         cloudpickle.loads(function)()
-        task.finish(probe)
     except BaseException as error:
-        task.fail(order.trial, courier, error)
-        courier.leave(1)
-    courier.leave(0)
+        end(error)
+    end(None)
 
 
 def _process(order: Order) -> Process:
