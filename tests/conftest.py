@@ -4,11 +4,18 @@ import os
 import pytest
 
 from orchestrator.node.node import Node
+from orchestrator.secrets import marks
 from tests.bench import Bench
 from tests.ray_head import head
 
 # Tests run side by side, so they disturb each other. Those of disturbance itself take this away.
 os.environ["ORCHESTRATOR_DISTURBANCE"] = "ignore"
+
+
+@pytest.fixture(autouse=True)
+def no_secret_seen(monkeypatch):
+    """A process remembers each secret that it has seen, which would reach into other tests."""
+    monkeypatch.setattr(marks, "seen", set())
 
 
 @pytest.fixture(scope="session")

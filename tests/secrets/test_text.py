@@ -1,14 +1,10 @@
+import json
+
 import pytest
 
-from orchestrator import secrets
-from orchestrator.secrets import found_in, redact, redact_evident, remember_values, shown
+from orchestrator.secrets import found_in, redact, redact_evident, redact_json, remember_values, shown
 
 SECRET = "w0rd-Of-passing"
-
-
-@pytest.fixture(autouse=True)
-def nothing_seen(monkeypatch):
-    monkeypatch.setattr(secrets, "_seen", set())
 
 
 @pytest.mark.parametrize(
@@ -128,3 +124,24 @@ def test_what_point_ids_hash_is_as_released():
     redact(kept)
     assert redact_evident(kept) == kept
     assert redact_evident("--api-key hunter2 DB_PASS=hunter2") == "--api-key <secret-3ea6c0> DB_PASS=<secret-3ea6c0>"
+
+
+@pytest.mark.parametrize(
+    ("secret", "printed"),
+    [
+        ("pa\\ss/wörd+1", "pa\\\\ss/wörd+1"),
+        ("pa\\ss/wörd+1", "pa\\\\ss/w\\u00f6rd+1"),
+        ("pa\\ss/wörd+1", "pa%5Css%2Fw%C3%B6rd%2B1"),
+        ("Vb4Tq9Xm2Rw7Hc5Nk8Jd3Fs6", "Vb4Tq9Xm2Rw7Hc5"),
+        ("Vb4Tq9Xm2Rw7Hc5Nk8Jd3Fs6", "Rw7Hc5Nk8Jd3Fs6"),
+    ],
+)
+def test_a_known_secret_is_found_escaped_or_cut_short(secret, printed):
+    remember_values([secret])
+    assert redact(f"got {printed}...") == f"got {shown('TOKEN', secret)}..."
+
+
+def test_json_stays_json_though_a_secret_is_also_one_of_its_numbers():
+    remember_values(["20240131"])
+    redacted = json.loads(redact_json(json.dumps({"ts": 20240131, "name": 'say "20240131"'})))
+    assert redacted == {"ts": 20240131, "name": f'say "{shown("PASSWORD", "20240131")}"'}

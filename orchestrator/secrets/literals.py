@@ -1,0 +1,155 @@
+"""Finds the literals of syntax trees that are secrets, or that hold one."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.secrets.bindings import Bindings, name_of, text_of
+from orchestrator.secrets.looks import random_parts
+from orchestrator.secrets.marks import SHORTEST_SOUGHT
+from orchestrator.secrets.names import Hint, fits, hint_of, is_beside_a_secret, names_checksum
+from orchestrator.secrets.settings import in_settings
+
+Hinted = tuple[Hint, ast.expr]
+
+_STAND_IN = re.compile(r"placeholder(\d{6})")
+_LOOKS_UP = ("get", "getenv", "pop", "setdefault", "getattr")
+_PASSES_ON = re.compile(r"str|bytes|join|format|dedent|fromhex|\w*b\d\d(de|en)code|Secret\w*")
+
+
+@dataclass
+class Found:
+    """What one string expression, or one number, gives away."""
+
+    is_whole: bool = False
+    values: set[str] = field(default_factory=set)
+
+
+def secret_literals(trees: Sequence[ast.AST]) -> dict[ast.expr, Found]:
+    """Judge each string by its own text, and then follow each name of a secret back to the literals that reach it."""
+    bindings = Bindings(trees)
+    found: dict[ast.expr, Found] = defaultdict(Found)
+    waiting = [(hint, value) for name, value in bindings.named if (hint := hint_of(name))] + bindings.hinted
+
+    checksums = {value for name, value in bindings.named if names_checksum(name)}
+    for string in (string for tree in trees for string in _strings(tree)):
+        values, put_in = _in_string(string)
+        waiting += [(Hint.TOKEN, each) for each in put_in]
+        if string not in checksums:
+            values.update(part for text in _texts(string) for part in random_parts(text))
+        if values:
+            found[string].values |= values
+
+    followed: set[Hinted] = set()
+    while waiting:
+        hint, node = hinted = waiting.pop()
+        if hinted in followed:
+            continue
+        followed.add(hinted)
+        waiting += _origins(hint, node, bindings)
+        if secrets := [text for text in _texts(node) if fits(hint, text)]:
+            found[node].is_whole = True
+            found[node].values.update(secrets)
+    return found
+
+
+def _in_string(string: ast.expr) -> tuple[set[str], list[ast.expr]]:
+    """Return the secrets that a string spells out, and the expressions that it puts where a secret goes."""
+    parts = _parts(string)
+    text = "".join(text_of(part) if _is_text(part) else f"placeholder{n:06}" for n, part in enumerate(parts))
+    values, put_in = set(), []
+    for value in in_settings(text, prose=True, by_look=False):
+        if numbers := _STAND_IN.findall(value):
+            put_in += [parts[int(n)] for n in numbers if int(n) < len(parts)]
+            values |= {piece for piece in _STAND_IN.split(value)[::2] if len(piece) >= SHORTEST_SOUGHT}
+        else:
+            values.add(value)
+    return values, put_in
+
+
+def _origins(hint: Hint, node: ast.expr, bindings: Bindings) -> list[Hinted]:
+    """Return the expressions that this one takes its value from."""
+    origins: Sequence[ast.expr] = []
+    match node:
+        case ast.Name():
+            origins = bindings.of_variable(node)
+        case ast.Subscript(value, key) if not text_of(key):
+            origins = [value]
+        case ast.Attribute() | ast.Subscript():
+            origins = bindings.of_member(name_of(node))
+        case ast.JoinedStr() | ast.BinOp(op=ast.Add()):
+            origins = [part for part in _parts(node) if not _is_text(part)]
+        case ast.BinOp(left, ast.Mod(), right) | ast.IfExp(body=left, orelse=right):
+            origins = [left, right]
+        case ast.Tuple([user, password]):
+            return [(Hint.KEY, user), (hint, password)]
+        case ast.BoolOp(values=items) | ast.Tuple(items) | ast.List(items) | ast.Set(items):
+            origins = items
+        case ast.Dict(keys, values):
+            origins = [value for key, value in zip(keys, values, strict=True) if not is_beside_a_secret(text_of(key))]
+        case ast.NamedExpr(value=value) | ast.Starred(value) | ast.Await(value) | ast.Lambda(body=value):
+            origins = [value]
+        case ast.Call():
+            return _origins_of_call(hint, node, bindings)
+    return [(hint, origin) for origin in origins]
+
+
+def _origins_of_call(hint: Hint, call: ast.Call, bindings: Bindings) -> list[Hinted]:
+    called = name_of(call.func)
+    origins = [each.value for each in call.keywords if each.arg in ("default", "default_factory", "fallback")]
+    if called in _LOOKS_UP:
+        key, *defaults = call.args[called == "getattr" :] or [call]
+        return [(hint, each) for each in (*origins, *defaults[-1:], *bindings.of_member(text_of(key)))]
+    if isinstance(call.func, ast.Attribute) and hasattr(str, called):
+        origins.append(call.func.value)
+    origins += bindings.of_member(called)  # What a function of the user's returns.
+    # Most functions are told where to get the secret, or what to ask for.
+    passed = hint if _PASSES_ON.fullmatch(called) else Hint.KEY
+    return [(hint, each) for each in origins] + [(passed, each) for each in call.args]
+
+
+def _texts(node: ast.expr) -> list[str]:
+    """Return what the expression spells out, in as many pieces as other values cut it into."""
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        return [str(node.value)] if 1000 <= node.value < 10**100 else []
+    texts = [""]
+    for part in _parts(node):
+        if _is_text(part):
+            texts[-1] += text_of(part)
+        else:
+            texts.append("")
+    return texts
+
+
+def _strings(tree: ast.AST) -> Iterator[ast.expr]:
+    """Yield each string expression, with a sum of strings or an f-string as one."""
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.expr) and any(map(_is_text, parts := _parts(node))):
+            yield node
+            waiting += [part for part in parts if not _is_text(part)]
+        else:
+            waiting += ast.iter_child_nodes(node)
+
+
+def _parts(string: ast.expr) -> list[ast.expr]:
+    """Return the expressions that are joined into this one, in order."""
+    parts, waiting = [], [string]
+    while waiting:
+        match node := waiting.pop():
+            case ast.BinOp(left, ast.Add(), right):
+                waiting += [right, left]
+            case ast.JoinedStr(values):
+                waiting += reversed(values)
+            case ast.FormattedValue(value):
+                parts.append(value)
+            case _:
+                parts.append(node)
+    return parts
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)

@@ -1,0 +1,72 @@
+"""Finds the secrets in text that has no syntax tree: shell scripts, files of settings, comments and strings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from orchestrator.secrets.looks import random_parts
+from orchestrator.secrets.names import Hint, fits, hint_of, names_checksum
+from orchestrator.secrets.text import VALUE, by_shape
+
+_NAME = re.compile(
+    r"""(?<![\w.-])(?:--(?P<flag>[\w.-]{1,80})(?: |\\\n)+(?!-)"""
+    r"""|(?P<name>[\w.-]{1,80})['"]?(?P<sign>:[-=]|[ \t]{0,80}=[ \t]{0,80}|(?: is)?:(?:[ \t]{1,80}|(?=['"]))| is ))"""
+)
+# What follows each of these is a secret, though no name says so.
+_COMMAND = re.compile(
+    r"""\b(?:wandb|swanlab|comet) login(?: +--[\w-]+(?:=\S+)?)* +(?!-)"""
+    r"""|\b(?:sshpass|login\b.{0,200}?) -p *|\b(?:curl|wget)\b.{0,200}? (?:-u|--user) ['"]?[^\s:]{1,200}:"""
+    r"""|\bBearer (?=\$)|\baws configure set \w*(?:secret|token)\w* +"""
+)
+_VARIABLE = re.compile(r"\$\{?(?P<name>\w+)(?::?[-=](?P<default>[^}]*))?\}?")
+_CODE = re.compile(r"[A-Za-z_]\w*[.(\[].*|[a-z]+(?:_[a-z]+)+")
+
+
+def in_settings(text: str, *, prose: bool = False, by_look: bool = True) -> set[str]:
+    """Return the secrets in the text: by the name or the command before them, by shape, and by looking random.
+
+    In `prose`, a name may be followed by an ordinary word or by code, as in "invalid token: expected a number".
+    """
+    assigned: dict[str, list[str]] = defaultdict(list)
+    hinted = [(Hint.SECRET, value) for value in by_shape(text)]
+    for named in _NAME.finditer(text):
+        name = named["flag"] or named["name"]
+        value = VALUE.match(text, named.end())
+        if not value or (prose and value["bare"] and _is_prose(name, named["sign"] or "", value["bare"])):
+            continue
+        assigned[name].append(_unquoted(value))
+        if hint := hint_of(name):
+            hinted.append((hint, _unquoted(value)))
+    for command in _COMMAND.finditer(text):
+        if value := VALUE.match(text, command.end()):
+            hinted.append((Hint.TOKEN if prose else Hint.SECRET, _unquoted(value)))
+
+    found = {each for hint, value in hinted for each in _expanded(value, assigned) if fits(hint, each)}
+    if by_look:
+        checksums = {value for name, values in assigned.items() if names_checksum(name) for value in values}
+        found |= set(random_parts(text)) - checksums
+    return found
+
+
+def _unquoted(value: re.Match[str]) -> str:
+    return value["double"] or value["single"] or value["bare"].rstrip(")}`")
+
+
+def _is_prose(name: str, sign: str, value: str) -> bool:
+    value = value.rstrip(".:!?)`")
+    is_word = "=" not in sign and value.isalpha() and len(value) < 16
+    return is_word or value.lower() == name.lower() or bool(_CODE.fullmatch(value))
+
+
+def _expanded(value: str, assigned: dict[str, list[str]]) -> Iterator[str]:
+    """Yield the value or, where it starts with a shell's variable, all that the text gives to that."""
+    waiting, followed = [value], set()
+    while waiting:
+        value = waiting.pop()
+        if variable := _VARIABLE.match(value):
+            waiting += filter(None, [(variable["default"] or "").strip("'\"")])
+            if variable["name"] not in followed:
+                followed.add(variable["name"])
+                waiting += assigned.get(variable["name"], [])
+        elif not value.startswith(("$(", "`", "${")):
+            yield value

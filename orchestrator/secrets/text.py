@@ -1,0 +1,127 @@
+"""Redacts running text and a sweep's settings: by a secret's shape, by the name before it, and by its value."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from orchestrator.secrets import marks
+from orchestrator.secrets.marks import could_be_secret, mark, replace_values, withhold
+from orchestrator.secrets.names import HINTS, is_evident, is_secret, names_secret
+
+# In each, the group `secret` is what is withheld. Repeats are bounded, since logs hold very long lines.
+_EVIDENT_SHAPES = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
+        r"://[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})@",
+        r"https?://(?P<secret>[\w-]{20,500})@",
+        r"\b[Bb]earer (?P<secret>[\w.~+/=-]{12,})",
+        r"(?i)authorization['\"]?: ['\"]?(?:basic|token) (?P<secret>[\w.~+/=-]+)",
+        r"(?i)[?&](?:x-amz-|x-goog-)?sig(?:nature)?=(?P<secret>[\w%+/=-]{8,})",
+        r"hooks\.slack\.com/services/(?P<secret>[\w/]+)",
+        r"\b(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{20,}"
+        r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|sk_live_|wandb_v1_|pypi-AgE)[\w-]{16,}"
+        r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*)",
+    )
+]
+# A URL's password may hold a slash, but `host:8265/a@b` is a port and a path.
+_SHAPES = [*_EVIDENT_SHAPES, re.compile(r"""://[^\s/:@\[]{0,200}:(?!\d{1,5}/)(?P<secret>[^\s@'"]{1,500})@""")]
+_COLOUR = re.compile(r"(?:\x1b|\\x1b)\[[\d;]{0,40}[A-Za-z]")
+_BREAK = "\ufffe"  # Unicode keeps this for a program's own use.
+VALUE = re.compile(r""""(?P<double>[^"\n]{1,2000})"|'(?P<single>[^'\n]{1,2000})'|(?P<bare>[^\s'"&,;]{1,2000})""")
+_NAME = re.compile(r"""(?<![\w.-])(?:--(?P<flag>[\w.-]{1,80}) +(?!-)|(?P<name>[\w.-]{1,80})['"]?(?: ?= ?|: ))""")
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+
+
+def shown(name: str, value: Any) -> Any:
+    """What may be stored of the setting `name`: its value, of the same type, less any secret."""
+    if isinstance(value, Mapping):
+        return {key: shown(name if names_secret(name) else str(key), item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(shown(name, item) for item in value)
+    if is_secret(name, str(value)):
+        return withhold(str(value))
+    return redact(value) if isinstance(value, str) else value
+
+
+def remember(name: str, value: Any) -> None:
+    """From now on, `redact` finds this setting's secrets wherever their values turn up."""
+    shown(name, value)
+
+
+def found_in(environ: Mapping[str, str]) -> list[str]:
+    """The secrets among these variables: whole values by their names, and parts, such as a URL's password, by shape."""
+    return [secret for name, value in environ.items() for secret in _in_variable(name, value)]
+
+
+def redact(text: str) -> str:
+    """The text with each secret replaced by a mark, which is the same for the same secret."""
+    # A colour code ends in a letter, which would otherwise seem to start the next word.
+    text = _redact(_COLOUR.sub(rf"\g<0>{_BREAK}", text), _SHAPES, is_secret)
+    return redact_known(text).replace(_BREAK, "")
+
+
+def redact_known(text: str) -> str:
+    """Replace only the values that are known to be secrets. In code, `token=args.token` stays."""
+    return replace_values(text, marks.seen.union(found_in(os.environ)))
+
+
+def redact_json(document: str) -> str:
+    """Redact each string of a JSON document, so that it remains one."""
+
+    @cache
+    def redacted(literal: str) -> str:
+        text = json.loads(literal, strict=False)
+        shown_text = redact(text)
+        return literal if shown_text == text else json.dumps(shown_text)
+
+    return _JSON_STRING.sub(lambda literal: redacted(literal[0]), document)
+
+
+def redact_evident(text: str) -> str:
+    """Only the secrets that the text itself gives away, by name or shape, so the result is the same in any process.
+
+    Stored point ids are hashes of the result, so it must never change: new rules go in `_SHAPES` and `is_secret`.
+    """
+    return _redact(text, _EVIDENT_SHAPES, is_evident)
+
+
+def by_shape(text: str) -> Iterator[str]:
+    """Yield the secrets that need no name: the tokens of known services, a URL's password and the like."""
+    return filter(could_be_secret, (match["secret"] for shape in _SHAPES for match in shape.finditer(text)))
+
+
+@lru_cache(maxsize=4096)
+def _in_variable(name: str, value: str) -> tuple[str, ...]:
+    if is_secret(name, value):
+        return (value,)
+    return tuple(dict.fromkeys(by_shape(value)))
+
+
+def _redact(text: str, shapes: list[re.Pattern[str]], judge: Callable[[str, str], bool]) -> str:
+    for shape in shapes:
+        text = shape.sub(_replace, text)
+    pieces, done = [], 0
+    for named in _NAME.finditer(text):
+        name = named["flag"] or named["name"]
+        if named.start() < done or not (names_secret(name) or name.lower().endswith(HINTS)):
+            continue
+        value = VALUE.match(text, named.end())
+        if not value or not value.lastgroup or not judge(name, value[value.lastgroup]):
+            continue
+        # After a colon, a plain word is more likely prose, as in "invalid token: expected a number".
+        if named[0].endswith(": ") and value["bare"] and value["bare"].isalpha() and len(value["bare"]) < 16:
+            continue
+        pieces += [text[done : value.start(value.lastgroup)], mark(value[value.lastgroup])]
+        done = value.end(value.lastgroup)
+        if named["flag"] or named["name"].startswith("--"):
+            marks.seen.add(value[value.lastgroup])
+    return "".join(pieces) + text[done:]
+
+
+def _replace(match: re.Match[str]) -> str:
+    start, end = match.span("secret")
+    return match.string[match.start() : start] + withhold(match["secret"]) + match.string[end : match.end()]
