@@ -112,7 +112,9 @@ def show_dry_run(
     from orchestrator.report import dry_run
     from orchestrator.report.progress import ProgressDisplay
     from orchestrator.runner.estimate import estimate
+    from orchestrator.runner.withholding import Withholding
 
+    Withholding(sweep)  # The points may repeat a secret of the source.
     found = estimate(sweep, nodes, ProgressDisplay().say, rehearsals)
     if as_json:
         print(json.dumps(dry_run.document(found), indent=2))

@@ -19,9 +19,11 @@ import psutil
 
 from orchestrator.measure import stacks
 from orchestrator.measure.meter import Meter, Steps
+from orchestrator.secrets import Listing
 from orchestrator.spec.watch import Kind, Lines, Place, Watch, Watched, WatchedStep
 
 CONTEXT_LINES = 2
+LONGEST_LINE = 300
 TRACED_STEPS = 5
 AGREE_EVERY_S = 0.5
 
@@ -85,7 +87,7 @@ class Journal:
         return step
 
     def closed(self) -> Watched:
-        """With the user's source, under the names that the user knows."""
+        """Return what was seen, with the user's source less its secrets, under the names that the user knows."""
         found = self.found
         found.epoch_steps = found.epoch_steps and found.epoch_steps / self.steps_at_once
         for place in (place for place, calls in self._shuffles.items() if calls < len(found.steps) / 4):
@@ -97,9 +99,11 @@ class Journal:
         every += [step.lines for step in (*found.steps, found.after_last) if step]
         places = {place for keyed in every for place, _ in keyed} | {*found.settings.values()}
         names = {place: (place[0] and os.path.relpath(place[0], self._folder), place[1]) for place in places}
+        listings = {file: Listing("".join(linecache.getlines(file))) for file in {file for file, _ in names}}
         for (file, line), (name, _) in names.items():
-            near = range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1)
-            found.source |= {(name, n): text.rstrip()[:300] for n in near if (text := linecache.getline(file, n))}
+            for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
+                if linecache.getline(file, number):
+                    found.source[name, number] = listings[file].line(number).rstrip()[:LONGEST_LINE]
         for keyed in every:
             renamed = {(names[place], kind): value for (place, kind), value in keyed.items()}
             keyed.clear()

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.util import decode_source
 from pathlib import Path
 
 import libcst as cst
@@ -11,8 +12,10 @@ import libcst as cst
 from orchestrator.remedies import no_sync
 from orchestrator.remedies.remedy import Change
 from orchestrator.remedies.source import Source, Unsafe
-from orchestrator.secrets import redact
+from orchestrator.secrets import Listing
 from orchestrator.spec.tuning import Built, Edit, Survey, digest
+
+_NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 
 @dataclass
@@ -21,26 +24,31 @@ class Patch:
     """By the digest of the original."""
     diff: bytes = b""
     left: list[Edit] = field(default_factory=list)
-    """What could not be written safely."""
+    """What could not be written safely, or only by showing a secret."""
 
 
 def write(changes: Sequence[Change], survey: Survey, base_dir: Path) -> Patch:
     patch = Patch()
-    opened: dict[str, Source] = {}
+    written: dict[str, list[Edit]] = {}
+    edited: dict[str, tuple[Source, bytes]] = {}
     for edit in (edit for change in changes for edit in change.edits):
-        built = target(edit, survey)
+        at = target(edit, survey).at
         try:
-            if not built.at or built.at.file.startswith(".."):
+            if not at or at.file.startswith(".."):
                 raise Unsafe
-            if (file := built.at.file) not in opened:
-                opened[file] = Source.read(base_dir / survey.folder / file, survey.digests.get(file))
-            _write(opened[file], edit, built)
+            # An edit cannot be taken back, so each is tried on a fresh copy, after those that were safe.
+            edits = [*written.get(at.file, ()), edit]
+            source = Source.read(base_dir / survey.folder / at.file, survey.digests.get(at.file))
+            for each in edits:
+                _write(source, each, target(each, survey))
+            edited[at.file] = source, _diff(at.file, source.original, source.patched())
+            written[at.file] = edits
         except Unsafe:
             patch.left.append(edit)
-    for file, source in sorted(opened.items()):
-        if (patched := source.patched()) != source.original:
-            patch.sources[digest(source.original)] = patched
-            patch.diff += _diff(file, source.original, patched)
+    for _, (source, diff) in sorted(edited.items()):
+        if diff:
+            patch.sources[digest(source.original)] = source.patched()
+            patch.diff += diff
     return patch
 
 
@@ -68,12 +76,13 @@ def _write(source: Source, edit: Edit, built: Built) -> None:
 
 
 def _diff(file: str, old: bytes, new: bytes) -> bytes:
-    """With as much context as gives no secret away."""
+    """Return the diff with as much context as gives no secret away. It is unsafe if a changed line holds one."""
     before, after = (f"{side}/{file}".encode() + b"\t" * (" " in file) for side in "ab")
     old_lines, new_lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (old, new))
-    for context in (3, 0):
-        lines = difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, before, after, n=context)
-        diff = b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
-        if redact(text := diff.decode(errors="replace")) == text:
-            break
-    return diff
+    listing = Listing(decode_source(old))
+    withheld = {line for number, line in enumerate(old.splitlines(), 1) if listing.holds_secret(number)}
+    for context in (3, 2, 1, 0):
+        lines = list(difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, before, after, n=context))
+        if all(withheld.isdisjoint(line[1:].splitlines()) for line in lines):
+            return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
+    raise Unsafe

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from orchestrator.analysis import labels, words
 from orchestrator.results.rows import TrialRow
+from orchestrator.secrets import redact_known
 
 _LAYOUT_OPTIONS = ("options.shard_size", "options.activation_checkpointing")
 
@@ -42,6 +43,7 @@ class ProgressDisplay:
             self._bar.stop()
 
     def say(self, message: str) -> None:
+        message = redact_known(message)
         if self._live:
             self._console.print(Text(labels.plain(message)))
         else:

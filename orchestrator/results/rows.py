@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.backends import BACKENDS
 from orchestrator.results.peaks import peak_flops
+from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
 from orchestrator.spec.layout import Layout
 from orchestrator.spec.point import UNDECLARED, Point
@@ -73,7 +74,7 @@ class TrialRow:
             row["batch_per_worker"] = row["global_batch"] = None
         if result.measured:
             row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
-        return row | {name: redact(row[name]) for name in ("error", "warnings", "notes") if row.get(name)}
+        return row | {name: redact(row[name]) for name in MESSAGES if row.get(name)}
 
     def _mfu(self, flops: float | None, step_time_s: float) -> float | None:
         point = self.point

@@ -14,10 +14,11 @@ from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.observed import relabel
 from orchestrator.results.parquet import Row, StepParts, TableFile
+from orchestrator.results.redacting import MESSAGES, redacted
 from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
-from orchestrator.secrets import redact, shown
+from orchestrator.secrets import redact, redact_json, redact_lines, shown
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow, TrialResult, WindowRow
 
@@ -38,7 +39,7 @@ def read_tables(folder: Folder) -> Tables:
         name = str(yaml.safe_load(folder.read(SWEEP))["name"])
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         name = "sweep"
-    return Tables(
+    tables = Tables(
         table("trials").fillna({"basis": "measured"}),
         table("diagnostics"),
         table("fixes"),
@@ -49,6 +50,7 @@ def read_tables(folder: Folder) -> Tables:
         whole_runs=table("whole_run"),
         sites=table("sites"),
     )
+    return redacted(tables)
 
 
 def read_steps(folder: Folder) -> pd.DataFrame:
@@ -83,10 +85,13 @@ class Store:
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
         """The first write. From here on both tables open in pandas."""
+        if sites := self._sites.rows():
+            self._sites.rewrite(_with_code_redacted(sites))
         for row in self.rows.values():
             row["basis"] = row.get("basis") or "measured"
             # An earlier release knew fewer kinds of secret. Curves must not split on one.
             row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
+            row |= {name: redact(row[name]) for name in MESSAGES if row.get(name)}
         self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))
         timed = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
@@ -131,12 +136,12 @@ class Store:
         assert result.whole_run
         key = {"point_id": point.id}
         self._sites.remove(lambda row: row["point_id"] == point.id)
-        self._sites.append([row._asdict() | key | {"code": redact(row.code)} for row in result.sites])
+        self._sites.append(_with_code_redacted([row._asdict() | key for row in result.sites]))
         self.whole_runs.append([result.whole_run._asdict() | key])
 
     def add_trace(self, name: str, trace: str | None) -> None:
         if trace:
-            self.folder.write(name, gzip.compress(trace.encode()))
+            self.folder.write(name, gzip.compress(redact_json(trace).encode()))
 
     def forget(self, unwanted: Callable[[Row], bool]) -> None:
         """Make way for trials to be tried again. A measurement is never removed, and the logs stay."""
@@ -148,3 +153,8 @@ class Store:
             path = f"logs/{name}.log"
             earlier = self.folder.read(path) if self.folder.exists(path) else b""
             self.folder.write(path, earlier + redact(text).encode(errors="replace"))
+
+
+def _with_code_redacted(sites: Sequence[Row]) -> list[Row]:
+    lines = redact_lines([site["code"] for site in sites])
+    return [{**site, "code": line} for site, line in zip(sites, lines, strict=True)]

@@ -19,7 +19,8 @@ from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.retakes import Retakes
 from orchestrator.runner.trials import needed_files, started_as, trial_of
-from orchestrator.secrets import remember_values
+from orchestrator.runner.withholding import Withholding
+from orchestrator.secrets import redact
 from orchestrator.spec.launch import plain_launch
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
@@ -49,6 +50,7 @@ class Dispatcher:
         self._points: Sequence[Point] = ()
         self._ready = False
         self._retakes = Retakes(progress)
+        self._withholding = Withholding(sweep)
         self._starts: dict[tuple[str, bool], Start] = {}
         """How each script has asked to be started: alone, and on several workers."""
         self.nodes = self._within(ANSWER_S, executor.nodes)
@@ -77,7 +79,6 @@ class Dispatcher:
         if row.result.start_again and alike not in self._starts:
             self._starts[alike] = row.result.start_again
             row = self._run(point, repeat, started_as(trial, row.result.start_again))
-        remember_values(row.result.secrets)
         return self._retakes.best(
             row, lambda: self._again(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
         )
@@ -85,9 +86,7 @@ class Dispatcher:
     def _again(self, point: Point, repeat: int, trial: Trial) -> TrialRow | None:
         """What would end the sweep must not lose the take in hand. The next trial meets it too."""
         with contextlib.suppress(BudgetSpent, OrchestratorError):
-            row = self._run(point, repeat, trial)
-            remember_values(row.result.secrets)
-            return row
+            return self._run(point, repeat, trial)
         return None
 
     def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
@@ -105,9 +104,10 @@ class Dispatcher:
                     self._prepare()
                 started_at, began = datetime.now(UTC), time.monotonic()
                 result = self._within(limit_s + grace_s, self._executor.run, replace(trial, layout=layout))
-                return TrialRow(point, repeat, result, layout, started_at, time.monotonic() - began)
+                trial_s = time.monotonic() - began
+                return TrialRow(point, repeat, self._withholding.redacted(result), layout, started_at, trial_s)
             except Lost as error:
-                cause = str(error).strip()
+                cause = redact(str(error).strip())
             check_room()
             full = "OutOfMemoryError" in cause or "low on memory" in cause
             if not full:

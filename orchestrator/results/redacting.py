@@ -1,0 +1,39 @@
+"""Redacts tables as they are read, since an earlier release may have stored secrets that it did not recognise."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from orchestrator.results.tables import Tables
+from orchestrator.secrets import redact, redact_lines
+
+MESSAGES = ("error", "warnings", "notes")
+"""The columns of a trial that can quote the job."""
+
+
+def redacted(tables: Tables) -> Tables:
+    """Return the tables without secrets, and with a warning if they held any."""
+    sites = tables.sites
+    if len(sites):  # First, since an error may repeat a secret that only its line of source shows to be one.
+        sites = sites.assign(code=redact_lines(sites["code"].tolist()))
+    trials, fixes = _with_messages_redacted(tables.trials), _with_messages_redacted(tables.fixes)
+    if sites.equals(tables.sites) and trials.equals(tables.trials) and fixes.equals(tables.fixes):
+        return tables
+    warning = (
+        "This folder's tables hold what looks like a secret, and its logs may too. It is withheld here, but do not "
+        "share the folder."
+    )
+    return replace(tables, sites=sites, trials=trials, fixes=fixes, warnings=(*tables.warnings, warning))
+
+
+def _with_messages_redacted(table: pd.DataFrame) -> pd.DataFrame:
+    changes = {
+        name: {text: shown for text in table[name].dropna().unique() if (shown := redact(text)) != text}
+        for name in MESSAGES
+        if name in table
+    }
+    return (
+        table.replace({name: changed for name, changed in changes.items() if changed})
+        if any(changes.values())
+        else table
+    )
