@@ -1,9 +1,11 @@
 """The results of a sweep, or somebody's timings, and the questions that they answer."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -11,10 +13,11 @@ import pandas as pd
 from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.analysis.summary import Summary, summarize
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
-from orchestrator.results.store import holds_results, read_steps, read_tables
+from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
+from orchestrator.secrets import remember_files
 
 
 class Results:
@@ -95,7 +98,10 @@ class Results:
         """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""
         from orchestrator.report.charts import figures
 
-        drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), Goal())}
+        try:
+            drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), Goal())}
+        except ModuleNotFoundError as error:
+            raise OrchestratorError(f"A chart needs {error.name}, which is not installed.") from None
         name = name or next(iter(drawn), "speedup")
         if name not in drawn:
             raise InputError(f"These results have no chart {name!r}. They have: {', '.join(drawn) or 'none'}.")
@@ -127,10 +133,27 @@ def load(
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
     if isinstance(source, str | os.PathLike) and (folder := _results_folder(os.fspath(source))):
+        remember_files(_job_files(folder))
         return Results(read_tables(folder), folder)
     from orchestrator.importing import read_timings
 
     return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))
+
+
+def _job_files(folder: Folder) -> list[Path]:
+    """Return where the sweep found the user's files. They show secrets that a stored line alone does not."""
+    job = read_environment(folder).get("job", {})
+    names = [*job.get("code", ()), *job.get("settings", ())]
+    if not names:
+        return []
+    from orchestrator.sweep.model import ORIGIN_COMMENT
+
+    try:
+        first_line = folder.read(SWEEP).decode().partition("\n")[0]
+        base_dir = Path(json.loads(first_line.removeprefix(ORIGIN_COMMENT)))
+    except (OSError, ValueError, TypeError):
+        return []
+    return [base_dir / name for name in names]
 
 
 def _results_folder(location: str) -> Folder | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
+from orchestrator.report.renderer import RENDERER
 from orchestrator.results.location import lasting_output
 from orchestrator.runner.trials import trial_of
 from orchestrator.spec.link import Rehearsal
@@ -46,12 +47,12 @@ def run_with(
     """Closes the executor."""
     with contextlib.ExitStack() as held:
         with contextlib.closing(executor):
-            # The executor starts while these are imported, the charts' libraries among them.
-            import orchestrator.report.page  # noqa: F401
+            # The executor and the charts' renderer start while these are imported.
+            RENDERER.start()
             from orchestrator.api.results import Results
             from orchestrator.executors.ray.autoscaling import grow
             from orchestrator.executors.ray.executor import RayExecutor
-            from orchestrator.report import svg
+            from orchestrator.report import pictures
             from orchestrator.report.files import write_report
             from orchestrator.report.progress import ProgressDisplay
             from orchestrator.results.folder import Folder
@@ -61,7 +62,7 @@ def run_with(
 
             folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
             check_folder(folder)
-            svg.warm_up()
+            pictures.warm_up()
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
                 if isinstance(executor, RayExecutor) and executor.target.address:

@@ -57,6 +57,6 @@ def analyze(
     if results.folder:
         try:
             if files.refresh(tables, summary, results.folder, goal):
-                print(f"Made summary.json, report.html and the charts again in {tables.output}", file=sys.stderr)
+                print(f"Made summary.json and the report again in {tables.output}", file=sys.stderr)
         except OrchestratorError as error:  # Somebody else's folder can still be read.
             terminal.warn([str(error)])

@@ -12,6 +12,8 @@ import pandas as pd
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary, summarize
+from orchestrator.report import pictures
+from orchestrator.report.charts import NAMES, figures
 from orchestrator.report.document import document, dumps
 from orchestrator.results.folder import Folder
 from orchestrator.results.tables import Tables
@@ -19,17 +21,12 @@ from orchestrator.results.tables import Tables
 
 def write_report(tables: Tables, folder: Folder, summary: Summary | None = None, goal: Goal | None = None) -> None:
     """Write `summary.json`, `report.html` and `charts/*.png`."""
-    from orchestrator.report.charts import NAMES, figures
     from orchestrator.report.page import page
 
     summary, goal = summary or summarize(tables), goal or Goal()
-    drawn = figures(tables, summary, goal)
+    drawn = pictures.draw(lambda: figures(tables, summary, goal), as_png=True)
     folder.write("report.html", page(tables, summary, goal, drawn).encode())
-    for figure in drawn:
-        folder.write(f"charts/{figure.name}.png", figure.png())
-    undrawn = {f"{name}.png" for name in set(NAMES) - {figure.name for figure in drawn}}
-    for name in undrawn & set(folder.names("charts")):
-        folder.delete(f"charts/{name}")
+    drawn.store(folder, NAMES)
     # Last, since `refresh` takes it as the sign that the rest is up to date.
     folder.write("summary.json", dumps(document(summary, goal)).encode() + b"\n")
 
@@ -52,11 +49,11 @@ def write_page(
     tables: Tables, summary: Summary, path: str, goal: Goal | None = None, predictions: Sequence[Prediction] = ()
 ) -> None:
     """The page alone, for `--report`. Predictions are listed and drawn first, apart from the measurements."""
-    from orchestrator.report.charts import figures
     from orchestrator.report.page import page
 
     goal = goal or Goal()
-    html = page(tables, summary, goal, figures(tables, summary, goal, predictions), predictions)
+    drawn = pictures.draw(lambda: figures(tables, summary, goal, predictions))
+    html = page(tables, summary, goal, drawn, predictions)
     parent, name = os.path.split(path)
     Folder(parent or ".").write(name, html.encode())
     print(f"Report: {path}", file=sys.stderr)

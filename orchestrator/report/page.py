@@ -1,7 +1,7 @@
 """The report as one HTML page. Its charts are SVG, so it holds no script and fetches nothing."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -12,12 +12,16 @@ from orchestrator.analysis.labels import plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted
 from orchestrator.report import details
-from orchestrator.report.charts import Figure, figures
+from orchestrator.report.charts import figures
 from orchestrator.report.glance import glance
+from orchestrator.report.pictures import Pictures, draw
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.source import listings
 from orchestrator.report.verdict import verdict
 from orchestrator.results.tables import Note, Tables
+
+if TYPE_CHECKING:
+    from orchestrator.report.charts.figure import Figure
 
 _MOST_CURVES = 300
 _MOST_JOBS = 12
@@ -30,9 +34,7 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def page(
-    tables: Tables, summary: Summary, goal: Goal, drawn: Sequence[Figure], predictions: Sequence[Prediction] = ()
-) -> str:
+def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predictions: Sequence[Prediction] = ()) -> str:
     points = sum(len(curve.points) for curve in summary.curves)
     extent = {"trial": len(tables.trials), "point": points, "curve": len(summary.curves)}
     return _render(
@@ -58,27 +60,33 @@ def page(
 
 def notebook_view(tables: Tables, summary: Summary) -> str:
     """The answer at a glance."""
-    return _render("notebook.html", summary, Goal(), figures(tables, summary, Goal()))
+    return _render("notebook.html", summary, Goal(), draw(lambda: _lead_alone(tables, summary)))
 
 
-def _render(template: str, summary: Summary, goal: Goal, drawn: Sequence[Figure], **more: Any) -> str:
+def _render(template: str, summary: Summary, goal: Goal, drawn: Pictures, **more: Any) -> str:
     warnings = [each for each in summary.warnings if not isinstance(each, Note)]
     html = TEMPLATES.get_template(template).render(
         name=summary.name,
         glance=glance(summary, goal) if summary.curves else None,
-        lead=_lead(summary, drawn),
+        lead=_lead(summary, drawn.figures),
         verdict=verdict(summary, _MOST_CURVES),
         advice=recommendation(summary, goal, _MOST_JOBS),
         warnings=warnings[:_MOST_WARNINGS],
         more_warnings=len(warnings[_MOST_WARNINGS:]),
         notes=[each for each in summary.warnings if isinstance(each, Note)][:_MOST_WARNINGS],
-        figures=drawn,
+        figures=drawn.figures,
+        why_no_charts=drawn.why_none,
         **more,
     )
     return plain(html)
 
 
-def _lead(summary: Summary, drawn: Sequence[Figure]) -> Figure | None:
+def _lead_alone(tables: Tables, summary: Summary) -> list["Figure"]:
+    lead = _lead(summary, figures(tables, summary, Goal()))
+    return [lead] if lead else []
+
+
+def _lead(summary: Summary, drawn: Sequence["Figure"]) -> "Figure | None":
     """The figure that shows the answer. Where steps are not most of the run, that is its parts."""
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)

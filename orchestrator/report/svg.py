@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-import vl_convert
+from orchestrator.report.renderer import RENDERER
 
 _SIZE = re.compile(r'<svg[^>]*? width="([\d.]+)" height="([\d.]+)"')
 _DESCRIBED_MARK = re.compile(r'<path aria-label="([^"]*)"([^>]*?)/>')
@@ -14,14 +14,9 @@ _TAG = re.compile(r"<[^>]*>")
 _ID = re.compile(r'( id="|="url\(#)')
 
 
-def warm_up() -> None:
-    """The first chart takes a second to start the renderer, which a caller with time to spare can spend early."""
-    vl_convert.vegalite_to_svg({"mark": "point"}, allowed_base_urls=[])
-
-
 def to_svg(chart: Any, name: str) -> str:
     """`name` keeps this chart's clip paths and gradients apart from those of others on the same page."""
-    svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
+    svg = RENDERER.svg(chart.to_dict(validate=False))
     svg = _TAG.sub(lambda tag: _ID.sub(rf"\g<1>{name}-", tag[0]), svg)
     # A title is the browser's own tooltip, so the page needs no script.
     return _DESCRIBED_MARK.sub(lambda mark: f"<path{mark[2]}><title>{mark[1].replace('<', '&lt;')}</title></path>", svg)
@@ -43,4 +38,4 @@ def to_png(panels: Sequence[str], footnote: str, columns: int = 2) -> bytes:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{down}">'
         f'<rect width="100%" height="100%" fill="white"/>{cells}</svg>'
     )
-    return vl_convert.svg_to_png(sheet, scale=1.5)
+    return RENDERER.png(sheet)

@@ -39,21 +39,26 @@ def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
 
 
 def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
-    from orchestrator.report.charts.tuned import before_and_after
+    from orchestrator.report import pictures
     from orchestrator.report.page import TEMPLATES
 
-    figure = before_and_after(tuned)
+    def figures() -> list[Any]:
+        from orchestrator.report.charts.tuned import before_and_after
+
+        return [before_and_after(tuned)]
+
+    drawn = pictures.draw(figures, as_png=True)
     rejected = [{"change": each.name, "value": each.value, "why": each.why} for each in tuned.rejected]
     html = TEMPLATES.get_template("tuned.html").render(
         name=name,
         block=_answer(tuned, name),
-        figure=figure,
+        drawn=drawn,
         rejected=Grid.of(rejected),
         warnings=tuned.warnings,
         version=__version__,
     )
     folder.write("report.html", plain(html).encode())
-    folder.write(f"charts/{figure.name}.png", figure.png())
+    drawn.store(folder, ["tune"])
     folder.write("tune.json", dumps(tuned.to_json()).encode() + b"\n")
 
 

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.main import app
 from orchestrator.errors import InputError
+from orchestrator.report.renderer import RENDERER
 from tests.report.sweeps import store, sweep
 
 RATES = "gpus,batch per gpu,img/s\n1,32,100\n2,32,180\n4,32,240\n"
@@ -62,7 +63,7 @@ def test_a_small_table_needs_no_drawing_library_cluster_or_framework():
 
 
 def test_derived_files_are_made_again_only_when_missing_or_stale(tmp_path, monkeypatch):
-    monkeypatch.setattr("vl_convert.vegalite_to_svg", lambda *_, **__: '<svg width="9" height="9"></svg>')
+    monkeypatch.setattr(RENDERER, "svg", lambda _: '<svg width="9" height="9"></svg>')
     folder = store(sweep(), tmp_path / "results")
     trials = (folder / "trials.parquet").read_bytes()
     printed = json.loads(analyze(folder, "--json", "--samples", 1e6).stdout)

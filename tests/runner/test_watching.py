@@ -9,6 +9,7 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.compare import compare
 from orchestrator.report.charts import figures
 from orchestrator.report.page import page
+from orchestrator.report.pictures import Pictures
 from orchestrator.report.verdict import verdict
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
@@ -61,7 +62,7 @@ def test_the_report_shows_the_source_as_text_and_the_parts_of_an_epoch(run):
     results = run(saving(0.2, code="save('<script>x</script>')"))
     tables, summary = results.tables, results.summary()
     drawn = [figure for figure in figures(tables, summary, Goal()) if figure.name == "whole-run"]
-    html = page(tables, summary, Goal(), drawn)
+    html = page(tables, summary, Goal(), Pictures(drawn))
     assert "&lt;script&gt;x" in html and "<script>" not in html
     assert "2 workers, checkpoints: 20 s" in html
     assert drawn[0].chart().to_dict(validate=True)

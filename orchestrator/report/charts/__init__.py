@@ -1,15 +1,15 @@
 """The report's figures. Each is drawn only where the data have something to show."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.summary import Summary
-from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, scaling, whole_run
-from orchestrator.report.charts.figure import Figure
 from orchestrator.results.tables import Tables
 
-__all__ = ["NAMES", "Figure", "figures"]
+if TYPE_CHECKING:
+    from orchestrator.report.charts.figure import Figure
 
 NAMES = (
     "layouts",
@@ -26,7 +26,10 @@ NAMES = (
 """The files that a results folder's `charts/` can hold."""
 
 
-def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list[Figure]:
+def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list["Figure"]:
+    # These import Altair, which is slow, and which a report can do without.
+    from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, scaling, whole_run
+
     overall = summary.overall
     every = [
         predicted.predictions(summary, predictions),

@@ -26,10 +26,9 @@ ANSWER_ENDS = "--- end of answer ---"
 OFFER = "offer: "
 
 _OFFER_S = 3600
-_DEPENDENCIES = {"yaml": "pyyaml", "vl_convert": "vl-convert-python", "pynvml": "nvidia-ml-py"} | {
+_DEPENDENCIES = {"yaml": "pyyaml", "pynvml": "nvidia-ml-py"} | {
     name: name
     for name in (
-        "altair",
         "chardet",
         "jinja2",
         "landlock",
