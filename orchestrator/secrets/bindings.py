@@ -13,6 +13,7 @@ Scope = tuple[Function, ...]
 """The functions that hold a node, the innermost first."""
 
 _TAKES_NAME_AND_VALUE = re.compile(r"get|getenv|putenv|setdefault|pop|[gs]etattr|set|add_header|DEFINE_\w+")
+_FLAG_OR_HEADER = re.compile(r"(?i)(?:--|x-)[\w-]+|authorization")
 _LOGS_IN = {"login", "signin", "authenticate", "auth", "authorize", "credential", "credentials"}
 
 
@@ -125,7 +126,7 @@ class Bindings:
         """A name in a string may be followed by its value, as in a command, or just by another name."""
         for index, (first, second) in enumerate(pairwise(items)):
             name = text_of(first)
-            if (are_name_and_value and index == 0) or name.startswith("--"):
+            if (are_name_and_value and index == 0) or _FLAG_OR_HEADER.fullmatch(name):
                 self.named.append((name, second))
             elif name == "login":
                 self.hinted.append((Hint.TOKEN, second))
@@ -170,8 +171,9 @@ def _credentials(
     if said[0] in ("get", "load", "read", "from"):  # These are told where the secret is.
         return
     if said[-1] in _LOGS_IN or (said[0] == "set" and hint_of(called) in (Hint.SECRET, Hint.TOKEN)):
-        yield from ((Hint.SECRET, each) for each in (*arguments[-1:], keywords.get("key")) if each)
-        yield from ((Hint.KEY, each) for each in arguments[:-1])
+        texts = [each for each in arguments if text_of(each) or not isinstance(each, ast.Constant)]
+        yield from ((Hint.SECRET, each) for each in (*texts[-1:], keywords.get("key")) if each)
+        yield from ((Hint.KEY, each) for each in texts[:-1])  # A user's name comes first.
     elif said[-1] in ("connect", "ftp"):  # They take a host, a user and a password.
         yield from ((Hint.SECRET, each) for each in arguments[2:3])
     elif hint_of(called) or said[-1] == "client":

@@ -16,7 +16,8 @@ Hinted = tuple[Hint, ast.expr]
 
 _STAND_IN = re.compile(r"placeholder(\d{6})")
 _LOOKS_UP = ("get", "getenv", "pop", "setdefault", "getattr")
-_PASSES_ON = re.compile(r"str|bytes|join|format|dedent|fromhex|\w*b\d\d(de|en)code|Secret\w*")
+_PASSES_ON = re.compile(r"str|bytes|join|format|dedent|fromhex|\w*b\d\d(de|en)code|Secret\w*|Field|Option|Argument")
+_FIELD = re.compile(r"%(?:\(\w+\))?[sr]|\{\w*\}")
 
 
 @dataclass
@@ -35,12 +36,16 @@ def secret_literals(trees: Sequence[ast.AST]) -> dict[ast.expr, Found]:
 
     checksums = {value for name, value in bindings.named if names_checksum(name)}
     for string in (string for tree in trees for string in _strings(tree)):
-        values, put_in = _in_string(string)
+        values, put_in = _in_string(_parts(string))
         waiting += [(Hint.TOKEN, each) for each in put_in]
         if string not in checksums:
             values.update(part for text in _texts(string) for part in random_parts(text))
         if values:
             found[string].values |= values
+
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if parts := _filled_in(node):
+            waiting += [(Hint.TOKEN, each) for each in _in_string(parts)[1]]
 
     followed: set[Hinted] = set()
     while waiting:
@@ -55,9 +60,8 @@ def secret_literals(trees: Sequence[ast.AST]) -> dict[ast.expr, Found]:
     return found
 
 
-def _in_string(string: ast.expr) -> tuple[set[str], list[ast.expr]]:
+def _in_string(parts: Sequence[ast.expr]) -> tuple[set[str], list[ast.expr]]:
     """Return the secrets that a string spells out, and the expressions that it puts where a secret goes."""
-    parts = _parts(string)
     text = "".join(text_of(part) if _is_text(part) else f"placeholder{n:06}" for n, part in enumerate(parts))
     values, put_in = set(), []
     for value in in_settings(text, prose=True, by_look=False):
@@ -148,6 +152,22 @@ def _parts(string: ast.expr) -> list[ast.expr]:
                 parts.append(value)
             case _:
                 parts.append(node)
+    return parts
+
+
+def _filled_in(node: ast.AST) -> list[ast.expr]:
+    """Return the parts of a template and of the values that `%` or `format` puts into it, in order."""
+    match node:
+        case ast.BinOp(ast.Constant(str(template)), ast.Mod(), given):
+            values = given.elts if isinstance(given, ast.Tuple) else [given]
+        case ast.Call(ast.Attribute(ast.Constant(str(template)), "format"), positional, keywords):
+            values = [*positional, *(keyword.value for keyword in keywords)]
+        case _:
+            return []
+    first, *texts = _FIELD.split(template)
+    parts: list[ast.expr] = [ast.Constant(first)]
+    for value, text in zip(values, texts, strict=False):
+        parts += [ast.Tuple([value]), ast.Constant(text)]  # In a tuple, a literal too counts as put in.
     return parts
 
 

@@ -10,6 +10,7 @@ _PIECE = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _HEXADECIMAL = re.compile(r"(?=.*\d)(?=.*[a-df])[0-9a-f]{16,}", re.I)
 _UUID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", re.I)
 _GENERATED_PASSWORD = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[!@#$^&*])[\w!@#$%^&*+=?-]{14,}")
+_CHOSEN_PASSWORD = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d\d)[A-Za-z\d@-]{10,}")
 _PLAIN_PART = re.compile(r"[A-Za-z]*\d*[A-Za-z]{0,2}")
 _PATH = re.compile(r"(?:~|\.{1,2})?/[a-z.][\w.-]*(?:/\S*)?|[\w./-]+\.(?:json|ya?ml|txt|pem|key|env|toml|ini|cfg)")
 _SHORTEST_RANDOM_PART = 12
@@ -33,6 +34,8 @@ def random_parts(text: str) -> Iterator[str]:
 
 def is_plain(value: str) -> bool:
     """Return whether the value is built as names are, like `encoder.layer1.weight` or `imagenet1k`."""
+    if _CHOSEN_PASSWORD.fullmatch(value):
+        return False
     return all(_PLAIN_PART.fullmatch(part) for part in re.split(r"[_./@=-]", value))
 
 

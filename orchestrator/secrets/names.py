@@ -21,7 +21,7 @@ _LOGIN = re.compile(r"db|database|(my)?sql|pg|postgres|redis|mongo|smtp|s?ftp|ss
 _RANDOM = re.compile(r"(?![/.~])\S{0,200}?(?=[A-Za-z]{0,99}\d)(?=\d{0,99}[A-Za-z])[A-Za-z\d]{16}")
 
 # Source has many more names than a sweep, and more of them only stand near a secret.
-_ABBREVIATIONS = {"pw", "pwd", "creds", "cookie", "passcode", "passwords"}
+_ABBREVIATIONS = {"pw", "pwd", "creds", "cookie", "cookies", "passcode", "passwords"}
 _BESIDE_A_SECRET = {"user", "username", "email", "host", "region", "type", "url", "prompt", "field", "column", "help"}
 _CHECKSUMS = {"revision", "commit", "sha", "md", "hash", "checksum", "digest"}
 _KIND_OF_SECRET = re.compile(

@@ -18,6 +18,7 @@ _COMMAND = re.compile(
     r"""|\b(?:sshpass|login\b.{0,200}?) -p *|\b(?:curl|wget)\b.{0,200}? (?:-u|--user) ['"]?[^\s:]{1,200}:"""
     r"""|\bBearer (?=\$)|\baws configure set \w*(?:secret|token)\w* +"""
 )
+_MENTION = re.compile(r"(?i)\b(?:password|secret|token|key) +(\S{0,200}\w)")
 _VARIABLE = re.compile(r"\$\{?(?P<name>\w+)(?::?[-=](?P<default>[^}]*))?\}?")
 _CODE = re.compile(r"[A-Za-z_]\w*[.(\[].*|[a-z]+(?:_[a-z]+)+")
 
@@ -40,6 +41,7 @@ def in_settings(text: str, *, prose: bool = False, by_look: bool = True) -> set[
     for command in _COMMAND.finditer(text):
         if value := VALUE.match(text, command.end()):
             hinted.append((Hint.TOKEN if prose else Hint.SECRET, _unquoted(value)))
+    hinted += [(Hint.KEY, mention[1]) for mention in _MENTION.finditer(text)]
 
     found = {each for hint, value in hinted for each in _expanded(value, assigned) if fits(hint, each)}
     if by_look:

@@ -54,6 +54,11 @@ BY_PLACE = {
     "comment": "x = 1  # the password is: @@",
     "code in a comment": '# login("@@")',
     "after wide characters": 'name = "日本語のデータ"; pw = "@@"',
+    "typer": 'def main(api_key: str = typer.Option("@@", help="The key.")): pass',
+    "put in by %": 'url = "https://example.org/?token=%s" % "@@"',
+    "put in by format": 'w = "@@"\nurl = "https://{}/?token={}".format(host, w)',
+    "header pair": 'headers = [("x-api-key", "@@")]',
+    "login with a switch": 'login("@@", True)',
     "broken file": 'def f(:\n    login("@@")',
 }
 BY_LOOK = {

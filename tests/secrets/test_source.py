@@ -42,6 +42,8 @@ def test_harmless_source_stays(source):
         ('url = "postgres://me:abc@db/x"', 'url = "postgres://me:*@db/x"'),
         ('x = ("hf_" "abcdefghijk"  # why\n     "lmnopqrstuv")', 'x = ("*" "*"  # why\n     "*")'),
         ("secret = '''a\n  b\n'''", "secret = '''*\n  *\n'''"),
+        ('fetch(key="Tulip-Garden-77", sort_key="top5")', 'fetch(key="*", sort_key="top5")'),
+        ("# Use the password Tulip-Garden-77 for this.", "# Use the password * for this."),
         ("password = 246810", "password = *"),
         ('def f():\n    w = "kept"\ndef g(w):\n    login(w)', 'def f():\n    w = "kept"\ndef g(w):\n    login(w)'),
     ],
