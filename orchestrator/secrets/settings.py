@@ -20,7 +20,7 @@ _COMMAND = re.compile(
 )
 _MENTION = re.compile(r"(?i)\b(?:password|secret|token|key) +(\S{0,200}\w)")
 _VARIABLE = re.compile(r"\$\{?(?P<name>\w+)(?::?[-=](?P<default>[^}]*))?\}?")
-_CODE = re.compile(r"[A-Za-z_]\w*[.(\[].*|[a-z]+(?:_[a-z]+)+")
+_CODE = re.compile(r"(?:[A-Za-z_]\w*)?[.(\[].*|[a-z]+(?:_[a-z]+)+")
 
 
 def in_settings(text: str, *, prose: bool = False, by_look: bool = True) -> set[str]:

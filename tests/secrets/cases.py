@@ -98,5 +98,6 @@ HARMLESS = [
     'headers = {"Authorization": f"Bearer {token}", "Accept": "application/json"}',
     'alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"',
     "x = 1  # one token: the next word",
+    '""":param auth: (optional) How to log in. token: Optional[str]"""',
     "tokens_per_step = 4096",
 ]
