@@ -7,6 +7,7 @@ forks gets a scratch layer of its own.
 |---|---|---|
 | Files | `overlay.py`, or Landlock with `file_calls.py` | `view.py`, `redirects.py`, `caches.py` |
 | Other machines | `connections.py` | `clients.py`, `trackers.py` |
+| Other processes | `signals.py` | |
 
 `monitor.py` decides the system calls that `seccomp.py` holds, and `trial.py` is the node's side of it all.
 """

@@ -9,7 +9,7 @@ import socket
 import traceback
 from typing import NoReturn
 
-from orchestrator.guard import connections, file_calls, libc, seccomp
+from orchestrator.guard import connections, file_calls, libc, seccomp, signals
 from orchestrator.guard.plan import Plan
 from orchestrator.guard.surroundings import Permissions
 
@@ -22,7 +22,7 @@ def start(plan: Plan, as_parent: bool) -> None:
     It has to read the callers' memory, which many systems allow only to their ancestors. So where it can, the process
     that calls this becomes the monitor, and the call returns in its child.
     """
-    rules = connections.RULES | (file_calls.RULES if plan.kind == "landlock" else {})
+    rules = connections.RULES | signals.RULES | (file_calls.RULES if plan.kind == "landlock" else {})
     guarded_end, monitor_end = socket.socketpair()
     child = os.fork()
     if bool(child) == as_parent:
@@ -59,12 +59,13 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
             signal.signal(signal.SIGCHLD, lambda *_: _reap(child))
             _reap(child)
         listener, permissions = seccomp.Listener(descriptors[0]), Permissions(plan)
+        first = child or os.getppid()
         waiting = select.poll()
         waiting.register(listener.descriptor, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
             with contextlib.suppress(OSError):  # The caller was killed meanwhile.
                 call = listener.receive()
-                listener.answer(call, _decide(call, permissions))
+                listener.answer(call, _decide(call, permissions, first))
         while child:
             signal.pause()
     except Exception:
@@ -73,11 +74,14 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
         os._exit(1)
 
 
-def _decide(call: seccomp.Call, permissions: Permissions) -> int | None:
+def _decide(call: seccomp.Call, permissions: Permissions, first: int) -> int | None:
     """A call that cannot be judged fails."""
-    decide = connections.decide if call.name in connections.RULES else file_calls.decide
     try:
-        return decide(call, permissions)
+        if call.name in signals.RULES:
+            return signals.decide(call, first)
+        if call.name in connections.RULES:
+            return connections.decide(call, permissions)
+        return file_calls.decide(call, permissions)
     except OSError as error:
         return -(error.errno or errno.EPERM)
     except (ValueError, OverflowError):

@@ -19,7 +19,7 @@ from orchestrator.guard.mounts import BEAR_AN_OVERLAY, LOCAL, nearest, type_at
 from orchestrator.guard.plan import SHARED_MEMORY, Plan
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
-MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+MS_BIND, MS_REC, MS_UNBINDABLE, MS_PRIVATE = 0x1000, 0x4000, 0x20000, 0x40000
 OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
 AT_FDCWD, AT_RECURSIVE, OPEN_TREE_CLONE, MOVE_MOUNT_F_EMPTY_PATH, MOUNT_ATTR_RDONLY = -100, 0x8000, 1, 4, 1
 ROOT = Path("/")
@@ -128,6 +128,7 @@ class _Tree:
         plan = self._plan
         (self._trial / "root").mkdir()
         self._bind(ROOT)
+        _mount("none", self._twin(ROOT), flags=MS_UNBINDABLE)  # Or the tree would hold itself, inside its scratch.
         waiting = sorted({ROOT, *plan.mounts, *plan.writable, *plan.overlaid_caches, *self._own_folders(cwd)})
         while waiting:
             folder = heapq.heappop(waiting)
@@ -173,9 +174,10 @@ class _Tree:
         """Its layer outlives the trial, and lies on the trial's own, which has what a launch line has prepared."""
         upper, work = self._plan.overlaid_caches[folder], self._plan.cache_layer / CACHE_WORK / self._trial.name
         self._twin(folder).mkdir(parents=True, exist_ok=True)
-        for lower in (self._twin(folder), folder):  # Overlays stack only two deep, and a container's root is one.
+        # Overlays stack only two deep, and a container's root is one. A mount that fails spoils its work folder.
+        for attempt, lower in {"stacked": self._twin(folder), "alone": folder}.items():
             with contextlib.suppress(OSError):
-                self._overlay(folder, lower, upper, work)
+                self._overlay(folder, lower, upper, work / attempt)
                 return
         upper.mkdir(parents=True, exist_ok=True)
         if not folder.exists():

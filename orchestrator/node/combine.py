@@ -36,6 +36,7 @@ def combine(trial: Trial, endings: Sequence[Ending]) -> TrialResult:
         _combine(trial, endings),
         disturbance=_disturbance(endings),
         start_again=next((report.start_again for report in reports if report.start_again), None),
+        held_back=tuple(dict.fromkeys(sentence for report in reports for sentence in report.held_back)),
         read=frozenset(path for report in reports for path in report.read),
         secrets=tuple({secret for report in reports for secret in report.secrets}),
     )
@@ -130,7 +131,7 @@ def _measured(trial: Trial, ranks: Sequence[Ending], paused: set[int]) -> Measur
     samples = tokens if first.unit == "tokens" and tokens else samples / sharing
     tokens = tokens or samples * (first.tokens_per_sample or 0)
     digests = [each.first_batches for each in trained if each.first_batches]
-    warnings = [warning for report in reports for warning in report.warnings]
+    warnings = [warning for report in reports for warning in (*report.warnings, *report.held_back)]
     if any(each.loss is not None and not math.isfinite(each.loss) for each in trained):
         warnings.append("The loss is not finite, and arithmetic on such values can run at another speed.")
     same_samples = len(set(digests)) < len(digests) and sharing == 1

@@ -64,7 +64,9 @@ def remove_abandoned() -> None:
 
 def check_room() -> None:
     """Call it when something has failed: on a full disk, that says nothing about the job."""
-    if shutil.disk_usage(folder := tempfile.gettempdir()).free < FULL_BYTES:
+    folder = tempfile.gettempdir()
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < FULL_BYTES:  # Some file systems tell no size.
         raise OrchestratorError(
             f"The temporary disk is full ({folder} on {socket.gethostname()}). Make room, or set TMPDIR. "
             "Finished trials are kept, and the same command measures the rest."

@@ -83,7 +83,7 @@ def supervise(
 def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
     """Put what the guard did into the reports of a trial's processes."""
     for report in reports:
-        report.warnings += held
+        report.held_back += held
         if stopped:  # Whatever the script made of the refusal, it was then no longer the user's job.
             report.status, report.error, report.start_again, report.launch = "failed", stopped[0], None, None
         elif held and report.status in ("failed", "timeout"):

@@ -20,6 +20,7 @@ ENOUGH_STEPS = 200
 EPOCHS = 2.5  # in a watch, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
+_PAUSING = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
 
 
 class Watching:
@@ -28,6 +29,7 @@ class Watching:
         stored = store.whole_runs.rows()
         self._settled = {row["point_id"]: row["settled_steps"] for row in stored}
         self._pausing = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
+        self._held_back: dict[str, tuple[str, ...]] = {}
 
     def run(self, point: Point, repeat: int, repeats: int) -> TrialRow:
         """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up."""
@@ -37,7 +39,10 @@ class Watching:
             if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
                 self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
                 row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
-        return replace(row, result=_pausing(row.result)) if self._pausing.get(point.id, 0) > LONG_PAUSES else row
+        warnings = [*self._held_back.pop(point.id, ())]
+        if self._pausing.get(point.id, 0) > LONG_PAUSES:
+            warnings.append(_PAUSING)
+        return replace(row, result=_with_warnings(row.result, warnings)) if warnings else row
 
     def trace(self, points: list[Point]) -> None:
         """Of the least efficient point, and its baseline."""
@@ -72,6 +77,7 @@ class Watching:
         )
         timeout_s = sweep.timeout + 2 * seconds
         result = self._dispatcher.run(point, row.repeat, watch=watch, explain=False, timeout_s=timeout_s).result
+        self._held_back[point.id] = result.held_back
         if not result.whole_run:
             why = (result.error or "the script ended too soon").partition("\n")[0]
             where = counted(point.workers, "worker")
@@ -83,10 +89,10 @@ class Watching:
         return result.whole_run.settled_steps
 
 
-def _pausing(result: TrialResult) -> TrialResult:
-    """For whoever reads the trials' table alone."""
-    if not (measured := result.measured):
+def _with_warnings(result: TrialResult, warnings: list[str]) -> TrialResult:
+    """What only the watch saw is added to the trial, for whoever reads the trials' table alone."""
+    if not result.measured:
         return result
-    warning = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
-    measured = replace(measured, warnings="\n".join(filter(None, [measured.warnings, warning])))
-    return replace(result, measured=measured, more=[*map(_pausing, result.more)])
+    lines = dict.fromkeys([*(result.measured.warnings or "").splitlines(), *warnings])
+    measured = replace(result.measured, warnings="\n".join(lines))
+    return replace(result, measured=measured, more=[_with_warnings(repeat, warnings) for repeat in result.more])

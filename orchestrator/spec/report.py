@@ -76,6 +76,8 @@ class Report:
     gpu_utilization: list[float] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    held_back: list[str] = field(default_factory=list)
+    """A sentence for each host to which the guard did not send the job's writes."""
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
     wire_doubt_s: float = 0

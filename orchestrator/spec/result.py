@@ -101,5 +101,6 @@ class TrialResult:
     """How many more times it was measured, because it was disturbed. This is the least disturbed take."""
     start_again: Start | None = None
     """The script has shown that it must be started in this way."""
+    held_back: tuple[str, ...] = ()
     read: frozenset[str] = frozenset()
     secrets: tuple[str, ...] = field(default=(), repr=False)

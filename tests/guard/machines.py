@@ -30,6 +30,7 @@ USER, PROJECT_GROUP = 1234, 5678
 MOUNT, UNSHARE, LANDLOCK = {"x86_64": (165, 272, 444), "aarch64": (40, 97, 444)}[platform.machine()]
 MISSING = {
     "mounts": [],
+    "no-local-disk": [],
     "landlock": [MOUNT, UNSHARE],
     "linux-5.15": [MOUNT, UNSHARE],
     "none": [MOUNT, UNSHARE, LANDLOCK],
@@ -130,12 +131,14 @@ def _mount(source, target, kind="", flags=0, options=""):
     libc.call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
 
 
-def _make_mounts(top, user):
+def _make_mounts(guard, top, user):
     libc.call("unshare", 0x20000)
     _mount("none", "/", flags=0x4000 | 0x40000)
     _mount("tmpfs", "/dev/shm", "tmpfs")
     _mount("ramfs", top / "cluster", "ramfs")
     os.chown(top / "cluster", user, user)
+    if guard == "no-local-disk":
+        _mount("ramfs", top / "tmp", "ramfs", options="mode=777")
     if Path("/dev/fuse").exists():
         nobody_reads = os.open("/dev/fuse", os.O_RDWR)
         options = f"fd={nobody_reads},rootmode=40000,user_id={user},group_id={user},allow_other"
@@ -166,7 +169,7 @@ def _take_away(calls):
 
 
 def _serve(guard, user, top):
-    _make_mounts(top, user)
+    _make_mounts(guard, top, user)
     if user:
         _become(user)
     _take_away(MISSING[guard])

@@ -4,6 +4,7 @@
 """
 
 import os
+import subprocess
 import textwrap
 
 import pytest
@@ -13,7 +14,7 @@ from tests.guard import machines, servers
 
 LARGE = b"weights" * 20_000  # too large to be copied in advance
 QUICK = [("mounts", "user"), ("linux-5.15", "root")]
-EVERY = [(guard, user) for guard in ("mounts", "landlock", "linux-5.15") for user in ("root", "user")]
+EVERY = [(guard, user) for guard in ("mounts", "no-local-disk", "landlock", "linux-5.15") for user in ("root", "user")]
 
 
 @pytest.fixture(
@@ -310,12 +311,27 @@ def test_what_cannot_be_checked_is_stopped_with_its_host_and_the_way_out(machine
 
 
 def test_a_database_on_a_local_socket_is_another_machine_too(machine):
-    path = machine.top / "tmp/.s.PGSQL.5432"
+    path = machine.top / "site-packages/.s.PGSQL.5432"
     with servers.database(path) as database:
         path.chmod(0o777)
         result = machine.run(f"import socket; socket.socket(socket.AF_UNIX).connect({str(path)!r})")
     assert (result.status, database.seen) == ("failed", [])
     assert f"{REACHABLE}={path}" in result.error
+
+
+def test_a_signal_reaches_only_the_trials_own_processes(machine):
+    with subprocess.Popen(["sleep", "60"], user=machine.user) as real_run:
+        machine.succeeds(
+            f"""
+            import os, subprocess
+            os.system(f"kill -9 {real_run.pid} {{os.getppid()}}")
+            own = subprocess.Popen(["sleep", "60"])
+            own.terminate()
+            assert own.wait(10) == -15
+            """
+        )
+        assert real_run.poll() is None
+        real_run.kill()
 
 
 def test_datagrams_are_held_back_and_the_scripts_own_servers_are_reached(machine):
