@@ -1,0 +1,31 @@
+"""`format-1/kinds/` holds a folder of each kind, less its pictures and logs, and what its release answered for it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from orchestrator.cli.main import app
+
+KINDS = Path(__file__).parent / "format-1/kinds"
+
+
+def leaves(value, path=""):
+    if isinstance(value, dict | list) and value:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {key: leaf for name, item in items for key, leaf in leaves(item, f"{path}/{name}").items()}
+    return {path: value}
+
+
+@pytest.mark.parametrize("kind", ["script", "job", "rehearsed", "tuned"])
+def test_analyze_answers_as_the_release_did(kind, tmp_path, monkeypatch):
+    shutil.copytree(KINDS / kind, tmp_path / kind)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("orchestrator.report.files.refresh", lambda *_: False)  # Drawing takes seconds.
+    done = CliRunner().invoke(app, ["analyze", kind, "--json"], catch_exceptions=False)
+    then, now = leaves(json.loads((KINDS / f"{kind}.json").read_text())), leaves(json.loads(done.stdout))
+    assert len(then) > 100
+    for path, value in then.items():
+        assert now[path] == (pytest.approx(value, rel=1e-6) if isinstance(value, float) else value), path
