@@ -135,6 +135,7 @@ class _Loop:
                 self._measure(request, alike)
                 done += 1
             alike = [self.largest.get(point.id, point) for point in alike]
+            self.watching.catch_up(alike)
             if self.sweep.trace:
                 self.watching.trace(alike)
             if self.sweep.try_fixes:
@@ -194,6 +195,8 @@ class _Loop:
             )
         for each in rows:
             self.progress.finished(each)
+        if self.watching.interruption:
+            raise self.watching.interruption
         if row.result.status == "ok":
             self.can_run = True
             self._measure_link(point)

@@ -1,14 +1,16 @@
 """One long look at each point, beside its first trial, and the traces of `--trace`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
 from orchestrator.backends import BACKENDS
+from orchestrator.errors import OrchestratorError
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
-from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.trials import watch_s
 from orchestrator.spec.point import Point
@@ -20,6 +22,7 @@ ENOUGH_STEPS = 200
 EPOCHS = 2.5  # in a watch, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
+_UNFINISHED = "{}-watch.unfinished"
 _PAUSING = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
 
 
@@ -29,20 +32,36 @@ class Watching:
         stored = store.whole_runs.rows()
         self._settled = {row["point_id"]: row["settled_steps"] for row in stored}
         self._pausing = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
+        self.interruption: BaseException | None = None
         self._held_back: dict[str, tuple[str, ...]] = {}
 
     def run(self, point: Point, repeat: int, repeats: int) -> TrialRow:
-        """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up."""
+        """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up.
+
+        What would end the sweep meanwhile is kept in `interruption`, for the caller to raise once the row is stored.
+        """
         row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=self._settled.get(point.id, 0))
-        if row.result.measured and point.id not in self._settled and watch_s(self._sweep, point):
-            settled = self._settled[point.id] = self._watch(row)
-            if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
-                self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
-                row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
+        measured = row.result.measured
+        if measured and point.id not in self._settled and watch_s(self._sweep, point):
+            try:
+                settled = self._watch(point, repeat, measured.step_time_s, measured.counted_accumulation)
+                if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
+                    self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
+                    row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
+            except (BudgetSpent, KeyboardInterrupt, OrchestratorError) as interruption:
+                self.interruption = interruption
         warnings = [*self._held_back.pop(point.id, ())]
         if self._pausing.get(point.id, 0) > LONG_PAUSES:
             warnings.append(_PAUSING)
         return replace(row, result=_with_warnings(row.result, warnings)) if warnings else row
+
+    def catch_up(self, points: Sequence[Point]) -> None:
+        """Watch the points whose watch was interrupted, and which have had no trial since."""
+        begun = self._store.folder.names("logs")
+        for point in points:
+            first = self._store.row(point, 0)
+            if first and first["status"] == "ok" and _UNFINISHED.format(point.id) in begun:
+                self._watch(point, 0, first["step_time_s"], first.get("grad_accumulation"))
 
     def trace(self, points: list[Point]) -> None:
         """Of the least efficient point, and its baseline."""
@@ -64,19 +83,22 @@ class Watching:
                     f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}"
                 )
 
-    def _watch(self, row: TrialRow) -> int:
+    def _watch(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> int:
         """Returns the length of the job's warm-up."""
-        sweep, point, measured = self._sweep, row.point, row.result.measured
-        assert measured
+        sweep = self._sweep
         seconds = watch_s(sweep, point)
         watch = Watch(
             seconds,
-            max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / measured.step_time_s)),
-            measured.counted_accumulation or point.grad_accumulation,
+            max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s)),
+            accumulation or point.grad_accumulation,
             None if sweep.watch else ENOUGH_STEPS,
         )
         timeout_s = sweep.timeout + 2 * seconds
-        result = self._dispatcher.run(point, row.repeat, watch=watch, explain=False, timeout_s=timeout_s).result
+        unfinished = f"logs/{_UNFINISHED.format(point.id)}"
+        self._store.folder.write(unfinished, b"")
+        result = self._dispatcher.run(point, repeat, watch=watch, explain=False, timeout_s=timeout_s).result
+        self._store.folder.delete(unfinished)
+        self._settled[point.id] = result.whole_run.settled_steps if result.whole_run else 0
         self._held_back[point.id] = result.held_back
         if not result.whole_run:
             why = (result.error or "the script ended too soon").partition("\n")[0]

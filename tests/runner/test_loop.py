@@ -154,7 +154,7 @@ def test_a_frozen_executor_is_restarted_and_its_trial_repeated(tmp_path, monkeyp
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), Lost("the actor died")])
 def test_a_full_temporary_disk_is_not_the_jobs_fault(tmp_path, monkeypatch, error):
     with monkeypatch.context() as patch, pytest.raises(OrchestratorError, match="temporary disk is full"):
-        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=2**30, free=0))
         run_on(FakeExecutor(failing([2], error)), SWEEP, tmp_path)
     assert len(pd.read_parquet(tmp_path / "trials.parquet")) == 2
     assert rows(run_on(FakeExecutor(), SWEEP, tmp_path)) == WHOLE

@@ -1,5 +1,6 @@
 """What the loop and the answers make of watches, against a fake executor."""
 
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,7 @@ from orchestrator.report.pictures import Pictures
 from orchestrator.report.verdict import verdict
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
+from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.watch import SiteRow
 from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
@@ -145,3 +147,25 @@ def test_a_script_that_is_not_watched_is_said_to_be_so(run, explain):
     said = Listener()
     run(FakeExecutor(), f"explain={explain}", said=said)
     assert any("a warm-up may pass for steady" in line for line in said) != explain
+
+
+@pytest.mark.parametrize("interruption", [BudgetSpent, KeyboardInterrupt])
+def test_a_trial_is_kept_when_its_watch_is_interrupted_and_the_watch_is_made_up(
+    run, tmp_path, monkeypatch, interruption
+):
+    def interrupted(dispatcher, *arguments, **changes):
+        if "watch" in changes:
+            raise interruption
+        return dispatch(dispatcher, *arguments, **changes)
+
+    dispatch = Dispatcher.run
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(Dispatcher, "run", interrupted)
+        run(saving(0.2), "repeats=1", "budget=1h")
+    assert orchestrator.load(tmp_path / "out").trials["status"].tolist() == ["ok"]
+
+    results = run(resumed := saving(0.2), "repeats=1")
+    assert (len(resumed.ran), len(resumed.watched)) == (1, 2)
+    assert results.whole_run()["speedup"].tolist() == pytest.approx([1, 1.2])
+    run(again := saving(0.2), "repeats=1")
+    assert again.watched == []
