@@ -17,8 +17,8 @@ SYNC, GATHERS, TENSOR = TRAFFIC
 _SCATTER = "reduce_scatter_single|reduce_scatter_tensor"
 
 
-def _fill(outputs: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
-    for output in outputs:
+def _fill(tensor_list: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
+    for output in tensor_list:
         output.copy_(tensor)
 
 

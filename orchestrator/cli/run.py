@@ -1,5 +1,6 @@
 """`orchestrator run`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -56,6 +57,7 @@ def run(
 
     results = running.run(sweep, output=output, address=address, retry_failed=retry_failed, ray=not no_ray)
 
+    from orchestrator.executors.ray.jobs.on_cluster import SUBMITTED
     from orchestrator.report.next_step import tune_line
 
     flags = ["--no-ray"] if no_ray else ["--address", address] if address else []
@@ -69,7 +71,8 @@ def run(
         for word in (key, value)
     ]
     given = ["--", *arguments] if arguments and not sweep_options.sweep_file_in(arguments) else arguments or []
-    finish(results, as_json, verbose, tune_line(results.summary(), sweep, flags, given))
+    submitted = SUBMITTED in os.environ  # Its sweep file is a temporary one, on another machine than the user.
+    finish(results, as_json, verbose, None if submitted else tune_line(results.summary(), sweep, flags, given))
 
 
 def finish(results: "Results", as_json: bool, verbose: bool, tune_line: str | None = None) -> None:
@@ -98,7 +101,7 @@ def _dry_run(sweep: "Sweep", address: str | None, no_ray: bool, as_json: bool) -
     print(f"It would use {target or 'this machine, with no Ray'}.", file=sys.stderr)
     if target and target.address:
         with contextlib.closing(RayExecutor(target)) as executor:
-            nodes = executor.driver.call("present")
+            nodes = executor.nodes() or executor.driver.call("present")  # A head may wait for its workers.
     else:
         nodes = [this_machine()]
     show_dry_run(sweep, nodes, as_json)

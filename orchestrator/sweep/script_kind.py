@@ -56,9 +56,8 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
         if strategy in called:
             return ScriptKind(backend, env=env)
     # PyTorch scripts import TensorFlow for its summaries, and Keras scripts import PyTorch for its loaders.
-    trains_keras = "GradientTape" in called or (
-        "compile" in called and not called.isdisjoint({"fit", "train_on_batch"})
-    )
+    fits = any(map(_compiles_a_keras_model, nodes)) and not called.isdisjoint({"fit", "train_on_batch"})
+    trains_keras = fits or "GradientTape" in called
     if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and variables.get("KERAS_BACKEND") != "torch":
         return ScriptKind("tf-mirrored", env=env)
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
@@ -68,6 +67,15 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
         isinstance(node, ast.Call) and node.args and _last_name(node.func) in ("cuda", "set_device") for node in nodes
     )
     return ScriptKind("torch-ddp", pins_gpu=single and (numbered or "DataParallel" in called))
+
+
+def _compiles_a_keras_model(node: ast.AST) -> bool:
+    """Keras's `compile` is a method that is given an optimizer or a loss, unlike torch's and that of `re`."""
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "compile"):
+        return False
+    if _last_name(node.func.value) in ("torch", "compiler", "re", "regex"):
+        return False
+    return bool(node.args) or any(word.arg in ("optimizer", "loss", None) for word in node.keywords)
 
 
 def _last_name(function: ast.expr) -> str | None:

@@ -5,7 +5,12 @@ import shlex
 import subprocess
 
 import pytest
+from typer.testing import CliRunner
 
+import orchestrator
+from orchestrator.cli.main import app
+from orchestrator.executors.ray.jobs.on_cluster import SUBMITTED
+from tests.needs import ROOT
 from tests.ray_head import COMMAND
 
 SCRIPT = """import time
@@ -56,3 +61,13 @@ def test_an_unknown_allowance_is_named_before_anything_starts(tmp_path):
     line = [*COMMAND, "tune", "--allow", "numerics,speed", "--set", "workload=mlp"]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.startswith("--allow speed: expected"), [*tmp_path.iterdir()]) == (2, True, [])
+
+
+@pytest.mark.parametrize("submitted", [False, True])
+def test_a_submitted_sweep_names_no_tune_line_since_its_file_is_gone(monkeypatch, submitted):
+    kinds = ROOT / "tests/compatibility/format-1/kinds"
+    monkeypatch.chdir(kinds)
+    monkeypatch.setattr("orchestrator.api.running.run", lambda *_, **__: orchestrator.load(kinds / "script"))
+    done = CliRunner().invoke(app, ["run", "--", "train.py"], env={SUBMITTED: "1" if submitted else None})
+    assert done.exit_code == 0, done.output
+    assert ("orchestrator tune" in done.stderr) is not submitted

@@ -109,3 +109,16 @@ def test_accelerates_one_worker_does_not_pay_for_ddp(measure, folder):
     no_ddp = "import torch\ntorch.nn.parallel.DistributedDataParallel.forward = None\n"
     outcome = measure("train.py 8", start="ranks", source=no_ddp + (folder / "accelerated.py").read_text())
     assert outcome.measured.samples_per_step == 16
+
+
+def test_a_gather_with_named_arguments_is_explained_too(measure):
+    source = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+        while True:
+            model(torch.rand(2, 4)).mean().backward(); optimizer.step()
+            dist.all_gather(tensor_list=[torch.zeros(1), torch.zeros(1)], tensor=torch.ones(1))
+        """
+    assert "apart" in {row.window for row in measure(source=source, workers=2, explain=True).diagnostics}

@@ -51,3 +51,18 @@ def test_the_users_own_imports_are_followed(tmp_path):
 def test_a_single_process_script_that_names_its_gpu(tmp_path, line, more, pins):
     (tmp_path / "train.py").write_text(f"import torch\n{line}\n{more}")
     assert detect("train.py", tmp_path).pins_gpu == pins
+
+
+@pytest.mark.parametrize(
+    ("call", "backend"),
+    [
+        ("torch.compile(model)", "torch-ddp"),
+        ("re.compile('a')", "torch-ddp"),
+        ("model.compile(mode='max-autotune')", "torch-ddp"),
+        ("model.compile('sgd', 'mse')", "tf-mirrored"),
+        ("model.compile(loss='mse')", "tf-mirrored"),
+    ],
+)
+def test_only_kerass_own_compile_makes_a_script_with_both_frameworks_tensorflows(tmp_path, call, backend):
+    (tmp_path / "train.py").write_text(f"import re, torch, tensorflow\n{call}\ntrainer.fit()")
+    assert detect("train.py", tmp_path).backend == backend

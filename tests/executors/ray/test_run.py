@@ -42,6 +42,15 @@ def test_a_dry_run_asks_the_cluster(cluster, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_dry_run_knows_the_memory_of_the_clusters_nodes(cluster, tmp_path):
+    settings = ["--set=workload=transformer", "--workers=1", "--batch-per-worker=max", "--model-size=32"]
+    done = cluster.orchestrator("run", *settings, "--dry-run", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "1 point" in done.stdout
+    assert "skipped" not in done.stdout
+
+
+@pytest.mark.slow
 def test_a_private_ray_keeps_to_loopback_gives_trials_their_home_and_ends(cluster, tmp_path):
     sweep = write_sweep(tmp_path, workload=f"{KNOWN}/torch_jobs.py:tells_its_environment", workers=1, seconds=1)
     env = {name: value for name, value in cluster.env.items() if not name.startswith(("RAY_", "ORCHESTRATOR"))}

@@ -18,6 +18,7 @@ from pathlib import Path
 from orchestrator.results.location import lasting_root, output_of, ray_job_id
 
 REQUEST_FOLDER = "orchestrator_request"
+SUBMITTED = "ORCHESTRATOR_SUBMITTED"
 NO_PYTHON_STATUS = 127
 
 # Ray merges a job's standard output into its log, so these lines mark it.
@@ -33,12 +34,14 @@ _DEPENDENCIES = {"yaml": "pyyaml", "pynvml": "nvidia-ml-py"} | {
         "jinja2",
         "landlock",
         "pandas",
+        "pathspec",
         "psutil",
         "pyarrow",
         "pydantic",
         "rich",
         "scipy",
         "typer",
+        "wrapt",
     )
 }
 
@@ -77,7 +80,7 @@ def run() -> int:
         sweep.write_text(f"{ORIGIN_COMMENT}{json.dumps(str(base_dir))}\n{request['sweep']}", encoding="utf-8")
         command = [sys.executable, "-m", "orchestrator", "run", str(sweep), "--output", output, *request["flags"]]
         with Path(scratch, "answer").open("w+", errors="replace") as answer:
-            status = subprocess.run(command, stdout=answer).returncode
+            status = subprocess.run(command, stdout=answer, env=os.environ | {SUBMITTED: "1"}).returncode
             answer.seek(0)
             print(ANSWER_BEGINS, answer.read().rstrip("\n"), ANSWER_ENDS, sep="\n")
     return status if status >= 0 else 128 - status
