@@ -17,7 +17,7 @@ from orchestrator.guard.clients import CHECKED, LOADER_SOCKET_LENGTH, holds_data
 from orchestrator.guard.mounts import nearest
 from orchestrator.guard.plan import REACHABLE
 from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, Call
-from orchestrator.guard.surroundings import Permissions, plain_address
+from orchestrator.guard.surroundings import Permissions, plain_address, registered_name
 
 RULES = {
     # A loader connects for every tensor that it hands over, and must not wait for the monitor each time.
@@ -69,7 +69,10 @@ def decide(call: Call, permissions: Permissions) -> int | None:
     if only_downloads(call.command()):
         (permissions.plan.scratch / findings.LAST_DOWNLOAD).touch()
         return None
-    return _stop(call, permissions, _name(permissions, host, port))
+    looked_up = permissions.names_of(host)
+    if looked_up:
+        return _stop(call, permissions, f"{looked_up[-1]}:{port}", also_known_as=host)
+    return _stop(call, permissions, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", registered_name(host))
 
 
 def only_downloads(command: list[str]) -> bool:
@@ -105,18 +108,13 @@ def _is_checked(pid: int, descriptor: int) -> bool:
     return bool(flags and int(flags[1], 8) & CHECKED)
 
 
-def _name(permissions: Permissions, address: str, port: int) -> str:
-    names = permissions.names_of(address)
-    host = names[-1] if names else f"[{address}]" if ":" in address else address
-    return f"{host}:{port}"
-
-
-def _stop(call: Call, permissions: Permissions, target: str) -> int:
+def _stop(call: Call, permissions: Permissions, target: str, also_known_as: str | None = None) -> int:
     program = "a program"
     with contextlib.suppress(OSError):
         program = Path(call.command()[0]).name
+    described = f"{target} ({also_known_as})" if also_known_as else target
     sentence = (
-        f"{program} was stopped before it connected to {target}, since what it would send there cannot be checked. "
+        f"{program} was stopped before it connected to {described}, since what it would send there cannot be checked. "
         f"To allow that, and any change that it makes there, set {REACHABLE}={target}"
     )
     findings.record(permissions.plan.scratch, "stopped", sentence)

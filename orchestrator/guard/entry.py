@@ -23,7 +23,17 @@ import landlock
 from orchestrator.errors import InputError
 from orchestrator.guard import caches, clients, monitor, mounts, overlay, redirects, trackers
 from orchestrator.guard.paths import Paths
-from orchestrator.guard.plan import CHOICE, REACHABLE, TRIAL_SCRATCH, WRITABLE, Kind, Plan, current, refusal
+from orchestrator.guard.plan import (
+    CHOICE,
+    REACHABLE,
+    REDIRECTED_FROM,
+    TRIAL_SCRATCH,
+    WRITABLE,
+    Kind,
+    Plan,
+    current,
+    refusal,
+)
 
 STARTUP = Path(__file__).with_name("startup_of_python")
 NOT_IN_A_VIEW = "\0"
@@ -121,6 +131,7 @@ def attach(home: Path, runs_users_code: bool = True, originals: Sequence[Path] =
             temporary = str(trial / "tmp")
             Path(temporary).mkdir(exist_ok=True)
         redirects.install(paths)
+        os.environ[REDIRECTED_FROM] = str(home)
     os.chdir(folder)
     os.environ["PWD"] = str(folder)
     _use_temporary_folder(temporary)

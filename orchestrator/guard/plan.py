@@ -18,6 +18,8 @@ VARIABLES = (CHOICE, WRITABLE, REACHABLE)
 
 PLAN = "ORCHESTRATOR_GUARD_PLAN"
 TRIAL_SCRATCH = "ORCHESTRATOR_GUARD_TRIAL"
+REDIRECTED_FROM = "ORCHESTRATOR_GUARD_FOLDER"
+"""The trial's working folder, if Python's writes are redirected."""
 SHARED_MEMORY = Path("/dev/shm")
 
 Kind = Literal["mounts", "landlock", "none"]

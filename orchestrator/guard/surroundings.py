@@ -5,6 +5,7 @@ all come later, and a database on the same machine came before.
 """
 
 import contextlib
+import functools
 import ipaddress
 import os
 import pickle
@@ -74,6 +75,8 @@ class Permissions:
         if port == DNS_PORT:
             return True
         names = [address, *self.names_of(address)]
+        if any("*" in entry for entry in self.plan.reachable):  # Native code does not say what name it looked up.
+            names += filter(None, [registered_name(address)])
         return any(_covers(entry, names, port) for entry in self.plan.reachable)
 
     def allow_host(self, host: str, port: int) -> bool:
@@ -86,6 +89,13 @@ class Permissions:
         """The names under which the trial's Python looked this address up."""
         pairs = (text.split() for text in findings.read(self.plan.scratch, "resolved"))
         return [name for name, its_address in pairs if its_address == address]
+
+
+@functools.cache
+def registered_name(address: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return socket.gethostbyaddr(address)[0]
+    return None
 
 
 def plain_address(address: str) -> str:

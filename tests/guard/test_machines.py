@@ -163,6 +163,17 @@ def test_downloads_are_paid_once_and_checkpoints_beside_them_do_not_last(machine
     assert len(store.seen) == 5
 
 
+def test_a_python_that_the_script_starts_downloads_into_a_cache_that_is_there(machine, store):
+    source = f"""
+        import os, subprocess, sys
+        path = os.path.expanduser("~/.cache/lab/prepared")
+        code = f"import urllib.request; urllib.request.urlretrieve('{store.url}', '{{path}}')"
+        subprocess.run([sys.executable, "-c", code], check=True)
+        assert open(path).read() == "weights"
+        """
+    machine.succeeds(source)
+
+
 def test_a_compiler_builds_once_and_native_code_loads_what_it_built(machine):
     """As Triton does: in a temporary folder, then renamed into a cache that may not be there yet."""
     source = """

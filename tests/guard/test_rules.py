@@ -13,7 +13,8 @@ OTHER_NODE = Host(frozenset({"192.0.2.7", "198.51.100.7"}), frozenset({Listening
 
 
 @pytest.fixture
-def permissions(tmp_path):
+def permissions(tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.guard.surroundings.registered_name", lambda address: "edge-7.cloud.example")
     TrialGuard(tmp_path, tmp_path / "caches").begin([OTHER_NODE])
     findings.record(tmp_path, "resolved", "db.lab.example 203.0.113.5")
     return lambda *reachable: Permissions(Plan("none", tmp_path, tmp_path, [], list(reachable)))
@@ -34,6 +35,7 @@ def test_another_node_is_open_but_for_the_servers_that_it_had_before(permissions
         ("203.0.113.5:80", False),
         ("DB.lab.example", True),
         ("*.lab.example", True),
+        ("*.cloud.example", True),
         ("*.other.example", False),
         ("postgres://db.lab.example:5432/runs", True),
         ("*", True),

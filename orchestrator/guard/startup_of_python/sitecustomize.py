@@ -1,6 +1,6 @@
-"""Runs as each Python that a trial starts comes up, so that it can download too.
+"""Runs as each Python that a trial starts comes up, so that it can download and write as the trial itself does.
 
-Any Python may run this file. One that cannot import the package goes without, and the monitor stops its connections.
+Any Python may run this file. One that cannot import the package goes without: the kernel then refuses both.
 """
 
 import contextlib
@@ -12,12 +12,16 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 
-def check_clients() -> None:
+def install_hooks() -> None:
     sys.path.append(str(HERE.parents[2]))
     try:
-        from orchestrator.guard import clients, plan
+        from orchestrator.guard import clients, paths, plan, redirects
 
-        clients.install(plan.current())
+        current = plan.current()
+        clients.install(current)
+        if plan.REDIRECTED_FROM in os.environ:
+            trial, home = Path(os.environ[plan.TRIAL_SCRATCH]), Path(os.environ[plan.REDIRECTED_FROM])
+            redirects.install(paths.Paths(current, trial, home))
     finally:
         sys.path.pop()
 
@@ -32,5 +36,5 @@ def run_the_one_that_this_hides() -> None:
 
 if "ORCHESTRATOR_GUARD_PLAN" in os.environ and "orchestrator.guard.clients" not in sys.modules:
     with contextlib.suppress(Exception):
-        check_clients()
+        install_hooks()
     run_the_one_that_this_hides()
