@@ -8,13 +8,15 @@ from dataclasses import replace
 from orchestrator.results.folder import Folder
 from orchestrator.runner.tuning import tune_sweep
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.tuning import Built, Survey
+from orchestrator.spec.tuning import PROVED, Built, Survey
 from orchestrator.spec.watch import SiteRow
 from orchestrator.sweep.reading import read_sweep
 from tests.fake_executor import FakeExecutor, Listener, quiet, timed
 
 THREE_FAULTS = {"persistent_workers": 0.03, "no_sync": 0.04, "num_threads": 0.03}
 """What each takes off a step, which is 0.05 s with none of them."""
+PROOFS = ("data", "one_pass", "synced_reads", "no_gradient_hook", "gradients_untouched", "threads_unread", "fusable")
+PROOFS += ("weights_fixed", "compilable")
 
 
 def switched_on(trial):
@@ -29,6 +31,7 @@ class Script(FakeExecutor):
     def __init__(self, faults=THREE_FAULTS, noise=0.01, seed=0, effect=lambda on: 1, loss=lambda on: 1.0):
         super().__init__(cpus=2)
         self.faults, self.noise, self.effect, self.loss, self._random = faults, noise, effect, loss, random.Random(seed)
+        self.findings, self.facts = dict.fromkeys(PROOFS, PROVED), {}
 
     def step_s(self, on):
         return 0.05 + sum(cost for name, cost in self.faults.items() if name not in on)
@@ -55,7 +58,10 @@ class Script(FakeExecutor):
             "model": {"convolutions": False, "sharded": 0},
             "setup": {"cores": 1, "threads": 2 if "num_threads" in self.faults else 1},
         }
-        return Survey([Built(kind, 0, facts=own) for kind, own in facts.items()])
+        return Survey(
+            [Built(kind, 0, facts=own | self.facts.get(kind, {})) for kind, own in facts.items()],
+            findings=self.findings,
+        )
 
 
 def tune_on(executor, folder, *settings, allow=(), line="train.py"):

@@ -119,6 +119,8 @@ def _fix(remedy: Remedy, case: Case, value: Any, keys: dict[str, Any]) -> Fix:
         lines.append(f"{group}: {{{name}: {text}}}" if dot else f"{key}: {text}")
     flags = " ".join(f"--set {shlex.quote(f'{key}={given}')}" for key, given in keys.items()) or None
     advice = remedy.advice.replace("{value}", str(value))
+    if remedy.condition.only_if:
+        advice += f" This is right only if {remedy.condition.only_if}."
     return Fix(
         remedy.fix, advice, remedy.changes not in (None, "hardware"), tuple(lines), flags, remedy.lines(case, value)
     )

@@ -25,6 +25,24 @@ class Kept:
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """A change that was faster, but is right only under a condition that could not be proved."""
+
+    name: str
+    value: Any
+    gain: float
+    """With the patch and this change, over the patch alone."""
+    gain_low: float | None
+    gain_high: float | None
+    file: str | None
+    line: int | None
+    only_if: str
+    obstacle: str = ""
+    """What stood in the way of a proof, where that can be named."""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
 class Rejected:
     name: str
     value: Any
@@ -49,6 +67,7 @@ class Tuned:
     env: dict[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **to_jsonable_python(self)}

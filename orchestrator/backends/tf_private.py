@@ -43,3 +43,9 @@ def around_traced_calls(hook: Callable[..., Any]) -> None:
 
 def around_choice_to_validate(keras: Any, hook: Callable[..., bool]) -> None:
     around(keras.Model, "_should_eval", hook)
+
+
+def captured_by(dataset: Any) -> list[Any]:
+    """Return the tensors that a pipeline's functions have captured, in all its stages."""
+    own = [tensor for wrapper in dataset._functions() for tensor in wrapper.function.captured_inputs]
+    return own + [tensor for earlier in dataset._inputs() for tensor in captured_by(earlier)]

@@ -25,6 +25,9 @@ CONTEXT_LINES = 2
 TRACED_STEPS = 5
 AGREE_EVERY_S = 0.5
 
+end_listeners: list[Callable[[], None]] = []
+"""These are called once the last step has been timed, before the report is saved."""
+
 
 class Journal:
     """What a watch learns from the hooks. Make it before the job is built, so that it sees who builds what."""
@@ -189,6 +192,8 @@ class Watcher(Meter):
         if self._trial.tuning:
             self._report.trained = self._subject.inspect()
             self._report.peak_memory_bytes = self._clock.peak_memory_bytes()
+        for listener in end_listeners:
+            listener()
         self._report.watched, self._report.status = self._journal.closed(), "ok"
         self._save()
 

@@ -8,6 +8,7 @@ from orchestrator.node.whole_run import FIRST_STEPS
 from orchestrator.spec.report import Ending, Step, Timing
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.trial import Trial
+from orchestrator.spec.tuning import UNPROVED, Finding, Survey, worst
 
 MOST_WEIGHTS = 256
 
@@ -38,8 +39,22 @@ def result(trial: Trial, timed: TrialResult, ranks: Sequence[Ending]) -> TrialRe
         return TrialResult("failed", f"{why}.", log=timed.log)
     rate = measured.samples_per_step * measured.distinct_share / (run.step_time_s + run.recurring_s)
     survey = ranks[0].report.survey
-    for other in (built for each in ranks[1:] if each.report.survey for built in each.report.survey.of("ddp")):
-        for built in (built for built in (survey.of("ddp") if survey else ()) if built.number == other.number):
-            built.facts |= {fact: True for fact in ("unused", "buffers_change") if other.facts.get(fact)}
+    for other in (each.report.survey for each in ranks[1:]):
+        if survey and other:
+            _add_evidence(survey, other)
     unit = "tokens" if trial.count == "tokens" else measured.unit
     return replace(timed, measured=replace(measured, whole_run_samples_per_s=rate, unit=unit), survey=survey)
+
+
+def _add_evidence(survey: Survey, other: Survey) -> None:
+    """Add what another rank saw to the first rank's survey. A proof must hold on every rank that made it."""
+    _add_findings(survey.findings, other.findings)
+    for built in survey.built:
+        for theirs in (each for each in other.of(built.kind) if each.at == built.at):
+            built.facts |= {fact: True for fact in ("unused", "buffers_change") if theirs.facts.get(fact)}
+            _add_findings(built.findings, theirs.findings)
+
+
+def _add_findings(ours: dict[str, Finding], theirs: dict[str, Finding]) -> None:
+    for name, finding in theirs.items():
+        ours[name] = worst([ours.get(name, UNPROVED), finding])

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.backends import BACKENDS
+from orchestrator.remedies.conditions import Condition
 from orchestrator.spec.point import Point
-from orchestrator.spec.tuning import Built, Edit, Survey
+from orchestrator.spec.tuning import PROVED, Built, Edit, Finding, Survey, worst
 from orchestrator.workloads import WORKLOADS
 
 Facts = Mapping[str, Any]
@@ -18,6 +19,8 @@ ALLOWABLE = ("numerics", "batch")
 _JOB_REFERENCE = re.compile(r"[\w-]+|(?!.*\.py\s).+\.py:\w+|[\w.]+:\w+")
 _TRAINERS_OWN = {"hugging_face": ("loader", "ddp", "optimizer", "model", "accumulation"), "lightning": ("ddp", "model")}
 """What a trainer builds itself, so that only its arguments can change it."""
+_RENAMED = {"broadcast_buffers": "forward_sync_buffers"}
+"""Arguments that have a successor, which is written where the installed version takes it."""
 _CALLS = {
     "loader": "DataLoader(..., {})",
     "ddp": "DistributedDataParallel(..., {})",
@@ -60,7 +63,7 @@ class Case:
 
     def built(self, kind: str) -> list[Built]:
         if kind == "point":
-            return [Built(kind, 0)]
+            return [Built(kind, 0, facts={"is_job": self.is_job})]
         if self.survey:
             return [each for each in self.survey.of(kind) if not each.facts.get("unread")]
         usual = {"torch-ddp": ("loader", "ddp", "setup"), "torch-fsdp": ("loader", "fsdp2", "setup")}
@@ -97,6 +100,8 @@ class Change:
     value: Any
     keys: dict[str, Any] = field(default_factory=dict)
     edits: tuple[Edit, ...] = ()
+    finding: Finding = PROVED
+    """Only a change that is proved may be patched in."""
 
 
 @dataclass(frozen=True)
@@ -121,26 +126,59 @@ class Remedy:
     """By framework: the lines to write, where no route has them."""
     as_fix: str | None = None
     """Its name among a point's `fixes`, where that differs."""
+    condition: Condition = field(default_factory=lambda: Condition(""))
+    """A remedy that states none is never patched in."""
 
     @property
     def fix(self) -> str:
         return self.as_fix or self.name
 
     def offers(self, case: Case) -> list[Any] | str:
-        answers = [self.values(built.facts, case) for built in case.built(self.about)]
+        """Return the values to try, or why none is safe."""
+        answers = [self._values(case, built) for built in case.built(self.about)]
         values = [value for answer in answers if not isinstance(answer, str) for value in answer]
         unsafe = [answer for answer in answers if isinstance(answer, str)]
+        if values and (finding := self._finding(case, None)).verdict == "failed":
+            return finding.why
         return unsafe[0] if unsafe and not values else list(dict.fromkeys(values))
 
     def change(self, case: Case, value: Any) -> Change | None:
-        """None if no route reaches the job."""
+        """Return the change by the first route that reaches the job, or None if there is none."""
         for route in self.routes:
             if callable(route):
                 if case.takes(keys := route(case.point, value)):
-                    return Change(self.name, value, keys)
+                    return Change(self.name, value, keys, finding=self._finding(case, None))
             elif edits := self.edits(case, value, route.kind):
-                return Change(self.name, value, edits=edits)
+                if route.kind != self.about:
+                    return Change(self.name, value, edits=edits, finding=self._finding(case, None))
+                return self._on_each(case, value, edits)
         return None
+
+    def _on_each(self, case: Case, value: Any, edits: Sequence[Edit]) -> Change:
+        """The loader that feeds training decides the finding. Another is changed too only if it is as safe."""
+        objects = {built.number: built for built in case.built(self.about)}
+        edited = [objects[edit.number] for edit in edits]
+        deciding = [built for built in edited if built.facts.get("trains")] or edited
+        finding = worst(self._finding(case, built) for built in deciding)
+        kept = (edit for edit in edits if self._finding(case, objects[edit.number]).severity <= finding.severity)
+        return Change(self.name, value, edits=tuple(kept), finding=finding)
+
+    def _finding(self, case: Case, built: Built | None) -> Finding:
+        """Settle the condition for one object, or with None for all that one setting would change together."""
+        if built is None:
+            every = case.built(self.about)
+            findings = [self._finding(case, each) for each in every]
+            if self.about == "loader":  # Where only validation's loader fails, the user can still change training's.
+                findings = [
+                    found if each.facts.get("trains") or found == PROVED else replace(found, verdict="unproved")
+                    for each, found in zip(every, findings, strict=True)
+                ]
+            return worst(findings)
+        return self.condition.check(case.survey or Survey(), built)
+
+    def _values(self, case: Case, built: Built) -> Sequence[Any] | str:
+        values, finding = self.values(built.facts, case), self._finding(case, built)
+        return finding.why if values and finding.verdict == "failed" else values
 
     def lines(self, case: Case, value: Any) -> tuple[str, ...]:
         """As one would write it in a plain training loop."""
@@ -155,11 +193,16 @@ class Remedy:
             return ()
 
         def fits(built: Built) -> bool:
-            values = self.values(built.facts, case) if kind == self.about else [value]
+            values = self._values(case, built) if kind == self.about else [value]
             return not isinstance(values, str) and value in values
 
         return tuple(
-            replace(route, code=_filled(route, case, value, built.facts), number=built.number)
+            replace(
+                route,
+                code=_filled(route, case, value, built.facts),
+                keyword=_keyword(route, built),
+                number=built.number,
+            )
             for built in filter(fits, case.built(kind))
             for route in self._in_framework(case)
             if route.kind == kind
@@ -168,6 +211,11 @@ class Remedy:
     def _in_framework(self, case: Case) -> list[Edit]:
         torch = BACKENDS[case.point.backend].framework == "torch"
         return [each for each in self.routes if isinstance(each, Edit) and (torch or "torch" not in each.imports)]
+
+
+def _keyword(edit: Edit, built: Built) -> str | None:
+    successor = _RENAMED.get(edit.keyword or "")
+    return successor if successor in built.facts else edit.keyword
 
 
 def _filled(edit: Edit, case: Case, value: Any, facts: Facts) -> str:

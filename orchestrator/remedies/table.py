@@ -4,14 +4,14 @@ promising come first."""
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from orchestrator.remedies import conditions
 from orchestrator.remedies.remedy import Case, Facts, Keys, Remedy
 from orchestrator.spec.point import Point
-from orchestrator.spec.tuning import Edit
+from orchestrator.spec.tuning import STEPS_PER_EXECUTION, Edit
 
 SYNC, INPUT, COMPUTE = ("communication",), ("input",), ("compute",)
 MOST_LOADER_WORKERS = 16
 _RETUNE = "The global batch grows, so the learning rate may need retuning, and a sample may teach less."
-_UNUSED = "some parameters got no gradient in a step"
 _HOOKS = "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks"
 _PREFETCH_LAYERS = """layers = [layer for layer in {model}.modules() if isinstance(layer, FSDPModule)]
 for layer, following in zip(layers, layers[1:]):
@@ -78,19 +78,41 @@ def _buckets(facts: Facts, case: Case) -> list[int]:
     return [size for size in ((100, 25, 5) if now < 100 else (25, 5)) if size != now and _several(case)]
 
 
-def _unless(fact: str, why: str, test: Callable[[Facts], Any], value: bool) -> Callable[[Facts, Case], list[Any] | str]:
-    """Safe only where a survey has looked for that fact, and not found it."""
-    return lambda facts, case: [] if fact not in facts or not test(facts) else why if facts[fact] else [value]
+def _broadcasts(facts: Facts, _: Case) -> bool:
+    return bool(facts.get("buffers")) and False not in (facts["broadcast_buffers"], facts.get("forward_sync_buffers"))
+
+
+def _unfused(facts: Facts, case: Case) -> bool:
+    """Hugging Face's `optim` names the optimizer too, so it may only replace the same one."""
+    same = all(each.facts.get("optim") == "adamw_torch" for each in case.built("hugging_face"))
+    return same and not facts.get("fused") and not facts.get("foreach")
+
+
+def _nccl(name: str, *values: str, between_nodes: bool = False, beside: dict[str, str] | None = None) -> Remedy:
+    def applies(_: Facts, case: Case) -> bool:
+        return bool(case.survey) and case.gpu and _several(case) and (case.point.nodes > 1 or not between_nodes)
+
+    others = {f"env.{other}": value for other, value in (beside or {}).items()}
+    return Remedy(
+        f"env.{name}",
+        SYNC,
+        f"Set {name}={{value}}{''.join(f' and {other}={value}' for other, value in (beside or {}).items())}.",
+        values=_when(applies, *values),
+        routes=[lambda _, value: {f"env.{name}": value} | others],
+        long_shot=True,
+        condition=conditions.ALWAYS,
+    )
 
 
 _GRADIENT_SYNC = (
     Remedy(
         "no_sync",
         SYNC,
-        "Sync gradients only on the last micro-batch of a step, as inside model.no_sync(). The result is the same.",
+        "Sync gradients only on the last micro-batch of a step, as inside model.no_sync().",
         "accumulation",
         _when(lambda facts, case: facts["syncs"] > 1 and _several(case)),
         [Edit("accumulation", "{syncs}")],
+        condition=conditions.SYNCED_READS,
     ),
     Remedy(
         "accumulation",
@@ -126,27 +148,25 @@ _GRADIENT_SYNC = (
             Edit("ddp", "{model}.register_comm_hook(None, default_hooks.{value}_compress_hook)", imports=_HOOKS),
         ],
         changes="numerics",
+        condition=conditions.HALF_RANGE,
     ),
     Remedy(
         "broadcast_buffers",
         SYNC,
-        "Stop broadcasting the model's buffers before each forward pass: they never changed.",
+        "Stop broadcasting the model's buffers before each forward pass.",
         "ddp",
-        _unless(
-            "buffers_change",
-            "the buffers change in training",
-            lambda f: f["buffers"] and f["broadcast_buffers"] is not False,
-            False,
-        ),
+        _when(_broadcasts, False),
         _ddp("broadcast_buffers"),
+        condition=conditions.CONSTANT_BUFFERS,
     ),
     Remedy(
         "find_unused_parameters",
         SYNC,
-        "Stop DDP's search for unused parameters: none was seen.",
+        "Stop DDP's search for unused parameters.",
         "ddp",
-        _unless("unused", _UNUSED, lambda facts: facts["find_unused_parameters"], False),
+        _when(lambda facts, _: facts.get("find_unused_parameters"), False),
         _ddp("find_unused_parameters"),
+        condition=conditions.ALL_PARAMETERS_USED,
     ),
     Remedy(
         "bucket_cap_mb",
@@ -156,6 +176,7 @@ _GRADIENT_SYNC = (
         routes=[_key("options.bucket_mb"), *_ddp("bucket_cap_mb")],
         as_fix="bucket_size",
         long_shot=True,
+        condition=conditions.NO_GRADIENT_HOOK,
     ),
     Remedy(
         "gradient_as_bucket_view",
@@ -165,15 +186,17 @@ _GRADIENT_SYNC = (
         _when(lambda facts, _: facts.get("gradient_as_bucket_view") is False),
         _ddp("gradient_as_bucket_view", hugging_face=False),
         long_shot=True,
+        condition=conditions.GRADIENTS_UNTOUCHED,
     ),
     Remedy(
         "static_graph",
         SYNC,
         "Tell DDP that every step uses the same parameters.",
         "ddp",
-        _unless("unused", _UNUSED, lambda facts: not facts["static_graph"], True),
+        _when(lambda facts, _: facts.get("static_graph") is False),
         _ddp("static_graph"),
         long_shot=True,
+        condition=conditions.SAME_GRAPH,
     ),
     Remedy(
         "reshard_after_forward",
@@ -182,12 +205,14 @@ _GRADIENT_SYNC = (
         "fsdp2",
         _when(lambda facts, case: facts.get("reshard_after_forward") is not False and _several(case), False),
         [_argument("fsdp2", "reshard_after_forward")],
+        condition=conditions.WEIGHTS_FIT,
     ),
     Remedy(
         "shard_grad_op",
         SYNC,
         "Keep the gathered weights from the forward pass for the backward pass. It takes more memory.",
         "fsdp1",
+        _when(lambda facts, _: facts.get("strategy") == "FULL_SHARD"),
         routes=[
             Edit(
                 "fsdp1",
@@ -197,6 +222,7 @@ _GRADIENT_SYNC = (
                 "from torch.distributed.fsdp import ShardingStrategy",
             )
         ],
+        condition=conditions.WEIGHTS_FIT,
     ),
     Remedy(
         "forward_prefetch",
@@ -214,23 +240,13 @@ _GRADIENT_SYNC = (
             Edit("model", _PREFETCH_LAYERS, imports="from torch.distributed.fsdp import FSDPModule"),
         ],
         long_shot=True,
+        condition=conditions.WEIGHTS_FIT,
     ),
-    *(
-        Remedy(
-            f"env.{name}",
-            SYNC,
-            f"Set {name}={{value}}.",
-            values=_when(lambda _, case: case.survey and case.gpu and _several(case), *values),
-            routes=[_key(f"env.{name}")],
-            long_shot=True,
-        )
-        for name, values in {
-            "NCCL_ALGO": ("Ring", "Tree"),
-            "NCCL_MIN_NCHANNELS": ("16",),
-            "NCCL_SOCKET_NTHREADS": ("4",),
-            "NCCL_NSOCKS_PERTHREAD": ("4",),
-        }.items()
-    ),
+    # Only all-reduce has a tree, and any other collective fails if it is told to use one.
+    _nccl("NCCL_ALGO", "Ring", "allreduce:tree"),
+    _nccl("NCCL_MIN_NCHANNELS", "16"),
+    # The sockets are threads times sockets for each, and both are zero by default on most networks.
+    _nccl("NCCL_SOCKET_NTHREADS", "4", between_nodes=True, beside={"NCCL_NSOCKS_PERTHREAD": "4"}),
     Remedy(
         "collective",
         SYNC,
@@ -240,6 +256,7 @@ _GRADIENT_SYNC = (
             "nccl",
         ),
         routes=[_key("options.collective")],
+        condition=conditions.ALWAYS,
     ),
     Remedy(
         "fewer_nodes",
@@ -259,6 +276,7 @@ _GRADIENT_SYNC = (
             "hybrid",
         ),
         [_key("options.sharding")],
+        condition=conditions.WEIGHTS_FIT,
     ),
     Remedy(
         "variable_placement",
@@ -270,6 +288,7 @@ _GRADIENT_SYNC = (
         ),
         routes=[_key("options.variables")],
         long_shot=True,
+        condition=conditions.ALWAYS,
     ),
     Remedy(
         "more_servers",
@@ -294,6 +313,7 @@ _DATA_LOADING = (
             _argument("loader", "num_workers", 5),
         ],
         as_fix="loader_workers",
+        condition=conditions.SAME_DATA,
     ),
     Remedy(
         "persistent_workers",
@@ -303,6 +323,7 @@ _DATA_LOADING = (
         _when(lambda facts, _: not facts.get("persistent_workers")),
         [_argument("hugging_face", "dataloader_persistent_workers"), _argument("loader", "persistent_workers")],
         needs="num_workers",
+        condition=conditions.SAME_DATA_ONE_PASS,
     ),
     Remedy(
         "prefetch_factor",
@@ -313,6 +334,7 @@ _DATA_LOADING = (
         [_argument("hugging_face", "dataloader_prefetch_factor"), _argument("loader", "prefetch_factor")],
         needs="num_workers",
         long_shot=True,
+        condition=conditions.SAME_DATA,
     ),
     Remedy(
         "pin_memory",
@@ -322,6 +344,7 @@ _DATA_LOADING = (
         _when(lambda facts, case: case.gpu and not facts.get("pin_memory")),
         [_argument("hugging_face", "dataloader_pin_memory"), _argument("loader", "pin_memory", 7)],
         long_shot=True,
+        condition=conditions.SAME_DATA,
     ),
     Remedy(
         "prefetch",
@@ -336,6 +359,7 @@ _DATA_LOADING = (
             Edit(kind, "{old}.prefetch(tf.data.AUTOTUNE)", keyword, position, "import tensorflow as tf")
             for kind, keyword, position in (("fit", "x", 0), ("keras_job", "data", 1))
         ],
+        condition=conditions.SAME_PIPELINE,
     ),
 )
 
@@ -352,6 +376,7 @@ _COMPUTE = (
             Edit("setup", "torch.set_num_threads({value})", imports="import torch"),
         ],
         as_fix="thread_limits",
+        condition=conditions.THREADS_UNREAD,
     ),
     Remedy(
         "more_cpus",
@@ -369,10 +394,21 @@ _COMPUTE = (
             "setup",
             _when(lambda facts, _: facts.get("gc_share", 0) > 0.01),
             [Edit("setup", code, imports="import gc")],
+            condition=condition,
         )
-        for name, advice, code in (
-            ("gc_freeze", "Keep what set-up made out of Python's garbage collections.", "gc.freeze()"),
-            ("gc_threshold", "Have Python collect garbage less often.", "gc.set_threshold(100_000)"),
+        for name, advice, code, condition in (
+            (
+                "gc_freeze",
+                "Keep what set-up made out of Python's garbage collections.",
+                "gc.freeze()",
+                conditions.SET_UP_ONCE,
+            ),
+            (
+                "gc_threshold",
+                "Have Python collect garbage less often.",
+                "gc.set_threshold(100_000)",
+                conditions.GARBAGE_FITS,
+            ),
         )
     ),
     Remedy(
@@ -380,16 +416,21 @@ _COMPUTE = (
         COMPUTE,
         "Update all the weights in one fused kernel.",
         "optimizer",
-        _when(lambda facts, _: not facts.get("fused") and not facts.get("foreach")),
+        _when(_unfused),
         [Edit("hugging_face", "'adamw_torch_fused'", "optim"), _argument("optimizer", "fused")],
+        condition=conditions.FUSABLE,
     ),
     Remedy(
         "steps_per_execution",
         COMPUTE,
         "Run {value} steps in each call from Python. Callbacks then hear only of the last.",
         "compile",
-        _when(lambda facts, case: (facts.get("steps_per_execution") or 1) == 1 and case.step_time_s < 0.02, 8),
+        _when(
+            lambda facts, case: (facts.get("steps_per_execution") or 1) == 1 and case.step_time_s < 0.02,
+            STEPS_PER_EXECUTION,
+        ),
         [_argument("compile", "steps_per_execution")],
+        condition=conditions.STEPS_UNWATCHED,
     ),
     Remedy(
         "compiled_step",
@@ -397,6 +438,7 @@ _COMPUTE = (
         "Train with one compiled step, in place of Keras's own loop.",
         values=_when(lambda _, case: _option(case, "loop") not in (None, "step"), "step"),
         routes=[_key("options.loop")],
+        condition=conditions.ALWAYS,
     ),
     Remedy(
         "tf32",
@@ -409,23 +451,25 @@ _COMPUTE = (
             Edit("setup", "torch.set_float32_matmul_precision('high')", imports="import torch"),
         ],
         changes="numerics",
+        condition=conditions.ALWAYS,
     ),
     Remedy(
         "bf16",
         COMPUTE,
-        "Compute the forward pass in bfloat16.",
+        "Compute the forward pass in bfloat16, as under torch.autocast.",
         values=_when(lambda _, case: case.precision in ("fp32", "tf32")),
         routes=[
             _key("precision", lambda _: "bf16"),
             _argument("hugging_face", "bf16"),
             Edit("lightning", "'bf16-mixed'", "precision"),
-            Edit(
+            Edit(  # On the class, since a copy of the model would share a function that is bound to the original.
                 "model",
-                "{model}.forward = torch.autocast({device!r}, torch.bfloat16)({model}.forward)",
+                "type({model}).forward = torch.autocast({device!r}, torch.bfloat16)(type({model}).forward)",
                 imports="import torch",
             ),
         ],
         changes="numerics",
+        condition=conditions.TAKES_BFLOAT16,
     ),
     Remedy(
         "compile",
@@ -439,6 +483,7 @@ _COMPUTE = (
             Edit("model", "{model}.compile()"),
         ],
         changes="numerics",
+        condition=conditions.COMPILABLE,
     ),
     Remedy(
         "channels_last",
@@ -448,6 +493,7 @@ _COMPUTE = (
         _when(lambda facts, _: facts["convolutions"]),
         [Edit("model", "{model}.to(memory_format=torch.channels_last)", imports="import torch")],
         changes="numerics",
+        condition=conditions.ANY_STRIDES,
     ),
     Remedy(
         "micro_batch",
@@ -467,6 +513,7 @@ _COMPUTE = (
             Edit("hugging_face", "{steps}", "gradient_accumulation_steps"),
         ],
         changes="batch",
+        condition=conditions.SAMPLES_APART,
     ),
 )
 

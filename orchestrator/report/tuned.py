@@ -9,7 +9,7 @@ from rich.text import Text
 
 from orchestrator import __version__
 from orchestrator.analysis.labels import plain, rate, with_interval
-from orchestrator.analysis.tuned import Kept, Tuned
+from orchestrator.analysis.tuned import Kept, Suggestion, Tuned
 from orchestrator.analysis.words import counted
 from orchestrator.report import terminal
 from orchestrator.report.document import dumps
@@ -27,11 +27,13 @@ def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
     console, block = terminal.standard_output(), _answer(tuned, name)
     console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
     terminal.show_lines(console, block.lines)
-    left = [each for each in tuned.rejected if each.name not in {change.name for change in tuned.changes}]
+    named = {each.name for each in tuned.changes} | {each.name for each in tuned.suggestions}
+    left = [each for each in tuned.rejected if each.name not in named]
     unsure = {each.name for each in left if each.why.startswith("looked faster")}
     tried = {each.name for each in left if not each.why.startswith("not ")} - unsure
     notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
     notes += [f"Looked faster, but needs a larger --budget to confirm: {', '.join(sorted(unsure))}."] * bool(unsure)
+    notes += [f"{each.name} is {each.why}." for each in left if each.why.startswith("not safe")]
     for kind in ("numerics", "batch"):
         if names := [each.name for each in tuned.rejected if each.why.endswith(f"--allow {kind}")]:
             notes.append(f"--allow {kind} would also try {', '.join(names)}.")
@@ -60,8 +62,12 @@ def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
 def _answer(tuned: Tuned, name: str) -> Block:
     subject = plain(f"{name}, {counted(tuned.workers, 'worker')}")
     before, after = (rate(each, tuned.unit) for each in (tuned.before_samples_per_s, tuned.after_samples_per_s))
+    suggested = [line for each in tuned.suggestions for line in _suggestion(each)]
+    if suggested:
+        suggested.insert(0, Line("Faster, but not proved to keep training the same, so not in the patch:"))
     if not tuned.changes:
-        return Block(subject, "no change was found to be faster", (Line(f"the whole run: {before}"),))
+        answer = "no change was proved both safe and faster" if suggested else "no change was found to be faster"
+        return Block(subject, answer, (Line(f"the whole run: {before}"), *suggested))
     gain = with_interval(tuned.gain, tuned.gain_low, tuned.gain_high)
     lines = [Line(f"the whole run: {before} before, {after} after")]
     lines += [line for change in tuned.changes for line in _change(change, alone=len(tuned.changes) == 1)]
@@ -75,7 +81,17 @@ def _answer(tuned: Tuned, name: str) -> Block:
         lines += [Line("Apply it with:"), Line(plain(command), "code", 1)]
     for title, words in (("Set:", [f"{key}={value}" for key, value in tuned.env.items()]), ("Pass:", tuned.args)):
         lines += [Line(title), Line(plain(shlex.join(words)), "code", 1)] * bool(words)
-    return Block(subject, f"{gain} with {counted(len(tuned.changes), 'change')}", tuple(lines))
+    return Block(subject, f"{gain} with {counted(len(tuned.changes), 'change')}", (*lines, *suggested))
+
+
+def _suggestion(each: Suggestion) -> Iterator[Line]:
+    place = each.file and f"{each.file}:{each.line}"
+    parts = [f"{each.name}={each.value}", place, with_interval(each.gain, each.gain_low, each.gain_high)]
+    yield Line(plain(", ".join(filter(None, parts))), depth=1)
+    yield Line(plain(f"Right only if {each.only_if}."), depth=2)
+    if each.obstacle:
+        yield Line(plain(f"Not proved, since {each.obstacle}."), "aside", 2)
+    yield Line(plain(each.advice), "aside", 2)
 
 
 def _change(change: Kept, alone: bool) -> Iterator[Line]:
@@ -84,5 +100,5 @@ def _change(change: Kept, alone: bool) -> Iterator[Line]:
     yield Line(plain(", ".join(filter(None, [*parts, "changes the numerics" * change.changes_numerics]))), "good")
     yield from [Line(plain(change.advice), "aside", 1)] * bool(change.advice)
     if change.lines_to_add:
-        yield Line("It cannot be patched in safely. Add:", depth=1)
+        yield Line("The patch cannot hold it. Add:", depth=1)
         yield from (Line(plain(line), "code", 2) for line in change.lines_to_add)

@@ -11,6 +11,8 @@ from orchestrator.spec.result import TrialResult
 from orchestrator.spec.tuning import Survey
 from orchestrator.spec.watch import Watch
 
+VERSION = 1
+"""Of a stored diagnosis. An older one lacks some proofs, so the job is surveyed again."""
 RARE_WORK = 0.05  # of the run. With more, every trial must be long enough to see it.
 
 
@@ -23,6 +25,7 @@ class Diagnosis:
     """That each trial takes."""
     step_time_s: float
     precision: str
+    version: int = 0
 
     def case(self, point: Point) -> Case:
         return Case(point, self.survey, self.precision, self.step_time_s)
@@ -52,4 +55,4 @@ def diagnosis(point: Point, surveyed: TrialResult, long: Watch, trial_s: float) 
     }
     rare = run.other_s > RARE_WORK * whole_s or run.settled_steps or run.uneven
     watch = long if rare else watch_of(trial_s, measured.step_time_s, long.accumulation)
-    return Diagnosis(survey, shares, watch, measured.step_time_s, measured.precision or point.precision)
+    return Diagnosis(survey, shares, watch, measured.step_time_s, measured.precision or point.precision, VERSION)

@@ -2,6 +2,8 @@
 
 It asks its bench for every figure, and the bench answers from stored trials where it can. So a second run takes the
 same path at no cost, and goes on from where the first one stopped.
+
+A change that is not proved right never joins the best. It is timed on top of the best, and becomes a suggestion.
 """
 
 import contextlib
@@ -16,6 +18,7 @@ import optuna
 from orchestrator.analysis import ratios
 from orchestrator.analysis.labels import with_interval
 from orchestrator.analysis.ratios import Ratio
+from orchestrator.spec.tuning import Finding
 
 Candidate = Mapping[str, Any]
 """The values that differ from the job's own."""
@@ -25,6 +28,7 @@ LEAST_SHARE, LEAST_GAIN = 1.03, 1.05  # of one change, and of all together
 LEAST_NOISE = 0.015
 PATIENCE = 6  # Optuna's guesses in a row that gain nothing
 ROUNDS = (3, 6)
+_UNCONFIRMED = "looked faster, but the budget ran out before that was confirmed"
 
 
 class OutOfTime(Exception):
@@ -39,6 +43,7 @@ class Dimension:
     weight: float = 0
     """The share of the run that goes to what it is a remedy for."""
     needs: str | None = None
+    proved: bool = True
 
 
 class Bench(Protocol):
@@ -46,11 +51,11 @@ class Bench(Protocol):
 
     def rate(self, candidate: Candidate, repeat: int) -> float | str: ...
 
-    def differs(self, candidate: Candidate) -> str | None:
-        """Why its results are not the job's own, on a seeded run."""
+    def compare(self, candidate: Candidate) -> Finding:
+        """Tell whether a seeded run gives the job's own results. It is `unproved` if there was nothing to compare."""
 
-    def affords(self, candidate: Candidate, best: Candidate) -> bool:
-        """Whether trying it would leave the time to confirm an answer."""
+    def affords(self, candidate: Candidate, best: Candidate, suggestions: int) -> bool:
+        """Tell whether trying it would leave the time to confirm the best and so many suggestions."""
 
     def afresh(self, arms: Sequence[Candidate], round_: int) -> Sequence[float | str]:
         """One round, with the changes patched in."""
@@ -62,6 +67,10 @@ class Search:
         self.best: Candidate = {}
         self.in_vain: dict[tuple[str, int], str] = {}
         """Why, by a dimension's name and the index of its value."""
+        self.promising: dict[str, Any] = {}
+        """The values that looked faster, but are not proved right."""
+        self.unchecked: dict[str, str] = {}
+        """By name, why a seeded run could not vouch for a change."""
         self.finished = False
         self._bench, self._seed = bench, seed
         self._rates: dict[tuple[int, ...], list[float]] = {}
@@ -71,7 +80,8 @@ class Search:
 
     def run(self) -> None:
         with contextlib.suppress(OutOfTime):
-            self._consider({name: each.values[0] for name, each in self.dimensions.items() if each.weight >= SUSPECT})
+            suspects = [each for each in self.dimensions.values() if each.weight >= SUSPECT]
+            self._consider({each.name: each.values[0] for each in suspects if each.proved})
             self._one_at_a_time()
             self._optuna()
             self.finished = True
@@ -91,7 +101,7 @@ class Search:
                     if failure := next((each for each in rounds[-1] if isinstance(each, str)), None):
                         return self._give_up(f"failed when it was confirmed: {failure}")
             if len(rounds) < 2:
-                return self._give_up("looked faster, but the budget ran out before that was confirmed")
+                return self._give_up(_UNCONFIRMED)
             rates, (gain, *shares) = self._gains(arms, distinct, rounds)
             name, weakest = min(
                 zip(self.best, shares, strict=True), key=lambda pair: (_matters(pair[1]), pair[1].value)
@@ -106,8 +116,35 @@ class Search:
                 return self._give_up(_no_gain(gain))
         return ""
 
+    def confirm_suggestions(self) -> dict[str, Ratio]:
+        """Time each promising change afresh on top of the best, and return the gains of those that matter."""
+        promising = {name: value for name, value in self.promising.items() if name not in self.best}
+        pairs = {name: (self._base_for(name), {**self._base_for(name), name: promising[name]}) for name in promising}
+        arms = {self._key(arm): arm for pair in pairs.values() for arm in pair}
+        rounds: list[dict[tuple[int, ...], Any]] = []
+        with contextlib.suppress(OutOfTime):
+            while arms and len(rounds) < ROUNDS[0]:
+                rounds.append(dict(zip(arms, self._bench.afresh(list(arms.values()), len(rounds)), strict=True)))
+        gains = {}
+        for name, pair in pairs.items():
+            rates = [[each[self._key(arm)] for arm in pair] for each in rounds]
+            item = self._item(name, promising)
+            if failure := next((rate for each in rates for rate in each if isinstance(rate, str)), None):
+                self.in_vain[item] = f"failed when it was confirmed: {failure}"
+            elif len(rounds) < 2:
+                self.in_vain[item] = _UNCONFIRMED
+            elif _matters(gain := self._gains(list(pair), list(pair), rates, looks=1)[1][0]):
+                gains[name] = gain
+            else:
+                self.in_vain[item] = _no_gain(gain)
+        return gains
+
     def _gains(
-        self, arms: list[Candidate], distinct: list[Candidate], rounds: list[Sequence[float]]
+        self,
+        arms: list[Candidate],
+        distinct: list[Candidate],
+        rounds: Sequence[Sequence[float]],
+        looks: int = len(ROUNDS),
     ) -> tuple[list[float], list[Ratio]]:
         """Of the best over each other arm."""
         order = [1, 0, *range(2, len(distinct))]
@@ -116,7 +153,7 @@ class Search:
             table.ravel(),
             np.tile(range(len(order)), len(table)),
             np.repeat(range(len(table)), len(order)).astype(float),
-            len(ROUNDS),
+            looks,
         )
         by_key = {self._key(distinct[index]): ratio for index, ratio in zip(order, fit.ratios, strict=True)}
         others = [by_key[self._key(arm)] for arm in (arms[0], *arms[2:])]
@@ -140,8 +177,32 @@ class Search:
         while item := next((each for each in items if each not in self._tried_on_best | self._banned), None):
             self._tried_on_best.add(item)
             dimension = self.dimensions[item[0]]
-            needed = {dimension.needs: self.dimensions[dimension.needs].values[0]} if dimension.needs else {}
-            self._consider({**needed, **self.best, dimension.name: dimension.values[item[1]]}, item)
+            candidate = {**self._base_for(dimension.name), dimension.name: dimension.values[item[1]]}
+            if all(map(self._is_proved, candidate)):
+                self._consider(candidate, item)
+            elif dimension.name not in self.promising:
+                self._screen(candidate, item)
+
+    def _is_proved(self, name: str) -> bool:
+        return self.dimensions[name].proved and name not in self.unchecked
+
+    def _base_for(self, name: str) -> Candidate:
+        """Return the best, with what this dimension needs."""
+        needs = self.dimensions[name].needs
+        needed = {needs: self.promising.get(needs, self.dimensions[needs].values[0])} if needs else {}
+        return {**needed, **self.best}
+
+    def _screen(self, candidate: Candidate, item: tuple[str, int]) -> None:
+        """Note an unproved change as promising if it is faster, and is not seen to change the results."""
+        name = item[0]
+        if not self._bench.affords(candidate, self.best, len(self.promising)):
+            raise OutOfTime
+        if why := self._not_faster(candidate, self._base_for(name)):
+            self._blame(item, why, ban=self._key(candidate) in self._failed)
+        elif (seeded := self._bench.compare(candidate)).verdict == "failed":
+            self._blame(item, seeded.why, ban=True)
+        else:
+            self.promising[name] = candidate[name]
 
     def _optuna(self) -> None:
         """For changes that pay only together. It learns from every trial so far."""
@@ -167,6 +228,7 @@ class Search:
             asked = study.ask(choices)
             study.tell(asked, state=optuna.trial.TrialState.FAIL)  # It is added again, as it was really tried.
             picks = [item for item in asked.params.items() if item[1] >= 0 and item not in self._banned]
+            picks = [item for item in picks if self._is_proved(item[0])]
             candidate = self._without({name: self.dimensions[name].values[index] for name, index in picks})
             if self._key(candidate) not in told:
                 idle = 0 if self._consider(candidate) else idle + 1
@@ -179,7 +241,7 @@ class Search:
         candidate = self._without(candidate)
         if self._key(candidate) == self._key(self.best):
             return False
-        if not self._bench.affords(candidate, self.best):
+        if not self._bench.affords(candidate, self.best, len(self.promising)):
             raise OutOfTime
         if why := self._not_faster(candidate, self.best):
             self._blame(item, why, ban=self._key(candidate) in self._failed)
@@ -194,9 +256,15 @@ class Search:
                 candidate = fewer
         if self._not_faster(candidate, self.best):
             return False
-        if why := self._bench.differs(candidate):
-            self._failed[self._key(candidate)] = why
-            self._blame(item, why, ban=True)
+        seeded = self._bench.compare(candidate)
+        if seeded.verdict == "failed":
+            self._failed[self._key(candidate)] = seeded.why
+            self._blame(item, seeded.why, ban=True)
+            return False
+        if seeded.verdict == "unproved":
+            added = {name: value for name, value in candidate.items() if name not in self.best}
+            self.unchecked |= dict.fromkeys(added, seeded.why)
+            self.promising |= added
             return False
         self.best, self._tried_on_best = candidate, needless
         return True

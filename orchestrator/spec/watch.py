@@ -20,10 +20,12 @@ class Watch:
     """After these, and three epochs, it may end early."""
     trace: bool = False
     """Take a profiler's trace of a few steps instead."""
+    leftover: int = 0
+    """The batches that a cut epoch has beyond its whole steps."""
 
     @property
     def epoch_batches(self) -> int:
-        return self.epoch_steps * self.accumulation
+        return self.epoch_steps * self.accumulation + self.leftover
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Each source marks the call that a survey would have seen with `#@`, and the optimizer's step with `#!`."""
+"""Each source marks the call that a survey would have seen with `#@`."""
 
 import ast
 import subprocess
@@ -15,7 +15,7 @@ from tests.simulate import point
 KINDS = {
     "loader": ("DataLoader", {"num_workers": 1, "prefetch_factor": 2}),
     "ddp": ("DistributedDataParallel", {}),
-    "accumulation": ("", {"syncs": 4}),
+    "accumulation": ("", {"syncs": 4, "sync_when": "i % 4 == 3"}),
     "setup": ("", {"gc_share": 0.2}),
     "threads": ("set_num_threads", {}),
     "fit": ("fit", {}),
@@ -31,14 +31,12 @@ def patched(tmp_path):
         original = textwrap.dedent(source).encode() if isinstance(source, str) else source
         (tmp_path / file).write_bytes(original)
         lines = dict(enumerate(original.split(b"\n"), 1))
-        marked, step = (next((n for n, line in lines.items() if mark in line), 0) for mark in (b"#@", b"#!"))
+        marked = next(number for number, line in lines.items() if b"#@" in line)
         call = next(
             node for node in ast.walk(ast.parse(original)) if isinstance(node, ast.Call) and node.lineno == marked
         )
         at, (called, facts) = Call(file, call.lineno, call.end_lineno, call.end_col_offset), KINDS[kind]
-        survey = Survey(
-            [Built(kind, 0, called, at, "model", facts | {"step_line": step})], ".", {file: digest(original)}
-        )
+        survey = Survey([Built(kind, 0, called, at, "model", facts)], ".", {file: digest(original)})
         case = Case(point(2, workload="train.py"), survey)
         written = patch.write([REMEDIES[name].change(case, value) for name, value in values.items()], survey, tmp_path)
         assert (tmp_path / file).read_bytes() == original
@@ -115,33 +113,10 @@ def test_a_data_set_is_wrapped(patched):
     assert found.splitlines()[1] == "m.fit((a if b else c).prefetch(tf.data.AUTOTUNE), epochs=2)  #@"
 
 
-@pytest.mark.parametrize(
-    ("rest", "last"),
-    [
-        ("if (i + 1) % 4 == 0 or i == len(data) - 1:\n    opt.step() #!", "(i + 1) % 4 == 0 or i == len(data) - 1"),
-        ("n += 1\nif n % k == 0:\n    opt.step() #!", "(n + 1) % k == 0"),
-        ("last = i % 8 == 7\nif last:\n    opt.step() #!", "i % 8 == 7"),
-        ("if (i + 1) % 4:\n    continue\nopt.step() #!", "not (i + 1) % 4"),
-        ("if loss.item() < 9:\n    opt.step() #!", None),
-        ("if x:\n    n += 1\nif n % 4 == 0:\n    opt.step() #!", None),
-        ("if i % 4:\n    pass\nelse:\n    opt.step() #!", None),
-        ("opt.step() #!", None),
-    ],
-)
-def test_gradients_are_synced_when_the_loop_will_step(patched, rest, last):
-    body = textwrap.indent(f"with autocast():\n    loss = model(x)  #@\nloss.backward()\n{rest}\n", "    ")
-    found = patched(f"for i, x in enumerate(data):\n{body}", "accumulation", no_sync=True)
-    assert (found and found.splitlines()[1]) == (last and f"    model.require_backward_grad_sync = {last}")
-
-
-@pytest.mark.parametrize(
-    ("loop", "last"),
-    [("k in range(a.n)", "k + 1 == a.n"), ("k, x in enumerate(xs)", "k + 1 == len(xs)"), ("x in xs", None)],
-)
-def test_an_inner_loop_syncs_on_its_final_turn(patched, loop, last):
-    source = f"while True:\n  for {loop}:\n    y = model(x) #@\n    y.backward()\n  opt.step() #!\n"
+def test_the_sync_is_set_before_the_statement_that_holds_the_forward_pass(patched):
+    source = "for i, x in enumerate(data):\n    x = x.to(0)\n    with autocast():\n        loss = model(x)  #@\n"
     found = patched(source, "accumulation", no_sync=True)
-    assert (found and found.splitlines()[2]) == (last and f"    model.require_backward_grad_sync = {last}")
+    assert found.splitlines()[2:4] == ["    model.require_backward_grad_sync = i % 4 == 3", "    with autocast():"]
 
 
 def test_a_secret_beside_the_change_stays_out_of_the_patch():

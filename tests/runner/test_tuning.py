@@ -62,12 +62,12 @@ def test_a_candidate_that_fails_is_rejected_and_the_rest_are_found(tmp_path, sta
 
 def test_a_change_of_results_is_rejected_unless_it_was_allowed(tmp_path):
     script = Script(
-        effect=lambda on: 0.5 if "compression" in on else 1,
-        loss=lambda on: 1 + 0.01 * len({"no_sync", "compression"} & {*on}),
+        effect=lambda on: 0.5 if "numerics" in on else 1,
+        loss=lambda on: 1 + 0.01 * len({"no_sync", "numerics"} & {*on}),
     )
     tuned = tune_on(script, tmp_path, allow=["numerics"])
     kept = {change.name: change.changes_numerics for change in tuned.changes}
-    assert kept == {"persistent_workers": False, "num_threads": False, "compression": True}
+    assert kept == {"persistent_workers": False, "num_threads": False, "compile": True}
     assert whys(tuned)["no_sync"] == "changes the results of a seeded run: loss 1.01 against 1"
 
 

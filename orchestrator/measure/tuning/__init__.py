@@ -2,11 +2,13 @@
 
 import gc
 import importlib
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 from orchestrator.backends import BACKENDS
-from orchestrator.measure.tuning import patched
+from orchestrator.measure import watcher
+from orchestrator.measure.tuning import patched, setup
 from orchestrator.measure.tuning.builds import Builds
 from orchestrator.spec.report import Report
 from orchestrator.spec.trial import Trial
@@ -20,7 +22,10 @@ def install(trial: Trial, report: Report, home: Path, folder: Path, root: str = 
     gc.collect()
     patched.install(trial.tuning.sources)
     builds = Builds(trial.tuning, home, folder, root)
-    report.survey = builds.survey if trial.tuning.survey else None
+    if trial.tuning.survey:
+        report.survey = builds.survey
+        builds.proofs.append(partial(setup.prove, builds))
+        watcher.end_listeners.append(builds.prove)
     importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}_builds").install(builds, trial)
 
 

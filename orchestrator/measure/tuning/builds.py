@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from orchestrator.measure import stacks
+from orchestrator.measure.tuning.proofs.program import Program, Running, users_modules
 from orchestrator.patching import around
 from orchestrator.spec.tuning import Built, Call, Edit, Survey, Tuning, digest
 
@@ -21,6 +22,23 @@ class Builds:
         inside = folder.is_relative_to(home)
         self.survey = Survey(folder=str(folder.relative_to(home)) if inside else str(folder).replace(root, ""))
         self._root = root
+        self.proofs: list[Callable[[Program], None]] = []
+        """Each adds its findings to the survey."""
+        self.stacks: dict[str, list[Running]] = {}
+        """The user's frames at the first `setup`, and at the first `step`."""
+
+    def program(self) -> Program:
+        started = [each.frame.f_globals for stack in self.stacks.values() for each in stack]
+        return Program([*users_modules(), *(space for space in started if "__file__" in space)])
+
+    def prove(self) -> None:
+        """Run the proofs. Source that cannot be parsed leaves the survey without findings, so nothing is patched."""
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            program = self.program()
+            for proof in self.proofs:
+                proof(program)
+            for file in program.files:  # A change to any of them may undo a proof.
+                self._note_file(file)
 
     def here(self, kind: str, called: str = "") -> Built:
         """What the user's present call builds."""
@@ -34,12 +52,17 @@ class Builds:
         place = frame and inspect.getframeinfo(frame, 0).positions
         if not (frame and place and place.lineno and place.end_lineno):
             return None
-        path = frame.f_code.co_filename
+        return Call(
+            self._note_file(frame.f_code.co_filename), place.lineno, place.end_lineno, place.end_col_offset or 0
+        )
+
+    def _note_file(self, path: str) -> str:
+        """Keep a file's digest, and return its name from the script's folder."""
         file = os.path.relpath(path.replace(self._root, ""), str(self._folder).replace(self._root, ""))
         if self.tuning.survey and file not in self.survey.digests:
             with contextlib.suppress(OSError):
                 self.survey.digests[file] = digest(Path(path).read_bytes())
-        return Call(file, place.lineno, place.end_lineno, place.end_col_offset or 0)
+        return file
 
     def edits(self, built: Built) -> list[Edit]:
         return [edit for edit in self.tuning.edits if (edit.kind, edit.number) == (built.kind, built.number)]

@@ -1,6 +1,8 @@
 """The evidence on which DDP's remedies are safe, and `no_sync` from outside."""
 
 import statistics
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,6 +10,9 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from orchestrator.measure.tuning.builds import Builds, frames, names_in
+from orchestrator.measure.tuning.proofs import attempt
+from orchestrator.measure.tuning.proofs.accumulation import Accumulating, gradients_read_unsynced
+from orchestrator.measure.tuning.proofs.program import Program, Running, running
 from orchestrator.spec.tuning import Built
 
 BUFFERS_COMPARED = 20  # steps, and then at each power of two
@@ -20,6 +25,9 @@ class Wrapped:
         self._per_step: list[int] = []
         self._used: set[int] = set()
         self._forward_at: dict[Any, Any] = {}
+        self._forward_lines: dict[Any, set[int]] = defaultdict(set)
+        self._optimizers: dict[int, Any] = {}
+        self._seen: Accumulating | None = None
         self._weights = [weight for weight in ddp.parameters() if weight.requires_grad]
         builds.run_statements(built, ddp)
         if not (builds.tuning.survey or builds.tuning.edits):
@@ -27,6 +35,7 @@ class Wrapped:
         edits = [edit for edit in builds.tuning.edits if (edit.kind, edit.number) == ("accumulation", built.number)]
         self._every = int(edits[0].code) if edits else 0
         if builds.tuning.survey:
+            builds.proofs.append(self._prove)
             self._buffers = [buffer.clone() for buffer in ddp.buffers()]
             built.facts |= {"buffers": len(self._buffers), "buffers_change": False, "unused": False}
             for weight in self._weights:
@@ -47,8 +56,11 @@ class Wrapped:
         self._used = set()
         if len(self._per_step) < 2:
             self._forward_at = {frame.f_code: self._builds.call_in(frame) for frame in frames()}
+            for frame in frames():
+                self._forward_lines[frame.f_code].add(frame.f_lineno)
 
-    def _step(self, *_: Any) -> None:
+    def _step(self, optimizer: Any, *_: Any) -> None:
+        self._optimizers[id(optimizer)] = optimizer
         passes, self._passes = self._passes, 0
         if passes and not self._synced:  # an epoch's last, short step
             for weight in (weight for weight in self._weights if weight.grad is not None):
@@ -73,5 +85,27 @@ class Wrapped:
             self._builds.survey.built += known
             if loop:
                 known[0].name = next((name for name, value in names_in(loop) if value is self._ddp), None)
-                known[0].facts["step_line"] = loop.f_lineno
+                at_step, forward_line = Running(loop, loop.f_lineno), min(self._forward_lines[loop.f_code])
+                self._seen = Accumulating(self._ddp, [], running(frames()), at_step, forward_line)
         known[0].facts["syncs"] = passes
+
+    def _prove(self, program: Program) -> None:
+        for built in self._builds.survey.of("accumulation"):
+            if built.number == self._built.number and built.facts["syncs"] > 1:
+                built.findings["synced_reads"] = attempt(self._reads_unsynced(program, built))
+
+    def _reads_unsynced(self, program: Program, built: Built) -> Iterator[str]:
+        if not self._seen or not built.name:
+            yield "the loop is a library's, or has no name for the DDP wrapper"
+            return
+        if any(len(lines) > 1 for lines in self._forward_lines.values()):
+            yield "the model is called from more than one line"
+        own = {id(weight) for weight in self._ddp.parameters()}
+        self._seen.optimizers = [
+            optimizer
+            for optimizer in self._optimizers.values()
+            if any(id(weight) in own for group in optimizer.param_groups for weight in group["params"])
+        ]
+        self._seen.buffers_change = self._built.facts["buffers_change"]
+        yield from gradients_read_unsynced(program, self._seen)
+        built.facts["sync_when"] = self._seen.sync_when

@@ -1,9 +1,11 @@
 """Makes a seeded run's random numbers independent of which process loads a batch, and when.
 
 Otherwise more loader workers would look like a change of results, when they only draw other numbers.
+The second pass over a loader repeats the first one's samples, so that a cache would show in epochs that are cut short.
 """
 
 import contextlib
+import itertools
 import random
 import zlib
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from orchestrator.backends.torch_private import MapFetcher
 from orchestrator.patching import around
 
 
-def install() -> None:
+def install(epoch_batches: int) -> None:
     def start(original: Any, loader: Any) -> Any:
         with _own_numbers(0):
             return original(loader)
@@ -30,10 +32,15 @@ def install() -> None:
         batches = original(sampler)
         sampler.orchestrator_epoch = getattr(sampler, "orchestrator_epoch", 0) + 1
         with _own_numbers(sampler.orchestrator_epoch):  # A shuffle is drawn for the first batch.
-            first = next(batches, None)
-        if first is not None:
-            yield first
-            yield from batches
+            first = list(itertools.islice(batches, 1))
+        if sampler.orchestrator_epoch == 1:
+            sampler.orchestrator_given = []
+        repeated = sampler.orchestrator_given[:epoch_batches] if sampler.orchestrator_epoch == 2 else []
+        for number, batch in enumerate(itertools.chain(first, batches)):
+            if sampler.orchestrator_epoch == 1:
+                sampler.orchestrator_given.append(batch)
+            # After a mere look at the first batch, how many were read ahead depends on the workers.
+            yield repeated[number] if number < len(repeated) == epoch_batches else batch
 
     around(DataLoader, "__iter__", start)
     around(MapFetcher, "fetch", fetch)

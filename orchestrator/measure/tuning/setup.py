@@ -6,12 +6,21 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from orchestrator.measure.tuning.builds import Builds
+from orchestrator.measure.tuning.builds import Builds, frames
+from orchestrator.measure.tuning.proofs import settings
+from orchestrator.measure.tuning.proofs.program import Program, running
 
 
 def reached(builds: Builds) -> None:
     if not builds.survey.of("setup"):
         builds.run_statements(builds.here("setup"))
+        if builds.tuning.survey:
+            builds.stacks["setup"] = running(frames())
+
+
+def prove(builds: Builds, program: Program) -> None:
+    """Add the findings about the script as a whole."""
+    builds.survey.findings |= settings.findings(program, builds.stacks.get("step", []), builds.stacks.get("setup", []))
 
 
 def step_listener(builds: Builds) -> Callable[[], dict[str, Any]]:
@@ -25,7 +34,8 @@ def step_listener(builds: Builds) -> Callable[[], dict[str, Any]]:
 
     def step() -> dict[str, Any]:
         nonlocal first
-        first = first or time.perf_counter()
+        if not first:
+            first, builds.stacks["step"] = time.perf_counter(), running(frames())
         facts = builds.survey.of("setup")[0].facts
         facts["cores"] = max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         facts["gc_share"] = spent_s / (time.perf_counter() - first + 1e-9) * gc.isenabled()

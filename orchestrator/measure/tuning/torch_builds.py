@@ -1,7 +1,6 @@
 """What a PyTorch job builds, itself or through Hugging Face's or Lightning's trainer."""
 
 import inspect
-import weakref
 from functools import partial
 from typing import Any
 
@@ -9,25 +8,25 @@ import torch
 from torch.distributed import fsdp
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.measure import stacks
 from orchestrator.measure.tuning import seeded, setup
 from orchestrator.measure.tuning.builds import PLAIN, Builds, frames, names_in
 from orchestrator.measure.tuning.ddp import Wrapped
+from orchestrator.measure.tuning.loaders import Loaders
 from orchestrator.patching import around, on_import
 from orchestrator.spec.trial import Trial
-from orchestrator.spec.tuning import Built
+from orchestrator.spec.tuning import PROVED, Built, Finding, worst
 
 
 def install(builds: Builds, trial: Trial) -> None:
-    _loaders(builds)
+    Loaders(builds)
     builds.watch("ddp", DistributedDataParallel, then=lambda built, ddp, _: Wrapped(builds, built, ddp))
-    builds.watch("fsdp1", fsdp.FullyShardedDataParallel)
+    builds.watch("fsdp1", fsdp.FullyShardedDataParallel, then=_fsdp_made)
     for module in ("torch.distributed.fsdp", "orchestrator.backends.torch_fsdp") * hasattr(fsdp, "fully_shard"):
         on_import(module, lambda found: builds.watch("fsdp2", found, "fully_shard"))
     for optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
-        builds.watch("optimizer", optimizer)
+        builds.watch("optimizer", optimizer, then=_fusable)
     if trial.script:
         builds.watch("threads", torch, "set_num_threads")
     around(torch.optim.Optimizer, "__init__", partial(_optimizer_made, builds))
@@ -39,35 +38,23 @@ def install(builds: Builds, trial: Trial) -> None:
         step = setup.step_listener(builds)
         register_optimizer_step_pre_hook(lambda *_: step().update(threads=torch.get_num_threads()))
     if trial.steps:
-        seeded.install()
+        seeded.install(trial.watch.epoch_batches if trial.watch else 0)
 
 
-def _loaders(builds: Builds) -> None:
-    """Trainers build the user's loader again, around the same data."""
-    by_data: dict[int, Built] = {}
-    by_loader: weakref.WeakKeyDictionary[Any, Built] = weakref.WeakKeyDictionary()
-
-    def made(built: Built, loader: Any, _: Any) -> None:
-        by_loader[loader] = by_data[id(loader.dataset)] = built
-        built.facts |= {"iterable": isinstance(loader.dataset, IterableDataset)}
-        built.facts.setdefault("unread", True)
-
-    def rebuilt(arguments: dict[str, Any]) -> Built | None:
-        by_library = not frames() or _nearest_outsider() is not frames()[0]
-        return by_data.get(id(arguments.get("dataset"))) if by_library else None
-
-    def read(original: Any, loader: Any) -> Any:
-        if loader in by_loader:
-            by_loader[loader].facts["unread"] = False
-        return original(loader)
-
-    builds.watch("loader", DataLoader, then=made, same_as=rebuilt)
-    around(DataLoader, "__iter__", read)
+def _fsdp_made(built: Built, _: Any, arguments: dict[str, Any]) -> None:
+    built.facts["strategy"] = getattr(arguments.get("sharding_strategy"), "name", "FULL_SHARD")
 
 
-def _nearest_outsider() -> Any:
-    outward = stacks.outward(inspect.currentframe())
-    return next(frame for frame in outward if not frame.f_globals.get("__name__", "").startswith("orchestrator."))
+def _fusable(built: Built, optimizer: Any, _: Any) -> None:
+    """The fused kernels take dense, real weights. A subclass may have an update of its own."""
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
+        finding = Finding("unproved", f"{type(optimizer).__name__} may have an update of its own")
+    elif not all(each.is_floating_point() and each.is_contiguous() for each in weights):
+        finding = Finding("unproved", "some weights are complex, or not contiguous")
+    else:
+        finding = PROVED
+    built.findings["fusable"] = worst([built.findings.get("fusable", PROVED), finding])
 
 
 def _optimizer_made(builds: Builds, original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -86,6 +73,7 @@ def _optimizer_made(builds: Builds, original: Any, optimizer: Any, /, *args: Any
             built.name = name if frame in frames()[:1] else None
             built.facts = {
                 "convolutions": any(each.dim() == 4 for each in model.parameters()),
+                "batch_norm": any(hasattr(each, "running_mean") for each in model.modules()),
                 "sharded": sum(isinstance(each, getattr(fsdp, "FSDPModule", ())) for each in model.modules()),
             }
             builds.run_statements(built, model)
@@ -98,6 +86,7 @@ def _hugging_face(builds: Builds, module: Any) -> None:
     def settle(original: Any, arguments: Any) -> None:
         built = builds.here("hugging_face", type(arguments).__name__)
         built.facts = {key: value for key, value in vars(arguments).items() if isinstance(value, PLAIN)}
+        built.facts["optim"] = str(getattr(arguments.optim, "value", arguments.optim))
         built.facts["parsed"] = any(
             frame.f_code.co_filename.endswith("hf_argparser.py") for frame in stacks.outward(inspect.currentframe())
         )

@@ -44,7 +44,8 @@ class Hooks:
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trained: set[int] = set()
         self._loss: Any = None
-        self._scaled, self._looking = False, True
+        self._unscaled: Any = None
+        self._looking = True
         self._windows: Sequence[str] = ()
         if self._gpu:
             probe.stopwatch.device = CudaClock()
@@ -63,6 +64,7 @@ class Hooks:
         torch.nn.Module.__call__ = module_call
         around(torch.autograd, "backward", self._backward)
         around(torch.optim.Optimizer, "__init__", self._optimizer_made)
+        around(torch.amp.GradScaler, "scale", self._scale)
         around(torch.amp.GradScaler, "step", self._scaler_step)
         around(torch.amp.GradScaler, "unscale_", self._unscale)
         on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "step", self._engine_step))
@@ -104,7 +106,7 @@ class Hooks:
             backend=layout.backend,
             tensor_parallel=layout.tensor_parallel,
             pipeline_parallel=layout.pipeline_parallel,
-            loss=None if self._loss is None or self._scaled else float(self._loss),
+            loss=None if self._loss is None else float(self._loss),
         )
 
     def _possible_windows(self, apart: bool) -> Sequence[str]:
@@ -156,7 +158,8 @@ class Hooks:
         self._backwards += 1
         self._exchanged = False
         if torch.is_tensor(tensors) and tensors.numel() == 1:
-            self._loss = tensors.detach()
+            self._loss = tensors.detach() if self._unscaled is None else self._unscaled
+        self._unscaled = None
         if not self._has_optimizer:
             weights = [weight for model in self._models.values() for weight in model.parameters()]
             self._exchange_gradients(
@@ -207,13 +210,18 @@ class Hooks:
             self._lead, self._others = optimizer, 0
             self._probe.step_seen(self._counter.take())
 
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        """Keep the loss as it was before the scaler multiplied it."""
+        if torch.is_tensor(outputs) and outputs.numel() == 1:
+            self._unscaled = outputs.detach()
+        return original(scaler, outputs)
+
     def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> None:
         self._prepare(optimizer)  # All copies must find the same overflows.
         original(scaler, optimizer)
 
     def _scaler_step(self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """An update that the scaler skips is a step all the same."""
-        self._scaled = scaler.is_enabled()
         self._before_update(optimizer, (), {})
         result = original(scaler, optimizer, *args, **kwargs)
         self._after_update(optimizer)

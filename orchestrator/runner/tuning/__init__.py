@@ -51,10 +51,12 @@ def tune_sweep(
         progress.say(f"Searching {', '.join(each.name for each in space.dimensions) or 'nothing: no remedy applies'}.")
         search = Search(space.dimensions, bench, sweep.seed)
         search.run()
-        if search.best:
-            progress.say(f"Confirming {', '.join(search.best)} afresh.")
-            bench.begin_confirming(search.best)
-        tuned = answer(search, search.confirm(), bench, before)
+        if search.best or search.promising:
+            progress.say(f"Confirming {', '.join({**search.best, **search.promising})} afresh.")
+            bench.begin_confirming(search.best, len(search.promising))
+        confirmed = search.confirm()
+        bench.begin_suggesting(search.best)
+        tuned = answer(search, confirmed, search.confirm_suggestions(), bench, before)
         if not search.finished:
             spent = f"The budget ended the search. The same command with --output {folder} goes on."
             tuned = replace(tuned, warnings=(*tuned.warnings, spent))

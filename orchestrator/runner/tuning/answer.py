@@ -8,21 +8,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.ratios import Ratio
-from orchestrator.analysis.tuned import Kept, Rejected, Tuned
-from orchestrator.remedies import patch
+from orchestrator.analysis.tuned import Kept, Rejected, Suggestion, Tuned
+from orchestrator.remedies import no_sync, patch
 from orchestrator.remedies.remedy import Change, changed, lines_to_add
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.runner.tuning.bench import Bench
 from orchestrator.search.tuning import OutOfTime, Search
 from orchestrator.secrets import redact, shown
-from orchestrator.spec.tuning import Edit
+from orchestrator.spec.tuning import PROVED, Call, Edit
 from orchestrator.sweep.script_line import script_argv
 
 PATCH = "tune.patch"
 
 
 def answer(
-    search: Search, confirmed: tuple[list[float], dict[str, Ratio], Ratio] | str, bench: Bench, rate: float
+    search: Search,
+    confirmed: tuple[list[float], dict[str, Ratio], Ratio] | str,
+    suggested: dict[str, Ratio],
+    bench: Bench,
+    rate: float,
 ) -> Tuned:
     space, folder = bench.space, bench.store.folder
     tuned = Tuned(str(folder), space.case.point.workers, bench.unit, rate, rate)
@@ -49,11 +53,14 @@ def answer(
             folder.write(PATCH, written.diff)
             home = Path(bench.sweep.base_dir, space.diagnosis.survey.folder)
             tuned = replace(tuned, patch=f"{folder}/{PATCH}", patch_folder=str(home))
+    chosen = {**search.best, **{name: search.promising[name] for name in suggested}}
+    suggestions = [_suggestion(name, gain, search, bench) for name, gain in suggested.items()]
+    tuned = replace(tuned, suggestions=tuple(sorted(suggestions, key=lambda each: -each.gain)))
     rejected = [
         Rejected(name, shown(name, value), search.in_vain.get((name, index), "not tried: the budget ran out"))
         for name, dimension in search.dimensions.items()
         for index, value in enumerate(dimension.values)
-        if name not in search.best or ((name, index) in search.in_vain and search.best[name] != value)
+        if name not in chosen or ((name, index) in search.in_vain and chosen[name] != value)
     ]
     rejected += [
         Rejected(name, None, f"not tried: it needs --allow {kind}")
@@ -69,9 +76,9 @@ def _kept(change: Change, share: Ratio, left: list[Edit], bench: Bench) -> Kept:
     if not remedy:  # The user's own value may change anything.
         numerics = True
         with contextlib.suppress(OutOfTime):
-            numerics = bool(bench.apart({name: change.value}, {}))
-    at = next((at for edit in change.edits if (at := patch.target(edit, bench.space.diagnosis.survey).at)), None)
-    lines = [line for edit in change.edits if edit in left for line in lines_to_add(edit)]
+            numerics = bench.apart({name: change.value}, {}) != PROVED
+    at = _place(change, bench)
+    lines = [line for edit in change.edits if edit in left for line in _lines(edit, bench)]
     return Kept(
         name,
         shown(name, change.value),
@@ -84,6 +91,35 @@ def _kept(change: Change, share: Ratio, left: list[Edit], bench: Bench) -> Kept:
         remedy.advice.format(value=change.value) if remedy else "",
         tuple(dict.fromkeys(lines)),
     )
+
+
+def _suggestion(name: str, gain: Ratio, search: Search, bench: Bench) -> Suggestion:
+    value, remedy, needs = search.promising[name], REMEDIES.get(name), search.dimensions[name].needs
+    change = remedy.change(bench.space.case, value) if remedy else None
+    at = _place(change, bench) if change else None
+    if remedy and change and change.finding != PROVED:
+        only_if, obstacle = remedy.condition.only_if, change.finding.why
+    else:
+        only_if = "a run of your own ends with the same weights as without it"
+        obstacle = search.unchecked.get(name) or search.unchecked.get(needs or "", "")
+    advice = remedy.advice.format(value=value) if remedy else ""
+    if needs and needs not in search.best:
+        advice += f" It needs {needs}, and its gain comes on top of that."
+    file, line = (at.file, at.line) if at else (None, None)
+    return Suggestion(name, shown(name, value), gain.value, gain.low, gain.high, file, line, only_if, obstacle, advice)
+
+
+def _place(change: Change, bench: Bench) -> Call | None:
+    return next((at for edit in change.edits if (at := patch.target(edit, bench.space.diagnosis.survey).at)), None)
+
+
+def _lines(edit: Edit, bench: Bench) -> Iterator[str]:
+    """For `no_sync` only the very line that was proved will do."""
+    built = patch.target(edit, bench.space.diagnosis.survey)
+    if built.facts.get("sync_when"):
+        yield redact(f"{no_sync.line(built)}  # before the forward pass")
+    else:
+        yield from lines_to_add(edit)
 
 
 def _arguments(changes: list[Change], bench: Bench) -> Iterator[str]:

@@ -12,6 +12,7 @@ from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.surveying import Diagnosis
 from orchestrator.search.tuning import SUSPECT, Candidate, Dimension
 from orchestrator.spec.point import GROUPS, Point
+from orchestrator.spec.tuning import PROVED
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 
@@ -77,7 +78,8 @@ class Space:
             if remedy.changes in (None, *allow):
                 weight = max(diagnosis.shares.get(cause, 0) for cause in remedy.causes)
                 weight = min(weight, SUSPECT) / 2 if remedy.long_shot else weight
-                self.dimensions.append(Dimension(remedy.name, values, weight, remedy.needs if unmet else None))
+                proved = all(change.finding == PROVED for change in changes if change)
+                self.dimensions.append(Dimension(remedy.name, values, weight, remedy.needs if unmet else None, proved))
             elif remedy.changes in ALLOWABLE:
                 self.not_allowed.setdefault(str(remedy.changes), []).append(remedy.name)
 

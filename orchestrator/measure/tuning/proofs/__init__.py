@@ -1,0 +1,18 @@
+"""Proofs that a remedy is right for the whole run, made in a surveyed rank from the user's source and live objects.
+
+A survey sees a few steps, so it can only show that a change is wrong. A proof reads all the code that may still run,
+and accepts only what it knows to be harmless. Each proof yields its obstacles, and holds if there is none.
+"""
+
+from collections.abc import Iterator
+
+from orchestrator.spec.tuning import PROVED, Finding
+
+
+def attempt(obstacles: Iterator[str | Finding]) -> Finding:
+    """Run a proof up to its first obstacle. A proof that raises has proved nothing, and does not end the survey."""
+    try:
+        first = next(obstacles, PROVED)
+    except Exception as error:
+        return Finding("unproved", f"the script could not be analysed ({type(error).__name__})")
+    return first if isinstance(first, Finding) else Finding("unproved", first)

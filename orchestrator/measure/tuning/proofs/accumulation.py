@@ -1,0 +1,127 @@
+"""Proves that every reader of the gradients follows a synced backward pass, and finds the test that says when."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from orchestrator.measure.tuning.proofs import known
+from orchestrator.measure.tuning.proofs.aliases import Aliases
+from orchestrator.measure.tuning.proofs.flow import Flow, Use
+from orchestrator.measure.tuning.proofs.last_turn import Turn, Unknown, last_turn
+from orchestrator.measure.tuning.proofs.program import Program, Running, body_of, nodes_in, word
+
+_LEAVE_GRADIENTS_UNREAD = known.words("""
+    train eval zero_grad state_dict load_state_dict parameters named_parameters modules named_modules children
+    buffers named_buffers requires_grad_ append save copy_ lerp_ mul_ add_
+""")
+_CHANGE_THE_SYNC = ("register_comm_hook", "require_backward_grad_sync", "no_sync", "Join")
+
+
+@dataclass
+class Accumulating:
+    """A loop that accumulates gradients, as a survey saw it at an optimizer step."""
+
+    ddp: Any
+    optimizers: Sequence[Any]
+    stack: Sequence[Running]
+    loop: Running
+    """The innermost frame that makes both the forward pass and the step, at the line of the step."""
+    forward_line: int
+    buffers_change: bool = False
+    sync_when: str | None = None
+    """The proof's result: Python that is true, before the forward pass, on each turn that must be synced."""
+
+
+def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[str]:
+    """Yield the obstacles to syncing only where the loop is about to step.
+
+    The loop's turn falls into a guarded part, which runs only when the test holds, and the rest. The rest may not read
+    gradients. Code outside the loop may, or may train on, only if the loop can be made to end on a synced turn.
+    """
+    yield from _wrapper_differs(program, seen)
+    frame = seen.loop.frame
+    try:
+        (scope,) = program.definitions(frame.f_code, frame.f_globals)
+        turn = last_turn(program, scope, seen.forward_line, seen.loop.line)
+    except Unknown as unknown:
+        yield str(unknown)
+        return
+    hooks = [node for function in program.callbacks(seen.stack) for node in nodes_in(*body_of(function))]
+    in_loop = set(nodes_in(*turn.loop.body))
+    unguarded = program.reachable([*(in_loop - set(nodes_in(*turn.guarded))), *hooks])
+    outside = program.reachable(set(program.remaining(seen.stack)) - in_loop)
+    readers = _readers(program, seen)
+    for node in program.in_order(readers & unguarded - {turn.backward}):
+        yield f"{program.place(node)} may use the gradients between two syncs"
+    afterwards = program.in_order(readers & outside)
+    if turn.test and not afterwards:
+        seen.sync_when = ast.unparse(turn.test)
+    elif turn.final and _has_true_length(turn, frame):
+        tests = [each for each in (turn.test, turn.final) if each]
+        seen.sync_when = ast.unparse(ast.BoolOp(ast.Or(), tests) if tests[1:] else tests[0])
+    elif afterwards:
+        yield f"{program.place(afterwards[0])} may use the gradients of an epoch's leftover micro-batches"
+    else:
+        yield f"the last turn of the loop at {program.place(turn.loop)} cannot be told in advance"
+
+
+def _wrapper_differs(program: Program, seen: Accumulating) -> Iterator[str]:
+    ddp = seen.ddp
+    if ddp.find_unused_parameters or ddp.static_graph:
+        yield "DDP tracks which parameters are used, and would do so over several passes"
+    for node in program.in_order(program.parents):
+        joins = isinstance(node, ast.withitem) and word(getattr(node.context_expr, "func", None)) == "join"
+        if joins or word(node) in _CHANGE_THE_SYNC:
+            yield f"{program.place(getattr(node, 'context_expr', node))} changes how gradients are synced"
+    buffers = dict(ddp.named_buffers()) if ddp.broadcast_buffers else {}
+    if buffers and (seen.buffers_change or any(name.endswith("running_mean") for name in buffers)):
+        yield "the model's buffers change, and would be broadcast only once a step"
+    if buffers:
+        later, names = program.later(seen.stack), {name.rpartition(".")[2] for name in buffers}
+        uses = Flow(program, Aliases(program, seen.stack, buffers.values()), later).sorted_uses()
+        changing = [use.node for use in uses if use.kind != "hands" and not known.only_reads(use.name)]
+        changing += [node for node in later if isinstance(getattr(node, "ctx", 0), ast.Store) and word(node) in names]
+        for node in changing:
+            if not isinstance(node, ast.Name):
+                yield f"{program.place(node)} may change a buffer, which would be broadcast only once a step"
+
+
+def _readers(program: Program, seen: Accumulating) -> set[ast.AST]:
+    """Find the nodes that read or make gradients, or that give the model or an optimizer to code which might."""
+    later = program.later(seen.stack)
+    watched = [*seen.ddp.modules(), *seen.ddp.parameters(), *seen.optimizers]
+    watched += [group for optimizer in seen.optimizers for group in optimizer.param_groups]
+    flow = Flow(program, Aliases(program, seen.stack, watched), later)
+    found = {use.node for use in flow.uses if _may_read_gradients(program, use)}
+    found |= {node for node in later if isinstance(node, ast.Attribute) and node.attr in ("grad", "_grad")}
+    found |= {node for node in later if isinstance(node, ast.Constant) and node.value == "grad"}
+    return found | {node for node in later if isinstance(node, ast.Call) and word(node.func) == "backward"}
+
+
+def _may_read_gradients(program: Program, use: Use) -> bool:
+    name = use.name.removeprefix(".")
+    if use.kind in ("sets", "changes"):
+        return known.is_in_place(word(getattr(use.node, "func", None)))
+    if use.kind == "hands" and name == use.name:
+        return not (known.is_pure(name) or name == "torch.save")
+    is_own = isinstance(use.node, ast.Call) and program.callees(use.node.func) and name != "step"
+    return not (is_own or known.only_reads(name) or name in _LEAVE_GRADIENTS_UNREAD)
+
+
+def _has_true_length(turn: Turn, frame: Any) -> bool:
+    """A stream's `len` may be a guess, and then the last turn would be missed."""
+    if turn.counted is None:
+        return True
+    first, *attributes = ast.unparse(turn.counted).split(".")
+    value = frame.f_locals.get(first, frame.f_globals.get(first))
+    for name in attributes:
+        value = getattr(value, name, None)
+    if type(value) is DataLoader:
+        samplers = (value.sampler, value.batch_sampler)
+        exact = all(each is None or type(each).__module__.startswith("torch.") for each in samplers)
+        return exact and not isinstance(value.dataset, IterableDataset)
+    return type(value) in (list, tuple, range, torch.Tensor)
