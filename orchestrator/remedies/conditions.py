@@ -33,6 +33,13 @@ def _own_precision(survey: Survey, built: Built) -> Finding:
     return _proofs("no_numpy")(survey, built) if survey.of("lightning") else UNPROVED
 
 
+def _any_strides(survey: Survey, model: Built) -> Finding:
+    """DDP lays out its buckets when it is built, and scrambles the gradients of weights that are reordered later."""
+    if model.facts.get("wrapped"):
+        return Finding("unproved", "the model is wrapped before the optimizer is built")
+    return _proofs("any_strides")(survey, model)
+
+
 def _no_batch_norm(survey: Survey, _: Built) -> Finding:
     if any(model.facts.get("batch_norm") for model in survey.of("model")):
         return Finding("unproved", "the model has batch normalisation")
@@ -76,5 +83,7 @@ TAKES_BFLOAT16 = Condition("all that reads the model's outputs takes bfloat16", 
 COMPILABLE = Condition(
     "the model gets no hook later, and is neither exported nor differentiated twice", _proofs("compilable")
 )
-ANY_STRIDES = Condition("no code needs a contiguous activation or weight, as view does", _proofs("any_strides"))
+ANY_STRIDES = Condition(
+    "it is done before DDP or FSDP wraps the model, and no code needs a contiguous tensor, as view does", _any_strides
+)
 SAMPLES_APART = Condition("no layer mixes the samples of a batch", _no_batch_norm)

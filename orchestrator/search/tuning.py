@@ -210,6 +210,7 @@ class Search:
         choices: dict[str, Any] = {
             name: optuna.distributions.CategoricalDistribution(range(-1, len(each.values)))
             for name, each in self.dimensions.items()
+            if each.proved
         }
         study = optuna.create_study(
             direction="maximize", sampler=optuna.samplers.TPESampler(seed=self._seed, n_startup_trials=0)
@@ -220,11 +221,10 @@ class Search:
             for key in [key for key in (*self._rates, *self._failed) if key not in told]:
                 told.add(key)
                 rate = 0 if key in self._failed else math.exp(np.mean(self._rates[key]))
-                study.add_trial(
-                    optuna.trial.create_trial(
-                        params=dict(zip(choices, key, strict=True)), distributions=choices, value=rate
-                    )
-                )
+                indices = dict(zip(self.dimensions, key, strict=True))
+                if all(index < 0 for name, index in indices.items() if name not in choices):
+                    params = {name: indices[name] for name in choices}
+                    study.add_trial(optuna.trial.create_trial(params=params, distributions=choices, value=rate))
             asked = study.ask(choices)
             study.tell(asked, state=optuna.trial.TrialState.FAIL)  # It is added again, as it was really tried.
             picks = [item for item in asked.params.items() if item[1] >= 0 and item not in self._banned]

@@ -1,12 +1,14 @@
 """Real jobs are surveyed, changed from outside and as a patch, and compared on seeded runs."""
 
 import contextlib
+import inspect
 import shutil
 import textwrap
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.results.folder import Folder
@@ -14,11 +16,13 @@ from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.loop import opened
 from orchestrator.runner.tuning.bench import Bench
 from orchestrator.runner.tuning.space import Space, first_point
+from orchestrator.spec.tuning import PROVED
 from orchestrator.sweep.reading import read_sweep
 from tests.fake_executor import Listener
 from tests.ray_head import KNOWN
 
 SCRIPTS = Path(__file__).parents[1] / "probe/scripts"
+NEW = "forward_sync_buffers" in inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters
 DDP = """
 import torch, torch.distributed as dist
 from torch import nn
@@ -36,11 +40,11 @@ torch.set_num_threads(2)
 net = nn.Sequential(nn.Conv2d(1, 2, 3), {layer}, nn.Dropout(), nn.Flatten(), nn.Linear(8, 1))
 net.register_buffer("mask", torch.ones(3))
 net[0].spare = {spare}
-model = DDP(net, find_unused_parameters=True)
+model = DDP(net, find_unused_parameters={searches})
 loader = DataLoader(Data(), 4, shuffle=True, num_workers={workers})
 opt = torch.optim.AdamW(model.parameters())
 for epoch in range(10_000):
-    loader.dataset.epoch = epoch
+    {each_epoch}
     for i, x in enumerate(loader):
         model(x).float().pow(2).mean().backward()
         {between}
@@ -53,7 +57,15 @@ for epoch in range(10_000):
                   model.broadcast_buffers, model.gradient_as_bucket_view, model.bucket_bytes_cap >> 20,
                   opt.defaults["fused"])
 """
-SAFE = {"drift": 0, "layer": "nn.Tanh()", "spare": None, "workers": 0, "between": "pass"}
+SAFE = {
+    "drift": 0,
+    "layer": "nn.Tanh()",
+    "spare": None,
+    "workers": 0,
+    "between": "pass",
+    "each_epoch": "pass",
+    "searches": False,
+}
 
 
 @pytest.fixture
@@ -90,10 +102,10 @@ def added(bench, candidate):
     return "\n".join(line[1:].strip() for line in lines if line.startswith("+") and not line.startswith("+++"))
 
 
-def test_every_change_takes_effect_from_outside_and_patched_and_keeps_the_results(surveyed, tmp_path):
+def test_every_change_takes_effect_and_keeps_the_results_and_only_the_proved_are_written(surveyed, tmp_path):
     bench = surveyed(DDP.format(**SAFE))
     every = offered(bench, "static_graph", "gc_freeze", "gc_threshold") | {"num_threads": 1}
-    assert (bench.apart(every, {}), bench.apart(every, every, patched=True), bench.warnings) == (None, None, [])
+    assert (bench.apart(every, {}), bench.warnings) == (PROVED, [])
     seen = [
         line
         for log in (tmp_path / "out/logs").glob("*seeded*")
@@ -101,28 +113,52 @@ def test_every_change_takes_effect_from_outside_and_patched_and_keeps_the_result
         if "SEEN" in line
     ]
     assert sorted(seen) == [
-        "SEEN 0 False None 2 True True True False 25 None",
-        *["SEEN 2 True 8 1 False False False True 100 True"] * 2,
+        "SEEN 0 False None 2 True False True False 25 None",
+        "SEEN 2 True 8 1 False False False True 100 True",
     ]
-    assert bench.patch(every).left == []
+    # The script looks at DDP's switch for the sync, so `no_sync` is not proved.
+    left = [edit.keyword or edit.kind for edit in bench.patch(every).left]
+    assert left == ["accumulation", "forward_sync_buffers" if NEW else "broadcast_buffers"]
     assert (tmp_path / "train.py").read_text() == DDP.format(**SAFE)
 
 
 @pytest.mark.slow
 def test_what_the_evidence_or_a_seeded_run_speaks_against_is_refused(surveyed):
-    traps = {"drift": 1, "layer": "nn.BatchNorm2d(2)", "spare": "nn.Linear(1, 1)", "workers": 1}
-    bench = surveyed(DDP.format(**traps, between="nn.utils.clip_grad_norm_(model.parameters(), 0.01)"))
-    assert {each.name for each in bench.space.unsafe} == {"broadcast_buffers", "find_unused_parameters", "static_graph"}
-    for name in ("persistent_workers", "no_sync"):
-        assert bench.apart({name: True}, {}).startswith("changes the results")
+    traps = {"drift": 1, "layer": "nn.BatchNorm2d(2)", "spare": "nn.Linear(1, 1)", "workers": 1, "searches": True}
+    traps |= {"between": "nn.utils.clip_grad_norm_(model.parameters(), 0.01)", "each_epoch": "Data.epoch = epoch"}
+    bench = surveyed(DDP.format(**traps))
+    unsafe = {each.name for each in bench.space.unsafe}
+    assert unsafe >= {"broadcast_buffers", "find_unused_parameters", "static_graph", "persistent_workers"}
+    assert bench.apart({"no_sync": True}, {}).why.startswith("changes the results")
 
 
 @pytest.mark.slow
-def test_numerics_change_the_results_alike_from_outside_and_patched(surveyed):
+def test_the_seeded_run_has_leftover_micro_batches(surveyed):
+    """The script squares only an epoch's leftover gradients, which epochs of whole steps would never show."""
+    leftover = "if i % 2 == 0 and i + 1 == len(loader): [p.grad.square_() for p in model.parameters()]"
+    bench = surveyed(DDP.format(**SAFE | {"between": leftover}))
+    assert bench.apart({"no_sync": True}, {}).verdict == "failed"
+
+
+@pytest.mark.slow
+def test_numerics_change_the_results_and_stay_finite(surveyed):
     bench = surveyed(DDP.format(**SAFE), allow=["numerics"])
     rounded = {name: offered(bench)[name] for name in ("compression", "bf16", "channels_last")}
-    assert bench.apart(rounded, {}).startswith("changes the results")
-    assert (bench.patch(rounded).left, bench.apart(rounded, rounded, patched=True)) == ([], None)
+    assert (bench.apart(rounded, {}).verdict, bench.compare(rounded)) == ("failed", PROVED)
+    assert added(bench, rounded) == ""
+
+
+def test_a_scaled_loss_is_given_as_it_was_before_scaling(surveyed):
+    source = """
+        import torch
+        model, scaler = torch.nn.Linear(2, 1), torch.amp.GradScaler("cpu")
+        opt = torch.optim.SGD(model.parameters())
+        while True:
+            scaler.scale(0 * model(torch.ones(4, 2)).sum() + 3).backward()
+            scaler.step(opt)
+            scaler.update()
+    """
+    assert {row["loss"] for row in surveyed(source, workers=1).store.rows.values()} == {3}
 
 
 @pytest.mark.slow
@@ -133,8 +169,8 @@ def test_numerics_change_the_results_alike_from_outside_and_patched(surveyed):
             "hf_trainer.py 4",
             2,
             {"num_workers": 2, "persistent_workers": True, "find_unused_parameters": False},
-            "dataloader_num_workers=2,\ndataloader_persistent_workers=True,\nddp_find_unused_parameters=False,",
-            [],
+            "dataloader_num_workers=2,\ndataloader_persistent_workers=True,",
+            ["hugging_face"],
         ),
         ("lit.py 8", 2, {"num_workers": 2, "bucket_cap_mb": 100}, "num_workers=2", ["lightning_ddp"]),
         ("keras_fit.py", 1, {"steps_per_execution": 8}, "steps_per_execution=8", []),
@@ -147,7 +183,7 @@ def test_a_trainer_is_changed_through_its_own_arguments(surveyed, tmp_path, line
     assert names.items() <= offered(bench).items()
     assert all(each in added(bench, names) for each in patched.splitlines())
     assert [edit.kind for edit in bench.patch(names).left] == left
-    assert (bench.apart(names, {}), bench.apart(names, names, patched=True), bench.warnings) == (None, None, [])
+    assert (bench.apart(names, {}), bench.warnings) == (PROVED, [])
 
 
 @pytest.mark.slow
@@ -166,5 +202,5 @@ def test_a_job_takes_the_same_remedies(surveyed, tmp_path, backend, own):
     assert offered(bench)["micro_batch"] == 64
     changes = {name: offered(bench)[name] for name in (own, "num_workers")}
     assert added(bench, changes) == "num_workers=4,"
-    assert (bench.apart(changes, {}), bench.warnings) == (None, [])
+    assert (bench.apart(changes, {}), bench.warnings) == (PROVED, [])
     assert bench.rate({"micro_batch": 64}, 0) > 0

@@ -1,8 +1,8 @@
 """What is faster but not proved is suggested, and the seeded check never passes on nothing."""
 
+import itertools
 import json
 import math
-import random
 from dataclasses import replace
 
 import pytest
@@ -13,6 +13,8 @@ from orchestrator.runner.tuning import seeded
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.tuning import Finding
 from tests.fake_tuning import THREE_FAULTS, Script, tune_on
+
+EVER_HIGHER = itertools.count(1.0)
 
 
 def test_an_unproved_change_is_suggested_and_stays_out_of_the_answer(tmp_path, capsys):
@@ -58,7 +60,7 @@ class FailsWhenSeeded(Script):
     [
         (Script(loss=lambda on: None), "neither a loss nor weights"),
         (Script(loss=lambda on: math.nan), "loss"),
-        (Script(loss=lambda on, draws=random.Random(1): draws.choice([1, 9]) + draws.random()), "differ too much"),
+        (Script(loss=lambda on: next(EVER_HIGHER)), "differ too much"),
         (FailsWhenSeeded(), "failed: the reason"),
     ],
 )

@@ -32,15 +32,11 @@ def install(epoch_batches: int) -> None:
         batches = original(sampler)
         sampler.orchestrator_epoch = getattr(sampler, "orchestrator_epoch", 0) + 1
         with _own_numbers(sampler.orchestrator_epoch):  # A shuffle is drawn for the first batch.
-            first = list(itertools.islice(batches, 1))
+            ahead = list(itertools.islice(batches, epoch_batches))
         if sampler.orchestrator_epoch == 1:
-            sampler.orchestrator_given = []
-        repeated = sampler.orchestrator_given[:epoch_batches] if sampler.orchestrator_epoch == 2 else []
-        for number, batch in enumerate(itertools.chain(first, batches)):
-            if sampler.orchestrator_epoch == 1:
-                sampler.orchestrator_given.append(batch)
-            # After a mere look at the first batch, how many were read ahead depends on the workers.
-            yield repeated[number] if number < len(repeated) == epoch_batches else batch
+            sampler.orchestrator_first = ahead
+        yield from sampler.orchestrator_first if sampler.orchestrator_epoch == 2 else ahead
+        yield from batches
 
     around(DataLoader, "__iter__", start)
     around(MapFetcher, "fetch", fetch)

@@ -38,7 +38,7 @@ def install(builds: Builds, trial: Trial) -> None:
         step = setup.step_listener(builds)
         register_optimizer_step_pre_hook(lambda *_: step().update(threads=torch.get_num_threads()))
     if trial.steps:
-        seeded.install(trial.watch.epoch_batches if trial.watch else 0)
+        seeded.install(trial.watch.epoch_batches if trial.watch else 1)
 
 
 def _fsdp_made(built: Built, _: Any, arguments: dict[str, Any]) -> None:
@@ -74,6 +74,7 @@ def _optimizer_made(builds: Builds, original: Any, optimizer: Any, /, *args: Any
             built.facts = {
                 "convolutions": any(each.dim() == 4 for each in model.parameters()),
                 "batch_norm": any(hasattr(each, "running_mean") for each in model.modules()),
+                "wrapped": any(map(builds.survey.of, ("ddp", "fsdp1", "fsdp2"))),
                 "sharded": sum(isinstance(each, getattr(fsdp, "FSDPModule", ())) for each in model.modules()),
             }
             builds.run_statements(built, model)

@@ -30,10 +30,10 @@ def compared(ours: Row, theirs: Row, theirs_again: Callable[[], Row], precision:
         return PROVED
     again = theirs_again()
     from_itself = distance(again, theirs) if again["status"] == "ok" else math.inf
-    if apart <= 3 * from_itself:
-        if from_itself <= MOST_SELF_DISTANCE * rounding:
-            return PROVED
+    if from_itself > MOST_SELF_DISTANCE * rounding:
         return Finding("unproved", "two seeded runs of the unchanged job differ too much to show a change")
+    if apart <= 3 * from_itself:
+        return PROVED
     losses = [row.get("loss") for row in (ours, theirs)]
     figures = f": loss {losses[0]:.6g} against {losses[1]:.6g}" if None not in losses and losses[0] != losses[1] else ""
     return Finding("failed", f"changes the results of a seeded run{figures}")

@@ -106,6 +106,26 @@ SAFE = {
         "loader": "sampler=Order()",
         "loop": "loader.sampler.set_epoch(epoch)",
     },
+    "a log and checkpoints beside the files": {
+        "before": "SOURCE, LOG = 'train.py', 'log.txt'",
+        "fetch": "with open(SOURCE) as file:\n    return self.x[len(file.read()) % 16]",
+        "loop": "open(LOG, 'a').write('x')\ntorch.save(model.state_dict(), 'last.pt')",
+    },
+    "a subclass that adds to its base's sample": {
+        "after": "class More(Data):\n    def __getitem__(self, i):\n        x = super().__getitem__(i)\n"
+        "        return x.flip(0) if torch.rand(1) < 0.5 else x\ndata = More()",
+    },
+    "records, cropped and busy": {
+        "before": "def spin(s):\n    end = time.perf_counter() + s\n    while time.perf_counter() < end:\n        pass",
+        "init": "self.records = [{'pixels': np.ones((4, 4), 'float32'), 'label': 1} for _ in range(16)]",
+        "fetch": "record = self.records[i]\nspin(0)\nimage = record['pixels'].copy()\n"
+        "image[:, random.randrange(4)] *= 2\nreturn torch.as_tensor(image[0])",
+    },
+    "a meter with the same attribute names": {
+        "before": "class Meter:\n    def __init__(self):\n        self.x = []\n"
+        "    def update(self, value):\n        self.x.append(value)\n        self.x = self.x[-9:]",
+        "loop": "Meter().update(1)",
+    },
     "a data frame": {
         "before": "import pandas as pd",
         "init": "self.table = pd.DataFrame(np.ones((16, 4)))",
@@ -121,34 +141,55 @@ SAFE = {
 SEEN = {
     "a cache": {"init": "self.cache = {}", "fetch": "return self.cache.setdefault(i, self.x[i])"},
     "a cache of fixed size": {"init": "self.kept = [None] * 16", "fetch": "self.kept[i] = x = self.x[i]\nreturn x"},
-    "an lru_cache": {"before": "@functools.lru_cache\ndef load(i):\n    return torch.ones(4)", "fetch": "return load(i)"},
-    "a cached method": {"members": "@functools.cache\ndef load(self, i):\n    return self.x[i]", "fetch": "return self.load(i)"},
-    "NumPy's generator": {"init": "self.rng = np.random.default_rng(0)", "fetch": "return self.x[i] + self.rng.random()"},
+    "an lru_cache": {
+        "before": "@functools.lru_cache\ndef load(i):\n    return torch.ones(4)",
+        "fetch": "return load(i)",
+    },
+    "a cached method": {
+        "members": "@functools.cache\ndef load(self, i):\n    return self.x[i]",
+        "fetch": "return self.load(i)",
+    },
+    "NumPy's generator": {
+        "init": "self.rng = np.random.default_rng(0)",
+        "fetch": "return self.x[i] + self.rng.random()",
+    },
     "Python's generator": {"before": "draw = random.Random(0).random", "fetch": "return self.x[i] + draw()"},
     "PyTorch's generator": {"init": "self.g = torch.Generator()", "fetch": "return torch.rand(4, generator=self.g)"},
     "a counter in a transform's class": {"before": NOISE.format("Noise.calls += 1"), **TRANSFORMED},
     "a cursor": {"before": "cursor = itertools.count()", "fetch": "return self.x[next(cursor) % 16]"},
     "an open file": {"init": "self.file = open('train.py', 'rb')", "fetch": "return self.x[self.file.read(1)[0] % 16]"},
     "a row changed in place": {"fetch": "row = self.x[i]\nrow += 1\nreturn row"},
-    "a default argument": {"before": "def load(i, kept={}):\n    return kept.setdefault(i, torch.ones(4))", "fetch": "return load(i)"},
-}  # fmt: skip
+    "a default argument": {
+        "before": "def load(i, kept={}):\n    return kept.setdefault(i, torch.ones(4))",
+        "fetch": "return load(i)",
+    },
+}
 
 UNSEEN = {
     "a late counter": ("count", {"init": "self.count = 0", "fetch": LATE.format("self.count += 1")}),
     "a late attribute": ("last", {"fetch": LATE.format("self.last = i")}),
     "a late alias": ("bad", {"init": "self.bad = set()", "fetch": LATE.format("bad = self.bad; bad.add(i)")}),
     "a late global": ("total", {"before": "total = 0", "fetch": "global total\n" + LATE.format("total = 1")}),
-    "a late helper": ("into", {"before": "def note(into):\n    into.append(1)\nlog = []", "fetch": LATE.format("note(log)")}),
+    "a late helper": (
+        "into",
+        {"before": "def note(into):\n    into.append(1)\nlog = []", "fetch": LATE.format("note(log)")},
+    ),
     "a late shuffle": ("order", {"init": "self.order = [1, 2]", "fetch": LATE.format("random.shuffle(self.order)")}),
     "a late setattr": ("setattr", {"fetch": LATE.format("setattr(self, 'a', 1)")}),
     "a late output argument": ("change", {"fetch": LATE.format("torch.add(self.x, 1, out=self.x)")}),
     "a late change of a transform's input": ("`x`", {"before": NOISE.format("if x[0] > 9: x.zero_()"), **TRANSFORMED}),
-    "a closure of a collate function": ("seen", {
-        "before": "def make():\n    seen = []\n    def collate(rows):\n        if len(rows) > 9: seen.append(1)\n"
-        "        return torch.stack(rows)\n    return collate",
-        "loader": "collate_fn=make()",
-    }),
-    "a growing vocabulary": ("defaultdict", {"init": "self.ids = collections.defaultdict(int)", "fetch": LATE.format("self.ids[i]")}),
+    "a closure of a collate function": (
+        "seen",
+        {
+            "before": "def make():\n    seen = []\n    def collate(rows):\n        if len(rows) > 9: seen.append(1)\n"
+            "        return torch.stack(rows)\n    return collate",
+            "loader": "collate_fn=make()",
+        },
+    ),
+    "a growing vocabulary": (
+        "defaultdict",
+        {"init": "self.ids = collections.defaultdict(int)", "fetch": LATE.format("self.ids[i]")},
+    ),
     "a cache on disk": ("writes a file", {"fetch": LATE.format("np.save('a.npy', i)")}),
     "a cache in the workers that it has": ("cache", {**SEEN["a cache"], "loader": "num_workers=1"}),
     "a seed for each sample": ("seed", {"fetch": "np.random.seed(i)\nreturn self.x[i]"}),
@@ -156,40 +197,163 @@ UNSEEN = {
     "asking which worker it is": ("get_worker_info", {"fetch": "get_worker_info()\nreturn self.x[i]"}),
     "the environment": ("environ", {"fetch": "return self.x[i] * int(os.environ.get('SCALE', 1))"}),
     "the live model": ("weight", {"fetch": "return self.x[i] * model.weight.detach()[0]"}),
-    "a new transform": ("transform", {"before": NOISE.format("pass"), **TRANSFORMED, "loop": "loader.dataset.transform = abs"}),
-    "set_epoch": ("epoch", {
-        "members": "epoch = 0\ndef set_epoch(self, epoch):\n    self.epoch = epoch", "fetch": "return self.x[i] * self.epoch",
-    }),
+    "a new transform": (
+        "transform",
+        {"before": NOISE.format("pass"), **TRANSFORMED, "loop": "loader.dataset.transform = abs"},
+    ),
+    "set_epoch": (
+        "epoch",
+        {
+            "members": "epoch = 0\ndef set_epoch(self, epoch):\n    self.epoch = epoch",
+            "fetch": "return self.x[i] * self.epoch",
+        },
+    ),
     "the loop's variable": ("level", {"before": "level = 1", "fetch": "return self.x[i] * level", "loop": "level = 2"}),
-    "a dict of settings": ("config", {"before": "config = {'a': 1}", "fetch": "return self.x[i] * config['a']", "loop": "config['a'] = 2"}),
-    "a replay buffer": ("buffer", {
-        "before": "buffer = [torch.ones(4)]", "init": "self.items = buffer", "fetch": "return self.items[-1]",
-        "loop": "buffer.append(batch[0])",
-    }),
-    "a bound method": ("change", {"init": "self.more = [1]", "fetch": "return self.x[i] * self.more[-1]", "after": "add = data.more.append", "loop": "add(2)"}),
+    "a dict of settings": (
+        "config",
+        {"before": "config = {'a': 1}", "fetch": "return self.x[i] * config['a']", "loop": "config['a'] = 2"},
+    ),
+    "a replay buffer": (
+        "buffer",
+        {
+            "before": "buffer = [torch.ones(4)]",
+            "init": "self.items = buffer",
+            "fetch": "return self.items[-1]",
+            "loop": "buffer.append(batch[0])",
+        },
+    ),
+    "a bound method": (
+        "change",
+        {
+            "init": "self.more = [1]",
+            "fetch": "return self.x[i] * self.more[-1]",
+            "after": "add = data.more.append",
+            "loop": "add(2)",
+        },
+    ),
     "a view": ("labels", {"after": "labels = data.x.numpy()[:, 0]", "loop": "labels[:] = 0"}),
-    "a helper that relabels": ("`x`", {"before": "def relabel(which):\n    which.x[0] = 0", "loop": "relabel(loader.dataset)"}),
-    "a holder": ("`x`", {"after": "parts = {'train': [data]}", "loop": "for part in parts['train']:\n    part.x.mul_(2)"}),
-    "a scheduler object": ("scale", {
-        "before": "class Ramp:\n    def __init__(self, target):\n        self.target = target\n"
-        "    def advance(self):\n        self.target.scale += 1",
-        "init": "self.scale = 1", "fetch": "return self.x[i] * self.scale", "after": "ramp = Ramp(data)", "loop": "ramp.advance()",
-    }),
-    "a partial": ("rows", {"before": "def clear(rows):\n    rows.zero_()", "after": "reset = functools.partial(clear, data.x)", "loop": "reset()"}),
+    "a helper that relabels": (
+        "`x`",
+        {"before": "def relabel(which):\n    which.x[0] = 0", "loop": "relabel(loader.dataset)"},
+    ),
+    "a holder": (
+        "`x`",
+        {"after": "parts = {'train': [data]}", "loop": "for part in parts['train']:\n    part.x.mul_(2)"},
+    ),
+    "a scheduler object": (
+        "scale",
+        {
+            "before": "class Ramp:\n    def __init__(self, target):\n        self.target = target\n"
+            "    def advance(self):\n        self.target.scale += 1",
+            "init": "self.scale = 1",
+            "fetch": "return self.x[i] * self.scale",
+            "after": "ramp = Ramp(data)",
+            "loop": "ramp.advance()",
+        },
+    ),
+    "a partial": (
+        "rows",
+        {
+            "before": "def clear(rows):\n    rows.zero_()",
+            "after": "reset = functools.partial(clear, data.x)",
+            "loop": "reset()",
+        },
+    ),
+    "a file that the loop rewrites": (
+        "file",
+        {
+            "before": "np.save('labels.npy', np.ones(1))",
+            "fetch": "return self.x[i] * np.load('labels.npy').item()",
+            "loop": "np.save('labels.npy', np.zeros(1))",
+        },
+    ),
+    "the loader's generator seeded again": (
+        "seeds",
+        {
+            "before": "g = torch.Generator()",
+            "fetch": "return self.x[i] + random.random()",
+            "loader": "generator=g",
+            "loop": "g.manual_seed(0)",
+        },
+    ),
+    "a second base with state": (
+        "state",
+        {"after": "class Drawn(Data, random.Random):\n    pass\ndata = Drawn()"},
+    ),
+    "a transform named like a method": (
+        "`x`",
+        {
+            "before": NOISE.format("if x[0] > 9: x.zero_()")
+            + "\nclass Other:\n    def transform(self, y):\n        pass",
+            **TRANSFORMED,
+        },
+    ),
+    "a thread": (
+        "rows",
+        {
+            "before": "def refill(rows):\n    time.sleep(999)\n    rows.zero_()",
+            "after": "threading.Thread(target=refill, args=[data.x], daemon=True).start()",
+        },
+    ),
+    "a property": (
+        "_level",
+        {
+            "members": "_level = 1\n@property\ndef level(self):\n    return self._level\n@level.setter\ndef level(self, value):\n    self._level = value",
+            "fetch": "return self.x[i] * self.level",
+            "loop": "data.level = 2",
+        },
+    ),
+    "a private attribute": (
+        "__seen",
+        {"init": "self.__seen = []", "fetch": LATE.format("self.__seen.append(i)")},
+    ),
+    "a function's attribute": (
+        "calls",
+        {
+            "before": "def load(i):\n    if i > 99:\n        load.calls = 1\n    return torch.ones(4)",
+            "fetch": "return load(i)",
+        },
+    ),
+    "its dictionary": (
+        "change",
+        {"init": "self.k = 1", "fetch": "return self.x[i] * self.k", "loop": "vars(data).update(k=2)"},
+    ),
+    "a generator of schedules": (
+        "`k`",
+        {
+            "before": "def ramp(target):\n    yield\n    target.k = 2\n    yield",
+            "init": "self.k = 1",
+            "fetch": "return self.x[i] * self.k",
+            "after": "schedule = ramp(data)\nnext(schedule)",
+            "loop": "next(schedule)",
+        },
+    ),
+    "a table of stages": (
+        "`x`",
+        {"after": "def harder(which):\n    which.x.mul_(2)\nstages = {50: harder}", "loop": "stages[epoch](data)"},
+    ),
+    "a method by its name": (
+        "",
+        {"members": "def harder(self):\n    self.x.mul_(2)", "loop": "getattr(data, 'harder')()"},
+    ),
     "a subset's indices": ("indices", {"after": "data = Subset(data, list(range(16)))", "loop": "data.indices.pop()"}),
     "seeding again": ("seeds", {"fetch": "return self.x[i] + np.random.rand()", "loop": "torch.manual_seed(0)"}),
-    "a sampler that the loop updates": ("priority", {
-        "before": "class Hard(Sampler):\n    priority = np.ones(16)\n    def __iter__(self):\n"
-        "        for _ in range(16):\n            yield int(self.priority.argmax())",
-        "loader": "sampler=Hard()", "loop": "loader.sampler.priority[0] = 2",
-    }),
-}  # fmt: skip
+    "a sampler that the loop updates": (
+        "priority",
+        {
+            "before": "class Hard(Sampler):\n    priority = np.ones(16)\n    def __iter__(self):\n"
+            "        for _ in range(16):\n            yield int(self.priority.argmax())",
+            "loader": "sampler=Hard()",
+            "loop": "loader.sampler.priority[0] = 2",
+        },
+    ),
+}
 
 
 @pytest.mark.parametrize("parts", SAFE.values(), ids=SAFE)
 def test_a_stateless_data_set_is_proved(finding, parts):
     found = finding("persistent_workers", script(**parts))
-    assert (found.verdict, found.why) == ("proved", "")
+    assert found.verdict == "proved", found.why
 
 
 @pytest.mark.parametrize("parts", SEEN.values(), ids=SEEN)

@@ -4,6 +4,7 @@ A survey sees a few steps, so it can only show that a change is wrong. A proof r
 and accepts only what it knows to be harmless. Each proof yields its obstacles, and holds if there is none.
 """
 
+import traceback
 from collections.abc import Iterator
 
 from orchestrator.spec.tuning import PROVED, Finding
@@ -14,5 +15,6 @@ def attempt(obstacles: Iterator[str | Finding]) -> Finding:
     try:
         first = next(obstacles, PROVED)
     except Exception as error:
+        traceback.print_exc()  # into the trial's log
         return Finding("unproved", f"the script could not be analysed ({type(error).__name__})")
     return first if isinstance(first, Finding) else Finding("unproved", first)

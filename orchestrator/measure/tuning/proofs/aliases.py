@@ -1,13 +1,14 @@
 """Finds, on the live heap, every name by which the user's code can get at some objects."""
 
 import ast
+import contextlib
 import enum
 import functools
 import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,17 @@ def items_of(container: Any) -> list[Any]:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """Return an object's own attributes, with its slots, and with a module's layers, weights and buffers."""
-    try:
-        found = dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
-        found = {}
-    for kind in type(value).__mro__:
-        slots = vars(kind).get("__slots__", ())
-        found |= {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
+    found: dict[str, Any] = {}
+    with contextlib.suppress(AttributeError, TypeError):
+        found |= object.__getattribute__(value, "__dict__")
+    for kind in (each for each in type(value).__mro__ if "__slots__" in vars(each)):
+        for name, slot in vars(kind).items():
+            if type(slot) is MemberDescriptorType:
+                with contextlib.suppress(AttributeError):  # It has no value yet.
+                    found[name] = slot.__get__(value)
     for table in ("_modules", "_parameters", "_buffers"):
-        found |= found.get(table) or {}
+        if issubclass(type(found.get(table)), dict):
+            found |= found[table]
     return found
 
 

@@ -264,9 +264,7 @@ class Flow:
         if path == "builtins.super" and not isinstance(self._scope, ast.Module):
             return _any(self._now[each] for each in parameters(self._scope)[:1])
         self._note_changed_arguments(call, shares)
-        for argument in arguments:  # As in `map(function, items)`.
-            for function in [argument] if isinstance(argument, ast.Lambda) else program.callees(argument):
-                self._widen(function, _ARGUMENTS, BOTH if given & PARTS else given)
+        self._pass_to_function_arguments(arguments, shares)
         result = _any(self._pass(call, each, receiver if holder else NONE) for each in program.callees(call.func))
         is_field = name in self._aliases.own_attributes and name not in known.MUTATORS
         if holder and name in known.MUTATORS:
@@ -285,6 +283,13 @@ class Flow:
             return result
         every = given | receiver
         return result | (every & PARTS if name in known.SHALLOW_COPIES else BOTH if every & PARTS else every)
+
+    def _pass_to_function_arguments(self, arguments: list[ast.expr], shares: list[Share]) -> None:
+        """A function that is an argument may be given the others, or their items, as in `map(function, items)`."""
+        functions = [[each] if isinstance(each, ast.Lambda) else self._program.callees(each) for each in arguments]
+        others = _any(share for share, named in zip(shares, functions, strict=True) if not named)
+        for function in (function for named in functions for function in named):
+            self._widen(function, _ARGUMENTS, others | _item(others))
 
     def _note_changed_arguments(self, call: ast.Call, shares: list[Share]) -> None:
         name, keywords = word(call.func), {each.arg: each.value for each in call.keywords}
