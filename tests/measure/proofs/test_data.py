@@ -298,7 +298,8 @@ UNSEEN = {
     "a property": (
         "_level",
         {
-            "members": "_level = 1\n@property\ndef level(self):\n    return self._level\n@level.setter\ndef level(self, value):\n    self._level = value",
+            "members": "_level = 1\n@property\ndef level(self):\n    return self._level\n"
+            "@level.setter\ndef level(self, value):\n    self._level = value",
             "fetch": "return self.x[i] * self.level",
             "loop": "data.level = 2",
         },

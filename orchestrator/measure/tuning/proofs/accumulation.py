@@ -53,7 +53,7 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
     hooks = [node for function in program.callbacks(seen.stack) for node in nodes_in(*body_of(function))]
     in_loop = set(nodes_in(*turn.loop.body))
     unguarded = program.reachable([*(in_loop - set(nodes_in(*turn.guarded))), *hooks])
-    outside = program.reachable(set(program.remaining(seen.stack)) - in_loop)
+    outside = program.reachable(program.remaining(seen.stack), avoiding=in_loop)
     readers = _readers(program, seen)
     for node in program.in_order(readers & unguarded - {turn.backward}):
         yield f"{program.place(node)} may use the gradients between two syncs"
@@ -99,7 +99,10 @@ def _readers(program: Program, seen: Accumulating) -> set[ast.AST]:
     found = {use.node for use in flow.uses if _may_read_gradients(program, use)}
     found |= {node for node in later if isinstance(node, ast.Attribute) and node.attr in ("grad", "_grad")}
     found |= {node for node in later if isinstance(node, ast.Constant) and node.value == "grad"}
-    return found | {node for node in later if isinstance(node, ast.Call) and word(node.func) == "backward"}
+    calls = [node for node in later if isinstance(node, ast.Call)]
+    found |= {call for call in calls if word(call.func) == "backward"}
+    # An optimizer that has not stepped yet is unknown, so every `step` counts unless it is named as a scheduler's.
+    return found | {call for call in calls if word(call.func) == "step" and "sched" not in ast.unparse(call.func)}
 
 
 def _may_read_gradients(program: Program, use: Use) -> bool:

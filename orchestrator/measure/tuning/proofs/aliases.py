@@ -4,17 +4,18 @@ import ast
 import contextlib
 import enum
 import functools
+import gc
 import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from orchestrator.measure.tuning.proofs import known
-from orchestrator.measure.tuning.proofs.program import Program, Running
+from orchestrator.measure.tuning.proofs.program import Program, Running, word
 from orchestrator.node.child import is_users
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque)
@@ -79,7 +80,7 @@ def _memory(value: Any) -> int | None:
 class Aliases:
     """The share of the watched objects in each variable and attribute that exists now.
 
-    The search starts from the user's globals and running frames, and goes through containers, closures and objects.
+    The search starts from the user's globals, running frames and objects, and goes through containers, closures and objects.
     """
 
     def __init__(self, program: Program, stack: Sequence[Running], watched: Iterable[Any]) -> None:
@@ -88,6 +89,8 @@ class Aliases:
         """By name, for the attributes of the watched objects."""
         self.other_attributes: dict[str, Share] = defaultdict(lambda: Share.NONE)
         """By name, for the attributes of all other objects."""
+        self.fields: set[str] = set()
+        """The names under which a watched object holds a value, and not a method."""
         self.bound_functions: set[ast.AST] = set()
         """The functions to which a partial or a thread will pass a watched object."""
         self.bound_methods: dict[str, str] = {}
@@ -96,7 +99,7 @@ class Aliases:
         self._memories = {_memory(each) for each in self._watched.values()} - {None}
         self._seen: dict[int, tuple[Any, Share]] = {}
         self._pending: deque[tuple[Any, int]] = deque((each, 0) for each in self._watched.values())
-        self._pending += [(thread, 0) for thread in threading.enumerate()]
+        self._pending += [(each, 0) for each in _held_by_libraries(program)]
         self.classes = {kind.__name__ for each in self._watched.values() for kind in type(each).__mro__}
         for frame, _ in stack:
             for scope in program.definitions(frame.f_code, frame.f_globals):
@@ -137,6 +140,9 @@ class Aliases:
         if type(value) is FunctionType and is_users(value.__code__.co_filename):
             for scope in self._program.definitions(value.__code__, value.__globals__):
                 self._note_variables(scope, cells_of(value))
+        elif type(value) is GeneratorType and (frame := value.gi_frame) and is_users(frame.f_code.co_filename):
+            for scope in self._program.definitions(frame.f_code, frame.f_globals):
+                self._note_variables(scope, dict(frame.f_locals).items())
         elif type(value) is MethodType:
             self._share(value.__self__, depth)
         elif type(value) is functools.partial:
@@ -152,6 +158,9 @@ class Aliases:
             table = self.own_attributes if id(value) in self._watched else self.other_attributes
             for name, held in (dict(vars(value)) if is_class else attributes_of(value)).items():
                 table[name] |= self._named(name, held, 0 if users else depth + 1)
+                method = held if is_class else getattr(type(value), name, None)
+                if table is self.own_attributes and type(method) not in (FunctionType, staticmethod, classmethod):
+                    self.fields.add(name)
 
     def _bind(self, function: Any, arguments: list[Any]) -> None:
         self._share(function, 0)
@@ -159,6 +168,16 @@ class Aliases:
         shared = [self._share(each, 0) for each in arguments]
         if any(shared) and type(function) is FunctionType and is_users(function.__code__.co_filename):
             self.bound_functions.update(self._program.definitions(function.__code__, function.__globals__))
+
+
+@functools.lru_cache(maxsize=1)
+def _held_by_libraries(program: Program) -> list[Any]:
+    """Return the threads, loaders and objects of the user's, since a library may hand any of them to a hook."""
+    every = gc.get_objects()
+    names = {word(node) for node in program.parents if isinstance(node, ast.ClassDef)}
+    names |= {"Thread", "Timer", "DataLoader", "DataLoaderShard"}
+    kinds = {kind for kind in set(map(type, every)) if kind.__name__ in names}
+    return [each for each in every if type(each) in kinds]
 
 
 def is_users_class(kind: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
@@ -22,6 +23,7 @@ from orchestrator.measure.tuning.proofs.program import (
 from orchestrator.measure.tuning.proofs.reach import Reach
 from orchestrator.spec.tuning import Finding
 
+_FILE_READERS = ("open", "load", "read", "imread", "File", "fromfile")
 _READ_THEIR_ARGUMENTS = ("torch.utils.data.", "torch.save", "tqdm.", "builtins.vars", "builtins.id", "logging.")
 
 
@@ -61,14 +63,17 @@ def script_interferes(
     exempt = [each for each in program.functions if word(each) in allowed or (each in fetching and _is_special(each))]
     later = program.later(stack) - _nodes_of(exempt)
     aliases = Aliases(program, stack, reach.objects.values())
+    paths_read = _paths_read(program, reach)
     for node in program.in_order(later):
         name, scope = word(node), program.scope_of(node)
         if is_stored(node) and _is_read_by_fetching(program, reach, aliases, node):
             yield f"{program.place(node)} sets `{name}`, which fetching reads"
         elif program.library_path(node) in ("builtins.globals", "builtins.exec"):
             yield f"{program.place(node)} may set any variable"
-        elif name in known.SEEDERS and reach.draws and scope not in fetching and program.library_path(node):
+        elif name in known.SEEDERS and reach.draws and scope not in fetching and not _is_own_generator(program, node):
             yield f"{program.place(node)} seeds a generator again, and workers would draw otherwise"
+        elif isinstance(node, ast.Call) and _writes_a_file(node) and _paths_in(program, node) & paths_read:
+            yield f"{program.place(node)} may write a file that fetching reads"
     for use in Flow(program, aliases, later).sorted_uses():
         sets = use.kind == "sets" and use.name in reach.attributes
         if sets or (_may_change(program, use) and use.name not in (*allowed, "set_epoch")):
@@ -138,6 +143,34 @@ def _writes_a_file(call: ast.Call) -> bool:
     modes = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "mode")]
     modes += [each for each in call.args[:1] if isinstance(each, ast.Constant) and len(str(each.value)) <= 3]
     return not all(isinstance(mode, ast.Constant) and set(str(mode.value)) <= set("rbt") for mode in modes)
+
+
+def _paths_in(program: Program, call: ast.Call) -> set[str]:
+    """Return the names and the strings from which a call may build its path. Modes and separators are too short."""
+    parts = [*call.args[:2], *(each.value for each in call.keywords), getattr(call.func, "value", call.func)]
+    nodes = [node for part in parts for node in ast.walk(part)]
+    leaves = [node for node in nodes if not isinstance(program.parents.get(node), ast.Attribute) or node is parts[-1]]
+    values = [node.value if isinstance(node, ast.Constant) else program.value(node) for node in leaves]
+    strings = {str(value) for value in values if isinstance(value, str | PurePath)}
+    names = {word(node) for node in leaves if isinstance(node, ast.Attribute) and not program.library_path(node)}
+    return {each for each in strings | names if len(each) > 3}
+
+
+def _paths_read(program: Program, reach: Reach) -> set[str]:
+    region = _nodes_of(reach.functions)
+    if not any(isinstance(node, ast.Call) and word(node.func).startswith(_FILE_READERS) for node in region):
+        return set()
+    strings = {node.value for node in region if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    return strings | reach.strings | (reach.stored - {word(each) for each in program.functions})
+
+
+def _is_own_generator(program: Program, seeder: ast.AST) -> bool:
+    """Tell whether this seeds only a sampler's own generator, or is merely a setting that is named `seed`."""
+    if getattr(program.parents[seeder], "func", None) is not seeder:
+        return True
+    if program.library_path(seeder) or not isinstance(seeder, ast.Attribute):
+        return False
+    return word(program.scope_of(seeder)) == "__iter__"
 
 
 def _seeds_from_the_worker(program: Program, seeder: ast.AST) -> bool:

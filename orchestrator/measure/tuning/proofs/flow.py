@@ -133,6 +133,8 @@ class Flow:
         self._now, self._assigned = before, outer
 
     def _run(self, statement: ast.AST) -> None:
+        if isinstance(statement, ast.stmt) and not hasattr(statement, "body") and statement not in self._region:
+            return  # It has run already, and the aliases show what it did.
         match statement:
             case ast.Assign(targets, value):
                 for target in targets:
@@ -266,17 +268,17 @@ class Flow:
         self._note_changed_arguments(call, shares)
         self._pass_to_function_arguments(arguments, shares)
         result = _any(self._pass(call, each, receiver if holder else NONE) for each in program.callees(call.func))
-        is_field = name in self._aliases.own_attributes and name not in known.MUTATORS
+        is_field = bool(holder) and name in self._aliases.fields and name not in known.MUTATORS
         if holder and name in known.MUTATORS:
             self._put_into(holder, given)
         if name in self._aliases.bound_methods:
             self._use(call, "calls", self._aliases.bound_methods[name])
         if holder and receiver & ITSELF and not is_field:
             self._use(call, "calls", name)
+        if is_field or not (path or holder or program.callees(call.func)):
+            return result | self._call_object(given)
         if program.callees(call.func) and not (holder and known.only_reads(name)):
             return result
-        if not path and (is_field or not holder):
-            return self._call_object(given)
         if given and (path or not receiver):
             self._use(call, "hands", path or f".{name}")
         if name in known.COPIES:

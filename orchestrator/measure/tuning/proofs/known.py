@@ -62,8 +62,11 @@ INERT_BASES = (
     "torch.utils.data.sampler.Sampler",
     "torch.nn.modules.module.Module",
     "transformers.tokenization_utils_base.BatchEncoding",
-    "lightning.pytorch.core.",
-    "pytorch_lightning.core.",
+    *(
+        f"{package}.core.{part}."
+        for package in ("lightning.pytorch", "pytorch_lightning")
+        for part in ("datamodule", "hooks", "mixins")
+    ),
 )
 """These add no behaviour that could read an attribute which the user's code does not name."""
 
@@ -121,6 +124,7 @@ COPIES = words("""
     clone deepcopy astype tolist item array tensor stack cat concatenate pad pad_sequence open load loads imread
     read read_bytes read_text convert len int str bool range sum mean std zeros_like ones_like empty_like full_like
     rand_like randn_like zeros ones full randint randperm permutation default_rng Random size dim numel encode decode
+    DataLoader
 """)
 """The calls whose result shares nothing with their arguments."""
 SHALLOW_COPIES = words("copy list tuple dict set sorted reversed zip enumerate items keys values")

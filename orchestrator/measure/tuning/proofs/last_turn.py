@@ -90,9 +90,10 @@ def _find_final_turn(program: Program, turn: Turn) -> None:
             total = ast.Call(ast.Name("len"), [counted], [])
         case _:
             return
-    skips = [each for each in nodes_in(*turn.loop.body) if isinstance(each, ast.Break | ast.Continue | ast.Return)]
-    if start not in (0, 1) or any(not isinstance(e, ast.Continue) or e.lineno < turn.backward.lineno for e in skips):
+    if start not in (0, 1) or any(_may_skip_the_final_pass(each, turn) for each in nodes_in(*turn.loop.body)):
         return
+    if any(getattr(each, "handlers", None) for each in program.ancestors(turn.loop)):
+        return  # The script goes on after an exception in the loop.
     number = ast.Name(index) if start else ast.BinOp(ast.Name(index), ast.Add(), ast.Constant(1))
     final = ast.Compare(number, [ast.Eq()], [total])
     try:
@@ -100,6 +101,12 @@ def _find_final_turn(program: Program, turn: Turn) -> None:
             turn.final, turn.counted = final, counted
     except Unknown:
         return
+
+
+def _may_skip_the_final_pass(node: ast.AST, turn: Turn) -> bool:
+    if isinstance(node, ast.Continue):
+        return node.lineno < turn.backward.lineno
+    return isinstance(node, ast.Break | ast.Return | ast.Raise | ast.Yield)
 
 
 def _in_advance(program: Program, test: ast.expr, statements: Sequence[ast.stmt]) -> ast.expr:

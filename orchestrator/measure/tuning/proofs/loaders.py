@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.measure.tuning.proofs import data
 from orchestrator.measure.tuning.proofs.aliases import Aliases, is_users_class
-from orchestrator.measure.tuning.proofs.program import Program, Running, is_stored, nodes_in, word
+from orchestrator.measure.tuning.proofs.program import Program, Running, is_generator, is_stored, nodes_in, word
 from orchestrator.measure.tuning.proofs.reach import Reach
 from orchestrator.spec.tuning import Finding
 
@@ -84,7 +84,7 @@ def built_again(program: Program, stack: Sequence[Running], site: Running) -> It
                     yield f"{program.place(call)} may build a loader of other data later"
 
 
-_FETCHED_WITH = ("dataset", "collate_fn", "worker_init_fn", None)
+_FETCHED_WITH = ("dataset", "collate_fn", "worker_init_fn", "generator", None)
 
 
 def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
@@ -116,13 +116,9 @@ def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
                 yield f"{program.place(other)} may read the loader during another pass"
     for frame, _ in reading.stack:  # A generator keeps its pass open while any other code runs.
         for scope in program.definitions(frame.f_code, frame.f_globals):
-            inside = set(nodes_in(*ast.iter_child_nodes(scope)))
-            if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in inside):
-                yield from (
-                    f"{program.place(node)} may read the loader during another pass"
-                    for node in starts
-                    if node not in inside
-                )
+            for node in starts if is_generator(scope) else ():
+                if program.scope_of(node) is not scope:
+                    yield f"{program.place(node)} may read the loader during another pass"
 
 
 def _is_wrapping(program: Program, one: ast.AST, other: ast.AST) -> bool:

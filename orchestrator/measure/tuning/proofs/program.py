@@ -5,7 +5,7 @@ import builtins
 import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
@@ -68,6 +68,10 @@ def parameters(function: Function) -> list[str]:
 def word(node: ast.AST | None) -> str:
     """Return the identifier that a node ends in, such as `step` for `self.optimizer.step`, or an empty string."""
     return next((name for key in ("id", "attr", "arg", "name") if isinstance(name := getattr(node, key, 0), str)), "")
+
+
+def is_generator(scope: Scope) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes_in(*body_of(scope)))
 
 
 def is_stored(node: ast.AST) -> bool:
@@ -152,11 +156,17 @@ class Program:
         if path := self._imports.get((owner, node.id)):
             package = sys.modules.get(path.partition(".")[0])
             return path if path[0] != "." and (package is None or _is_library(package)) else None
-        is_builtin = isinstance(owner, ast.Module) and node.id not in self.namespaces[owner]
-        return f"builtins.{node.id}" if is_builtin and hasattr(builtins, node.id) else None
+        if not isinstance(owner, ast.Module) or node.id in self._locals[owner]:
+            return None
+        if node.id not in self.namespaces[owner]:
+            return f"builtins.{node.id}" if hasattr(builtins, node.id) else None
+        module = getattr(self.value(node), "__module__", None)  # It came from a star import.
+        return f"{module}.{node.id}" if _is_library(sys.modules.get(str(module))) else None
 
     def callees(self, node: ast.AST) -> list[Function]:
         """Return the user's functions that a name or an attribute may stand for. A class stands for its constructor."""
+        if isinstance(node, ast.Call) and word(node.func) == "getattr" and node.args[1:]:
+            return self._looked_up(node)
         if not isinstance(node, ast.Name | ast.Attribute) or is_stored(node) or self.library_path(node):
             return []
         if isinstance(node, ast.Name):
@@ -173,13 +183,15 @@ class Program:
             return self._methods.get(node.attr, [])
         return [function for each in named for function in self._entered(each)]
 
-    def reachable(self, nodes: Iterable[ast.AST]) -> set[ast.AST]:
+    def reachable(self, nodes: Iterable[ast.AST], avoiding: Collection[ast.AST] = ()) -> set[ast.AST]:
         """Return these nodes, with those of every function that they name, and so on."""
         found: set[ast.AST] = set()
         entered: set[Function] = set()
         pending = list(nodes)
         while pending:
-            found.add(node := pending.pop())
+            if (node := pending.pop()) in avoiding:
+                continue
+            found.add(node)
             for function in self.callees(node):
                 if function not in entered:
                     entered.add(function)
@@ -221,8 +233,17 @@ class Program:
         wanted = set(nodes)
         return sorted((each for each in self.parents if each in wanted), key=lambda each: getattr(each, "lineno", 0))
 
+    def _looked_up(self, call: ast.Call) -> list[Function]:
+        holder, name = call.args[:2]
+        if isinstance(name, ast.Constant):
+            return self._methods.get(str(name.value), [])
+        is_called = getattr(self.parents[call], "func", None) is call or word(holder) == "self"
+        if not is_called or _is_library(self.value(holder)):
+            return []
+        return [each for each in self.functions if self.class_of(each) and word(each) not in CONSTRUCTORS]
+
     def _is_hook(self, function: Function, is_named: bool) -> bool:
-        if isinstance(function, ast.Lambda):
+        if isinstance(function, ast.Lambda) or is_generator(function):  # A generator may be half way through.
             return True
         if not (owner := self.class_of(function)):
             return bool(function.decorator_list) and not is_named

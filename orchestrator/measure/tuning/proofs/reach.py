@@ -8,6 +8,7 @@ import random
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -40,6 +41,8 @@ class Reach:
         """The names of those that are read, and that an object here has."""
         self.variables: set[tuple[ast.AST, str]] = set()
         """The globals and closure variables that are read."""
+        self.strings: set[str] = set()
+        """The values of those attributes and variables that could be paths."""
         self.library_calls: dict[ast.AST | None, str] = {}
         self.obstacles: list[str] = []
         self.state: dict[tuple[int, str], Any] = {}
@@ -55,6 +58,7 @@ class Reach:
     def _follow(self, holder: Any, name: str, value: Any) -> None:
         if known.is_immutable(value):
             self.state[id(holder), name] = repr(value)
+            self.strings |= {str(value)} if isinstance(value, str | PurePath) else set()
         else:
             self._pending.append((value, name))
             self.state[id(holder), name] = id(value)
@@ -137,6 +141,10 @@ class Reach:
             self._pending.append((own.get("_format_kwargs"), name))  # Hugging Face keeps a data set's transform here.
         elif "PIL.Image.Image" in bases and own.get("fp") is None:
             pass  # An image that has been decoded holds no file.
+        elif is_users_class(kind) and not all(
+            each.startswith(known.INERT_BASES + known.STATELESS_CLASSES) for each in bases
+        ):
+            self.obstacles.append(f"`{name}` is a {kind.__name__}, whose base class may keep state")
         elif bases[0].startswith(known.INERT_BASES) and (own or kind in CONTAINERS or bases[0] != known.path_of(kind)):
             self._offer(value, own)
         elif bases[0].startswith(known.STATELESS_CLASSES):
