@@ -16,7 +16,7 @@ from tests.fake_executor import FakeExecutor, Listener, quiet, timed
 THREE_FAULTS = {"persistent_workers": 0.03, "no_sync": 0.04, "num_threads": 0.03}
 """What each takes off a step, which is 0.05 s with none of them."""
 PROOFS = ("data", "one_pass", "synced_reads", "no_gradient_hook", "gradients_untouched", "threads_unread", "fusable")
-PROOFS += ("weights_fixed", "compilable")
+PROOFS += ("weights_fixed", "resumable_fused", "compilable")
 
 
 def switched_on(trial):

@@ -41,9 +41,10 @@ def _any_strides(survey: Survey, model: Built) -> Finding:
 
 
 def _no_batch_norm(survey: Survey, _: Built) -> Finding:
-    if any(model.facts.get("batch_norm") for model in survey.of("model")):
+    models = survey.of("model") + survey.of("keras_job")
+    if any(model.facts.get("batch_norm") for model in models):
         return Finding("unproved", "the model has batch normalisation")
-    return PROVED if survey.of("model") or survey.of("keras_job") else UNPROVED
+    return PROVED if models else UNPROVED
 
 
 _SAME_DATA = "fetching a sample changes no state, and the script changes nothing that fetching reads"
@@ -71,8 +72,8 @@ GARBAGE_FITS = Condition("the garbage that gathers between two collections fits 
 SET_UP_ONCE = Condition("nothing that set-up made has to be freed later", _proofs("set_up_once"))
 THREADS_UNREAD = Condition("no result depends on the number of threads", _proofs("threads_unread"))
 FUSABLE = Condition(
-    "the optimizer is PyTorch's own, and all its weights and gradients stay dense and real",
-    _proofs("fusable", "weights_fixed"),
+    "the optimizer is PyTorch's own, its gradients stay dense, and no older state is loaded beside a scaler",
+    _proofs("fusable", "weights_fixed", "resumable_fused"),
 )
 STEPS_UNWATCHED = Condition(
     "no callback acts on single steps, and every given number of steps is a multiple of the value",

@@ -33,7 +33,9 @@ def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
     tried = {each.name for each in left if not each.why.startswith("not ")} - unsure
     notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
     notes += [f"Looked faster, but needs a larger --budget to confirm: {', '.join(sorted(unsure))}."] * bool(unsure)
-    notes += [f"{each.name} is {each.why}." for each in left if each.why.startswith("not safe")]
+    for why in dict.fromkeys(each.why for each in left if each.why.startswith("not safe: ")):
+        unsafe = ", ".join(each.name for each in left if each.why == why)
+        notes.append(f"Not safe, since {why.removeprefix('not safe: ')}: {unsafe}.")
     for kind in ("numerics", "batch"):
         if names := [each.name for each in tuned.rejected if each.why.endswith(f"--allow {kind}")]:
             notes.append(f"--allow {kind} would also try {', '.join(names)}.")

@@ -9,6 +9,8 @@ import pytest
 
 from tests.measure.test_tuning import offered, surveyed  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TORCHRUN = [
     sys.executable,
     "-m",
@@ -74,7 +76,7 @@ def check(bench, folder, names, launcher):
     assert (len(before), weights(folder, launcher)) == (bench.space.case.point.workers, pytest.approx(before, abs=1e-5))
 
 
-@pytest.mark.parametrize("leftover", ["update()", pytest.param("pass", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("leftover", ["update()", "pass"])
 def test_pytorch(surveyed, tmp_path, leftover):  # noqa: F811
     bench = surveyed(TORCH.format(leftover=leftover), script="train.py 9999")
     proved = {each.name for each in bench.space.dimensions if each.proved}
@@ -85,7 +87,6 @@ def test_pytorch(surveyed, tmp_path, leftover):  # noqa: F811
     check(bench, tmp_path, proved, TORCHRUN)
 
 
-@pytest.mark.slow
 def test_pytorch_with_other_kernels(surveyed, tmp_path):  # noqa: F811
     optimizer = "opt = torch.optim.AdamW(net.parameters(), lr=0.01)\n"
     source = TORCH.format(leftover="update()").replace(optimizer, "").replace("model = ", f"{optimizer}model = ")
@@ -93,13 +94,11 @@ def test_pytorch_with_other_kernels(surveyed, tmp_path):  # noqa: F811
     check(bench, tmp_path, ["channels_last"], TORCHRUN)
 
 
-@pytest.mark.slow
 def test_keras(surveyed, tmp_path):  # noqa: F811
     bench = surveyed(KERAS.format(callbacks=[]), script="train.py 9999", workers=1, allow=["numerics"])
     check(bench, tmp_path, ["prefetch", "steps_per_execution", "compile"], [sys.executable])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -42,7 +42,7 @@ class Loaders:
 
     def _loader_made(self, built: Built, loader: Any, _: Any) -> None:
         self._by_loader[loader] = self._by_data[id(loader.dataset)] = built
-        built.facts |= {"iterable": isinstance(loader.dataset, IterableDataset)}
+        built.facts["iterable"] = built.facts.get("iterable") or isinstance(loader.dataset, IterableDataset)
         built.facts.setdefault("unread", True)
         if self._builds.tuning.survey and len(self._made[built.number]) < MOST_KEPT:
             self._made[built.number].append(loader)

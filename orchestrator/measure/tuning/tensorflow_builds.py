@@ -47,6 +47,10 @@ def install(builds: Builds, trial: Trial) -> None:
         built.facts["unprefetched"] = isinstance(given, tf.data.Dataset) and "Prefetch" not in type(given).__name__
         fits.append(_Fit(arguments, running(frames())))
 
+    def job_made(built: Built, job: KerasJob, _: Any) -> None:
+        note(built, {"x": job.data})
+        built.facts["batch_norm"] = any("moving_mean" in each.name for each in getattr(job.model, "weights", ()))
+
     def calls_back(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         in_python.extend([*args[:1], kwargs.get("generator"), kwargs.get("func")])
         return original(*args, **kwargs)
@@ -61,7 +65,7 @@ def install(builds: Builds, trial: Trial) -> None:
         on_import("keras", hook)
         on_import("tf_keras", hook)
     else:
-        builds.watch("keras_job", KerasJob, then=lambda built, _, arguments: note(built, {"x": arguments["data"]}))
+        builds.watch("keras_job", KerasJob, then=job_made)
     if builds.tuning.survey:
         for owner, name in ((tf.data.Dataset, "from_generator"), (tf, "py_function"), (tf, "numpy_function")):
             around(owner, name, calls_back)

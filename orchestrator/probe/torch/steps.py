@@ -22,6 +22,7 @@ from orchestrator.probe.torch.layout import Layout, graph
 from orchestrator.probe.torch.loader import Loaders
 from orchestrator.spec.report import Trained
 
+_SHARDED_SCALER = "torch.distributed.fsdp.sharded_grad_scaler"
 MAX_STEPS_OF_OTHERS = 20  # After these, the optimizer that marked the steps has been put away.
 
 
@@ -65,6 +66,7 @@ class Hooks:
         around(torch.autograd, "backward", self._backward)
         around(torch.optim.Optimizer, "__init__", self._optimizer_made)
         around(torch.amp.GradScaler, "scale", self._scale)
+        on_import(_SHARDED_SCALER, lambda module: around(module.ShardedGradScaler, "scale", self._scale))
         around(torch.amp.GradScaler, "step", self._scaler_step)
         around(torch.amp.GradScaler, "unscale_", self._unscale)
         on_import("deepspeed", lambda module: around(module.DeepSpeedEngine, "step", self._engine_step))

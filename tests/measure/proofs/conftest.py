@@ -1,5 +1,6 @@
 """Surveys a script with the real hooks, in a forked process and without a trial, which takes a tenth of a second."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -37,6 +38,7 @@ def _survey(folder, pipe):
     os.chdir(folder)
     sys.path.insert(0, str(folder))
     torch.set_num_threads(1)
+    gc.freeze()  # The proofs search the heap, and need not search what the tests have left on it.
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     child.PACKAGE = str(Path(__file__).parents[3])  # The tests are no part of the user's code.
     stacks._role.cache_clear()

@@ -337,6 +337,19 @@ UNSEEN = {
         "",
         {"members": "def harder(self):\n    self.x.mul_(2)", "loop": "getattr(data, 'harder')()"},
     ),
+    "one of many records": (
+        "change",
+        {
+            "before": "records = [{'k': [1]} for _ in range(999)]",
+            "init": "self.some = records[500:]",
+            "fetch": "return self.x[i] * self.some[i]['k'][0]",
+            "loop": "for each in records:\n    each['k'][0] = 2",
+        },
+    ),
+    "a generator among many records": (
+        "Random",
+        {"init": "self.many = [[1]] * 999 + [[[random.Random()]]]", "fetch": "return self.x[i] * self.many[i][0]"},
+    ),
     "a subset's indices": ("indices", {"after": "data = Subset(data, list(range(16)))", "loop": "data.indices.pop()"}),
     "seeding again": ("seeds", {"fetch": "return self.x[i] + np.random.rand()", "loop": "torch.manual_seed(0)"}),
     "a sampler that the loop updates": (

@@ -52,6 +52,7 @@ def test_a_plain_script_meets_what_can_be_proved_and_nothing_else(survey):
         ("num_threads", {"late": "chunks = torch.get_num_threads()"}),
         ("fused", {"late": "opt.add_param_group({'params': []})"}),
         ("fused", {"optimizer": "type('Mine', (torch.optim.SGD,), {})"}),
+        ("fused", {"late": "torch.amp.GradScaler(); opt.load_state_dict({})"}),
         ("gc_freeze", {"folds": "range(5)"}),
         ("compile", {"late": "net[0].register_forward_hook(print)"}),
         ("micro_batch", {"layer": "nn.BatchNorm2d(1)"}),

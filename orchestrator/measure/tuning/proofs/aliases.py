@@ -1,24 +1,22 @@
 """Finds, on the live heap, every name by which the user's code can get at some objects."""
 
 import ast
-import contextlib
 import enum
 import functools
 import gc
-import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from types import BuiltinMethodType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
+from collections.abc import Iterable, Sequence
+from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from orchestrator.measure.tuning.proofs import known
+from orchestrator.measure.tuning.proofs.heap import CONTAINERS, attributes_of, cells_of, is_users_class, memory_of
 from orchestrator.measure.tuning.proofs.program import Program, Running, word
 from orchestrator.node.child import is_users
 
-CONTAINERS = (list, tuple, set, frozenset, dict, deque)
+_HOLDERS = ("Thread", "Timer", "DataLoader", "DataLoaderShard")
+MOST_INSTANCES = 200  # of one class. More are a data set's records.
 MOST_LIBRARY_DEPTH = 4  # A trainer holds its loader a few objects deep. Beyond that lies the whole interpreter.
 
 
@@ -32,58 +30,17 @@ class Share(enum.Flag):
     BOTH = 3
 
 
-def items_of(container: Any) -> list[Any]:
-    """Return what a built-in container holds, less the immutable, without running any method of the user's."""
-    base = next(kind for kind in CONTAINERS if issubclass(type(container), kind))
-    items = [*dict.keys(container), *dict.values(container)] if base is dict else list(base.__iter__(container))
-    if all(map(known.is_immutable_type, set(map(type, items)))):
-        return []
-    return [item for item in items if not known.is_immutable(item)]
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Return an object's own attributes, with its slots, and with a module's layers, weights and buffers."""
-    found: dict[str, Any] = {}
-    with contextlib.suppress(AttributeError, TypeError):
-        found |= object.__getattribute__(value, "__dict__")
-    for kind in (each for each in type(value).__mro__ if "__slots__" in vars(each)):
-        for name, slot in vars(kind).items():
-            if type(slot) is MemberDescriptorType:
-                with contextlib.suppress(AttributeError):  # It has no value yet.
-                    found[name] = slot.__get__(value)
-    for table in ("_modules", "_parameters", "_buffers"):
-        if issubclass(type(found.get(table)), dict):
-            found |= found[table]
-    return found
-
-
-def cells_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:  # It has no value yet.
-            yield name, None
-
-
-def _memory(value: Any) -> int | None:
-    """Return where the memory behind an array or a tensor begins, which is the same for all its views."""
-    while issubclass(type(value), np.ndarray) and (isinstance(value.base, np.ndarray) or known.is_tensor(value.base)):
-        value = value.base
-    if issubclass(type(value), np.ndarray):
-        return int(value.ctypes.data) if value.size else None
-    try:
-        return (value.untyped_storage().data_ptr() or None) if known.is_tensor(value) else None
-    except (RuntimeError, NotImplementedError, ValueError):  # Sparse, sharded and lazy tensors have no storage.
-        return None
-
-
 class Aliases:
     """The share of the watched objects in each variable and attribute that exists now.
 
-    The search starts from the user's globals, running frames and objects, and goes through containers, closures and objects.
+    The search starts from the user's globals, frames and objects, and goes through containers, closures and attributes.
     """
 
-    def __init__(self, program: Program, stack: Sequence[Running], watched: Iterable[Any]) -> None:
+    def __init__(
+        self, program: Program, stack: Sequence[Running], watched: Iterable[Any], bulk: Sequence[dict[int, Any]] = ()
+    ) -> None:
+        """The objects in `bulk` are watched too, but not looked into."""
+        self._bulk = bulk
         self.variables: dict[tuple[ast.AST, str], Share] = defaultdict(lambda: Share.NONE)
         self.own_attributes: dict[str, Share] = defaultdict(lambda: Share.NONE)
         """By name, for the attributes of the watched objects."""
@@ -96,7 +53,7 @@ class Aliases:
         self.bound_methods: dict[str, str] = {}
         """The methods of watched objects, by the names that hold them, as after `add = samples.append`."""
         self._program, self._watched = program, {id(each): each for each in watched}
-        self._memories = {_memory(each) for each in self._watched.values()} - {None}
+        self._memories = {memory_of(each) for each in self._watched.values()} - {None}
         self._seen: dict[int, tuple[Any, Share]] = {}
         self._pending: deque[tuple[Any, int]] = deque((each, 0) for each in self._watched.values())
         self._pending += [(each, 0) for each in _held_by_libraries(program)]
@@ -123,10 +80,13 @@ class Aliases:
             return Share.NONE
         if id(value) in self._seen:
             return self._seen[id(value)][1]
-        share = Share.BOTH if id(value) in self._watched or _memory(value) in self._memories else Share.NONE
+        is_watched = id(value) in self._watched or any(id(value) in each for each in self._bulk)
+        share = Share.BOTH if is_watched or memory_of(value) in self._memories else Share.NONE
         self._seen[id(value)] = value, share
         if issubclass(type(value), CONTAINERS):
-            parts = [self._share(item, depth) for item in items_of(value)]
+            items, bulk = self._program.heap.contents(value)
+            parts: list[Any] = [self._share(item, depth) for item in items]
+            parts += [bulk and not bulk.keys().isdisjoint(each) for each in (self._watched, *self._bulk)]
             if type(value) in CONTAINERS:
                 share = (share & Share.ITSELF) | (Share.PARTS if any(parts) else Share.NONE)
             elif any(parts):
@@ -175,15 +135,12 @@ def _held_by_libraries(program: Program) -> list[Any]:
     """Return the threads, loaders and objects of the user's, since a library may hand any of them to a hook."""
     every = gc.get_objects()
     names = {word(node) for node in program.parents if isinstance(node, ast.ClassDef)}
-    names |= {"Thread", "Timer", "DataLoader", "DataLoaderShard"}
-    kinds = {kind for kind in set(map(type, every)) if kind.__name__ in names}
-    return [each for each in every if type(each) in kinds]
-
-
-def is_users_class(kind: Any) -> bool:
-    """A script's module may have ended, so a class is a library's only if a library's module is seen to hold it."""
-    module = sys.modules.get(kind.__module__)
-    file = getattr(module, "__file__", None)
-    if kind.__module__ == "__main__" or (file and is_users(file)):
-        return True
-    return any(type(each) is FunctionType and is_users(each.__code__.co_filename) for each in vars(kind).values())
+    kinds = {
+        kind
+        for kind in set(map(type, every))
+        if kind.__name__ in _HOLDERS or (kind.__name__ in names and is_users_class(kind))
+    }
+    instances = defaultdict(list)
+    for each in [each for each in every if type(each) in kinds]:
+        instances[type(each)].append(each)
+    return [each for alike in instances.values() for each in alike[:MOST_INSTANCES]]

@@ -46,7 +46,7 @@ def fetching_has_effects(program: Program, reach: Reach, collate: Any = None) ->
         if isinstance(node, ast.Call) and _writes_a_file(node):
             yield f"{program.place(node)} writes a file while fetching"
     collating = [(function, Share.PARTS) for function in _definitions(program, collate)]
-    flow = Flow(program, Aliases(program, [], reach.objects.values()), region, collating, transforms=True)
+    flow = Flow(program, Aliases(program, [], reach.objects.values(), reach.bulk), region, collating, transforms=True)
     for use in flow.sorted_uses():
         if use.kind == "sets" or _may_change(program, use):
             yield f"{program.place(use.node)} may change {_subject(use)} while fetching"
@@ -62,7 +62,7 @@ def script_interferes(
     fetching = set(reach.functions)
     exempt = [each for each in program.functions if word(each) in allowed or (each in fetching and _is_special(each))]
     later = program.later(stack) - _nodes_of(exempt)
-    aliases = Aliases(program, stack, reach.objects.values())
+    aliases = Aliases(program, stack, reach.objects.values(), reach.bulk)
     paths_read = _paths_read(program, reach)
     for node in program.in_order(later):
         name, scope = word(node), program.scope_of(node)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from operator import or_
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from orchestrator.measure.tuning.proofs import known
@@ -68,12 +69,15 @@ class Flow:
         self._table |= {(function, _ARGUMENTS): share for function, share in given}
         scopes = {program.scope_of(node) for node in region if node in program.parents}
         callbacks = [each for each in program.callbacks([]) if each in scopes]
-        self._held = [each for each in callbacks if not program.class_of(each) or word(each) in ("__call__", "forward")]
+        held = [each for each in callbacks if not program.class_of(each) or word(each) in ("__call__", "forward")]
         self._grew = True
         while self._grew:
             self._grew = False
             for scope in scopes:
                 self._read(scope)
+            for function in held:
+                self._widen(function, _ARGUMENTS, self._table[None, _ARGUMENTS])
+                self._widen(None, _RESULT, self._table[function, _RESULT])
 
     def sorted_uses(self) -> list[Use]:
         return sorted(self.uses, key=lambda use: (getattr(use.node, "lineno", 0), use.kind, use.name))
@@ -249,7 +253,7 @@ class Flow:
         share = self._table[None, name] | aliases.other_attributes[name]
         share |= _any(self._table[each, _RESULT] for each in self._program.callees(node) if _is_property(each))
         module = self._program.value(node.value)
-        for tree, namespace in self._program.namespaces.items():
+        for tree, namespace in self._program.namespaces.items() if isinstance(module, ModuleType) else ():
             if namespace is getattr(module, "__dict__", None):
                 return share | aliases.variables[tree, name]
         if self._program.library_path(node) or name in ("shape", "dtype", "device", "ndim"):
@@ -267,7 +271,9 @@ class Flow:
             return _any(self._now[each] for each in parameters(self._scope)[:1])
         self._note_changed_arguments(call, shares)
         self._pass_to_function_arguments(arguments, shares)
-        result = _any(self._pass(call, each, receiver if holder else NONE) for each in program.callees(call.func))
+        result = _any(
+            self._pass(call, each, receiver if holder else NONE, shares) for each in program.callees(call.func)
+        )
         is_field = bool(holder) and name in self._aliases.fields and name not in known.MUTATORS
         if holder and name in known.MUTATORS:
             self._put_into(holder, given)
@@ -306,15 +312,14 @@ class Flow:
         if (changed | self._share(keywords.get("out"))) & ITSELF:
             self._use(call, "changes", word(next(iter(call.args), None)))
 
-    def _pass(self, call: ast.Call, function: Function, receiver: Share) -> Share:
+    def _pass(self, call: ast.Call, function: Function, receiver: Share, shares: list[Share]) -> Share:
         """Give a function the shares of a call's arguments, and return that of its result."""
         names = parameters(function)
         if self._takes_self(function):
             self._widen(function, f"<{names.pop(0)}>", receiver)
         spread = function.args.vararg or function.args.kwarg or any(isinstance(each, ast.Starred) for each in call.args)
-        pairs = [(names[number] if number < len(names) else None, each) for number, each in enumerate(call.args)]
-        for name, argument in (*pairs, *((each.arg, each.value) for each in call.keywords)):
-            share = self._share(argument)
+        targets = [names[number] if number < len(names) else None for number in range(len(call.args))]
+        for name, share in zip([*targets, *(each.arg for each in call.keywords)], shares, strict=True):
             if name in names and not spread:
                 self._widen(function, f"<{name}>", share)
             elif share:
@@ -323,9 +328,8 @@ class Flow:
 
     def _call_object(self, given: Share) -> Share:
         """Call a value, which may be any function that was passed around, any callable object, or a chain of them."""
-        results = _any(self._table[function, _RESULT] for function in self._held)
-        for function in self._held:
-            self._widen(function, _ARGUMENTS, given)
+        results = self._table[None, _RESULT]
+        self._widen(None, _ARGUMENTS, given)
         return results | given if self._transforms else results if given else NONE
 
 

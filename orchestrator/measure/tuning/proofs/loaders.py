@@ -11,7 +11,8 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.measure.tuning.proofs import data
-from orchestrator.measure.tuning.proofs.aliases import Aliases, is_users_class
+from orchestrator.measure.tuning.proofs.aliases import Aliases
+from orchestrator.measure.tuning.proofs.heap import is_users_class
 from orchestrator.measure.tuning.proofs.program import Program, Running, is_generator, is_stored, nodes_in, word
 from orchestrator.measure.tuning.proofs.reach import Reach
 from orchestrator.spec.tuning import Finding

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import linecache
 import sys
 from collections import defaultdict
@@ -10,12 +11,15 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from orchestrator.measure.tuning.proofs.heap import Heap
 from orchestrator.node.child import is_users
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Scope = Function | ast.Module
 Loop = ast.For | ast.AsyncFor | ast.While
 MISSING = object()
+_IDENTIFIERS: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.keyword: "arg"}
+_IDENTIFIERS |= dict.fromkeys([ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.MatchAs, ast.MatchStar], "name")
 
 CONSTRUCTORS = {"__init__", "__post_init__", "__new__", "__init_subclass__"}
 _SET_UP_HOOKS = {"setup", "prepare_data", "train_dataloader", "val_dataloader", "configure_optimizers"}
@@ -67,7 +71,8 @@ def parameters(function: Function) -> list[str]:
 
 def word(node: ast.AST | None) -> str:
     """Return the identifier that a node ends in, such as `step` for `self.optimizer.step`, or an empty string."""
-    return next((name for key in ("id", "attr", "arg", "name") if isinstance(name := getattr(node, key, 0), str)), "")
+    field = _IDENTIFIERS.get(type(node))
+    return (field and getattr(node, field)) or ""
 
 
 def is_generator(scope: Scope) -> bool:
@@ -82,6 +87,7 @@ class Program:
     """An index of the user's files. Functions are matched to calls by name, which finds too many and never too few."""
 
     def __init__(self, namespaces: Iterable[dict[str, Any]]) -> None:
+        self.heap = Heap()
         self.parents: dict[ast.AST, ast.AST] = {}
         self.namespaces: dict[ast.AST, dict[str, Any]] = {}
         self.functions: list[Function] = []
@@ -90,6 +96,10 @@ class Program:
         self._methods: dict[str, list[Function]] = defaultdict(list)
         self._locals: dict[ast.AST, set[str]] = {}
         self._imports: dict[tuple[ast.AST, str], str] = {}
+        self._scopes: dict[ast.AST, Scope] = {}
+        self._starting_at: dict[tuple[str, int, str], list[Scope]] = defaultdict(list)
+        self._callees: dict[ast.AST, list[Function]] = {}
+        self._indirect: tuple[set[Function], set[Function]] | None = None
         for namespace in namespaces:
             self._read(namespace["__file__"], namespace)
 
@@ -98,13 +108,7 @@ class Program:
         tree = self._read(code.co_filename, namespace)
         if code.co_name == "<module>":
             return [tree]
-        return [
-            each
-            for each in self.functions
-            if min(part.lineno for part in (each, *getattr(each, "decorator_list", ()))) == code.co_firstlineno
-            and (word(each) or "<lambda>") == code.co_name
-            and self.module_of(each) is tree
-        ]
+        return self._starting_at[code.co_filename, code.co_firstlineno, code.co_name]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -115,7 +119,7 @@ class Program:
         return [node, *self.ancestors(node)][-1]
 
     def scope_of(self, node: ast.AST) -> Scope:
-        return next(each for each in self.ancestors(node) if isinstance(each, Scope))
+        return self._scopes[node]
 
     def class_of(self, function: ast.AST) -> ast.ClassDef | None:
         parent = self.parents.get(function)
@@ -165,6 +169,11 @@ class Program:
 
     def callees(self, node: ast.AST) -> list[Function]:
         """Return the user's functions that a name or an attribute may stand for. A class stands for its constructor."""
+        if node not in self._callees:
+            self._callees[node] = self._find_callees(node)
+        return self._callees[node]
+
+    def _find_callees(self, node: ast.AST) -> list[Function]:
         if isinstance(node, ast.Call) and word(node.func) == "getattr" and node.args[1:]:
             return self._looked_up(node)
         if not isinstance(node, ast.Name | ast.Attribute) or is_stored(node) or self.library_path(node):
@@ -200,15 +209,16 @@ class Program:
 
     def callbacks(self, stack: Sequence[Running]) -> list[Function]:
         """Return the functions that can run without being named at that moment: hooks, and those passed as values."""
-        passed: set[Function] = set()
-        named: set[Function] = set()
-        for node, parent in self.parents.items():
-            callees = self.callees(node)
-            named.update(callees)
-            if not (isinstance(parent, ast.Call) and parent.func is node):
-                passed.update(each for each in callees if word(each) not in CONSTRUCTORS)
+        if self._indirect is None:
+            passed: set[Function] = set()
+            named: set[Function] = set()
+            for node, parent in list(self.parents.items()):
+                named.update(callees := self.callees(node))
+                if not (isinstance(parent, ast.Call) and parent.func is node):
+                    passed.update(each for each in callees if word(each) not in CONSTRUCTORS)
+            self._indirect = {each for each in self.functions if self._is_hook(each, each in named)}, passed
+        hooks, passed = self._indirect
         under_way = {scope for each in stack for scope in self.definitions(each.frame.f_code, each.frame.f_globals)}
-        hooks = {each for each in self.functions if self._is_hook(each, each in named)}
         return [each for each in self.functions if each in hooks or (each in passed and each not in under_way)]
 
     def remaining(self, stack: Sequence[Running]) -> list[ast.AST]:
@@ -267,13 +277,19 @@ class Program:
         if file in self.files:
             return self.files[file]
         tree = self.files[file] = ast.parse("".join(linecache.getlines(file)))
-        self.namespaces[tree] = namespace
+        self.namespaces[tree], self._indirect = namespace, None
+        self._callees.clear()
         for node in ast.walk(tree):
-            self.parents |= {child: node for child in ast.iter_child_nodes(node) if not _is_shared_node(child)}
+            for child in ast.iter_child_nodes(node):
+                if not _is_shared_node(child):
+                    self.parents[child] = node
+                    self._scopes[child] = node if isinstance(node, Scope) else self._scopes[node]
             if isinstance(node, Scope):
                 self._index_variables(node)
             if isinstance(node, Function):
                 self.functions.append(node)
+                first_line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+                self._starting_at[file, first_line, word(node) or "<lambda>"].append(node)
             if isinstance(node, Function) and self.class_of(node):
                 self._methods[word(node)].append(node)
             elif isinstance(node, Function | ast.ClassDef):
@@ -313,7 +329,10 @@ def _is_shared_node(node: ast.AST) -> bool:
 
 
 def _is_library(value: Any) -> bool:
-    if not isinstance(value, ModuleType):
-        return False
+    return isinstance(value, ModuleType) and _is_library_module(value)
+
+
+@functools.cache
+def _is_library_module(value: ModuleType) -> bool:
     place = vars(value).get("__file__") or next(iter(vars(value).get("__path__", ())), None)
     return not place or not is_users(f"{place}/")

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.measure.tuning.proofs import known
-from orchestrator.measure.tuning.proofs.aliases import CONTAINERS, attributes_of, cells_of, is_users_class, items_of
+from orchestrator.measure.tuning.proofs.heap import CONTAINERS, attributes_of, cells_of, is_users_class
 from orchestrator.measure.tuning.proofs.program import CONSTRUCTORS, MISSING, Function, Program, body_of, word
 from orchestrator.node.child import is_users
 
@@ -34,6 +34,8 @@ class Reach:
 
     def __init__(self, program: Program, roots: Iterable[Any], skipped: Iterable[Any] = ()) -> None:
         self.objects: dict[int, Any] = {}
+        self.bulk: list[dict[int, Any]] = []
+        """What each large container holds, of which only examples are among the objects."""
         self.functions: list[Function] = []
         self.attributes: set[str] = set()
         """The names of those that are read."""
@@ -118,9 +120,15 @@ class Reach:
             with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such type or layout.
                 self.state[id(array), name] = _checksum(array.numpy())
         elif array.dtype == object:
-            self._pending += [(item, name) for item in items_of(list(array.flat))]
+            self._visit_items(array, name)
         elif not isinstance(array, np.memmap):
             self.state[id(array), name] = _checksum(array)
+
+    def _visit_items(self, container: Any, name: str) -> None:
+        items, bulk = self._program.heap.contents(container)
+        self._pending += [(item, name) for item in items]
+        self.bulk += [bulk] if bulk else []
+        self.state[id(container), name] = (len(container) if type(container) in CONTAINERS else 0, len(bulk or items))
 
     def _visit_class(self, kind: type, constructed: bool = False) -> None:
         for base in filter(is_users_class, kind.__mro__):
@@ -134,9 +142,7 @@ class Reach:
         bases = [known.path_of(base) for base in kind.__mro__ if not is_users_class(base)]
         self._visit_class(kind)
         if issubclass(kind, CONTAINERS):
-            items = items_of(value)
-            self._pending += [(item, name) for item in items]
-            self.state[id(value), name] = (len(value) if kind in CONTAINERS else 0, len(items))
+            self._visit_items(value, name)
         if any(base.startswith(known.SEALED_CLASSES) for base in bases):
             self._pending.append((own.get("_format_kwargs"), name))  # Hugging Face keeps a data set's transform here.
         elif "PIL.Image.Image" in bases and own.get("fp") is None:

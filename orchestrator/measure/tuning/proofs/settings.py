@@ -39,13 +39,20 @@ def findings(program: Program, stack: Sequence[Running], set_up: Sequence[Runnin
     """`stack` is that of a training step, and `set_up` that of the line before which a remedy's statement goes."""
     found = {name: attempt(_uses(program, words)) for name, words in _FEATURES.items()}
     found["set_up_once"] = attempt(_set_up_repeats(program, stack, set_up))
+    found["resumable_fused"] = attempt(_resumes_with_a_scaler(program))
     return found
+
+
+def _resumes_with_a_scaler(program: Program) -> Iterator[str]:
+    """A checkpoint from before the patch switches `fused` off again, but a scaler goes on counting on it."""
+    if any(_uses(program, ("GradScaler",))):
+        yield from _uses(program, ("load_state_dict",))
 
 
 def _uses(program: Program, words: Collection[str], nodes: Iterable[ast.AST] | None = None) -> Iterator[str]:
     for node in program.parents if nodes is None else program.in_order(nodes):
         name = word(node)
-        if name in words and not isinstance(node, ast.alias) and not _is_only_shown(program, node):
+        if name in words and not _is_only_shown(program, node):
             is_module = isinstance(node, ast.Name) and name == "numpy"
             yield from () if is_module else [f"{program.place(node)} uses `{name}`"]
 
