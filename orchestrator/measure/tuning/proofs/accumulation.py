@@ -101,8 +101,9 @@ def _readers(program: Program, seen: Accumulating) -> set[ast.AST]:
     found |= {node for node in later if isinstance(node, ast.Constant) and node.value == "grad"}
     calls = [node for node in later if isinstance(node, ast.Call)]
     found |= {call for call in calls if word(call.func) == "backward"}
-    # An optimizer that has not stepped yet is unknown, so every `step` counts unless it is named as a scheduler's.
-    return found | {call for call in calls if word(call.func) == "step" and "sched" not in ast.unparse(call.func)}
+    # An optimizer that has not stepped yet is unknown, so every `.step()` counts unless it is named as a scheduler's.
+    steps = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "step"]
+    return found | {call for call in steps if "sched" not in ast.unparse(call.func)}
 
 
 def _may_read_gradients(program: Program, use: Use) -> bool:

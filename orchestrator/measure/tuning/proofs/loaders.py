@@ -103,7 +103,9 @@ def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
     later = program.later(reading.stack)
     every = [node for node in program.in_order(program.parents) if starts_a_pass(node)]
     starts = [node for node in every if node in later]
-    hooks = program.reachable(node for each in program.callbacks(reading.stack) for node in ast.walk(each))
+    under_way = [scope for frame, _ in reading.stack for scope in program.definitions(frame.f_code, frame.f_globals)]
+    others = [each for each in program.callbacks(reading.stack) if each not in under_way]
+    hooks = program.reachable(node for each in others for node in ast.walk(each))
     for start in every:
         loop = next((each for each in program.ancestors(start) if isinstance(each, ast.stmt)), None)
         if isinstance(loop, ast.For):
@@ -115,11 +117,10 @@ def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
         for other in starts:
             if other is not start and other in during and not _is_wrapping(program, start, other):
                 yield f"{program.place(other)} may read the loader during another pass"
-    for frame, _ in reading.stack:  # A generator keeps its pass open while any other code runs.
-        for scope in program.definitions(frame.f_code, frame.f_globals):
-            for node in starts if is_generator(scope) else ():
-                if program.scope_of(node) is not scope:
-                    yield f"{program.place(node)} may read the loader during another pass"
+    for scope in filter(is_generator, under_way):  # It keeps its pass open while any other code runs.
+        for node in starts:
+            if program.scope_of(node) is not scope:
+                yield f"{program.place(node)} may read the loader during another pass"
 
 
 def _is_wrapping(program: Program, one: ast.AST, other: ast.AST) -> bool:
