@@ -26,6 +26,7 @@ for epoch in range(100):
 
 
 CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 1)\n"
+OPTIONAL = "with model.no_sync() if skip and i % 4 < 3 else contextlib.nullcontext():\n    model(x).sum().backward()\n"
 SAFE = {
     "a counter": (LAST, {}),
     "a counter that goes on": ("(n + 1) % 4 == 0", {"body": PASSES + "n += 1\nif n % 4 == 0:\n    opt.step()"}),
@@ -49,6 +50,7 @@ SAFE = {
             "body": "loss_of(model, x).backward()\n" + STEP,
         },
     ),
+    "its own no_sync, switched off": (LAST, {"before": "skip = False", "body": OPTIONAL + STEP}),
     "a constant buffer": (LAST, {"before": "net.register_buffer('mask', torch.ones(1))"}),
     "a step on the leftover": (LAST_OR_FINAL, {"after": "if (i + 1) % 4:\n    opt.step()"}),
     "a helper's step on the leftover": (
@@ -92,6 +94,11 @@ UNSAFE = {
     "clipping a list of weights": {
         "before": "weights = list(net.parameters())",
         "body": PASSES + "nn.utils.clip_grad_value_(weights, 1)\n" + STEP,
+    },
+    "its own no_sync, switched on later": {
+        "before": "skip = False",
+        "body": OPTIONAL + STEP,
+        "after": "skip = epoch > 50",
     },
     "a bound step": {"before": "update = opt.step", "body": PASSES + STEP + "if i == 999:\n    update()"},
     "a hook": {

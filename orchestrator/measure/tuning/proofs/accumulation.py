@@ -1,5 +1,6 @@
 """Proves that every reader of the gradients follows a synced backward pass, and finds the test that says when."""
 
+import argparse
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from orchestrator.measure.tuning.proofs import known
 from orchestrator.measure.tuning.proofs.aliases import Aliases
 from orchestrator.measure.tuning.proofs.flow import Flow, Use
 from orchestrator.measure.tuning.proofs.last_turn import Turn, Unknown, last_turn
-from orchestrator.measure.tuning.proofs.program import Program, Running, body_of, nodes_in, word
+from orchestrator.measure.tuning.proofs.program import Program, Running, body_of, is_stored, nodes_in, word
 
 _LEAVE_GRADIENTS_UNREAD = known.words("""
     train eval zero_grad state_dict load_state_dict parameters named_parameters modules named_modules children
@@ -42,7 +43,8 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
     The loop's turn falls into a guarded part, which runs only when the test holds, and the rest. The rest may not read
     gradients. Code outside the loop may, or may train on, only if the loop can be made to end on a synced turn.
     """
-    yield from _wrapper_differs(program, seen)
+    dead = _switched_off(program, seen)
+    yield from _wrapper_differs(program, seen, dead)
     frame = seen.loop.frame
     try:
         (scope,) = program.definitions(frame.f_code, frame.f_globals)
@@ -54,7 +56,7 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
     in_loop = set(nodes_in(*turn.loop.body))
     unguarded = program.reachable([*(in_loop - set(nodes_in(*turn.guarded))), *hooks])
     outside = program.reachable(program.remaining(seen.stack), avoiding=in_loop)
-    readers = _readers(program, seen)
+    readers = _readers(program, seen) - dead
     for node in program.in_order(readers & unguarded - {turn.backward}):
         yield f"{program.place(node)} may use the gradients between two syncs"
     afterwards = program.in_order(readers & outside)
@@ -69,11 +71,33 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
         yield f"the last turn of the loop at {program.place(turn.loop)} cannot be told in advance"
 
 
-def _wrapper_differs(program: Program, seen: Accumulating) -> Iterator[str]:
+def _switched_off(program: Program, seen: Accumulating) -> set[ast.AST]:
+    """Find the branches that never run, since they need a global option which is off and which no later code sets."""
+    later = program.later(seen.stack)
+    stored = {word(node) for node in later if is_stored(node)}
+    if any(word(node) in ("setattr", "vars", "globals", "__dict__") for node in later):
+        return set()
+
+    def is_off(test: ast.expr) -> bool:
+        if isinstance(test, ast.BoolOp):
+            return (any if isinstance(test.op, ast.And) else all)(map(is_off, test.values))
+        value = program.value(test)
+        if isinstance(test, ast.Attribute) and type(options := program.value(test.value)) is argparse.Namespace:
+            value = getattr(options, test.attr, True) if word(test.value) not in stored else True
+        return value is False and word(test) not in stored
+
+    dead: set[ast.AST] = set()
+    for node in later:
+        if isinstance(node, ast.If | ast.IfExp) and is_off(node.test):
+            dead.update(nodes_in(*node.body) if isinstance(node, ast.If) else nodes_in(node.body))
+    return dead
+
+
+def _wrapper_differs(program: Program, seen: Accumulating, dead: set[ast.AST]) -> Iterator[str]:
     ddp = seen.ddp
     if ddp.find_unused_parameters or ddp.static_graph:
         yield "DDP tracks which parameters are used, and would do so over several passes"
-    for node in program.in_order(program.parents):
+    for node in program.in_order(program.parents.keys() - dead):
         joins = isinstance(node, ast.withitem) and word(getattr(node.context_expr, "func", None)) == "join"
         if joins or word(node) in _CHANGE_THE_SYNC:
             yield f"{program.place(getattr(node, 'context_expr', node))} changes how gradients are synced"
