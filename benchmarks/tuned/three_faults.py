@@ -1,4 +1,4 @@
-"""Loader workers that restart, a sync on every micro-batch, and constant buffers broadcast before each pass."""
+"""Loader workers that restart, a sync on every micro-batch, and more threads than there are cores."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ EPOCHS = int(sys.argv[1]) if len(sys.argv) > 1 else 3
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 torch.manual_seed(0)
+torch.set_num_threads(1 if FIXED else 2 * len(os.sched_getaffinity(0)))
 
 
 class Net(nn.Module):
@@ -23,11 +24,11 @@ class Net(nn.Module):
         super().__init__()
         self.body = nn.Linear(24, 5)
         self.table = nn.Parameter(torch.zeros(4_000_000))
-        self.register_buffer("mask", torch.ones(4096, 4096).tril())
+        self.register_buffer("mask", torch.ones(24, 24).tril())
 
     def forward(self, x):
         time.sleep(0.02)  # stands for the device's work
-        return self.body(x @ self.mask[:24, :24]) + self.table[:5]
+        return self.body(x @ self.mask) + self.table[:5]
 
 
 def open_index(_):
@@ -37,7 +38,7 @@ def open_index(_):
 data = TensorDataset(torch.randn(1024, 24), torch.randint(5, (1024,)))
 sampler = DistributedSampler(data)
 loader = DataLoader(data, 16, sampler=sampler, num_workers=1, worker_init_fn=open_index, persistent_workers=FIXED)
-model = DistributedDataParallel(Net(), broadcast_buffers=not FIXED)
+model = DistributedDataParallel(Net())
 opt = torch.optim.SGD(model.parameters(), lr=0.01)
 dist.barrier()
 start = time.perf_counter()
