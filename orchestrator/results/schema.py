@@ -47,7 +47,11 @@ MEASUREMENTS = (
     Column("trial_id", "text", "`<point_id>-<repeat>`. The trial's output is in `logs/<trial_id>.log`."),
     Column("point_id", "text", "The same for every repeat of one point."),
     Column("repeat", "int", "The round, from 0. A curve's trials of one round ran one after another."),
-    Column("stage", "text", "In `tune`: `first`, `survey`, `search`, `seeded`, `seeded-patch` or `confirm-<answer>`."),
+    Column(
+        "stage",
+        "text",
+        "In `tune`: `first`, `survey`, `search`, or one that begins with `seeded`, `confirm` or `suggest`.",
+    ),
     Column("looks", "int", "How many times the data may be examined before repeats stop: 3 without `repeats`, else 1."),
     Column("status", "text", "`ok`, `oom`, `failed`, `timeout` or `skipped`."),
     Column("error", "text", "Why the status is not `ok`."),

@@ -93,7 +93,7 @@ def opened(
 def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point]) -> None:
     """Each trial would refuse too. This says so before there is a results folder."""
     bare = sorted({node.address for node in nodes if not node.hardware.file_guard})
-    if len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
+    if not bare or len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
         return
     for trial in (trial_of(sweep, point) for point in points):
         choice = (trial.env | without_variables(trial.script)[0]).get(plan.CHOICE, "")

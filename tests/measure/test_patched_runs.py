@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from orchestrator.runner.tuning.space import Space
 from tests.measure.test_tuning import offered, surveyed  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -79,9 +80,12 @@ def check(bench, folder, names, launcher):
 @pytest.mark.parametrize("leftover", ["update()", "pass"])
 def test_pytorch(surveyed, tmp_path, leftover):  # noqa: F811
     bench = surveyed(TORCH.format(leftover=leftover), script="train.py 9999")
+    diagnosis = bench.space.diagnosis
+    diagnosis.survey.of("setup")[0].facts["gc_share"] = 0.2  # so that its remedies are offered
+    bench.space = Space(bench.sweep, diagnosis, bench.space.case.point, ())
     proved = {each.name for each in bench.space.dimensions if each.proved}
-    assert proved - {"gc_freeze"} == {
-        *("no_sync", "bucket_cap_mb", "gradient_as_bucket_view", "fused", "num_threads"),
+    assert proved == {
+        *("gc_freeze", "no_sync", "bucket_cap_mb", "gradient_as_bucket_view", "fused", "num_threads"),
         *("num_workers", "persistent_workers", "prefetch_factor"),
     }
     check(bench, tmp_path, proved, TORCHRUN)
@@ -91,7 +95,7 @@ def test_pytorch_with_other_kernels(surveyed, tmp_path):  # noqa: F811
     optimizer = "opt = torch.optim.AdamW(net.parameters(), lr=0.01)\n"
     source = TORCH.format(leftover="update()").replace(optimizer, "").replace("model = ", f"{optimizer}model = ")
     bench = surveyed(source, script="train.py 9999", allow=["numerics"])
-    check(bench, tmp_path, ["channels_last"], TORCHRUN)
+    check(bench, tmp_path, ["channels_last", "compile"], TORCHRUN)
 
 
 def test_keras(surveyed, tmp_path):  # noqa: F811
