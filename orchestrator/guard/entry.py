@@ -21,7 +21,7 @@ from pathlib import Path
 import landlock
 
 from orchestrator.errors import InputError
-from orchestrator.guard import caches, clients, monitor, mounts, overlay, redirects, trackers
+from orchestrator.guard import caches, clients, monitor, mounts, overlay, redirects, seccomp, trackers
 from orchestrator.guard.paths import Paths
 from orchestrator.guard.plan import (
     CHOICE,
@@ -99,6 +99,7 @@ def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Pl
     elif plan.kind == "landlock":
         _restrict_with_landlock(plan)
     clients.install(plan)
+    seccomp.restart_after_sigchld()
     return plan
 
 

@@ -62,10 +62,13 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
         first = child or os.getppid()
         waiting = select.poll()
         waiting.register(listener.descriptor, select.POLLIN)
-        while waiting.poll()[0][1] & select.POLLIN:
-            with contextlib.suppress(OSError):  # The caller was killed meanwhile.
-                call = listener.receive()
-                listener.answer(call, _decide(call, permissions, first))
+        events = 0
+        while not events & select.POLLHUP:
+            [(_, events)] = waiting.poll()
+            if events & select.POLLIN:
+                with contextlib.suppress(OSError):  # The caller was killed meanwhile.
+                    call = listener.receive()
+                    listener.answer(call, _decide(call, permissions, first))
         while child:
             signal.pause()
     except Exception:

@@ -9,12 +9,15 @@ import errno
 import fcntl
 import os
 import platform
+import signal
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.guard import libc
+from orchestrator.patching import around
 
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 """The column of `_NUMBERS`, and the kernel's name for the architecture."""
@@ -37,6 +40,7 @@ ALLOW, NOTIFY, NOT_IMPLEMENTED = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.ENOSYS
 _LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _SET_NO_NEW_PRIVS, _SET_MODE_FILTER, _NEW_LISTENER = 38, 1, 8
 _SPEC_ALLOW = 4  # Before Linux 5.16 a filter would otherwise turn on mitigations that slow the job.
+_WAIT_KILLABLE_RECV = 32  # No signal interrupts a call that the monitor has begun to answer.
 _RECEIVE, _SEND, _SET_FLAGS, _SYNC_WAKE_UP, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
@@ -72,7 +76,25 @@ def install(rules: Mapping[str, Rule]) -> int:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     libc.call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    return libc.call("syscall", numbers["seccomp"], _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW, header)
+    flags = _NEW_LISTENER | _SPEC_ALLOW
+    with contextlib.suppress(OSError):  # From Linux 5.19 on.
+        return libc.call("syscall", numbers["seccomp"], _SET_MODE_FILTER, flags | _WAIT_KILLABLE_RECV, header)
+    return libc.call("syscall", numbers["seccomp"], _SET_MODE_FILTER, flags, header)
+
+
+def restart_after_sigchld() -> None:
+    """A signal that Python handles makes a held call fail with EINTR, which no caller of `kill` or `rename` expects.
+
+    SIGCHLD is the one that comes unasked: every DataLoader listens for it. So its handlers get SA_RESTART.
+    """
+
+    def set_handler(original: Any, signalnum: int, handler: Any) -> Any:
+        previous = original(signalnum, handler)
+        if signalnum == signal.SIGCHLD:
+            signal.siginterrupt(signalnum, False)
+        return previous
+
+    around(signal, "signal", set_handler)
 
 
 def _numbers() -> dict[str, int]:

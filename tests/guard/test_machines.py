@@ -345,6 +345,21 @@ def test_a_signal_reaches_only_the_trials_own_processes(machine):
         real_run.kill()
 
 
+def test_children_that_end_do_not_interrupt_the_calls_that_the_monitor_holds(machine):
+    """A DataLoader listens for SIGCHLD, and no caller expects these calls to be interrupted."""
+    machine.succeeds(
+        """
+        import os, signal, subprocess, time
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signals = subprocess.Popen(["sh", "-c", "while kill -CHLD $PPID; do :; done"])
+        until = time.monotonic() + 0.5
+        while time.monotonic() < until:
+            os.kill(signals.pid, signal.SIGCONT)
+        signals.kill()
+        """
+    )
+
+
 def test_datagrams_are_held_back_and_the_scripts_own_servers_are_reached(machine):
     with servers.tracker() as tracker:
         source = f"""

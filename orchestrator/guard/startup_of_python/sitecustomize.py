@@ -15,10 +15,11 @@ HERE = Path(__file__).parent
 def install_hooks() -> None:
     sys.path.append(str(HERE.parents[2]))
     try:
-        from orchestrator.guard import clients, paths, plan, redirects
+        from orchestrator.guard import clients, paths, plan, redirects, seccomp
 
         current = plan.current()
         clients.install(current)
+        seccomp.restart_after_sigchld()
         if plan.REDIRECTED_FROM in os.environ:
             trial, home = Path(os.environ[plan.TRIAL_SCRATCH]), Path(os.environ[plan.REDIRECTED_FROM])
             redirects.install(paths.Paths(current, trial, home))
