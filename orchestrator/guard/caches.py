@@ -7,6 +7,7 @@ are pointed into it, since native code opens these files too. Either way the ori
 import contextlib
 import getpass
 import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -61,31 +62,34 @@ def absolute(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
     return {name: os.path.normpath(cwd / Path(env[name]).expanduser()) for name in VARIABLES if env.get(name)}
 
 
-def drop_checkpoints(cache_layer: Path, since: float) -> None:
-    """Undo what was written or removed since training began, or the next trial would resume from it.
+def keep_only_downloads(cache_layer: Path, training_since: float) -> None:
+    """Undo what would lead the next trial astray: removals, empty folders, and all that was written during training.
 
-    Compilers' folders are passed over, since a new shape can be compiled at any step.
+    The next trial would resume from those files. Compilers' folders are passed over, since any step can compile.
     """
     view = View(cache_layer)
     for top in (cache_layer / DOWNLOADED, view.root):
         if not top.is_symlink():
             for folder in top.glob("*"):
-                _undo(folder, since, view)
+                _undo(folder, training_since, view)
 
 
 def _undo(path: Path, since: float, view: View) -> None:
     with contextlib.suppress(OSError):
         status = path.lstat()
-        if path.is_symlink() or not path.is_dir():
-            if status.st_ctime > since:
+        if not stat.S_ISDIR(status.st_mode):
+            if status.st_ctime > since or stat.S_ISCHR(status.st_mode):  # An overlay marks a removal with a device.
                 path.unlink()
             return
         for inner in list(path.iterdir()):
             _undo(inner, since, view)
-        if path.stat().st_ctime > since:
-            if path.is_relative_to(view.root):
-                view.restore_links(path)
-            path.rmdir()  # Only if that has left it empty.
+        if path.is_relative_to(view.root) and view.original(path).is_dir():
+            view.restore_links(path)
+            return
+        for name in os.listxattr(path):
+            if name.endswith(".overlay.opaque"):  # The folder was removed and made again.
+                os.removexattr(path, name)
+        path.rmdir()  # Only if it is empty.
 
 
 def _takes_overlay(folder: Path, plan: Plan) -> bool:

@@ -27,6 +27,7 @@ from orchestrator.guard.plan import (
     CHOICE,
     REACHABLE,
     REDIRECTED_FROM,
+    SHARED_MEMORY,
     TRIAL_SCRATCH,
     WRITABLE,
     Kind,
@@ -50,6 +51,10 @@ class Guarded:
     root: str
     """What stands before the paths of the working folder, if that is in a view."""
 
+    @property
+    def _caches(self) -> list[Path]:
+        return [*self.plan.overlaid_caches, *self.plan.viewed_caches]
+
     def as_user_knows(self, text: str) -> str:
         """The text with the paths of twins turned back into their originals."""
         return text.replace(self.root, "").replace(f"{self.plan.cache_layer}/view", "")
@@ -58,10 +63,15 @@ class Guarded:
         """A line to put before an error that the guard may have caused, or nothing."""
         codes = {"mounts": (errno.EROFS, errno.EOVERFLOW), "landlock": (errno.EACCES,), "none": ()}[self.plan.kind]
         lines = f"{error}\n{output}".splitlines()
+        name = self.as_user_knows(str(getattr(error, "filename", None) or ""))
+        if isinstance(error, FileExistsError) and mounts.nearest(Path(name), self._caches):
+            return f"{name} is in a cache, where what an earlier trial made lasts for the sweep. Use another folder.\n"
         refused = next((line for line in lines if any(os.strerror(code) in line for code in codes)), None)
         if not refused:
             return ""
-        place = getattr(error, "filename", None) or f"a file ({refused[:300]})"
+        if name.count("/") == 1 and (SHARED_MEMORY / name[1:]).exists():  # as `shm_open` names it
+            name = f"{SHARED_MEMORY}{name}"
+        place = name or f"a file ({refused[:300]})"
         return (
             f"the job was not allowed to write {place}. The file guard may be why: give it a new, relative path, "
             f"or let it really write to a folder with --set env.{WRITABLE}=FOLDER.\n"

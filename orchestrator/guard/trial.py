@@ -1,6 +1,7 @@
 """The node's side of the guard: what it tells a trial's processes beforehand, and what it clears up afterwards."""
 
 import contextlib
+import math
 import os
 import pickle
 import re
@@ -70,8 +71,9 @@ class TrialGuard:
                     path.unlink()
         shutil.rmtree(self.cache_layer / overlay.CACHE_WORK, ignore_errors=True)
         # A data set that fetches its shards as it goes fills its cache during training.
-        if training_since and (self.scratch / findings.LAST_DOWNLOAD).stat().st_mtime < training_since:
-            caches.drop_checkpoints(self.cache_layer, training_since)
+        if not training_since or (self.scratch / findings.LAST_DOWNLOAD).stat().st_mtime > training_since:
+            training_since = math.inf
+        caches.keep_only_downloads(self.cache_layer, training_since)
 
 
 def _sockets_of_ray() -> set[int]:

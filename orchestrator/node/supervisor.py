@@ -74,6 +74,8 @@ def supervise(
         out_of_memory = postmortem.kernel_oom_kills() > kills
         endings = [_ending(each, why if each in running else None, out_of_memory) for each in children]
         add_findings([each.report for each in endings], launcher.guard.stopped(), launcher.guard.held())
+        for each in endings if launcher.guard.stopped() else ():  # It may only have been reporting an earlier failure.
+            each.report.error = f"{each.report.error}{postmortem.last_output(each.log)}"
         launcher.guard.end(endings[0].report.first_step_ended_at)
         if any(each.report.status != "ok" and not each.process.serves for each in endings):
             check_room()  # before the trial's own files make some

@@ -31,8 +31,12 @@ def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
     left = [each for each in tuned.rejected if each.name not in named]
     unsure = {each.name for each in left if each.why.startswith("looked faster")}
     tried = {each.name for each in left if not each.why.startswith("not ")} - unsure
+    changing = {each.name for each in left if each.why.startswith("changes the results")}
+    tried -= changing
     notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
     notes += [f"Looked faster, but needs a larger --budget to confirm: {', '.join(sorted(unsure))}."] * bool(unsure)
+    if changing:
+        notes.append(f"Faster, but not safe, since a seeded run ended otherwise: {', '.join(sorted(changing))}.")
     for why in dict.fromkeys(each.why for each in left if each.why.startswith("not safe: ")):
         unsafe = ", ".join(each.name for each in left if each.why == why)
         notes.append(f"Not safe, since {why.removeprefix('not safe: ')}: {unsafe}.")

@@ -251,7 +251,8 @@ class _Loop:
                 self.can_run = result.status == "ok"
                 return
         headline, _, details = row.columns()["error"].partition("\n")
-        shown = details if "Traceback" in details else f"{headline}\n{details}".strip()
+        repeats_itself = "Traceback" in details and headline.rpartition(": ")[2][:80] in details
+        shown = details if repeats_itself else f"{headline}\n{details}".strip()
         log = f"{self.store.folder}/logs/{row.id}.log"
         raise OrchestratorError(f"The job cannot run, so the sweep stops here.\n{shown}\nIts output is in {log}")
 

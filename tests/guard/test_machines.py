@@ -26,6 +26,7 @@ def machine(request):
     with machines.machine(guard, as_root=user == "root") as made:
         for name in ("home/.cache/lab/last.pt", "beside/models/last.pt", "cluster/cache/last.pt"):
             made.write(name, LARGE)
+        made.write("home/.cache/stale/index", "kept")
         yield made
 
 
@@ -172,6 +173,18 @@ def test_a_python_that_the_script_starts_downloads_into_a_cache_that_is_there(ma
         assert open(path).read() == "weights"
         """
     machine.succeeds(source)
+
+
+def test_what_a_trial_removes_from_a_cache_is_there_for_the_next_and_its_empty_folders_are_not(machine):
+    source = """
+        import os, shutil
+        cache = os.path.expanduser("~/.cache")
+        assert open(f"{cache}/stale/index").read() == "kept"
+        shutil.rmtree(f"{cache}/stale")
+        os.makedirs(f"{cache}/stale/runs/first")
+        """
+    for _ in range(2):
+        machine.succeeds(source)
 
 
 def test_a_compiler_builds_once_and_native_code_loads_what_it_built(machine):

@@ -267,6 +267,23 @@ UNSEEN = {
             "loop": "np.save('labels.npy', np.zeros(1))",
         },
     ),
+    **{
+        f"a file that the loop changes by {way}": (
+            "file",
+            {
+                "before": "import os, pathlib, shutil\nnp.save('labels.npy', np.ones(1))",
+                "fetch": "return self.x[i] * np.load('labels.npy').item()",
+                "loop": way,
+            },
+        )
+        for way in (
+            "os.replace('next.npy', 'labels.npy')",
+            "shutil.copy('next.npy', 'labels.npy')",
+            "pathlib.Path('next.npy').replace('labels.npy')",
+            "os.system('cp next.npy labels.npy')",
+            "np.savetxt('labels.npy', np.zeros(1))",
+        )
+    },
     "the loader's generator seeded again": (
         "seeds",
         {

@@ -24,6 +24,11 @@ from orchestrator.measure.tuning.proofs.reach import Reach
 from orchestrator.spec.tuning import Finding
 
 _FILE_READERS = ("open", "load", "read", "imread", "File", "fromfile")
+_FILE_MOVERS = ("os.replace", "os.rename", "os.remove", "os.symlink", "os.link", "os.system", "shutil.", "subprocess.")
+_OTHER_WRITERS = (
+    *("savez", "savez_compressed", "savetxt", "save_file", "dump", "imwrite", "imsave", "memmap", "open_memmap"),
+    *("to_parquet", "to_json", "to_pickle", "write_table", "symlink_to"),
+)
 _READ_THEIR_ARGUMENTS = ("torch.utils.data.", "torch.save", "tqdm.", "builtins.vars", "builtins.id", "logging.")
 
 
@@ -72,7 +77,7 @@ def script_interferes(
             yield f"{program.place(node)} may set any variable"
         elif name in known.SEEDERS and reach.draws and scope not in fetching and not _is_own_generator(program, node):
             yield f"{program.place(node)} seeds a generator again, and workers would draw otherwise"
-        elif isinstance(node, ast.Call) and _writes_a_file(node) and _paths_in(program, node) & paths_read:
+        elif isinstance(node, ast.Call) and _changes_a_file(program, node) and _paths_in(program, node) & paths_read:
             yield f"{program.place(node)} may write a file that fetching reads"
     for use in Flow(program, aliases, later).sorted_uses():
         sets = use.kind == "sets" and use.name in reach.attributes
@@ -145,6 +150,15 @@ def _writes_a_file(call: ast.Call) -> bool:
     return not all(isinstance(mode, ast.Constant) and set(str(mode.value)) <= set("rbt") for mode in modes)
 
 
+def _changes_a_file(program: Program, call: ast.Call) -> bool:
+    """Also by putting another in its place, as an atomic save does, or through a program that it starts."""
+    path = program.library_path(call.func) or ""
+    if path.startswith(_FILE_MOVERS) or word(call.func) in _OTHER_WRITERS:
+        return True
+    moves_a_path = word(call.func) == "replace" and len(call.args) == 1  # That of a string takes two.
+    return moves_a_path or _writes_a_file(call)
+
+
 def _paths_in(program: Program, call: ast.Call) -> set[str]:
     """Return the names and the strings from which a call may build its path. Modes and separators are too short."""
     parts = [*call.args[:2], *(each.value for each in call.keywords), getattr(call.func, "value", call.func)]
@@ -152,6 +166,7 @@ def _paths_in(program: Program, call: ast.Call) -> set[str]:
     leaves = [node for node in nodes if not isinstance(program.parents.get(node), ast.Attribute) or node is parts[-1]]
     values = [node.value if isinstance(node, ast.Constant) else program.value(node) for node in leaves]
     strings = {str(value) for value in values if isinstance(value, str | PurePath)}
+    strings |= {part for each in strings for part in each.split()}  # the words of a command
     names = {word(node) for node in leaves if isinstance(node, ast.Attribute) and not program.library_path(node)}
     return {each for each in strings | names if len(each) > 3}
 
