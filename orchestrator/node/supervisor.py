@@ -74,8 +74,9 @@ def supervise(
         out_of_memory = postmortem.kernel_oom_kills() > kills
         endings = [_ending(each, why if each in running else None, out_of_memory) for each in children]
         add_findings([each.report for each in endings], launcher.guard.stopped(), launcher.guard.held())
-        for each in endings if launcher.guard.stopped() else ():  # It may only have been reporting an earlier failure.
-            each.report.error = f"{each.report.error}{postmortem.last_output(each.log)}"
+        if launcher.guard.stopped():  # The script may only have been reporting an earlier failure.
+            for ending in endings:
+                ending.report.error = f"{ending.report.error}{postmortem.last_output(ending.log)}"
         launcher.guard.end(endings[0].report.first_step_ended_at)
         if any(each.report.status != "ok" and not each.process.serves for each in endings):
             check_room()  # before the trial's own files make some
