@@ -27,5 +27,8 @@ def test_analyze_answers_as_the_release_did(kind, tmp_path, monkeypatch):
     done = CliRunner().invoke(app, ["analyze", kind, "--json"], catch_exceptions=False)
     then, now = leaves(json.loads((KINDS / f"{kind}.json").read_text())), leaves(json.loads(done.stdout))
     assert len(then) > 100
+    for path in now:
+        if path.endswith("/advice"):  # That release left out the condition under which a remedy is right.
+            now[path] = now[path].partition(" This is right only if ")[0]
     for path, value in then.items():
         assert now[path] == (pytest.approx(value, rel=1e-6) if isinstance(value, float) else value), path
