@@ -15,7 +15,7 @@ from pathlib import Path
 from orchestrator.guard.plan import CHOICE
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.trial.trial import SCRIPT_TASK, Trial
 
 SCRIPT = """
 import torch

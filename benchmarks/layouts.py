@@ -21,7 +21,7 @@ from benchmarks.llama_by_hand import by_hand
 from benchmarks.pairs import Ratio
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.trial import MEMORY_TASK, Trial
+from orchestrator.trial.trial import MEMORY_TASK, Trial
 from tests.lab import lab
 from tests.large import LAYOUTS, config, layout
 

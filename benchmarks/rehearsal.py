@@ -18,12 +18,12 @@ from pathlib import Path
 from statistics import median
 
 import orchestrator
-from orchestrator.executors.rehearsing import RehearsingExecutor
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.layout import Layout, Share
+from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Link, Rehearsal
-from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.spec.placement import Placement, Share
+from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.lab import lab
 from tests.ray_head import KNOWN
 
@@ -109,7 +109,7 @@ def cost(folder):
     ):
 
         def rehearse(workers, **settings):
-            layout = Layout((Share(executor.nodes()[0], 1),) * workers)
+            layout = Placement((Share(executor.nodes()[0], 1),) * workers)
             trial = Trial(
                 workers=workers, layout=layout, rehearsal=Rehearsal(free, free), folder=str(folder), **settings
             )

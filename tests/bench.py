@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from orchestrator.backends import BACKENDS
 from orchestrator.node.combine import combine
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 from tests.needs import ROOT
 
 

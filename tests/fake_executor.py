@@ -7,11 +7,11 @@ from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
 from orchestrator.spec.footprint import NoFootprint
 from orchestrator.spec.hardware import Hardware
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
+from orchestrator.spec.profile import WholeRunRow
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult
-from orchestrator.spec.trial import LINK_TASK
-from orchestrator.spec.watch import WholeRunRow
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.trial.trial import LINK_TASK
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
 

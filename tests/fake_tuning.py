@@ -6,11 +6,11 @@ import random
 from dataclasses import replace
 
 from orchestrator.results.folder import Folder
-from orchestrator.runner.tuning import tune_sweep
+from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.result import TrialResult
 from orchestrator.spec.tuning import PROVED, Built, Survey
-from orchestrator.spec.watch import SiteRow
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.tuning.run import tune_sweep
 from tests.fake_executor import FakeExecutor, Listener, quiet, timed
 
 THREE_FAULTS = {"persistent_workers": 0.03, "no_sync": 0.04, "num_threads": 0.03}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from orchestrator.analysis.answers import Curve, Finding
-from orchestrator.analysis.windows import Ladder
 from orchestrator.analysis.words import counted, duration, figure, placed
+from orchestrator.diagnosis.windows import Ladder
 
 Place = tuple[int, int | None]
 """Workers and nodes."""

@@ -12,13 +12,13 @@ import pandas as pd
 
 from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
-from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import gist
 from orchestrator.analysis.curves import numbers, split, succeeded, texts
-from orchestrator.analysis.losses import FLOOR
 from orchestrator.analysis.scaling import judge
-from orchestrator.analysis.whole_run import with_whole_run
 from orchestrator.backends import BACKENDS
+from orchestrator.diagnosis.causes import explain
+from orchestrator.diagnosis.losses import FLOOR
+from orchestrator.diagnosis.whole_run import with_whole_run
 from orchestrator.remedies.remedy import Case, Remedy
 from orchestrator.remedies.table import REMEDIES, remedies_for
 from orchestrator.results.schema import SWEPT_PREFIXES, UNCHANGED

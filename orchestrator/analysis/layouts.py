@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis import labels, ratios, traffic
+from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import BestLayout, Curve, CurvePoint, LayoutPoint
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded
+from orchestrator.diagnosis import traffic
 
 # Settings that change how a job is run. Any other, known or not, may make it another job, or change a worker's price.
 _WAYS_TO_RUN = {

@@ -9,14 +9,14 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, BestLayout, BreakEven, Curve, CurvePoint, Site, WholeRun
 from orchestrator.analysis.break_even import break_even
-from orchestrator.analysis.causes import explain
 from orchestrator.analysis.cautions import Disturbed, cautions
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.fixes import with_fixes
 from orchestrator.analysis.layouts import best_layouts
 from orchestrator.analysis.link_speed import pay_off
 from orchestrator.analysis.scaling import judge
-from orchestrator.analysis.whole_run import PARTS, with_whole_run
+from orchestrator.diagnosis.causes import explain
+from orchestrator.diagnosis.whole_run import PARTS, with_whole_run
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.results.tables import Tables
 

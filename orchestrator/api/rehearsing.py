@@ -9,8 +9,8 @@ from orchestrator.api.running import run_with
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, cannot_rehearse
 from orchestrator.executors.local import this_machine
-from orchestrator.executors.rehearsing import RehearsingExecutor
 from orchestrator.node.scratch import check_room
+from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Rehearsal
 from orchestrator.sweep.links import read_link
 from orchestrator.sweep.model import Sweep

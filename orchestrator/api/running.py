@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.errors import InputError
 from orchestrator.report.renderer import RENDERER
 from orchestrator.results.location import lasting_output
-from orchestrator.runner.trials import trial_of
 from orchestrator.spec.link import Rehearsal
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.sweep.trials import trial_of
 
 if TYPE_CHECKING:
     from orchestrator.api.results import Results

@@ -14,7 +14,7 @@ from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.reading import read_sweep
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.tuned import Tuned
+    from orchestrator.tuning.tuned import Tuned
 
 
 def tune(
@@ -43,7 +43,7 @@ def tune(
             from orchestrator.report.tuned import write_report
             from orchestrator.results.folder import Folder
             from orchestrator.runner.resuming import check_folder
-            from orchestrator.runner.tuning import tune_sweep
+            from orchestrator.tuning.run import tune_sweep
 
             folder = Folder(lasting_output(os.fspath(output) if output else None, f"{sweep.name}-tune"))
             check_folder(folder)

@@ -11,8 +11,8 @@ from orchestrator.cli import options, sweep_options
 
 if TYPE_CHECKING:
     from orchestrator.api.results import Results
-    from orchestrator.spec.layout import ClusterNode
     from orchestrator.spec.link import Rehearsal
+    from orchestrator.spec.placement import ClusterNode
     from orchestrator.sweep.model import Sweep
 
 Address = Annotated[

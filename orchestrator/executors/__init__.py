@@ -7,9 +7,9 @@ from typing import Protocol
 
 from orchestrator.errors import OrchestratorError
 from orchestrator.node.scratch import check_room
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 
 class Executor(Protocol):

@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from orchestrator.node import hardware
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 
 class LocalExecutor:

@@ -3,12 +3,12 @@
 import statistics
 import time
 
-from orchestrator.measure.job_task import session_class, setup_of
+from orchestrator.measure.job import session_class, setup_of
 from orchestrator.measure.meter import name_transport
 from orchestrator.measure.peers import Peers
 from orchestrator.node.child import Reporter
 from orchestrator.spec.report import Trained
-from orchestrator.spec.trial import Process
+from orchestrator.trial.trial import Process
 
 MESSAGE_BYTES = (4, 1 << 16, 1 << 20, 1 << 22, 1 << 24)
 GPU_MESSAGE_BYTES = (*MESSAGE_BYTES, 1 << 26, 1 << 28)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 if __name__ == "__main__":
     trial = Trial(**json.loads(sys.argv[1]))

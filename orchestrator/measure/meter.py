@@ -14,12 +14,12 @@ from itertools import pairwise, product
 from typing import Any, Protocol
 
 from orchestrator.backends.session import Clock
+from orchestrator.measure.pauses import pauses, without
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage
 from orchestrator.node import nccl
-from orchestrator.node.pauses import pauses, without
 from orchestrator.spec.report import TRAFFIC, Report, Step, Timing, Trained
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 MIN_STEPS = 3
 SETTLED = 0.9  # Warm-up goes on while each stretch takes less than this share of the one before.
@@ -144,10 +144,10 @@ class Meter:
             seconds = self._seconds(step_s)
             usage = Usage(self._trial.device == "gpu")
             self._peers.gather()
-            self._report.warmup_s, doubt_s = self._now() - began, self._report.wire_doubt_s
+            self._report.warmup_s, doubt_s = self._now() - began, self._report.link_error_s
             timed = yield from self._steps(max(MIN_STEPS, math.ceil(seconds / step_s)))
             self._report.cpu_cores_used, self._report.gpu_utilization = usage.stop()
-            self._report.link_error = (self._report.wire_doubt_s - doubt_s) / timed.wall_s
+            self._report.link_error = (self._report.link_error_s - doubt_s) / timed.wall_s
             usual, steady = zip(*self._peers.gather((self._usual_s(timed), _steady(timed.steps))), strict=True)
             expected_s, step_s = step_s, max(usual)
             if (all(steady) and 1 / SURPRISE < step_s / expected_s < SURPRISE) or attempts == MAX_WINDOWS:

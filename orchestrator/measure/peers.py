@@ -5,7 +5,7 @@ import time
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
-from orchestrator.spec.trial import Process
+from orchestrator.trial.trial import Process
 
 
 class Peers:

@@ -10,7 +10,7 @@ import psutil
 import pynvml
 
 from orchestrator.node.hardware import gpu_handle, nvml
-from orchestrator.spec.trial import OWN_GPUS
+from orchestrator.trial.trial import OWN_GPUS
 
 NVML_PERIOD_S = 1.0  # A reading covers up to this much of the past, so an earlier one would show the warm-up.
 

@@ -17,10 +17,11 @@ from typing import NoReturn
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
-from orchestrator.node import nccl, output
+from orchestrator.node import nccl
 from orchestrator.secrets import found_in
 from orchestrator.spec.report import Report, Status
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.trial import output
+from orchestrator.trial.trial import Process, Trial
 from orchestrator.workloads import built_in
 
 SPEC, REPORT, LOG, STACKS = "process.pickle", "report.pickle", "log", "stacks"

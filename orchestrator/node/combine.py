@@ -12,13 +12,13 @@ from typing import TypeVar
 import numpy as np
 
 from orchestrator.backends import BACKENDS
-from orchestrator.node import tuned
-from orchestrator.node.pauses import pauses, without
-from orchestrator.node.whole_run import one_timeline, priced
+from orchestrator.measure.pauses import pauses, without
+from orchestrator.profiling.pricing import one_timeline, priced
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.report import Ending, Report, Step
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult, WindowRow
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
+from orchestrator.tuning import tasks as tuned
 
 Number = TypeVar("Number", int, float)
 

@@ -36,7 +36,7 @@ Amounts = dict[tuple[str, str], float]
 """Seconds, by what they were spent on and where."""
 
 
-class Lookout:
+class DisturbanceMonitor:
     """Make it before the trial's processes start, and call `look` often while they run."""
 
     def __init__(self, launcher: int, gpus: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from orchestrator.spec.trial import Process
+from orchestrator.trial.trial import Process
 
 SYSTEM_SETTINGS = Path("/etc/nccl.conf")
 ADAPTERS = Path("/sys/class/infiniband")

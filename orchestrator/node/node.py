@@ -22,14 +22,14 @@ from orchestrator.node.scratch import Scratch
 from orchestrator.node.supervisor import supervise
 from orchestrator.spec.launch import Launch, plain_launch, without_variables
 from orchestrator.spec.report import Ending
-from orchestrator.spec.trial import LINE_TASK, SCRIPT_TASK, Process, Trial
+from orchestrator.trial.trial import LINE_TASK, SCRIPT_TASK, Process, Trial
 
 USER_HOME = "ORCHESTRATOR_USER_HOME"
 """Set where Ray's daemons run with a scratch HOME. Trials get this one back."""
 MAX_LAUNCHERS = 8
 IMPORT_S = 600
 PORTS = range(20_000, 32_768)  # above Ray's, and below those that the kernel hands to outgoing connections
-DEVICE_CHECK = "orchestrator.measure.job_task:check_device"
+DEVICE_CHECK = "orchestrator.measure.job:check_device"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -127,7 +127,7 @@ class Node:
             modules.append(workloads.HF_JOB)
         elif not trial.script and trial.workload in workloads.WORKLOADS:
             modules.append(workloads.reference(trial.workload, backend.framework))
-        modules += ["orchestrator.measure.rehearsal.stage"] if trial.rehearsal else []
+        modules += ["orchestrator.rehearsal.rank.stage"] if trial.rehearsal else []
         if launch := self.launch_of(trial):
             modules += [f"orchestrator.probe.{backend.framework}.steps", *libraries(launch, self.code_dir)]
         return modules

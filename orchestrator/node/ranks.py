@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.backends import BACKENDS
 from orchestrator.spec.host import Host
-from orchestrator.spec.trial import OWN_GPUS, Process, Trial
+from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-from orchestrator.node import child, output, postmortem
-from orchestrator.node.disturbance import Lookout
+from orchestrator.node import child, postmortem
+from orchestrator.node.disturbance import DisturbanceMonitor
 from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
 from orchestrator.node.scratch import check_room
 from orchestrator.spec.report import Ending, Report
-from orchestrator.spec.trial import LINE_TASK, OWN_GPUS, Process
+from orchestrator.trial import output
+from orchestrator.trial.trial import LINE_TASK, OWN_GPUS, Process
 
 POLL_S = 0.1
 MEMORY_FULL = 0.93  # At 0.95 Ray kills workers of its own choosing.
@@ -57,11 +58,11 @@ def supervise(
             (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
         kills = postmortem.kernel_oom_kills()
         gpus = {gpu for process in processes for gpu in process.env.get(OWN_GPUS, "").split(",") if gpu}
-        lookout = Lookout(launcher.pid, sorted(gpus))
+        monitor = DisturbanceMonitor(launcher.pid, sorted(gpus))
         launcher.guard.begin(processes[0].hosts, with_ray=processes[0].trial.start == "ray_train")
         try:
             launcher.start([each.folder for each in children], gpu=processes[0].trial.device == "gpu")
-            why = _wait(launcher, children, called_off, lookout)
+            why = _wait(launcher, children, called_off, monitor)
             running = [each for each in children if each.code is None]
             if why == "timeout":
                 _ask_for_stacks(running)
@@ -80,7 +81,7 @@ def supervise(
         launcher.guard.end(endings[0].report.first_step_ended_at)
         if any(each.report.status != "ok" and not each.process.serves for each in endings):
             check_room()  # before the trial's own files make some
-        return [_with_what_others_did(each, lookout) for each in endings]
+        return [_with_what_others_did(each, monitor) for each in endings]
 
 
 def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
@@ -94,16 +95,16 @@ def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequen
             report.error = f"{first_line} (It may have needed a real answer. {held[-1]})\n{rest}".rstrip()
 
 
-def _with_what_others_did(ending: Ending, lookout: Lookout) -> Ending:
+def _with_what_others_did(ending: Ending, monitor: DisturbanceMonitor) -> Ending:
     report = ending.report
-    if report.status == "oom" and (held := lookout.memory_held()):
+    if report.status == "oom" and (held := monitor.memory_held()):
         report.error = f"other processes already held {held}. {report.error}"
     if ending.process.trial.steps or not (timed := report.windows.get("train")):  # It was not timed.
         return ending
-    return replace(ending, disturbance=lookout.found((report.setup_s or 0) + (report.warmup_s or 0), timed.wall_s))
+    return replace(ending, disturbance=monitor.found((report.setup_s or 0) + (report.warmup_s or 0), timed.wall_s))
 
 
-def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str], lookout: Lookout) -> str:
+def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str], monitor: DisturbanceMonitor) -> str:
     """Why waiting stopped: `timeout`, `memory` or `over`."""
     deadline = time.monotonic() + children[0].process.trial.timeout_s
     trainers = [each for each in children if not each.process.serves]
@@ -121,7 +122,7 @@ def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[st
         elif memory().share_used > MEMORY_FULL:
             return "memory"
         else:
-            lookout.look()
+            monitor.look()
             for each in children:
                 output.cap(each.folder / child.LOG)
     return "over"

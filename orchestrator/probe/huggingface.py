@@ -4,11 +4,11 @@ import os
 from functools import partial
 from typing import Any
 
-from orchestrator.measure.stacks import caller
-from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around, on_import
-from orchestrator.spec.trial import Trial
-from orchestrator.spec.watch import Place
+from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.stacks import caller
+from orchestrator.spec.profile import Place
+from orchestrator.trial.trial import Trial
 
 
 def install(trial: Trial) -> None:

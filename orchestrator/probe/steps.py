@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, NoReturn
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.watcher import Journal, Watcher
 from orchestrator.node.child import Reporter
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
+from orchestrator.profiling.profiler import Journal, Watcher
 from orchestrator.spec.report import Step, Timing
-from orchestrator.spec.trial import Process, Start
+from orchestrator.trial.trial import Process, Start
 
 MIN_STEPS_OF_SHORT_RUN = 12
 LAST_RANK_S = 10

@@ -9,12 +9,12 @@ from rich.text import Text
 
 from orchestrator import __version__
 from orchestrator.analysis.labels import plain, rate, with_interval
-from orchestrator.analysis.tuned import Kept, Suggestion, Tuned
 from orchestrator.analysis.words import counted
 from orchestrator.report import terminal
 from orchestrator.report.document import dumps
 from orchestrator.report.text import Block, Grid, Line
 from orchestrator.results.folder import Folder
+from orchestrator.tuning.tuned import Kept, Suggestion, Tuned
 
 _MOST_PATCH_LINES = 40
 

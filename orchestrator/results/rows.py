@@ -8,7 +8,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.results.peaks import peak_flops
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
-from orchestrator.spec.layout import Layout
+from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.spec.result import TrialResult
 
@@ -24,7 +24,7 @@ class TrialRow:
     point: Point
     repeat: int
     result: TrialResult
-    layout: Layout = field(default_factory=Layout)
+    layout: Placement = field(default_factory=Placement)
     started_at: datetime | None = None
     trial_s: float | None = None
     looks: int = 1

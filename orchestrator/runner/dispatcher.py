@@ -18,16 +18,16 @@ from orchestrator.node.scratch import check_room
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.retakes import Retakes
-from orchestrator.runner.trials import needed_files, started_as, trial_of
 from orchestrator.runner.withholding import Withholding
 from orchestrator.secrets import redact
 from orchestrator.spec.launch import plain_launch
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Start, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place
+from orchestrator.sweep.trials import needed_files, started_as, trial_of
 from orchestrator.threads import in_background
+from orchestrator.trial.trial import Start, Trial
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
 from orchestrator.runner.self_test import Answer, self_test
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow
 from orchestrator.sweep.model import Sweep

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.backends import BACKENDS
 from orchestrator.executors.local import LocalExecutor
-from orchestrator.runner.memory import Memory
-from orchestrator.runner.trials import trial_of, watch_s
+from orchestrator.memory.planner import Memory
 from orchestrator.search.rounds import expected_trials
-from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import MEMORY_TASK, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
+from orchestrator.sweep.trials import trial_of, watch_s
+from orchestrator.trial.trial import MEMORY_TASK, Trial
 
 # Rough, and for small jobs: a large model's build and warm-up come on top.
 START_S = 20

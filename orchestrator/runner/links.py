@@ -6,7 +6,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import LINK_TASK
+from orchestrator.trial.trial import LINK_TASK
 
 TIMEOUT_S = 90
 WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}

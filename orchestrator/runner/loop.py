@@ -11,6 +11,7 @@ from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.guard import plan
+from orchestrator.memory.planner import BACK_OFF, Memory
 from orchestrator.node.child import runs_users_code
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
@@ -18,24 +19,23 @@ from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, holds_results
 from orchestrator.runner import links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
-from orchestrator.runner.fixes import try_fixes
-from orchestrator.runner.memory import BACK_OFF, Memory
+from orchestrator.runner.profiles import Watching
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
-from orchestrator.runner.trials import trial_of, watch_s
-from orchestrator.runner.watching import Watching
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
 from orchestrator.spec.launch import without_variables
-from orchestrator.spec.layout import ClusterNode
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import MEMORY_TASK, Trial
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
+from orchestrator.sweep.trials import trial_of, watch_s
+from orchestrator.trial.trial import MEMORY_TASK, Trial
+from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
 BROKEN = ("failed", "timeout")

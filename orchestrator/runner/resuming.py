@@ -11,13 +11,13 @@ from typing import Any
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import Store, holds_results, read_environment
-from orchestrator.runner.trials import config_files, entry_files
 from orchestrator.secrets import redact_evident, shown
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_line import script_words
 from orchestrator.sweep.sources import shell_scripts, sources
+from orchestrator.sweep.trials import config_files, entry_files
 
 Environment = dict[str, Any]
 

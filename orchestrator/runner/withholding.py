@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.node.child import is_users
-from orchestrator.runner.trials import config_files, entry_files
 from orchestrator.secrets import in_settings, redact, remember_files, remember_values
 from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_line import script_words
 from orchestrator.sweep.sources import shell_scripts, sources
+from orchestrator.sweep.trials import config_files, entry_files
 
 # Tracebacks and warnings name a file, and then quote one of its lines.
 _QUOTED_FILE = re.compile(r'File "([^"\n]{1,500}\.py)", line \d|^([^:\n]{1,500}\.py):\d+: \w', re.MULTILINE)

@@ -6,9 +6,9 @@ from typing import Literal
 from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.launch import Launch
-from orchestrator.spec.trial import Process, Start
+from orchestrator.spec.profile import RankProfile
 from orchestrator.spec.tuning import Survey
-from orchestrator.spec.watch import Watched
+from orchestrator.trial.trial import Process, Start
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
 TRAFFIC = ("gradient_sync", "weight_gathers", "tensor_parallel")
@@ -80,12 +80,12 @@ class Report:
     """A sentence for each host to which the guard did not send the job's writes."""
     all_reduce_s: dict[int, float] = field(default_factory=dict)
     """The link probe's result, by message size."""
-    wire_doubt_s: float = 0
+    link_error_s: float = 0
     """In a rehearsal: the time of all its collectives so far, each times its link's error."""
     link_error: float | None = None
     """What the timed window added to that, as a share of its length."""
     footprints: list[Footprint | NoFootprint] = field(default_factory=list)
-    watched: Watched | None = None
+    watched: RankProfile | None = None
     survey: Survey | None = None
     launch: Launch | None = None
     """What running a launch line found."""

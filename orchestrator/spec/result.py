@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.spec.hardware import Disturbance
+from orchestrator.spec.profile import SiteRow, WholeRunRow
 from orchestrator.spec.report import Status
-from orchestrator.spec.trial import Start
 from orchestrator.spec.tuning import Survey
-from orchestrator.spec.watch import SiteRow, WholeRunRow
+from orchestrator.trial.trial import Start
 
 
 @dataclass(frozen=True)

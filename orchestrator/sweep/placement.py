@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.backends import BACKENDS
-from orchestrator.spec.layout import ClusterNode, Layout, Share
+from orchestrator.spec.placement import ClusterNode, Placement, Share
 from orchestrator.spec.point import Point
 
 
@@ -41,7 +41,7 @@ def fewest_nodes(workers: int, rooms: Iterable[int]) -> int:
     return math.ceil(workers / ordered[0]) if ordered and ordered[0] else 1
 
 
-def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
+def place(point: Point, nodes: Sequence[ClusterNode]) -> Placement:
     """On exactly `point.nodes` nodes, as evenly as they allow. Roomier nodes go first, so a curve shares its first."""
     rooms = {node: room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes}
     group = point.tensor_parallel
@@ -65,10 +65,10 @@ def place(point: Point, nodes: Sequence[ClusterNode]) -> Layout:
     for node in itertools.islice(turns, point.replicas):
         counts[node] += group
     shares = tuple(Share(node, counts[node], hosted[node]) for node in chosen)
-    return Layout(shares, point.cpus_per_worker, point.device == "gpu")
+    return Placement(shares, point.cpus_per_worker, point.device == "gpu")
 
 
-def reservation(layouts: Sequence[Layout]) -> Reservation:
+def reservation(layouts: Sequence[Placement]) -> Reservation:
     """The most that any of them needs on each node. They are all on GPUs, or all on CPUs."""
     workers: dict[ClusterNode, int] = {}
     cpus: dict[ClusterNode, float] = {}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from orchestrator import backends
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import fewest_nodes, room

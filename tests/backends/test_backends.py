@@ -8,7 +8,7 @@ import pytest
 from orchestrator.backends import BACKENDS
 from orchestrator.node.combine import combine
 from orchestrator.node.ranks import lay_out
-from orchestrator.spec.trial import LINK_TASK
+from orchestrator.trial.trial import LINK_TASK
 
 SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchronous]
 SLEEPER = {"step_ms": 400, "first_step_ms": 500, "build_ms": 500}

@@ -5,8 +5,8 @@ import torch
 
 from orchestrator.backends.torch_ddp import DDP
 from orchestrator.errors import Unsupported
-from orchestrator.measure.job_task import setup_of
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.measure.job import setup_of
+from orchestrator.trial.trial import Process, Trial
 
 
 def said(outcome, word):

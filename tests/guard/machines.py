@@ -23,7 +23,7 @@ import landlock
 from orchestrator.guard import libc
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.needs import ROOT, require
 
 USER, PROJECT_GROUP = 1234, 5678

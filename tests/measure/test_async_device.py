@@ -14,11 +14,11 @@ from orchestrator.backends.session import Session
 from orchestrator.backends.torch_session import CudaClock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
-from orchestrator.measure.watcher import Journal, Watcher
 from orchestrator.node.combine import combine
+from orchestrator.profiling.profiler import Journal, Watcher
+from orchestrator.spec.profile import Schedule
 from orchestrator.spec.report import Ending, Report, Trained
-from orchestrator.spec.trial import Process, Trial
-from orchestrator.spec.watch import Watch
+from orchestrator.trial.trial import Process, Trial
 
 KERNEL_S, LAUNCH_S = 0.1, 0.002
 
@@ -115,9 +115,9 @@ def test_timing_does_not_make_the_host_wait_between_steps(device):
 
 
 def test_a_watch_sees_neither_pauses_nor_loading_where_the_device_is_busy(device, monkeypatch, tmp_path):
-    monkeypatch.setattr("orchestrator.measure.stacks.sample_thread", id)
+    monkeypatch.setattr("orchestrator.profiling.stacks.sample_thread", id)
     monkeypatch.setattr("os.register_at_fork", dict)
-    steps = train(device, CudaClock(), 0.02, journal=Journal(Watch(10, 20), tmp_path, Path())).steps
+    steps = train(device, CudaClock(), 0.02, journal=Journal(Schedule(10, 20), tmp_path, Path())).steps
     assert max(step.wall_s for step in steps) < 1.3 * KERNEL_S
     assert sum(sum(step.lines.values()) for step in steps) < 0.3 * 0.02 * len(steps)
 

@@ -9,7 +9,7 @@ from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine
 from orchestrator.spec.report import Ending, Report, Trained
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.trial.trial import Process, Trial
 
 
 class Training(Clock):

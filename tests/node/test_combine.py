@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.node.combine import combine
 from orchestrator.spec.report import Ending, Report, Step, Timing
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.trial.trial import Process, Trial
 
 
 def warnings(times):

@@ -24,14 +24,14 @@ def watch(monkeypatch):
     def found(rates=None, during=range(10), cores=2, gpus=(), started=lambda: None):
         clock = SimpleNamespace(now=0)
         monkeypatch.setattr(disturbance, "time", SimpleNamespace(monotonic=lambda: clock.now / 2, time=lambda: 0))
-        lookout = disturbance.Lookout(OURS, gpus)
+        monitor = disturbance.DisturbanceMonitor(OURS, gpus)
         amounts = {(name, "thread" * (name == "waited")): rate / 2 for name, rate in (rates or {}).items()}
-        lookout._cores.allowed = range(cores)
-        lookout._cores.since_last = lambda: dict(amounts) if clock.now - 1 in during else {}
+        monitor._cores.allowed = range(cores)
+        monitor._cores.since_last = lambda: dict(amounts) if clock.now - 1 in during else {}
         started()
         for clock.now in range(1, 11):
-            lookout.look()
-        return lookout.found(after_s=2, window_s=1)
+            monitor.look()
+        return monitor.found(after_s=2, window_s=1)
 
     return found
 

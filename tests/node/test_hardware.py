@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.measure import usage
 from orchestrator.node import hardware, supervisor
-from orchestrator.spec.trial import OWN_GPUS
+from orchestrator.trial.trial import OWN_GPUS
 from tests import fake_nvml
 from tests.fake_nvml import FakeGpu
 

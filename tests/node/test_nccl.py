@@ -9,7 +9,7 @@ import pytest
 from orchestrator.measure.meter import name_transport
 from orchestrator.node import nccl
 from orchestrator.spec.report import Report, Trained
-from orchestrator.spec.trial import Process, Trial
+from orchestrator.trial.trial import Process, Trial
 
 TRIAL = Trial(device="gpu", workers=2)
 RING = "Pattern 4, crossNic 0, nChannels 12, bw 20.000000/20.000000, type {}/PIX, sameChannels 1"

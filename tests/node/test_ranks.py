@@ -1,7 +1,7 @@
 import json
 
 from orchestrator.node.ranks import Site, lay_out
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 SITES = [Site("10.0.0.1", 2, range(100, 120), ["4", "5"], "eth1"), Site("10.0.0.2", 1, range(100, 120), ["0"], "ib0")]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.node.combine import combine
-from orchestrator.runner.trials import started_as
-from orchestrator.spec.trial import SCRIPT_TASK, Trial
+from orchestrator.sweep.trials import started_as
+from orchestrator.trial.trial import SCRIPT_TASK, Trial
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

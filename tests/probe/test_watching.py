@@ -6,10 +6,10 @@ import textwrap
 
 import pytest
 
-from orchestrator.spec.watch import Watch
+from orchestrator.spec.profile import Schedule
 from tests.executors.test_local import local
 
-WATCH = Watch(0.5, epoch_steps=12)
+WATCH = Schedule(0.5, epoch_steps=12)
 START = """
 import io, os, time, torch
 import torch.distributed as dist
@@ -95,7 +95,7 @@ def test_an_epoch_is_as_long_as_its_steps_when_a_rank_loads_batches_that_it_does
                 if index % 3 == 0:
                     net(batch).sum().backward(); time.sleep(0.01); optimizer.step()
     """)
-    assert measure(source=source, watch=Watch(0.5, epoch_steps=24)).whole_run.epoch_steps == 1000
+    assert measure(source=source, watch=Schedule(0.5, epoch_steps=24)).whole_run.epoch_steps == 1000
 
 
 def test_rare_short_work_is_a_pause_of_its_line_and_of_the_line_that_asks_for_it(measure):
@@ -107,7 +107,7 @@ def test_rare_short_work_is_a_pause_of_its_line_and_of_the_line_that_asks_for_it
             if step % 8 == 0:
                 tidy()
     """)
-    sites = measure(source=source, watch=Watch(1.5, epoch_steps=12)).sites
+    sites = measure(source=source, watch=Schedule(1.5, epoch_steps=12)).sites
     assert {site.code.strip() for site in sites if site.kind == "pause"} >= {"time.sleep(0.15)", "tidy()"}
 
 
@@ -170,7 +170,7 @@ TRAINERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_validation_is_priced_at_the_period_that_a_trainer_declares(measure, trainer):
-    found = measure(source=script(TRAINERS[trainer]), watch=Watch(2, 16))
+    found = measure(source=script(TRAINERS[trainer]), watch=Schedule(2, 16))
     run = found.whole_run
     assert "time.sleep(0.05)" in [site.code.strip() for site in found.sites if site.kind == "validation"]
     assert run.watched_steps < 500
@@ -189,7 +189,7 @@ def test_keras_validation_is_spread_over_the_true_epoch(measure):
         x, y = np.random.rand(1000, 4), np.random.rand(1000, 1)
         model.fit(x, y, 2, epochs=9, validation_data=(x[:200], y[:200]), callbacks=[Slow()], verbose=0)
     """
-    run = measure(source=source, backend="tf-mirrored", watch=Watch(4, 16)).whole_run
+    run = measure(source=source, backend="tf-mirrored", watch=Schedule(4, 16)).whole_run
     assert run.epoch_steps == 500
     assert run.validation_s == pytest.approx(100 * 0.05 / 500, rel=0.25)
 

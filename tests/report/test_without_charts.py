@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 import orchestrator
-from orchestrator.analysis.tuned import Tuned
 from orchestrator.cli.main import app
 from orchestrator.report import pictures, renderer, tuned
 from orchestrator.results.folder import Folder
+from orchestrator.tuning.tuned import Tuned
 from tests.ray_head import COMMAND
 from tests.report.sweeps import store, sweep
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator.api import checking
 from orchestrator.cli.main import app
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import LINK_TASK
+from orchestrator.trial.trial import LINK_TASK
 from tests.fake_executor import HARDWARE, FakeExecutor, timed
 from tests.needs import ROOT
 

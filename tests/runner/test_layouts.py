@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.report.charts import figures
 from orchestrator.report.layouts import layouts
 from orchestrator.spec.footprint import PARTS, Footprint, NoFootprint
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult, WindowRow
 from orchestrator.sweep.placement import DoesNotFit, place
 from orchestrator.sweep.points import expand

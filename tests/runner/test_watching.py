@@ -15,8 +15,8 @@ from orchestrator.report.verdict import verdict
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
+from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.watch import SiteRow
 from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.runner.trials import trial_of
 from orchestrator.secrets import shown
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.sweep.trials import trial_of
 
 CPUS = [ClusterNode("a", "10.0.0.1", 4), ClusterNode("b", "10.0.0.2", 4)]
 GPUS = [ClusterNode("a", "10.0.0.1", 32, 4, "T4"), ClusterNode("b", "10.0.0.2", 16, 2, "A100")]

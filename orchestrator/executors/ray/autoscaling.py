@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from orchestrator.errors import InputError
 from orchestrator.executors.ray.executor import DriverProcess
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place, room
 from orchestrator.sweep.points import expand

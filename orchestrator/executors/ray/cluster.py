@@ -11,7 +11,7 @@ from orchestrator.executors import Lost, explained
 from orchestrator.executors.ray.address import NODE_ID
 from orchestrator.node.hardware import describe
 from orchestrator.spec.hardware import Hardware
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 
 SURVEY_S = 120
 _KIND = "accelerator_type:"

@@ -8,7 +8,7 @@ from orchestrator.node.combine import combine
 from orchestrator.node.ranks import lay_out
 from orchestrator.spec.report import Ending
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 
 class Coordinator:

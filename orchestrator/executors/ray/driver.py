@@ -24,11 +24,11 @@ from orchestrator.executors import Busy, Lost
 from orchestrator.executors.ray import cluster, private
 from orchestrator.executors.ray.code import Code, pack
 from orchestrator.node import scratch as scratches
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
 from orchestrator.sweep.placement import reservation
 from orchestrator.threads import in_background
+from orchestrator.trial.trial import Trial
 
 if TYPE_CHECKING:
     from orchestrator.executors.ray.experiment import Experiment

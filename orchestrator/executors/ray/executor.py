@@ -17,9 +17,9 @@ from orchestrator.executors.ray.address import Target, private_environment
 from orchestrator.node.launcher import python_calling
 from orchestrator.node.scratch import Scratch, remove_abandoned
 from orchestrator.spec.hardware import Hardware
-from orchestrator.spec.layout import ClusterNode
+from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 JOIN_S = 22
 START_S = 180

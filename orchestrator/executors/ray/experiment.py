@@ -13,8 +13,8 @@ from ray.tune.search import Searcher
 from orchestrator.executors import Lost
 from orchestrator.executors.ray.cluster import blamed
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
 from orchestrator.threads import in_background
+from orchestrator.trial.trial import Trial
 
 DIMENSIONS = ("backend", "workers", "batch_per_worker", "model_size")
 

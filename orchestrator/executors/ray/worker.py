@@ -11,7 +11,7 @@ import ray
 from orchestrator.executors import explained
 from orchestrator.executors.ray.code import Code
 from orchestrator.node.node import Node
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 
 def stand_by(config: dict[str, Any]) -> None:

@@ -21,9 +21,9 @@ from orchestrator.guard.entry import Guarded
 from orchestrator.guard.overlay import overlays_of, takes_write
 from orchestrator.node import child
 from orchestrator.node.child import Reporter
-from orchestrator.probe import task
+from orchestrator.probe import script as task
 from orchestrator.spec.launch import RANK_VARIABLES, REMOTE_STARTERS, Launch, without_variables
-from orchestrator.spec.trial import Process
+from orchestrator.trial.trial import Process
 
 STARTUP = Path(__file__).with_name("startup")
 ORDER = "ORCHESTRATOR_LAUNCH_LINE"

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
+from orchestrator.profiling.profiler import Journal
 
 MOST_VALIDATION_BATCHES = 20
 

@@ -12,10 +12,10 @@ from torch.nn.parallel import DistributedDataParallel
 from orchestrator.backends.batches import map_arrays
 from orchestrator.backends.torch_traffic import ALONE, done
 from orchestrator.errors import Unsupported
-from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.torch.layout import Layout
+from orchestrator.profiling.profiler import Journal
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
 PATIENCE = timedelta(days=1)

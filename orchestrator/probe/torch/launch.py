@@ -11,7 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.spec.launch import RANK_VARIABLES
-from orchestrator.spec.trial import OWN_GPUS
+from orchestrator.trial.trial import OWN_GPUS
 
 _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for the number of processes."
 NO_GPU = "The script insists on CUDA when it is given a rank, and this machine has none, so it ran as with no launcher."

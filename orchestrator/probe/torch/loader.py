@@ -17,11 +17,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from orchestrator.backends.batches import map_arrays
 from orchestrator.measure.feed import Ring, drain
-from orchestrator.measure.stacks import caller
-from orchestrator.measure.watcher import Journal
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
-from orchestrator.spec.watch import Place
+from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.stacks import caller
+from orchestrator.spec.profile import Place
 
 VALIDATION_BATCHES = 6
 _SHUFFLES = [(torch, "randperm"), (np.random, "permutation")]

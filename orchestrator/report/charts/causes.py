@@ -7,9 +7,9 @@ import altair as alt
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
-from orchestrator.analysis.evidence import mean_gpu_use
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
+from orchestrator.diagnosis.evidence import mean_gpu_use
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, ORANGE, Figure, colors, marks, panel
 from orchestrator.results.tables import Tables
 

@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 
 from orchestrator.analysis import labels
-from orchestrator.analysis.tuned import Tuned
 from orchestrator.analysis.words import counted, figure
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, Figure, marks, panel
+from orchestrator.tuning.tuned import Tuned
 
 
 def before_and_after(tuned: Tuned) -> Figure:

@@ -20,11 +20,11 @@ from orchestrator.executors.ray.code import Code
 from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
 from orchestrator.guard.trial import TrialGuard, this_host
-from orchestrator.node import output
 from orchestrator.node.node import USER_HOME, guard_variables
 from orchestrator.node.scratch import Scratch
 from orchestrator.spec.host import Host
-from orchestrator.spec.trial import Trial
+from orchestrator.trial import output
+from orchestrator.trial.trial import Trial
 
 CAP_EVERY_S = 0.5
 

@@ -22,9 +22,9 @@ from orchestrator.node import child
 from orchestrator.node.child import Reporter
 from orchestrator.node.node import THREAD_VARIABLES
 from orchestrator.patching import around, on_import
-from orchestrator.probe import task
-from orchestrator.spec.trial import Process
+from orchestrator.probe import script as task
 from orchestrator.threads import in_background
+from orchestrator.trial.trial import Process
 
 # A trainer's script is no rank of anything.
 _NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")

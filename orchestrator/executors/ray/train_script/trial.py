@@ -26,7 +26,7 @@ from orchestrator.node.supervisor import add_findings
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Ending
 from orchestrator.spec.result import TrialResult
-from orchestrator.spec.trial import Trial
+from orchestrator.trial.trial import Trial
 
 TASK = "orchestrator.executors.ray.train_script.script:run"
 INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda", "py_executable", "env_vars")

@@ -20,12 +20,13 @@ from orchestrator.node import nccl
 from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.node import free_ports
-from orchestrator.probe import ending, task
+from orchestrator.probe import ending
+from orchestrator.probe import script as task
 from orchestrator.probe.steps import Probe
 from orchestrator.secrets import found_in
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Report
-from orchestrator.spec.trial import OWN_GPUS, Process, Trial
+from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 
 SLOW_REPORT_S = 0.25
 

@@ -1,0 +1,54 @@
+"""Trials of many workers on this machine's one device. The cluster is imagined, and only rank 0 runs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from orchestrator.errors import OrchestratorError, cannot_rehearse
+from orchestrator.executors.local import LocalExecutor, this_machine
+from orchestrator.spec.placement import ClusterNode
+from orchestrator.spec.result import TrialResult
+from orchestrator.trial.trial import Trial
+
+_REFUSAL = str(cannot_rehearse(""))
+
+
+class RehearsingExecutor(LocalExecutor):
+    def __init__(self, nodes: int, workers_per_node: int, on_gpu: bool, cpus_per_worker: float | None) -> None:
+        """Each imagined worker has as much of a machine as one has here."""
+        super().__init__()
+        here = this_machine()
+        cpus = workers_per_node * (cpus_per_worker or (here.cpus / here.gpus if on_gpu else 1))
+        first = replace(here, cpus=cpus, gpus=workers_per_node * on_gpu)
+        self._nodes = [first, *(replace(first, id=f"{here.id} {n:07}", imagined=True) for n in range(1, nodes))]
+
+    def __str__(self) -> str:
+        return "one device of this machine, as rank 0"
+
+    def nodes(self) -> list[ClusterNode]:
+        return self._nodes
+
+    def run(self, trial: Trial) -> TrialResult:
+        if trial.start == "ray_train":
+            raise OrchestratorError(str(cannot_rehearse("A script that builds a Ray Train trainer")))
+        result = super().run(trial)
+        if result.status == "skipped" and _REFUSAL in (result.error or ""):
+            raise OrchestratorError(result.error)
+        return _with_assumptions(result, "\n".join(_assumed(trial)))
+
+
+def _with_assumptions(result: TrialResult, assumes: str) -> TrialResult:
+    measured = result.measured and replace(result.measured, assumes=assumes)
+    return replace(result, measured=measured, more=[_with_assumptions(each, assumes) for each in result.more])
+
+
+def _assumed(trial: Trial) -> Iterator[str]:
+    shares, links = trial.layout.shares, trial.rehearsal
+    if trial.device == "cpu":
+        yield "Compute time is this CPU's. A GPU computes sooner, so it needs a faster link to scale as well."
+    if links and len(shares) > 1:
+        yield f"Nodes are joined by {links.between.name}, which carries nothing else."
+    if links and shares[0].workers > 1:
+        yield f"The workers of a node are joined by {links.inside.name}."
+    if trial.workers > 1:
+        yield "Every rank is like this one: none straggles, and they share no disk or CPU."
+        yield "The other ranks' values are copies of this one's, so the loss, and all that depends on it, is not real."

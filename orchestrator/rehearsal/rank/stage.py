@@ -1,0 +1,76 @@
+"""Makes every process group of this process a rehearsed one, whatever backend is asked for."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from orchestrator.backends.torch_private import GROUP_MAKER
+from orchestrator.errors import cannot_rehearse
+from orchestrator.node import child
+from orchestrator.patching import around, on_import, replace
+from orchestrator.rehearsal.rank.group import BACKEND, Group
+from orchestrator.rehearsal.rank.wire import Wire
+from orchestrator.spec.link import Collective
+from orchestrator.trial.trial import Process
+
+_STORE_WAIT = timedelta(seconds=10)  # No other rank will ever set a key.
+
+
+class Stage:
+    def __init__(self, process: Process, reporter: child.Reporter) -> None:
+        assert process.trial.rehearsal
+        self._process, self._reporter, self._links = process, reporter, process.trial.rehearsal
+        self._local = int(os.environ["LOCAL_WORLD_SIZE"])
+        self._wires = {crosses: Wire() for crosses in (False, True)}
+        self._groups: list[Group] = []  # torch's C++ holds a group without its Python part.
+        self._install()
+
+    def _install(self) -> None:
+        def make(options: Any, _: Any) -> Group:
+            return self.group(options.global_ranks_in_group or range(options.group_size), options.group_id)
+
+        def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            (store := dist.HashStore()).set_timeout(_STORE_WAIT)
+            return original(BACKEND, store=store, rank=0, world_size=self._process.world_size, timeout=_STORE_WAIT)
+
+        def ours(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(original).bind(*args, **kwargs).arguments
+            return original(**given | {"backend": dist.Backend(BACKEND), "device_id": None})
+
+        dist.Backend.register_backend(BACKEND, make, extended_api=True, devices=["cpu", "cuda"])
+        for module in (dist.distributed_c10d, dist.device_mesh, dist):  # Each holds the name.
+            around(module, "init_process_group", connect)
+        around(dist.distributed_c10d, GROUP_MAKER, ours)
+        replace(dist, "monitored_barrier", lambda group=None, *_, **__: dist.barrier(group))
+        on_import("torch.distributed.rpc", lambda rpc: replace(rpc, "init_rpc", lambda *_, **__: self.refuse("RPC")))
+        on_import("torch.distributed.pipelining", self._refuse_stages)
+
+    def group(self, ranks: Sequence[int], name: str = "") -> Group:
+        nodes, size = len({rank // self._local for rank in ranks}), len(ranks)
+        link, wire = self._links.between if nodes > 1 else self._links.inside, self._wires[nodes > 1]
+        # The node's other workers are in like groups, which cross the same wire at the same time.
+        sharing = self._local / sum(rank < self._local for rank in ranks) if nodes > 1 else 1
+        trial, report = self._process.trial, self._reporter.report
+        gloo = trial.device == "cpu" or trial.options.get("collective") == "gloo"
+
+        def send(collective: Collective, size_bytes: int, result: list[Any]) -> Any:
+            if report.setup_s is None:  # Weights are sent once, and nobody should wait for that here.
+                return wire.carry(0, result)
+            seconds = link.seconds(collective, size_bytes * sharing, size, nodes, gloo)
+            report.link_error_s += seconds * link.error
+            return wire.carry(seconds, result)
+
+        self._groups.append(Group(size, send, self.refuse, name))
+        return self._groups[-1]
+
+    def refuse(self, what: str) -> NoReturn:
+        """Raising would not do: scripts catch exceptions."""
+        self._reporter.fail(cannot_rehearse(what))
+        child.leave(1)
+
+    def _refuse_stages(self, pipelining: Any) -> None:
+        replace(pipelining.PipelineStage, "__init__", lambda *_, **__: self.refuse("A pipeline"))

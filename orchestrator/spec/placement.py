@@ -1,0 +1,36 @@
+"""Where a trial's workers are."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.spec.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class ClusterNode:
+    """What a node offers."""
+
+    id: str
+    address: str
+    cpus: float
+    gpus: int = 0
+    accelerator_type: str | None = None
+    hardware: Hardware = field(default_factory=Hardware, compare=False)
+    imagined: bool = False
+    """In a rehearsal, a copy of this machine."""
+
+
+@dataclass(frozen=True)
+class Share:
+    node: ClusterNode
+    workers: int
+    servers: int = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    shares: tuple[Share, ...] = ()
+    cpus_per_worker: float = 1
+    gpu: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares if not share.node.imagined)

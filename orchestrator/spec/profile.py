@@ -1,0 +1,90 @@
+"""One long look at a point, apart from its timed trials: for work that recurs, and for the lines that time goes to."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Place = tuple[str, int]
+"""A file of the user's, and a line."""
+Kind = Literal["compute", "backward", "sync", "input", "loader_start", "validation", "checkpoint", "pause"]
+Lines = dict[tuple[Place, Kind], float]
+"""Seconds."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seconds: float
+    epoch_steps: int
+    """A longer epoch is cut to this, so that its end is seen."""
+    accumulation: int = 1
+    enough_steps: int | None = None
+    """After these, and three epochs, it may end early."""
+    trace: bool = False
+    """Take a profiler's trace of a few steps instead."""
+    leftover: int = 0
+    """The batches that a cut epoch has beyond its whole steps."""
+
+    @property
+    def epoch_batches(self) -> int:
+        return self.epoch_steps * self.accumulation + self.leftover
+
+
+@dataclass
+class ProfiledStep:
+    """All that happened between the ends of two steps."""
+
+    wall_s: float = 0
+    wait_s: float = 0
+    validation_s: float = 0
+    left_out_s: float = 0
+    """What the batches that were cut from a validation pass would have taken."""
+    samples: int = 0
+    new_epoch: bool = False
+    lines: Lines = field(default_factory=dict)
+
+
+@dataclass
+class RankProfile:
+    """What one rank saw."""
+
+    steps: list[ProfiledStep] = field(default_factory=list)
+    after_last: ProfiledStep | None = None
+    """If the script ended by itself."""
+    epoch_steps: float | None = None
+    """The true length of an epoch, where the data tell it."""
+    periods: dict[Kind, int] = field(default_factory=dict)
+    """In steps, as a trainer declares them. It was made to do that work sooner."""
+    collectives: dict[tuple[Place, str], tuple[int, int]] = field(default_factory=dict)
+    """Calls and bytes in all, by line and operation."""
+    in_loaders: Lines = field(default_factory=dict)
+    settings: dict[str, Place] = field(default_factory=dict)
+    """For a kind of cost, the line that built the object at fault."""
+    checkpoint_bytes: int = 0
+    source: dict[Place, str] = field(default_factory=dict)
+    trace: str | None = None
+
+
+class WholeRunRow(NamedTuple):
+    watched_steps: int
+    watched_s: float
+    settled_steps: int
+    drift: float | None
+    uneven: bool
+    step_time_s: float
+    recurring_s: float
+    validation_s: float
+    checkpoint_s: float
+    loader_start_s: float
+    other_s: float
+    epoch_steps: float | None
+    checkpoint_bytes: int | None
+
+
+class SiteRow(NamedTuple):
+    file: str
+    line: int
+    code: str
+    kind: str
+    time_s: float = 0
+    operation: str | None = None
+    calls: float | None = None
+    bytes: float | None = None

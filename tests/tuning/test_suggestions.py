@@ -1,0 +1,91 @@
+"""What is faster but not proved is suggested, and the seeded check never passes on nothing."""
+
+import itertools
+import json
+import math
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.report.tuned import show, write_report
+from orchestrator.results.folder import Folder
+from orchestrator.spec.result import TrialResult
+from orchestrator.spec.tuning import Finding
+from orchestrator.tuning import seeded
+from tests.fake_tuning import THREE_FAULTS, Script, tune_on
+
+EVER_HIGHER = itertools.count(1.0)
+
+
+def test_an_unproved_change_is_suggested_and_stays_out_of_the_answer(tmp_path, capsys):
+    script = Script({"persistent_workers": 0.05}, effect=lambda on: 0.8 if "find_unused_parameters" in on else 1)
+    script.facts = {"ddp": {"find_unused_parameters": True}}
+    tuned = tune_on(script, tmp_path)
+    assert ([each.name for each in tuned.changes], tuned.gain) == (["persistent_workers"], pytest.approx(2, rel=0.04))
+    (found,) = tuned.to_json()["suggestions"]
+    only_if = "every parameter gets a gradient in every step of the run"
+    expected = {"name": "find_unused_parameters", "value": False, "file": None, "line": None, "only_if": only_if}
+    assert (expected.items() <= found.items(), found["gain"]) == (True, pytest.approx(1.25, rel=0.04))
+    assert "find_unused_parameters" not in {each.name for each in tuned.rejected}
+    show(tuned, "job", as_json=False)
+    write_report(tuned, "job", Folder(tmp_path / "out"))
+    for text in (capsys.readouterr().out, (tmp_path / "out/report.html").read_text()):
+        assert f"Right only if {only_if}." in " ".join(text.split())
+
+
+def test_an_obstacle_is_named_and_what_was_seen_to_fail_is_not_even_timed(tmp_path):
+    script = Script()
+    script.findings |= {"synced_reads": Finding("unproved", "a.py:3 clips"), "data": Finding("failed", "it caches")}
+    tuned = tune_on(script, tmp_path)
+    assert [each.name for each in tuned.changes] == ["num_threads"]
+    assert [(each.name, each.obstacle) for each in tuned.suggestions] == [("no_sync", "a.py:3 clips")]
+    assert ("persistent_workers", "not safe: it caches") in {(each.name, each.why) for each in tuned.rejected}
+    assert not any(edit.kind == "loader" for trial in script.ran if trial.tuning for edit in trial.tuning.edits)
+
+
+def test_an_unproved_change_that_alters_a_seeded_run_is_not_suggested(tmp_path):
+    script = Script({"no_sync": 0.05}, loss=lambda on: 1 + ("no_sync" in on))
+    del script.findings["synced_reads"]
+    tuned = tune_on(script, tmp_path)
+    assert (tuned.changes, tuned.suggestions) == ((), ())
+
+
+class FailsWhenSeeded(Script):
+    def run(self, trial):
+        return TrialResult("failed", "the reason") if trial.steps else super().run(trial)
+
+
+@pytest.mark.parametrize(
+    ("script", "obstacle"),
+    [
+        (Script(loss=lambda on: None), "neither a loss nor weights"),
+        (Script(loss=lambda on: math.nan), "loss"),
+        (Script(loss=lambda on: next(EVER_HIGHER)), "differ too much"),
+        (FailsWhenSeeded(), "failed: the reason"),
+    ],
+)
+def test_with_nothing_to_compare_every_change_is_a_suggestion(tmp_path, script, obstacle):
+    tuned = tune_on(script, tmp_path)
+    assert (tuned.changes, tuned.gain, tuned.patch) == ((), 1, None)
+    assert {each.name for each in tuned.suggestions} == THREE_FAULTS.keys()
+    assert all(obstacle in each.obstacle for each in tuned.suggestions)
+
+
+@pytest.mark.parametrize(
+    ("precision", "loss", "verdict"), [("fp32", 1.0024, "failed"), ("bf16", 1.0024, "proved"), ("bf16", 1.1, "failed")]
+)
+def test_rounding_depends_on_the_precision(precision, loss, verdict):
+    own = {"status": "ok", "loss": 1.0}
+    assert seeded.compared(own | {"loss": loss}, own, lambda: own, precision).verdict == verdict
+
+
+def test_a_survey_that_was_stored_without_proofs_is_taken_again(tmp_path):
+    first = tune_on(Script(), tmp_path)
+    stored = json.loads((tmp_path / "out/survey.json").read_text())
+    del stored["version"], stored["survey"]["findings"]
+    for built in stored["survey"]["built"]:
+        del built["findings"]
+    (tmp_path / "out/survey.json").write_text(json.dumps(stored))
+    again = tune_on(script := Script(), tmp_path)
+    assert any(trial.tuning and trial.tuning.survey for trial in script.ran)
+    assert replace(again, warnings=()) == replace(first, warnings=())
