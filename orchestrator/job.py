@@ -62,6 +62,7 @@ class KerasJob:
 
 
 step_listeners: list[Callable[[int], None]] = []
+"""What `step` calls. The probe adds its listener when it measures a script."""
 
 
 def step(samples: int) -> None:

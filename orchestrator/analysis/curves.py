@@ -1,13 +1,13 @@
 """Which trials make a point, and which points make a curve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.labels import BATCHES, label
+from orchestrator.analysis.labels import BATCHES, label, varying
 from orchestrator.results import schema
 
 _MEASUREMENTS = {column.name for column in schema.MEASUREMENTS} | {"fix", "fix_of"}
@@ -48,16 +48,18 @@ def split(trials: pd.DataFrame) -> list[CurveRows]:
     new_point = new_curve | (np.diff(workers[rows], prepend=0) != 0) | (np.diff(nodes[rows], prepend=0) != 0)
     point = np.cumsum(new_point)
     starts = np.flatnonzero(new_curve).tolist()
-    varying = {name for name, (_, values) in settings.items() if len(values) > 1}
-    shown = varying | set(BATCHES) if "scaling" in varying else varying
+    swept = {name for name, (_, values) in settings.items() if len(values) > 1}
+    shown = swept | set(BATCHES) if "scaling" in swept else swept
 
     curves = []
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
         own, first = rows[start:end], rows[start]
         key = {name: values[codes[first]] for name, (codes, values) in settings.items() if codes[first] >= 0}
         points = tuple((int(workers[row]), int(nodes[row]) or None) for row in own[new_point[start:end]])
-        curves.append(CurveRows(key, label(key, shown), points, own, point[start:end] - point[start]))
-    return curves
+        curves.append(CurveRows(key, "", points, own, point[start:end] - point[start]))
+    # An option may be all that tells a curve from one that ran with the default.
+    shown |= {name for name in varying(curve.key for curve in curves) if name.startswith("options.")}
+    return [replace(curve, label=label(curve.key, shown)) for curve in curves]
 
 
 def numbers(table: pd.DataFrame, column: str) -> np.ndarray:

@@ -170,7 +170,8 @@ class _Swept:
 
     @staticmethod
     def _rest(curve: Curve, point: CurvePoint, key: str) -> str:
-        return repr((key, point.workers, point.nodes, [item for item in curve.key.items() if item[0] != key]))
+        ignored = (key, "options.compile_blocks") if key == "options.compile" else (key,)  # It follows from `compile`.
+        return repr((key, point.workers, point.nodes, [item for item in curve.key.items() if item[0] not in ignored]))
 
 
 def _tried(fixes: pd.DataFrame) -> dict[str, dict[str, Outcome]]:

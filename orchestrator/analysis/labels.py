@@ -60,7 +60,23 @@ def varying(keys: Iterable[Mapping[str, Any]]) -> set[str]:
     """The settings that tell these keys apart."""
     keys = list(keys)
     names = {name for key in keys for name in key}
-    return {name for name in names if any(key.get(name) != keys[0].get(name) for key in keys)}
+    differing = {name for name in names if any(key.get(name) != keys[0].get(name) for key in keys)}
+    return {name for name in differing if not _is_implied_option(name, keys)}
+
+
+def _is_implied_option(name: str, keys: list[Mapping[str, Any]]) -> bool:
+    """Return whether an option has one value, and other settings decide which keys have it. Labels leave it out.
+
+    A sweep of both frameworks, for example, gives `cudnn_benchmark` to PyTorch's backends alone.
+    """
+    if not name.startswith("options.") or len({key.get(name) for key in keys} - {None}) > 1:
+        return False
+    deciding = ["backend", "precision"]
+    if name == "options.compile_blocks":
+        deciding.append("options.compile")
+    with_option = {tuple(map(key.get, deciding)) for key in keys if key.get(name) is not None}
+    without_option = {tuple(map(key.get, deciding)) for key in keys if key.get(name) is None}
+    return with_option.isdisjoint(without_option)
 
 
 def label(key: Mapping[str, Any], shown: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""One combination of the swept values."""
+"""A point: one combination of the swept values."""
 
 import hashlib
 import json
@@ -10,16 +10,20 @@ from orchestrator.secrets import redact_evident
 from orchestrator.spec.footprint import Footprint
 from orchestrator.spec.link import Rehearsal
 
-UNDECLARED = 0  # A script's batch, where the sweep gives none.
+UNDECLARED = 0
+"""The batch size of a script whose sweep gives none."""
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
 _UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False, "rehearsal": None}
-"""At these values they are no part of an id, which stored trials must keep."""
+"""At these values a field is left out of the id, so that trials stored without the field can be resumed."""
 
 
 @dataclass(frozen=True)
 class Point:
-    """The fields are the settings columns of `trials.parquet`."""
+    """Every setting that decides what a trial measures. Trials are pooled exactly when their points have one id.
+
+    The fields are the settings columns of `trials.parquet`.
+    """
 
     workload: str
     backend: str
@@ -37,17 +41,20 @@ class Point:
     cpus_per_worker: float = 1.0
     params: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    """Only those that this backend has."""
+    """The options that this backend has, whether the sweep gives them or implies them."""
     env: dict[str, str] = field(default_factory=dict)
     obstacle: str | None = None
     """Why it cannot run, if that is known from the sweep alone."""
     remedies: dict[str, Any] = field(default_factory=dict)
-    """Those that `tune` or `try_fixes` has switched on."""
+    """The remedies that `tune` or `try_fixes` has switched on."""
     tensor_parallel: int = 1
     max_batch: bool = False
     """Its batch is the largest that fits, and so no part of its id."""
     footprint: Footprint | None = None
     rehearsal: Rehearsal | None = None
+    large: bool = False
+    """It is a PyTorch job in a sweep about layouts and memory, where `compile` compiles each block apart. That is
+    all that it changes in training, so the id and the row hold it only then, as `options.compile_blocks`."""
 
     @cached_property
     def id(self) -> str:
@@ -55,59 +62,97 @@ class Point:
 
     @cached_property
     def curve_id(self) -> str:
-        """The same for points that differ only in `workers` and `nodes`, and in what follows from those."""
-        follows = "global_batch" if self.scaling == "weak" else "batch_per_worker"
-        return self._digest("workers", "nodes", "grad_accumulation" if self.auto_accumulation else follows)
+        """An id shared by the points that differ only in `workers` and `nodes`, and in what follows from those."""
+        if self.auto_accumulation:
+            derived = "grad_accumulation"
+        elif self.scaling == "weak":
+            derived = "global_batch"
+        else:
+            derived = "batch_per_worker"
+        return self._digest("workers", "nodes", derived)
 
     @property
     def replicas(self) -> int:
+        """The number of copies of the model, each of which has a batch of its own."""
         return max(1, self.workers // self.tensor_parallel)
 
     @property
     def threads(self) -> int:
-        """Compute threads of each worker."""
+        """The number of compute threads in each worker."""
         given = self.env.get("OMP_NUM_THREADS", "")
-        return max(1, int(given if given.isdigit() else self.cpus_per_worker))
+        if given.isdigit():
+            return max(1, int(given))
+        return max(1, int(self.cpus_per_worker))
 
     def changed(self, **settings: Any) -> "Point":
-        """With the batch key that its curve does not hold worked out again."""
+        """Return a copy with these settings, and compute anew the batch setting that its curve does not hold.
+
+        global_batch = batch_per_worker x replicas x grad_accumulation. Weak scaling solves that for the global batch.
+        Strong scaling solves it for the worker's batch, or under `auto_accumulation` for the accumulation, and gives
+        the copy an obstacle if the division leaves a remainder.
+        """
         point = replace(self, footprint=None, **settings)
         if point.scaling == "weak":
-            return replace(point, global_batch=point.batch_per_worker * point.replicas * point.grad_accumulation)
-        held = point.batch_per_worker if point.auto_accumulation else point.grad_accumulation
-        follows, rest = divmod(point.global_batch, point.replicas * held)
-        if point.auto_accumulation:
-            point, times = replace(point, grad_accumulation=max(1, follows)), f" with {held} each"
-        else:
-            point = replace(point, batch_per_worker=max(1, follows))
-            times = f" and {held} accumulated batches" * (held > 1)
-        among = f"{point.replicas} {'workers' if point.tensor_parallel == 1 else 'replicas'}"
-        uneven = f"A global batch of {point.global_batch} does not divide among {among}{times}."
-        return replace(point, obstacle=uneven if rest else None)
+            global_batch = point.batch_per_worker * point.replicas * point.grad_accumulation
+            return replace(point, global_batch=global_batch)
 
-    def _digest(self, *ignored: str) -> str:
-        ignored += ("obstacle", "footprint", *(name for name, unset in _UNSET.items() if getattr(self, name) == unset))
-        ignored += ("batch_per_worker", "global_batch") * self.max_batch
-        settings = {name: value for name, value in asdict(self).items() if name not in ignored}
-        # The other settings are stored beside the id, so a weak secret could be guessed from a fast hash of it.
-        return hashlib.sha256(redact_evident(json.dumps(settings, sort_keys=True)).encode()).hexdigest()[:12]
+        if point.auto_accumulation:
+            accumulation, remainder = divmod(point.global_batch, point.replicas * point.batch_per_worker)
+            point = replace(point, grad_accumulation=max(1, accumulation))
+        else:
+            batch, remainder = divmod(point.global_batch, point.replicas * point.grad_accumulation)
+            point = replace(point, batch_per_worker=max(1, batch))
+        return replace(point, obstacle=_describe_uneven_batch(point) if remainder else None)
 
     def columns(self) -> dict[str, Any]:
-        """Its part of a row of `trials.parquet`."""
-        row = asdict(self)
-        del row["obstacle"], row["footprint"], row["rehearsal"]
+        """Return the point's part of a row of `trials.parquet`."""
+        row = self._settings()
+        del row["rehearsal"]
         row["basis"] = "rehearsed" if self.rehearsal else "measured"
-        if links := self.rehearsal:
-            row |= {
-                "link": links.between.name,
-                "node_link": links.inside.name,
-                "link_bits_per_s": links.between.bits_per_s,
-            }
+        if self.rehearsal:
+            row["link"] = self.rehearsal.between.name
+            row["node_link"] = self.rehearsal.inside.name
+            row["link_bits_per_s"] = self.rehearsal.between.bits_per_s
         row["max_batch"] = self.max_batch or None
-        if found := self.footprint:
-            row["flops_per_step"] = found.flops_per_sample * self.global_batch
-            sizes = {"memory": found.peak_bytes} | found.parts
-            row |= {f"estimated_{part}_bytes": size for part, size in sizes.items()}
+        if self.footprint:
+            row["flops_per_step"] = self.footprint.flops_per_sample * self.global_batch
+            row["estimated_memory_bytes"] = self.footprint.peak_bytes
+            for part, size in self.footprint.parts.items():
+                row[f"estimated_{part}_bytes"] = size
         for group in (*GROUPS, "remedies"):
-            row |= {f"{group}.{name}": value for name, value in row.pop(group).items()}
-        return row | {"point_id": self.id}
+            for name, value in row.pop(group).items():
+                row[f"{group}.{name}"] = value
+        row["point_id"] = self.id
+        return row
+
+    def _settings(self) -> dict[str, Any]:
+        """Return what both the id and the row are made from."""
+        settings = asdict(self)
+        del settings["obstacle"], settings["footprint"], settings["large"]
+        if self.large and self.options.get("compile"):
+            settings["options"]["compile_blocks"] = True
+        return settings
+
+    def _digest(self, *ignored: str) -> str:
+        """Hash the settings, apart from those named."""
+        settings = self._settings()
+        for name, unset in _UNSET.items():
+            if settings[name] == unset:
+                del settings[name]
+        if self.max_batch:
+            ignored += ("batch_per_worker", "global_batch")
+        for name in ignored:
+            settings.pop(name, None)
+        # The other settings are stored beside the id, so a weak secret could be guessed from a fast hash of it.
+        text = redact_evident(json.dumps(settings, sort_keys=True))
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _describe_uneven_batch(point: Point) -> str:
+    noun = "workers" if point.tensor_parallel == 1 else "replicas"
+    among = f"{point.replicas} {noun}"
+    if point.auto_accumulation:
+        among += f" with {point.batch_per_worker} each"
+    elif point.grad_accumulation > 1:
+        among += f" and {point.grad_accumulation} accumulated batches"
+    return f"A global batch of {point.global_batch} does not divide among {among}."

@@ -1,4 +1,4 @@
-"""Mistakes that lie between the keys of a sweep, or between a sweep and its job."""
+"""Checks for mistakes that involve several keys of a sweep, or the sweep and its job."""
 
 import importlib.util
 import math
@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import workloads
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import BACKENDS, Framework
 from orchestrator.errors import InputError
 from orchestrator.spec.point import GROUPS
 from orchestrator.sweep.job_source import job_file, job_framework
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.script_line import check_script, script_file
+from orchestrator.sweep.script_checks import check_script
+from orchestrator.sweep.script_line import script_file
 from orchestrator.sweep.values import Key, SweepError
 
 MAX_TRIALS = 100_000
@@ -20,19 +21,23 @@ _FEWEST_REPEATS = 3
 
 
 def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
-    """The sweep with its backend filled in, or a SweepError.
+    """Check the sweep, and return it with a job's default backend filled in. A mistake raises SweepError.
 
     A `remote` sweep runs elsewhere, so modules and absolute paths that are not here are left to be checked there.
     """
     _check_size(sweep)
-    here = not (remote and _needs_the_cluster(sweep))
-    _check_layouts(sweep, remote)
-    if here and sweep.script:
+    files_are_here = not (remote and _needs_files_of_the_cluster(sweep))
+    if not remote:
+        _check_transformers(sweep)
+    _check_layouts(sweep)
+    if files_are_here and sweep.script:
         check_script(sweep)
-    elif here:
-        sweep = sweep.model_copy(update={"backend": _backends(sweep)})
-        _check_built_ins(sweep)
-    _check_options(sweep)
+    elif files_are_here:
+        sweep = sweep.model_copy(update={"backend": _resolve_backends(sweep)})
+        for name in filter(workloads.built_in, sweep.workload):
+            _check_built_in(sweep, name)
+    if sweep.backend:
+        _check_options(sweep)
     _check_batches(sweep)
     if sweep.seconds and sweep.seconds >= sweep.timeout:
         raise SweepError(
@@ -45,23 +50,39 @@ def resolve(sweep: Sweep, *, remote: bool = False) -> Sweep:
     return sweep
 
 
-def _needs_the_cluster(sweep: Sweep) -> bool:
-    own = [job for job in sweep.workload if not workloads.built_in(job)]
-    jobs = [job for job in own if ":" in job and job_file(job, sweep.base_dir) is None]
-    paths = [*jobs, sweep.script and script_file(sweep.script, sweep.base_dir), *sweep.params.get("data", ())]
-    paths += map(workloads.hf_source, sweep.workload)
-    absent = [path for path in map(str, paths) if path.startswith(("/", "~")) and not Path(path).expanduser().exists()]
-    return bool(absent) or any(".py:" not in job for job in jobs)
+def _needs_files_of_the_cluster(sweep: Sweep) -> bool:
+    """Return whether the sweep names a module, or an absolute path, that this machine lacks."""
+    paths = list(sweep.params.get("data", ()))
+    if sweep.script:
+        paths.append(script_file(sweep.script, sweep.base_dir))
+    for workload in sweep.workload:
+        if workloads.built_in(workload):
+            paths.append(workloads.hf_source(workload))
+        elif ":" in workload and job_file(workload, sweep.base_dir) is None:
+            if ".py:" not in workload:
+                return True
+            paths.append(workload)
+    absolute = [Path(path) for path in map(str, paths) if path.startswith(("/", "~"))]
+    return not all(path.expanduser().exists() for path in absolute)
 
 
 def _check_size(sweep: Sweep) -> None:
+    """Refuse a sweep of too many trials, and name its longest list."""
     lengths: dict[Key, int] = {(key,): len(value) for key, value in sweep if isinstance(value, tuple)}
     for group in GROUPS:
-        lengths |= {(group, name): len(values) for name, values in getattr(sweep, group).items()}
-    per_worker, together = lengths.pop(("batch_per_worker",)), lengths.pop(("global_batch",))
-    batch_key = ("batch_per_worker",) if per_worker >= together else ("global_batch",)
-    lengths[batch_key] = per_worker * together if "auto" in sweep.grad_accumulation else per_worker + together
+        for name, values in getattr(sweep, group).items():
+            lengths[group, name] = len(values)
+
+    # The two batch keys count as one list, under the name of the longer.
+    per_worker = lengths.pop(("batch_per_worker",))
+    overall = lengths.pop(("global_batch",))
+    batch_key = "batch_per_worker" if per_worker >= overall else "global_batch"
+    if "auto" in sweep.grad_accumulation:
+        lengths[batch_key,] = per_worker * overall
+    else:
+        lengths[batch_key,] = per_worker + overall
     lengths["repeats",] = sweep.repeats or _FEWEST_REPEATS
+
     trials = math.prod(length or 1 for length in lengths.values())
     if trials > MAX_TRIALS:
         longest = max(lengths, key=lengths.__getitem__)
@@ -73,17 +94,15 @@ def _check_size(sweep: Sweep) -> None:
         )
 
 
-def _backends(sweep: Sweep) -> tuple[str, ...]:
-    frameworks = {
-        job: "torch" if workloads.hf_source(job) else job_framework(job, sweep.base_dir)
-        for job in sweep.workload
-        if job not in workloads.WORKLOADS
-    }
+def _resolve_backends(sweep: Sweep) -> tuple[str, ...]:
+    """Return the sweep's backends if they suit its jobs. If it gives none, return the default of each framework."""
+    frameworks = {job: _framework_of(job, sweep.base_dir) for job in sweep.workload}
     if not sweep.backend:
-        needed = {"tf-multiworker" if frameworks.get(job) == "tensorflow" else "torch-ddp" for job in sweep.workload}
-        return tuple(sorted(needed, reverse=True))
-    if all(BACKENDS[name].framework == "tensorflow" for name in sweep.backend):
-        for job in (job for job, framework in frameworks.items() if framework == "torch"):
+        defaults = {"tf-multiworker" if framework == "tensorflow" else "torch-ddp" for framework in frameworks.values()}
+        return tuple(sorted(defaults, reverse=True))
+    only_tensorflow = all(BACKENDS[name].framework == "tensorflow" for name in sweep.backend)
+    for job, framework in frameworks.items():
+        if only_tensorflow and framework == "torch":
             raise SweepError(
                 f"backend: {job} builds a TorchJob, which {sweep.backend[0]} cannot train. Use torch-ddp.",
                 "backend",
@@ -91,27 +110,47 @@ def _backends(sweep: Sweep) -> tuple[str, ...]:
     return sweep.backend
 
 
-def _check_built_ins(sweep: Sweep) -> None:
-    for name, known in ((name, known) for name in sweep.workload if (known := workloads.built_in(name))):
-        cases: list[tuple[Key, Any, dict[str, Any]]] = [(("workload",), None, {})]
-        cases += [(("model_size",), size, {}) for size in sweep.model_size]
-        for param, values in sweep.params.items():
-            cases += [(("params", param), None, {param: value}) for value in values]
-        together = {param: values[0] for param, values in sweep.params.items()}
-        default_label = {"label": None} if "label" in known.params else {}
-        cases.append((("params",), None, default_label | together))
-        for key, size, params in cases:
-            try:
-                workloads.check(name, size, params, sweep.base_dir)
-            except InputError as error:
-                raise SweepError(str(error), *key) from None
+def _framework_of(workload: str, base_dir: Path) -> Framework | None:
+    """Return the one framework that the workload needs, or None if it has both or its source does not say."""
+    if workload in workloads.WORKLOADS:
+        return None
+    if workloads.hf_source(workload):
+        return "torch"
+    return job_framework(workload, base_dir)
 
 
-def _check_layouts(sweep: Sweep, remote: bool) -> None:
-    if any(map(workloads.hf_source, sweep.workload)) and not remote and not importlib.util.find_spec("transformers"):
+def _check_built_in(sweep: Sweep, name: str) -> None:
+    """Check each size and param alone, so that a mistake is laid at its own key, and then the params together."""
+
+    def check(key: Key, size: Any, params: dict[str, Any]) -> None:
+        try:
+            workloads.check(name, size, params, sweep.base_dir)
+        except InputError as error:
+            raise SweepError(str(error), *key) from None
+
+    check(("workload",), None, {})
+    for size in sweep.model_size:
+        check(("model_size",), size, {})
+    for param, values in sweep.params.items():
+        for value in values:
+            check(("params", param), None, {param: value})
+
+    first_values = {param: values[0] for param, values in sweep.params.items()}
+    defaults = workloads.built_in(name)
+    if defaults and "label" in defaults.params:  # Only a check that is given a label reads the table's label column.
+        first_values.setdefault("label", None)
+    check(("params",), None, first_values)
+
+
+def _check_transformers(sweep: Sweep) -> None:
+    if any(map(workloads.hf_source, sweep.workload)) and not importlib.util.find_spec("transformers"):
         raise SweepError(
             "workload: hf: needs Transformers, which is not installed: pip install transformers", "workload"
         )
+
+
+def _check_layouts(sweep: Sweep) -> None:
+    """Refuse `batch_per_worker: max` and `tensor_parallel` where they cannot apply."""
     if "max" in sweep.batch_per_worker and "auto" in sweep.grad_accumulation:
         raise SweepError(
             "batch_per_worker: max need not divide the global batch that grad_accumulation: auto holds. List batches.",
@@ -130,38 +169,60 @@ def _check_layouts(sweep: Sweep, remote: bool) -> None:
 
 
 def _check_options(sweep: Sweep) -> None:
-    for name, values in sweep.options.items() if sweep.backend else ():
-        if not any(name in BACKENDS[backend].options for backend in sweep.backend):
-            owners = ", ".join(backend for backend in BACKENDS if name in BACKENDS[backend].options)
+    """Refuse an option, or a collective, that none of the sweep's backends has."""
+    backends = [BACKENDS[name] for name in sweep.backend]
+    for option in sweep.options:
+        if not any(option in backend.options for backend in backends):
+            owners = ", ".join(name for name, backend in BACKENDS.items() if option in backend.options)
             raise SweepError(
-                f"options.{name}: no backend of this sweep has it. It belongs to {owners}.", "options", name
+                f"options.{option}: no backend of this sweep has it. It belongs to {owners}.", "options", option
             )
-        known = dict.fromkeys(value for backend in sweep.backend for value in BACKENDS[backend].collectives)
-        for value in (value for value in values if name == "collective" and value not in known):
+
+    available: list[str] = []
+    for backend in backends:
+        available += [collective for collective in backend.collectives if collective not in available]
+    for collective in sweep.options.get("collective", ()):
+        if collective not in available:
             raise SweepError(
-                f"options.collective: no backend of this sweep has {value}. Use one of: {', '.join(known)}.",
+                f"options.collective: no backend of this sweep has {collective}. Use one of: {', '.join(available)}.",
                 "options",
-                name,
+                "collective",
             )
 
 
 def _check_batches(sweep: Sweep) -> None:
-    if "auto" in sweep.grad_accumulation and not (sweep.batch_per_worker and sweep.global_batch):
+    """Refuse a global batch that can be divided evenly at no point of the sweep."""
+    auto_accumulation = "auto" in sweep.grad_accumulation
+    if auto_accumulation and not (sweep.batch_per_worker and sweep.global_batch):
         raise SweepError(
             "grad_accumulation: auto holds both batch keys. Give batch_per_worker and global_batch.",
             "grad_accumulation",
         )
-    counts = (1,) if sweep.workers == "auto" else sweep.workers
-    counts = tuple(sorted({max(1, count // ways) for count, ways in product(counts, sweep.tensor_parallel)}))
-    batches = [batch for batch in sweep.batch_per_worker if batch != "max"]
-    factors = [n for steps in sweep.grad_accumulation for n in (batches if steps == "auto" else [steps])]
+    worker_counts = (1,) if sweep.workers == "auto" else sweep.workers
+    replica_counts = sorted(
+        {max(1, workers // ways) for workers, ways in product(worker_counts, sweep.tensor_parallel)}
+    )
+    factors = _held_factors(sweep)
     for batch in sweep.global_batch:
-        if all(batch % (workers * factor) for workers, factor in product(counts, factors)):
-            unit = math.lcm(*counts) * factors[0]
-            times = "batch_per_worker" if "auto" in sweep.grad_accumulation else "grad_accumulation"
-            raise SweepError(
-                f"global_batch: {batch} divides by none of the worker counts ({', '.join(map(str, counts[:12]))})"
-                f"{'' if factors == [1] else f' times {times}'}. Use a multiple of {unit}, such as "
-                f"{max(1, round(batch / unit)) * unit}.",
-                "global_batch",
-            )
+        if any(batch % (replicas * factor) == 0 for replicas, factor in product(replica_counts, factors)):
+            continue
+        divisors = f"worker counts ({', '.join(map(str, replica_counts[:12]))})"
+        if factors != [1]:
+            divisors += " times batch_per_worker" if auto_accumulation else " times grad_accumulation"
+        unit = math.lcm(*replica_counts) * factors[0]
+        nearest = max(1, round(batch / unit)) * unit
+        raise SweepError(
+            f"global_batch: {batch} divides by none of the {divisors}. Use a multiple of {unit}, such as {nearest}.",
+            "global_batch",
+        )
+
+
+def _held_factors(sweep: Sweep) -> list[int]:
+    """List what a replica's share of the global batch must be a multiple of: the accumulation, or the held batch."""
+    factors = []
+    for accumulation in sweep.grad_accumulation:
+        if accumulation == "auto":
+            factors += [batch for batch in sweep.batch_per_worker if batch != "max"]
+        else:
+            factors.append(accumulation)
+    return factors

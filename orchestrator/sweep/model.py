@@ -19,21 +19,18 @@ from orchestrator.workloads import hf_source
 ORIGIN_COMMENT = "# Paths are relative to "
 
 _BATCH = "Use batch_per_worker (each worker's batch) or global_batch (all together)."
-_INSTEAD = {
-    key: advice
-    for keys, advice in (
-        ("batch batch_size batch_sizes batchsize bs per_device_train_batch_size", _BATCH),
-        ("num_gpus n_gpus gpu gpu_count gpu_counts devices", "Use gpus."),
-        ("num_workers n_workers world_size replicas", "Use workers."),
-        ("tp tp_size tensor_parallel_size tensor_parallelism", "Use tensor_parallel."),
-        ("model job function", "Use workload (a built-in, or file.py:function), or script."),
-        ("framework strategy", f"Use backend: {', '.join(BACKENDS)}."),
-        ("steps epochs iterations duration", "A trial is timed by the clock: use seconds."),
-        ("lr learning_rate depth layers", "The job's own settings go under params."),
-        ("output address", "That is a flag of `orchestrator run`."),
-    )
-    for key in keys.split()
+_ADVICE_FOR_WRONG_KEYS = {
+    "batch batch_size batch_sizes batchsize bs per_device_train_batch_size": _BATCH,
+    "num_gpus n_gpus gpu gpu_count gpu_counts devices": "Use gpus.",
+    "num_workers n_workers world_size replicas": "Use workers.",
+    "tp tp_size tensor_parallel_size tensor_parallelism": "Use tensor_parallel.",
+    "model job function": "Use workload (a built-in, or file.py:function), or script.",
+    "framework strategy": f"Use backend: {', '.join(BACKENDS)}.",
+    "steps epochs iterations duration": "A trial is timed by the clock: use seconds.",
+    "lr learning_rate depth layers": "The job's own settings go under params.",
+    "output address": "That is a flag of `orchestrator run`.",
 }
+"""Keys that people know from other tools, separated by spaces, and what to write here instead."""
 
 
 def _swept(check: v.Checker) -> BeforeValidator:
@@ -41,10 +38,13 @@ def _swept(check: v.Checker) -> BeforeValidator:
 
 
 def _workers(given: Any) -> Any:
-    counts = v.swept(v.or_word("auto", partial(v.whole, most=1_000_000)))(given)
-    if "auto" in counts and len(counts) > 1:
+    check_count = v.or_word("auto", partial(v.whole, most=1_000_000))
+    counts = v.swept(check_count)(given)
+    if counts == ("auto",):
+        return "auto"
+    if "auto" in counts:
         raise ValueError("auto stands alone. Write auto, or list the counts.")
-    return "auto" if "auto" in counts else tuple(sorted(counts))
+    return tuple(sorted(counts))
 
 
 def _script(given: Any) -> str:
@@ -144,18 +144,15 @@ class Sweep(BaseModel):
     def __init__(self, /, **keys: Any) -> None:
         for key in keys:
             if key not in (*KEYS, "base_dir"):
-                advice = _INSTEAD.get(key.lower().replace("-", "_")) or v.suggestion(key, KEYS)
-                raise SweepError(f"unknown key {v.quoted(key)}. {advice}", key)
+                raise SweepError(f"unknown key {v.quoted(key)}. {_advice_for_unknown(key)}", key)
         keys = {key: value for key, value in keys.items() if not _left_out(value)}
-        as_gpus = "gpus" in keys
+        gave_gpus = "gpus" in keys
+        if gave_gpus:
+            keys = _gpus_as_workers(keys)
         try:
-            super().__init__(**(_fold_gpus(keys) if as_gpus else keys))
+            super().__init__(**keys)
         except ValidationError as errors:
-            error = errors.errors()[0]
-            cause = error.get("ctx", {}).get("error", error["msg"])
-            field = "gpus" if as_gpus and error["loc"][0] == "workers" else str(error["loc"][0])
-            key_path = (field, *getattr(cause, "key", ()))
-            raise SweepError(f"{'.'.join(key_path)}: {cause}", *key_path) from None
+            raise _first_mistake(errors, gave_gpus) from None
         if not self.workload and not self.script:
             raise SweepError("nothing to train. Add `workload: mlp`, `workload: job.py:build` or `script: train.py`.")
         if self.workload and self.script:
@@ -163,7 +160,7 @@ class Sweep(BaseModel):
 
     @property
     def large(self) -> bool:
-        """Whether it asks about layouts and memory."""
+        """Whether the sweep is about a large model: it names a Transformers config, a layout or a memory limit."""
         return bool(
             any(map(hf_source, self.workload))
             or self.tensor_parallel != (1,)
@@ -173,12 +170,12 @@ class Sweep(BaseModel):
         )
 
     def keys_given(self) -> dict[str, Any]:
-        """The keys that hold a value, as plain data that `Sweep` takes again. Secrets are included."""
+        """Return the keys that hold a value, as plain data that `Sweep` takes again. Secrets are included."""
         keys = json.loads(json.dumps(self.model_dump(exclude={"base_dir"})))
         return {key: value for key, value in keys.items() if value not in (None, [], {})}
 
     def to_yaml(self) -> str:
-        """The sweep as a file, with defaults filled in and secrets withheld."""
+        """Write the sweep as the text of a file, with defaults filled in and secrets withheld."""
         keys = self.keys_given()
         for group in ("env", "params"):  # First, so that their secrets are known where the script line repeats one.
             remember(group, keys.get(group))
@@ -189,20 +186,45 @@ KEYS = (*(key for key in Sweep.model_fields if key != "base_dir"), "gpus")
 
 
 def dump_keys(keys: dict[str, Any]) -> str:
+    """Write a sweep's keys as YAML that `read_sweep` reads back to the same values."""
     return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
 
 
+def _advice_for_unknown(key: str) -> str:
+    spelling = key.lower().replace("-", "_")
+    for wrong_keys, advice in _ADVICE_FOR_WRONG_KEYS.items():
+        if spelling in wrong_keys.split():
+            return advice
+    return v.suggestion(key, KEYS)
+
+
+def _first_mistake(errors: ValidationError, gave_gpus: bool) -> SweepError:
+    """Turn the first of pydantic's errors into a SweepError with our checker's message, at the key the user wrote."""
+    error = errors.errors()[0]
+    cause = error.get("ctx", {}).get("error", error["msg"])
+    field = str(error["loc"][0])
+    if gave_gpus and field == "workers":
+        field = "gpus"
+    key: v.Key = (field,)
+    if isinstance(cause, SweepError):  # It names the entry under params, options or env.
+        key += cause.key
+    return SweepError(f"{'.'.join(key)}: {cause}", *key)
+
+
 def _left_out(value: Any) -> bool:
-    """An empty tuple is how a field says "not given"; an empty list is a mistake."""
+    """Return whether a value means "not given". An empty tuple does, as in `model_dump`; an empty list is a mistake."""
     return value is None or (isinstance(value, tuple) and not value)
 
 
-def _fold_gpus(keys: dict[str, Any]) -> dict[str, Any]:
+def _gpus_as_workers(keys: dict[str, Any]) -> dict[str, Any]:
+    """Replace the shorthand `gpus` by `workers` and `device: gpu`."""
     if "workers" in keys:
         raise SweepError("both gpus and workers are given. Keep one: gpus is workers with device: gpu.", "gpus")
     if keys.get("device", "gpu") not in ("gpu", "auto", ["gpu"], ("gpu",), ["auto"], ("auto",)):
         raise SweepError("gpus means device: gpu. Use workers to choose the device.", "device")
-    return {("workers" if key == "gpus" else key): value for key, value in keys.items()} | {"device": "gpu"}
+    keys = dict(keys, device="gpu")
+    keys["workers"] = keys.pop("gpus")
+    return keys
 
 
 class _Dumper(yaml.SafeDumper):

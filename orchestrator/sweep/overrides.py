@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`, laid over the keys of a sweep."""
+"""Applies `--set KEY=VALUE` to the keys of a sweep."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,47 +14,64 @@ _REPLACES = {
     "workload": ("script",),
     "script": ("workload",),
 }
-_ONE_LINE = ("script", "name")
+"""Setting a key removes these from the file, since they could not stand beside it."""
+_NEVER_LISTS = ("script", "name")
 
 
 def apply_override(keys: dict[str, Any], override: str) -> Key:
-    """Change `keys` in place, and return the key that was set. An empty value goes back to the default."""
-    typed_key, equals, typed = override.partition("=")
-    first, dot, name = typed_key.strip().partition(".")
-    first = first.replace("-", "_")
-    if not equals or not first:
+    """Change `keys` in place, and return the key that was set. An empty value restores the default."""
+    typed_key, equals, typed_value = override.partition("=")
+    typed_value = typed_value.strip()
+    top_key, dot, name = typed_key.strip().partition(".")
+    top_key = top_key.replace("-", "_")
+    if not equals or not top_key:
         raise InputError(f"--set {quoted(override)}: write KEY=VALUE, such as workers=1,2,4 or params.depth=2.")
-    if dot and (first not in GROUPS or not name):
+    if dot and (top_key not in GROUPS or not name):
         raise InputError(f"--set {typed_key}: a dot goes after params, options or env, as in params.depth=2.")
-    key = (first, name) if dot else (first,)
+
+    key = (top_key, name) if dot else (top_key,)
     try:
-        value = _value(typed.strip(), key)
+        value = _parse_value(typed_value, key)
     except yaml_text.YamlError as error:
         raise InputError(f"--set {typed_key}: {error}") from None
 
-    if dot:
-        group = dict(keys[first]) if isinstance(keys.get(first), Mapping) else {}
-        keys[first] = group | {name: value} if typed.strip() else {n: v for n, v in group.items() if n != name}
+    if not dot:
+        _set_top_key(keys, top_key, value)
         return key
-    for other in _REPLACES.get(first, ()):
-        keys.pop(other, None)
-    if first == "device" and "gpus" in keys:
-        keys["workers"] = keys.pop("gpus")
-    keys[first] = value
+    group = dict(keys[top_key]) if isinstance(keys.get(top_key), Mapping) else {}
+    if typed_value:
+        group[name] = value
+    else:
+        group.pop(name, None)
+    keys[top_key] = group
     return key
 
 
-def _value(typed: str, key: Key) -> Any:
+def _set_top_key(keys: dict[str, Any], name: str, value: Any) -> None:
+    for replaced in _REPLACES.get(name, ()):
+        keys.pop(replaced, None)
+    if name == "device" and "gpus" in keys:  # The counts stay, on the new device.
+        keys["workers"] = keys.pop("gpus")
+    keys[name] = value
+
+
+def _parse_value(typed: str, key: Key) -> Any:
+    """Read a value as YAML if it starts with a bracket or a quote, and otherwise as words between commas."""
     if not typed:
         return None
-    if key[0] in _ONE_LINE:
+    if key[0] in _NEVER_LISTS:
         return typed
-    if typed[0] in "[{'\"":
-        value, _ = yaml_text.parse(typed if typed[0] == "{" else f"[{typed}]", key)
+    if typed[0] == "{":
+        return yaml_text.parse(typed, key).value
+    if typed[0] in "['\"":
+        values = yaml_text.parse(f"[{typed}]", key).value
         # One bracketed list is the list of values, as in the file; several are each a value.
-        return value if typed[0] == "{" or len(value) > 1 else value[0]
+        return values if len(values) > 1 else values[0]
+
     words = [word.strip() for word in typed.split(",")]
     if all(word.isdecimal() for word in words):
-        yaml_text.parse(f"[{typed}]", key)  # Refuses 1,024.
-    values = [word if key[0] in yaml_text.AS_TYPED else yaml_text.scalar(word) for word in words if word]
+        yaml_text.parse(f"[{typed}]", key)  # This refuses 1,024.
+    values = [word for word in words if word]
+    if key[0] not in yaml_text.TEXT_KEYS:
+        values = [yaml_text.scalar(word) for word in values]
     return values[0] if len(values) == 1 else values

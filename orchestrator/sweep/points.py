@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from orchestrator import backends
 from orchestrator.backends import BACKENDS
@@ -22,120 +22,211 @@ MOST_AUTO_CPU_WORKERS = 8
 Device = Literal["cpu", "gpu"]
 
 
+class _HeldBatch(NamedTuple):
+    """The batch settings that one curve holds. `Point.changed` computes the one that follows from the worker count."""
+
+    scaling: Literal["weak", "strong"]
+    batch_per_worker: int = 0
+    global_batch: int = 0
+    grad_accumulation: int = 1
+    auto_accumulation: bool = False
+    max_batch: bool = False
+
+
 def expand(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Point]:
-    """Each point once, with a curve's together. One that cannot work has an `obstacle`; fitting is not checked."""
-    points = {point.id: point for curve in _curves(sweep, nodes) for point in _along(curve, sweep, nodes)}
+    """List the sweep's points without duplicates, curve by curve.
+
+    A point that cannot work has an `obstacle`. Whether the cluster has room for a point is not checked here.
+    """
+    workloads = sweep.workload or [sweep.script or ""]
+    backend_names = sweep.backend or [detect(sweep.script or "", sweep.base_dir).backend]
+    points = {}
+    for workload, backend, device in itertools.product(workloads, backend_names, _devices(sweep, nodes)):
+        for curve in _curves(sweep, nodes, workload, backend, device):
+            for point in _points_of_curve(curve, sweep, nodes):
+                points[point.id] = point
     return list(points.values())
 
 
-def _curves(sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
-    """Each curve as its point on one worker, with the batch keys that it holds."""
-    names = sweep.backend or (detect(sweep.script or "", sweep.base_dir).backend,)
-    for workload, backend, device in itertools.product(
-        sweep.workload or [sweep.script or ""], names, _devices(sweep, nodes)
-    ):
-        known = built_in(workload)
-        options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
-        default_batch = known.batch_per_worker if known else UNDECLARED if sweep.script else DEFAULT_BATCH
-        for kind, ways, cpus, precision, size, batch, params, chosen, env in itertools.product(
-            sweep.accelerator_type if sweep.accelerator_type and device == "gpu" else [None],
-            sweep.tensor_parallel,
-            sweep.cpus_per_worker,
-            sweep.precision,
-            sweep.model_size or [known.model_size if known else None],
-            list(_batches(sweep, default_batch)),
-            _combinations(sweep.params),
-            _combinations(options),
-            _combinations(sweep.env),
-        ):
-            yield Point(
-                workload=workload,
-                backend=backend,
-                device=device,
-                workers=1,
-                nodes=1,
-                model_size=size,
-                precision=precision,
-                accelerator_type=kind,
-                cpus_per_worker=_auto_cpus(device, kind, nodes) if cpus == "auto" else float(cpus),
-                params=params,
-                options=chosen,
-                env=env,
-                tensor_parallel=ways,
-                **batch,
-            )
+def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: str, device: Device) -> Iterator[Point]:
+    """Yield one point for each curve: it has one worker, and the settings that the curve holds."""
+    defaults = built_in(workload)
+    default_size = defaults.model_size if defaults else None
+    accelerator_types = sweep.accelerator_type if device == "gpu" else ()
+    swept_options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
+    is_torch_job = not sweep.script and BACKENDS[backend].framework == "torch"
+
+    combinations = itertools.product(
+        accelerator_types or [None],
+        sweep.tensor_parallel,
+        sweep.cpus_per_worker,
+        sweep.precision,
+        sweep.model_size or [default_size],
+        _held_batches(sweep, workload),
+        _combinations(sweep.params),
+        _combinations(swept_options),
+        _combinations(sweep.env),
+    )
+    for accelerator_type, tensor_parallel, cpus, precision, size, batch, params, options, env in combinations:
+        if cpus == "auto":
+            cpus = _auto_cpus(device, accelerator_type, nodes)
+        yield Point(
+            workload=workload,
+            backend=backend,
+            device=device,
+            workers=1,
+            nodes=1,
+            model_size=size,
+            precision=precision,
+            accelerator_type=accelerator_type,
+            cpus_per_worker=float(cpus),
+            params=params,
+            options=_implied_options(sweep, backend, device, precision) | options,
+            env=env,
+            tensor_parallel=tensor_parallel,
+            large=sweep.large and is_torch_job,
+            **batch._asdict(),
+        )
+
+
+def _implied_options(sweep: Sweep, backend: str, device: Device, precision: str) -> dict[str, Any]:
+    """Return the options that keep a job's comparison of frameworks, or of TF32 with other precisions, fair.
+
+    On GPUs the two frameworks have different defaults, and both use some TF32 for fp32. These options go into the
+    point like any other, so its trials are never pooled with those that ran with the framework's defaults.
+    """
+    if sweep.script or device != "gpu":
+        return {}
+    frameworks = {BACKENDS[name].framework for name in sweep.backend}
+    compares_frameworks = len(frameworks) > 1
+    compares_tf32 = "tf32" in sweep.precision
+
+    options: dict[str, Any] = {}
+    if precision != "tf32" and (compares_frameworks or compares_tf32):
+        options["tf32"] = False
+    if compares_frameworks:
+        options["compile"] = False
+        if "cudnn_benchmark" in BACKENDS[backend].options:
+            options["cudnn_benchmark"] = True
+        if backend == "tf-multiworker":
+            options["collective"] = "nccl"
+    return options
 
 
 def _devices(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Device]:
+    """Resolve `device: auto`, and refuse a sweep that asks only for GPUs that the cluster lacks."""
     has_gpus = any(node.gpus for node in nodes)
-    if not has_gpus and (set(sweep.device) == {"gpu"} or (sweep.accelerator_type and "cpu" not in sweep.device)):
+    needs_gpus = set(sweep.device) == {"gpu"} or (sweep.accelerator_type and "cpu" not in sweep.device)
+    if needs_gpus and not has_gpus:
         raise InputError(
             "The sweep asks for GPUs, and this cluster has none. Join one that has with --address, "
             "or measure on CPUs: --set device=cpu."
         )
-    kinds = sorted({node.accelerator_type for node in nodes if node.accelerator_type})
-    if has_gpus and sweep.accelerator_type and set(sweep.accelerator_type).isdisjoint(kinds):
+    available = {node.accelerator_type for node in nodes if node.accelerator_type}
+    if has_gpus and sweep.accelerator_type and available.isdisjoint(sweep.accelerator_type):
         raise InputError(
             f"accelerator_type: this cluster has no {' or '.join(sweep.accelerator_type)}. "
-            f"It has {', '.join(kinds) or 'GPUs of no stated kind'}."
+            f"It has {', '.join(sorted(available)) or 'GPUs of no stated kind'}."
         )
     auto: Device = "gpu" if has_gpus else "cpu"
     return [auto if device == "auto" else device for device in sweep.device]
 
 
-def _batches(sweep: Sweep, default: int) -> Iterator[dict[str, Any]]:
+def _held_batches(sweep: Sweep, workload: str) -> Iterator[_HeldBatch]:
+    """Yield a weak-scaling curve for each `batch_per_worker`, and a strong-scaling one for each `global_batch`."""
+    per_worker = sweep.batch_per_worker
+    if not per_worker and not sweep.global_batch:
+        per_worker = (_default_batch(sweep, workload),)
     for accumulation in sweep.grad_accumulation:
         if accumulation == "auto":
-            for batch, total in itertools.product(sweep.batch_per_worker or [default], sweep.global_batch):
-                yield {"scaling": "strong", "batch_per_worker": batch, "global_batch": total, "auto_accumulation": True}
+            for batch, total in itertools.product(per_worker, sweep.global_batch):
+                yield _HeldBatch("strong", int(batch), total, auto_accumulation=True)
             continue
-        held = {"grad_accumulation": accumulation, "batch_per_worker": 0, "global_batch": 0}
-        for batch in sweep.batch_per_worker or ([] if sweep.global_batch else [default]):
-            largest = batch == "max"
-            yield held | {"scaling": "weak", "batch_per_worker": 1 if largest else batch, "max_batch": largest}
+        for batch in per_worker:
+            if batch == "max":  # The memory planner finds the batch later.
+                yield _HeldBatch("weak", batch_per_worker=1, grad_accumulation=accumulation, max_batch=True)
+            else:
+                yield _HeldBatch("weak", batch_per_worker=batch, grad_accumulation=accumulation)
         for total in sweep.global_batch:
-            yield held | {"scaling": "strong", "global_batch": total}
+            yield _HeldBatch("strong", global_batch=total, grad_accumulation=accumulation)
+
+
+def _default_batch(sweep: Sweep, workload: str) -> int:
+    defaults = built_in(workload)
+    if defaults:
+        return defaults.batch_per_worker
+    return UNDECLARED if sweep.script else DEFAULT_BATCH
 
 
 def _combinations(group: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """List every way to pick one value for each name."""
     return [dict(zip(group, values, strict=True)) for values in itertools.product(*group.values())]
 
 
-def _auto_cpus(device: Device, kind: str | None, nodes: Sequence[ClusterNode]) -> float:
-    shares = [n.cpus / n.gpus for n in nodes if n.gpus and n.cpus and kind in (None, n.accelerator_type)]
-    if device == "cpu" or not shares:
+def _auto_cpus(device: Device, accelerator_type: str | None, nodes: Sequence[ClusterNode]) -> float:
+    """Return a worker's default CPUs: 1 on CPUs, and on GPUs the fewest cores per GPU of any suitable node."""
+    suitable = [node for node in nodes if node.gpus and node.cpus and accelerator_type in (None, node.accelerator_type)]
+    if device == "cpu" or not suitable:
         return 1.0
-    return float(math.floor(min(shares))) or math.floor(min(shares) * 100) / 100
+    cpus_per_gpu = min(node.cpus / node.gpus for node in suitable)
+    if cpus_per_gpu >= 1:
+        return math.floor(cpus_per_gpu)
+    return math.floor(cpus_per_gpu * 100) / 100
 
 
-def _along(curve: Point, sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
+def _points_of_curve(curve: Point, sweep: Sweep, nodes: Sequence[ClusterNode]) -> Iterator[Point]:
+    """Yield the curve's point at each count of workers and of nodes."""
     rooms = [room(node, curve.device, curve.cpus_per_worker, curve.accelerator_type) for node in nodes]
-    backend = BACKENDS[curve.backend]
-    counts = sweep.workers if sweep.workers != "auto" else _auto_workers(curve, rooms)
-    rooms = [each - each % curve.tensor_parallel for each in rooms]
-    for workers in [count for count in counts if count >= curve.tensor_parallel] or counts[-1:]:
-        servers = backend.servers(workers, curve.options) if curve.device == "cpu" else 0
-        fewest = 1 if backend.one_process else min(workers, fewest_nodes(workers + servers, rooms))
-        for count in (sweep.nodes or [fewest]) if workers > curve.tensor_parallel else [1]:
-            point = curve.changed(workers=workers, nodes=count)
+    asked = _auto_workers(curve, rooms) if sweep.workers == "auto" else sweep.workers
+    # If no count fills one tensor group, the largest is kept, so that its obstacle tells the user why.
+    counts = [workers for workers in asked if workers >= curve.tensor_parallel] or asked[-1:]
+    for workers in counts:
+        if workers <= curve.tensor_parallel:
+            node_counts: Sequence[int] = [1]
+        else:
+            node_counts = sweep.nodes or [_default_node_count(curve, workers, rooms)]
+        for node_count in node_counts:
+            point = curve.changed(workers=workers, nodes=node_count)
             yield replace(point, obstacle=_obstacle(point) or point.obstacle)
 
 
+def _default_node_count(curve: Point, workers: int, rooms: list[int]) -> int:
+    """Return the fewest nodes that hold the workers in whole tensor groups, and any parameter servers."""
+    backend = BACKENDS[curve.backend]
+    if backend.one_process:
+        return 1
+    processes = workers
+    if curve.device == "cpu":
+        processes += backend.servers(workers, curve.options)
+    usable_rooms = [capacity - capacity % curve.tensor_parallel for capacity in rooms]
+    return min(workers, fewest_nodes(processes, usable_rooms))
+
+
 def _auto_workers(curve: Point, rooms: list[int]) -> list[int]:
-    most = max(1, max(rooms, default=1) if BACKENDS[curve.backend].one_process else sum(rooms))
+    """Return the counts of `workers: auto`: the powers of two that fit, and the largest count that fits."""
+    most = max(rooms, default=1) if BACKENDS[curve.backend].one_process else sum(rooms)
+    most = max(1, most)
     if curve.device == "cpu":
         most = min(most, MOST_AUTO_CPU_WORKERS)
-    return sorted({2**power for power in range(most.bit_length())} | {most})
+    powers_of_two = {2**power for power in range(most.bit_length())}
+    return sorted(powers_of_two | {most})
 
 
 def _obstacle(point: Point) -> str | None:
+    """Say why the point cannot work on any cluster, if its settings show that."""
     if point.nodes > point.workers:
         return f"{point.workers} workers cannot be spread over {point.nodes} nodes."
-    if point.nodes > point.replicas and not point.workers % point.tensor_parallel:
+    if point.nodes > point.replicas and point.workers % point.tensor_parallel == 0:
         return f"Tensor groups stay inside a node, so {point.replicas} of them cannot use {point.nodes} nodes."
     if point.max_batch and BACKENDS[point.backend].framework != "torch":
         return "batch_per_worker: max needs an estimate of memory, which only PyTorch jobs have."
     if point.precision == "tf32" and point.device == "cpu":
         return "precision tf32 needs GPUs."
-    settings = {name: getattr(point, name) for name in ("workers", "nodes", "options", "tensor_parallel")}
-    return backends.obstacle(point.backend, gpu=point.device == "gpu", **settings)
+    return backends.obstacle(
+        point.backend,
+        gpu=point.device == "gpu",
+        workers=point.workers,
+        nodes=point.nodes,
+        options=point.options,
+        tensor_parallel=point.tensor_parallel,
+    )

@@ -1,4 +1,4 @@
-"""From a file, a mapping or a Sweep, with `--set` laid over it, to a checked Sweep."""
+"""Reads a sweep from a file or from Python, applies `--set`, and checks the result."""
 
 import json
 import logging
@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.decoding import decode
 from orchestrator.errors import InputError
@@ -22,53 +22,83 @@ MAX_BYTES = 1_000_000
 log = logging.getLogger(__name__)
 
 
+class _Given(NamedTuple):
+    """The keys of a sweep before they are checked."""
+
+    keys: dict[str, Any]
+    places: dict[Key, str]
+    """Where each key was given, such as `sweep.yaml, line 3`. The empty key stands for the whole sweep."""
+
+    def place_of(self, key: Key) -> str:
+        """Say where the key was given, or else the nearest key that encloses it."""
+        while key and key not in self.places:
+            key = key[:-1]
+        return self.places.get(key, "sweep")
+
+    def override(self, override: str) -> None:
+        """Apply one `--set`, which is from then on the place of its key and of all below that."""
+        key = apply_override(self.keys, override)
+        for replaced in list(self.places):
+            if replaced[: len(key)] == key:
+                del self.places[replaced]
+        self.places[key] = "command line"
+
+
 def read_sweep(
     source: str | os.PathLike[str] | Mapping[str, Any] | Sweep, overrides: Sequence[str] = (), *, remote: bool = False
 ) -> Sweep:
-    """`overrides` are KEY=VALUE. A mistake is an InputError that names its file and line, or its flag."""
-    places: dict[Key, str] = {}
-    if isinstance(source, Sweep):
-        keys = source.model_dump(exclude_unset=True) | {"base_dir": source.base_dir}
-    elif isinstance(source, Mapping):
-        keys = {str(key): value for key, value in source.items()}
-    elif isinstance(source, str | os.PathLike):
-        keys, places = _read_file(Path(source).expanduser())
-    else:
-        raise InputError(f"A sweep is a file's path, a dict or a Sweep, not a {type(source).__name__}.")
+    """Read and check a sweep, with each KEY=VALUE of `overrides` applied.
+
+    A mistake raises an InputError that names its file and line, or the command line.
+    """
+    given = _read_source(source)
     for override in overrides:
-        key = apply_override(keys, override)
-        places = {known: place for known, place in places.items() if known[: len(key)] != key}
-        places[key] = "command line"
+        given.override(override)
+    keys = given.keys
+    # A script gets `on` and `off` as they were typed.
     if not keys.get("script") and isinstance(keys.get("params"), dict):
-        keys["params"] = _settled(keys["params"])
+        keys["params"] = _resolve_switches(keys["params"])
 
     try:
         sweep = Sweep(**keys)
-        name = sweep.name if keys.get("name") else _name_from_job(sweep)
-        sweep = resolve(sweep.model_copy(update={"name": name, "base_dir": sweep.base_dir.absolute()}), remote=remote)
+        name = sweep.name if keys.get("name") else _default_name(sweep)
+        sweep = sweep.model_copy(update={"name": name, "base_dir": sweep.base_dir.absolute()})
+        sweep = resolve(sweep, remote=remote)
     except SweepError as error:
-        prefixes = (error.key[:length] for length in range(len(error.key), -1, -1))
-        place = next((places[prefix] for prefix in prefixes if prefix in places), "sweep")
-        raise InputError(f"{place}: {error}") from None
+        raise InputError(f"{given.place_of(error.key)}: {error}") from None
+
     if WITHHELD.search(json.dumps(sweep.keys_given())):
         log.warning("This sweep was saved without its secrets. Give each <secret-...> value again, with --set.")
     remember("", sweep.keys_given())
     return sweep
 
 
-def _read_file(path: Path) -> tuple[dict[str, Any], dict[Key, str]]:
+def _read_source(source: object) -> _Given:
+    if isinstance(source, Sweep):
+        return _Given(source.model_dump(exclude_unset=True) | {"base_dir": source.base_dir}, {})
+    if isinstance(source, Mapping):
+        return _Given({str(key): value for key, value in source.items()}, {})
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source).expanduser())
+    raise InputError(f"A sweep is a file's path, a dict or a Sweep, not a {type(source).__name__}.")
+
+
+def _read_file(path: Path) -> _Given:
     text = _read_text(path)
     try:
         keys, lines = yaml_text.parse(text)
     except yaml_text.YamlError as error:
         raise InputError(f"{path}, line {error.line}: {error}") from None
     if not isinstance(keys, dict):
-        found = "is empty" if keys is None else "holds no `key: value` lines"
-        raise InputError(f"{path}, line 1: the file {found}. Start with `workload: mlp`, or run `orchestrator init`.")
-    places = {key: f"{path}, line {line}" for key, line in lines.items()} | {(): f"{path}, line 1"}
+        problem = "is empty" if keys is None else "holds no `key: value` lines"
+        raise InputError(f"{path}, line 1: the file {problem}. Start with `workload: mlp`, or run `orchestrator init`.")
+    places = {key: f"{path}, line {line}" for key, line in lines.items()}
+    places[()] = f"{path}, line 1"
     if "base_dir" in keys:
         raise InputError(f"{places['base_dir',]}: unknown key 'base_dir'. Paths are relative to the file.")
-    return keys | {"name": keys.get("name") or path.stem[:50], "base_dir": _base_dir(path, text)}, places
+    keys["name"] = keys.get("name") or path.stem[:50]
+    keys["base_dir"] = _base_dir(path, text)
+    return _Given(keys, places)
 
 
 def _read_text(path: Path) -> str:
@@ -89,29 +119,41 @@ def _read_text(path: Path) -> str:
 
 
 def _base_dir(path: Path, text: str) -> Path:
-    """The file's folder; but the copy in a results folder has no job beside it, and says where that was."""
+    """Return the folder that the sweep's paths are relative to, which is usually the file's own.
+
+    The copy of a sweep in a results folder has no job beside it, so its first line says where the original was.
+    """
     folder = Path(os.path.abspath(path.parent))  # noqa: PTH100 (`resolve` would follow links)
     origin = re.match(rf'{ORIGIN_COMMENT}("[^\n]*")\n', text)
     if not origin or any(folder.glob("*.py")):
         return folder
     try:
-        first_folder = Path(json.loads(origin[1]))
-        return first_folder if first_folder.is_dir() else folder
+        original_folder = Path(json.loads(origin[1]))
+        return original_folder if original_folder.is_dir() else folder
     except (ValueError, OSError):
         return folder
 
 
-def _settled(value: Any) -> Any:
-    """`[on, off]` are truth values, since a job would take the text "off" for true. `[off, fast]` are words."""
+def _resolve_switches(value: Any) -> Any:
+    """Turn unquoted yes, no, on and off into truth values, since a job would take the text "off" for true.
+
+    In a list that also holds other words, such as `[off, fast]`, they stay words.
+    """
     if isinstance(value, yaml_text.Switch):
         return SWITCHES[value.lower()]
     if isinstance(value, dict):
-        return {name: _settled(item) for name, item in value.items()}
+        return {name: _resolve_switches(item) for name, item in value.items()}
     if isinstance(value, list) and not any(type(item) is str for item in value):
-        return [_settled(item) for item in value]
+        return [_resolve_switches(item) for item in value]
     return value
 
 
-def _name_from_job(sweep: Sweep) -> str:
-    files = re.findall(r"([\w-]+)\.py\b", sweep.script or sweep.workload[0])
-    return (files[0] if files else "script" if sweep.script else re.sub(r"\W+", "-", sweep.workload[0]))[:50]
+def _default_name(sweep: Sweep) -> str:
+    """Name a sweep that has no file after the Python file that it runs, or else after its first workload."""
+    target = sweep.script or sweep.workload[0]
+    python_file = re.search(r"([\w-]+)\.py\b", target)
+    if python_file:
+        return python_file[1][:50]
+    if sweep.script:
+        return "script"
+    return re.sub(r"\W+", "-", target)[:50]

@@ -1,15 +1,22 @@
-"""What kind of script it is, from its source and that of the user's modules which it imports. Nothing is run."""
+"""Guesses what kind of script a sweep runs, from its source and the user's modules that it imports. Nothing is run."""
 
 import ast
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.sweep.sources import imports, script_entry, sources
+from orchestrator.sweep.sources import imported_packages, script_entry, sources
 
-_TORCH = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
-_TENSORFLOW = {"tensorflow", "keras", "tf_keras"}
-_TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
-_CONNECTS = {
+_TORCH_PACKAGES = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
+_TENSORFLOW_PACKAGES = {"tensorflow", "keras", "tf_keras"}
+_RAY_TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
+_STRATEGIES = {
+    "MultiWorkerMirroredStrategy": "tf-multiworker",
+    "MirroredStrategy": "tf-mirrored",
+    "CentralStorageStrategy": "tf-central-storage",
+    "ParameterServerStrategy": "tf-parameter-server",
+}
+"""Where a script builds several, the first in this table decides."""
+_DISTRIBUTED_CALLS = {
     "init_process_group",
     "init_device_mesh",
     "init_distributed",
@@ -19,18 +26,14 @@ _CONNECTS = {
     "SFTTrainer",
     "Fabric",
 }
+"""A script that calls one of these can join other processes."""
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "TF_ENABLE_ONEDNN_OPTS")
-# The first that the source names decides.
-_STRATEGIES = {
-    "MultiWorkerMirroredStrategy": "tf-multiworker",
-    "MirroredStrategy": "tf-mirrored",
-    "CentralStorageStrategy": "tf-central-storage",
-    "ParameterServerStrategy": "tf-parameter-server",
-}
 
 
 @dataclass(frozen=True)
 class ScriptKind:
+    """What must be known of a script before it is started."""
+
     backend: str
     """The default, where the sweep gives none."""
     own_trainer: bool = False
@@ -42,53 +45,93 @@ class ScriptKind:
 
 
 def detect(line: str, base_dir: Path) -> ScriptKind:
-    trees = sources(*script_entry(line, base_dir)).values()
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    imported = {name.partition(".")[0] for name in imports(nodes)}
-    called = {_last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
-    called |= {node.name for node in nodes if isinstance(node, ast.alias) and node.asname in called}
-    variables = _variables_set(nodes)
+    """Classify a script by the first clue that it has: a Ray Train trainer, a TensorFlow strategy, or Keras training.
+
+    A script with none of them is taken for PyTorch.
+    """
+    nodes: list[ast.AST] = []
+    for tree in sources(*script_entry(line, base_dir)).values():
+        nodes += ast.walk(tree)
+    packages = imported_packages(nodes)
+    called = _called_names(nodes)
+    variables = _environment_set(nodes)
     env = {name: value for name, value in variables.items() if name in _READ_AT_IMPORT}
-    for trainer, backend in _TRAINERS.items():
-        if trainer in called and "ray" in imported:
+
+    for trainer, backend in _RAY_TRAINERS.items():
+        if trainer in called and "ray" in packages:
             return ScriptKind(backend, own_trainer=True, env=env)
     for strategy, backend in _STRATEGIES.items():
         if strategy in called:
             return ScriptKind(backend, env=env)
-    # PyTorch scripts import TensorFlow for its summaries, and Keras scripts import PyTorch for its loaders.
-    fits = any(map(_compiles_a_keras_model, nodes)) and not called.isdisjoint({"fit", "train_on_batch"})
-    trains_keras = fits or "GradientTape" in called
-    if imported & _TENSORFLOW and (trains_keras or not imported & _TORCH) and variables.get("KERAS_BACKEND") != "torch":
+    if variables.get("KERAS_BACKEND") != "torch" and _trains_with_tensorflow(nodes, packages, called):
         return ScriptKind("tf-mirrored", env=env)
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    own_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.bases}
-    single = (called - own_classes).isdisjoint(_CONNECTS) and "LOCAL_RANK" not in texts
-    numbered = any(text.startswith("cuda:") or text == "CUDA_VISIBLE_DEVICES" for text in texts) or any(
-        isinstance(node, ast.Call) and node.args and _last_name(node.func) in ("cuda", "set_device") for node in nodes
-    )
-    return ScriptKind("torch-ddp", pins_gpu=single and (numbered or "DataParallel" in called))
+    return ScriptKind("torch-ddp", pins_gpu=_pins_gpu(nodes, called))
+
+
+def _trains_with_tensorflow(nodes: list[ast.AST], packages: set[str], called: set[str]) -> bool:
+    if packages.isdisjoint(_TENSORFLOW_PACKAGES):
+        return False
+    if packages.isdisjoint(_TORCH_PACKAGES):
+        return True
+    # It imports both: PyTorch scripts use TensorFlow's summaries, and Keras scripts use PyTorch's loaders.
+    if "GradientTape" in called:
+        return True
+    fits = "fit" in called or "train_on_batch" in called
+    return fits and any(map(_compiles_a_keras_model, nodes))
 
 
 def _compiles_a_keras_model(node: ast.AST) -> bool:
-    """Keras's `compile` is a method that is given an optimizer or a loss, unlike torch's and that of `re`."""
-    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "compile"):
+    """Recognise Keras's `compile`, which is a method that is given an optimizer or a loss, unlike torch's or `re`'s."""
+    match node:
+        case ast.Call(ast.Attribute(owner, "compile"), arguments, keywords):
+            if _last_name(owner) in ("torch", "compiler", "re", "regex"):
+                return False
+            # The name of `**settings` is None.
+            return bool(arguments) or any(keyword.arg in ("optimizer", "loss", None) for keyword in keywords)
+    return False
+
+
+def _pins_gpu(nodes: list[ast.AST], called: set[str]) -> bool:
+    """Return whether a PyTorch script is written for one process, and chooses its GPUs itself."""
+    strings = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    # A `Trainer` that the user wrote from scratch is not a library's.
+    user_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.bases}
+    if (called - user_classes) & _DISTRIBUTED_CALLS or "LOCAL_RANK" in strings:
         return False
-    if _last_name(node.func.value) in ("torch", "compiler", "re", "regex"):
-        return False
-    return bool(node.args) or any(word.arg in ("optimizer", "loss", None) for word in node.keywords)
+    if "DataParallel" in called or "CUDA_VISIBLE_DEVICES" in strings:
+        return True
+    if any(string.startswith("cuda:") for string in strings):
+        return True
+    called_with_arguments = {_last_name(node.func) for node in nodes if isinstance(node, ast.Call) and node.args}
+    return "cuda" in called_with_arguments or "set_device" in called_with_arguments
 
 
-def _last_name(function: ast.expr) -> str | None:
-    return getattr(function, "attr", None) or getattr(function, "id", None)
+def _called_names(nodes: list[ast.AST]) -> set[str]:
+    """Collect the names of all that is called. What was imported under an alias counts under both names."""
+    called = {_last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
+    originals = {node.name for node in nodes if isinstance(node, ast.alias) and node.asname in called}
+    return called | originals
 
 
-def _variables_set(nodes: list[ast.AST]) -> dict[str, str]:
-    """By `os.environ["NAME"] = "value"` and `os.environ.setdefault("NAME", "value")`."""
-    found = {}
+def _last_name(expression: ast.expr) -> str:
+    """Return `c` for both `a.b.c` and `c`, and an empty string for any other expression."""
+    match expression:
+        case ast.Attribute(attr=name) | ast.Name(id=name):
+            return name
+    return ""
+
+
+def _environment_set(nodes: list[ast.AST]) -> dict[str, str]:
+    """Collect the variables that are set by `os.environ["NAME"] = "value"` or `os.environ.setdefault`."""
+    variables = {}
     for node in nodes:
         match node:
-            case ast.Assign([ast.Subscript(holder, ast.Constant(str(name)))], ast.Constant(str(value))) | ast.Call(
-                ast.Attribute(holder, "setdefault"), [ast.Constant(str(name)), ast.Constant(str(value))]
-            ) if _last_name(holder) == "environ":
-                found[name] = value
-    return found
+            case ast.Assign([ast.Subscript(owner, ast.Constant(str(name)))], ast.Constant(str(value))):
+                pass
+            case ast.Call(ast.Attribute(owner, "setdefault"), [ast.Constant(str(name)), ast.Constant(str(value))]):
+                pass
+            case _:
+                continue
+        if _last_name(owner) == "environ":
+            variables[name] = value
+    return variables

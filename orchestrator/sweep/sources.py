@@ -1,10 +1,11 @@
-"""The user's own source files that a job or script imports, found without running any."""
+"""Finds the user's own source files that a job or script imports, without running any."""
 
 import ast
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.decoding import decode
 from orchestrator.sweep.script_line import script_file, script_words
@@ -12,71 +13,104 @@ from orchestrator.sweep.script_line import script_file, script_words
 MAX_FILES = 200
 
 
-def script_entry(line: str, base_dir: Path) -> tuple[list[Path], list[Path]]:
-    """The files that a script starts from, and the folders that its imports are sought in."""
-    if name := script_file(line, base_dir):
+class EntryFiles(NamedTuple):
+    """The Python files that a job or script starts from, and the folders in which their imports are sought."""
+
+    files: list[Path]
+    import_folders: list[Path]
+
+
+def script_entry(line: str, base_dir: Path) -> EntryFiles:
+    """Find the Python files that a script's command line starts."""
+    name = script_file(line, base_dir)
+    if name:
         file = base_dir / Path(name).expanduser()
-        return [file], [file.parent, base_dir]
-    # Which of them trains is known only once the line has run, so all that it and its shell scripts name are taken.
+        return EntryFiles([file], [file.parent, base_dir])
+
+    # Which file trains is known only once the line has run, so all that it and its shell scripts name are taken.
     shells = shell_scripts(line, base_dir)
-    text = " ".join([*script_words(line), *(decode(path.read_bytes()) for path in shells)])
-    files = _named(text, r"\.py", [base_dir, *(path.parent for path in shells)])
+    shell_texts = [decode(path.read_bytes()) for path in shells]
+    text = " ".join(script_words(line) + shell_texts)
+    files = _files_named_in(text, r"\.py", [base_dir, *(path.parent for path in shells)])
     for module in re.findall(r"(?:-m|--module) +([\w.]+)", text):
-        files += _files_of(module, base_dir) + _files_of(f"{module}.__main__", base_dir)
-    return files, [*(file.parent for file in files if file.name in text), base_dir]
+        files += _module_files(module, base_dir)
+        files += _module_files(f"{module}.__main__", base_dir)
+    # Python puts a file's folder on the import path, but not that of a module run with -m.
+    folders = [file.parent for file in files if file.name in text]
+    return EntryFiles(files, [*folders, base_dir])
 
 
 def shell_scripts(line: str, base_dir: Path) -> list[Path]:
-    """Those that the line names, and those that they name."""
-    found = _named(line, r"\.sh", [base_dir])
-    for path in found:  # It grows.
-        found += [
-            each
-            for each in _named(decode(path.read_bytes()), r"\.(?:sh|env)", [base_dir, path.parent])
-            if each not in found
-        ]
-    return found
+    """Find the shell scripts that the line names, and the scripts and `.env` files that those name in turn."""
+    scripts = _files_named_in(line, r"\.sh", [base_dir])
+    for script in scripts:  # The list grows while it is walked.
+        named = _files_named_in(decode(script.read_bytes()), r"\.(?:sh|env)", [base_dir, script.parent])
+        scripts += [path for path in named if path not in scripts]
+    return scripts
 
 
-def _named(text: str, suffix: str, homes: Sequence[Path]) -> list[Path]:
-    """A path may start with a variable, so where it leads nowhere, its later parts are tried."""
-    found: dict[Path, None] = {}
-    for name in re.findall(rf"[\w./-]*{suffix}\b", text):
-        tails = [name, *(name[slash.end() :] for slash in re.finditer("/", name))]
-        if path := next((home / tail for tail in tails for home in homes if (home / tail).is_file()), None):
-            found[Path(os.path.normpath(path))] = None
-    return list(found)
-
-
-def sources(entries: Sequence[Path], roots: Sequence[Path]) -> dict[Path, ast.AST]:
-    waiting = list(entries)
-    found: dict[Path, ast.AST] = {}
-    while waiting and len(found) < MAX_FILES:
-        path = waiting.pop(0)
-        if path in found:
+def sources(entries: Sequence[Path], import_folders: Sequence[Path]) -> dict[Path, ast.AST]:
+    """Parse the entry files and, breadth first, the files that they import from these folders."""
+    pending = list(entries)
+    trees: dict[Path, ast.AST] = {}
+    while pending and len(trees) < MAX_FILES:
+        path = pending.pop(0)
+        if path in trees:
             continue
         try:
-            found[path] = ast.parse(path.read_bytes())
+            trees[path] = ast.parse(path.read_bytes())
         except (OSError, SyntaxError, ValueError):  # The trial reports it, in Python's own words.
             continue
-        for name in imports(ast.walk(found[path])):
-            level = len(name) - len(name.lstrip("."))
-            homes = path.absolute().parents[level - 1 : level] if level else roots
-            waiting += [file for home in homes for file in _files_of(name.lstrip("."), home)]
-    return found
+        for name in _imported_modules(ast.walk(trees[path])):
+            module = name.lstrip(".")
+            dots = len(name) - len(module)
+            folders = path.absolute().parents[dots - 1 : dots] if dots else import_folders
+            for folder in folders:
+                pending += _module_files(module, folder)
+    return trees
 
 
-def imports(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def imported_packages(nodes: Iterable[ast.AST]) -> set[str]:
+    """Collect the top-level packages that these syntax nodes import."""
+    return {module.partition(".")[0] for module in _imported_modules(nodes)}
+
+
+def _imported_modules(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Yield every dotted name that may be an imported module. A relative import keeps its leading dots."""
     for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            for alias in node.names:
+                yield alias.name
         elif isinstance(node, ast.ImportFrom):
-            dots = "." * node.level
+            prefix = "." * node.level
             if node.module:
-                yield dots + node.module
-            yield from (dots + ".".join(filter(None, (node.module, alias.name))) for alias in node.names)
+                yield prefix + node.module
+                prefix += f"{node.module}."
+            for alias in node.names:
+                yield prefix + alias.name
 
 
-def _files_of(module: str, root: Path) -> list[Path]:
-    stem = root.joinpath(*module.split("."))
-    return [path for path in (Path(f"{stem}.py"), stem / "__init__.py") if path.is_file()]
+def _files_named_in(text: str, suffix_pattern: str, folders: Sequence[Path]) -> list[Path]:
+    """Find the existing files with this suffix that shell text mentions."""
+    files = []
+    for name in re.findall(rf"[\w./-]*{suffix_pattern}\b", text):
+        path = _locate(name, folders)
+        if path and path not in files:
+            files.append(path)
+    return files
+
+
+def _locate(name: str, folders: Sequence[Path]) -> Path | None:
+    """Find a file in one of the folders. Its path may begin with a variable, so leading parts are dropped in turn."""
+    while name:
+        for folder in folders:
+            if (folder / name).is_file():
+                return Path(os.path.normpath(folder / name))
+        name = name.partition("/")[2]
+    return None
+
+
+def _module_files(module: str, folder: Path) -> list[Path]:
+    stem = folder.joinpath(*module.split("."))
+    candidates = (Path(f"{stem}.py"), stem / "__init__.py")
+    return [path for path in candidates if path.is_file()]

@@ -64,25 +64,32 @@ HF_JOB = "orchestrator.workloads.hf_job:build"
 
 
 def hf_source(name: str) -> str | None:
-    """The config's path or the model's name, in `hf:...`."""
-    return name.removeprefix("hf:").strip() or None if name.startswith("hf:") else None
+    """Return the config's path or the model's name in a workload `hf:...`, and None for any other workload."""
+    if not name.startswith("hf:"):
+        return None
+    return name.removeprefix("hf:").strip() or None
 
 
 def hf_config(name: str, base_dir: Path) -> Path | None:
-    """Its file, unless it names a model on the hub."""
-    if not (source := hf_source(name)):
+    """Return the config file of a workload `hf:...`, and None for a model on the hub or any other workload."""
+    source = hf_source(name)
+    if not source:
         return None
     path = base_dir / Path(source).expanduser()
     if source.endswith(".json") or os.path.isfile(path):  # noqa: PTH113 (`is_file` raises for a name that is too long)
         return path
-    return path / "config.json" if source.startswith((".", "/", "~")) or os.path.isdir(path) else None  # noqa: PTH112
+    if source.startswith((".", "/", "~")) or os.path.isdir(path):  # noqa: PTH112
+        return path / "config.json"
+    return None
 
 
 def built_in(name: str) -> Workload | None:
+    """Return the description of a built-in or `hf:` workload, and None for the user's own job."""
     return HF if hf_source(name) else WORKLOADS.get(name)
 
 
 def read_hf_config(path: Path) -> dict[str, Any]:
+    """Read a Transformers `config.json` without importing Transformers, or raise InputError."""
     try:
         keys = json.loads(path.read_bytes())
     except OSError as error:
@@ -95,14 +102,16 @@ def read_hf_config(path: Path) -> dict[str, Any]:
 
 
 def reference(name: str, framework: str) -> str:
-    """`module:function` of a built-in, for `torch` or `tensorflow`."""
-    return f"orchestrator.workloads.{'torch' if framework == 'torch' else 'keras'}_jobs:{name}"
+    """Return the `module:function` that builds a built-in in `torch` or in `tensorflow`."""
+    module = "torch_jobs" if framework == "torch" else "keras_jobs"
+    return f"orchestrator.workloads.{module}:{name}"
 
 
 def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
     """Raise InputError for a size, param or data that the built-in can't use. Takes one value of each."""
     _check_values(name, model_size, params, base_dir)
-    if config := hf_config(name, base_dir):
+    config = hf_config(name, base_dir)
+    if config:
         read_hf_config(config)
     if params.get("data") is None:
         return
@@ -121,10 +130,12 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
 
 
 def settings_for(name: str, ctx: Context) -> Settings:
-    """What a trial asks of a built-in, checked, with the defaults filled in."""
+    """Check what a trial asks of a built-in, and fill in the defaults."""
     _check_values(name, ctx.model_size, ctx.params, Path.cwd())
     workload = WORKLOADS[name]
-    return Settings(size=ctx.model_size or workload.model_size or 0, **workload.params | ctx.params)
+    size = ctx.model_size or workload.model_size or 0
+    params = workload.params | ctx.params
+    return Settings(size=size, **params)
 
 
 def _reads_images(name: str) -> bool:
@@ -132,6 +143,7 @@ def _reads_images(name: str) -> bool:
 
 
 def _check_values(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
+    """Check a built-in's size and params, without reading its data."""
     workload = built_in(name) or WORKLOADS[name]
     if model_size is not None:
         check_whole(f"model_size, the {workload.size_meaning} in {name},", model_size, least=1)
@@ -146,11 +158,14 @@ def _check_values(name: str, model_size: Any, params: Mapping[str, Any], base_di
 
 
 def _check_path(name: str, params: Mapping[str, Any], base_dir: Path) -> None:
+    """Check that `params.data` exists, and suits the built-in and its other params."""
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if not path.exists():
         raise InputError(f"params.data: there is no {path}. A relative path starts at the sweep file's folder.")
     if _reads_images(name):
         if not path.is_dir():
             raise InputError(f"params.data: {path} is a file. {name} reads a folder of images, a subfolder a class.")
-    elif fixed := [param for param in ("features", "classes") if param in params]:
-        raise InputError(f"params.{fixed[0]} shapes synthetic data, but here {path.name} decides it. Remove it.")
+        return
+    for param in ("features", "classes"):
+        if param in params:
+            raise InputError(f"params.{param} shapes synthetic data, but here {path.name} decides it. Remove it.")

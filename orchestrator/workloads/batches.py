@@ -11,6 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.job import Context
 
 Batch = tuple[np.ndarray, np.ndarray]
+"""Inputs and targets."""
 
 # Small data is cycled up to this length, so that starting a loader again is no part of a step's time.
 MIN_EPOCH_STEPS = 10_000
@@ -19,13 +20,14 @@ _POOL_VALUES = 2**23
 
 
 class Batches(ABC):
-    """Full-sized batches, by step. Iterating over it is the plain Python feed."""
+    """One worker's full-sized batches, indexed by step. Iterating over it is the plain Python feed."""
 
     distinct: int = MIN_EPOCH_STEPS
     """How many batches there are before the first comes again."""
 
     @abstractmethod
-    def load(self, index: int) -> Batch: ...
+    def load(self, index: int) -> Batch:
+        """Return the inputs and targets of the batch at `index`, which is below `distinct`."""
 
     def __len__(self) -> int:
         return self.distinct * math.ceil(MIN_EPOCH_STEPS / self.distinct)
@@ -42,7 +44,9 @@ class Pool(Batches):
     """Batches made beforehand: both arrays have the shape (batches, batch, ...)."""
 
     def __init__(self, inputs: np.ndarray, targets: np.ndarray) -> None:
-        self.inputs, self.targets, self.distinct = inputs, targets, len(inputs)
+        self.inputs = inputs
+        self.targets = targets
+        self.distinct = len(inputs)
 
     def load(self, index: int) -> Batch:
         return self.inputs[index], self.targets[index]
@@ -56,39 +60,52 @@ class Points(Batches):
 
     def load(self, index: int) -> Batch:
         # Between -1 and 1 no power overflows, and one learning rate suits every degree.
-        x = rank_random(self.ctx, index).random((self.ctx.batch_per_worker, 1), np.float32) * 2 - 1
+        random = rank_random(self.ctx, index)
+        x = random.random((self.ctx.batch_per_worker, 1), np.float32) * 2 - 1
         return x, (5 * x + 2) * x + 3
 
 
 def pool_shape(ctx: Context, values_per_sample: int) -> tuple[int, int]:
-    """(batches, batch) of a synthetic pool: few where they are large, but one for each worker fed from here."""
+    """Choose how many batches a synthetic pool holds, and return that number and the batch size.
+
+    Large batches make a short pool, but each worker that this process feeds gets at least one.
+    """
     affordable = min(_POOL_BATCHES, _POOL_VALUES // (values_per_sample * ctx.batch_per_worker))
-    return max(2, affordable, ctx.workers // ctx.world_size), ctx.batch_per_worker
+    workers_fed_here = ctx.workers // ctx.world_size
+    return max(2, affordable, workers_fed_here), ctx.batch_per_worker
 
 
 def rank_random(ctx: Context, *more: int) -> np.random.Generator:
+    """Make a random generator that depends on the seed, the rank and any `more` numbers."""
     return np.random.default_rng([ctx.seed % 2**64, ctx.rank, *more])
 
 
 def synthetic_classes(ctx: Context, shape: tuple[int, ...], classes: int) -> Pool:
-    """Noise around a pattern for each class. The patterns are the same on every rank; the samples are its own."""
-    values, factors = math.prod(shape), 16  # Mixing a few factors keeps thousands of classes quick to make.
-    shared, own = np.random.default_rng(0), rank_random(ctx)
-    mixes = shared.standard_normal((classes, factors), np.float32) / math.sqrt(factors)
-    patterns = shared.standard_normal((factors, values), np.float32)
-    labels = own.integers(classes, size=pool_shape(ctx, values))
+    """Make samples that are noise around their class's pattern. Ranks share the patterns, but not the samples."""
+    values = math.prod(shape)
+    factors = 16  # Each pattern is a mix of a few factors, which keeps thousands of classes quick to make.
+    shared_random = np.random.default_rng(0)
+    mixes = shared_random.standard_normal((classes, factors), np.float32) / math.sqrt(factors)
+    patterns = shared_random.standard_normal((factors, values), np.float32)
+
+    random = rank_random(ctx)
+    labels = random.integers(classes, size=pool_shape(ctx, values))
     inputs = mixes[labels] @ patterns
-    inputs += own.standard_normal(inputs.shape, np.float32)
-    inputs *= math.sqrt(0.5)
+    inputs += random.standard_normal(inputs.shape, np.float32)
+    inputs *= math.sqrt(0.5)  # The pattern and the noise each have a variance of 1.
     return Pool(inputs.reshape(*labels.shape, *shape), labels)
 
 
 def sequences(length: int, vocabulary: int, ctx: Context) -> Pool:
-    """Tokens that count upwards from a random start, and the token after each. Any layout has the same global batch."""
+    """Make sequences of tokens that count upwards from a random start. Each token's target is the next one."""
     batches, batch = pool_shape(ctx, length)
-    shared = (np.random.default_rng([ctx.seed % 2**64, index]) for index in range(batches))
-    starts = np.array([random.integers(vocabulary, size=(ctx.world_size, batch, 1))[ctx.rank] for random in shared])
-    tokens = (starts + np.arange(length)) % vocabulary
+    starts = []
+    for index in range(batches):
+        # Every rank draws the whole global batch and takes its part, so all layouts train on the same tokens.
+        shared_random = np.random.default_rng([ctx.seed % 2**64, index])
+        global_starts = shared_random.integers(vocabulary, size=(ctx.world_size, batch, 1))
+        starts.append(global_starts[ctx.rank])
+    tokens = (np.array(starts) + np.arange(length)) % vocabulary
     return Pool(tokens, (tokens + 1) % vocabulary)
 
 
@@ -97,9 +114,10 @@ def count_tokens(batch: Any) -> int:
 
 
 def shard(ctx: Context, samples: int, source: str) -> np.ndarray:
-    """This rank's sample numbers, shaped (batches, batch). Its last batch is filled from its first samples."""
+    """Return this rank's sample numbers, shaped (batches, batch). The last batch is filled up from the first."""
     if samples < ctx.world_size:
         raise InputError(f"{source}: {samples} samples can't be shared by {ctx.world_size} workers. Add more data.")
-    own = np.random.default_rng(ctx.seed % 2**64).permutation(samples)[ctx.rank :: ctx.world_size]
+    shuffled = np.random.default_rng(ctx.seed % 2**64).permutation(samples)
+    rank_samples = shuffled[ctx.rank :: ctx.world_size]
     batches = math.ceil(samples / (ctx.batch_per_worker * ctx.world_size))
-    return np.resize(own, (batches, ctx.batch_per_worker))
+    return np.resize(rank_samples, (batches, ctx.batch_per_worker))

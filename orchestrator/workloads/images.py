@@ -15,57 +15,83 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", 
 
 
 def load(settings: Settings, ctx: Context, *, channels: int, channels_first: bool) -> tuple[Batches, int]:
-    """The same images for both frameworks, each in its own order of axes, and the number of classes."""
+    """Return the batches and the number of classes. Both frameworks get the same images, in their order of axes."""
     axes = (2, 0, 1) if channels_first else (0, 1, 2)
     batches: Batches
     if settings.data is None:
         classes = settings.classes
         pool = synthetic_classes(ctx, (settings.image_size, settings.image_size, channels), classes)
-        inputs = np.ascontiguousarray(pool.inputs.transpose(0, 1, *(axis + 2 for axis in axes)))
+        image_axes = [axis + 2 for axis in axes]  # A pool's first two axes are the batch and the sample.
+        inputs = np.ascontiguousarray(pool.inputs.transpose(0, 1, *image_axes))
         batches = Pool(inputs, _targets(pool.targets, classes, settings.multi_label))
     else:
         folder = list_folder(Path(settings.data).expanduser(), ctx.params.get("classes"), settings.classes)
-        classes, batches = folder.classes, _Decoded(folder, settings, ctx, channels, axes)
-    return _Augmented(batches, settings.augment, ctx) if settings.augment else batches, classes
+        classes = folder.classes
+        batches = _Decoded(folder, settings, ctx, channels, axes)
+    if settings.augment:
+        batches = _Augmented(batches, settings.augment, ctx)
+    return batches, classes
 
 
 def _targets(labels: np.ndarray, classes: int, multi_label: bool) -> np.ndarray:
-    return (labels[..., None] == np.arange(classes)).astype(np.float32) if multi_label else labels
+    """Return the labels as they are, or one-hot for a multi-label loss."""
+    if not multi_label:
+        return labels
+    return (labels[..., None] == np.arange(classes)).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class Folder:
+class ImageFolder:
+    """The image files under a folder, and the class number of each."""
+
     name: str
     paths: list[str]
     labels: np.ndarray
     classes: int
 
 
-def list_folder(root: Path, classes: int | None, default_classes: int) -> Folder:
-    """An image's class is the name of the folder that holds it. With only one such name, classes are dealt in turn."""
-    found = []
-    for parent, subfolders, files in os.walk(root, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
-        wanted = [name for name in files if name.lower().endswith(_SUFFIXES) and not name.startswith(".")]
-        group = Path(parent).name
-        found += [(f"{parent}{os.sep}{name}", group) for name in wanted]
-    if not found:
+def list_folder(root: Path, classes: int | None, default_classes: int) -> ImageFolder:
+    """List the images under `root`, each with the name of the folder that holds it as its class.
+
+    If all the images are in folders of one name, they are dealt to the classes in turn.
+    """
+    class_names = _class_name_by_path(root)
+    if not class_names:
         raise InputError(f"params.data: {root} holds no images ({', '.join(_SUFFIXES)}). Check the path.")
-    found.sort()  # Every rank must number the files alike.
-    names, labels = np.unique([group for _, group in found], return_inverse=True)
+    paths = sorted(class_names)  # Every rank must number the files alike.
+    names, labels = np.unique([class_names[path] for path in paths], return_inverse=True)
     if len(names) == 1:
         classes = classes or default_classes
-        labels = np.arange(len(found)) % classes
+        labels = np.arange(len(paths)) % classes
     elif classes is None:
         classes = len(names)
     elif classes < len(names):
         raise InputError(f"params.classes is {classes}, but {root} has {len(names)}. Raise it or remove it.")
-    return Folder(str(root), [path for path, _ in found], labels.astype(np.int64), classes)
+    return ImageFolder(str(root), paths, labels.astype(np.int64), classes)
+
+
+def _class_name_by_path(root: Path) -> dict[str, str]:
+    """Map each image under `root` to the name of its folder, leaving out hidden files and macOS's leftovers."""
+    class_names = {}
+    for parent, subfolders, files in os.walk(root, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
+        class_name = Path(parent).name
+        for name in files:
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                class_names[f"{parent}{os.sep}{name}"] = class_name
+    return class_names
 
 
 class _Decoded(Batches):
-    def __init__(self, folder: Folder, settings: Settings, ctx: Context, channels: int, axes: tuple[int, ...]) -> None:
-        self.folder, self.settings, self.channels, self.axes = folder, settings, channels, axes
+    """Batches that are read from image files and resized anew in every step, with values from -1 to 1."""
+
+    def __init__(
+        self, folder: ImageFolder, settings: Settings, ctx: Context, channels: int, axes: tuple[int, ...]
+    ) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.channels = channels
+        self.axes = axes
         self.order = shard(ctx, len(folder.paths), folder.name)
         self.distinct = len(self.order)
 
@@ -94,11 +120,15 @@ class _Augmented(Batches):
     """Jitters contrast and brightness in plain Python, which holds the interpreter lock as hand-written loaders do."""
 
     def __init__(self, source: Batches, passes: int, ctx: Context) -> None:
-        self.source, self.passes, self.ctx, self.distinct = source, passes, ctx, source.distinct
+        self.source = source
+        self.passes = passes
+        self.ctx = ctx
+        self.distinct = source.distinct
 
     def load(self, index: int) -> Batch:
         images, targets = self.source.load(index)
-        random, jittered = rank_random(self.ctx, index), np.empty_like(images)
+        random = rank_random(self.ctx, index)
+        jittered = np.empty_like(images)
         for number, image in enumerate(images):
             values = image.ravel().tolist()
             for gain, shift in random.normal((1, 0), 0.1 / self.passes, (self.passes, 2)).tolist():

@@ -19,6 +19,7 @@ class_loss = partial(keras.losses.SparseCategoricalCrossentropy, from_logits=Tru
 
 
 def feed(batches: Batches, settings: Settings) -> Iterable[Any]:
+    """Wrap the batches in a `tf.data` pipeline that works as a DataLoader would, unless `feed` is `generator`."""
     if settings.feed == "generator":
         return batches
     if isinstance(batches, Pool):
@@ -35,6 +36,7 @@ def feed(batches: Batches, settings: Settings) -> Iterable[Any]:
 
 
 def _loaded_in_python(batches: Batches, threads: int) -> tf.data.Dataset:
+    """Make a dataset that calls back into Python for each batch, on this many threads."""
     example = batches[0]
 
     def load(step: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -50,7 +52,7 @@ def image_job(model: keras.Model, batches: Batches, settings: Settings) -> Keras
 
 
 def convolution(x: Any, channels: int, kernel: int, stride: int, padding: int, **options: Any) -> Any:
-    """Pads evenly, as PyTorch does. With a stride, Keras's `same` pads one side more than the other."""
+    """Apply a convolution that pads evenly, as PyTorch does. With a stride, Keras's `same` pads one side more."""
     same = stride == 1 and padding == kernel // 2
     if padding and not same:
         x = layers.ZeroPadding2D(padding)(x)
@@ -58,6 +60,8 @@ def convolution(x: Any, channels: int, kernel: int, stride: int, padding: int, *
 
 
 class Polynomial(keras.Layer):
+    """A polynomial with `size` trained coefficients, evaluated by Horner's rule."""
+
     def __init__(self, size: int) -> None:
         super().__init__()
         self.coefficients = self.add_weight(shape=(size,), initializer="zeros")
@@ -85,13 +89,15 @@ def mlp(ctx: Context) -> KerasJob:
 
 
 def stacked(name: str, ctx: Context, channels: int) -> KerasJob:
+    """Build the job of a plain convolutional network, from its description in `networks.STACKS`."""
     settings = settings_for(name, ctx)
     batches, classes = images.load(settings, ctx, channels=channels, channels_first=False)
     convolutions, hidden = networks.STACKS[name](settings)
     x = inputs = keras.Input((settings.image_size, settings.image_size, channels))
     for conv in convolutions:
         x = convolution(x, conv.channels, conv.kernel, conv.stride, conv.padding, activation="relu")
-        if window := min(conv.pool, x.shape[1]):
+        window = min(conv.pool, x.shape[1])  # A small image runs out of pixels before the last pooling.
+        if window:
             x = layers.MaxPooling2D(window, strides=2)(x)
     x = layers.Flatten()(x)
     for width in hidden:
@@ -104,6 +110,7 @@ alexnet = partial(stacked, "alexnet", channels=3)
 
 
 def normalised(x: Any, conv: Convolution, scale: str = "ones") -> Any:
+    """Apply a convolution and batch normalisation, with PyTorch's constants."""
     x = convolution(x, conv.channels, conv.kernel, conv.stride, conv.kernel // 2, use_bias=False)
     return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, gamma_initializer=scale)(x)
 
@@ -113,13 +120,15 @@ def residual(inputs: Any, path: list[Convolution], shortcut: Convolution | None)
     for conv in path[:-1]:
         x = layers.ReLU()(normalised(x, conv))
     x = normalised(x, path[-1], scale="zeros")  # Each block starts as its shortcut, so that any depth trains.
-    return layers.ReLU()(layers.Add()([x, normalised(inputs, shortcut) if shortcut else inputs]))
+    skipped = normalised(inputs, shortcut) if shortcut else inputs
+    return layers.ReLU()(layers.Add()([x, skipped]))
 
 
 def resnet(ctx: Context) -> KerasJob:
     settings = settings_for("resnet", ctx)
     batches, classes = images.load(settings, ctx, channels=3, channels_first=False)
-    stem, inputs = networks.resnet_stem(settings), keras.Input((settings.image_size, settings.image_size, 3))
+    stem = networks.resnet_stem(settings)
+    inputs = keras.Input((settings.image_size, settings.image_size, 3))
     x = layers.ReLU()(normalised(inputs, stem))
     if stem.pool:
         x = layers.MaxPooling2D(stem.pool, strides=2)(layers.ZeroPadding2D(1)(x))
@@ -130,14 +139,13 @@ def resnet(ctx: Context) -> KerasJob:
 
 
 class Embeddings(keras.Layer):
-    """Called twice: on tokens, and on the last activations, whose logits come from the same table."""
+    """Token and position embeddings. With `to_logits`, the same token table turns activations into logits."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.tokens, self.positions = (
-            self.add_weight((rows, settings.size), keras.initializers.RandomNormal(stddev=EMBEDDING_STD))
-            for rows in (settings.vocabulary, settings.sequence_length)
-        )
+        normal = partial(keras.initializers.RandomNormal, stddev=EMBEDDING_STD)
+        self.tokens = self.add_weight((settings.vocabulary, settings.size), normal())
+        self.positions = self.add_weight((settings.sequence_length, settings.size), normal())
 
     def call(self, x: Any, to_logits: bool = False) -> Any:
         if to_logits:
@@ -148,7 +156,9 @@ class Embeddings(keras.Layer):
 class CausalAttention(keras.Layer):
     def __init__(self, length: int, width: int) -> None:
         super().__init__()
-        self.length, self.width, self.heads = length, width, heads(width)
+        self.length = length
+        self.width = width
+        self.heads = heads(width)
 
     def call(self, x: Any) -> Any:
         parts = ops.reshape(x, (-1, self.length, self.heads, 3, self.width // self.heads))
@@ -164,7 +174,9 @@ def norm(x: Any) -> Any:
 
 
 def block(x: Any, length: int, width: int) -> Any:
-    attended = CausalAttention(length, width)(layers.Dense(3 * width)(norm(x)))
+    """Apply one pre-norm transformer block."""
+    query_key_value = layers.Dense(3 * width)(norm(x))
+    attended = CausalAttention(length, width)(query_key_value)
     x = layers.Add()([x, layers.Dense(width)(attended)])
     hidden = layers.Dense(4 * width, activation="gelu")(norm(x))
     return layers.Add()([x, layers.Dense(width)(hidden)])
@@ -172,7 +184,8 @@ def block(x: Any, length: int, width: int) -> Any:
 
 def transformer(ctx: Context) -> KerasJob:
     settings = settings_for("transformer", ctx)
-    tokens, embeddings = keras.Input((settings.sequence_length,), dtype="int64"), Embeddings(settings)
+    tokens = keras.Input((settings.sequence_length,), dtype="int64")
+    embeddings = Embeddings(settings)
     x = embeddings(tokens)
     for _ in range(settings.depth):
         x = block(x, settings.sequence_length, settings.size)

@@ -27,55 +27,79 @@ class Convolution(NamedTuple):
     """The window of the max-pooling that follows it, whose stride is 2."""
 
 
-Stack = tuple[list[Convolution], list[int]]
-"""A plain network: its convolutions, then the widths of its hidden dense layers."""
+class Stack(NamedTuple):
+    """A plain network: convolutions, then dense layers."""
+
+    convolutions: list[Convolution]
+    hidden_widths: list[int]
+
+
+class ResidualBlock(NamedTuple):
+    """One block of a ResNet. All its convolutions pad by half their kernel."""
+
+    path: list[Convolution]
+    shortcut: Convolution | None
+    """The convolution on the shortcut, where the block changes the shape."""
 
 
 def cnn(settings: Settings) -> Stack:
-    """A small network for MNIST-like images, which leaves a GPU mostly idle."""
-    # Layers after the second keep the image's size.
-    layers = [Convolution(settings.size * min(i + 1, 2), 3, padding=int(i >= 2)) for i in range(settings.depth)]
-    return [*layers[:-1], layers[-1]._replace(pool=2)], [4 * settings.size]
+    """Describe a small network for MNIST-like images, which leaves a GPU mostly idle."""
+    layers = []
+    for index in range(settings.depth):
+        channels = settings.size if index == 0 else 2 * settings.size
+        padding = 0 if index < 2 else 1  # Layers after the second keep the image's size.
+        layers.append(Convolution(channels, 3, padding=padding))
+    layers[-1] = layers[-1]._replace(pool=2)
+    return Stack(layers, hidden_widths=[4 * settings.size])
 
 
 def alexnet(settings: Settings) -> Stack:
-    """As in Krizhevsky's "One weird trick" (2014): many parameters for its arithmetic, so gradient sync costs most."""
-    return [
+    """Describe AlexNet as in Krizhevsky's "One weird trick" (2014).
+
+    It has many parameters for its arithmetic, so gradient sync is its largest cost.
+    """
+    layers = [
         Convolution(settings.size, 11, stride=4, padding=2, pool=3),
         Convolution(3 * settings.size, 5, padding=2, pool=3),
         Convolution(6 * settings.size, 3, padding=1),
         Convolution(4 * settings.size, 3, padding=1),
         Convolution(4 * settings.size, 3, padding=1, pool=3),
-    ], [64 * settings.size] * 2
+    ]
+    return Stack(layers, hidden_widths=[64 * settings.size] * 2)
 
 
 STACKS = {"cnn": cnn, "alexnet": alexnet}
 
 
 def resnet_stem(settings: Settings) -> Convolution:
-    """Small images keep their pixels through the first layer, as in the networks for CIFAR."""
-    return Convolution(settings.size, 7, 2, pool=3) if settings.image_size >= 64 else Convolution(settings.size, 3)
+    """Describe ResNet's first layer. Small images keep all their pixels through it, as in the networks for CIFAR."""
+    if settings.image_size < 64:
+        return Convolution(settings.size, 3)
+    return Convolution(settings.size, 7, stride=2, pool=3)
 
 
-def resnet_blocks(settings: Settings) -> Iterator[tuple[list[Convolution], Convolution | None]]:
-    """Each residual block's convolutions, and its shortcut's where the shape changes. All pad by half their kernel.
+def resnet_blocks(settings: Settings) -> Iterator[ResidualBlock]:
+    """Yield ResNet's blocks as in He et al. (2015), with a bottleneck's stride on its 3x3 convolution.
 
-    As in He et al. (2015), with a bottleneck's stride on its 3x3 convolution. Much arithmetic for its parameters, so
-    it scales well.
+    It has much arithmetic for its parameters, so it scales well.
     """
     inputs = settings.size
     for stage, count in enumerate(_BLOCKS_PER_STAGE[settings.depth]):
         for block in range(count):
-            channels, stride = settings.size * 2**stage, 2 if stage and not block else 1
+            channels = settings.size * 2**stage
+            stride = 2 if stage > 0 and block == 0 else 1
             if settings.depth < 50:
                 path = [Convolution(channels, 3, stride), Convolution(channels, 3)]
             else:
                 path = [Convolution(channels, 1), Convolution(channels, 3, stride), Convolution(4 * channels, 1)]
             outputs = path[-1].channels
-            yield path, Convolution(outputs, 1, stride) if stride > 1 or inputs != outputs else None
+            changes_shape = stride > 1 or inputs != outputs
+            shortcut = Convolution(outputs, 1, stride) if changes_shape else None
+            yield ResidualBlock(path, shortcut)
             inputs = outputs
 
 
 def heads(width: int) -> int:
-    """Heads of 64 channels where the width allows it, else the most that are wider."""
-    return max(count for count in range(1, max(1, width // 64) + 1) if width % count == 0)
+    """Return the largest number of attention heads that divides the width and leaves each 64 channels, or 1."""
+    most = max(1, width // 64)
+    return max(count for count in range(1, most + 1) if width % count == 0)

@@ -38,11 +38,13 @@ class Settings:
 
 
 def check_whole(what: str, value: Any, least: int) -> None:
+    """Raise InputError unless the value is an int of at least `least`. `what` names it in the message."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(f"{what} must be a whole number, {least} or more, not {value!r}.")
 
 
 def check_param(name: str, value: Any) -> None:
+    """Raise InputError for a value that this param cannot take."""
     if name in _LEAST:
         check_whole(f"params.{name}", value, _LEAST[name])
     elif name == "feed" and value not in ("pipeline", "generator"):

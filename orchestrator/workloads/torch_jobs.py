@@ -22,6 +22,7 @@ sgd = partial(torch.optim.SGD, lr=networks.SGD_LEARNING_RATE)
 
 
 def feed(batches: Batches, settings: Settings, ctx: Context) -> Iterable[Any]:
+    """Wrap the batches in a DataLoader, unless `feed` is `generator`."""
     if settings.feed == "generator":
         return batches
     return DataLoader(
@@ -34,7 +35,7 @@ def feed(batches: Batches, settings: Settings, ctx: Context) -> Iterable[Any]:
 
 
 def glorot(module: nn.Module) -> None:
-    """Keras's initial weights, under which one learning rate suits every width."""
+    """Initialise a layer as Keras does, so that one learning rate suits every width."""
     if isinstance(module, nn.Linear | nn.Conv2d):
         nn.init.xavier_uniform_(module.weight)
         if module.bias is not None:
@@ -42,6 +43,7 @@ def glorot(module: nn.Module) -> None:
 
 
 def supervised(loss: Callable[[Tensor, Tensor], Tensor]) -> Callable[[nn.Module, Any], Tensor]:
+    """Turn `loss(outputs, targets)` into the `loss(model, batch)` that a TorchJob takes."""
     return lambda model, batch: loss(model(batch[0]), batch[1])
 
 
@@ -51,6 +53,8 @@ def image_job(model: nn.Module, batches: Batches, settings: Settings, ctx: Conte
 
 
 class Polynomial(nn.Module):
+    """A polynomial with `size` trained coefficients, evaluated by Horner's rule."""
+
     def __init__(self, size: int) -> None:
         super().__init__()
         self.coefficients = nn.Parameter(torch.zeros(size))
@@ -63,41 +67,50 @@ class Polynomial(nn.Module):
 
 
 def polynomial(ctx: Context) -> TorchJob:
-    """Next to no parameters, and a very large batch made on the host in each step."""
+    """Build a job with next to no parameters, and a very large batch that is made on the host in each step."""
     settings = settings_for("polynomial", ctx)
     data = feed(Points(ctx), settings, ctx)
     return TorchJob(Polynomial(settings.size), data, supervised(functional.mse_loss), optimizer=sgd, shard=[Polynomial])
 
 
 class Hidden(nn.Sequential):
+    """One hidden layer of the MLP. It is a class so that `shard` can name it."""
+
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__(nn.Linear(inputs, width), nn.ReLU())
 
 
 def mlp(ctx: Context) -> TorchJob:
     settings = settings_for("mlp", ctx)
-    (batches, outputs), width = table.load(settings, ctx), settings.size
-    hidden = [Hidden(width if layer else batches.inputs.shape[-1], width) for layer in range(settings.depth)]
+    batches, outputs = table.load(settings, ctx)
+    width = settings.size
+    hidden = [Hidden(batches.inputs.shape[-1], width)]
+    hidden += [Hidden(width, width) for _ in range(settings.depth - 1)]
     model = nn.Sequential(*hidden, nn.Linear(width, outputs)).apply(glorot)
     loss = supervised(functional.cross_entropy if outputs > 1 else functional.huber_loss)
     return TorchJob(model, feed(batches, settings, ctx), loss, optimizer=sgd, shard=[Hidden])
 
 
 def stacked(name: str, ctx: Context, channels: int, shard: list[type]) -> TorchJob:
+    """Build the job of a plain convolutional network, from its description in `networks.STACKS`."""
     settings = settings_for(name, ctx)
     batches, classes = images.load(settings, ctx, channels=channels, channels_first=True)
     convolutions, hidden = networks.STACKS[name](settings)
-    model, side = nn.Sequential(), settings.image_size
+    model = nn.Sequential()
+    side = settings.image_size
     for conv in convolutions:
         model.extend([nn.Conv2d(channels, conv.channels, conv.kernel, conv.stride, conv.padding), nn.ReLU()])
-        channels, side = conv.channels, (side + 2 * conv.padding - conv.kernel) // conv.stride + 1
-        if window := min(conv.pool, side):  # A small image runs out of pixels before the last pooling.
+        channels = conv.channels
+        side = (side + 2 * conv.padding - conv.kernel) // conv.stride + 1
+        window = min(conv.pool, side)  # A small image runs out of pixels before the last pooling.
+        if window:
             model.append(nn.MaxPool2d(window, stride=2))
             side = (side - window) // 2 + 1
     model.append(nn.Flatten())
     for inputs, outputs in pairwise([channels * side**2, *hidden]):
         model.extend([nn.Linear(inputs, outputs), nn.ReLU()])
-    return image_job(model.append(nn.Linear(hidden[-1], classes)), batches, settings, ctx, shard)
+    model.append(nn.Linear(hidden[-1], classes))
+    return image_job(model, batches, settings, ctx, shard)
 
 
 cnn = partial(stacked, "cnn", channels=1, shard=[nn.Conv2d, nn.Linear])
@@ -105,6 +118,7 @@ alexnet = partial(stacked, "alexnet", channels=3, shard=[nn.Linear])
 
 
 def normalised(inputs: int, conv: Convolution) -> nn.Sequential:
+    """Make a convolution that is followed by batch normalisation."""
     return nn.Sequential(
         nn.Conv2d(inputs, conv.channels, conv.kernel, conv.stride, conv.kernel // 2, bias=False),
         nn.BatchNorm2d(conv.channels),
@@ -114,7 +128,8 @@ def normalised(inputs: int, conv: Convolution) -> nn.Sequential:
 class Residual(nn.Module):
     def __init__(self, inputs: int, path: list[Convolution], shortcut: Convolution | None) -> None:
         super().__init__()
-        self.path, channels = nn.Sequential(), inputs
+        self.path = nn.Sequential()
+        channels = inputs
         for conv in path[:-1]:
             self.path.extend([normalised(channels, conv), nn.ReLU()])
             channels = conv.channels
@@ -129,7 +144,8 @@ class Residual(nn.Module):
 def resnet(ctx: Context) -> TorchJob:
     settings = settings_for("resnet", ctx)
     batches, classes = images.load(settings, ctx, channels=3, channels_first=True)
-    stem, channels = networks.resnet_stem(settings), settings.size
+    stem = networks.resnet_stem(settings)
+    channels = settings.size
     model = nn.Sequential(normalised(3, stem), nn.ReLU())
     if stem.pool:
         model.append(nn.MaxPool2d(stem.pool, stride=2, padding=1))
@@ -141,6 +157,8 @@ def resnet(ctx: Context) -> TorchJob:
 
 
 class Block(nn.Module):
+    """One pre-norm transformer block."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.head_dim = width // heads(width)
@@ -161,7 +179,7 @@ class Block(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Of the shape of GPT-2."""
+    """A language model of GPT-2's shape, whose token table also gives the logits."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()

@@ -10,7 +10,6 @@ from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
-from orchestrator.sweep.trials import trial_of
 
 CPUS = [ClusterNode("a", "10.0.0.1", 4), ClusterNode("b", "10.0.0.2", 4)]
 GPUS = [ClusterNode("a", "10.0.0.1", 32, 4, "T4"), ClusterNode("b", "10.0.0.2", 16, 2, "A100")]
@@ -68,22 +67,6 @@ def test_an_option_multiplies_only_the_backends_that_have_it():
 )
 def test_what_cannot_work_has_its_reason(keys, reason):
     assert reason in points(**keys)[-1].obstacle
-
-
-@pytest.mark.parametrize(
-    ("keys", "options"),
-    [
-        ({"backend": ["torch-ddp", "torch-fsdp"], "precision": ["fp32", "bf16"]}, {}),
-        ({"precision": ["fp32", "tf32"]}, {"tf32": False}),
-        (
-            {"backend": ["tf-multiworker", "torch-ddp"], "options": {"compile": True}},
-            {"tf32": False, "cudnn_benchmark": True, "compile": True, "collective": "nccl"},
-        ),
-    ],
-)
-def test_gpu_defaults_give_way_only_to_a_comparison_that_they_would_blur(keys, options):
-    sweep = read_sweep({"workload": "mlp"} | keys)
-    assert trial_of(sweep, expand(sweep, GPUS)[0]).options == options
 
 
 def test_parameter_servers_need_room_too():

@@ -14,8 +14,9 @@ _MOST_TOGETHER = 6
 def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]:
     """The curves of a group differ only in `within`. The weak and the strong group of one job are neighbours."""
     jobs: dict[tuple, dict[tuple, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    separating = varying(curve.key for curve in curves) - {*within, "scaling"}
     for curve in curves:
-        job = tuple((name, value) for name, value in curve.key.items() if name not in (*within, "scaling"))
+        job = tuple((name, value) for name, value in curve.key.items() if name in separating)
         jobs[job][curve.scaling != "weak", curve.scaling or "", curve.unit].append(curve)
     every = list(jobs.values())
     # A figure draws only its first panels, so those should span the sweep.

@@ -1,0 +1,93 @@
+"""Checks of a sweep's `script` line: that it starts training, and that every swept value reaches it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.spec.launch import REMOTE_STARTERS, without_variables
+from orchestrator.sweep.job_source import describe_missing_file
+from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.script_line import PLACEHOLDER, POINT_KEYS, script_file, script_words
+from orchestrator.sweep.values import Key, SweepError, closest, quoted
+
+_SHELL_OPERATORS = ("|", "||", "&&", "&", ">", ">>", "<", "2>&1")
+_BATCH_KEYS = {"batch_per_worker", "global_batch"}
+
+
+def check_script(sweep: Sweep) -> None:
+    """Refuse a missing script, a placeholder with no value, and a swept value that would never reach the script."""
+    line = sweep.script or ""
+    _check_command(line, sweep.base_dir)
+    placeholders = set(PLACEHOLDER.findall(" ".join(script_words(line))))
+    _check_placeholders_have_values(sweep, placeholders)
+    unreached = next(_unreached_keys(sweep, placeholders), None)
+    if unreached:
+        raise SweepError(_describe_unreached(unreached, sweep, placeholders), *unreached)
+
+
+def _check_command(line: str, base_dir: Path) -> None:
+    """Refuse a line that needs a shell, trains on another machine, or names a file that does not exist."""
+    words = script_words(line)
+    for word in words:
+        # An operator in quotes is meant as an argument.
+        if word in _SHELL_OPERATORS and f" {word} " in f"{line} ":
+            raise SweepError(
+                f"script: no shell runs this line, so {word} would be an argument. "
+                "Remove it, or put the line in a shell script.",
+                "script",
+            )
+
+    _, command = without_variables(words)
+    program = Path(command[0]).name if command else ""
+    if not program or program in (*REMOTE_STARTERS, "ray") or program.endswith(".ipynb"):
+        raise SweepError(
+            f"script: {quoted(line)} starts no training on this machine, and each trial starts its own processes. Give "
+            "the command that trains, such as `python train.py`, `torchrun train.py` or `bash train.sh`.",
+            "script",
+        )
+
+    file = script_file(line, base_dir)
+    if file and not (base_dir / Path(file).expanduser()).is_file():
+        raise SweepError(f"script: {describe_missing_file(file, base_dir)}", "script")
+
+
+def _check_placeholders_have_values(sweep: Sweep, placeholders: set[str]) -> None:
+    if "model_size" in placeholders and not sweep.model_size and "model_size" not in sweep.params:
+        raise SweepError("script: {model_size} has no value. Give model_size.", "script")
+    if placeholders & _BATCH_KEYS and not (sweep.batch_per_worker or sweep.global_batch):
+        name = "batch_per_worker" if "batch_per_worker" in placeholders else "global_batch"
+        raise SweepError(f"script: {{{name}}} has no value. Give {name}, as in --set {name}=32,128.", "script")
+
+
+def _unreached_keys(sweep: Sweep, placeholders: set[str]) -> Iterator[Key]:
+    """Yield the keys whose value changes between points, but changes no placeholder."""
+
+    def lacks(*names: str) -> bool:
+        return placeholders.isdisjoint(names)
+
+    if len(sweep.batch_per_worker) > 1 and lacks(*_BATCH_KEYS):
+        yield ("batch_per_worker",)
+    # Even one global batch is swept, since each worker's share of it changes along the curve.
+    if sweep.global_batch and lacks(*_BATCH_KEYS, "grad_accumulation"):
+        yield ("global_batch",)
+    if len(sweep.model_size) > 1 and lacks("model_size"):
+        yield ("model_size",)
+    accumulation_varies = len(sweep.grad_accumulation) > 1 or "auto" in sweep.grad_accumulation
+    if accumulation_varies and lacks("grad_accumulation", "global_batch"):
+        yield ("grad_accumulation",)
+    if len(sweep.precision) > 1 and lacks("precision"):
+        yield ("precision",)
+    for name, values in sweep.params.items():
+        if len(values) > 1 and lacks(name, f"params.{name}"):
+            yield ("params", name)
+
+
+def _describe_unreached(key: Key, sweep: Sweep, placeholders: set[str]) -> str:
+    """Say which placeholder the key needs, and point out one that looks like a misspelling of it."""
+    needed = "batch_per_worker" if key == ("global_batch",) else key[-1]
+    unknown = sorted(placeholders - {*POINT_KEYS, *sweep.params, "gpus"})
+    misspelled = [name for name in unknown if closest(name, [needed])]
+    hint = f"{{{misspelled[0]}}} names nothing. " if misspelled else ""
+    return (
+        f"{'.'.join(key)} is swept, but reaches no placeholder, so the script would never see it. "
+        f"{hint}Put {{{needed}}} in the script line, after the script's own flag."
+    )
