@@ -15,7 +15,7 @@ from pathlib import Path
 from orchestrator.guard.plan import CHOICE
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
+from tests.trials import make_trial
 
 SCRIPT = """
 import torch
@@ -31,7 +31,7 @@ GUARDS = {"none": {CHOICE: "none"}, "mounts": {}, "landlock": {CHOICE: "landlock
 
 def measure(node, env):
     """The time of a step, and what the trial took beyond its steps."""
-    trial = Trial(script=("train.py",), task=SCRIPT_TASK, batch_per_worker=0, seconds=1, env=env)
+    trial = make_trial(words=("train.py",), batch_per_worker=0, seconds=1, env=env)
     began = time.perf_counter()
     result = combine(trial, node.run_alone(trial))
     return result.measured.step_time_s, time.perf_counter() - began - sum(step.step_time_s for step in result.steps)

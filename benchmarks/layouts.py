@@ -19,11 +19,13 @@ from scipy import stats
 
 from benchmarks.llama_by_hand import by_hand
 from benchmarks.pairs import Ratio
+from orchestrator.measure.tasks import CheckTask
+from orchestrator.memory.task import Configuration, MemoryTask
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.trial.trial import MEMORY_TASK, Trial
 from tests.lab import lab
 from tests.large import LAYOUTS, config, layout
+from tests.trials import make_trial
 
 SHAPE = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 6, "vocab_size": 2048}
 
@@ -36,13 +38,17 @@ def run(node, trial):
 
 def memory(node, job):
     trials = {
-        f"{name}{', checkpointing' * on}": replace(job, **layout(name, 16, activation_checkpointing=on))
+        f"{name}{', checkpointing' * on}": make_trial(**job, **layout(name, 16, activation_checkpointing=on))
         for name in LAYOUTS
         for on in (False, True)
     }
-    estimates = run(node, replace(job, task=MEMORY_TASK, layouts=tuple(trials.values()))).footprints
+    configurations = tuple(Configuration(trial.target, trial.resources.workers) for trial in trials.values())
+    estimates = run(node, make_trial(MemoryTask(configurations), **job)).footprints
     for (name, trial), estimate in zip(trials.items(), estimates, strict=True):
-        column, allocated = run(node, replace(trial, steps=1)).measured.peak_memory_bytes, by_hand(trial)
+        column, allocated = (
+            run(node, replace(trial, task=CheckTask(steps=1))).measured.peak_memory_bytes,
+            by_hand(trial),
+        )
         ratios = [estimate.peak_bytes / column, estimate.peak_bytes / allocated]
         print(
             f"{name}: {estimate.peak_bytes / 1e6:.0f} MB; column {ratios[0]:.3f}, allocator {ratios[1]:.3f}",
@@ -54,10 +60,10 @@ def memory(node, job):
 def speed(node, job, pairs="12"):
     for backend, ways in (("torch-ddp", 1), ("torch-fsdp", 1), ("torch-fsdp", 2)):
         trial, logs = (
-            replace(job, backend=backend, workers=2, tensor_parallel=ways, batch_per_worker=2, seconds=1.5),
+            make_trial(**job, backend=backend, workers=2, tensor_parallel=ways, batch_per_worker=2, seconds=1.5),
             [],
         )
-        ways_to_run = (lambda t: run(node, t).measured.samples_per_s, lambda t: by_hand(replace(t, steps=8)))
+        ways_to_run = (lambda t: run(node, t).measured.samples_per_s, lambda t: by_hand(t, steps=8))
         for pair in range(int(pairs)):
             rates = {way: way(trial) for way in ways_to_run[:: 1 if pair % 2 else -1]}
             logs.append(np.log(rates[ways_to_run[0]] / rates[ways_to_run[1]]))
@@ -67,7 +73,13 @@ def speed(node, job, pairs="12"):
 
 
 def slow_link(node, job):
-    sweep = {"workload": "hf:llama.json", "model_size": 2, "params": job.params, "backend": "torch-fsdp", "workers": 4}
+    sweep = {
+        "workload": "hf:llama.json",
+        "model_size": 2,
+        "params": job["params"],
+        "backend": "torch-fsdp",
+        "workers": 4,
+    }
     (node.code_dir / "sweep.yaml").write_text(
         json.dumps(sweep | {"options": {"shard_size": [2, 4]}, "repeats": 2, "seconds": 1})
     )
@@ -82,7 +94,7 @@ def slow_link(node, job):
 def main():
     check = {"memory": memory, "speed": speed, "lab": slow_link}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Node(code_dir=Path(folder))) as node:
-        job = Trial(config(Path(folder), **SHAPE), params={"seq_len": 128}, large=True)
+        job = {"workload": config(Path(folder), **SHAPE), "params": {"seq_len": 128}, "large": True}
         sys.exit(int(False in list(check(node, job, *sys.argv[2:]))))
 
 

@@ -46,10 +46,10 @@ class _Highest(TorchDispatchMode):
 
 
 def _model(trial):
-    model = LlamaForCausalLM(LlamaConfig(**json.loads(Path(trial.workload.removeprefix("hf:")).read_text())))
-    ways, layers = trial.tensor_parallel, model.model.layers
-    replicas = trial.workers // ways
-    shard = trial.options.get("shard_size", replicas) if trial.backend == "torch-fsdp" else 1
+    model = LlamaForCausalLM(LlamaConfig(**json.loads(Path(trial.target.workload.removeprefix("hf:")).read_text())))
+    ways, layers = trial.target.tensor_parallel, model.model.layers
+    replicas = trial.resources.workers // ways
+    shard = trial.target.options.get("shard_size", replicas) if trial.target.backend == "torch-fsdp" else 1
     mesh = init_device_mesh("cpu", (replicas // shard, shard, ways), mesh_dim_names=("replicate", "shard", "tensor"))
     if ways > 1:
         plan = {f"self_attn.{name}_proj": ColwiseParallel() for name in "qkv"}
@@ -58,7 +58,7 @@ def _model(trial):
         for layer in layers:
             parallelize_module(layer, mesh["tensor"], plan)
         parallelize_module(model.lm_head, mesh["tensor"], ColwiseParallel(output_layouts=Replicate()))
-    for index in range(len(layers)) if trial.options.get("activation_checkpointing") else ():
+    for index in range(len(layers)) if trial.target.options.get("activation_checkpointing") else ():
         layers[index] = checkpoint_wrapper(layers[index])
     if shard == ways == 1:
         return torch.nn.parallel.DistributedDataParallel(model)
@@ -67,31 +67,33 @@ def _model(trial):
     return model
 
 
-def _rank(trial, rank, store, results):
+def _rank(trial, steps, rank, store, results):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    if trial.workers > os.cpu_count():  # or gloo's threads spin while the rank that they wait for has no core
+    if trial.resources.workers > os.cpu_count():  # or gloo's threads spin while the rank that they wait for has no core
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=trial.workers)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=trial.resources.workers)
     torch.manual_seed(0)
     model, groups = _model(trial), {}
     for weight in model.parameters():
         groups.setdefault(getattr(weight, "device_mesh", None), []).append(weight)
     optimizer = torch.optim.AdamW([{"params": group} for group in groups.values()], lr=3e-4, fused=True)
-    tokens = torch.randint(256, (trial.batch_per_worker, trial.params["seq_len"]))
+    tokens = torch.randint(256, (trial.target.batch_per_worker, trial.target.params["seq_len"]))
 
     def step():
         model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 
-    for _ in range(3 if trial.steps else 2):
+    for _ in range(3 if steps else 2):
         step()
-    if trial.steps:
+    if steps:
         began = time.perf_counter()
-        for _ in range(trial.steps):
+        for _ in range(steps):
             step()
-        found = trial.steps * len(tokens) * trial.workers / trial.tensor_parallel / (time.perf_counter() - began)
+        found = (
+            steps * len(tokens) * trial.resources.workers / trial.target.tensor_parallel / (time.perf_counter() - began)
+        )
     else:
         with _Highest() as highest:
             step()
@@ -102,14 +104,20 @@ def _rank(trial, rank, store, results):
     dist.barrier()
 
 
-def by_hand(trial):
-    """Samples a second over the trial's `steps`. With none, the peak bytes of a step."""
-    forking, store = multiprocessing.get_context("fork"), Path(trial.workload[3:]).with_name(f"store-{time.time_ns()}")
+def by_hand(trial, steps=None):
+    """Samples a second over so many `steps`. With none, the peak bytes of a step."""
+    forking, store = (
+        multiprocessing.get_context("fork"),
+        Path(trial.target.workload[3:]).with_name(f"store-{time.time_ns()}"),
+    )
     results = forking.Queue()
-    ranks = [forking.Process(target=_rank, args=(trial, rank, store, results)) for rank in range(trial.workers)]
+    ranks = [
+        forking.Process(target=_rank, args=(trial, steps, rank, store, results))
+        for rank in range(trial.resources.workers)
+    ]
     for rank in ranks:
         rank.start()
     found = [results.get(timeout=300) for _ in ranks]
     for rank in ranks:
         rank.join()
-    return min(found) if trial.steps else max(found)
+    return min(found) if steps else max(found)

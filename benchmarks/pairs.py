@@ -9,6 +9,7 @@ import psutil
 from scipy import stats
 
 from orchestrator.api.running import open_executor
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.report.progress import ProgressDisplay
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.sweep.points import expand
@@ -65,7 +66,7 @@ def _standing(keys):
         dispatcher.use_for([point])
 
         def measured(repeat):
-            outcome = dispatcher.run(point, repeat).result
+            outcome = dispatcher.time(point, TimeTask(seconds=sweep.seconds, explain=sweep.explain), repeat).result
             if outcome.status != "ok":
                 raise RuntimeError(outcome.error)
             return outcome.measured.samples_per_s

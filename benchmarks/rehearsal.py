@@ -23,9 +23,9 @@ from orchestrator.node.node import Node
 from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Link, Rehearsal
 from orchestrator.spec.placement import Placement, Share
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.lab import lab
 from tests.ray_head import KNOWN
+from tests.trials import make_trial
 
 SCRIPT = """
 import os, sys, time, torch, torch.distributed as dist
@@ -110,15 +110,15 @@ def cost(folder):
 
         def rehearse(workers, **settings):
             layout = Placement((Share(executor.nodes()[0], 1),) * workers)
-            trial = Trial(
-                workers=workers, layout=layout, rehearsal=Rehearsal(free, free), folder=str(folder), **settings
+            trial = make_trial(
+                workers=workers, placement=layout, rehearsal=Rehearsal(free, free), folder=str(folder), **settings
             )
             executor.prepare([trial], [], 0)
             return executor.run(trial)
 
         met = True
         for way in ("ddp25", "fsdp"):
-            script = {"task": SCRIPT_TASK, "script": ("train.py", way), "batch_per_worker": 0, "seconds": 0.3}
+            script = {"words": ("train.py", way), "batch_per_worker": 0, "seconds": 0.3}
             script["env"] = {"WIDTH": "1024"}  # FSDP pads a weight to at least a row for each worker.
             few, many = (
                 min((rehearse(n, **script).measured for _ in range(2)), key=lambda m: m.setup_s) for n in (2, 1024)
@@ -127,7 +127,7 @@ def cost(folder):
             print(f"{way}: 1,024 workers take {memory:.3f} times the memory of 2, and {more_s:.3f} s more to set up")
             met &= memory < 1.01 and more_s < 1
         each_s = float(
-            re.search(r"EACH (\S+)", rehearse(8, **script | {"script": ("train.py", "ddp25", "clock")}).log)[1]
+            re.search(r"EACH (\S+)", rehearse(8, **script | {"words": ("train.py", "ddp25", "clock")}).log)[1]
         )
         print(f"A collective over a link that costs nothing takes {each_s * 1000:.3f} ms")
         job = {
@@ -138,7 +138,7 @@ def cost(folder):
             "steps": 3,
         }
         for large, what in ((True, "tensors"), (False, "resident memory")):
-            trial = Trial(workers=4, large=large, **job)
+            trial = make_trial(workers=4, large=large, **job)
             real = combine(trial, node.run_alone(trial)).measured.peak_memory_bytes
             ratio = rehearse(4, large=large, **job).measured.peak_memory_bytes / real
             print(f"Under FSDP on 4 workers, {what}: {ratio:.3f} of a real run's {real / 1e6:.0f} MB")

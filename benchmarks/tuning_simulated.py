@@ -15,13 +15,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from tests.fake_tuning import THREE_FAULTS, Script, switched_on, tune_on
 
 
 def side_effects(on):
     if "static_graph" in on and "no_sync" in on:
-        return TrialResult("failed", "DDP cannot skip the first sync of a static graph")
+        return TimeResult("failed", "DDP cannot skip the first sync of a static graph")
     return 1.15 if str(on.get("num_workers")) == "4" else 1
 
 

@@ -1,9 +1,7 @@
-from dataclasses import replace
-
 from orchestrator.backends import BACKENDS
 from orchestrator.node.combine import combine
-from orchestrator.trial.trial import Trial
 from tests.needs import ROOT
+from tests.trials import make_trial
 
 
 class Bench:
@@ -15,7 +13,9 @@ class Bench:
 
     def trial(self, backend="torch-ddp", job="planted", **settings):
         file = "torch_jobs.py" if BACKENDS[backend].framework == "torch" else "keras_jobs.py"
-        return replace(Trial(f"{file}:{job}", backend=backend, batch_per_worker=10, timeout_s=90), **settings)
+        return make_trial(
+            **{"workload": f"{file}:{job}", "backend": backend, "batch_per_worker": 10, "timeout_s": 90} | settings
+        )
 
     def run(self, *arguments, **settings):
         trial = self.trial(*arguments, **settings)

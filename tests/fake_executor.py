@@ -2,6 +2,10 @@
 
 import contextlib
 
+from orchestrator.measure.link_task import LinkResult, LinkTask
+from orchestrator.memory.task import MemoryResult, MemoryTask
+from orchestrator.profiling.task import ProfileResult, ProfileTask
+from orchestrator.profiling.trace import TraceTask
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
@@ -9,27 +13,26 @@ from orchestrator.spec.footprint import NoFootprint
 from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.profile import WholeRunRow
-from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult
+from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult
 from orchestrator.sweep.reading import read_sweep
-from orchestrator.trial.trial import LINK_TASK
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
 
 
 def timed(trial, step_time_s=0.1, **more):
-    batch = trial.batch_per_worker * trial.grad_accumulation or 8
+    batch = trial.target.batch_per_worker * trial.target.grad_accumulation or 8
     measured = {
-        "samples_per_step": batch * trial.workers // trial.tensor_parallel,
-        "precision": "fp32" if trial.script else None,
+        "samples_per_step": batch * trial.resources.workers // trial.target.tensor_parallel,
+        "precision": "fp32" if trial.target.launch_line else None,
     } | more
     rate = measured["samples_per_step"] / step_time_s
-    steps = [StepRow(rank, 0, False, step_time_s, None, batch) for rank in range(trial.workers)]
-    return TrialResult("ok", None, Measurements(rate, step_time_s, 1, **measured), steps)
+    steps = [StepRow(rank, 0, False, step_time_s, None, batch) for rank in range(trial.resources.workers)]
+    return TimeResult("ok", None, Measurements(rate, step_time_s, 1, **measured), steps)
 
 
 def quiet(trial, **found):
     row = WholeRunRow(100, 10, 0, None, False, 0.1, 0, 0, 0, 0, 0, None, None)
-    return TrialResult("ok", whole_run=row._replace(**found))
+    return ProfileResult("ok", whole_run=row._replace(**found))
 
 
 class FakeExecutor:
@@ -50,12 +53,12 @@ class FakeExecutor:
         self.prepared += 1
 
     def run(self, trial):
-        if trial.task == LINK_TASK:
-            self.probed.append(trial.workers)
-            return TrialResult("ok", links=[LinkRow("cpu", "gloo", trial.workers, 1, 4, 0.001, 4000.0)])
-        if trial.layouts:
-            return TrialResult("ok", footprints=[*map(self.footprint, trial.layouts)])
-        if trial.watch:
+        if isinstance(trial.task, LinkTask):
+            self.probed.append(trial.resources.workers)
+            return LinkResult("ok", links=[LinkRow("cpu", "gloo", trial.resources.workers, 1, 4, 0.001, 4000.0)])
+        if isinstance(trial.task, MemoryTask):
+            return MemoryResult("ok", footprints=[*map(self.footprint, trial.task.configurations)])
+        if isinstance(trial.task, ProfileTask | TraceTask):
             self.watched.append(trial)
             return self.watch(trial)
         self.ran.append(trial)

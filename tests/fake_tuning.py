@@ -3,14 +3,15 @@
 import contextlib
 import math
 import random
-from dataclasses import replace
+from itertools import pairwise
 
 from orchestrator.results.folder import Folder
 from orchestrator.spec.profile import SiteRow
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.spec.tuning import PROVED, Built, Survey
 from orchestrator.sweep.reading import read_sweep
 from orchestrator.tuning.run import tune_sweep
+from orchestrator.tuning.tasks import TuningResult
 from tests.fake_executor import FakeExecutor, Listener, quiet, timed
 
 THREE_FAULTS = {"persistent_workers": 0.03, "no_sync": 0.04, "num_threads": 0.03}
@@ -19,10 +20,20 @@ PROOFS = ("data", "one_pass", "synced_reads", "no_gradient_hook", "gradients_unt
 PROOFS += ("weights_fixed", "resumable_fused", "compilable")
 
 
+def _flags(trial):
+    """The numbers that the script's own flags are given."""
+    words = pairwise(trial.target.launch_line)
+    return {flag.removeprefix("--"): int(value) for flag, value in words if value.isdigit()}
+
+
 def switched_on(trial):
     names = {"accumulation": "no_sync", "threads": "num_threads", "model": "numerics"}
-    edits = trial.tuning.edits if trial.tuning else ()
-    return {names.get(edit.kind, edit.keyword or "compression"): edit.code for edit in edits} | trial.params | trial.env
+    edits = getattr(trial.task, "edits", ())
+    return (
+        {names.get(edit.kind, edit.keyword or "compression"): edit.code for edit in edits}
+        | _flags(trial)
+        | trial.resources.env
+    )
 
 
 class Script(FakeExecutor):
@@ -39,13 +50,13 @@ class Script(FakeExecutor):
     def run(self, trial):
         self.ran.append(trial)
         on = switched_on(trial)
-        if isinstance(effect := self.effect(on), TrialResult):
+        if isinstance(effect := self.effect(on), TimeResult):
             return effect
         step_s = self.step_s(on) * effect * math.exp(self._random.gauss(0, self.noise))
         result = timed(trial, step_s, whole_run_samples_per_s=16 / step_s, loss=self.loss(on), replicas=2)
         watched = quiet(trial, step_time_s=step_s, loader_start_s=self.faults.get("persistent_workers", 0))
         sites = [SiteRow("train.py", 1, "", "backward", 0.002 + self.faults.get("no_sync", 0))]
-        return replace(result, whole_run=watched.whole_run, sites=sites, survey=self._survey())
+        return TuningResult(**vars(result), whole_run=watched.whole_run, sites=sites, survey=self._survey())
 
     def _survey(self):
         ddp = {"find_unused_parameters": False, "gradient_as_bucket_view": False, "static_graph": False}

@@ -78,6 +78,7 @@ def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) ->
     from orchestrator.executors.local import LocalExecutor
     from orchestrator.executors.ray.address import find
     from orchestrator.executors.ray.executor import RayExecutor
+    from orchestrator.measure.tasks import TimeTask
     from orchestrator.node.scratch import check_room
 
     check_room()
@@ -88,7 +89,7 @@ def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) ->
     with contextlib.suppress(InputError):  # The runner says what is wrong.
         if sweep:
             firsts = {point.backend: point for point in reversed(expand(sweep, executor.nodes()))}
-            executor.start_importing([trial_of(sweep, point) for point in firsts.values()])
+            executor.start_importing([trial_of(sweep, point, TimeTask()) for point in firsts.values()])
     return executor
 
 

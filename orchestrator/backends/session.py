@@ -51,6 +51,10 @@ class Clock:
 
     runs_behind = False
 
+    def now(self) -> float:
+        """Return the host's time in seconds."""
+        return time.perf_counter()
+
     def mark(self) -> Any:
         return time.perf_counter()
 

@@ -3,13 +3,12 @@
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from orchestrator.errors import OrchestratorError
 from orchestrator.node.scratch import check_room
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import R_co, Trial
 
 
 class Executor(Protocol):
@@ -17,17 +16,17 @@ class Executor(Protocol):
 
     def nodes(self) -> list[ClusterNode]: ...
 
-    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+    def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
         """Hold what these trials need, send the user's `files` along, and import the frameworks. Raises `Busy`."""
 
-    def run(self, trial: Trial) -> TrialResult:
-        """Raises `Lost`."""
+    def run(self, trial: Trial[R_co]) -> R_co:
+        """Run the trial where it is placed. Raises `Lost` if a worker or a node goes away."""
 
     def restart(self) -> None:
         """Give up all that it holds, which no longer answers."""
 
     def log(self) -> str:
-        """What it has printed itself."""
+        """Return what the executor itself has printed."""
 
     def close(self) -> None: ...
 
@@ -40,8 +39,8 @@ class Busy(Exception):
     """The cluster has not granted the reservation yet. The request stands, and the same call waits on."""
 
 
-def explained(error: BaseException) -> Exception:
-    """An executor's failure, laid at the right door: the cluster's, the disk's, the user's or ours."""
+def classified(error: BaseException) -> Exception:
+    """Classify an executor's exception: a lost node, a full disk, the user's mistake, or our own bug."""
     if isinstance(error, Lost | Busy | OrchestratorError):
         return error
     try:

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from orchestrator.node import hardware
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import R_co, Trial
 
 
 class LocalExecutor:
@@ -27,18 +27,20 @@ class LocalExecutor:
     def nodes(self) -> list[ClusterNode]:
         return [this_machine()]
 
-    def start_importing(self, trials: Sequence[Trial]) -> None:
+    def start_importing(self, trials: Sequence[Trial[Any]]) -> None:
         """So that the caller can do other work meanwhile."""
-        self._node.code_dir = Path(trials[0].folder)
+        self._node.code_dir = Path(trials[0].target.folder)
         self._node.preload(trials, wait=False)
 
-    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+    def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
         self.start_importing(trials)
         self._node.preload(trials)
 
-    def run(self, trial: Trial) -> TrialResult:
-        if trial.start == "ray_train":
-            return TrialResult("skipped", "The script builds a Ray Train trainer, so it needs Ray. Leave out --no-ray.")
+    def run(self, trial: Trial[R_co]) -> R_co:
+        if trial.target.starts_own_workers:
+            return trial.task.result_type(
+                "skipped", "The script builds a Ray Train trainer, so it needs Ray. Leave out --no-ray."
+            )
         with self._running:
             return combine(trial, self._node.run_alone(trial, self._called_off))
 

@@ -1,4 +1,4 @@
-"""One trial on this machine, to debug a job or a backend.
+"""Runs one trial of a job on this machine, to debug the job or a backend.
 
 python -m orchestrator.measure.local '{"workload": "mlp", "model_size": 256, "workers": 2, "device": "gpu"}'
 """
@@ -6,17 +6,36 @@ python -m orchestrator.measure.local '{"workload": "mlp", "model_size": 256, "wo
 import contextlib
 import json
 import sys
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
+from orchestrator.trial.resources import Resources
+from orchestrator.trial.target import Job
 from orchestrator.trial.trial import Trial
 
-if __name__ == "__main__":
-    trial = Trial(**json.loads(sys.argv[1]))
+
+def main(settings: dict[str, Any]) -> int:
+    """Hand each setting to the part of the trial that has it, print what was measured, and return the exit status."""
+    parts: list[Any] = []
+    for part in (Job, Resources, TimeTask):
+        names = {field.name for field in fields(part)} & settings.keys()
+        parts.append(part(**{name: settings.pop(name) for name in names}))
+    if settings:
+        sys.exit(f"A trial has no setting {', '.join(settings)}.")
+    trial = Trial(*parts)
     with contextlib.closing(Node(code_dir=Path.cwd())) as node:
         result = combine(trial, node.run_alone(trial))
+
     print(result.log, result.error or "", file=sys.stderr)
-    measured, windows = vars(result.measured) if result.measured else {}, [row._asdict() for row in result.diagnostics]
+    measured = vars(result.measured) if result.measured else {}
+    windows = [row._asdict() for row in result.diagnostics]
     print(json.dumps({"status": result.status, **measured, "diagnostics": windows}, indent=2))
-    sys.exit(result.status != "ok")
+    return 0 if result.status == "ok" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(json.loads(sys.argv[1])))

@@ -1,4 +1,4 @@
-"""Estimates the memory and the FLOPs of many trials in one process, as rank 0 of a group that is not there."""
+"""Estimates the memory and the FLOPs of many configurations in one process, as rank 0 of a group that is not there."""
 
 import contextlib
 import traceback
@@ -13,11 +13,13 @@ from orchestrator import workloads
 from orchestrator.backends import torch_layout, torch_private
 from orchestrator.backends.batches import map_arrays
 from orchestrator.errors import OrchestratorError, Unsupported
-from orchestrator.measure.job import load, session_class, setup_of
+from orchestrator.memory.task import Configuration
 from orchestrator.memory.timeline import BATCH, Timeline
-from orchestrator.node.child import Reporter
 from orchestrator.spec.footprint import Footprint, NoFootprint
-from orchestrator.trial.trial import Process, Trial
+from orchestrator.trial.resources import Resources
+from orchestrator.trial.sessions import job_of, load, open_session
+from orchestrator.trial.target import Job
+from orchestrator.trial.trial import Process
 
 FEW_BLOCKS = 3  # The first and the last differ from the rest in what FSDP gathers beside them.
 USABLE = 0.95
@@ -25,35 +27,23 @@ USABLE = 0.95
 _SHAPE_MEMORY = ("shard_size", "activation_checkpointing", "compression")
 
 
-def run(process: Process, reporter: Reporter) -> None:
-    estimator = _Estimator(process)
-    reporter.report.footprints = [estimator.footprint(trial) for trial in process.trial.layouts]
-    reporter.report.status = "ok"
-    reporter.save()
+class Estimator:
+    """Runs one step of a job's own session on fake tensors, for each way to lay the job out."""
 
-
-class _Estimator:
     def __init__(self, process: Process) -> None:
-        self._process, self._build = process, load(process.trial)
+        self._process = process
+        self._build = load(job_of(process))
         self._timelines: dict[str, Timeline] = {}
         self._flops: dict[str, float] = {}
 
-    def footprint(self, trial: Trial) -> Footprint | NoFootprint:
-        # Whatever does not bear on memory is made alike, so that such trials share one step.
-        replicas = trial.workers // trial.tensor_parallel
-        model = Trial(trial.workload, model_size=trial.model_size, params=trial.params, batch_per_worker=2)
-        layout = replace(
-            model,
-            backend=trial.backend if replicas > 1 else "torch-ddp",
-            workers=trial.tensor_parallel * (replicas if trial.backend == "torch-fsdp" else min(replicas, 2)),
-            tensor_parallel=trial.tensor_parallel,
-            precision=trial.precision,
-            grad_accumulation=min(trial.grad_accumulation, 2),
-            options={name: value for name, value in trial.options.items() if name in _SHAPE_MEMORY},
-        )
+    def footprint(self, configuration: Configuration) -> Footprint | NoFootprint:
+        """Estimate one worker's memory, or say why that cannot be done."""
+        job = configuration.job
+        model = Job(workload=job.workload, model_size=job.model_size, params=job.params, batch_per_worker=2)
+        simplest = _simplest_alike(configuration, model)
         try:
-            if (key := str(layout)) not in self._timelines:
-                self._timelines[key] = self._timeline(layout)
+            if str(simplest) not in self._timelines:
+                self._timelines[str(simplest)] = self._timeline(simplest.job, simplest.workers)
             if str(model) not in self._flops:
                 self._flops[str(model)] = self._flops_per_sample(model)
         except Unsupported as error:
@@ -63,51 +53,59 @@ class _Estimator:
         except Exception as error:  # Fake tensors hold no values, which a job may ask for in any way.
             traceback.print_exc()
             return NoFootprint(traceback.format_exception_only(error)[-1].strip().splitlines()[0][:200])
-        timeline, batch = self._timelines[key], trial.batch_per_worker
-        if trial.max_batch and trial.memory_bytes:
-            batch = timeline.largest_batch(USABLE * trial.memory_bytes)
+
+        timeline = self._timelines[str(simplest)]
+        batch = job.batch_per_worker
+        if configuration.fill_bytes:
+            batch = timeline.largest_batch(USABLE * configuration.fill_bytes)
         parts = timeline.parts(batch)
         peaks = {name: int(sizes.max()) for name, sizes in parts.items()}
         return Footprint(batch, int(sum(parts.values()).max()), peaks, self._flops[str(model)])  # type: ignore[union-attr]
 
-    def _timeline(self, trial: Trial) -> Timeline:
-        trial, copies = _shortened(trial)
-        in_buckets = trial.backend == "torch-ddp" and trial.tensor_parallel == 1 and trial.workers > 1
-        with self._faked(replace(trial, workers=1) if in_buckets else trial) as (session, batch):
+    def _timeline(self, job: Job, workers: int) -> Timeline:
+        """Record one step. DDP cannot run on fake tensors, so it is one worker's step with DDP's buckets added."""
+        job, copies = _shortened(job)
+        in_buckets = job.backend == "torch-ddp" and job.tensor_parallel == 1 and workers > 1
+        with self._faked(job, 1 if in_buckets else workers) as (session, batch):
             block = torch_layout.blocks(session.job)[1] if copies > 1 else None
-            return Timeline(session, [batch] * trial.grad_accumulation, block, copies, in_buckets)
+            return Timeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
 
-    def _flops_per_sample(self, trial: Trial) -> float:
+    def _flops_per_sample(self, job: Job) -> float:
+        """Count a forward and a backward pass. A shortened model's missing blocks each count as one more block does."""
         forward, backward = torch_private.cpu_attention()
         on_cpus = {
             forward: lambda *shapes, **_: flop_counter.sdpa_flop_count(*shapes[:3]),
             backward: lambda *shapes, **_: flop_counter.sdpa_backward_flop_count(*shapes[:4]),
         }
 
-        def count(trial: Trial) -> float:
+        def count(job: Job) -> float:
             counter = flop_counter.FlopCounterMode(display=False, custom_mapping=on_cpus)
-            with self._faked(trial) as (session, batch), counter:
+            with self._faked(job, 1) as (session, batch), counter:
                 session.plain(batch).backward()
             return float(counter.get_total_flops() / BATCH)
 
-        trial, copies = _shortened(trial)
-        few = count(trial)
-        return few + (copies - 1) * (few - count(replace(trial, model_size=FEW_BLOCKS - 1))) if copies > 1 else few
+        job, copies = _shortened(job)
+        flops = count(job)
+        if copies > 1:
+            one_block = flops - count(replace(job, model_size=FEW_BLOCKS - 1))
+            flops += (copies - 1) * one_block
+        return flops
 
     @contextlib.contextmanager
-    def _faked(self, trial: Trial) -> Iterator[tuple[Any, Any]]:
-        """A session that is ready to step, and a batch. The job is built for real, but for its weights."""
+    def _faked(self, job: Job, workers: int) -> Iterator[tuple[Any, Any]]:
+        """Give a session that is ready to step, and a batch. The job is built for real, but for its weights."""
         with contextlib.ExitStack() as held:
-            if trial.workers > 1:
-                torch_private.join_imagined_group(trial.workers)
+            if workers > 1:
+                torch_private.join_imagined_group(workers)
                 held.callback(torch_private.leave_imagined_group)
-            process = replace(self._process, trial=trial, world_size=trial.workers)
-            session: Any = session_class(process)(setup_of(process))
+            trial = replace(self._process.trial, target=job, resources=Resources(workers=workers))
+            session: Any = open_session(replace(self._process, trial=trial, world_size=workers))
             with torch_layout.weightless():
                 session.build(self._build)
             [real] = session.keep([next(iter(session.data))])
             with torch_private.FakeTensorMode(allow_non_fake_inputs=True) as faking:
-                batch, weights = map_arrays(_enlarged, real), torch_layout.Weights(session.job.model, session.device, 0)
+                batch = map_arrays(_enlarged, real)
+                weights = torch_layout.Weights(session.job.model, session.device, 0)
                 for module in session.job.model.modules():
                     weights.fill(module)
             session.prepare(batch)  # Meshes need real tensors.
@@ -115,15 +113,38 @@ class _Estimator:
             yield session, batch
 
 
+def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
+    """Drop whatever does not bear on memory, so that configurations which differ only in that share one step."""
+    job = configuration.job
+    replicas = configuration.workers // job.tensor_parallel
+    if job.backend != "torch-fsdp":  # Only sharding makes a third replica matter.
+        replicas = min(replicas, 2)
+    simplest = replace(
+        model,
+        backend=job.backend if replicas > 1 else "torch-ddp",
+        tensor_parallel=job.tensor_parallel,
+        precision=job.precision,
+        grad_accumulation=min(job.grad_accumulation, 2),
+        options={name: value for name, value in job.options.items() if name in _SHAPE_MEMORY},
+    )
+    return Configuration(simplest, replicas * job.tensor_parallel)
+
+
 def _enlarged(value: Any) -> Any:
-    return torch.empty(BATCH, *value.shape[1:], dtype=value.dtype) if torch.is_tensor(value) and value.ndim else value
+    """Give a batch's tensor the marker size `BATCH`, by which the timeline knows what grows with the batch."""
+    if torch.is_tensor(value) and value.ndim:
+        return torch.empty(BATCH, *value.shape[1:], dtype=value.dtype)
+    return value
 
 
-def _shortened(trial: Trial) -> tuple[Trial, int]:
-    """A deep Transformers model is cut to a few blocks. Also gives how many the middle one then stands for."""
-    if source := workloads.hf_source(trial.workload):
-        from orchestrator.workloads.hf_job import read_config
+def _shortened(job: Job) -> tuple[Job, int]:
+    """Cut a deep Transformers model to a few blocks, and also return how many the middle one then stands for."""
+    source = workloads.hf_source(job.workload)
+    if not source:
+        return job, 1
+    from orchestrator.workloads.hf_job import read_config  # It imports Transformers.
 
-        if (depth := read_config(source, trial.model_size).num_hidden_layers) > FEW_BLOCKS:
-            return replace(trial, model_size=FEW_BLOCKS), depth - FEW_BLOCKS + 1
-    return trial, 1
+    depth = read_config(source, job.model_size).num_hidden_layers
+    if depth <= FEW_BLOCKS:
+        return job, 1
+    return replace(job, model_size=FEW_BLOCKS), depth - FEW_BLOCKS + 1

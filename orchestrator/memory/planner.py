@@ -8,13 +8,12 @@ from dataclasses import replace
 from orchestrator.analysis.words import size
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import OrchestratorError
+from orchestrator.memory.task import Configuration, MemoryResult, MemoryTask
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.trials import trial_of
-from orchestrator.trial.trial import Trial
+from orchestrator.sweep.trials import job_at
 from orchestrator.workloads import hf_source
 
 HOPELESS = 1.1
@@ -23,22 +22,29 @@ BACK_OFF = 0.85
 GPU_OVERHEAD_BYTES = 1_500_000_000  # CUDA's context, and the buffers of NCCL and cuBLAS
 
 
-class Memory:
+class MemoryPlanner:
+    """Fits a sweep's points to the memory of its nodes."""
+
     def __init__(
         self,
         sweep: Sweep,
         nodes: Sequence[ClusterNode],
-        run: Callable[[Point, tuple[Trial, ...]], TrialResult],
+        run: Callable[[Point, MemoryTask], MemoryResult],
         say: Callable[[str], None],
     ) -> None:
-        """`run` estimates trials in one process, which is set up as for the point."""
-        self._sweep, self._nodes, self._run, self._say = sweep, nodes, run, say
+        """`run` carries out the task in one process, which is set up as for the point."""
+        self._sweep = sweep
+        self._nodes = nodes
+        self._run = run
+        self._say = say
 
     def applies(self, point: Point) -> bool:
+        """Return whether the point is a PyTorch job for which memory is likely to matter."""
         wanted = self._sweep.large or point.workload == "transformer"
         return wanted and not (self._sweep.script or point.obstacle) and BACKENDS[point.backend].framework == "torch"
 
     def limit_bytes(self, point: Point) -> int | None:
+        """Return the memory that a worker has on the smallest node that the point could get, if it is known."""
         if self._sweep.memory_per_worker:
             return self._sweep.memory_per_worker
         if point.device == "cpu":
@@ -47,50 +53,61 @@ class Memory:
         else:
             alike = [node for node in self._nodes if point.accelerator_type in (None, node.accelerator_type)]
             sizes = [(node.hardware.gpu_memory_bytes or 0) - GPU_OVERHEAD_BYTES for node in alike]
-        return min((each for each in sizes if each > 0), default=None)
+        return min((size_bytes for size_bytes in sizes if size_bytes > 0), default=None)
 
     def fitted(self, points: Sequence[Point]) -> list[Point]:
-        """With their footprints, their batch where it is `max`, and an obstacle where they cannot fit."""
+        """Give the points their footprints, their batch where it is `max`, and an obstacle where they cannot fit."""
         by_job = defaultdict(list)
         for point in filter(self.applies, points):
             by_job[point.workload, str(point.env)].append(point)
-        found: dict[str, Point] = {}
-        for own in by_job.values():
-            estimates = self._estimates(own)
-            found |= {point.id: self._with(point, estimate) for point, estimate in zip(own, estimates, strict=True)}
-            for why in {each.why for each in estimates if isinstance(each, NoFootprint) and not each.impossible}:
-                self._say(f"The memory of {own[0].workload} could not be estimated on fake tensors: {why}")
-        return [found.get(point.id, point) for point in points]
+        fitted: dict[str, Point] = {}
+        for alike in by_job.values():
+            reasons = set()
+            for point, estimate in zip(alike, self._estimates(alike), strict=True):
+                fitted[point.id] = self._fitted(point, estimate)
+                if isinstance(estimate, NoFootprint) and not estimate.impossible:
+                    reasons.add(estimate.why)
+            for why in reasons:
+                self._say(f"The memory of {alike[0].workload} could not be estimated on fake tensors: {why}")
+        return [fitted.get(point.id, point) for point in points]
 
     def at_batch(self, point: Point, batch: int) -> Point:
-        """A point whose batch is `max`, at another."""
+        """Move a point whose batch is `max` to another batch, and estimate its footprint there."""
         if batch == point.batch_per_worker:
             return point
-        [found] = self._estimates([replace(point, batch_per_worker=batch, max_batch=False)])
-        return replace(point.changed(batch_per_worker=batch), footprint=found if isinstance(found, Footprint) else None)
+        [estimate] = self._estimates([replace(point, batch_per_worker=batch, max_batch=False)])
+        footprint = estimate if isinstance(estimate, Footprint) else None
+        return replace(point.changed(batch_per_worker=batch), footprint=footprint)
 
     def _estimates(self, points: Sequence[Point]) -> list[Footprint | NoFootprint]:
+        """Estimate points of one job, all in one process."""
         alone = replace(points[0], backend="torch-ddp", workers=1, nodes=1, tensor_parallel=1, options={})
-        result = self._run(alone, tuple(map(self._trial, points)))
+        result = self._run(alone, MemoryTask(tuple(map(self._configuration, points))))
         if result.status == "failed" and hf_source(alone.workload):  # No trial of it would fare better.
             raise OrchestratorError(f"The job cannot run: {result.error}")
-        return result.footprints or [NoFootprint((result.error or "").partition("\n")[0])] * len(points)
+        if result.status != "ok":
+            return [NoFootprint((result.error or "").partition("\n")[0])] * len(points)
+        return result.footprints
 
-    def _trial(self, point: Point) -> Trial:
-        in_a_node = {"shard_size": point.replicas // point.nodes} if point.options.get("sharding") == "hybrid" else {}
-        trial = trial_of(self._sweep, point)
-        return replace(trial, memory_bytes=self.limit_bytes(point), options=in_a_node | trial.options)
+    def _configuration(self, point: Point) -> Configuration:
+        job = job_at(self._sweep, point)
+        if job.options.get("sharding") == "hybrid":  # The estimate has no nodes to shard inside.
+            job = replace(job, options={"shard_size": point.replicas // point.nodes} | job.options)
+        return Configuration(job, point.workers, self.limit_bytes(point) if point.max_batch else None)
 
-    def _with(self, point: Point, found: Footprint | NoFootprint) -> Point:
+    def _fitted(self, point: Point, estimate: Footprint | NoFootprint) -> Point:
+        if isinstance(estimate, NoFootprint):
+            if estimate.impossible:
+                return replace(point, obstacle=estimate.why)
+            if point.max_batch:
+                return replace(point, obstacle=f"batch_per_worker: max needs an estimate of memory: {estimate.why}")
+            return point
         limit = self.limit_bytes(point)
-        if isinstance(found, NoFootprint):
-            needed = f"batch_per_worker: max needs an estimate of memory: {found.why}" if point.max_batch else None
-            return replace(point, obstacle=found.why if found.impossible else needed)
-        point = replace(
-            point.changed(batch_per_worker=found.batch_per_worker) if point.max_batch else point, footprint=found
-        )
-        if limit and found.peak_bytes > HOPELESS * limit:
-            why = f"{WOULD_NOT_FIT}: it needs about {size(found.peak_bytes)}, and a worker has {size(limit)}."
+        if point.max_batch:
+            point = point.changed(batch_per_worker=estimate.batch_per_worker)
+        point = replace(point, footprint=estimate)
+        if limit and estimate.peak_bytes > HOPELESS * limit:
+            why = f"{WOULD_NOT_FIT}: it needs about {size(estimate.peak_bytes)}, and a worker has {size(limit)}."
             return replace(point, obstacle=why)
         if point.max_batch and not limit:
             return replace(point, obstacle="The device's memory is not known. Give memory_per_worker.")

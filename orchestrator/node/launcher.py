@@ -20,11 +20,12 @@ from orchestrator.guard import entry as guard
 from orchestrator.guard.trial import TrialGuard
 from orchestrator.node import child
 from orchestrator.node.preloading import forget_unfinished_packages, forgetting_if_it_reads_a_rank
+from orchestrator.trial.frames import PACKAGE
 
 
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
     """The command for a new interpreter that finds this package, even one that came with a Ray job, uninstalled."""
-    root = str(Path(child.PACKAGE).parent)
+    root = str(Path(PACKAGE).parent)
     find = f"import sys; sys.path.insert(0, {root!r}); import orchestrator; sys.path.append(sys.path.pop(0))"
     code = f"{find}; from {module} import {function}; {function}(*{arguments!r})"
     return [sys.executable, "-P", "-u", "-c", code]

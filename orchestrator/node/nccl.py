@@ -33,8 +33,8 @@ def environment(process: Process, folder: Path) -> dict[str, str]:
     env, theirs = dict(process.env), settings(os.environ)
     if "NCCL_SOCKET_IFNAME" in theirs:
         env.pop("NCCL_SOCKET_IFNAME", None)
-    debugging = theirs.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") or "NCCL_DEBUG" in process.trial.env
-    if process.trial.device == "gpu" and process.trial.workers > 1 and not debugging:
+    debugging = theirs.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") or "NCCL_DEBUG" in process.trial.resources.env
+    if process.trial.resources.device == "gpu" and process.trial.resources.workers > 1 and not debugging:
         # These parts log only while they connect, so steps pay nothing.
         env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,GRAPH", "NCCL_DEBUG_FILE": f"{folder}/nccl.%p.log"}
     return env

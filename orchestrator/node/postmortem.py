@@ -5,8 +5,8 @@ import re
 import signal
 from pathlib import Path
 
-from orchestrator.node.child import is_users
 from orchestrator.spec.report import Status
+from orchestrator.trial.frames import is_users
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")

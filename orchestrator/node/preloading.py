@@ -12,8 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from orchestrator.node.child import is_users
 from orchestrator.spec.launch import RANK_VARIABLES, Launch
+from orchestrator.trial.frames import is_users
 
 # They read at import whether to go online, and only the trial tells them not to.
 TRACKERS = ("wandb", "mlflow", "comet_ml", "clearml", "neptune")

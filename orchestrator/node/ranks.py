@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from orchestrator.backends import BACKENDS
 from orchestrator.spec.host import Host
@@ -11,8 +12,8 @@ from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 
 
 @dataclass(frozen=True)
-class Site:
-    """A trial's share of one node."""
+class Allocation:
+    """What one node has set aside for a trial."""
 
     address: str
     workers: int
@@ -23,83 +24,139 @@ class Site:
     host: Host | None = None
 
 
-def ports_needed(trial: Trial) -> int:
-    return trial.workers + BACKENDS[trial.backend].servers(trial.workers, trial.options) + 3
+class _Member(NamedTuple):
+    """A process, the index of its node, and its task type and index as `TF_CONFIG` has them."""
+
+    node: int
+    role: str
+    number: int
+    process: Process
 
 
-def lay_out(trial: Trial, sites: Sequence[Site]) -> list[list[Process]]:
-    """The processes of each site."""
-    backend = BACKENDS[trial.backend]
-    hosts = [site.address if len(sites) > 1 else "127.0.0.1" for site in sites]
-    ports = [iter(site.ports) for site in sites]
-    master_port = next(ports[0])
-    first = Process(
-        trial,
-        "rank 0",
-        sites[0].address,
-        {},
-        nodes=len(sites),
-        peers_address=(hosts[0], next(ports[0])),
-        peers_key=secrets.token_bytes(16),
-        hosts=tuple(site.host for site in sites if site.host),
-    )
-    if backend.one_process or trial.workers == 1:
-        env = _devices(sites[0].gpus, sites[0].gpus) | _ranks(0, 1, 0, 1, 0, hosts[0], master_port)
-        return [[replace(first, env=env | _interface(sites, 0))]]
+def ports_needed(trial: Trial[Any]) -> int:
+    """Count the most ports that one node can need: one for each worker and server, the master, peers and chief."""
+    return trial.resources.workers + _servers(trial) + 3
 
-    seats = [(index, local) for index, site in enumerate(sites) for local in range(site.workers)]
-    cluster = {"worker": [f"{hosts[index]}:{next(ports[index])}" for index, _ in seats]}
-    placed: list[list[Process]] = [[] for _ in sites]
 
-    def add(index: int, kind: str, number: int, process: Process) -> None:
-        env = process.env | _interface(sites, index)
-        if backend.framework == "tensorflow":
-            env["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": kind, "index": number}})
-        placed[index].append(replace(process, node=sites[index].address, env=env))
+def lay_out(trial: Trial[Any], nodes: Sequence[Allocation]) -> list[list[Process]]:
+    """Return the processes of each node."""
+    return _Cluster(trial, nodes).processes()
 
-    if not backend.asynchronous:
-        for rank, (index, local) in enumerate(seats):
-            site = sites[index]
+
+def rank_0_alone(trial: Trial[Any], node: Allocation) -> Process:
+    """Return the one process of a rehearsal. It is told of all the trial's ranks and nodes, and has one device."""
+    [[first]] = lay_out(trial.with_resources(workers=1), [node])
+    shares, workers = trial.resources.placement.shares, trial.resources.workers
+    env = first.env | {"WORLD_SIZE": str(workers), "LOCAL_WORLD_SIZE": str(shares[0].workers)}
+    return replace(first, trial=trial, env=env, world_size=workers, nodes=len(shares))
+
+
+class _Cluster:
+    """Hands out one trial's ranks, ports and devices."""
+
+    def __init__(self, trial: Trial[Any], nodes: Sequence[Allocation]) -> None:
+        self._trial = trial
+        self._nodes = nodes
+        self._hosts = [node.address if len(nodes) > 1 else "127.0.0.1" for node in nodes]
+        self._ports = [iter(node.ports) for node in nodes]
+        self._master_port = next(self._ports[0])
+        self._seats = [(index, local_rank) for index, node in enumerate(nodes) for local_rank in range(node.workers)]
+        self._first = Process(
+            trial,
+            "rank 0",
+            nodes[0].address,
+            {},
+            nodes=len(nodes),
+            peers_address=(self._hosts[0], next(self._ports[0])),
+            peers_key=secrets.token_bytes(16),
+            hosts=tuple(node.host for node in nodes if node.host),
+        )
+
+    def processes(self) -> list[list[Process]]:
+        backend = BACKENDS[self._trial.target.backend]
+        if backend.one_process or self._trial.resources.workers == 1:
+            return [[self._only_process()]]
+        members = self._coordinator_and_servers() if backend.asynchronous else self._ranks()
+        addresses = self._addresses(members)
+        by_node: list[list[Process]] = [[] for _ in self._nodes]
+        for member in members:
+            node = self._nodes[member.node]
+            env = member.process.env | _interface_variables(node)
+            if backend.framework == "tensorflow":
+                task = {"type": member.role, "index": member.number}
+                env["TF_CONFIG"] = json.dumps({"cluster": addresses, "task": task})
+            by_node[member.node].append(replace(member.process, node=node.address, env=env))
+        return by_node
+
+    def _only_process(self) -> Process:
+        node = self._nodes[0]
+        env = _device_variables(node.gpus, node.gpus)
+        env |= self._rank_variables(rank=0, world_size=1, local_rank=0, local_size=1, node=0)
+        return replace(self._first, env=env | _interface_variables(node))
+
+    def _ranks(self) -> list[_Member]:
+        world_size = len(self._seats)
+        members = []
+        for rank, (index, local_rank) in enumerate(self._seats):
+            node = self._nodes[index]
             # Each rank sees all the trial's GPUs on its node, so that NCCL can go peer to peer.
-            env = _devices(site.gpus, site.gpus[local : local + 1])
-            env |= _ranks(rank, len(seats), local, site.workers, index, hosts[0], master_port)
-            process = replace(first, name=f"rank {rank}", env=env, rank=rank, world_size=len(seats), local_rank=local)
-            add(index, "worker", rank, process)
-        return placed
+            env = _device_variables(node.gpus, node.gpus[local_rank : local_rank + 1])
+            env |= self._rank_variables(rank, world_size, local_rank, node.workers, index)
+            process = replace(
+                self._first, name=f"rank {rank}", env=env, rank=rank, world_size=world_size, local_rank=local_rank
+            )
+            members.append(_Member(index, "worker", rank, process))
+        return members
 
-    homes = [number % len(sites) for number in range(backend.servers(trial.workers, trial.options))]
-    cluster["ps"] = [f"{hosts[index]}:{next(ports[index])}" for index in homes]
-    cluster["chief"] = [f"{hosts[0]}:{next(ports[0])}"]
-    # The strategy gives each worker as many GPUs as the coordinator sees.
-    add(0, "chief", 0, replace(first, name="the coordinator", env=_devices(sites[0].gpus[:1], sites[0].gpus)))
-    for number, (index, local) in enumerate(seats):
-        env = _devices(sites[index].gpus[local : local + 1], ())
-        add(index, "worker", number, replace(first, name=f"worker {number}", env=env, serves=True))
-    for number, index in enumerate(homes):
-        add(index, "ps", number, replace(first, name=f"server {number}", env=_devices((), ()), serves=True))
-    return placed
+    def _coordinator_and_servers(self) -> list[_Member]:
+        """Place the parameter-server strategy's processes. Only the coordinator times steps."""
+        gpus = self._nodes[0].gpus
+        # The strategy gives each worker as many GPUs as the coordinator sees.
+        coordinator = replace(self._first, name="the coordinator", env=_device_variables(gpus[:1], gpus))
+        members = [_Member(0, "chief", 0, coordinator)]
+        for number, (index, local_rank) in enumerate(self._seats):
+            env = _device_variables(self._nodes[index].gpus[local_rank : local_rank + 1], ())
+            worker = replace(self._first, name=f"worker {number}", env=env, serves=True)
+            members.append(_Member(index, "worker", number, worker))
+        for number in range(_servers(self._trial)):
+            server = replace(self._first, name=f"server {number}", env=_device_variables((), ()), serves=True)
+            members.append(_Member(number % len(self._nodes), "ps", number, server))
+        return members
+
+    def _addresses(self, members: Sequence[_Member]) -> dict[str, list[str]]:
+        """Give each member a port, and list their addresses by role."""
+        addresses: dict[str, list[str]] = {}
+        for member in members:
+            port = next(self._ports[member.node])
+            addresses.setdefault(member.role, []).append(f"{self._hosts[member.node]}:{port}")
+        return addresses
+
+    def _rank_variables(
+        self, rank: int, world_size: int, local_rank: int, local_size: int, node: int
+    ) -> dict[str, str]:
+        """Return the variables that `torchrun` would set."""
+        return {
+            "RANK": str(rank),
+            "WORLD_SIZE": str(world_size),
+            "LOCAL_RANK": str(local_rank),
+            "LOCAL_WORLD_SIZE": str(local_size),
+            "GROUP_RANK": str(node),
+            "NODE_RANK": str(node),
+            "MASTER_ADDR": self._hosts[0],
+            "MASTER_PORT": str(self._master_port),
+        }
 
 
-def rank_0_alone(trial: Trial, site: Site) -> Process:
-    """For a rehearsal: it is told of all the trial's ranks and nodes, and has the one device of its site."""
-    [[first]] = lay_out(replace(trial, workers=1), [site])
-    shares = trial.layout.shares
-    env = _ranks(0, trial.workers, 0, shares[0].workers, 0, "127.0.0.1", int(first.env["MASTER_PORT"]))
-    return replace(first, trial=trial, env=first.env | env, world_size=trial.workers, nodes=len(shares))
+def _servers(trial: Trial[Any]) -> int:
+    return BACKENDS[trial.target.backend].servers(trial.resources.workers, trial.target.options)
 
 
-def _devices(visible: Sequence[str], own: Sequence[str]) -> dict[str, str]:
+def _device_variables(visible: Sequence[str], own: Sequence[str]) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(visible), OWN_GPUS: ",".join(own)}
 
 
-def _ranks(rank: int, size: int, local: int, local_size: int, node: int, host: str, port: int) -> dict[str, str]:
-    """As `torchrun` sets them."""
-    values = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local, "LOCAL_WORLD_SIZE": local_size}
-    values |= {"GROUP_RANK": node, "NODE_RANK": node, "MASTER_PORT": port}
-    return {name: str(value) for name, value in values.items()} | {"MASTER_ADDR": host}
-
-
-def _interface(sites: Sequence[Site], index: int) -> dict[str, str]:
+def _interface_variables(node: Allocation) -> dict[str, str]:
     """Left alone, gloo and NCCL go by the host's name or first interface, and hang where that is the wrong one."""
-    name = sites[index].interface
-    return {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"} if name else {}
+    if not node.interface:
+        return {}
+    return {"GLOO_SOCKET_IFNAME": node.interface, "NCCL_SOCKET_IFNAME": f"={node.interface}"}

@@ -17,9 +17,10 @@ from orchestrator.node.disturbance import DisturbanceMonitor
 from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
 from orchestrator.node.scratch import check_room
-from orchestrator.spec.report import Ending, Report
+from orchestrator.spec.report import Report
 from orchestrator.trial import output
-from orchestrator.trial.trial import LINE_TASK, OWN_GPUS, Process
+from orchestrator.trial.reporter import LOG, REPORT
+from orchestrator.trial.trial import OWN_GPUS, Outcome, Process
 
 POLL_S = 0.1
 MEMORY_FULL = 0.93  # At 0.95 Ray kills workers of its own choosing.
@@ -31,148 +32,181 @@ class _Child:
     process: Process
     folder: Path
     pid: int | None = None
-    code: int | None = None
+    exit_status: int | None = None
 
     def report(self) -> Report:
-        path = self.folder / child.REPORT
+        path = self.folder / REPORT
         return pickle.loads(path.read_bytes()) if path.exists() else Report()
 
 
 def supervise(
     launcher: Launcher, processes: Sequence[Process], code_dir: Path, within: Path, called_off: SimpleQueue[str]
-) -> list[Ending]:
-    """Returns once all are done, one has failed, time is up, or `called_off` is given a reason."""
+) -> list[Outcome]:
+    """Run the processes, each in a folder under `within`.
+
+    It returns once all are done, one has failed, time is up, or `called_off` is given a reason.
+    """
+    trial = processes[0].trial
     with tempfile.TemporaryDirectory(dir=within, ignore_cleanup_errors=True) as scratch:
-        if files := processes[0].launch.files:
-            subprocess.run(["cp", "-a", "--reflink=auto", files, f"{scratch}/files"], check=True)
-        children = [_Child(process, Path(scratch, str(index))) for index, process in enumerate(processes)]
-        for each in children:
-            each.folder.mkdir()
-            chosen = {
-                name
-                for name in CHOSEN_BY_USER
-                if name in os.environ or name in each.process.trial.env | each.process.launch.env
-            }
-            env = {name: value for name, value in each.process.env.items() if name not in chosen}
-            spec = (replace(each.process, env=env), str(code_dir))
-            (each.folder / child.SPEC).write_bytes(pickle.dumps(spec))
-        kills = postmortem.kernel_oom_kills()
-        gpus = {gpu for process in processes for gpu in process.env.get(OWN_GPUS, "").split(",") if gpu}
-        monitor = DisturbanceMonitor(launcher.pid, sorted(gpus))
-        launcher.guard.begin(processes[0].hosts, with_ray=processes[0].trial.start == "ray_train")
+        children = _prepare_folders(processes, code_dir, Path(scratch))
+        oom_kills_before = postmortem.kernel_oom_kills()
+        monitor = DisturbanceMonitor(launcher.pid, _gpus_of(processes))
+        launcher.guard.begin(processes[0].hosts, with_ray=trial.target.starts_own_workers)
         try:
-            launcher.start([each.folder for each in children], gpu=processes[0].trial.device == "gpu")
-            why = _wait(launcher, children, called_off, monitor)
-            running = [each for each in children if each.code is None]
-            if why == "timeout":
+            launcher.start([started.folder for started in children], gpu=trial.resources.on_gpu)
+            reason = _wait(launcher, children, called_off, monitor)
+            running = [started for started in children if started.exit_status is None]
+            if reason == "timeout":
                 _ask_for_stacks(running)
             _stop(launcher, running)
         except (EOFError, OSError):
-            launcher.close()
-            check_room()
-            error = f"the process that starts trials died. Its last output:\n{output.tail(launcher.log, 2000)}"
-            return [Ending(process, Report("failed", error), "") for process in processes]
-        out_of_memory = postmortem.kernel_oom_kills() > kills
-        endings = [_ending(each, why if each in running else None, out_of_memory) for each in children]
-        add_findings([each.report for each in endings], launcher.guard.stopped(), launcher.guard.held())
-        if launcher.guard.stopped():  # The script may only have been reporting an earlier failure.
-            for ending in endings:
-                ending.report.error = f"{ending.report.error}{postmortem.last_output(ending.log)}"
-        launcher.guard.end(endings[0].report.first_step_ended_at)
-        if any(each.report.status != "ok" and not each.process.serves for each in endings):
-            check_room()  # before the trial's own files make some
-        return [_with_what_others_did(each, monitor) for each in endings]
+            return _launcher_died(launcher, processes)
+
+        out_of_memory = postmortem.kernel_oom_kills() > oom_kills_before
+        outcomes = [_outcome(ended, reason if ended in running else None, out_of_memory) for ended in children]
+        _close_guard(launcher, outcomes)
+        if any(outcome.report.status != "ok" and not outcome.process.serves for outcome in outcomes):
+            check_room()  # A full disk must be noticed before removing the trial's files frees some.
+        return [_with_disturbance(outcome, monitor) for outcome in outcomes]
 
 
 def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
-    """Put what the guard did into the reports of a trial's processes."""
+    """Put what the guard stopped, and what it held back, into the reports of a trial's processes."""
     for report in reports:
         report.held_back += held
         if stopped:  # Whatever the script made of the refusal, it was then no longer the user's job.
-            report.status, report.error, report.start_again, report.launch = "failed", stopped[0], None, None
+            report.status = "failed"
+            report.error = stopped[0]
+            report.start_again = None
         elif held and report.status in ("failed", "timeout"):
             first_line, _, rest = (report.error or "").partition("\n")
             report.error = f"{first_line} (It may have needed a real answer. {held[-1]})\n{rest}".rstrip()
 
 
-def _with_what_others_did(ending: Ending, monitor: DisturbanceMonitor) -> Ending:
-    report = ending.report
-    if report.status == "oom" and (held := monitor.memory_held()):
-        report.error = f"other processes already held {held}. {report.error}"
-    if ending.process.trial.steps or not (timed := report.windows.get("train")):  # It was not timed.
-        return ending
-    return replace(ending, disturbance=monitor.found((report.setup_s or 0) + (report.warmup_s or 0), timed.wall_s))
+def _prepare_folders(processes: Sequence[Process], code_dir: Path, scratch: Path) -> list[_Child]:
+    """Give each process a folder with its orders, and the trial a copy of what its launch line's earlier steps wrote."""
+    earlier_files = processes[0].launch.files
+    if earlier_files:
+        subprocess.run(["cp", "-a", "--reflink=auto", earlier_files, scratch / "files"], check=True)
+    children = []
+    for index, process in enumerate(processes):
+        folder = scratch / str(index)
+        folder.mkdir()
+        (folder / child.SPEC).write_bytes(pickle.dumps(_with_users_interfaces(process)))
+        (folder / child.CODE_DIR).write_bytes(os.fsencode(code_dir))
+        children.append(_Child(process, folder))
+    return children
+
+
+def _with_users_interfaces(process: Process) -> Process:
+    """Drop our choice of a network interface where the user has made one."""
+    users = {*os.environ, *process.trial.resources.env, *process.launch.env}.intersection(CHOSEN_BY_USER)
+    return replace(process, env={name: value for name, value in process.env.items() if name not in users})
+
+
+def _gpus_of(processes: Sequence[Process]) -> list[str]:
+    return sorted({gpu for process in processes for gpu in process.env.get(OWN_GPUS, "").split(",") if gpu})
+
+
+def _launcher_died(launcher: Launcher, processes: Sequence[Process]) -> list[Outcome]:
+    launcher.close()
+    check_room()
+    error = f"the process that starts trials died. Its last output:\n{output.tail(launcher.log, 2000)}"
+    return [Outcome(process, Report("failed", error), "") for process in processes]
+
+
+def _close_guard(launcher: Launcher, outcomes: Sequence[Outcome]) -> None:
+    guard = launcher.guard
+    add_findings([outcome.report for outcome in outcomes], guard.stopped(), guard.held())
+    if guard.stopped():  # The script may only have been reporting an earlier failure.
+        for outcome in outcomes:
+            outcome.report.error += postmortem.last_output(outcome.log)
+    guard.end(outcomes[0].report.first_step_ended_at)
+
+
+def _with_disturbance(outcome: Outcome, monitor: DisturbanceMonitor) -> Outcome:
+    """Add what other processes did: hold the memory that this one lacked, or slow its timing."""
+    report = outcome.report
+    if report.status == "oom":
+        held = monitor.memory_held()
+        if held:
+            report.error = f"other processes already held {held}. {report.error}"
+    span = report.timed_span()
+    return replace(outcome, disturbance=monitor.found(*span)) if span else outcome
 
 
 def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[str], monitor: DisturbanceMonitor) -> str:
-    """Why waiting stopped: `timeout`, `memory` or `over`."""
-    deadline = time.monotonic() + children[0].process.trial.timeout_s
-    trainers = [each for each in children if not each.process.serves]
-    while any(each.pid is None for each in children):
+    """Wait for the trial to end, and return why it did: `timeout`, `memory` or `over`."""
+    deadline = time.monotonic() + children[0].process.trial.resources.timeout_s
+    while any(started.pid is None for started in children):
         _hear(launcher, children)
-    while not any(each.code for each in children) and not (trainers and all(each.code == 0 for each in trainers)):
+    while not _is_over(children):
         if launcher.connection.poll(POLL_S):
             _hear(launcher, children)
-        elif not called_off.empty():
+            continue
+        if not called_off.empty():
             return called_off.get()
-        elif launcher.guard.stopped():
+        if launcher.guard.stopped():
             return "over"
-        elif time.monotonic() > deadline:
+        if time.monotonic() > deadline:
             return "timeout"
-        elif memory().share_used > MEMORY_FULL:
+        if memory().share_used > MEMORY_FULL:
             return "memory"
-        else:
-            monitor.look()
-            for each in children:
-                output.cap(each.folder / child.LOG)
+        monitor.look()
+        for running in children:
+            output.cap(running.folder / LOG)
     return "over"
 
 
+def _is_over(children: Sequence[_Child]) -> bool:
+    """Return whether one has failed, or all that train have succeeded. A node with only servers waits to be told."""
+    if any(started.exit_status for started in children):
+        return True
+    trainers = [started for started in children if not started.process.serves]
+    return bool(trainers) and all(trainer.exit_status == 0 for trainer in trainers)
+
+
 def _hear(launcher: Launcher, children: list[_Child]) -> None:
-    folder, pid, code = launcher.connection.recv()
-    for each in children:
-        if each.folder == folder:
-            each.pid, each.code = pid, code
+    """Take the launcher's next message, which tells of one child's start or end."""
+    folder, pid, exit_status = launcher.connection.recv()
+    for started in children:
+        if started.folder == folder:
+            started.pid = pid
+            started.exit_status = exit_status
 
 
 def _ask_for_stacks(running: list[_Child]) -> None:
-    for each in running:
-        if each.pid:
+    for started in running:
+        if started.pid:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(each.pid, signal.SIGUSR1)
+                os.kill(started.pid, signal.SIGUSR1)
     time.sleep(0.3)
 
 
 def _stop(launcher: Launcher, running: list[_Child]) -> None:
-    for each in running:
-        if each.pid:
-            kill_group(each.pid)
+    for started in running:
+        if started.pid:
+            kill_group(started.pid)
     # A process stuck in a device driver cannot be killed, and must not hold up the sweep.
-    while any(each.code is None for each in running) and launcher.connection.poll(10):
+    while any(started.exit_status is None for started in running) and launcher.connection.poll(10):
         _hear(launcher, running)
 
 
-def _ending(each: _Child, why: str | None, out_of_memory: bool) -> Ending:
-    """`why` is given for a process that was stopped from here."""
-    report, log = each.report(), output.tail(each.folder / child.LOG)
+def _outcome(ended: _Child, stopped_for: str | None, out_of_memory: bool) -> Outcome:
+    """Read a process's report, and give it a status if it left none. `stopped_for` is why we ended it, if we did."""
+    process, report = ended.process, ended.report()
+    log = output.tail(ended.folder / LOG)
     if report.status is not None:
-        return Ending(each.process, report, log)
-    stopped = why == "over"
-    if why == "timeout":
-        stacks = output.tail(each.folder / child.STACKS)
-        place, stopped = postmortem.where_stuck(stacks)
-        report.status, report.error = "timeout", f"not done after {each.process.trial.timeout_s:g} s; {place}"
-        if each.process.trial.task == LINE_TASK:
-            report.error = (
-                f"the line started no training within {each.process.trial.timeout_s:g} s.{postmortem.last_output(log)}"
-            )
-        elif each.process.trial.script:
-            report.error += ". If it was training, the probe saw too few steps: see orchestrator.step."
-            report.error += postmortem.last_output(log)
-        log += stacks
-        stopped = stopped or each.process.serves
-    elif why == "memory":
-        report.status, report.error = "oom", "the node's memory was full"
-    elif why is None:
-        report.status, report.error = postmortem.silent_death(each.code or 0, out_of_memory, log)
-    return Ending(each.process, report, log, stopped)
+        return Outcome(process, report, log)
+    if stopped_for == "timeout":
+        stacks = output.tail(ended.folder / child.STACKS)
+        stuck_at, was_waiting = postmortem.where_stuck(stacks)
+        report.status = "timeout"
+        report.error = process.trial.task.describe_timeout(process.trial, stuck_at, postmortem.last_output(log))
+        return Outcome(process, report, log + stacks, stopped=was_waiting or process.serves)
+    if stopped_for == "memory":
+        report.status = "oom"
+        report.error = "the node's memory was full"
+    elif stopped_for is None:
+        report.status, report.error = postmortem.silent_death(ended.exit_status or 0, out_of_memory, log)
+    return Outcome(process, report, log, stopped=stopped_for == "over")

@@ -5,19 +5,19 @@ from functools import partial
 from typing import Any
 
 from orchestrator.patching import around, on_import
-from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.stacks import caller
 from orchestrator.spec.profile import Place
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.resources import Resources
 
 
-def install(trial: Trial) -> None:
-    if trial.device == "cpu":
+def install(resources: Resources) -> None:
+    if resources.device == "cpu":
         os.environ["ACCELERATE_USE_CPU"] = "1"  # Without it they form a process group, and sync nothing.
 
     def settle(original: Any, arguments: Any) -> None:
         arguments.push_to_hub = False
-        arguments.use_cpu = arguments.use_cpu or trial.device == "cpu"
+        arguments.use_cpu = arguments.use_cpu or resources.device == "cpu"
         original(arguments)
 
     def plain(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -27,7 +27,7 @@ def install(trial: Trial) -> None:
             model.forward = partial(model.module)
         return model
 
-    if trial.workers == 1:
+    if resources.workers == 1:
         on_import("accelerate.accelerator", lambda module: around(module.Accelerator, "prepare_model", plain))
     on_import("transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", settle))
 

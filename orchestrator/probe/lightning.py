@@ -33,7 +33,7 @@ def install(probe: Probe) -> None:
             f"{strategy if isinstance(strategy, str) else type(strategy).__name__}."
         )
         if probe.journal and isinstance(every := kwargs.get("val_check_interval"), int) and every > 1:
-            accumulation = probe.journal.watch.accumulation
+            accumulation = probe.journal.schedule.accumulation
             probe.journal.setting("validation", "val_check_interval")
             kwargs["val_check_interval"] = (
                 probe.journal.declared("validation", max(1, every // accumulation)) * accumulation

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import source_from_cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,18 +20,21 @@ from orchestrator import job
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, Unsupported
 from orchestrator.guard.entry import Guarded
+from orchestrator.measure.instrument import Instrument
 from orchestrator.measure.peers import Peers
+from orchestrator.measure.tasks import TrainingTask
 from orchestrator.node import child, postmortem
-from orchestrator.node.child import Reporter, is_users
 from orchestrator.patching import around, on_import
 from orchestrator.probe import ending, huggingface, lightning
-from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe
-from orchestrator.rehearsal import rank as rehearsal
+from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe, script_of
 from orchestrator.spec.launch import RANK_VARIABLES, Launch
+from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.report import Report
 from orchestrator.trial import output
+from orchestrator.trial.frames import is_users
+from orchestrator.trial.reporter import LOG, Reporter
+from orchestrator.trial.target import Script
 from orchestrator.trial.trial import Process, Trial
-from orchestrator.tuning import rank as tuning
 
 _NO_GPU = re.compile(
     r"not compiled with cuda|no cuda gpus|no nvidia driver|nccl|_cuda_setdevice|no supported gpu|device_ids and output",
@@ -40,37 +44,36 @@ _LAUNCHER = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)|accelerat
 _NO_RANK = re.compile(rf"\b({'|'.join(RANK_VARIABLES)})\b|process group has not been initialized")
 
 
-def run(process: Process, reporter: Reporter) -> None:
-    trial, launch = process.trial, process.launch
-    check(trial)
+def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None:
+    """Run the script under the task's instrument, and end the process once that has had enough steps."""
+    trial, launch, script = process.trial, process.launch, script_of(process.trial)
+    check(script)
     np.random.seed()  # Forked ranks would all draw the launcher's numbers.
     home, guarded = Path.cwd(), reporter.guarded
     assert guarded
     enter_script(process, reporter.report, guarded)
-    tuning.install(trial, reporter.report, home, Path(sys.path[0]), guarded.root)
-    stage = rehearsal.install(process, reporter)
-    probe = attach(process, Peers(process), reporter, child.leave)
+    instrument = task.instrument(process, reporter, home, Path(sys.path[0]))
+    stage = resolve_name(Rehearsal.stage)(process, reporter) if process.rehearses else None
+    probe = attach(process, Peers(process), reporter, instrument, child.leave)
     probe.stage = stage
-    importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}.launch").install(probe)
+    importlib.import_module(f"{__package__}.{BACKENDS[script.backend].framework}.launch").install(probe)
     lightning.install(probe)
-    if trial.own_trainer:  # Its source names a trainer, which it may or may not use.
+    if script.own_trainer:  # Its source names a trainer, which it may or may not use.
         on_import("ray", lambda ray: around(ray, "init", lambda *_, **__: probe.start_again("ray_train")))
-    if trial.start == "typed" and not launch.ranked:
+    if script.start == "typed" and not launch.ranked:
         sys.addaudithook(partial(_notice_launchers, probe))
     ranked = probe.ranked
     for name in () if ranked else RANK_VARIABLES:
         os.environ.pop(name, None)
-    if trial.tuning and trial.steps:
-        tuning.seed(trial, process.rank)
 
     def end(error: BaseException | None) -> NoReturn:
         error = error or conclude(probe)
         if not error:
             child.leave(0)
-        if trial.start == "typed" and not probe.done:
+        if script.start == "typed" and not probe.done:
             if not ranked and _NO_RANK.search("".join(traceback.format_exception(error)[-2:])):
                 probe.start_again("ranks")
-            if ranked and trial.device == "cpu" and _NO_GPU.search(str(error)):
+            if ranked and trial.resources.device == "cpu" and _NO_GPU.search(str(error)):
                 probe.start_again("copies")
         fail(trial, reporter, error)
         child.leave(1)
@@ -92,12 +95,12 @@ def _notice_launchers(probe: Probe, event: str, arguments: tuple[Any, ...]) -> N
         probe.start_again("line")
 
 
-def check(trial: Trial) -> None:
-    if BACKENDS[trial.backend].asynchronous:
+def check(script: Script) -> None:
+    if BACKENDS[script.backend].asynchronous:
         raise Unsupported("the probe cannot follow a script's steps on parameter servers. Write it as a KerasJob.")
-    if trial.options:
-        raise Unsupported(f"a script chooses its own {', '.join(trial.options)}. Sweep its flags through params.")
-    if trial.count == "declared" and not trial.batch_per_worker:
+    if script.options:
+        raise Unsupported(f"a script chooses its own {', '.join(script.options)}. Sweep its flags through params.")
+    if script.count == "declared" and not script.batch_per_worker:
         raise InputError("count: declared needs a batch to trust. Give batch_per_worker or global_batch.")
 
 
@@ -129,11 +132,13 @@ def enter_script(process: Process, report: Report, guarded: Guarded) -> None:
     for path in launch.read:
         note_file(path)
     sys.addaudithook(audit)
-    huggingface.install(process.trial)
+    huggingface.install(process.trial.resources)
     ending.mark_statements()
 
 
-def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> Probe:
+def attach(
+    process: Process, peers: Peers, reporter: Reporter, instrument: Instrument, leave: Callable[[int], NoReturn]
+) -> Probe:
     """Start watching for steps. `leave` is called with an exit status once the trial is over."""
 
     def mkdir(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -146,8 +151,8 @@ def attach(process: Process, peers: Peers, reporter: Reporter, leave: Callable[[
 
     if process.world_size > 1:
         around(os, "mkdir", mkdir)
-    probe = Probe(process, peers, reporter, leave)
-    hooks = importlib.import_module(f"{__package__}.{BACKENDS[process.trial.backend].framework}.steps")
+    probe = Probe(process, peers, reporter, instrument, leave)
+    hooks = importlib.import_module(f"{__package__}.{BACKENDS[probe.script.backend].framework}.steps")
     probe.subject = hooks.Hooks(probe)
     if probe.journal:
         huggingface.watch(probe.journal)
@@ -197,14 +202,14 @@ def conclude(probe: Probe) -> Exception | None:
             "Give it more epochs or steps: it is stopped once enough is timed."
         )
     return InputError(
-        f"the script ended, and the probe saw no training step of {probe.trial.backend}. If it does train, check "
+        f"the script ended, and the probe saw no training step of {probe.script.backend}. If it does train, check "
         "`backend`, or call orchestrator.step(samples=...) after each step."
     )
 
 
-def fail(trial: Trial, reporter: Reporter, error: BaseException) -> None:
+def fail(trial: Trial[Any], reporter: Reporter, error: BaseException) -> None:
     """As `Reporter.fail`, with the script's last output, and its paths as the user knows them."""
-    report, printed = reporter.report, postmortem.last_output(output.tail(reporter.folder / child.LOG, 8000))
+    report, printed = reporter.report, postmortem.last_output(output.tail(reporter.folder / LOG, 8000))
     if isinstance(error, EOFError) and "when reading a line" in str(error):
         frame = traceback.extract_tb(error.__traceback__)[-1]
         error = InputError(
@@ -216,7 +221,7 @@ def fail(trial: Trial, reporter: Reporter, error: BaseException) -> None:
     if measured or not report.error:
         return
     gave_up = isinstance(error, InputError) and re.search(r"\bgpus?\b|\bcuda\b", printed.rpartition("\n")[2], re.I)
-    if trial.device == "cpu" and (gave_up or _NO_GPU.search(str(error))):
+    if trial.resources.device == "cpu" and (gave_up or _NO_GPU.search(str(error))):
         advice = "the script needs a GPU, and this trial has none. Use --gpus, or its flag for the CPU.\n"
         report.error = advice + report.error
     report.error += reporter.guarded.as_user_knows(printed) if reporter.guarded else printed

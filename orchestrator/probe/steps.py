@@ -4,22 +4,22 @@ import contextlib
 import math
 import os
 import signal
-import sys
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from orchestrator.errors import InputError, Unsupported
-from orchestrator.measure.meter import TRAIN, Meter, Subject, Window
+from orchestrator.measure.instrument import TRAIN, Instrument, Window
 from orchestrator.measure.peers import Peers
-from orchestrator.node.child import Reporter
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
-from orchestrator.profiling.profiler import Journal, Watcher
-from orchestrator.spec.report import Step, Timing
-from orchestrator.trial.trial import Process, Start
+from orchestrator.profiling.profiler import Profiler
+from orchestrator.spec.launch import Start
+from orchestrator.spec.report import Step, Timing, Trained
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.target import Script
+from orchestrator.trial.trial import Process, Trial
 
 MIN_STEPS_OF_SHORT_RUN = 12
 LAST_RANK_S = 10
@@ -44,19 +44,45 @@ class _Done:
     steps: int
 
 
+def script_of(trial: Trial[Any]) -> Script:
+    """Return the target of a trial that is known to run a script."""
+    assert isinstance(trial.target, Script)
+    return trial.target
+
+
+class FrameworkHooks(Protocol):
+    """The part of `Training` that only a framework's hooks can give."""
+
+    @property
+    def windows(self) -> Sequence[str]: ...
+
+    def drain(self, step_time_s: float) -> None: ...
+
+    def inspect(self) -> Trained: ...
+
+
 class Probe:
-    subject: Subject
-    """The framework's hooks."""
+    """A script's `Training`: it counts what the hooks report, and tells the instrument of each step."""
+
+    subject: FrameworkHooks
     stage: Any = None
     """In a rehearsal, what makes process groups."""
 
-    def __init__(self, process: Process, peers: Peers, reporter: Reporter, leave: Callable[[int], NoReturn]) -> None:
-        self.process, self.trial, self.report = process, process.trial, reporter.report
+    def __init__(
+        self,
+        process: Process,
+        peers: Peers,
+        reporter: Reporter,
+        instrument: Instrument,
+        leave: Callable[[int], NoReturn],
+    ) -> None:
+        self.process, self.report, self.instrument = process, reporter.report, instrument
+        self.script, self.resources = script_of(process.trial), process.trial.resources
         self.peers, self.stopwatch = peers, Stopwatch()
-        typed = self.trial.start in ("typed", "line") and (process.launch.ranked or self.trial.workers > 1)
-        self.ranked = typed or self.trial.start == "ranks"
+        typed = self.script.start in ("typed", "line") and (process.launch.ranked or self.resources.workers > 1)
+        self.ranked = typed or self.script.start == "ranks"
         """Whether the script is told its rank. One worker is not, unless its line has a launcher."""
-        self.journal = Journal(self.trial.watch, reporter.folder, Path(sys.path[0])) if self.trial.watch else None
+        self.journal = instrument.journal if isinstance(instrument, Profiler) else None
         if self.journal:
             self.journal.validating = lambda: self.stopwatch.standing
         self.new_epoch = self._fetched_first = False
@@ -69,7 +95,7 @@ class Probe:
         self.metering = True
         """False once the script has ended by itself."""
         self._reporter, self._leave = reporter, leave
-        self._meter: Meter | None = None
+        self._begun = False
         self._marked_by_script = False
         self._fetched: set[Hashable] = set()
         self._fetch_began: float | None = None
@@ -79,7 +105,17 @@ class Probe:
 
     @property
     def window(self) -> Window:
-        return self._meter.window if self._meter else TRAIN
+        return self.instrument.window
+
+    @property
+    def windows(self) -> Sequence[str]:
+        return self.subject.windows
+
+    def drain(self, step_time_s: float) -> None:
+        self.subject.drain(step_time_s)
+
+    def inspect(self) -> Trained:
+        return self.subject.inspect()
 
     def note(self, text: str) -> None:
         if text not in self.report.notes:
@@ -148,10 +184,10 @@ class Probe:
 
     def script_ended(self) -> bool:
         """Make what can be made of a script that finished before the meter did. False if that is nothing."""
-        if self.journal and isinstance(self._meter, Watcher):
+        if self.journal and self._begun:
             self.evaluated()
             self.journal.step.validation_s = self.stopwatch.paused_s - self._paused_s
-            self._meter.script_ended()
+            self.instrument.ended_early(None)
             with contextlib.suppress(EOFError, OSError):  # A rank that left now could break another's last collective.
                 self._all_ended()
             return True
@@ -160,7 +196,7 @@ class Probe:
             self._reporter.save()
             return True
         if len(self.done) < MIN_STEPS_OF_SHORT_RUN:
-            return False
+            return self.instrument.ended_early(None)
         if not self._all_ended():
             raise InputError(f"the script ended after {len(self.done)} steps on this rank, while others went on.")
         self.metering = False
@@ -170,36 +206,27 @@ class Probe:
             Step(watch.between(*marks), each.wait_s and watch.waited_s(*marks, each.wait_s), each.count.samples)
             for marks, each in zip(pairwise(each.mark for each in self.done), self.done[1:], strict=True)
         ]
-        self.report.warmup, timed = steps[: len(steps) // 4], steps[len(steps) // 4 :]
-        self.warn(
-            "The script ended before the usual window did, so only its last steps were timed. Let it train longer."
-        )
-        self._begin().conclude(Timing(timed, sum(step.time_s for step in timed)))
-        self._save()
-        self.peers.gather()
-        return True
+        return self.instrument.ended_early(Timing(steps, sum(step.time_s for step in steps)))
 
     def _forget_fetches(self) -> None:
         self._fetched_first = False
         self._fetched, self._fetch_began, self._fetch_s = set(), None, 0.0
 
-    def _begin(self) -> Meter:
-        if self._meter is None:
+    def _begin(self) -> None:
+        if not self._begun:
+            self._begun = True
             self._reporter.setup_done()
-            watch = self.stopwatch
-            self._paused_s = watch.paused_s
-            meter = (self.trial, self.peers, self.subject, self.report, self._save, watch, watch.now)
-            self._meter = Watcher(self.journal, *meter) if self.journal else Meter(*meter)
-        return self._meter
+            self._paused_s = self.stopwatch.paused_s
+            self.instrument.begin(self, self.peers, self.stopwatch)
 
     def _step(self, count: Count, steps: int) -> None:
         self.refuse_own_process()
         try:
-            meter = self._begin()
+            self._begin()
             self.stopwatch.cancel_pause()
-            if self.trial.count != "samples" and not self._marked_by_script:
+            if self.script.count != "samples" and not self._marked_by_script:
                 count = count._replace(
-                    samples=count.tokens if self.trial.count == "tokens" else self._declared() * steps
+                    samples=count.tokens if self.script.count == "tokens" else self._declared() * steps
                 )
             wait_s = self._wait_s if self.feeders else None
             paused_s = self.stopwatch.paused_s - self._paused_s
@@ -212,7 +239,7 @@ class Probe:
                 self.journal.step.validation_s = paused_s
                 self.journal.steps_at_once = max(self.journal.steps_at_once, steps)
             new_epoch, self.new_epoch = self.new_epoch, False
-            going_on = meter.step_done(count.samples, wait_s, new_epoch)
+            going_on = self.instrument.step_done(count.samples, wait_s, new_epoch)
         except Exception as error:
             if self.report.status == "ok" and isinstance(error, EOFError | ConnectionError):
                 self._leave(0)  # Another rank has ended while being explained, and says why.
@@ -222,27 +249,22 @@ class Probe:
 
     def _declared(self) -> int:
         """This process's samples in a step, by the sweep's batch keys."""
-        trial = self.trial
-        return trial.batch_per_worker * trial.grad_accumulation * trial.workers // self.process.world_size
+        per_worker = self.script.batch_per_worker * self.script.grad_accumulation
+        return per_worker * self.resources.workers // self.process.world_size
 
-    def _save(self) -> None:
-        """The meter calls this on every rank after each window."""
-        name = self.window.name
-        if timing := self.report.windows.get(name):
-            done = self.done[-len(timing.steps) :]
-            steps = [replace(step, tokens=each.count.tokens) for step, each in zip(timing.steps, done, strict=True)]
-            timing = Timing(steps, timing.wall_s)
-            if self.window.exchange:
-                timing = without_waiting(timing, self._waited_s(done))
-            timing = unrolled(timing, [each.steps for each in done])
-            if name.startswith(TRAIN.name):
-                status, self.report.status = self.report.status, None  # until the count has passed
-                timing = self._checked(timing, done)
-                self.report.status = status
-                if any(each.paused_s for each in done):
-                    self.note("Validation is left out of the steady figure.")
-            self.report.windows[name] = timing
-        self._reporter.save()
+    def corrected(self, timing: Timing) -> Timing:
+        """Add the window's tokens, take out other ranks' validation, and check its count of samples."""
+        done = self.done[-len(timing.steps) :]
+        steps = [replace(step, tokens=each.count.tokens) for step, each in zip(timing.steps, done, strict=True)]
+        timing = Timing(steps, timing.wall_s)
+        if self.window.exchange:
+            timing = without_waiting(timing, self._waited_s(done))
+        timing = unrolled(timing, [each.steps for each in done])
+        if self.window == TRAIN:
+            timing = self._checked(timing, done)
+            if any(each.paused_s for each in done):
+                self.note("Validation is left out of the steady figure.")
+        return timing
 
     def _waited_s(self, done: list[_Done]) -> list[float]:
         """For each step, how much longer another rank evaluated than this one."""
@@ -258,7 +280,7 @@ class Probe:
 
     def _checked(self, timing: Timing, done: list[_Done]) -> Timing:
         declared, fullest = self._declared(), max(step.samples for step in timing.steps)
-        if self.trial.count == "tokens":
+        if self.script.count == "tokens":
             self.report.trained, declared = replace(self.report.trained, unit="tokens"), 0
         if not fullest and not declared:
             raise InputError(
@@ -270,14 +292,14 @@ class Probe:
             return Timing([Step(step.time_s, step.wait_s, declared) for step in timing.steps], timing.wall_s)
         if not all(step.samples for step in timing.steps) and not self._marked_by_script:
             self.warn(f"The samples of some steps were not seen, so throughput reads low. {WAYS_OUT}")
-        if self._marked_by_script or self.trial.count != "samples":
+        if self._marked_by_script or self.script.count != "samples":
             return timing
         counts, batch = {step.samples for step in timing.steps}, self.loader_batch
         last = max(done, key=lambda each: each.count.samples)
-        workers_here, batches = self.trial.workers // self.process.world_size, last.count.batches
+        workers_here, batches = self.resources.workers // self.process.world_size, last.count.batches
         counted = math.ceil(fullest / batches / workers_here)
         self.report.trained = replace(self.report.trained, batch=counted, accumulation=batches)
-        if declared and declared not in counts and counted != self.trial.batch_per_worker:
+        if declared and declared not in counts and counted != self.script.batch_per_worker:
             self.warn(
                 f"A process trained on {fullest} samples a step, where the sweep declares {declared}; the count is "
                 f"used. Check the script's batch flag and grad_accumulation. If the count is wrong: {WAYS_OUT}"

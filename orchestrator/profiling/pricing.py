@@ -1,219 +1,140 @@
-"""From what the ranks saw in a watch to what a step really costs: each kind of work, spread over its true period."""
+"""From the ranks' profiles to what a step costs over a whole run.
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from statistics import fmean, median, pstdev
+A profile cuts epochs short, and makes trainers validate and save sooner, so that it sees such work within seconds.
+Pricing undoes that. Each step that holds recurring work gets a weight: the seconds that one second of that work adds
+to every step of the real run, which is one over its true period, shared among the times that it was seen. A kind of
+work then costs the weighted sum of its times.
+"""
 
-from orchestrator.measure.pauses import MOST_PAUSES, pauses
-from orchestrator.spec.profile import Kind, Lines, ProfiledStep, RankProfile, SiteRow, WholeRunRow
-from orchestrator.spec.report import Step
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 
-FIRST_STEPS = 3  # tracing, lazy set-up and the first start of the loaders
-WARM_UP, SETTLED, DRIFT, UNEVEN = 1.25, 1.05, 1.12, 0.3
-LATE_S, LATE_SHARE = 0.008, 0.1  # A rank is late if it works longer than rank 0 by more than both.
-LEAST_SHARE = 0.01  # of a step, for a line to be kept
+from orchestrator.profiling.sites import Weights, site_rows
+from orchestrator.profiling.timeline import FIRST_STEPS, JointStep, Timeline
+from orchestrator.spec.profile import Kind, RankProfile, SiteRow, WholeRunRow
+
+FEWEST_STEPS = 2 * FIRST_STEPS + 2
 
 
-def priced(ranks: Sequence[RankProfile]) -> tuple[WholeRunRow, list[SiteRow]] | None:
-    """None if too few steps were seen. Rank 0's clock is used, since it waits for all the others."""
-    first = ranks[0]
-    steps = [list(each) for each in zip(*(rank.steps for rank in ranks), strict=False)]
-    if len(steps) < 2 * FIRST_STEPS + 2:
-        return None
-    validation = [max(step.validation_s - _saving_s(step) for step in each) for each in steps]
-    paused = pauses(
-        [[_as_timed(step, cut) for step, cut in zip(rank.steps, _evaluated(steps), strict=False)] for rank in ranks]
-    )
-    turns = [index for index, each in enumerate(steps) if index >= FIRST_STEPS and any(s.new_epoch for s in each)]
-    eventful = {*paused, *turns, *(n for n, each in enumerate(steps) if validation[n] > 0 or any(map(_saving_s, each)))}
-    later = range(FIRST_STEPS, len(steps))
-    plain = [index for index in later if index not in eventful]
-    plain = plain if len(plain) >= len(later) / 4 else [index for index in later if index not in paused]
-    settled, drift = _trend(plain, [_rest_s(steps[index]) for index in plain])
-    plain = [index for index in plain if index >= settled]
-    usual_s, usual_wait_s = fmean(_rest_s(steps[n]) for n in plain), fmean(steps[n][0].wait_s for n in plain)
-
-    count, ending = len(steps), [rank.after_last for rank in ranks if rank.after_last]
-    epoch_steps = first.epoch_steps or (turns[-1] / len(turns) if turns else None)
-    cut_short = bool(epoch_steps and (not turns or epoch_steps > 1.1 * turns[-1] / len(turns)))
-    if not turns and epoch_steps and len(ending) == len(ranks):  # Its only epoch's end is all there is to go by.
-        for step in ending:
-            step.wall_s += usual_s
-        turns, steps = [count], [*steps, ending]
-
-    def rates(occurs: Sequence[int], declared: int | None = None) -> dict[int, float]:
-        """For each step that holds such work: what a second of it adds to every step."""
-        occurs = [index for index in occurs if index >= max(FIRST_STEPS, settled) or index in turns]
-        if declared:
-            return dict.fromkeys(occurs, 1 / declared / max(1, len(occurs)))
-        between = [index for index in occurs if index not in turns]
-        found = {index: 1 / (epoch_steps or 1) / len(turns) for index in occurs if index in turns}
-        return found | dict.fromkeys(between, _rate(between, count))
-
-    def total(weights: dict[int, float], cost: Callable[[list[ProfiledStep]], float]) -> float:
-        return max(0.0, sum(weight * cost(steps[index]) for index, weight in weights.items()))
-
-    def restart_s(each: list[ProfiledStep]) -> float:
-        return max(0.0, min(max(step.wait_s for step in each) - usual_wait_s, _rest_s(each) - usual_s))
-
-    every = range(len(steps))
-    weights: dict[Kind, dict[int, float]] = {
-        "validation": rates([n for n in every if _validating_s(steps[n]) > 0], first.periods.get("validation")),
-        "checkpoint": rates([n for n in every if any(map(_saving_s, steps[n]))], first.periods.get("checkpoint")),
-        "loader_start": rates(turns),
-    }
-    for kind in ("validation", "checkpoint"):
-        if len(seen := sorted(weights[kind])) > 1:  # The first time also traces, imports and starts loader workers.
-            weights[kind] |= {seen[0]: 0.0, seen[-1]: weights[kind][seen[0]] + weights[kind][seen[-1]]}
-    trainers = {index for kind in first.periods for index in weights[kind]}
-    weights["pause"] = rates([n for n in sorted(paused) if n not in trainers and n not in plain]) | rates(
-        [n for n in turns if n not in plain]
-    )
-    loader_start_s = total({n: w for n, w in weights["loader_start"].items() if n not in plain}, restart_s)
-    parts = (
-        total(weights["validation"], lambda each: _validating_s(each) + max(step.left_out_s for step in each)),
-        total(weights["checkpoint"], lambda each: max(map(_saving_s, each))),
-        loader_start_s,
-        max(0.0, total(weights["pause"], lambda each: _rest_s(each) - usual_s) - loader_start_s),
-    )
-    # A timed window holds whatever is too short to be a pause, which must not be added again.
-    timed = [
-        n for n in later if n >= settled and n not in paused and not (cut_short and n in turns) and n not in trainers
-    ]
-    timed_s = fmean(steps[n][0].wall_s - _evaluated([steps[n]])[0] for n in timed or plain)
+def price(ranks: Sequence[RankProfile]) -> tuple[WholeRunRow | None, list[SiteRow]]:
+    """Return a point's row of `whole_run.parquet` and its sites, or nothing if too few steps were seen."""
+    if min(len(rank.steps) for rank in ranks) < FEWEST_STEPS:
+        return None, []
+    timeline = Timeline(ranks)
+    periods = ranks[0].periods
+    weights = _weights_by_kind(timeline, periods)
+    costs_s = _recurring_costs_s(timeline, weights)
+    whole_s = timeline.usual_s + sum(costs_s.values())
+    timed_s = _timed_step_s(timeline, _brought_forward(weights, periods))
     row = WholeRunRow(
-        count,
-        sum(each[0].wall_s for each in steps[:count]),
-        settled,
-        drift,
-        pstdev(_rest_s(steps[index]) for index in plain) > UNEVEN * usual_s,
-        timed_s,
-        usual_s + sum(parts) - timed_s,
-        *parts,
-        epoch_steps,
-        max(rank.checkpoint_bytes for rank in ranks) or None,
+        watched_steps=timeline.count,
+        watched_s=sum(step.wall_s for step in timeline.steps[: timeline.count]),
+        settled_steps=timeline.settled,
+        drift=timeline.drift,
+        uneven=timeline.uneven,
+        step_time_s=timed_s,
+        recurring_s=whole_s - timed_s,
+        validation_s=costs_s["validation"],
+        checkpoint_s=costs_s["checkpoint"],
+        loader_start_s=costs_s["loader_start"],
+        other_s=costs_s["pause"],
+        epoch_steps=timeline.epoch_steps,
+        checkpoint_bytes=max(rank.checkpoint_bytes for rank in ranks) or None,
     )
-    return row, _sites(ranks, _lines(steps, plain, weights, usual_s), usual_s + sum(parts))
+    return row, site_rows(ranks, timeline, weights, whole_s)
 
 
-def _saving_s(step: ProfiledStep) -> float:
-    return sum(seconds for (_, kind), seconds in step.lines.items() if kind == "checkpoint")
+def _weights_by_kind(timeline: Timeline, periods: Mapping[Kind, int]) -> dict[Kind, Weights]:
+    """Weigh the steps that hold each kind of recurring work. `periods` are those that a trainer has declared."""
+    validating = [index for index, step in enumerate(timeline.steps) if step.validation_s > 0]
+    saving = [index for index, step in enumerate(timeline.steps) if step.checkpoint_s]
+    weights: dict[Kind, Weights] = {
+        "validation": _without_first(_weights(timeline, validating, periods.get("validation"))),
+        "checkpoint": _without_first(_weights(timeline, saving, periods.get("checkpoint"))),
+        "loader_start": _weights(timeline, timeline.epoch_starts),
+    }
+    plain = set(timeline.plain)
+    paused = sorted(timeline.paused - _brought_forward(weights, periods) - plain)
+    epoch_starts = [index for index in timeline.epoch_starts if index not in plain]
+    weights["pause"] = _weights(timeline, paused) | _weights(timeline, epoch_starts)
+    return weights
 
 
-def _evaluated(steps: Sequence[list[ProfiledStep]]) -> list[float]:
-    """What a timed window's clock leaves out of each step, as far as rank 0 was held up."""
-    return [min(max(step.validation_s for step in each), each[0].wall_s) for each in steps]
+def _weights(timeline: Timeline, occurrences: Sequence[int], declared_period: int | None = None) -> Weights:
+    """Weigh the steps in which one kind of work was seen, leaving out those of the warm-up.
+
+    The period is the declared one, if there is one. Otherwise work at the start of an epoch recurs with every true
+    epoch, and other work as often as it was seen to.
+    """
+    first_counted = max(FIRST_STEPS, timeline.settled)
+    at_epochs = [index for index in occurrences if index in timeline.epoch_starts]
+    between_epochs = [index for index in occurrences if index >= first_counted and index not in at_epochs]
+    if declared_period:
+        counted = at_epochs + between_epochs
+        return {index: 1 / declared_period / len(counted) for index in counted}
+    weights = {index: 1 / (timeline.epoch_steps or 1) / len(timeline.epoch_starts) for index in at_epochs}
+    return weights | dict.fromkeys(between_epochs, _observed_weight(between_epochs, timeline.count))
 
 
-def _validating_s(each: list[ProfiledStep]) -> float:
-    """The clock stands until training goes on, so a checkpoint just after validation is taken out again."""
-    return max(0.0, _evaluated([each])[0] - max(map(_saving_s, each)))
-
-
-def _rest_s(each: list[ProfiledStep]) -> float:
-    return each[0].wall_s - _validating_s(each) - max(map(_saving_s, each))
-
-
-def _as_timed(step: ProfiledStep, evaluated_s: float) -> Step:
-    return Step(step.wall_s - evaluated_s, step.wait_s, step.samples, new_epoch=step.new_epoch)
-
-
-def _rate(occurs: Sequence[int], watched: int) -> float:
-    """One over the period, shared among the times that it was seen. Work that has stopped was part of the start."""
-    if not occurs:
+def _observed_weight(occurrences: Sequence[int], step_count: int) -> float:
+    """Return the weight of each occurrence of work whose period must be read from when it was seen."""
+    if not occurrences:
         return 0.0
-    period = (occurs[-1] - occurs[0]) / (len(occurs) - 1) if occurs[1:] else occurs[0]
-    if watched - occurs[-1] > max(2.2 * period, watched / 2):
+    seen = len(occurrences)
+    period = (occurrences[-1] - occurrences[0]) / (seen - 1) if seen > 1 else occurrences[0]
+    if step_count - occurrences[-1] > max(2.2 * period, step_count / 2):  # Work that has stopped was part of the start.
         return 0.0
-    return 1 / max(period, watched / (len(occurs) + 1)) / len(occurs)
+    shortest_period = step_count / (seen + 1)  # With any shorter one, it would have been seen more often.
+    return 1 / max(period, shortest_period) / seen
 
 
-def _trend(indices: list[int], times: list[float]) -> tuple[int, float | None]:
-    """The step at which warm-up was over, and the last third's time over the first's if it never stopped changing."""
-    third = len(times) // 3
-    if third < 10 or pstdev(times[-third:]) > UNEVEN * fmean(times[-third:]):
-        return 0, None
-    early, middle, late = (median(times[start : start + third]) for start in (0, third, len(times) - third))
-    changes = (middle / early, late / middle)
-    drift = late / early if min(changes) > DRIFT or max(changes) < 1 / DRIFT else None
-    if median(times[:10]) < WARM_UP * late:
-        return 0, drift
-    ends = (at for at in range(0, 2 * third, 5) if median(times[at : at + 10]) < SETTLED * late)
-    return indices[next(ends, 2 * third) + 5], drift
+def _without_first(weights: Weights) -> Weights:
+    """Move the first occurrence's weight to the last. The first also traces, imports and starts loader workers."""
+    if len(weights) < 2:
+        return weights
+    first, last = min(weights), max(weights)
+    return weights | {first: 0.0, last: weights[first] + weights[last]}
 
 
-def _lines(
-    steps: list[list[ProfiledStep]], plain: list[int], weights: dict[Kind, dict[int, float]], usual_s: float
-) -> Lines:
-    """Time in a collective is often waiting, so each step is charged to what the last rank to arrive was doing."""
-
-    def last_to_arrive(each: list[ProfiledStep]) -> ProfiledStep:
-        busy = [
-            step.wall_s - sum(s for (_, kind), s in step.lines.items() if kind in ("sync", "backward")) for step in each
-        ]
-        late = max(busy) - busy[0] > max(LATE_S, LATE_SHARE * usual_s)
-        return each[busy.index(max(busy)) if late else 0]
-
-    times = defaultdict(list)
-    for index in plain:
-        for key, seconds in last_to_arrive(steps[index]).lines.items():
-            times[key].append(0 if key[1] in weights else seconds)
-    usual = {key: sum(each) / len(plain) for key, each in times.items()}
-    lines: Lines = defaultdict(float)
-    for (place, kind), each in times.items():  # Long work in few steps is a pause, though too short to be left out.
-        rare = kind == "compute" and len(each) < MOST_PAUSES * len(plain) and fmean(each) > usual_s / 2
-        lines[place, "pause" if rare else kind] += usual[place, kind]
-    for index in {index for rates in weights.values() for index in rates}:
-        step = last_to_arrive(steps[index])
-        for (place, kind), seconds in step.lines.items():
-            if kind in weights:
-                stretch = 1 + step.left_out_s / max(_validating_s([step]), 1e-9) if kind == "validation" else 1
-                lines[place, kind] += seconds * stretch * weights[kind].get(index, 0)
-            elif (excess_s := seconds - 2 * usual.get((place, kind), 0)) > 0:
-                excess_s += usual.get((place, kind), 0)
-                starting = kind == "input" and index in weights["loader_start"]
-                lines[place, "loader_start" if starting else "pause"] += excess_s * weights["pause"].get(index, 0)
-    return lines
+def _brought_forward(weights: Mapping[Kind, Weights], periods: Mapping[Kind, int]) -> set[int]:
+    """Return the steps in which a trainer validated or saved only because the profile made it."""
+    return {index for kind in periods for index in weights[kind]}
 
 
-def _sites(ranks: Sequence[RankProfile], lines: Lines, whole_s: float) -> list[SiteRow]:
-    source = {place: text for rank in ranks for place, text in rank.source.items()}
-    in_loaders = max((rank.in_loaders for rank in ranks), key=lambda each: sum(each.values()))
-    if in_loaders:  # The wait is the fault of what the workers were doing meanwhile.
-        wait_s = sum(lines.pop(key) for key in [key for key in lines if key[1] == "input"])
-        lines |= {key: wait_s * seconds / max(in_loaders.values()) for key, seconds in in_loaders.items()}
-    rows = [
-        SiteRow(*place, source[place], kind, seconds)
-        for (place, kind), seconds in lines.items()
-        if place in source and seconds > LEAST_SHARE * whole_s
-    ]
-    steps = len(ranks[0].steps) - 1
-    for (place, operation), (calls, size) in ranks[0].collectives.items():
-        if place in source and calls > 1:
-            rows.append(SiteRow(*place, source[place], "collective", 0, operation, calls / steps, size / steps))
-    settings = {kind: place for rank in reversed(ranks) for kind, place in rank.settings.items() if place in source}
-    rows += [SiteRow(*place, source[place], "setting", operation=kind) for kind, place in settings.items()]
-    near = {(row.file, row.line + offset) for row in rows for offset in range(-2, 3)}
-    return rows + [SiteRow(*place, source[place], "context") for place in sorted(near & source.keys())]
+def _recurring_costs_s(timeline: Timeline, weights: Mapping[Kind, Weights]) -> dict[Kind, float]:
+    """Return the seconds that each kind of recurring work adds to every step."""
+
+    def weighted_sum(step_weights: Weights, cost_s: Callable[[JointStep], float]) -> float:
+        return max(0.0, sum(weight * cost_s(timeline.steps[index]) for index, weight in step_weights.items()))
+
+    def whole_validation_s(step: JointStep) -> float:
+        return step.validation_s + max(rank.left_out_s for rank in step.ranks)
+
+    def excess_s(step: JointStep) -> float:
+        return step.training_s - timeline.usual_s
+
+    def loader_restart_s(step: JointStep) -> float:
+        extra_wait_s = max(rank.wait_s for rank in step.ranks) - timeline.usual_wait_s
+        return max(0.0, min(extra_wait_s, excess_s(step)))
+
+    restarts = {index: weight for index, weight in weights["loader_start"].items() if index not in timeline.plain}
+    loader_start_s = weighted_sum(restarts, loader_restart_s)
+    return {
+        "validation": weighted_sum(weights["validation"], whole_validation_s),
+        "checkpoint": weighted_sum(weights["checkpoint"], lambda step: step.checkpoint_s),
+        "loader_start": loader_start_s,
+        "pause": max(0.0, weighted_sum(weights["pause"], excess_s) - loader_start_s),
+    }
 
 
-def one_timeline(ranks: Sequence[RankProfile]) -> str:
-    """The ranks' traces as one, in which each rank's processes have numbers and names of their own."""
-    traces = [json.loads(rank.trace or "{}") for rank in ranks]
-    start_ns = min(trace.get("baseTimeNanoseconds", 0) for trace in traces)
-    events = []
-    numbers: dict[tuple[int, object], int] = {}
-    for rank, trace in enumerate(traces):
-        for event in trace.get("traceEvents", ()):
-            event["pid"] = numbers.setdefault((rank, event.get("pid")), len(numbers) + 1)
-            event["ts"] = event.get("ts", 0) + (trace.get("baseTimeNanoseconds", 0) - start_ns) / 1000
-            if "id" in event:  # of a flow, which would otherwise join two ranks' events
-                event["id"] = f"{rank}-{event['id']}"
-            if event.get("name") != "process_name":
-                events.append(event)
-    names = [
-        {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"rank {rank}"}}
-        for (rank, _), pid in numbers.items()
-    ]
-    return json.dumps({"traceEvents": events + names})
+def _timed_step_s(timeline: Timeline, brought_forward: set[int]) -> float:
+    """Return the step time that a timed trial would measure.
+
+    That holds any recurring work which is too short to count as a pause, and which must not be added to it again.
+    """
+    not_timed = timeline.paused | brought_forward
+    if timeline.epochs_were_cut:
+        not_timed |= set(timeline.epoch_starts)
+    timed = [index for index in timeline.later if index >= timeline.settled and index not in not_timed]
+    steps = [timeline.steps[index] for index in timed or timeline.plain]
+    return fmean(step.wall_s - step.stopped_clock_s for step in steps)

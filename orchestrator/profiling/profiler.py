@@ -1,208 +1,115 @@
-"""Takes the meter's place in a watch: it lets training run as it would, and keeps what each step was spent on."""
+"""The instrument of a profile: it lets training run as it would, and keeps what each step was spent on."""
 
-import ast
-import contextlib
-import linecache
-import os
-import pickle
-import sys
+import math
 import time
-from collections import Counter
-from collections.abc import Callable, Generator
-from itertools import islice
-from pathlib import Path
-from pkgutil import resolve_name
-from types import CodeType, FrameType
-from typing import Any
+from collections.abc import Generator
+from dataclasses import dataclass
 
-import psutil
+from orchestrator.backends.session import Clock
+from orchestrator.measure.instrument import Instrument, Steps, Training
+from orchestrator.measure.peers import Peers
+from orchestrator.profiling.journal import Journal
+from orchestrator.spec.profile import ProfiledStep, RankProfile
+from orchestrator.spec.report import Report, Step, Timing
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.trial import Process
 
-from orchestrator.measure.meter import Meter, Steps
-from orchestrator.profiling import stacks
-from orchestrator.secrets import Listing
-from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, Schedule
-
-CONTEXT_LINES = 2
-LONGEST_LINE = 300
-TRACED_STEPS = 5
 AGREE_EVERY_S = 0.5
-
-end_listeners: list[Callable[[], None]] = []
-"""These are called once the last step has been timed, before the report is saved."""
+FEWEST_STEPS = 8
 
 
-class Journal:
-    """What a watch learns from the hooks. Make it before the job is built, so that it sees who builds what."""
+@dataclass
+class ProfileReport(Report):
+    """What the profiler found on one rank."""
 
-    def __init__(self, watch: Schedule, scratch: Path, folder: Path) -> None:
-        """The user's files are named relative to `folder`."""
-        self.watch, self.found, self.step = watch, RankProfile(), ProfiledStep()
-        self.validating: Callable[[], bool] = lambda: False
-        self.steps_at_once = 1
-        """One compiled call can hold several, which are watched as one."""
-        self.loop: set[CodeType] = set()
-        self._scratch, self._folder, self._pid = scratch, folder, os.getpid()
-        self._written = 0
-        self._shuffles: Counter[Place] = Counter()
-        os.register_at_fork(after_in_child=self._sample_loader)
-
-    def start(self) -> None:
-        self.step, self._written = ProfiledStep(), _bytes_written()
-        stacks.sample_thread(self._charge)
-
-    def setting(self, kind: str, *keywords: str, at: Place | None = None) -> None:
-        """The call that is being made, or the one `at`, answers for this kind of cost: at its first such keyword."""
-        file, line = at or stacks.caller()
-        if not file or kind in self.found.settings:
-            return
-        with contextlib.suppress(SyntaxError, ValueError):
-            calls = [
-                each for each in ast.walk(ast.parse("".join(linecache.getlines(file)))) if isinstance(each, ast.Call)
-            ]
-            lines = {word.arg: word.lineno for call in calls if call.lineno == line for word in call.keywords}
-            line = next((lines[name] for name in keywords if name in lines), line)
-        self.found.settings[kind] = (file, line)
-
-    def collective(self, operation: str, size_bytes: int) -> None:
-        if self.found.steps and not self.validating():
-            calls, total = self.found.collectives.get(key := (stacks.caller(), operation), (0, 0))
-            self.found.collectives[key] = (calls + 1, total + size_bytes)
-
-    def shuffling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A hook around a library's shuffle. One that the user calls between steps, and rarely, orders an epoch."""
-        frames = [*islice(stacks.outward(sys._getframe()), 3)]  # noqa: SLF001 (documented)
-        if self.found.steps and (own := stacks.own(frames)):
-            self._shuffles[stacks.place(own)] += 1
-        return original(*args, **kwargs)
-
-    def declared(self, kind: Kind, period: int) -> int:
-        """A trainer does this work every so many steps. Returns how often it should do so here."""
-        self.found.periods[kind] = period
-        return min(period, self.watch.epoch_steps - 1)
-
-    def end_step(self, wall_s: float) -> ProfiledStep:
-        step, self.step = self.step, ProfiledStep()
-        step.wall_s, step.lines, written = wall_s, dict(step.lines), self._written
-        self.loop = {frame.f_code for frame in stacks.outward(sys._getframe())}  # noqa: SLF001 (documented)
-        if any(kind == "checkpoint" for _, kind in step.lines):
-            self._written = _bytes_written()
-            self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, self._written - written)
-        return step
-
-    def closed(self) -> RankProfile:
-        """Return what was seen, with the user's source less its secrets, under the names that the user knows."""
-        found = self.found
-        found.epoch_steps = found.epoch_steps and found.epoch_steps / self.steps_at_once
-        for place in (place for place, calls in self._shuffles.items() if calls < len(found.steps) / 4):
-            self.setting("order", at=place)
-        for path in self._scratch.glob("loader-*.pickle"):
-            for key, seconds in pickle.loads(path.read_bytes()).items():
-                found.in_loaders[key] = found.in_loaders.get(key, 0) + seconds
-        every: list[dict[Any, Any]] = [found.in_loaders, found.collectives]
-        every += [step.lines for step in (*found.steps, found.after_last) if step]
-        places = {place for keyed in every for place, _ in keyed} | {*found.settings.values()}
-        names = {place: (place[0] and os.path.relpath(place[0], self._folder), place[1]) for place in places}
-        listings = {file: Listing("".join(linecache.getlines(file))) for file in {file for file, _ in names}}
-        for (file, line), (name, _) in names.items():
-            for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
-                if linecache.getline(file, number):
-                    found.source[name, number] = listings[file].line(number).rstrip()[:LONGEST_LINE]
-        for keyed in every:
-            renamed = {(names[place], kind): value for (place, kind), value in keyed.items()}
-            keyed.clear()
-            keyed.update(renamed)
-        found.settings = {kind: names[place] for kind, place in found.settings.items()}
-        return found
-
-    def _charge(self, frames: list[FrameType], seconds: float) -> None:
-        lines = self.step.lines
-        for key in stacks.charged(frames, self.validating(), self.loop):
-            lines[key] = lines.get(key, 0) + seconds
-
-    def _sample_loader(self) -> None:
-        """In a forked process. Only a DataLoader's worker ever has anything to leave."""
-        lines: Lines = {}
-        path, saved_at = self._scratch / f"loader-{os.getpid()}", time.monotonic()
-
-        def charge(frames: list[FrameType], seconds: float) -> None:
-            nonlocal saved_at
-            fetching = [n for n, frame in enumerate(frames) if frame.f_code.co_filename.endswith("_utils/fetch.py")]
-            if fetching and stacks.own(frames[: fetching[-1]]):
-                for key in stacks.charged(frames[: fetching[-1] + 1], False, ()):
-                    lines[key] = lines.get(key, 0) + seconds
-            if lines and time.monotonic() > saved_at + 0.25:
-                path.write_bytes(pickle.dumps(lines))
-                path.replace(path.with_suffix(".pickle"))
-                saved_at = time.monotonic()
-
-        if os.getppid() == self._pid:
-            stacks.sample_thread(charge)
+    profile: RankProfile | None = None
 
 
-class Watcher(Meter):
-    def __init__(self, journal: Journal, *meter: Any) -> None:
-        self._journal, self._ended_at = journal, time.perf_counter()
-        super().__init__(*meter)
+class Profiler(Instrument):
+    """Follows training until the journal's schedule is fulfilled on every rank."""
+
+    def __init__(self, process: Process, reporter: Reporter, journal: Journal) -> None:
+        super().__init__(process, reporter)
+        self.journal = journal
+
+    def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
+        self._last_step_ended_at = time.perf_counter()
+        super().begin(training, peers, clock)
 
     def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
         step = self._end_step()
-        step.samples, step.wait_s, step.new_epoch = samples, wait_s or 0, new_epoch
-        self._journal.found.steps.append(step)
+        step.samples = samples
+        step.wait_s = wait_s or 0
+        step.new_epoch = new_epoch
+        self.journal.found.steps.append(step)
         return super().step_done(samples, wait_s, new_epoch)
 
-    def script_ended(self) -> None:
-        self._journal.found.after_last = self._end_step()
+    def cut_epoch(self, true_steps: float) -> int:
+        self.journal.found.epoch_steps = true_steps
+        return self.journal.schedule.epoch_steps
+
+    def ended_early(self, steps_so_far: Timing | None) -> bool:
+        self.journal.found.after_last = self._end_step()
         self._finish()
+        return True
 
-    def _end_step(self) -> ProfiledStep:
-        began, self._ended_at = self._ended_at, time.perf_counter()
-        return self._journal.end_step(self._ended_at - began)
-
-    def _steps(self, count: int) -> Steps:
-        """By the device's clock: a host that runs ahead seems to be held up by loading, and to pause when it waits."""
-        timing = yield from super()._steps(count)
-        if self._clock.runs_behind:
-            for step, timed in zip(self._journal.found.steps[-count:], timing.steps, strict=True):
-                felt = (timed.wait_s or 0) / step.wait_s if step.wait_s else 1
-                step.lines = {key: each * (felt if key[1] == "input" else 1) for key, each in step.lines.items()}
-                step.wall_s, step.wait_s = timed.time_s + step.validation_s, timed.wait_s or 0
-        return timing
-
-    def _run(self) -> Generator[None, None, None]:
-        watch, found = self._journal.watch, self._journal.found
-        step_s = yield from self._stretch(1 if self._trial.steps else 2)
-        if self._trial.steps:
-            while len(found.steps) * self._journal.steps_at_once < self._trial.steps:
-                yield
-        elif watch.trace:
-            traced = resolve_name("orchestrator.backends.torch_session:traced")  # Other watches need no PyTorch.
-            yield from self._stretch(self._trial.warm_up_steps + TRACED_STEPS)
-            with traced(self._trial.device == "gpu") as trace:
-                yield from self._stretch(TRACED_STEPS)
-            found.trace = trace.getvalue()
-        else:
-            self._journal.start()
-            began, enough = time.perf_counter(), False
-            while not all(self._peers.gather(enough)):
-                step_s = yield from self._stretch(max(1, min(round(AGREE_EVERY_S / step_s), len(found.steps))))
-                spent, epochs = (time.perf_counter() - began) / watch.seconds, sum(s.new_epoch for s in found.steps[1:])
-                awaited = found.epoch_steps or found.periods  # Their end is near, since they were cut short.
-                enough = spent > 1 and len(found.steps) > (2 * watch.epoch_steps + 2 if awaited and epochs < 2 else 8)
-                enough |= epochs >= 3 and len(found.steps) >= (watch.enough_steps or float("inf"))
+    def _protocol(self) -> Generator[None, None, None]:
+        yield from self._follow()
         self._finish()
         self._peers.gather()
 
+    def _follow(self) -> Generator[None, None, None]:
+        """Sample stacks from the third step on, and ask the other ranks every half second whether they have enough."""
+        step_s = self._agreed_step_s((yield from self._steps(2)))
+        self.journal.start()
+        began = time.perf_counter()
+        enough = False
+        while not all(self._peers.gather(enough)):
+            count = min(round(AGREE_EVERY_S / step_s), len(self.journal.found.steps))
+            step_s = self._agreed_step_s((yield from self._steps(max(1, count))))
+            enough = self._has_enough(time.perf_counter() - began)
+
+    def _has_enough(self, elapsed_s: float) -> bool:
+        schedule, profile = self.journal.schedule, self.journal.found
+        steps = len(profile.steps)
+        epochs_ended = sum(step.new_epoch for step in profile.steps[1:])
+        if epochs_ended >= 3 and steps >= (schedule.enough_steps or math.inf):
+            return True
+        # Epochs and a trainer's periods were cut short, so two of their ends are worth waiting for.
+        awaits_epochs = (profile.epoch_steps or profile.periods) and epochs_ended < 2
+        fewest_steps = 2 * schedule.epoch_steps + 2 if awaits_epochs else FEWEST_STEPS
+        return elapsed_s > schedule.seconds and steps > fewest_steps
+
     def _finish(self) -> None:
-        if self._trial.tuning:
-            self._report.trained = self._subject.inspect()
-            self._report.peak_memory_bytes = self._clock.peak_memory_bytes()
-        for listener in end_listeners:
-            listener()
-        self._report.watched, self._report.status = self._journal.closed(), "ok"
-        self._save()
+        """Complete the report and save it."""
+        report: ProfileReport = self._reporter.report
+        report.profile = self.journal.closed()
+        report.status = "ok"
+        self._reporter.save()
+
+    def _end_step(self) -> ProfiledStep:
+        began = self._last_step_ended_at
+        self._last_step_ended_at = time.perf_counter()
+        return self.journal.end_step(self._last_step_ended_at - began)
+
+    def _steps(self, count: int) -> Steps:
+        timing = yield from super()._steps(count)
+        if self._clock.runs_behind:
+            for profiled, timed in zip(self.journal.found.steps[-count:], timing.steps, strict=True):
+                _take_device_times(profiled, timed)
+        return timing
 
 
-def _bytes_written() -> int:
-    with contextlib.suppress(AttributeError, OSError, psutil.Error):
-        return int(psutil.Process().io_counters().write_chars)
-    return 0
+def _take_device_times(profiled: ProfiledStep, timed: Step) -> None:
+    """Replace a step's times on the host by the device's, and scale its lines' waits for data to match.
+
+    A host that runs ahead of its device seems to be held up by loading that the device never waits for.
+    """
+    wait_s = timed.wait_s or 0
+    if profiled.wait_s:
+        felt_share = wait_s / profiled.wait_s
+        for place, kind in profiled.lines:
+            if kind == "input":
+                profiled.lines[place, kind] *= felt_share
+    profiled.wall_s = timed.time_s + profiled.validation_s
+    profiled.wait_s = wait_s

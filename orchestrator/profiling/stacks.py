@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
 
-from orchestrator.node.child import is_users
 from orchestrator.spec.profile import Kind, Place
+from orchestrator.trial.frames import is_users
 
 INTERVAL_S = 0.004
 NOWHERE: Place = ("", 0)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from orchestrator.errors import OrchestratorError, cannot_rehearse
 from orchestrator.executors.local import LocalExecutor, this_machine
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.spec.result import TimeResult
+from orchestrator.trial.trial import R_co, Trial
+
+Timed = TypeVar("Timed", bound=TimeResult)
 
 _REFUSAL = str(cannot_rehearse(""))
 
@@ -27,28 +30,30 @@ class RehearsingExecutor(LocalExecutor):
     def nodes(self) -> list[ClusterNode]:
         return self._nodes
 
-    def run(self, trial: Trial) -> TrialResult:
-        if trial.start == "ray_train":
+    def run(self, trial: Trial[R_co]) -> R_co:
+        if trial.target.starts_own_workers:
             raise OrchestratorError(str(cannot_rehearse("A script that builds a Ray Train trainer")))
         result = super().run(trial)
         if result.status == "skipped" and _REFUSAL in (result.error or ""):
             raise OrchestratorError(result.error)
-        return _with_assumptions(result, "\n".join(_assumed(trial)))
+        if isinstance(result, TimeResult):
+            return _with_assumptions(result, "\n".join(_assumptions(trial)))
+        return result
 
 
-def _with_assumptions(result: TrialResult, assumes: str) -> TrialResult:
+def _with_assumptions(result: Timed, assumes: str) -> Timed:
     measured = result.measured and replace(result.measured, assumes=assumes)
     return replace(result, measured=measured, more=[_with_assumptions(each, assumes) for each in result.more])
 
 
-def _assumed(trial: Trial) -> Iterator[str]:
-    shares, links = trial.layout.shares, trial.rehearsal
-    if trial.device == "cpu":
+def _assumptions(trial: Trial[Any]) -> Iterator[str]:
+    shares, links = trial.resources.placement.shares, trial.resources.rehearsal
+    if trial.resources.device == "cpu":
         yield "Compute time is this CPU's. A GPU computes sooner, so it needs a faster link to scale as well."
     if links and len(shares) > 1:
         yield f"Nodes are joined by {links.between.name}, which carries nothing else."
     if links and shares[0].workers > 1:
         yield f"The workers of a node are joined by {links.inside.name}."
-    if trial.workers > 1:
+    if trial.resources.workers > 1:
         yield "Every rank is like this one: none straggles, and they share no disk or CPU."
         yield "The other ranks' values are copies of this one's, so the loss, and all that depends on it, is not real."

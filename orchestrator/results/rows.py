@@ -10,7 +10,7 @@ from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 
 
 def trial_id(point: Point, repeat: int, stage: str | None = None) -> str:
@@ -23,8 +23,8 @@ class TrialRow:
 
     point: Point
     repeat: int
-    result: TrialResult
-    layout: Placement = field(default_factory=Placement)
+    result: TimeResult
+    placement: Placement = field(default_factory=Placement)
     started_at: datetime | None = None
     trial_s: float | None = None
     looks: int = 1
@@ -65,7 +65,7 @@ class TrialRow:
             "threads_per_worker": point.threads,
             "started_at": self.started_at,
             "trial_s": self.trial_s,
-            "placement": str(self.layout) or None,
+            "placement": str(self.placement) or None,
             "hardware": self._hardware() or None,
         }
         if self.fix:
@@ -79,21 +79,21 @@ class TrialRow:
     def _mfu(self, flops: float | None, step_time_s: float) -> float | None:
         point = self.point
         precision = "tf32" if point.precision == "fp32" and point.options.get("tf32") else point.precision
-        peak = peak_flops(self._hardware(), precision) if self.layout.gpu else None
+        peak = peak_flops(self._hardware(), precision) if self.placement.gpu else None
         return flops / step_time_s / point.workers / peak if flops and peak else None
 
     def _hardware(self) -> str:
         kinds: set[str] = set()
-        for node in (share.node for share in self.layout.shares):
+        for node in (share.node for share in self.placement.shares):
             kinds.update(
-                node.hardware.gpus or [node.accelerator_type or "GPU"] if self.layout.gpu else [node.hardware.cpu]
+                node.hardware.gpus or [node.accelerator_type or "GPU"] if self.placement.gpu else [node.hardware.cpu]
             )
         return " + ".join(sorted(kinds))
 
     def _crowded(self) -> str | None:
-        for share in self.layout.shares:
+        for share in self.placement.shares:
             cores, threads = share.node.hardware.cores, share.workers * self.point.threads
-            if not (self.layout.gpu or self.point.rehearsal) and threads > cores:
+            if not (self.placement.gpu or self.point.rehearsal) and threads > cores:
                 return (
                     f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
                     "so they took turns: more cores would scale better."

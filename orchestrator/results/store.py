@@ -20,7 +20,8 @@ from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, redact_json, redact_lines, shown
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import LinkRow, TrialResult, WindowRow
+from orchestrator.spec.profile import SiteRow, WholeRunRow
+from orchestrator.spec.result import LinkRow, WindowRow
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
@@ -132,12 +133,11 @@ class Store:
     def add_links(self, rows: Sequence[LinkRow]) -> None:
         self._links.append([row._asdict() for row in rows])
 
-    def add_watch(self, point: Point, result: TrialResult) -> None:
-        assert result.whole_run
+    def add_profile(self, point: Point, whole_run: WholeRunRow, sites: Sequence[SiteRow]) -> None:
         key = {"point_id": point.id}
         self._sites.remove(lambda row: row["point_id"] == point.id)
-        self._sites.append(_with_code_redacted([row._asdict() | key for row in result.sites]))
-        self.whole_runs.append([result.whole_run._asdict() | key])
+        self._sites.append(_with_code_redacted([row._asdict() | key for row in sites]))
+        self.whole_runs.append([whole_run._asdict() | key])
 
     def add_trace(self, name: str, trace: str | None) -> None:
         if trace:

@@ -5,34 +5,35 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from orchestrator.backends import lacking
 from orchestrator.errors import OrchestratorError
-from orchestrator.executors import Busy, Executor, Lost, explained
+from orchestrator.executors import Busy, Executor, Lost, classified
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.node.scratch import check_room
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.retakes import Retakes
 from orchestrator.runner.withholding import Withholding
 from orchestrator.secrets import redact
-from orchestrator.spec.launch import plain_launch
+from orchestrator.spec.launch import Start, plain_launch
+from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place
-from orchestrator.sweep.trials import needed_files, started_as, trial_of
+from orchestrator.sweep.trials import needed_files, trial_of
 from orchestrator.threads import in_background
-from orchestrator.trial.trial import Start, Trial
+from orchestrator.trial.trial import R_co, Task, Trial
 
 T = TypeVar("T")
 
 GRACE_S = (15.0, 60.0, 240.0)
-"""For each attempt: how long past its timeout a trial's result may take. It grows, in case the node is only slow."""
+"""For each attempt, how long past its timeout a trial's result may take. It grows, in case the node is only slow."""
 ANSWER_S = 900.0  # for a cluster to start, to describe its nodes, or to import a framework
 QUIET_WAIT_S = 45
 LEAST_WAIT_S = 600  # for a reservation, unless the sweep's timeout is longer
@@ -42,109 +43,147 @@ class BudgetSpent(Exception):
     """The sweep's `budget` is over."""
 
 
+@dataclass(frozen=True)
+class Take(Generic[R_co]):
+    """One run of a trial: its result and, unless it was skipped, where and when it ran."""
+
+    result: R_co
+    placement: Placement = field(default_factory=Placement)
+    started_at: datetime | None = None
+    trial_s: float | None = None
+
+
 class Dispatcher:
+    """The one way from a point and a task to a result, for sweeps, tuning and check-ups alike."""
+
     def __init__(self, sweep: Sweep, executor: Executor, progress: Progress) -> None:
-        self._sweep, self._executor, self._progress = sweep, executor, progress
+        self._sweep = sweep
+        self._executor = executor
+        self._progress = progress
         self.deadline = math.inf
-        """On the monotonic clock. A call that passes it raises `BudgetSpent`."""
+        """It is on the monotonic clock. A call that passes it raises `BudgetSpent`."""
         self._points: Sequence[Point] = ()
         self._ready = False
         self._retakes = Retakes(progress)
         self._withholding = Withholding(sweep)
-        self._starts: dict[tuple[str, bool], Start] = {}
-        """How each script has asked to be started: alone, and on several workers."""
+        self._starts: dict[str, Start] = {}
+        """How each script has asked to be started, by `_start_key`."""
         self.nodes = self._within(ANSWER_S, executor.nodes)
         self.executor_log = executor.log
 
     def obstacle(self, point: Point) -> str | None:
+        """Say why the point cannot run on this cluster, if it cannot."""
         try:
-            nodes = [share.node for share in place(point, self.nodes).shares if not share.node.imagined]
+            shares = place(point, self.nodes).shares
         except DoesNotFit as why:
             return point.obstacle or str(why)
-        needs = {node.address: lacking(point.backend, node.hardware.versions, point.tensor_parallel) for node in nodes}
-        if bare := {address: need for address, need in needs.items() if need}:
-            return f"{point.backend} needs {min(bare.values())}, which is not installed on {', '.join(bare)}."
+        missing = {}
+        for node in (share.node for share in shares if not share.node.imagined):
+            need = lacking(point.backend, node.hardware.versions, point.tensor_parallel)
+            if need:
+                missing[node.address] = need
+        if missing:
+            return f"{point.backend} needs {min(missing.values())}, which is not installed on {', '.join(missing)}."
         return point.obstacle
 
     def use_for(self, points: Sequence[Point]) -> None:
-        """Trials to come are of these points, which share one device. Nothing is reserved until the first runs."""
-        held = {point.id for point in self._points}.issuperset(point.id for point in points)
-        self._points, self._ready = points, self._ready and held
+        """Announce the points of the trials to come, which share one device. Nothing is reserved until one runs."""
+        if not {point.id for point in points} <= {point.id for point in self._points}:
+            self._ready = False
+        self._points = points
 
-    def run(self, point: Point, repeat: int = 0, **changes: Any) -> TrialRow:
-        """`changes` are fields of the `Trial`. One that was timed on a disturbed machine may be measured again."""
-        trial = replace(trial_of(self._sweep, point, repeat), **changes)
-        alike = (f"{trial.script} {trial.backend} {trial.device} {trial.env}", trial.workers > 1)
-        row = self._run(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
-        if row.result.start_again and alike not in self._starts:
-            self._starts[alike] = row.result.start_again
-            row = self._run(point, repeat, started_as(trial, row.result.start_again))
-        return self._retakes.best(
-            row, lambda: self._again(point, repeat, started_as(trial, self._starts.get(alike, "typed")))
-        )
+    def trial(self, point: Point, task: Task[R_co], repeat: int = 0, timeout_s: float | None = None) -> Trial[R_co]:
+        """Make the sweep's trial of a point. `timeout_s` takes the place of the sweep's own."""
+        trial = trial_of(self._sweep, point, task, repeat)
+        return trial.with_resources(timeout_s=timeout_s) if timeout_s else trial
 
-    def _again(self, point: Point, repeat: int, trial: Trial) -> TrialRow | None:
-        """What would end the sweep must not lose the take in hand. The next trial meets it too."""
-        with contextlib.suppress(BudgetSpent, OrchestratorError):
-            return self._run(point, repeat, trial)
-        return None
+    def run(self, point: Point, task: Task[R_co], repeat: int = 0, timeout_s: float | None = None) -> R_co:
+        """Do a task at a point, and return its result."""
+        return self.take(point, self.trial(point, task, repeat, timeout_s)).result
 
-    def _run(self, point: Point, repeat: int, trial: Trial) -> TrialRow:
-        if trial.watch and trial.keeps_pauses:
-            return TrialRow(point, repeat, TrialResult("skipped", "a Ray Train script is not watched."))
-        # Following a launch line may take as long as the trial.
-        followed = trial.start == "line" or (trial.script and not plain_launch(trial.script, Path(trial.folder)))
-        limit_s = trial.timeout_s * (2 if followed else 1)
+    def time(self, point: Point, task: Task[TimeResult], repeat: int = 0, timeout_s: float | None = None) -> TrialRow:
+        """Do a task that gives a row of `trials.parquet`. If the machine was disturbed, it may be done again."""
+        trial = self.trial(point, task, repeat, timeout_s)
+
+        def row() -> TrialRow:
+            take = self.take(point, trial)
+            return TrialRow(point, repeat, take.result, take.placement, take.started_at, take.trial_s)
+
+        def another_row() -> TrialRow | None:
+            # What would end the sweep must not lose the take in hand. The next trial meets it too.
+            with contextlib.suppress(BudgetSpent, OrchestratorError):
+                return row()
+            return None
+
+        return self._retakes.best(row(), another_row)
+
+    def take(self, point: Point, trial: Trial[R_co]) -> Take[R_co]:
+        """Run a trial at the point's place. A script that asks to be started in another way is, from then on."""
+        key = _start_key(trial)
+        take = self._attempt(point, _started_as(trial, self._starts.get(key, "typed")))
+        if take.result.start_again and key not in self._starts:
+            self._starts[key] = take.result.start_again
+            take = self._attempt(point, _started_as(trial, take.result.start_again))
+        return take
+
+    def left_s(self) -> float:
+        """Return the seconds that are left of the budget."""
+        return self.deadline - time.monotonic()
+
+    def _attempt(self, point: Point, trial: Trial[R_co]) -> Take[R_co]:
+        """Run the trial, and again after setting up anew if a worker or a node is lost."""
         for grace_s in GRACE_S:
-            if why := self.obstacle(point):
-                return TrialRow(point, repeat, TrialResult("skipped", why))
-            layout = place(point, self.nodes)
+            obstacle = trial.task.obstacle(trial.target) or self.obstacle(point)
+            if obstacle:
+                return Take(trial.task.result_type("skipped", obstacle))
+            placement = place(point, self.nodes)
             try:
-                if not self._ready:
-                    self._prepare()
-                started_at, began = datetime.now(UTC), time.monotonic()
-                result = self._within(limit_s + grace_s, self._executor.run, replace(trial, layout=layout))
-                trial_s = time.monotonic() - began
-                return TrialRow(point, repeat, self._withholding.redacted(result), layout, started_at, trial_s)
+                return self._execute(trial.with_resources(placement=placement), grace_s)
             except Lost as error:
                 cause = redact(str(error).strip())
+
             check_room()
-            full = "OutOfMemoryError" in cause or "low on memory" in cause
-            if not full:
-                why = cause.partition("\n")[0][:100].rstrip(".:")
-                self._progress.say(f"A worker or a node was lost ({why}). Setting up again to repeat the trial.")
-            self._ready, self.nodes = False, self._within(ANSWER_S, self._executor.nodes)
-            if full:
-                return TrialRow(
-                    point, repeat, TrialResult("oom", "Ray ended a worker: its node's memory was full."), layout
-                )
+            out_of_memory = "OutOfMemoryError" in cause or "low on memory" in cause  # Ray's own words
+            if not out_of_memory:
+                gist = cause.partition("\n")[0][:100].rstrip(".:")
+                self._progress.say(f"A worker or a node was lost ({gist}). Setting up again to repeat the trial.")
+            self._ready = False
+            self.nodes = self._within(ANSWER_S, self._executor.nodes)
+            if out_of_memory:
+                return Take(trial.task.result_type("oom", "Ray ended a worker: its node's memory was full."), placement)
         raise OrchestratorError(f"The cluster lost the same trial {len(GRACE_S)} times: {cause[-1500:]}")
 
+    def _execute(self, trial: Trial[R_co], grace_s: float) -> Take[R_co]:
+        if not self._ready:
+            self._prepare()
+        started_at = datetime.now(UTC)
+        began = time.monotonic()
+        result = self._within(_longest_s(trial) + grace_s, lambda: self._executor.run(trial))
+        trial_s = time.monotonic() - began
+        return Take(self._withholding.redacted(result), trial.resources.placement, started_at, trial_s)
+
     def _prepare(self) -> None:
-        points = [point for point in self._points if not self.obstacle(point)]
-        alike = attrgetter("backend", "workers", "nodes", "tensor_parallel", "cpus_per_worker", "accelerator_type")
-        kinds = {(alike(point), str(point.env), str(point.options)): point for point in points}
-        trials = [replace(trial_of(self._sweep, point), layout=place(point, self.nodes)) for point in kinds.values()]
-        files, limit_s = needed_files(self._sweep), max(self._sweep.timeout, LEAST_WAIT_S)
+        """Have the executor reserve and import what the announced points need, waiting while the cluster is busy."""
+        unlike = {_needs(point): point for point in self._points if not self.obstacle(point)}
+        trials = [
+            self.trial(point, TimeTask()).with_resources(placement=place(point, self.nodes))
+            for point in unlike.values()
+        ]
+        files = needed_files(self._sweep)
+        limit_s = max(self._sweep.timeout, LEAST_WAIT_S)
         for wait_s in (QUIET_WAIT_S, limit_s):
-            try:
+            with contextlib.suppress(Busy):
                 self._within(wait_s + ANSWER_S, self._executor.prepare, trials, files, wait_s)
-            except Busy:
-                if wait_s < limit_s:
-                    self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
-            else:
                 self._ready = True
                 return
+            if wait_s < limit_s:
+                self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
         raise OrchestratorError(
             f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
         )
 
-    def left_s(self) -> float:
-        """Of the budget."""
-        return self.deadline - time.monotonic()
-
     def _within(self, limit_s: float, call: Callable[..., T], *arguments: Any) -> T:
-        """A frozen process cannot time itself out, so the clock is kept here."""
+        """Call the executor with a time limit. A frozen process cannot time itself out, so the clock is kept here."""
         left_s = self.left_s()
         if left_s <= 0:
             raise BudgetSpent
@@ -154,6 +193,32 @@ class Dispatcher:
                 raise BudgetSpent
             self._executor.restart()
             raise Lost(f"no answer after {limit_s:g} s, as from a frozen or swapping process")
-        if error := future.exception():
-            raise explained(error) from None
+        error = future.exception()
+        if error:
+            raise classified(error) from None
         return future.result()
+
+
+def _start_key(trial: Trial[Any]) -> str:
+    """Return a key that trials share if they are started in the same way. One worker may differ from several."""
+    target, resources = trial.target, trial.resources
+    return f"{target.launch_line} {target.backend} {resources.device} {resources.env} {resources.workers > 1}"
+
+
+def _started_as(trial: Trial[R_co], start: Start) -> Trial[R_co]:
+    return replace(trial, target=trial.target.started_as(start))
+
+
+def _longest_s(trial: Trial[Any]) -> float:
+    """Return how long a trial may take. Following its launch line first may take as long again as its timeout."""
+    target = trial.target
+    plain = not target.launch_line or plain_launch(target.launch_line, Path(target.folder))
+    if plain and not target.always_follow_line:
+        return trial.resources.timeout_s
+    return 2 * trial.resources.timeout_s
+
+
+def _needs(point: Point) -> tuple[Any, ...]:
+    """Return a key that points share if they need the same reservation and the same imports."""
+    reservation = (point.workers, point.nodes, point.cpus_per_worker, point.accelerator_type)
+    return reservation, point.backend, point.tensor_parallel, str(point.env), str(point.options)

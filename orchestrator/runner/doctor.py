@@ -7,6 +7,7 @@ from typing import Any, Literal
 from orchestrator.analysis.words import counted, placed
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
+from orchestrator.measure.tasks import CheckTask
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
@@ -58,7 +59,7 @@ def check_up(executor: Executor, progress: Progress, with_self_test: bool = Fals
     for point in probes[working[0][0].backend][1:] if working else ():
         result = measure_link(dispatcher, point)
         links += result.links
-        warnings += [each for each in dict.fromkeys(result.link_warnings) if each not in warnings]
+        warnings += [each for each in dict.fromkeys(result.warnings) if each not in warnings]
         if result.error:
             why = f"The all-reduce of {placed(point.workers, point.nodes)} failed: {result.error}"
             (warnings if result.status == "skipped" else failures).append(why)
@@ -91,7 +92,7 @@ def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
 
 def _cannot_train(dispatcher: Dispatcher, point: Point) -> str | None:
     """A trial also fails if its replicas end with different weights, as after an all-reduce that adds wrongly."""
-    error = dispatcher.run(point, steps=3).result.error
+    error = dispatcher.run(point, CheckTask(steps=3)).error
     where = placed(point.workers, point.nodes, "GPU")
     return error and f"{BACKENDS[point.backend].framework} cannot train on {where}: {error}"
 

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.backends import BACKENDS
 from orchestrator.executors.local import LocalExecutor
-from orchestrator.memory.planner import Memory
+from orchestrator.memory.planner import MemoryPlanner
+from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
-from orchestrator.sweep.trials import trial_of, watch_s
-from orchestrator.trial.trial import MEMORY_TASK, Trial
+from orchestrator.sweep.trials import profile_s, trial_of
 
 # Rough, and for small jobs: a large model's build and warm-up come on top.
 START_S = 20
@@ -51,8 +50,8 @@ def estimate(
 ) -> Estimate:
     """Memory is estimated on this machine, and for GPUs even where it has none."""
 
-    def here(point: Point, layouts: tuple[Trial, ...]) -> TrialResult:
-        trial = replace(trial_of(sweep, point), task=MEMORY_TASK, layouts=layouts, device="cpu")
+    def here(point: Point, task: MemoryTask) -> MemoryResult:
+        trial = trial_of(sweep, point, task).with_resources(device="cpu")
         with contextlib.closing(LocalExecutor()) as executor:
             executor.prepare([trial], [], 0)
             return executor.run(trial)
@@ -63,7 +62,7 @@ def estimate(
         say(f"There is no GPU here, so nodes of {USUAL_GPUS} GPUs are assumed.")
         count = 1 if sweep.workers == "auto" else max(*sweep.nodes, math.ceil(max(sweep.workers) / USUAL_GPUS), 1)
         nodes = [replace(node, id=f"{node.accelerator_type} {index}") for node in usual for index in range(count)]
-    memory = Memory(sweep, nodes, here, say)
+    memory = MemoryPlanner(sweep, nodes, here, say)
     points, on_gpus = [], []
     expanded = expand(sweep, nodes)
     for point in memory.fitted([replace(point, rehearsal=links) for links in rehearsals for point in expanded]):
@@ -77,7 +76,7 @@ def estimate(
     runnable = [point for point, why in points if not why]
     fewest, most = expected_trials(runnable, sweep.repeats, sweep.search)
     each_s = sum(_trial_s(sweep, point) for point in runnable) / max(1, len(runnable))
-    once_s = START_S + sum(watch_s(sweep, point) for point in runnable)
+    once_s = START_S + sum(profile_s(sweep, point) for point in runnable)
     low_s, high_s = (min(once_s + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
     gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0
     limits = {point.id: memory.limit_bytes(point) for point, _ in points if point.footprint}

@@ -3,25 +3,31 @@
 from dataclasses import replace
 
 from orchestrator.backends import BACKENDS
+from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import LINK_TASK
+from orchestrator.trial.target import Job
 
 TIMEOUT_S = 90
 WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
 
 
 def transport_of(point: Point) -> str:
-    """What the probe runs over: the point's own collective, where that works between processes."""
-    backend = BACKENDS[WITH_ALL_REDUCE[BACKENDS[point.backend].framework]]
+    """Name what the probe runs over: the point's own collective, where that works between processes."""
+    collectives = BACKENDS[_probing_backend(point)].collectives
     chosen = point.options.get("collective")
-    return str(chosen) if chosen in backend.collectives else "nccl" if point.device == "gpu" else backend.collectives[0]
+    if chosen in collectives:
+        return str(chosen)
+    return "nccl" if point.device == "gpu" else collectives[0]
 
 
-def measure_link(dispatcher: Dispatcher, point: Point) -> TrialResult:
-    backend = WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
-    probe = replace(point, backend=backend, options={"collective": transport_of(point)})
-    return dispatcher.run(
-        probe, task=LINK_TASK, script=(), tensor_parallel=1, memory_bytes=None, timeout_s=TIMEOUT_S
-    ).result
+def measure_link(dispatcher: Dispatcher, point: Point) -> LinkResult:
+    """Time all-reduces between the point's workers. None of the user's code runs."""
+    probe = replace(point, backend=_probing_backend(point), options={"collective": transport_of(point)})
+    trial = dispatcher.trial(probe, LinkTask(), timeout_s=TIMEOUT_S).with_resources(memory_bytes=None)
+    no_workload = Job(backend=probe.backend, options=probe.options, folder=trial.target.folder)
+    return dispatcher.take(probe, replace(trial, target=no_workload)).result
+
+
+def _probing_backend(point: Point) -> str:
+    return WITH_ALL_REDUCE[BACKENDS[point.backend].framework]

@@ -11,15 +11,16 @@ from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.guard import plan
-from orchestrator.memory.planner import BACK_OFF, Memory
-from orchestrator.node.child import runs_users_code
+from orchestrator.measure.tasks import TimeTask
+from orchestrator.memory.planner import BACK_OFF, MemoryPlanner
+from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, holds_results
 from orchestrator.runner import links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
-from orchestrator.runner.profiles import Watching
+from orchestrator.runner.profiles import Profiles
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store
 from orchestrator.search.adaptive import adaptive
@@ -30,11 +31,10 @@ from orchestrator.spec.launch import without_variables
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
-from orchestrator.sweep.trials import trial_of, watch_s
-from orchestrator.trial.trial import MEMORY_TASK, Trial
+from orchestrator.sweep.trials import profile_s, resources_at, target_at
 from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
@@ -95,17 +95,19 @@ def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: 
     bare = sorted({node.address for node in nodes if not node.hardware.file_guard})
     if not bare or len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
         return
-    for trial in (trial_of(sweep, point) for point in points):
-        choice = (trial.env | without_variables(trial.script)[0]).get(plan.CHOICE, "")
-        if runs_users_code(trial) and choice.strip().lower() != "none":
+    for point in points:
+        target = target_at(sweep, point)
+        on_the_line, _ = without_variables(target.launch_line)
+        choice = (resources_at(sweep, point).env | on_the_line).get(plan.CHOICE, "")
+        if target.is_users_code and choice.strip().lower() != "none":
             raise OrchestratorError(plan.refusal(", ".join(bare)))
 
 
 class _Loop:
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self.sweep, self.store, self.dispatcher, self.progress = sweep, store, dispatcher, progress
-        self.watching = Watching(sweep, store, dispatcher, progress)
-        self.memory = Memory(sweep, dispatcher.nodes, self._estimate, progress.say)
+        self.profiles = Profiles(sweep, store, dispatcher, progress)
+        self.memory = MemoryPlanner(sweep, dispatcher.nodes, self._estimate, progress.say)
         self.largest: dict[str, Point] = {}
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
@@ -121,7 +123,7 @@ class _Loop:
         stored = sum(row["point_id"] in ids for row in self.store.rows.values())
         if stored:
             self.progress.say(f"Resuming after {stored} trials.")
-        if self.sweep.script and not any(watch_s(self.sweep, point) for point in points):
+        if self.sweep.script and not any(profile_s(self.sweep, point) for point in points):
             self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
         self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
@@ -135,9 +137,9 @@ class _Loop:
                 self._measure(request, alike)
                 done += 1
             alike = [self.largest.get(point.id, point) for point in alike]
-            self.watching.catch_up(alike)
+            self.profiles.catch_up(alike)
             if self.sweep.trace:
-                self.watching.trace(alike)
+                self.profiles.trace(alike)
             if self.sweep.try_fixes:
                 try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
 
@@ -145,12 +147,12 @@ class _Loop:
         """The others are stored as skipped."""
         obstacles = {point.id: self.dispatcher.obstacle(point) for point in points}
         skipped = [p for p in points if obstacles[p.id] and not self.store.row(p, 0)]
-        self.store.add([self._labelled(TrialRow(p, 0, TrialResult("skipped", obstacles[p.id]))) for p in skipped])
+        self.store.add([self._labelled(TrialRow(p, 0, TimeResult("skipped", obstacles[p.id]))) for p in skipped])
         return [point for point in points if not obstacles[point.id]]
 
-    def _estimate(self, point: Point, layouts: tuple[Trial, ...]) -> TrialResult:
-        self.progress.say(f"Estimating the memory of {counted(len(layouts), 'point')}.")
-        result = self.dispatcher.run(point, task=MEMORY_TASK, layouts=layouts, explain=False).result
+    def _estimate(self, point: Point, task: MemoryTask) -> MemoryResult:
+        self.progress.say(f"Estimating the memory of {counted(len(task.configurations), 'point')}.")
+        result = self.dispatcher.run(point, task)
         self.store.log("memory", result.log)
         return result
 
@@ -160,11 +162,11 @@ class _Loop:
         first = self.store.row(point, 0) if point.max_batch else None
         if first:
             point = self.largest[point.id] = self.memory.at_batch(point, first["batch_per_worker"])
-        row = self.watching.run(point, repeat, self._repeats_at_once(request))
+        row = self.profiles.time(point, repeat, self._repeats_at_once(request))
         while point.max_batch and not first and row.result.status == "oom" and point.batch_per_worker > 1:
             self.progress.say(f"A batch of {point.batch_per_worker} ran out of memory. Trying a smaller one.")
             point = self.largest[point.id] = self.memory.at_batch(point, int(BACK_OFF * point.batch_per_worker))
-            row = self.watching.run(point, repeat, 1)
+            row = self.profiles.time(point, repeat, 1)
         return row
 
     def _announce_more(self, done: int, most: int) -> None:
@@ -178,7 +180,7 @@ class _Loop:
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
         point, repeat = request.point, request.repeat
-        skipped = request.skip and TrialRow(point, repeat, TrialResult("skipped", request.skip))
+        skipped = request.skip and TrialRow(point, repeat, TimeResult("skipped", request.skip))
         row = self._labelled(skipped or self._trial(request))
         rows = [row] + [
             replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=None)
@@ -195,8 +197,8 @@ class _Loop:
             )
         for each in rows:
             self.progress.finished(each)
-        if self.watching.interruption:
-            raise self.watching.interruption
+        if self.profiles.interruption:
+            raise self.profiles.interruption
         if row.result.status == "ok":
             self.can_run = True
             self._measure_link(point)
@@ -231,7 +233,9 @@ class _Loop:
         if point.tensor_parallel > 1:  # No one worker does a share of a layer.
             return
         alone = point.changed(workers=1, nodes=1, global_batch=point.global_batch // point.workers)
-        found = self.dispatcher.run(alone, row.repeat).result.diagnostics
+        found = self.dispatcher.time(
+            alone, TimeTask(seconds=self.sweep.seconds, explain=True), row.repeat
+        ).result.diagnostics
         self.store.add_diagnostics(row.id, [each._replace(window="solo") for each in found if each.window == "replay"])
 
     def _stop_if_hopeless(self, row: TrialRow, points: Sequence[Point]) -> None:
@@ -239,14 +243,10 @@ class _Loop:
         settings = row.point.columns().items()
         other = max(points, key=lambda p: (sum(item not in settings for item in p.columns().items()), -p.workers))
         # A script is slow to start. It gets a second start only if that would give it something else to work with.
-        ours, theirs = (trial_of(self.sweep, point) for point in (row.point, other))
-        same = self.sweep.script and (ours.script, ours.env, ours.backend) == (
-            theirs.script,
-            theirs.env,
-            theirs.backend,
-        )
+        ours, theirs = ((target_at(self.sweep, p).launch_line, p.env, p.backend) for p in (row.point, other))
+        same = self.sweep.script and ours == theirs
         if other is not row.point and (not same or _ABOUT_WORKERS.search(_own_words(row.result))):
-            result = self.dispatcher.run(other, explain=False).result
+            result = self.dispatcher.run(other, TimeTask(seconds=self.sweep.seconds))
             if result.status not in BROKEN or _signature(result) != _signature(row.result):
                 self.can_run = result.status == "ok"
                 return
@@ -262,11 +262,11 @@ def _by_device(points: Sequence[Point]) -> list[list[Point]]:
     return [[p for p in points if p.device == device] for device in dict.fromkeys(point.device for point in points)]
 
 
-def _signature(result: TrialResult) -> str:
+def _signature(result: TimeResult) -> str:
     """What two trials that fail alike share: the error's first line, less the rank and any figures."""
     return re.sub(r"^[\w ]+ on \S+: |\d+", "", (result.error or "").partition("\n")[0])
 
 
-def _own_words(result: TrialResult) -> str:
+def _own_words(result: TimeResult) -> str:
     """An error, less the paths of its traceback."""
     return re.sub(r'File ".*', "", result.error or "")

@@ -1,4 +1,4 @@
-"""One long look at each point, beside its first trial, and the traces of `--trace`."""
+"""Profiles each point beside its first trial, and takes the traces of `--trace`."""
 
 import math
 from collections.abc import Sequence
@@ -8,111 +8,137 @@ from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import OrchestratorError
+from orchestrator.measure.tasks import TimeTask
+from orchestrator.profiling.task import ProfileTask
+from orchestrator.profiling.trace import TraceTask
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.trials import watch_s
+from orchestrator.sweep.trials import profile_s
 
 ENOUGH_STEPS = 200
-EPOCHS = 2.5  # in a watch, so that two of their ends are seen
+EPOCHS = 2.5  # in a profile, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
 _UNFINISHED = "{}-watch.unfinished"
 _PAUSING = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
 
 
-class Watching:
+def schedule_for(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
+    """Plan a profile of this length, with epochs so short that two of them end within it."""
+    epoch_steps = max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s))
+    return Schedule(seconds, epoch_steps, accumulation)
+
+
+class Profiles:
+    """Times a sweep's trials with what each point's profile has shown, and takes that profile when it is due."""
+
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
-        self._sweep, self._store, self._dispatcher, self._progress = sweep, store, dispatcher, progress
+        self._sweep = sweep
+        self._store = store
+        self._dispatcher = dispatcher
+        self._progress = progress
         stored = store.whole_runs.rows()
-        self._settled = {row["point_id"]: row["settled_steps"] for row in stored}
-        self._pausing = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
-        self.interruption: BaseException | None = None
+        self._warm_up_steps = {row["point_id"]: row["settled_steps"] for row in stored}
+        """By the id of each point that has been profiled."""
+        self._pause_share = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
         self._held_back: dict[str, tuple[str, ...]] = {}
+        self.interruption: BaseException | None = None
+        """What would have ended the sweep during a profile. The caller raises it once the trial's row is stored."""
 
-    def run(self, point: Point, repeat: int, repeats: int) -> TrialRow:
-        """A trial. After a point's first comes its watch, and the trial again if it was timed during a long warm-up.
-
-        What would end the sweep meanwhile is kept in `interruption`, for the caller to raise once the row is stored.
-        """
-        row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=self._settled.get(point.id, 0))
+    def time(self, point: Point, repeat: int, repeats: int) -> TrialRow:
+        """Time a trial. After a point's first comes its profile, and the trial again if it fell in a long warm-up."""
+        row = self._time(point, repeat, repeats)
         measured = row.result.measured
-        if measured and point.id not in self._settled and watch_s(self._sweep, point):
+        if measured and point.id not in self._warm_up_steps and profile_s(self._sweep, point):
             try:
-                settled = self._watch(point, repeat, measured.step_time_s, measured.counted_accumulation)
-                if settled > sum(step.warmup for step in row.result.steps if step.rank == 0):
-                    self._progress.say(f"The job warms up for {settled:,} steps, which its trials will now wait out.")
-                    row = self._dispatcher.run(point, repeat, repeats=repeats, warm_up_steps=settled)
+                self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation)
+                warm_up_steps = self._warm_up_steps[point.id]
+                if warm_up_steps > sum(step.warmup for step in row.result.steps if step.rank == 0):
+                    self._progress.say(
+                        f"The job warms up for {warm_up_steps:,} steps, which its trials will now wait out."
+                    )
+                    row = self._time(point, repeat, repeats)
             except (BudgetSpent, KeyboardInterrupt, OrchestratorError) as interruption:
                 self.interruption = interruption
+
         warnings = [*self._held_back.pop(point.id, ())]
-        if self._pausing.get(point.id, 0) > LONG_PAUSES:
+        if self._pause_share.get(point.id, 0) > LONG_PAUSES:
             warnings.append(_PAUSING)
         return replace(row, result=_with_warnings(row.result, warnings)) if warnings else row
 
     def catch_up(self, points: Sequence[Point]) -> None:
-        """Watch the points whose watch was interrupted, and which have had no trial since."""
-        begun = self._store.folder.names("logs")
+        """Profile the points whose profile was interrupted, and which have had no trial since."""
+        logs = self._store.folder.names("logs")
         for point in points:
             first = self._store.row(point, 0)
-            if first and first["status"] == "ok" and _UNFINISHED.format(point.id) in begun:
-                self._watch(point, 0, first["step_time_s"], first.get("grad_accumulation"))
+            if first and first["status"] == "ok" and _UNFINISHED.format(point.id) in logs:
+                self._profile(point, 0, first["step_time_s"], first.get("grad_accumulation"))
 
-    def trace(self, points: list[Point]) -> None:
-        """Of the least efficient point, and its baseline."""
-        by_id = {point.id: point for point in points if BACKENDS[point.backend].framework == "torch"}
-        curves = summarize(read_tables(self._store.folder)).curves
-        pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in by_id]
-        if not pairs:
+    def trace(self, points: Sequence[Point]) -> None:
+        """Trace the least efficient of these points, and its baseline, unless that has been done."""
+        chosen = self._worst_and_baseline(points)
+        if not chosen:
             self._progress.say("No trace was taken: that needs a timed point that runs PyTorch.")
-            return
-        worst = min(pairs, key=lambda pair: (pair[0].overall.efficiency or 1, -pair[0].workers))
-        for point in {
-            each.point_id: by_id[each.point_id] for each in worst if each and each.point_id in by_id
-        }.values():
-            if not self._store.folder.exists(name := f"traces/{point.id}-{point.workers}-workers.json.gz"):
-                watch = Schedule(1, 10**9, trace=True)
-                result = self._dispatcher.run(point, watch=watch, warm_up_steps=self._settled.get(point.id, 0)).result
-                self._store.add_trace(name, result.trace)
-                self._progress.say(
-                    f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}"
-                )
+        for point in chosen:
+            name = f"traces/{point.id}-{point.workers}-workers.json.gz"
+            if self._store.folder.exists(name):
+                continue
+            result = self._dispatcher.run(point, TraceTask(self._warm_up_steps.get(point.id, 0)))
+            self._store.add_trace(name, result.trace)
+            self._progress.say(f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}")
 
-    def _watch(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> int:
-        """Returns the length of the job's warm-up."""
-        sweep = self._sweep
-        seconds = watch_s(sweep, point)
-        watch = Schedule(
-            seconds,
-            max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s)),
-            accumulation or point.grad_accumulation,
-            None if sweep.watch else ENOUGH_STEPS,
+    def _worst_and_baseline(self, points: Sequence[Point]) -> list[Point]:
+        traceable = {point.id: point for point in points if BACKENDS[point.backend].framework == "torch"}
+        curves = summarize(read_tables(self._store.folder)).curves
+        pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in traceable]
+        if not pairs:
+            return []
+        worst = min(pairs, key=lambda pair: (pair[0].overall.efficiency or 1, -pair[0].workers))
+        point_ids = dict.fromkeys(point.point_id for point in worst if point)
+        return [traceable[point_id] for point_id in point_ids if point_id in traceable]
+
+    def _time(self, point: Point, repeat: int, repeats: int) -> TrialRow:
+        task = TimeTask(
+            seconds=self._sweep.seconds,
+            explain=self._sweep.explain,
+            repeats=repeats,
+            warm_up_steps=self._warm_up_steps.get(point.id, 0),
         )
-        timeout_s = sweep.timeout + 2 * seconds
-        unfinished = f"logs/{_UNFINISHED.format(point.id)}"
-        self._store.folder.write(unfinished, b"")
-        result = self._dispatcher.run(point, repeat, watch=watch, explain=False, timeout_s=timeout_s).result
-        self._store.folder.delete(unfinished)
-        self._settled[point.id] = result.whole_run.settled_steps if result.whole_run else 0
+        return self._dispatcher.time(point, task, repeat)
+
+    def _profile(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> None:
+        """Take the point's profile and store it. A marker in the folder shows while that is unfinished."""
+        seconds = profile_s(self._sweep, point)
+        schedule = schedule_for(seconds, step_time_s, accumulation or point.grad_accumulation)
+        if not self._sweep.watch:  # A length that the user chose is kept to.
+            schedule = replace(schedule, enough_steps=ENOUGH_STEPS)
+        marker = f"logs/{_UNFINISHED.format(point.id)}"
+        self._store.folder.write(marker, b"")
+        result = self._dispatcher.run(point, ProfileTask(schedule), repeat, self._sweep.timeout + 2 * seconds)
+        self._store.folder.delete(marker)
+
         self._held_back[point.id] = result.held_back
-        if not result.whole_run:
+        whole_run = result.whole_run
+        if whole_run:
+            self._store.add_profile(point, whole_run, result.sites)
+            self._warm_up_steps[point.id] = whole_run.settled_steps
+            self._pause_share[point.id] = whole_run.other_s / whole_run.step_time_s
+        else:
+            self._warm_up_steps[point.id] = 0
             why = (result.error or "the script ended too soon").partition("\n")[0]
             where = counted(point.workers, "worker")
             self._progress.say(f"The whole run on {where} could not be timed, so its steady steps stand in: {why}")
             self._store.log(f"{point.id}-watch", result.log)
-            return 0
-        self._store.add_watch(point, result)
-        self._pausing[point.id] = result.whole_run.other_s / result.whole_run.step_time_s
-        return result.whole_run.settled_steps
 
 
-def _with_warnings(result: TrialResult, warnings: list[str]) -> TrialResult:
-    """What only the watch saw is added to the trial, for whoever reads the trials' table alone."""
+def _with_warnings(result: TimeResult, warnings: list[str]) -> TimeResult:
+    """Add what only the profile saw to the trial, for whoever reads the trials' table alone."""
     if not result.measured:
         return result
     lines = dict.fromkeys([*(result.measured.warnings or "").splitlines(), *warnings])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.hardware import Disturbance
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 
 CHOICE = "ORCHESTRATOR_DISTURBANCE"
 """`ignore`, to neither record a disturbance nor measure again."""
@@ -48,7 +48,7 @@ class Retakes:
         return _with(row, disturbance=row.result.disturbance, retakes=self._retakes - before)
 
 
-def _harm(result: TrialResult) -> float:
+def _harm(result: TimeResult) -> float:
     """Never the throughput: keeping the faster take would flatter the job."""
     return sum(each.share for each in result.disturbance)
 

@@ -11,10 +11,11 @@ from typing import Any
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
 from orchestrator.guard.plan import CHOICE
+from orchestrator.measure.tasks import CheckTask, TimeTask
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.workloads import known
 
@@ -38,10 +39,10 @@ class _Question:
     name: str
     expected: float | str
     read: Callable[[Any], float | str | None]
-    """From a `TrialResult`."""
+    """From a `TimeResult`."""
     margin: float = 0
 
-    def answer(self, result: TrialResult) -> Answer:
+    def answer(self, result: TimeResult) -> Answer:
         got = self.read(result) if result.measured else result.status
         if isinstance(got, float | int) and not isinstance(self.expected, str):
             return Answer(self.name, abs(got - self.expected) <= self.margin, self.expected, got)
@@ -56,7 +57,7 @@ def self_test(executor: Executor, progress: Progress, one: Point, several: Point
     with tempfile.TemporaryDirectory() as folder:
         file = f"known_{BACKENDS[one.backend].framework}.py"
         shutil.copy(Path(known.__file__).with_name(file), folder)
-        keys: dict[str, Any] = {"base_dir": folder, "explain": False, "seconds": 1.5, "timeout": TIMEOUT_S}
+        keys: dict[str, Any] = {"base_dir": folder, "explain": False, "timeout": TIMEOUT_S}
         line = f"python {file} {'cuda' if one.device == 'gpu' else 'cpu'} {BATCH} {PLANTED_S}"
         jobs = Dispatcher(Sweep(workload=f"{file}:stalled", **keys), executor, progress)
         jobs.use_for([one, several])
@@ -71,7 +72,7 @@ def self_test(executor: Executor, progress: Progress, one: Point, several: Point
                 dispatcher.use_for([point, several])
             point = replace(point, workload=f"{file}:{job}", params=point.params | {"planted_s": PLANTED_S})
             for _ in range(TAKES):
-                result = dispatcher.run(point, steps=None if is_timed else 2).result
+                result = dispatcher.time(point, TimeTask(seconds=1.5) if is_timed else CheckTask(steps=2)).result
                 found = [question.answer(result) for question in questions]
                 if not (is_timed and result.measured) or all(each.ok for each in found):
                     break
@@ -114,7 +115,7 @@ def _timing(name: str, step_s: float, wait_s: float) -> list[_Question]:
     def column(column: str, expected: float, margin: float) -> _Question:
         return _Question(f"{name}: {column}", expected, lambda result: getattr(result.measured, column), margin)
 
-    def median_step_s(result: TrialResult) -> float:
+    def median_step_s(result: TimeResult) -> float:
         """On a GPU the steps are timed by its events, and the window by the host."""
         return statistics.median(step.step_time_s for step in result.steps if not step.warmup)
 

@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from orchestrator.node.child import is_users
 from orchestrator.secrets import in_settings, redact, remember_files, remember_values
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import Result
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_line import script_words
 from orchestrator.sweep.sources import shell_scripts, sources
 from orchestrator.sweep.trials import config_files, entry_files
+from orchestrator.trial.frames import is_users
+
+R = TypeVar("R", bound=Result)
 
 # Tracebacks and warnings name a file, and then quote one of its lines.
 _QUOTED_FILE = re.compile(r'File "([^"\n]{1,500}\.py)", line \d|^([^:\n]{1,500}\.py):\d+: \w', re.MULTILINE)
@@ -29,7 +32,7 @@ class Withholding:
         named = [word.rpartition("=")[2] for word in script_words(line)]
         self._learn([*sources(*entry_files(sweep)), *shell_scripts(line, sweep.base_dir), *config_files(sweep), *named])
 
-    def redacted(self, result: TrialResult) -> TrialResult:
+    def redacted(self, result: R) -> R:
         """Learn from the variables and files that the trial showed. Its error is redacted before anyone cuts it."""
         remember_values(result.secrets)
         quoted = {"".join(names) for names in _QUOTED_FILE.findall(f"{result.error}\n{result.log}")}

@@ -3,14 +3,26 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
+from typing import Literal
+
+Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
+"""How a script is started. It is first tried as `typed`, and may then show that it needs another way:
+
+- `line`: it calls a launcher itself, so its line is followed to the training process.
+- `ranks`: it wants a rank even when it is alone.
+- `copies`: its processes cannot join each other here, so each runs as if alone.
+- `ray_train`: it builds its own Ray Train trainer.
+"""
 
 RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK"),
     *("MASTER_ADDR", "MASTER_PORT"),
 )
 REMOTE_STARTERS = ("srun", "sbatch", "qsub", "mpirun", "mpiexec", "horovodrun", "docker", "kubectl", "ssh", "pdsh")
-"""Programs that start processes where a trial can neither watch nor guard them."""
+"""Programs that start processes where a trial can neither observe nor guard them."""
+_HARMLESS_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Launch:
     """What the line and its launcher set."""
     cwd: str = "."
     ranked: bool = False
-    """A launcher gave it a rank."""
+    """Whether a launcher gave it a rank."""
     files: str | None = None
     """A folder with what the line's earlier steps wrote. None if the line is one Python program."""
     read: tuple[str, ...] = ()
@@ -31,33 +43,45 @@ class Launch:
 
 
 def without_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The `NAME=value` at the start of a line, and the rest."""
-    env, rest = {}, list(words)
-    while rest and (setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", rest[0], re.DOTALL)):
-        env[setting[1]], rest = setting[2], rest[1:]
-    return env, rest
+    """Split a line into its leading `NAME=value` settings, and the remaining words."""
+    env: dict[str, str] = {}
+    for index, word in enumerate(words):
+        setting = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word, re.DOTALL)
+        if not setting:
+            return env, list(words[index:])
+        env[setting[1]] = setting[2]
+    return env, []
 
 
 def plain_launch(words: Sequence[str], folder: Path) -> Launch | None:
-    """If the line only runs a file or module of the user's. What any other line starts is found by running it."""
+    """Return the launch of a line that only runs a file or module of the user's.
+
+    For any other line it returns None: what that starts is found by running it.
+    """
     env, rest = without_variables(words)
-    if python := bool(rest and re.fullmatch(r"python[\d.]*", Path(rest[0]).name)):
-        rest = rest[1:]
-        while rest and rest[0] in ("-u", "-B", "-O", "-OO", "-s", "-q"):
-            rest = rest[1:]
+    names_python = bool(rest and re.fullmatch(r"python[\d.]*", Path(rest[0]).name))
+    if names_python:
+        rest = list(dropwhile(lambda word: word in _HARMLESS_FLAGS, rest[1:]))
     if not rest:
         return None
     if rest[0] == "-m":
-        top = "".join(rest[1:2]).partition(".")[0]
-        plain = bool(top) and ((folder / top).is_dir() or (folder / f"{top}.py").is_file())
+        plain = len(rest) > 1 and _is_in_folder(rest[1], folder)
+    elif rest[0].startswith("-"):
+        plain = False
     else:
-        plain = not rest[0].startswith("-") and (python or rest[0].endswith(".py") or _is_bare_python(folder / rest[0]))
+        plain = names_python or rest[0].endswith(".py") or _is_bare_python(folder / rest[0])
     return Launch(tuple(rest), env) if plain else None
 
 
+def _is_in_folder(module: str, folder: Path) -> bool:
+    top = module.partition(".")[0]
+    return bool(top) and ((folder / top).is_dir() or (folder / f"{top}.py").is_file())
+
+
 def _is_bare_python(path: Path) -> bool:
+    """Return whether a file with no suffix is Python source, and neither a binary nor another language's script."""
     if path.suffix or not path.is_file():
         return False
     with path.open("rb") as file:
-        first = file.readline(200)
-    return b"python" in first or not first.startswith((b"#!", b"\x7fELF"))
+        first_line = file.readline(200)
+    return b"python" in first_line or not first_line.startswith((b"#!", b"\x7fELF"))

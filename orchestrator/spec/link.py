@@ -2,29 +2,33 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "broadcast"]
 
 
 @dataclass(frozen=True)
 class Link:
-    """time = latency + (sent + sqrt(sent x knee)) / rate, where `sent` is what one rank sends in a ring."""
+    """A model of a link: time = latency + (sent + sqrt(sent x knee)) / rate.
+
+    `sent` is what one rank sends in a ring. The square root bends the curve between small messages, which cost only
+    the latency, and large ones, which reach the full rate.
+    """
 
     name: str
     bytes_per_s: float
-    """Between two ranks, on large messages."""
+    """The rate between two ranks, on large messages."""
     latency_s: float
-    """Of an all-reduce between two ranks."""
+    """The time of a tiny all-reduce between two ranks."""
     latency_growth: float = 1
-    """The power of the other ranks' number by which latency grows."""
+    """Latency grows as the number of other ranks, raised to this power."""
     rate_growth: float = 0
-    """The same for the rate, up to `most_ranks`."""
+    """The rate grows as half the number of ranks, raised to this power, up to `most_ranks`."""
     most_ranks: int = 2
     knee_bytes: float = 0
     """Messages of about this size reach half the rate."""
     error: float = 0.15
-    """The share by which 19 times in 20 are off, at the most."""
+    """The relative error that 95% of the modelled times stay within."""
     nominal_bytes_per_s: float | None = None
     """What the wire is sold as."""
     efficiency: float = 0.94
@@ -39,25 +43,46 @@ class Link:
     def seconds(
         self, collective: Collective, size_bytes: float, ranks: int, nodes: int = 1, gloo: bool = False
     ) -> float:
-        """`size_bytes` is the whole buffer."""
+        """Return the time of one collective. `size_bytes` is that of the whole buffer."""
         if ranks < 2:
             return 0.0
+        # A ring all-reduce is a reduce-scatter and then an all-gather. gloo does both for a reduce-scatter too.
         passes = 2 if collective == "all_reduce" or (gloo and collective == "reduce_scatter") else 1
         sent = size_bytes * passes * (ranks - 1) / ranks
         if collective == "broadcast":  # NCCL passes it along a chain, and gloo down a tree.
-            sent = size_bytes * (math.ceil(math.log2(ranks if nodes == 1 else nodes)) if gloo else 1)
+            hops = math.ceil(math.log2(ranks if nodes == 1 else nodes)) if gloo else 1
+            sent = size_bytes * hops
         if gloo and collective == "all_gather" and ranks == 2:
             sent *= 1.4  # One socket carries both ways, so a request for the second half waits behind the first.
+
+        # Between exactly two nodes NCCL reduces inside each first, so the buffer crosses once.
+        crosses_once = nodes == 2 and collective == "all_reduce" and not gloo
+        transfer_s = (sent + math.sqrt(sent * self.knee_bytes)) / self._rate(ranks, crosses_once)
+        return float(self._latency_s(ranks, gloo) * passes / 2 + transfer_s)
+
+    def _rate(self, ranks: int, crosses_once: bool) -> float:
+        """Return the bytes a second that a rank sends, which the wire's nominal rate caps."""
         rate = self.bytes_per_s * (min(ranks, self.most_ranks) / 2) ** self.rate_growth
-        if self.nominal_bytes_per_s:
-            # Between exactly two nodes NCCL reduces inside each first, so the buffer crosses once.
-            crosses_once = nodes == 2 and collective == "all_reduce" and not gloo
-            rate = min(rate, self.nominal_bytes_per_s * self.efficiency * (2 - 2 / ranks if crosses_once else 1))
-        latency_s = self.latency_s * (ranks - 1) ** self.latency_growth + gloo * self.gloo_latency_s * min(ranks - 1, 3)
-        return float(latency_s * passes / 2 + (sent + math.sqrt(sent * self.knee_bytes)) / rate)
+        if not self.nominal_bytes_per_s:
+            return rate
+        ceiling = self.nominal_bytes_per_s * self.efficiency
+        if crosses_once:
+            ceiling *= 2 - 2 / ranks
+        return min(rate, ceiling)
+
+    def _latency_s(self, ranks: int, gloo: bool) -> float:
+        latency_s = self.latency_s * (ranks - 1) ** self.latency_growth
+        if gloo:
+            latency_s += self.gloo_latency_s * min(ranks - 1, 3)
+        return latency_s
 
 
 @dataclass(frozen=True)
 class Rehearsal:
+    """The links that a rehearsal assumes between its nodes, and inside each."""
+
+    stage: ClassVar[str] = "orchestrator.rehearsal.stage:Stage"
+    """The `module:class` that stands in for the absent ranks. Only a rank imports it, since it needs torch."""
+
     between: Link
     inside: Link

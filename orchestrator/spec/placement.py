@@ -16,11 +16,13 @@ class ClusterNode:
     accelerator_type: str | None = None
     hardware: Hardware = field(default_factory=Hardware, compare=False)
     imagined: bool = False
-    """In a rehearsal, a copy of this machine."""
+    """In a rehearsal, it is an imagined copy of this machine."""
 
 
 @dataclass(frozen=True)
 class Share:
+    """The workers and parameter servers that one node runs."""
+
     node: ClusterNode
     workers: int
     servers: int = 0
@@ -28,6 +30,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Placement:
+    """The nodes that a trial runs on, and how many workers each gets."""
+
     shares: tuple[Share, ...] = ()
     cpus_per_worker: float = 1
     gpu: bool = False

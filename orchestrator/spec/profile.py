@@ -1,4 +1,4 @@
-"""One long look at a point, apart from its timed trials: for work that recurs, and for the lines that time goes to."""
+"""The records of a profile: one long look at a point, apart from its timed trials. The manual calls it a watch."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -7,19 +7,19 @@ Place = tuple[str, int]
 """A file of the user's, and a line."""
 Kind = Literal["compute", "backward", "sync", "input", "loader_start", "validation", "checkpoint", "pause"]
 Lines = dict[tuple[Place, Kind], float]
-"""Seconds."""
+"""The seconds that were spent at each line, on each kind of work."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long a profile lasts, and how short its epochs are cut."""
+
     seconds: float
     epoch_steps: int
     """A longer epoch is cut to this, so that its end is seen."""
     accumulation: int = 1
     enough_steps: int | None = None
-    """After these, and three epochs, it may end early."""
-    trace: bool = False
-    """Take a profiler's trace of a few steps instead."""
+    """After this many steps, and three epochs, it may end early."""
     leftover: int = 0
     """The batches that a cut epoch has beyond its whole steps."""
 
@@ -48,19 +48,19 @@ class RankProfile:
 
     steps: list[ProfiledStep] = field(default_factory=list)
     after_last: ProfiledStep | None = None
-    """If the script ended by itself."""
+    """What followed the last step, if the script ended by itself."""
     epoch_steps: float | None = None
     """The true length of an epoch, where the data tell it."""
     periods: dict[Kind, int] = field(default_factory=dict)
-    """In steps, as a trainer declares them. It was made to do that work sooner."""
+    """The steps between two validations or checkpoints, as a trainer declares them. It was made to do them sooner."""
     collectives: dict[tuple[Place, str], tuple[int, int]] = field(default_factory=dict)
     """Calls and bytes in all, by line and operation."""
     in_loaders: Lines = field(default_factory=dict)
+    """What the loader's worker processes spent their time on."""
     settings: dict[str, Place] = field(default_factory=dict)
     """For a kind of cost, the line that built the object at fault."""
     checkpoint_bytes: int = 0
     source: dict[Place, str] = field(default_factory=dict)
-    trace: str | None = None
 
 
 class WholeRunRow(NamedTuple):

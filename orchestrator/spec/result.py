@@ -1,18 +1,17 @@
 """What a trial found. The fields of the rows are columns of the results' tables, where each is described."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple
 
-from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.spec.hardware import Disturbance
-from orchestrator.spec.profile import SiteRow, WholeRunRow
+from orchestrator.spec.launch import Start
 from orchestrator.spec.report import Status
-from orchestrator.spec.tuning import Survey
-from orchestrator.trial.trial import Start
 
 
 @dataclass(frozen=True)
 class Measurements:
+    """The measured columns of one row of `trials.parquet`."""
+
     samples_per_s: float
     step_time_s: float
     steps: int
@@ -23,7 +22,7 @@ class Measurements:
     warmup_s: float | None = None
     precision: str | None = None
     backend: str | None = None
-    """These two as observed in a script."""
+    """This and `precision` are set only where they were observed in a script."""
     tokens_per_s: float | None = None
     whole_run_samples_per_s: float | None = None
     weights: str | None = None
@@ -78,29 +77,37 @@ class LinkRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrialResult:
+class Result:
+    """How a trial of any task ended. Each task adds its findings in a subclass, where they are empty on failure."""
+
     status: Status
     error: str | None = None
-    measured: Measurements | None = None
-    """None unless training was timed."""
-    steps: list[StepRow] = field(default_factory=list)
-    diagnostics: list[WindowRow] = field(default_factory=list)
-    links: list[LinkRow] = field(default_factory=list)
-    link_warnings: tuple[str, ...] = ()
-    footprints: list[Footprint | NoFootprint] = field(default_factory=list)
+    _: KW_ONLY
     log: str = ""
-    whole_run: WholeRunRow | None = None
-    sites: list[SiteRow] = field(default_factory=list)
-    survey: Survey | None = None
-    trace: str | None = field(default=None, repr=False)
-    more: list["TrialResult"] = field(default_factory=list)
-    """Further repeats, taken in the same processes."""
     disturbance: tuple[Disturbance, ...] = ()
-    """From its timed window on. Empty if nothing was noticed."""
-    retakes: int = 0
-    """How many more times it was measured, because it was disturbed. This is the least disturbed take."""
+    """What else happened on its nodes, from the timed window on."""
     start_again: Start | None = None
     """The script has shown that it must be started in this way."""
     held_back: tuple[str, ...] = ()
     read: frozenset[str] = frozenset()
     secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    def metrics(self) -> dict[str, float]:
+        """Return the figures that Ray Tune is told."""
+        return {}
+
+
+@dataclass(frozen=True)
+class TimeResult(Result):
+    """The result of a trial that timed training. It becomes a row of `trials.parquet`."""
+
+    measured: Measurements | None = None
+    steps: list[StepRow] = field(default_factory=list)
+    diagnostics: list[WindowRow] = field(default_factory=list)
+    more: list["TimeResult"] = field(default_factory=list)
+    """Further repeats, taken in the same processes."""
+    retakes: int = 0
+    """How many more times it was measured, because it was disturbed. This is the least disturbed take."""
+
+    def metrics(self) -> dict[str, float]:
+        return {"samples_per_s": self.measured.samples_per_s} if self.measured else {}

@@ -1,7 +1,6 @@
 """From a point of a sweep to its trial."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,36 +12,72 @@ from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_kind import detect
 from orchestrator.sweep.script_line import script_argv
 from orchestrator.sweep.sources import script_entry
-from orchestrator.trial.trial import SCRIPT_TASK, Start, Trial
+from orchestrator.trial.resources import Resources
+from orchestrator.trial.target import Job, Script, Target
+from orchestrator.trial.trial import R_co, Task, Trial
 from orchestrator.workloads import built_in, hf_config
 
+SCRIPT_PROFILE_S, JOB_PROFILE_S = 15.0, 5.0
 
-def trial_of(sweep: Sweep, point: Point, repeat: int = 0) -> Trial:
-    trial = Trial(
-        **{name: value for name, value in vars(point).items() if name in Trial.__dataclass_fields__},
-        folder=str(sweep.base_dir.absolute()),
-        threads=point.threads,
-        seed=(sweep.seed + repeat) % 2**32,
-        seconds=sweep.seconds,
-        timeout_s=sweep.timeout,
-        explain=sweep.explain,
-        memory_bytes=sweep.memory_per_worker,
-        large=sweep.large,
-    )
-    # A running cluster's workers do not see this shell's variables.
-    trial = replace(trial, env={name: os.environ[name] for name in plan.VARIABLES if name in os.environ} | point.env)
+
+def trial_of(sweep: Sweep, point: Point, task: Task[R_co], repeat: int = 0) -> Trial[R_co]:
+    """Make the trial that does a task at a point. Each repeat has a seed of its own."""
+    return Trial(target_at(sweep, point, repeat), resources_at(sweep, point), task)
+
+
+def target_at(sweep: Sweep, point: Point, repeat: int = 0) -> Target:
+    """Return the sweep's job or script, with the point's settings."""
     if not sweep.script:
-        return replace(trial, options=_for_comparing(sweep, point) | point.options)
+        return job_at(sweep, point, repeat)
     kind = detect(sweep.script, sweep.base_dir)
-    return replace(
-        trial,
-        task=SCRIPT_TASK,
-        script=tuple(script_argv(sweep.script, point)),
+    return Script(
+        words=tuple(script_argv(sweep.script, point)),
         count=sweep.count,
         pins_gpu=kind.pins_gpu and point.device == "gpu",
         own_trainer=kind.own_trainer,
-        env=kind.env | trial.env,
+        options=point.options,
+        **_shared_settings(sweep, point, repeat),
     )
+
+
+def job_at(sweep: Sweep, point: Point, repeat: int = 0) -> Job:
+    """Return the job of a sweep that has no script, with the point's settings."""
+    return Job(
+        workload=point.workload,
+        model_size=point.model_size,
+        params=point.params,
+        large=sweep.large,
+        options=_for_comparing(sweep, point) | point.options,
+        **_shared_settings(sweep, point, repeat),
+    )
+
+
+def resources_at(sweep: Sweep, point: Point) -> Resources:
+    """Return what the point may use. It has no placement until the dispatcher gives it one."""
+    env = dict(detect(sweep.script, sweep.base_dir).env) if sweep.script else {}
+    # A running cluster's workers do not see this shell's variables.
+    env |= {name: os.environ[name] for name in plan.VARIABLES if name in os.environ}
+    return Resources(
+        device=point.device,
+        workers=point.workers,
+        threads=point.threads,
+        env=env | point.env,
+        memory_bytes=sweep.memory_per_worker,
+        timeout_s=sweep.timeout,
+        rehearsal=point.rehearsal,
+    )
+
+
+def _shared_settings(sweep: Sweep, point: Point, repeat: int) -> dict[str, Any]:
+    return {
+        "backend": point.backend,
+        "folder": str(sweep.base_dir.absolute()),
+        "batch_per_worker": point.batch_per_worker,
+        "grad_accumulation": point.grad_accumulation,
+        "tensor_parallel": point.tensor_parallel,
+        "precision": point.precision,
+        "seed": (sweep.seed + repeat) % 2**32,
+    }
 
 
 def _for_comparing(sweep: Sweep, point: Point) -> dict[str, Any]:
@@ -55,16 +90,14 @@ def _for_comparing(sweep: Sweep, point: Point) -> dict[str, Any]:
     return {"tf32": False} if "tf32" in sweep.precision else {}
 
 
-def watch_s(sweep: Sweep, point: Point) -> float:
-    """How long the point is watched. Nothing recurs in a built-in on made-up data."""
-    made_up = built_in(point.workload) and "data" not in point.params
-    return sweep.watch or sweep.explain * (15.0 if sweep.script else 0.0 if made_up else 5.0)
-
-
-def started_as(trial: Trial, start: Start) -> Trial:
-    """Copies need a process each."""
-    apart = start == "copies" and BACKENDS[trial.backend].one_process
-    return replace(trial, start=start, backend="tf-multiworker" if apart else trial.backend)
+def profile_s(sweep: Sweep, point: Point) -> float:
+    """Return how long the point is profiled, which is 0 if it is not."""
+    if sweep.watch or not sweep.explain:
+        return sweep.watch or 0.0
+    if sweep.script:
+        return SCRIPT_PROFILE_S
+    nothing_recurs = built_in(point.workload) and "data" not in point.params
+    return 0.0 if nothing_recurs else JOB_PROFILE_S
 
 
 def needed_files(sweep: Sweep) -> list[Path]:

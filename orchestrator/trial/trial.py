@@ -1,98 +1,85 @@
-"""What a training process is told."""
+"""A trial, the contract of its task, and the processes that carry it out."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
+from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.host import Host
 from orchestrator.spec.launch import Launch
-from orchestrator.spec.link import Rehearsal
-from orchestrator.spec.placement import Placement
-from orchestrator.spec.profile import Schedule
-from orchestrator.spec.tuning import Tuning
+from orchestrator.spec.report import Report
+from orchestrator.spec.result import Result
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.resources import Resources
+from orchestrator.trial.target import Target
 
-Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
+R_co = TypeVar("R_co", bound=Result, covariant=True)
 
 OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
 """The environment variable that lists the GPUs which a process answers for."""
 
-JOB_TASK = "orchestrator.measure.job:run"
-LINK_TASK = "orchestrator.measure.link_task:run"
-MEMORY_TASK = "orchestrator.memory.estimator:run"
-LINE_TASK = "orchestrator.probe.launch_line:run"
-SCRIPT_TASK = "orchestrator.probe.script:run"
+
+class Task(ABC, Generic[R_co]):
+    """What a trial is run to find out, such as a throughput, a profile or the speed of a link.
+
+    A task is a frozen dataclass that is pickled to every process of the trial. There `run` fills in the report that
+    `new_report` made. If every rank succeeds, `combine` turns their reports into the task's own kind of result.
+    Executors and nodes go through these methods alone, so a new task needs no change to them.
+
+    The sweep's own process imports a task's module, so that module must import no framework.
+    """
+
+    @property
+    @abstractmethod
+    def result_type(self) -> type[R_co]:
+        """The class of its results. That of a failed trial is made from a status and an error alone."""
+
+    def new_report(self) -> Report:
+        """Make the empty report of one process."""
+        return Report()
+
+    def modules(self) -> list[str]:
+        """Name the modules that a launcher should import before it forks, beside the target's."""
+        return [type(self).__module__]
+
+    def obstacle(self, target: Target) -> str | None:
+        """Say why this task cannot be done on the target, if that is known beforehand."""
+        return None
+
+    def describe_timeout(self, trial: "Trial[Any]", stuck_at: str, last_output: str) -> str:
+        """Word the error of a process that was still at `stuck_at` when the trial's time was up."""
+        return f"not done after {trial.resources.timeout_s:g} s; {stuck_at}"
+
+    @abstractmethod
+    def run(self, process: "Process", reporter: Reporter) -> None:
+        """Do one process's part, and save its report with the status `ok`."""
+
+    def combine(self, trial: "Trial[Any]", ranks: Sequence["Outcome"]) -> R_co:
+        """Make the result from the outcomes of the ranks, which are in order and have all succeeded."""
+        return self.result_type("ok")
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One measurement. The same in all its processes."""
+class Trial(Generic[R_co]):
+    """One run of a task. It is the same in all its processes."""
 
-    workload: str = ""
-    """A built-in's name, `file.py:function` or `package.module:function`."""
-    script: tuple[str, ...] = ()
-    """For `SCRIPT_TASK`: the words of its launch line, placeholders filled in."""
-    folder: str = ""
-    """The sweep's own, in which trials work. Another node works in a copy, but may have the original too."""
-    count: str = "samples"
-    """What to count in a script's batches: `samples`, `tokens` or `declared`."""
-    pins_gpu: bool = False
-    """The script is single-process and names its GPU by number, so each copy must see only its own GPU."""
-    own_trainer: bool = False
-    """The script's source builds a Ray Train trainer."""
-    start: Start = "typed"
-    """How a script is started, once it has shown that `typed` will not do: as a launch line, since it calls a launcher;
-    as a rank even when alone; as copies that know nothing of each other; or on its own Ray Train trainer."""
-    repeats: int = 1
-    """How many may be taken in these processes, if they are slow to start."""
-    task: str = JOB_TASK
-    """`module:function`, called in each process with its `Process` and its `Reporter`."""
-    backend: str = "torch-ddp"
-    device: Literal["cpu", "gpu"] = "cpu"
-    workers: int = 1
-    layout: Placement = field(default_factory=Placement)
-    batch_per_worker: int = 32
-    """0 where a script's batch is not declared."""
-    grad_accumulation: int = 1
-    model_size: Any = None
-    precision: str = "fp32"
-    params: dict[str, Any] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-    threads: int = 1
-    seed: int = 0
-    seconds: float | None = None
-    """Length of the timed window; None chooses it from the step time."""
-    steps: int | None = None
-    """Train exactly this many steps, with no warm-up and no batch passed over: for checking results, not for timing."""
-    timeout_s: float = 600
-    explain: bool = False
-    warm_up_steps: int = 0
-    """At least these, where a watch has found a long warm-up."""
-    watch: Schedule | None = None
-    """If given, the job is watched, and not timed."""
-    tuning: Tuning | None = None
-    """With it, a watch gives the whole run's rate too."""
-    tensor_parallel: int = 1
-    memory_bytes: int | None = None
-    """The most that one worker may use."""
-    large: bool = False
-    """Of a sweep over layouts: blocks are compiled one by one, and memory on CPUs is that of tensors, as on GPUs."""
-    max_batch: bool = False
-    rehearsal: Rehearsal | None = None
-    """If given, only rank 0 runs, and the others are imagined."""
-    layouts: tuple["Trial", ...] = ()
-    """For `MEMORY_TASK`: the trials to estimate."""
+    target: Target
+    resources: Resources
+    task: Task[R_co]
 
-    @property
-    def keeps_pauses(self) -> bool:
-        """A Ray Train script is not watched, so its pauses stay in the timed window."""
-        return self.start == "ray_train"
+    def with_target(self, **changes: Any) -> "Trial[R_co]":
+        return replace(self, target=replace(self.target, **changes))
+
+    def with_resources(self, **changes: Any) -> "Trial[R_co]":
+        return replace(self, resources=replace(self.resources, **changes))
 
 
 @dataclass(frozen=True)
 class Process:
-    """One process of a trial."""
+    """One process of a trial, and its place among the others."""
 
-    trial: Trial
+    trial: Trial[Any]
     name: str
     """How messages call it: `rank 1`, `server 0`."""
     node: str
@@ -101,7 +88,7 @@ class Process:
     launch: Launch = field(default_factory=Launch)
     rank: int = 0
     world_size: int = 1
-    """Processes that time steps, and so the size of the `Peers` group."""
+    """The number of processes that time steps, and so the size of the `Peers` group."""
     local_rank: int = 0
     nodes: int = 1
     serves: bool = False
@@ -113,5 +100,19 @@ class Process:
 
     @property
     def rehearses(self) -> bool:
-        """Its peers are imagined."""
-        return bool(self.trial.rehearsal) and self.world_size > 1
+        """Whether it has peers, and they are imagined."""
+        return self.trial.resources.rehearsal is not None and self.world_size > 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one process ended, as its node saw it."""
+
+    process: Process
+    report: Any
+    """The task's kind of `Report` if its status is `ok`, and possibly a plain one otherwise."""
+    log: str
+    stopped: bool = False
+    """It was still running when the trial was called off, so it is not the cause."""
+    disturbance: tuple[Disturbance, ...] = ()
+    """What else happened on its node, from the timed window on."""

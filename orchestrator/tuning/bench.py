@@ -4,27 +4,31 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from orchestrator.errors import OrchestratorError
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.remedies import patch
 from orchestrator.remedies.remedy import changed
 from orchestrator.results.parquet import Row
 from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.store import Store
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
+from orchestrator.runner.profiles import schedule_for
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.tuning import PROVED, Finding, Tuning, digest, worst
+from orchestrator.spec.result import TimeResult
+from orchestrator.spec.tuning import PROVED, Finding, digest, worst
 from orchestrator.sweep.model import Sweep
+from orchestrator.trial.trial import Task
 from orchestrator.tuning import seeded
 from orchestrator.tuning.search import ROUNDS, Candidate, OutOfTime
 from orchestrator.tuning.space import Space
-from orchestrator.tuning.survey import VERSION, Diagnosis, diagnosis, watch_of
+from orchestrator.tuning.survey import VERSION, Diagnosis, diagnosis
+from orchestrator.tuning.tasks import CandidateTask, SeededTask, SurveyTask, TuningResult
 
 SURVEY = "survey.json"
 SEEDED = "seeded-uneven"
@@ -50,13 +54,14 @@ class Bench:
                 for f, d in found.survey.digests.items()
             ):
                 return found
-        first = self._sound(self._run(point, "first", 0))
+        first = self._sound(self._run(point, "first", 0, TimeTask(seconds=self.sweep.seconds)))
         trial_s = self.sweep.watch or self.sweep.seconds or min(max(1.0, budget_s / 100), 5.0)
         measured = first.result.measured
         assert measured
         accumulation = measured.counted_accumulation or point.grad_accumulation
-        long = watch_of(max(trial_s, min(15.0, budget_s / 30)), measured.step_time_s, accumulation)
-        surveyed = self._sound(self._run(point, "survey", 0, watch=long, tuning=Tuning(survey=True)))
+        long = schedule_for(max(trial_s, min(15.0, budget_s / 30)), measured.step_time_s, accumulation)
+        surveyed = self._sound(self._run(point, "survey", 0, SurveyTask(long)))
+        assert isinstance(surveyed.result, TuningResult)
         found = diagnosis(point, surveyed.result, long, trial_s)
         self.store.folder.write(SURVEY, _STORED.dump_json(found, indent=2))
         return found
@@ -126,24 +131,28 @@ class Bench:
         if stored := self.store.rows.get(trial_id(point, repeat, stage)):
             return stored
         written = self.patch(candidate)
-        tuning = Tuning(tuple(written.left), written.sources)
+        edits = tuple(written.left)
         if "micro_batch" in candidate:
             watch = replace(watch, accumulation=math.prod(self.space.case.micro_batches) // candidate["micro_batch"])
-        more: dict[str, Any] = {"tuning": tuning, "watch": watch}
+        task: Task[TimeResult] = CandidateTask(watch, edits, written.sources)
+        timeout_s = None
         if stage == SEEDED:  # An epoch ends in the middle of a step, as most real ones do.
             uneven = Schedule(0, seeded.EPOCH_STEPS, watch.accumulation, leftover=watch.accumulation // 2)
-            more |= {"watch": uneven, "steps": seeded.STEPS, "seed": self.sweep.seed}
+            task = SeededTask(uneven, edits, written.sources, steps=seeded.STEPS)
         if candidate and self._usual_s:  # One that hangs must not take the budget with it. Compiling takes its time.
             patience_s = self._dispatcher.left_s() / 2 if "compile" in candidate else 0
-            more["timeout_s"] = min(self.sweep.timeout, max(patience_s, 4 * self._usual_s + 15))
-        return self.store.rows[self._run(point, stage, repeat, **more).id]
+            timeout_s = min(self.sweep.timeout, max(patience_s, 4 * self._usual_s + 15))
+        return self.store.rows[self._run(point, stage, repeat, task, timeout_s).id]
 
-    def _run(self, point: Point, stage: str, repeat: int, **changes: Any) -> TrialRow:
+    def _run(
+        self, point: Point, stage: str, repeat: int, task: Task[TimeResult], timeout_s: float | None = None
+    ) -> TrialRow:
         try:
-            row = self._dispatcher.run(point, repeat, explain=False, **changes)
+            # A seeded run's second repeat must show what the first one's seed leaves open.
+            row = self._dispatcher.time(point, task, 0 if stage == SEEDED else repeat, timeout_s)
         except BudgetSpent:
             raise OutOfTime from None
-        row = replace(row, stage=stage, is_script=bool(self.sweep.script))
+        row = replace(row, repeat=repeat, stage=stage, is_script=bool(self.sweep.script))
         self.store.log(row.id, row.result.log)
         if row.result.measured:
             note_settings(self.store, self.sweep, row.result.read)

@@ -1,15 +1,14 @@
 """One long look at a point as it is: what it builds, where its time goes, and how to time its whole run."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 from orchestrator.remedies.remedy import Case
-from orchestrator.runner.profiles import EPOCHS, FEWEST_EPOCH_STEPS
+from orchestrator.runner.profiles import schedule_for
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.result import TrialResult
 from orchestrator.spec.tuning import Survey
+from orchestrator.tuning.tasks import TuningResult
 
 VERSION = 1
 """Of a stored diagnosis. An older one lacks some proofs, so the job is surveyed again."""
@@ -31,11 +30,7 @@ class Diagnosis:
         return Case(point, self.survey, self.precision, self.step_time_s)
 
 
-def watch_of(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
-    return Schedule(seconds, max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s)), accumulation)
-
-
-def diagnosis(point: Point, surveyed: TrialResult, long: Schedule, trial_s: float) -> Diagnosis:
+def diagnosis(point: Point, surveyed: TuningResult, long: Schedule, trial_s: float) -> Diagnosis:
     run, measured, survey = surveyed.whole_run, surveyed.measured, surveyed.survey
     assert run and measured and survey
     whole_s = run.step_time_s + run.recurring_s
@@ -54,5 +49,5 @@ def diagnosis(point: Point, surveyed: TrialResult, long: Schedule, trial_s: floa
         "compute": 0.01,
     }
     rare = run.other_s > RARE_WORK * whole_s or run.settled_steps or run.uneven
-    watch = long if rare else watch_of(trial_s, measured.step_time_s, long.accumulation)
+    watch = long if rare else schedule_for(trial_s, measured.step_time_s, long.accumulation)
     return Diagnosis(survey, shares, watch, measured.step_time_s, measured.precision or point.precision, VERSION)

@@ -3,25 +3,27 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from orchestrator.analysis.fixes import to_try
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.remedies.remedy import Case, changed
 from orchestrator.remedies.table import remedies_for
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.schema import UNCHANGED
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.profiles import schedule_for
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.point import Point
-from orchestrator.spec.tuning import Tuning
+from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
-from orchestrator.tuning.survey import watch_of
+from orchestrator.trial.trial import Task
+from orchestrator.tuning.tasks import CandidateTask, EditedTimeTask, SurveyTask
 
 ROUNDS = 3
 WATCH_S = 3.0
 
-Entrant = tuple[str, Point, dict[str, Any]]
+Entrant = tuple[str, Point, Task[TimeResult]]
 """A remedy's name, its point, and what its trials are told."""
 
 
@@ -56,8 +58,8 @@ def try_fixes(
     progress.say("Trying the remedies.")
     progress.expect(len(trials))
     dispatcher.use_for([*points, *(trial[3] for trial in trials)])
-    for point_id, repeat, name, point, told in trials:
-        row = labelled(replace(dispatcher.run(point, repeat, explain=False, **told), fix=name, fix_of=point_id))
+    for point_id, repeat, name, point, task in trials:
+        row = labelled(replace(dispatcher.time(point, task, repeat), fix=name, fix_of=point_id))
         store.fixes.append([row.columns()])
         progress.finished(row)
 
@@ -71,13 +73,13 @@ def _entrants(
     sweep: Sweep, dispatcher: Dispatcher, point: Point, causes: Sequence[str], step_time_s: float, accumulation: int
 ) -> Iterator[Entrant]:
     """A script's whole run is timed, and a job's too where its loader restarts are the cost."""
-    watch = watch_of(sweep.watch or WATCH_S, step_time_s, accumulation)
-    survey = dispatcher.run(point, watch=watch, explain=False, tuning=Tuning(survey=True)).result.survey
+    watch = schedule_for(sweep.watch or WATCH_S, step_time_s, accumulation)
+    survey = dispatcher.run(point, SurveyTask(watch)).survey
     case, whole = (
         Case(point, survey, step_time_s=step_time_s),
         bool(survey and (sweep.script or "loader_start" in causes)),
     )
-    yield UNCHANGED, point, {"watch": watch, "tuning": Tuning()} if whole else {}
+    yield UNCHANGED, point, CandidateTask(watch) if whole else TimeTask(seconds=sweep.seconds)
     for remedy, value in remedies_for(case, causes):
         change = remedy.change(case, value)
         lacking = remedy.needs and not all(each.facts.get(remedy.needs) for each in case.built(remedy.about))
@@ -88,5 +90,9 @@ def _entrants(
             and not dispatcher.obstacle(new := changed(point, [change]))
         ):
             its = replace(watch, accumulation=accumulation * new.grad_accumulation // point.grad_accumulation)
-            told = {"tuning": Tuning(change.edits)} if whole or change.edits else {}
-            yield remedy.fix, new, told | ({"watch": its} if whole else {})
+            if whole:
+                yield remedy.fix, new, CandidateTask(its, change.edits)
+            elif change.edits:
+                yield remedy.fix, new, EditedTimeTask(seconds=sweep.seconds, edits=change.edits)
+            else:
+                yield remedy.fix, new, TimeTask(seconds=sweep.seconds)

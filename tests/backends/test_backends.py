@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from orchestrator.backends import BACKENDS
+from orchestrator.measure.link_task import LinkTask
 from orchestrator.node.combine import combine
 from orchestrator.node.ranks import lay_out
-from orchestrator.trial.trial import LINK_TASK
 
 SYNCHRONOUS = [name for name, backend in BACKENDS.items() if not backend.asynchronous]
 SLEEPER = {"step_ms": 400, "first_step_ms": 500, "build_ms": 500}
@@ -85,7 +85,7 @@ def test_hybrid_sharding_over_two_nodes(bench):
     trial = bench.trial(
         "torch-fsdp", workers=4, batch_per_worker=3, grad_accumulation=2, steps=5, options={"sharding": "hybrid"}
     )
-    layout = lay_out(trial, [bench.node.site(trial, 2, (), alone=True) for _ in range(2)])
+    layout = lay_out(trial, [bench.node.allocate(trial, 2, (), alone=True) for _ in range(2)])
     endings = bench.node.run([process for site in layout for process in site])
     assert combine(trial, endings).status == "ok"
     same(endings[3].report.trained.weights[0], bench.weights("torch-fsdp", batch_per_worker=24))
@@ -171,14 +171,14 @@ def test_what_cannot_work_is_skipped_with_its_reason(bench, backend, settings, r
 def test_a_gpu_trial_with_no_gpu_fails_rather_than_training_on_the_cpu(bench):
     for backend in ("torch-ddp", "tf-multiworker"):
         trial = bench.trial(backend, device="gpu", steps=2)
-        site = replace(bench.node.site(trial, 1, (), alone=True), gpus=["99"])
+        site = replace(bench.node.allocate(trial, 1, (), alone=True), gpus=["99"])
         assert combine(trial, bench.node.run(lay_out(trial, [site])[0])).status == "failed"
     assert "FORKED True" in bench.run(job="tells_if_forked", steps=1).log  # Trials on the CPU start as fast as before.
 
 
 @pytest.mark.parametrize("backend", ["torch-ddp", "tf-multiworker"])
 def test_the_link_probe_times_growing_messages(bench, backend):
-    outcome = bench.run(backend, workers=2, task=LINK_TASK)
+    outcome = bench.run(backend, workers=2, task=LinkTask())
     assert outcome.status == "ok", outcome.error
     assert [row.message_bytes for row in outcome.links[:2]] == [4, 2**16]
     assert min(row.all_reduce_s for row in outcome.links) > 0

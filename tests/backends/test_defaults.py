@@ -5,8 +5,9 @@ import torch
 
 from orchestrator.backends.torch_ddp import DDP
 from orchestrator.errors import Unsupported
-from orchestrator.measure.job import setup_of
-from orchestrator.trial.trial import Process, Trial
+from orchestrator.trial.sessions import setup_of
+from orchestrator.trial.trial import Process
+from tests.trials import make_trial
 
 
 def said(outcome, word):
@@ -18,7 +19,7 @@ def said(outcome, word):
 def on_gpu(monkeypatch):
     def session(capability, **settings):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-        return DDP(setup_of(Process(Trial(device="gpu", threads=torch.get_num_threads(), **settings), "", "", {})))
+        return DDP(setup_of(Process(make_trial(device="gpu", threads=torch.get_num_threads(), **settings), "", "", {})))
 
     monkeypatch.setattr(torch.cuda, "set_device", id)
     return session

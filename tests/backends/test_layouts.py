@@ -31,7 +31,7 @@ def trained(bench, steps=5, **settings):
     endings = bench.node.run_alone(trial)
     outcome = combine(trial, endings)
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
-    tokens = 16 * trial.batch_per_worker * trial.workers // trial.tensor_parallel
+    tokens = 16 * trial.target.batch_per_worker * trial.resources.workers // trial.target.tensor_parallel
     assert outcome.measured.tokens_per_s * outcome.measured.step_time_s == pytest.approx(tokens)
     return fmean(each.report.trained.loss for each in endings), np.array(endings[0].report.trained.weights[0])
 

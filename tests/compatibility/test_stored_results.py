@@ -66,7 +66,7 @@ def test_added_repeats_join_its_curve(project, name, executor):
 
 def test_rows_that_were_miscounted_are_measured_anew(project, name, executor):
     executor.answer = lambda trial: timed(
-        trial, samples_per_step=8, replicas=1, precision="bf16" if trial.script else None
+        trial, samples_per_step=8, replicas=1, precision="bf16" if trial.target.launch_line else None
     )
     run = (executor, project / f"{name}.yaml", project / name, "repeats=4", "try_fixes=false")
     run_on(*run)

@@ -23,8 +23,8 @@ import landlock
 from orchestrator.guard import libc
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.needs import ROOT, require
+from tests.trials import make_trial
 
 USER, PROJECT_GROUP = 1234, 5678
 MOUNT, UNSHARE, LANDLOCK = {"x86_64": (165, 272, 444), "aarch64": (40, 97, 444)}[platform.machine()]
@@ -87,8 +87,8 @@ class Machine:
         return result
 
     def run_unchecked(self, folder="project", **settings):
-        script = {} if "workload" in settings else {"script": ("train.py",), "task": SCRIPT_TASK, "batch_per_worker": 0}
-        trial = Trial(**{"seconds": 0.05, "timeout_s": 90} | script | settings)
+        script = {} if "workload" in settings else {"words": ("train.py",), "batch_per_worker": 0}
+        trial = make_trial(**{"seconds": 0.05, "timeout_s": 90} | script | settings)
         pickle.dump((trial, self.top / folder), self.process.stdin)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)

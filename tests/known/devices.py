@@ -4,14 +4,19 @@ import json
 import os
 
 from orchestrator.measure.peers import Peers
+from orchestrator.spec.result import Result
+from orchestrator.trial.trial import Task
 
 
-def report(process, reporter):
-    if not process.serves:
-        peers = Peers(process)
-    seen = {"name": process.name, "visible": os.environ["CUDA_VISIBLE_DEVICES"], "local_rank": process.local_rank}
-    print("DEVICES", json.dumps(seen))
-    if not process.serves:
-        peers.gather()
-        reporter.report.status, reporter.report.all_reduce_s = "ok", {4: 1.0}
-        reporter.save()
+class TellDevices(Task):
+    result_type = Result
+
+    def run(self, process, reporter):
+        if not process.serves:
+            peers = Peers(process)
+        seen = {"name": process.name, "visible": os.environ["CUDA_VISIBLE_DEVICES"], "local_rank": process.local_rank}
+        print("DEVICES", json.dumps(seen))
+        if not process.serves:
+            peers.gather()
+            reporter.report.status = "ok"
+            reporter.save()

@@ -12,13 +12,14 @@ import torch
 from orchestrator.backends.queue_clock import BacklogClock
 from orchestrator.backends.session import Session
 from orchestrator.backends.torch_session import CudaClock
-from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine
-from orchestrator.profiling.profiler import Journal, Watcher
+from orchestrator.profiling.journal import Journal
+from orchestrator.profiling.profiler import Profiler
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.report import Ending, Report, Trained
-from orchestrator.trial.trial import Process, Trial
+from orchestrator.spec.report import Trained
+from orchestrator.trial.trial import Outcome
+from tests.trials import make_trial, only_rank
 
 KERNEL_S, LAUNCH_S = 0.1, 0.002
 
@@ -65,11 +66,11 @@ def without_events(device):
 
 def train(device, clock, load_s, reads_loss=False, copies=False, journal=None):
     """Through a session's own loop. A copy from pageable memory waits for the device, as reading the loss does."""
-    trial, report = Trial(seconds=2), Report()
-    process = Process(trial, "", "", {})
-    subject = SimpleNamespace(windows=(), drain=id, inspect=Trained)
-    parts = (trial, Peers(process), subject, report, lambda: None, clock, time.perf_counter)
-    meter = Watcher(journal, *parts) if journal else Meter(*parts)
+    trial = make_trial(seconds=2)
+    process, reporter = only_rank(trial)
+    meter = Profiler(process, reporter, journal) if journal else trial.task.instrument(process, reporter, None, None)
+    training = SimpleNamespace(windows=(), drain=id, inspect=Trained, corrected=lambda timing: timing)
+    meter.begin(training, Peers(process), clock)
 
     def batches():
         device.now += load_s
@@ -89,7 +90,7 @@ def train(device, clock, load_s, reads_loss=False, copies=False, journal=None):
 
     loop = SimpleNamespace(around_step=contextlib.nullcontext, batches=batches, step_done=step_done, exchange=True)
     Session.train(SimpleNamespace(clock=clock, step=step), loop)
-    return combine(trial, [Ending(process, report, "")]).measured if not journal else report.watched
+    return combine(trial, [Outcome(process, reporter.report, "")]).measured if not journal else reporter.report.profile
 
 
 @pytest.mark.parametrize("clock", [lambda _: CudaClock(), without_events], ids=["events", "backlog"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.trial.trial import MEMORY_TASK
+from orchestrator.memory.task import Configuration, MemoryTask
 from tests.large import LAYOUTS, config, layout
 
 JOB = {"workload": "large_jobs.py:split", "model_size": 256}
@@ -10,8 +10,9 @@ PARAMETERS = 2 * (4 * 256**2 + 3 * 256)
 
 
 def estimates(bench, job, *layouts):
-    trials = tuple(bench.trial(**job, **each) for each in layouts)
-    outcome = bench.run(**job, task=MEMORY_TASK, layouts=trials)
+    trials = [bench.trial(**job, **each) for each in layouts]
+    configurations = [Configuration(t.target, t.resources.workers, t.resources.memory_bytes) for t in trials]
+    outcome = bench.run(**job, task=MemoryTask(tuple(configurations)))
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
     return outcome.footprints
 
@@ -28,7 +29,7 @@ def test_the_parts_and_the_flops_are_those_of_arithmetic(bench):
 
 def test_the_largest_batch_fits_and_a_tenth_more_does_not(bench):
     capped = {"memory_bytes": 30_000_000, "large": True}
-    [found] = estimates(bench, JOB, capped | {"max_batch": True})
+    [found] = estimates(bench, JOB, capped)
     peak = bench.measured(**JOB, **capped, batch_per_worker=found.batch_per_worker, steps=1).peak_memory_bytes
     assert peak == pytest.approx(found.peak_bytes, rel=0.02)
     outcome = bench.run(**JOB, **capped, batch_per_worker=int(1.1 * found.batch_per_worker), steps=1)

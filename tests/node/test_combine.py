@@ -4,16 +4,18 @@ import random
 
 import pytest
 
+from orchestrator.measure.meter import TimeReport
 from orchestrator.node.combine import combine
-from orchestrator.spec.report import Ending, Report, Step, Timing
-from orchestrator.trial.trial import Process, Trial
+from orchestrator.spec.report import Step, Timing
+from orchestrator.trial.trial import Outcome, Process
+from tests.trials import make_trial
 
 
 def warnings(times):
-    trial = Trial(explain=False)
+    trial = make_trial(explain=False)
     timing = Timing([Step(each, 0, 8) for each in times], sum(times))
-    report = Report("ok", windows={"train": timing})
-    return combine(trial, [Ending(Process(trial, "rank 0", "node", {}), report, "")]).measured.warnings or ""
+    report = TimeReport("ok", repeats=[{"train": timing}])
+    return combine(trial, [Outcome(Process(trial, "rank 0", "node", {}), report, "")]).measured.warnings or ""
 
 
 @pytest.mark.parametrize("each_step", [-0.0005, 0.0005, 0.002])

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.node import disturbance
 from orchestrator.node.combine import combine
-from orchestrator.node.ranks import Site, lay_out
+from orchestrator.node.ranks import Allocation, lay_out
 from tests import fake_nvml
 from tests.fake_nvml import FakeGpu
 
@@ -87,7 +87,7 @@ def test_running_out_of_memory_names_what_others_held(bench, monkeypatch):
     fake_nvml.install(monkeypatch, [FakeGpu(used=0.75)])
     trial = bench.trial(params={"largest_batch": 1})
     bench.node.preload([trial])
-    result = combine(trial, bench.node.run(lay_out(trial, [Site("127.0.0.1", 1, [0, 0], ["0"])])[0]))
+    result = combine(trial, bench.node.run(lay_out(trial, [Allocation("127.0.0.1", 1, [0, 0], ["0"])])[0]))
     assert (result.status, result.error.partition(". ")[0]) == ("oom", "other processes already held 75% of GPU 0")
 
 

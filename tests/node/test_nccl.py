@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.measure.meter import name_transport
+from orchestrator.measure.transport import name_transport
 from orchestrator.node import nccl
 from orchestrator.spec.report import Report, Trained
-from orchestrator.trial.trial import Process, Trial
+from orchestrator.trial.trial import Process
+from tests.trials import make_trial
 
-TRIAL = Trial(device="gpu", workers=2)
+TRIAL = make_trial(device="gpu", workers=2)
 RING = "Pattern 4, crossNic 0, nChannels 12, bw 20.000000/20.000000, type {}/PIX, sameChannels 1"
 P2P = "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM/read"
 SHM = "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"
@@ -30,7 +31,7 @@ def concluded(folder, lines, nodes=1, other_rank=()):
     path = Path(os.environ["NCCL_DEBUG_FILE"].replace("%p", str(os.getpid())))
     path.write_text("".join(f"host:7:7 [0] NCCL INFO {line}\n" for line in lines))
     report = Report(trained=Trained(transport="nccl"))
-    name_transport(TRIAL, SimpleNamespace(nodes=nodes, gather=lambda own: [own, other_rank]), report)
+    name_transport(TRIAL.resources, SimpleNamespace(nodes=nodes, gather=lambda own: [own, other_rank]), report)
     return report.trained.transport, " ".join(report.warnings)
 
 

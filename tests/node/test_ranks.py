@@ -1,13 +1,16 @@
 import json
 
-from orchestrator.node.ranks import Site, lay_out
-from orchestrator.trial.trial import Trial
+from orchestrator.node.ranks import Allocation, lay_out
+from tests.trials import make_trial
 
-SITES = [Site("10.0.0.1", 2, range(100, 120), ["4", "5"], "eth1"), Site("10.0.0.2", 1, range(100, 120), ["0"], "ib0")]
+SITES = [
+    Allocation("10.0.0.1", 2, range(100, 120), ["4", "5"], "eth1"),
+    Allocation("10.0.0.2", 1, range(100, 120), ["0"], "ib0"),
+]
 
 
 def environments(**settings):
-    return [{p.name: p.env for p in site} for site in lay_out(Trial(workers=3, device="gpu", **settings), SITES)]
+    return [{p.name: p.env for p in site} for site in lay_out(make_trial(workers=3, device="gpu", **settings), SITES)]
 
 
 def test_ranks_across_nodes():

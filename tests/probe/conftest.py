@@ -1,13 +1,13 @@
 import shlex
 import shutil
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from orchestrator.node.combine import combine
-from orchestrator.sweep.trials import started_as
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
+from tests.trials import make_trial
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -27,10 +27,10 @@ def sweep(node, folder):
             (folder / "train.py").write_text(textwrap.dedent(source))
         node.code_dir = folder
         settings = {"batch_per_worker": 0, "seconds": 0.2, "timeout_s": 120} | settings
-        trial = Trial(line, tuple(shlex.split(line)), task=SCRIPT_TASK, **settings)
+        trial = make_trial(words=tuple(shlex.split(line)), **settings)
         result = combine(trial, node.run_alone(trial))
         if result.start_again:
-            trial = started_as(trial, result.start_again)
+            trial = replace(trial, target=trial.target.started_as(result.start_again))
             result = combine(trial, node.run_alone(trial))
         return result
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.profiling.task import ProfileTask
 from orchestrator.spec.profile import Schedule
 
 SETUP = """
@@ -55,7 +56,7 @@ def test_an_error_in_training_is_the_trials_and_its_clean_up_does_not_run(sweep)
 
 def test_epochs_that_a_watch_cuts_short_do_not_bring_the_script_to_its_end(measure):
     loop = "for _ in range(2):\n  for _ in torch.utils.data.DataLoader(range(10**6)):\n    update()\npublish()"
-    result = measure(source=SETUP + loop, watch=Schedule(30, 10), workers=2)
+    result = measure(source=SETUP + loop, task=ProfileTask(Schedule(30, 10)), workers=2)
     assert result.whole_run.watched_steps == 20
     assert "PUBLISHED" not in result.log
 

@@ -6,10 +6,11 @@ import textwrap
 
 import pytest
 
+from orchestrator.profiling.task import ProfileTask
 from orchestrator.spec.profile import Schedule
 from tests.executors.test_local import local
 
-WATCH = Schedule(0.5, epoch_steps=12)
+SCHEDULE = Schedule(0.5, epoch_steps=12)
 START = """
 import io, os, time, torch
 import torch.distributed as dist
@@ -56,7 +57,7 @@ def test_a_million_step_epoch_is_priced_from_a_few_steps(measure):
             validate()
             torch.save(net.state_dict(), Disk())
     """)
-    result = measure(source=source, watch=WATCH)
+    result = measure(source=source, task=ProfileTask(SCHEDULE))
     run = result.whole_run
     assert run.epoch_steps == 1_000_000 and run.watched_steps < 100
     assert run.validation_s * 1e6 == pytest.approx(1000 * 0.05, rel=0.25)
@@ -68,7 +69,7 @@ def test_slow_loader_workers_are_blamed_at_their_own_line(measure):
         for batch in DataLoader(Rows(10**6, 0.05), 2, num_workers=1):
             net(batch).sum().backward(); optimizer.step()
     """)
-    site = costliest(measure(source=source, watch=WATCH), "input")
+    site = costliest(measure(source=source, task=ProfileTask(SCHEDULE)), "input")
     assert "decodes" in site.code and site.time_s == pytest.approx(0.1, rel=0.3)
 
 
@@ -83,7 +84,7 @@ def test_collectives_are_counted_at_their_lines(measure):
                 dist.all_reduce(torch.zeros(10))
             optimizer.step()
     """)
-    sites = measure(source=source, workers=2, watch=WATCH).sites
+    sites = measure(source=source, workers=2, task=ProfileTask(SCHEDULE)).sites
     found = {site.operation: (site.code.strip()[:5], site.calls, site.bytes) for site in sites if site.calls}
     assert found == {"DDP": ("model", 3, 3 * 5 * 4), "all_reduce": ("dist.", 5, 5 * 10 * 4)}
 
@@ -95,7 +96,7 @@ def test_an_epoch_is_as_long_as_its_steps_when_a_rank_loads_batches_that_it_does
                 if index % 3 == 0:
                     net(batch).sum().backward(); time.sleep(0.01); optimizer.step()
     """)
-    assert measure(source=source, watch=Schedule(0.5, epoch_steps=24)).whole_run.epoch_steps == 1000
+    assert measure(source=source, task=ProfileTask(Schedule(0.5, epoch_steps=24))).whole_run.epoch_steps == 1000
 
 
 def test_rare_short_work_is_a_pause_of_its_line_and_of_the_line_that_asks_for_it(measure):
@@ -107,7 +108,7 @@ def test_rare_short_work_is_a_pause_of_its_line_and_of_the_line_that_asks_for_it
             if step % 8 == 0:
                 tidy()
     """)
-    sites = measure(source=source, watch=Schedule(1.5, epoch_steps=12)).sites
+    sites = measure(source=source, task=ProfileTask(Schedule(1.5, epoch_steps=12))).sites
     assert {site.code.strip() for site in sites if site.kind == "pause"} >= {"time.sleep(0.15)", "tidy()"}
 
 
@@ -121,7 +122,7 @@ def test_the_shuffle_that_orders_an_epoch_is_told_from_other_shuffles(measure):
                 mixed = batch[torch.randperm(2)]
                 net(mixed).sum().backward(); time.sleep(0.01); optimizer.step()
     """)
-    [site] = [site for site in measure(source=source, watch=WATCH).sites if site.operation == "order"]
+    [site] = [site for site in measure(source=source, task=ProfileTask(SCHEDULE)).sites if site.operation == "order"]
     assert "Random(epoch)" in site.code
 
 
@@ -170,7 +171,7 @@ TRAINERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_validation_is_priced_at_the_period_that_a_trainer_declares(measure, trainer):
-    found = measure(source=script(TRAINERS[trainer]), watch=Schedule(2, 16))
+    found = measure(source=script(TRAINERS[trainer]), task=ProfileTask(Schedule(2, 16)))
     run = found.whole_run
     assert "time.sleep(0.05)" in [site.code.strip() for site in found.sites if site.kind == "validation"]
     assert run.watched_steps < 500
@@ -189,7 +190,7 @@ def test_keras_validation_is_spread_over_the_true_epoch(measure):
         x, y = np.random.rand(1000, 4), np.random.rand(1000, 1)
         model.fit(x, y, 2, epochs=9, validation_data=(x[:200], y[:200]), callbacks=[Slow()], verbose=0)
     """
-    run = measure(source=source, backend="tf-mirrored", watch=Schedule(4, 16)).whole_run
+    run = measure(source=source, backend="tf-mirrored", task=ProfileTask(Schedule(4, 16))).whole_run
     assert run.epoch_steps == 500
     assert run.validation_s == pytest.approx(100 * 0.05 / 500, rel=0.25)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.measure.pauses import pauses
-from orchestrator.profiling.pricing import priced
+from orchestrator.profiling.pricing import price
 from orchestrator.spec.profile import ProfiledStep, RankProfile
 from orchestrator.spec.report import Step
 
@@ -28,7 +28,7 @@ def every(period, seconds):
 
 @pytest.mark.parametrize("count", [130, 149, 151, 400])
 def test_a_pause_is_put_back_at_its_period_wherever_the_watch_ends(count):
-    row, sites = priced([watched(count, every(50, 2))])
+    row, sites = price([watched(count, every(50, 2))])
     assert (row.step_time_s, row.other_s, row.recurring_s) == pytest.approx((STEP_S, 2 / 50, 2 / 50))
     assert [(site.line, site.time_s) for site in sites if site.kind == "pause"] == [(9, pytest.approx(2 / 50))]
 
@@ -37,32 +37,32 @@ def test_a_pause_is_put_back_at_its_period_wherever_the_watch_ends(count):
     ("kind", "part"), [("checkpoint", "checkpoint_s"), ("validation", "validation_s"), ("input", "loader_start_s")]
 )
 def test_work_at_the_end_of_a_shortened_epoch_is_spread_over_the_true_one(kind, part):
-    row, _ = priced([watched(100, every(40, 1), kind, epoch=40, epoch_steps=1000)])
+    row, _ = price([watched(100, every(40, 1), kind, epoch=40, epoch_steps=1000)])
     assert (getattr(row, part), row.recurring_s, row.step_time_s) == pytest.approx((1 / 1000, 1 / 1000, STEP_S))
 
 
 def test_a_declared_period_stands_for_the_one_that_was_watched():
-    row, _ = priced([watched(100, every(30, 1), "checkpoint", periods={"checkpoint": 500})])
+    row, _ = price([watched(100, every(30, 1), "checkpoint", periods={"checkpoint": 500})])
     assert row.recurring_s == pytest.approx(1 / 500)
 
 
 def test_work_that_happened_once_at_the_start_does_not_recur():
-    assert priced([watched(400, lambda n: 3.0 * (n == 10))])[0].recurring_s == pytest.approx(0)
+    assert price([watched(400, lambda n: 3.0 * (n == 10))])[0].recurring_s == pytest.approx(0)
 
 
 def test_a_long_warm_up_is_measured_and_left_out():
-    row, _ = priced([watched(300, lambda n: 0.08 * (n < 40))])
+    row, _ = price([watched(300, lambda n: 0.08 * (n < 40))])
     assert 40 <= row.settled_steps <= 55
     assert (row.step_time_s, row.drift) == (pytest.approx(STEP_S), None)
 
 
 def test_a_step_that_keeps_growing_is_a_drift():
-    assert priced([watched(300, lambda n: 0.0002 * n)])[0].drift == pytest.approx(7 / 3, rel=0.05)
+    assert price([watched(300, lambda n: 0.0002 * n)])[0].drift == pytest.approx(7 / 3, rel=0.05)
 
 
 def test_waiting_is_charged_to_what_the_late_rank_was_doing():
     waiting, late = watched(50, lambda n: 0.03, "sync"), watched(50, lambda n: 0.03, "input")
-    kinds = {site.kind for site in priced([waiting, late])[1] if site.line == 9 and site.time_s}
+    kinds = {site.kind for site in price([waiting, late])[1] if site.line == 9 and site.time_s}
     assert kinds == {"input"}
 
 

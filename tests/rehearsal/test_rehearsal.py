@@ -12,9 +12,9 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Link, Rehearsal
 from orchestrator.spec.placement import Placement, Share
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.large import config, layout
 from tests.ray_head import COMMAND, KNOWN
+from tests.trials import make_trial
 
 MB = 10**6
 SLOW, FREE = Link("slow", 10 * MB, 0), Link("free", 1e15, 0)
@@ -39,8 +39,8 @@ def rehearse():
 
         def run(workers, per_node=1, links=(SLOW, FREE), **settings):
             shares = (Share(executor.nodes()[0], per_node),) * (workers // per_node)
-            trial = Trial(
-                workers=workers, layout=Placement(shares), rehearsal=Rehearsal(*links), timeout_s=90, **settings
+            trial = make_trial(
+                workers=workers, placement=Placement(shares), rehearsal=Rehearsal(*links), timeout_s=90, **settings
             )
             executor.prepare([trial], [], 0)
             return executor.run(trial)
@@ -50,7 +50,7 @@ def rehearse():
 
 def script(folder, text):
     (folder / "train.py").write_text(text)
-    return {"task": SCRIPT_TASK, "script": ("train.py",), "folder": str(folder), "batch_per_worker": 0, "seconds": 0.05}
+    return {"words": ("train.py",), "folder": str(folder), "batch_per_worker": 0, "seconds": 0.05}
 
 
 @pytest.mark.parametrize(

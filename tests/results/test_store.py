@@ -9,7 +9,7 @@ from orchestrator.results.folder import Folder
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_steps, read_tables
 from orchestrator.spec.point import Point
-from orchestrator.spec.result import LinkRow, StepRow, TrialResult
+from orchestrator.spec.result import LinkRow, StepRow, TimeResult
 
 STEPS = [StepRow(0, 0, True, 0.2, None, 8), StepRow(0, 1, False, 0.1, 0.0, 8)]
 
@@ -22,7 +22,7 @@ def opened(path):
 
 def add(store, name, model_size=None, **params):
     point = Point(name, "torch-ddp", "cpu", "weak", 1, 1, 8, 8, model_size=model_size, params=params)
-    store.add([row := TrialRow(point, 0, TrialResult("ok", steps=STEPS))])
+    store.add([row := TrialRow(point, 0, TimeResult("ok", steps=STEPS))])
     return row.id
 
 

@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator.api import checking
 from orchestrator.cli.main import app
+from orchestrator.measure.link_task import LinkTask
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import LINK_TASK
 from tests.fake_executor import HARDWARE, FakeExecutor, timed
 from tests.needs import ROOT
 
@@ -28,7 +27,7 @@ class Cluster(FakeExecutor):
         ]
 
     def run(self, trial):
-        return TrialResult("failed", "planted") if self.fails(trial) else super().run(trial)
+        return trial.task.result_type("failed", "planted") if self.fails(trial) else super().run(trial)
 
 
 @pytest.mark.parametrize(
@@ -36,11 +35,15 @@ class Cluster(FakeExecutor):
     [
         (Cluster([0]), 0, None),
         (Cluster([4, 2]), 0, None),
-        (Cluster([1], lambda t: t.device == "gpu"), 1, "torch cannot train on 1 GPU: planted"),
-        (Cluster([1], lambda t: t.backend == "tf-multiworker"), 0, "tensorflow cannot train on 1 GPU: planted"),
-        (Cluster([2], lambda t: t.backend != "torch-ddp" and t.workers > 1), 1, "tensorflow cannot train on 2 GPUs"),
-        (Cluster([4, 2], lambda t: t.workers == 6), 1, "torch cannot train on 6 GPUs on 2 nodes: planted"),
-        (Cluster([0], lambda t: t.task == LINK_TASK), 1, "The all-reduce of 2 workers failed: planted"),
+        (Cluster([1], lambda t: t.resources.device == "gpu"), 1, "torch cannot train on 1 GPU: planted"),
+        (Cluster([1], lambda t: t.target.backend == "tf-multiworker"), 0, "tensorflow cannot train on 1 GPU: planted"),
+        (
+            Cluster([2], lambda t: t.target.backend != "torch-ddp" and t.resources.workers > 1),
+            1,
+            "tensorflow cannot train on 2 GPUs",
+        ),
+        (Cluster([4, 2], lambda t: t.resources.workers == 6), 1, "torch cannot train on 6 GPUs on 2 nodes: planted"),
+        (Cluster([0], lambda t: isinstance(t.task, LinkTask)), 1, "The all-reduce of 2 workers failed: planted"),
         (Cluster([0], gpu_error="GPU is lost"), 1, "The GPUs of 10.0.0.0 cannot be read: GPU is lost."),
         (Cluster([1], offered=2), 1, "Ray declares 2 GPUs on 10.0.0.0, and it has 1."),
         (Cluster([2], offered=0), 0, "10.0.0.0 has 2 GPUs and offers none"),
@@ -58,14 +61,14 @@ def test_doctor_fails_on_what_does_not_work(monkeypatch, cluster, status, said):
 def test_a_fallback_of_nccl_is_one_warning(monkeypatch):
     class Slow(Cluster):
         def run(self, trial):
-            return replace(super().run(trial), link_warnings=("fell back",) * trial.workers)
+            return replace(super().run(trial), warnings=("fell back",) * trial.resources.workers)
 
     monkeypatch.setattr(checking, "open_executor", lambda *_: Slow([2, 2]))
     assert orchestrator.doctor().warnings == ["fell back"]
 
 
 def test_a_self_test_whose_trials_fail_gives_their_error(monkeypatch):
-    monkeypatch.setattr(checking, "open_executor", lambda *_: Cluster([1], lambda trial: trial.workload != "mlp"))
+    monkeypatch.setattr(checking, "open_executor", lambda *_: Cluster([1], lambda trial: trial.target.is_users_code))
     found = orchestrator.doctor(self_test=True)
     assert {(answer.ok, answer.got) for answer in found.self_test} == {(False, "failed")}
     assert {"all-reduce over NCCL: mean gradient", "tf32: mantissa bits"} <= {each.name for each in found.self_test}

@@ -9,11 +9,12 @@ import pytest
 import orchestrator
 from orchestrator.analysis.advice import Goal
 from orchestrator.errors import InputError
+from orchestrator.memory.task import Configuration
 from orchestrator.report.charts import figures
 from orchestrator.report.layouts import layouts
 from orchestrator.spec.footprint import PARTS, Footprint, NoFootprint
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult, WindowRow
+from orchestrator.spec.result import TimeResult, WindowRow
 from orchestrator.sweep.placement import DoesNotFit, place
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
@@ -23,18 +24,22 @@ GB = 10**9
 SWEEP = {"workload": "transformer", "backend": "torch-fsdp", "workers": [1, 2, 4], "repeats": 3, "explain": False}
 
 
-def footprint(trial):
+def footprint(configuration):
     """16 GB shared among the workers, and 1 GB for each sample, shared within a tensor group."""
-    fixed, each = 16 * GB // trial.workers, GB // trial.tensor_parallel
-    batch = max(1, (trial.memory_bytes - fixed) // each) if trial.max_batch else trial.batch_per_worker
+    job, fill_bytes = configuration.job, configuration.fill_bytes
+    fixed, each = 16 * GB // configuration.workers, GB // job.tensor_parallel
+    batch = max(1, (fill_bytes - fixed) // each) if fill_bytes else job.batch_per_worker
     return Footprint(batch, fixed + batch * each, dict.fromkeys(PARTS, 1), 1e12)
 
 
 def trains(trial):
-    ways = trial.tensor_parallel
-    step_s = (0.1 + 0.1 * trial.batch_per_worker / ways) * (1 + 0.001 * trial.seed)
+    ways = trial.target.tensor_parallel
+    step_s = (0.1 + 0.1 * trial.target.batch_per_worker / ways) * (1 + 0.001 * trial.target.seed)
     return timed(
-        trial, step_s, tensor_parallel=ways, peak_memory_bytes=footprint(replace(trial, max_batch=False)).peak_bytes
+        trial,
+        step_s,
+        tensor_parallel=ways,
+        peak_memory_bytes=footprint(Configuration(trial.target, trial.resources.workers)).peak_bytes,
     )
 
 
@@ -50,7 +55,7 @@ def run(tmp_path):
 def test_a_hopeless_point_costs_no_trial_and_the_curve_starts_where_the_model_fits(run):
     executor = FakeExecutor(trains, footprint=footprint)
     results = run(executor, batch_per_worker=1, memory_per_worker="10GB")
-    assert {trial.workers for trial in executor.ran} == {2, 4}
+    assert {trial.resources.workers for trial in executor.ran} == {2, 4}
     [skipped] = results.trials.query("status == 'skipped'").to_dict("records")
     assert "needs about 17 GB, and a worker has 10 GB" in skipped["error"]
     assert skipped["estimated_memory_bytes"] == 17 * GB
@@ -81,12 +86,12 @@ def test_a_slower_layout_is_no_tie_and_both_are_shown(run):
 def test_a_largest_batch_that_runs_out_shrinks_and_resumes_so(run):
     def executor():
         return FakeExecutor(
-            lambda t: TrialResult("oom", "full") if t.batch_per_worker > 25 else trains(t), footprint=footprint
+            lambda t: TimeResult("oom", "full") if t.target.batch_per_worker > 25 else trains(t), footprint=footprint
         )
 
     keys = {"batch_per_worker": "max", "memory_per_worker": "40GB", "workers": 2}
     run(first := executor(), **keys | {"repeats": 1})
-    assert [trial.batch_per_worker for trial in first.ran] == [32, 27, 22]
+    assert [trial.target.batch_per_worker for trial in first.ran] == [32, 27, 22]
     trials = run(executor(), **keys).trials
     assert trials[["status", "batch_per_worker", "estimated_memory_bytes"]].values.tolist() == [["ok", 22, 30 * GB]] * 3
     with pytest.raises(InputError, match="another memory_per_worker"):
@@ -110,7 +115,7 @@ def test_mfu_goes_by_the_gpus_whole_name(run, gpu, peak):
 
 def test_the_answer_says_which_traffic_the_slower_layout_pays_for(run):
     def answer(trial):
-        full = trial.options["shard_size"] == 4
+        full = trial.target.options["shard_size"] == 4
         gathers_s, sync_s = (0.6, 0.2) if full else (0.02, 0.2)
         step_s = 0.1 + gathers_s + sync_s
         times = dict.fromkeys(("solo", "apart", "apart_replay"), 0.1) | dict.fromkeys(("train", "replay"), step_s)
@@ -141,15 +146,17 @@ def test_the_answer_says_which_traffic_the_slower_layout_pays_for(run):
 def test_the_search_finds_a_best_that_the_rule_misses_from_a_third_and_resumes(run):
     def answer(trial):
         """Splitting in two is best, and a larger batch helps."""
-        rate = {1: 80, 2: 100, 4: 70, 8: 40}[trial.tensor_parallel] * trial.batch_per_worker**0.1
+        rate = {1: 80, 2: 100, 4: 70, 8: 40}[trial.target.tensor_parallel] * trial.target.batch_per_worker**0.1
         return timed(
-            trial, trial.batch_per_worker * 8 / trial.tensor_parallel / rate, tensor_parallel=trial.tensor_parallel
+            trial,
+            trial.target.batch_per_worker * 8 / trial.target.tensor_parallel / rate,
+            tensor_parallel=trial.target.tensor_parallel,
         )
 
     keys = {"workers": 8, "tensor_parallel": [1, 2, 4, 8], "batch_per_worker": [1, 2, 4, 8], "search": "adaptive"}
     [best] = run(executor := FakeExecutor(answer), **keys).summary().best_layouts
     assert (best.key["tensor_parallel"], best.key["batch_per_worker"]) == (2, 8)
-    assert len({(trial.tensor_parallel, trial.batch_per_worker) for trial in executor.ran}) == 5
+    assert len({(trial.target.tensor_parallel, trial.target.batch_per_worker) for trial in executor.ran}) == 5
     run(again := FakeExecutor(answer), **keys)
     assert (len(executor.ran), again.ran) == (9, [])
 

@@ -15,7 +15,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.executors import Busy, Lost
 from orchestrator.results import schema
 from orchestrator.runner import dispatcher
-from orchestrator.spec.result import LinkRow, Measurements, StepRow, TrialResult, WindowRow
+from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult, WindowRow
 from tests.fake_executor import HARDWARE, FakeExecutor, Listener, run_on, timed
 
 SWEEP = {"workload": "mlp", "workers": [1, 2], "batch_per_worker": 10, "repeats": 2}
@@ -52,13 +52,13 @@ def test_a_grid_runs_each_point_in_each_round_and_probes_each_link_once(tmp_path
     executor = FakeExecutor(cpus=2)
     trials = run_on(executor, SWEEP | {"workers": [1, 2, 4], "seed": 5}, tmp_path)
     assert rows(trials) == [*WHOLE, (4, 0, "skipped")]
-    assert ([trial.seed for trial in executor.ran], executor.probed, executor.prepared) == ([5, 5, 6, 6], [2], 1)
+    assert ([trial.target.seed for trial in executor.ran], executor.probed, executor.prepared) == ([5, 5, 6, 6], [2], 1)
     assert orchestrator.load(tmp_path).scaling()["speedup"].tolist()[:2] == pytest.approx([1, 2])
 
 
 @pytest.mark.parametrize("cut", range(4))
 def test_an_interrupted_sweep_measures_only_what_is_missing(tmp_path, cut, monkeypatch):
-    monkeypatch.setattr(dispatcher, "explained", lambda error: error)  # Ctrl-C is raised in the waiting thread.
+    monkeypatch.setattr(dispatcher, "classified", lambda error: error)  # Ctrl-C is raised in the waiting thread.
     with pytest.raises(KeyboardInterrupt):
         run_on(FakeExecutor(failing([cut], KeyboardInterrupt)), SWEEP, tmp_path)
     executor = FakeExecutor()
@@ -69,7 +69,7 @@ def test_resuming_measures_what_was_added_and_reserves_nothing_for_nothing(tmp_p
     run_on(FakeExecutor(), SWEEP, tmp_path)
     run_on(idle := FakeExecutor(), SWEEP, tmp_path)
     run_on(executor := FakeExecutor(), SWEEP, tmp_path, "batch_per_worker=5,10")
-    assert (idle.prepared, [trial.batch_per_worker for trial in executor.ran]) == (0, [5] * 4)
+    assert (idle.prepared, [trial.target.batch_per_worker for trial in executor.ran]) == (0, [5] * 4)
 
 
 def test_other_code_or_hardware_is_refused_but_a_new_comment_is_not(tmp_path):
@@ -87,7 +87,9 @@ def test_other_code_or_hardware_is_refused_but_a_new_comment_is_not(tmp_path):
 
 
 def test_the_jobs_own_failure_stays_until_retry_failed(tmp_path):
-    broken = FakeExecutor(lambda trial: timed(trial) if trial.workers == 1 else TrialResult("failed", "planted"))
+    broken = FakeExecutor(
+        lambda trial: timed(trial) if trial.resources.workers == 1 else TimeResult("failed", "planted")
+    )
     run_on(broken, SWEEP, tmp_path)
     assert (2, 0, "failed") in rows(run_on(FakeExecutor(), SWEEP, tmp_path))
     trials = run_on(FakeExecutor(), SWEEP, tmp_path, retry_failed=True)
@@ -95,14 +97,16 @@ def test_the_jobs_own_failure_stays_until_retry_failed(tmp_path):
 
 
 def test_a_job_that_cannot_run_stops_the_sweep(tmp_path):
-    executor = FakeExecutor(lambda trial: TrialResult("failed", f"KeyError: {trial.workers}"))
+    executor = FakeExecutor(lambda trial: TimeResult("failed", f"KeyError: {trial.resources.workers}"))
     with pytest.raises(OrchestratorError, match=r"cannot run, so the sweep stops here.\nKeyError: 1"):
         run_on(executor, SWEEP, tmp_path, "batch_per_worker=1,2,4,8")
     assert len(executor.ran) == 2
 
 
 def test_larger_batches_are_skipped_once_one_runs_out_of_memory(tmp_path):
-    executor = FakeExecutor(lambda trial: timed(trial) if trial.batch_per_worker < 20 else TrialResult("oom", "full"))
+    executor = FakeExecutor(
+        lambda trial: timed(trial) if trial.target.batch_per_worker < 20 else TimeResult("oom", "full")
+    )
     trials = run_on(executor, SWEEP, tmp_path, "workers=1", "batch_per_worker=10,20,40")
     assert trials.groupby("batch_per_worker")["status"].agg(list).tolist() == [["ok", "ok"], ["oom"], ["skipped"]]
 
@@ -120,7 +124,10 @@ def test_a_budget_also_ends_the_trial_that_is_running(tmp_path):
 
 
 def test_an_adaptive_search_finds_the_break_even_from_fewer_trials_and_promises_no_limit(tmp_path):
-    executor, said = FakeExecutor(lambda t: timed(t, t.batch_per_worker / 1000 + 0.045 * (t.workers > 1))), Listener()
+    executor, said = (
+        FakeExecutor(lambda t: timed(t, t.target.batch_per_worker / 1000 + 0.045 * (t.resources.workers > 1))),
+        Listener(),
+    )
     batches = ",".join(str(2**power) for power in range(10))
     run_on(executor, SWEEP, tmp_path, "search=adaptive", "repeats=3", f"batch_per_worker={batches}", said=said)
     [found] = orchestrator.load(tmp_path).break_even().query("axis == 'batch_per_worker'")["value"]

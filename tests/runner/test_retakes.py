@@ -11,7 +11,7 @@ from orchestrator.errors import OrchestratorError
 from orchestrator.report import terminal
 from orchestrator.runner import retakes
 from orchestrator.spec.hardware import Disturbance
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from tests.fake_executor import FakeExecutor, Listener, run_on, timed
 
 SWEEP = {"workload": "mlp", "workers": [1, 2], "batch_per_worker": 10, "repeats": 10, "explain": False}
@@ -63,7 +63,7 @@ def test_an_always_busy_machine_costs_two_retakes_and_the_verdict_says_so(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("is_disturbed", "most"), [(lambda call, _: call % 2 == 0, 30), (lambda _, trial: trial.workers == 2, 23)]
+    ("is_disturbed", "most"), [(lambda call, _: call % 2 == 0, 30), (lambda _, trial: trial.resources.workers == 2, 23)]
 )
 def test_retakes_are_bounded(tmp_path, is_disturbed, most):
     run_on(executor := machine(is_disturbed), SWEEP, tmp_path)
@@ -72,7 +72,7 @@ def test_retakes_are_bounded(tmp_path, is_disturbed, most):
 
 def test_many_curves_say_which_were_disturbed(tmp_path, capsys):
     sweep = SWEEP | {"batch_per_worker": list(range(1, 9)), "repeats": 2}
-    run_on(machine(lambda _, trial: trial.batch_per_worker == 3), sweep, tmp_path)
+    run_on(machine(lambda _, trial: trial.target.batch_per_worker == 3), sweep, tmp_path)
     lines = verdict(tmp_path, capsys)[1].splitlines()
     assert "The machine was disturbed in 1 of them" in lines[0]
     assert [line.split()[0] for line in lines if "disturbed machine" in line] == ["3"]
@@ -85,7 +85,7 @@ def stopped(trial):
 @pytest.mark.parametrize(
     "retake",
     [
-        lambda trial: TrialResult("failed", "by chance"),
+        lambda trial: TimeResult("failed", "by chance"),
         lambda trial: replace(timed(trial, 0.01), disturbance=(replace(BUSY, share=0.9),)),
         lambda trial: time.sleep(3),  # past the budget
         stopped,

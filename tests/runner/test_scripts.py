@@ -6,7 +6,7 @@ import pytest
 
 import orchestrator
 from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from tests.fake_executor import HARDWARE, FakeExecutor, run_on, timed
 
 LABELS = ["workers", "backend", "scaling", "batch_per_worker", "grad_accumulation", "global_batch"]
@@ -27,7 +27,7 @@ def counting(*by_workers):
     """For 1 and 2 workers: backend, batch, accumulation and replicas."""
 
     def answer(trial):
-        backend, batch, steps, replicas = by_workers[trial.workers - 1]
+        backend, batch, steps, replicas = by_workers[trial.resources.workers - 1]
         counts = {"counted_batch": batch, "counted_accumulation": steps, "replicas": replicas}
         return timed(trial, backend=backend, samples_per_step=batch * steps * replicas, **counts)
 
@@ -79,15 +79,15 @@ def test_changed_settings_are_not_pooled(run, tmp_path):
 
 def test_a_secret_that_the_script_loaded_is_in_no_file(run, tmp_path):
     secret = "loaded-7Hq2-late"
-    failed = TrialResult("failed", f"401 for {secret}", log=f"using {secret}", secrets=(secret,))
-    trials = run(FakeExecutor(lambda trial: timed(trial) if trial.workers == 1 else failed))
+    failed = TimeResult("failed", f"401 for {secret}", log=f"using {secret}", secrets=(secret,))
+    trials = run(FakeExecutor(lambda trial: timed(trial) if trial.resources.workers == 1 else failed))
     stored = trials.to_csv() + "".join(path.read_text() for path in tmp_path.glob("out/logs/*"))
     assert (secret in stored, stored.count("<secret-")) == (False, 2)
 
 
 @pytest.mark.parametrize(("error", "starts"), [("KeyError: 'data'", 1), ("AssertionError: needs a world size of 2", 2)])
 def test_a_script_that_fails_is_started_again_only_if_more_workers_could_help(run, error, starts):
-    executor = FakeExecutor(lambda trial: TrialResult("failed", error))
+    executor = FakeExecutor(lambda trial: TimeResult("failed", error))
     with pytest.raises(OrchestratorError, match=error):
         run(executor)
     assert len(executor.ran) == starts
@@ -95,17 +95,21 @@ def test_a_script_that_fails_is_started_again_only_if_more_workers_could_help(ru
 
 def test_how_a_script_must_be_started_is_learnt_once(run):
     def answer(trial):
-        wrong = trial.workers > 1 and trial.start != "copies"
-        return TrialResult("skipped", "not so", start_again="copies") if wrong else timed(trial)
+        wrong = trial.resources.workers > 1 and trial.target.start != "copies"
+        return TimeResult("skipped", "not so", start_again="copies") if wrong else timed(trial)
 
     assert run(executor := FakeExecutor(answer))["status"].tolist() == ["ok"] * 4
-    assert [trial.start for trial in executor.ran if trial.workers > 1] == ["typed", "copies", "copies"]
+    assert [trial.target.start for trial in executor.ran if trial.resources.workers > 1] == [
+        "typed",
+        "copies",
+        "copies",
+    ]
 
 
 def test_repeats_that_share_a_start_do_not_pass_for_independent_ones(run, tmp_path):
-    executor = FakeExecutor(lambda trial: replace(timed(trial), more=[timed(trial)] * (trial.repeats - 1)))
+    executor = FakeExecutor(lambda trial: replace(timed(trial), more=[timed(trial)] * (trial.task.repeats - 1)))
     trials = run(executor, "repeats=4")
-    assert [trial.repeats for trial in executor.ran] == [3, 3, 1, 1]
+    assert [trial.task.repeats for trial in executor.ran] == [3, 3, 1, 1]
     assert (len(trials), trials["start_id"].nunique()) == (8, 4)
     two = orchestrator.load(tmp_path / "out").summary().curves[0].points[1]
     assert two.speedup_low < 1.95 < 2.05 < two.speedup_high  # though no timing differs from another
@@ -119,4 +123,4 @@ def test_a_machine_with_no_guard_refuses_a_script_unless_it_is_overruled(run, tm
     assert not (tmp_path / "out").exists()
     monkeypatch.setenv("ORCHESTRATOR_FILE_GUARD", "none")
     run(executor)
-    assert {trial.env["ORCHESTRATOR_FILE_GUARD"] for trial in executor.ran} == {"none"}
+    assert {trial.resources.env["ORCHESTRATOR_FILE_GUARD"] for trial in executor.ran} == {"none"}

@@ -8,6 +8,7 @@ import pytest
 import orchestrator
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.compare import compare
+from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.report.charts import figures
 from orchestrator.report.page import page
 from orchestrator.report.pictures import Pictures
@@ -16,7 +17,6 @@ from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.spec.profile import SiteRow
-from orchestrator.spec.result import TrialResult
 from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
 
 
@@ -36,8 +36,8 @@ def saving(seconds, line=7, code="save(model)"):
     """A checkpoint of 100 x `seconds` in each epoch, which has 100 steps on one worker."""
 
     def watch(trial):
-        each_s = seconds * trial.workers
-        result = quiet(trial, checkpoint_s=each_s, recurring_s=each_s, epoch_steps=100 / trial.workers)
+        each_s = seconds * trial.resources.workers
+        result = quiet(trial, checkpoint_s=each_s, recurring_s=each_s, epoch_steps=100 / trial.resources.workers)
         sites = [
             SiteRow("train.py", 3, "step()", "compute", 0.1),
             SiteRow("train.py", line, code, "checkpoint", each_s),
@@ -72,14 +72,16 @@ def test_the_report_shows_the_source_as_text_and_the_parts_of_an_epoch(run):
 
 def test_every_trial_of_a_job_that_pauses_says_so(run):
     def watch(trial):
-        return quiet(trial, other_s=0.05 * (trial.workers - 1), recurring_s=0.05 * (trial.workers - 1))
+        return quiet(
+            trial, other_s=0.05 * (trial.resources.workers - 1), recurring_s=0.05 * (trial.resources.workers - 1)
+        )
 
     trials = run(FakeExecutor(watch=watch)).trials
     assert (trials.warnings.str.contains("pauses", na=False) == (trials.workers == 2)).all()
 
 
 def test_samples_that_two_ranks_share_count_once(run):
-    results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.workers)))
+    results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.resources.workers)))
     (curve,) = results.summary().curves
     two = curve.points[1]
     assert (two.whole_run.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
@@ -91,13 +93,16 @@ def test_each_point_is_watched_once_even_when_resumed_and_never_without_explain(
     run(first, "watch=2m")
     run(second, "repeats=5")
     run(plain, "explain=false", output="plain")
-    assert sorted((trial.workers, trial.watch.seconds) for trial in first.watched) == [(1, 120), (2, 120)]
+    assert sorted((trial.resources.workers, trial.task.schedule.seconds) for trial in first.watched) == [
+        (1, 120),
+        (2, 120),
+    ]
     assert second.ran and not second.watched and not plain.watched
 
 
 def test_a_trial_that_was_timed_during_a_long_warm_up_is_not_stored(run):
     executor = FakeExecutor(
-        lambda trial: timed(trial, 0.1 if trial.warm_up_steps >= 40 else 0.5),
+        lambda trial: timed(trial, 0.1 if trial.task.warm_up_steps >= 40 else 0.5),
         watch=lambda trial: quiet(trial, settled_steps=40),
     )
     assert set(run(executor).trials["step_time_s"]) == {0.1}
@@ -105,7 +110,7 @@ def test_a_trial_that_was_timed_during_a_long_warm_up_is_not_stored(run):
 
 def test_a_watch_that_fails_costs_no_trial(run):
     said = Listener()
-    results = run(FakeExecutor(watch=lambda trial: TrialResult("failed", "KeyError: 'val'")), said=said)
+    results = run(FakeExecutor(watch=lambda trial: ProfileResult("failed", "KeyError: 'val'")), said=said)
     assert results.summary().curves[0].points[1].speedup == pytest.approx(2)
     assert any("on 2 workers could not be timed" in line and "KeyError: 'val'" in line for line in said)
 
@@ -125,7 +130,9 @@ def test_a_built_in_on_made_up_data_is_not_watched(tmp_path):
 
 
 def test_break_evens_and_their_charts_follow_the_whole_run(run):
-    results = run(FakeExecutor(watch=lambda t: quiet(t, other_s=t.workers - 1, recurring_s=t.workers - 1)))
+    results = run(
+        FakeExecutor(watch=lambda t: quiet(t, other_s=t.resources.workers - 1, recurring_s=t.resources.workers - 1))
+    )
     summary = results.summary()
     assert summary.curves[0].points[1].speedup == pytest.approx(2)
     assert [entry.status for entry in summary.break_even] == ["never"]
@@ -153,10 +160,10 @@ def test_a_script_that_is_not_watched_is_said_to_be_so(run, explain):
 def test_a_trial_is_kept_when_its_watch_is_interrupted_and_the_watch_is_made_up(
     run, tmp_path, monkeypatch, interruption
 ):
-    def interrupted(dispatcher, *arguments, **changes):
-        if "watch" in changes:
+    def interrupted(dispatcher, point, task, *more):
+        if isinstance(task, ProfileTask):
             raise interruption
-        return dispatch(dispatcher, *arguments, **changes)
+        return dispatch(dispatcher, point, task, *more)
 
     dispatch = Dispatcher.run
     with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):

@@ -11,9 +11,11 @@ from typer.testing import CliRunner
 import orchestrator
 from orchestrator.cli.main import app
 from orchestrator.errors import OrchestratorError
+from orchestrator.profiling.task import ProfileResult
+from orchestrator.profiling.trace import TraceResult, TraceTask
 from orchestrator.results.folder import Folder
 from orchestrator.results.parquet import TableFile
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
 from tests.ray_head import COMMAND
 from tests.secrets.cases import RANDOM, WEAK
@@ -47,7 +49,7 @@ def write(folder, files):
 def test_what_a_failing_job_prints_is_withheld(tmp_path, job, files, read):
     write(tmp_path, files)
     error = f'Refused: {WEAK}\n  File "{tmp_path}/plugin.py", line 1, in <module>'
-    failed = TrialResult("failed", error, log=f"using {WEAK}", read=frozenset(read))
+    failed = TimeResult("failed", error, log=f"using {WEAK}", read=frozenset(read))
     with pytest.raises(OrchestratorError, match="Refused: <secret-") as raised:
         run_on(FakeExecutor(lambda _: failed), job | {"workers": 1, "base_dir": tmp_path}, tmp_path / "out")
     assert "using <secret-" in stored_text(tmp_path / "out")
@@ -59,7 +61,11 @@ def test_a_failed_watch_and_a_trace_are_withheld(tmp_path):
 
     def watch(trial):
         trace = json.dumps({"traceEvents": [{"name": f"fetch {WEAK}"}]})
-        return TrialResult("ok", trace=trace) if trial.watch.trace else TrialResult("failed", f"Refused: {WEAK}")
+        return (
+            TraceResult("ok", trace=trace)
+            if isinstance(trial.task, TraceTask)
+            else ProfileResult("failed", f"Refused: {WEAK}")
+        )
 
     sweep, said = {"script": "train.py", "workers": 1, "repeats": 1, "trace": True, "base_dir": tmp_path}, Listener()
     run_on(FakeExecutor(timed, watch=watch), sweep, tmp_path / "out", said=said)

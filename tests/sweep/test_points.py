@@ -10,7 +10,7 @@ from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
-from orchestrator.sweep.trials import trial_of
+from orchestrator.sweep.trials import target_at
 
 CPUS = [ClusterNode("a", "10.0.0.1", 4), ClusterNode("b", "10.0.0.2", 4)]
 GPUS = [ClusterNode("a", "10.0.0.1", 32, 4, "T4"), ClusterNode("b", "10.0.0.2", 16, 2, "A100")]
@@ -83,7 +83,7 @@ def test_what_cannot_work_has_its_reason(keys, reason):
 )
 def test_gpu_defaults_give_way_only_to_a_comparison_that_they_would_blur(keys, options):
     sweep = read_sweep({"workload": "mlp"} | keys)
-    assert trial_of(sweep, expand(sweep, GPUS)[0]).options == options
+    assert target_at(sweep, expand(sweep, GPUS)[0]).options == options
 
 
 def test_parameter_servers_need_room_too():

@@ -8,7 +8,7 @@ import pytest
 from orchestrator import InputError, OrchestratorError
 from orchestrator.report.tuned import show, write_report
 from orchestrator.results.folder import Folder
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from tests.fake_executor import FakeExecutor, Listener, run_on
 from tests.fake_tuning import THREE_FAULTS, Script, switched_on, tune_on
 
@@ -53,11 +53,11 @@ def test_a_gain_that_only_the_search_saw_is_not_reported(tmp_path):
 
 @pytest.mark.parametrize(("status", "said"), [("failed", "crashed"), ("timeout", "hung"), ("oom", "ran out of memory")])
 def test_a_candidate_that_fails_is_rejected_and_the_rest_are_found(tmp_path, status, said):
-    script = Script(effect=lambda on: TrialResult(status, "the reason") if "no_sync" in on else 1)
+    script = Script(effect=lambda on: TimeResult(status, "the reason") if "no_sync" in on else 1)
     tuned = tune_on(script, tmp_path)
     assert {change.name for change in tuned.changes} == {"persistent_workers", "num_threads"}
     assert whys(tuned)["no_sync"] == f"{said}: the reason"
-    assert max(trial.timeout_s for trial in script.ran if switched_on(trial)) < 30
+    assert max(trial.resources.timeout_s for trial in script.ran if switched_on(trial)) < 30
 
 
 def test_a_change_of_results_is_rejected_unless_it_was_allowed(tmp_path):
@@ -98,7 +98,7 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(InputError, match="workers has several values"):
         tune_on(Script(), tmp_path, "workers=1,2")
     with pytest.raises(OrchestratorError, match="cannot be tuned: NameError"):
-        tune_on(Script(effect=lambda on: TrialResult("failed", "NameError")), tmp_path)
+        tune_on(Script(effect=lambda on: TimeResult("failed", "NameError")), tmp_path)
     with pytest.raises(InputError, match="holds the results of `tune`"):
         run_on(FakeExecutor(cpus=2), {"script": "train.py", "base_dir": tmp_path}, tmp_path / "out")
 

@@ -9,9 +9,10 @@ import pytest
 
 from orchestrator.report.tuned import show, write_report
 from orchestrator.results.folder import Folder
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import TimeResult
 from orchestrator.spec.tuning import Finding
 from orchestrator.tuning import seeded
+from orchestrator.tuning.tasks import SeededTask, SurveyTask
 from tests.fake_tuning import THREE_FAULTS, Script, tune_on
 
 EVER_HIGHER = itertools.count(1.0)
@@ -40,7 +41,7 @@ def test_an_obstacle_is_named_and_what_was_seen_to_fail_is_not_even_timed(tmp_pa
     assert [each.name for each in tuned.changes] == ["num_threads"]
     assert [(each.name, each.obstacle) for each in tuned.suggestions] == [("no_sync", "a.py:3 clips")]
     assert ("persistent_workers", "not safe: it caches") in {(each.name, each.why) for each in tuned.rejected}
-    assert not any(edit.kind == "loader" for trial in script.ran if trial.tuning for edit in trial.tuning.edits)
+    assert not any(edit.kind == "loader" for trial in script.ran for edit in getattr(trial.task, "edits", ()))
 
 
 def test_an_unproved_change_that_alters_a_seeded_run_is_not_suggested(tmp_path):
@@ -52,7 +53,7 @@ def test_an_unproved_change_that_alters_a_seeded_run_is_not_suggested(tmp_path):
 
 class FailsWhenSeeded(Script):
     def run(self, trial):
-        return TrialResult("failed", "the reason") if trial.steps else super().run(trial)
+        return TimeResult("failed", "the reason") if isinstance(trial.task, SeededTask) else super().run(trial)
 
 
 @pytest.mark.parametrize(
@@ -87,5 +88,5 @@ def test_a_survey_that_was_stored_without_proofs_is_taken_again(tmp_path):
         del built["findings"]
     (tmp_path / "out/survey.json").write_text(json.dumps(stored))
     again = tune_on(script := Script(), tmp_path)
-    assert any(trial.tuning and trial.tuning.survey for trial in script.ran)
+    assert any(isinstance(trial.task, SurveyTask) for trial in script.ran)
     assert replace(again, warnings=()) == replace(first, warnings=())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.node.node import USER_HOME
+from orchestrator.node.environment import USER_HOME
 
 NODE_ID = "ray.io/node-id"
 """The label by which work is pinned to a node."""

@@ -7,7 +7,7 @@ from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 from orchestrator.errors import OrchestratorError
-from orchestrator.executors import Lost, explained
+from orchestrator.executors import Lost, classified
 from orchestrator.executors.ray.address import NODE_ID
 from orchestrator.node.hardware import describe
 from orchestrator.spec.hardware import Hardware
@@ -67,7 +67,7 @@ def blamed(error: BaseException) -> Exception:
     for cause in (*carried, *getattr(error, "worker_failures", {}).values()):
         if not isinstance(found := blamed(cause), Lost):
             return found
-    return Lost(str(error)) if carried or type(error).__module__.startswith("ray.") else explained(error)
+    return Lost(str(error)) if carried or type(error).__module__.startswith("ray.") else classified(error)
 
 
 def _node(node_id: str, address: str, resources: Mapping[str, float]) -> ClusterNode:

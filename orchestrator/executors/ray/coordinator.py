@@ -6,9 +6,7 @@ from typing import Any
 
 from orchestrator.node.combine import combine
 from orchestrator.node.ranks import lay_out
-from orchestrator.spec.report import Ending
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import Outcome, R_co, Trial
 
 
 class Coordinator:
@@ -48,25 +46,25 @@ class Coordinator:
         await self._complete.wait()
         return self._placement_group
 
-    async def prepare(self, code: Any, trials: list[Trial]) -> None:
+    async def prepare(self, code: Any, trials: list[Trial[Any]]) -> None:
         await asyncio.gather(*(self._ask(node_id, "prepare", code, trials) for node_id in self._gpus))
 
-    async def measure(self, trial: Trial) -> TrialResult:
-        ids = [share.node.id for share in trial.layout.shares]
+    async def measure(self, trial: Trial[R_co]) -> R_co:
+        ids = [share.node.id for share in trial.resources.placement.shares]
         asked = [
-            self._ask(node_id, "site", trial, share.workers, self._gpus[node_id][: share.workers], len(ids) == 1)
-            for node_id, share in zip(ids, trial.layout.shares, strict=True)
+            self._ask(node_id, "allocate", trial, share.workers, self._gpus[node_id][: share.workers], len(ids) == 1)
+            for node_id, share in zip(ids, trial.resources.placement.shares, strict=True)
         ]
         placed = lay_out(trial, await asyncio.gather(*asked))
         trainers = sum(not process.serves for processes in placed for process in processes)
-        endings: list[Ending] = []
+        outcomes: list[Outcome] = []
         for done in asyncio.as_completed([self._ask(i, "run", each) for i, each in zip(ids, placed, strict=True)]):
-            endings += await done
-            statuses = [each.report.status for each in endings if not each.process.serves or not each.stopped]
+            outcomes += await done
+            statuses = [each.report.status for each in outcomes if not each.process.serves or not each.stopped]
             if len(statuses) >= trainers or set(statuses) - {"ok"}:
                 for node_id in ids:  # Otherwise a rank whose peer has died would wait out the timeout.
                     self._orders[node_id].put_nowait(("call_off", "timeout" if "timeout" in statuses else "over"))
-        return combine(trial, endings)
+        return combine(trial, outcomes)
 
     async def close(self) -> None:
         self._closed.set()

@@ -25,10 +25,9 @@ from orchestrator.executors.ray import cluster, private
 from orchestrator.executors.ray.code import Code, pack
 from orchestrator.node import scratch as scratches
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
 from orchestrator.sweep.placement import reservation
 from orchestrator.threads import in_background
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import R_co, Trial
 
 if TYPE_CHECKING:
     from orchestrator.executors.ray.experiment import Experiment
@@ -50,7 +49,7 @@ class Driver:
         self._experiment: Experiment | None = None
         self._code: Any = None
         self._keepers: dict[str, Any] = {}
-        self._trials: Sequence[Trial] = ()
+        self._trials: Sequence[Trial[Any]] = ()
 
     def connect(self, address: str | None) -> None:
         self._private = address is None
@@ -71,22 +70,22 @@ class Driver:
         self._demanded = True
         cluster.demand(wanted)
 
-    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+    def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
         home = ray.get_runtime_context().get_node_id()
-        away = files and {share.node.id for trial in trials for share in trial.layout.shares} != {home}
-        self._code = ray.put(Code(Path(trials[0].folder), home, bool(files), pack(files) if away else None))
+        away = files and {share.node.id for trial in trials for share in trial.resources.placement.shares} != {home}
+        self._code = ray.put(Code(Path(trials[0].target.folder), home, bool(files), pack(files) if away else None))
         self._trials = trials
         experiment = self._tune()
         self._stand_by(wait_s)
         self._await(experiment.started)
 
-    def run(self, trial: Trial) -> TrialResult:
-        if trial.start == "ray_train":
+    def run(self, trial: Trial[R_co]) -> R_co:
+        if trial.target.starts_own_workers:
             self._release()  # A script's own trainer would wait for ever for what a standing group holds.
             measure = partial(_on_own_trainer, trial, self._code, self._scratch / "caches", self._keep_other_nodes())
-            return self._await(self._tune().submit(trial, measure))
+            return self._await(self._tune().submit(tune_config(trial), measure))
         group = self._group or self._stand_by(None)
-        return self._await(self._tune().submit(trial, partial(_on_group, group.coordinator, trial)))
+        return self._await(self._tune().submit(tune_config(trial), partial(_on_group, group.coordinator, trial)))
 
     def _keep_other_nodes(self) -> dict[str, Any]:
         """A script's own Ray job can start work on any node."""
@@ -103,7 +102,7 @@ class Driver:
         """All of the reservation or none, so two sweeps cannot each hold half of what the other needs."""
         from orchestrator.executors.ray.worker_group import WorkerGroup
 
-        wanted = reservation([trial.layout for trial in self._trials])
+        wanted = reservation([trial.resources.placement for trial in self._trials])
         if self._group and (self._group.reservation != wanted or self._group.ended.done()):
             self._release()
         group = self._group = self._group or WorkerGroup(wanted, self._scratch, self._private)
@@ -154,12 +153,18 @@ class Driver:
         os._exit(0)
 
 
-def _on_group(coordinator: Any, trial: Trial) -> TrialResult:
-    result: TrialResult = ray.get(coordinator.measure.remote(trial))
+def tune_config(trial: Trial[Any]) -> dict[str, Any]:
+    """Return the settings that Ray Tune shows for a trial."""
+    settings = vars(trial.target) | vars(trial.resources)
+    return {name: settings.get(name) for name in ("backend", "workers", "batch_per_worker", "model_size")}
+
+
+def _on_group(coordinator: Any, trial: Trial[R_co]) -> R_co:
+    result: R_co = ray.get(coordinator.measure.remote(trial))
     return result
 
 
-def _on_own_trainer(trial: Trial, code: Any, cache_layer: Path, keepers: dict[str, Any]) -> TrialResult:
+def _on_own_trainer(trial: Trial[R_co], code: Any, cache_layer: Path, keepers: dict[str, Any]) -> R_co:
     from orchestrator.executors.ray.train_script.trial import run
 
     return run(trial, ray.get(code), cache_layer, keepers)

@@ -18,8 +18,7 @@ from orchestrator.node.launcher import python_calling
 from orchestrator.node.scratch import Scratch, remove_abandoned
 from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import R_co, Trial
 
 JOIN_S = 22
 START_S = 180
@@ -73,11 +72,11 @@ class RayExecutor:
         self._hardware |= self.driver.call("survey", [node for node in nodes if node.id not in self._hardware])
         return [replace(node, hardware=self._hardware[node.id]) for node in nodes]
 
-    def prepare(self, trials: Sequence[Trial], files: Sequence[Path], wait_s: float) -> None:
+    def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
         self.driver.call("prepare", trials, files, wait_s)
 
-    def run(self, trial: Trial) -> TrialResult:
-        result: TrialResult = self.driver.call("run", trial)
+    def run(self, trial: Trial[R_co]) -> R_co:
+        result: R_co = self.driver.call("run", trial)
         return result
 
     def restart(self) -> None:

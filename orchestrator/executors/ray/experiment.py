@@ -4,7 +4,7 @@ import queue
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray import cloudpickle, tune
@@ -12,11 +12,10 @@ from ray.tune.search import Searcher
 
 from orchestrator.executors import Lost
 from orchestrator.executors.ray.cluster import blamed
-from orchestrator.spec.result import TrialResult
+from orchestrator.spec.result import Result
 from orchestrator.threads import in_background
-from orchestrator.trial.trial import Trial
 
-DIMENSIONS = ("backend", "workers", "batch_per_worker", "model_size")
+R = TypeVar("R", bound=Result)
 
 
 class Experiment:
@@ -41,12 +40,12 @@ class Experiment:
         )
         self.ended = in_background(tuner.fit)
         # Tune starts its actor for the first trial. An empty one lets that happen while the worker group starts.
-        self.started = self.submit(Trial(), lambda: TrialResult("skipped"))
+        self.started = self.submit({}, lambda: Result("skipped"))
 
-    def submit(self, trial: Trial, measure: Callable[[], TrialResult]) -> "Future[TrialResult]":
+    def submit(self, settings: dict[str, Any], measure: Callable[[], R]) -> "Future[R]":
         """`measure` is called in the Tune trial."""
-        config = {name: getattr(trial, name) for name in DIMENSIONS} | {"measure": cloudpickle.dumps(measure)}
-        future: Future[TrialResult] = Future()
+        config = settings | {"measure": cloudpickle.dumps(measure)}
+        future: Future[Any] = Future()
         self._searcher.requests.put((config, future))
         return future
 
@@ -54,8 +53,8 @@ class Experiment:
 class RunnerSearcher(Searcher):
     def __init__(self) -> None:
         super().__init__()
-        self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[TrialResult]]] = queue.SimpleQueue()
-        self._running: Future[TrialResult] | None = None
+        self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[Result]]] = queue.SimpleQueue()
+        self._running: Future[Result] | None = None
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         if self._running:
@@ -83,10 +82,10 @@ class RunnerSearcher(Searcher):
 class Parcel:
     """Tune keeps every trial's last result for good, so what is large in it is taken out when read."""
 
-    def __init__(self, content: TrialResult | Exception) -> None:
+    def __init__(self, content: Result | Exception) -> None:
         self._content = [content]
 
-    def pop(self) -> TrialResult | Exception:
+    def pop(self) -> Result | Exception:
         return self._content.pop()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Parcel":
@@ -99,11 +98,7 @@ class Measurement(tune.Trainable):
             outcome = cloudpickle.loads(self.config["measure"])()
         except Exception as error:
             return {"done": True, "outcome": Parcel(blamed(error))}
-        return {
-            "done": True,
-            "samples_per_s": outcome.measured and outcome.measured.samples_per_s,
-            "outcome": Parcel(outcome),
-        }
+        return {"done": True, **outcome.metrics(), "outcome": Parcel(outcome)}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True

@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-from orchestrator.executors import explained
+from orchestrator.executors import classified
 from orchestrator.executors.ray.code import Code
 from orchestrator.node.node import Node
 from orchestrator.trial.trial import Trial
@@ -28,7 +28,7 @@ def _take_orders(coordinator: Any, node_id: str) -> None:
     node = Node(ray.util.get_node_ip_address())
     called_off: queue.SimpleQueue[str] = queue.SimpleQueue()
 
-    def prepare(code: Code, trials: Sequence[Trial]) -> None:
+    def prepare(code: Code, trials: Sequence[Trial[Any]]) -> None:
         node.code_dir = code.folder_on(node_id, node.scratch.path)
         node.preload(trials)
 
@@ -36,10 +36,10 @@ def _take_orders(coordinator: Any, node_id: str) -> None:
         try:
             answer = action(*arguments)
         except Exception as error:
-            answer = explained(error)
+            answer = classified(error)
         ray.get(coordinator.answer.remote(node_id, answer))
 
-    actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "site": node.site}
+    actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "allocate": node.allocate}
     # Orders are carried out in another thread, so that this one still hears when a trial is called off.
     with contextlib.closing(node), ThreadPoolExecutor(1) as hands:
         try:

@@ -16,11 +16,11 @@ from importlib.machinery import SourceFileLoader
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from orchestrator.node.child import PACKAGE, is_users
 from orchestrator.patching import around, on_import
 from orchestrator.probe.ending import reading
 from orchestrator.probe.steps import Probe
 from orchestrator.profiling.stacks import outward
+from orchestrator.trial.frames import PACKAGE, is_users
 
 _CALLBACKS = {
     "transformers.trainer_callback": "CallbackHandler",

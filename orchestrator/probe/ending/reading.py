@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from orchestrator.node.child import is_users
+from orchestrator.trial.frames import is_users
 
 _TRAINS = re.compile(
     r"\.?(backward|step|gradient|apply_gradients|minimize|optimize|run|main|launch|spawn"

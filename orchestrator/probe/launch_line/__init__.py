@@ -20,9 +20,9 @@ from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
 from orchestrator.guard.overlay import overlays_of, takes_write
 from orchestrator.node import child
-from orchestrator.node.child import Reporter
-from orchestrator.probe import script as task
+from orchestrator.probe import script as scripts
 from orchestrator.spec.launch import RANK_VARIABLES, REMOTE_STARTERS, Launch, without_variables
+from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
 
 STARTUP = Path(__file__).with_name("startup")
@@ -34,13 +34,13 @@ _NOT_KEPT = re.compile(
 )
 
 
-def run(process: Process, reporter: Reporter) -> None:
+def follow(process: Process, reporter: Reporter) -> None:
     assert reporter.guarded
     try:
         reporter.report.launch, reporter.report.status = _record(process, reporter.folder, reporter.guarded), "ok"
         reporter.save()
     except BaseException as error:
-        task.fail(process.trial, reporter, error)
+        scripts.fail(process.trial, reporter, error)
         child.leave(1)
 
 
@@ -49,7 +49,7 @@ def _record(process: Process, folder: Path, guarded: Guarded) -> Launch:
     base = {name: value for name, value in os.environ.items() if name not in (*RANK_VARIABLES, "TF_CONFIG")}
     path = os.pathsep.join([str(Path(sys.executable).parent), base.get("PATH", "")])
     base["PATH"] = os.pathsep.join([str(_stand_ins(folder, path)), path])
-    variables, words = without_variables(process.trial.script)
+    variables, words = without_variables(process.trial.target.launch_line)
     words, is_python = _command(words, variables.get("PATH", path))
     # A line that is one Python program has no earlier steps, whose files would have to be kept.
     order = {"folder": str(folder), "prefix": sys.prefix, "files": None if is_python else str(folder.parent / "files")}

@@ -18,11 +18,11 @@ ESTIMATE = (
 
 
 def install(probe: Probe) -> None:
-    trial, process = probe.trial, probe.process
-    replicas, gpu = trial.workers // process.world_size, trial.device == "gpu"
+    process = probe.process
+    replicas, gpu = probe.resources.workers // process.world_size, probe.resources.device == "gpu"
     # Inter-op threads stay as they are, since the script's input pipeline runs on them.
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(trial.threads, replicas))
-    if not BACKENDS[trial.backend].one_process:
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(probe.resources.threads, replicas))
+    if not BACKENDS[probe.script.backend].one_process:
         alone = {
             "cluster": {"worker": [f"127.0.0.1:{os.environ['MASTER_PORT']}"]},
             "task": {"type": "worker", "index": 0},
@@ -30,7 +30,7 @@ def install(probe: Probe) -> None:
         os.environ.setdefault("TF_CONFIG", json.dumps(alone))
         if gpu:
             tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[process.local_rank :][:1], "GPU")
-        if trial.start == "copies":
+        if probe.script.start == "copies":
             _connect_copies(probe)
         return
     ours = replica_devices(gpu, replicas)

@@ -71,7 +71,7 @@ class Loaders:
                 return _ended(original, iterator)
         finally:
             self.busy = False
-        if probe.trial.explain:
+        if probe.instrument.replays:
             source.ring.offer(batch)
         return batch
 

@@ -40,7 +40,7 @@ class _Replica(threading.local):
 
 class Hooks:
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._gpu = probe, probe.trial.device == "gpu"
+        self._probe, self._gpu = probe, probe.resources.device == "gpu"
         self._thread, self._replica, self._tally = threading.get_ident(), _Replica(), Tally()
         self._loaders = Loaders(probe)
         self._busy = self._has_optimizer = self._ran_model = False
@@ -74,14 +74,14 @@ class Hooks:
 
     def inspect(self) -> Trained:
         probe, weights = self._probe, list(self._weights.values())
-        if self._gpu and weights and probe.trial.backend != "tf-central-storage" and not on_gpu(weights):
+        if self._gpu and weights and probe.script.backend != "tf-central-storage" and not on_gpu(weights):
             raise InputError("this is a GPU trial, but the script's weights are not on a GPU.")
-        if probe.trial.workers > 1 and not weights:
+        if probe.resources.workers > 1 and not weights:
             probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
-        if probe.trial.explain:
+        if probe.instrument.replays:
             self._windows = ("replay",) if probe.feeders else ()
             hidden = "gradient sync" if probe.feeders else "gradient sync and data loading"
-            if probe.trial.workers > 1 or not probe.feeders:
+            if probe.resources.workers > 1 or not probe.feeders:
                 probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
         precision = "tf32" if self._precision == "fp32" and uses_tf32() else self._precision
         return replace(weigh(weights), precision=precision, backend=self._backend)
@@ -194,7 +194,7 @@ class Hooks:
         """A language model takes a row of whole numbers for each sample, and gives a vector for each of those."""
         ids = len(first.shape) == 2 and tf.as_dtype(first.dtype).is_integer
         language = ids and len(getattr(tf.nest.flatten(output)[0], "shape", ())) == 3
-        self._tally.add(first, tokens=language or self._probe.trial.count == "tokens")
+        self._tally.add(first, tokens=language or self._probe.script.count == "tokens")
 
     def _gradient(self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
         gradients = original(tape, target, sources, *args, **kwargs)
@@ -226,19 +226,20 @@ class Hooks:
         return result
 
     def _count_update(self, optimizer: Any) -> None:
-        trial, strategy = self._probe.trial, tf.distribute.get_strategy()
+        script, resources = self._probe.script, self._probe.resources
+        strategy = tf.distribute.get_strategy()
         names = {name: backend for backend, name in STRATEGIES.items()}
         self._backend = names.get(type(strategy).__name__.replace("CollectiveAllReduce", "MultiWorkerMirrored"))
-        if not tf.distribute.has_strategy() and trial.workers > 1 and trial.start == "typed":
+        if not tf.distribute.has_strategy() and resources.workers > 1 and script.start == "typed":
             self._probe.start_again("copies")
-        if strategy.num_replicas_in_sync != (1 if self.average else trial.workers):
-            wanted = STRATEGIES[trial.backend]
+        if strategy.num_replicas_in_sync != (1 if self.average else resources.workers):
+            wanted = STRATEGIES[script.backend]
             self._probe.refuse(
                 Unsupported(
                     f"the script trains {strategy.num_replicas_in_sync} connected replica(s), where this trial has "
-                    f"{trial.workers}. Under {trial.backend} it must build its model in the scope of a {wanted}."
+                    f"{resources.workers}. Under {script.backend} it must build its model in the scope of a {wanted}."
                 )
             )
         self._accumulation = getattr(optimizer, "gradient_accumulation_steps", None) or 1
-        self._updates_per_step = self._accumulation * trial.workers // self._probe.process.world_size
+        self._updates_per_step = self._accumulation * resources.workers // self._probe.process.world_size
         self._tally.add()

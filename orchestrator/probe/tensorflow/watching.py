@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.patching import around
-from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.journal import Journal
 
 MOST_VALIDATION_BATCHES = 20
 
@@ -23,9 +23,9 @@ def install(journal: Journal, keras: Any) -> None:
         held_out = _batches(given.get("x"), batch, split) if split else _batches(given.get("validation_data"), batch, 1)
         held_out = given.get("validation_steps") or held_out
         if steps:
-            journal.found.epoch_steps = steps / journal.watch.accumulation
-            if steps > journal.watch.epoch_batches:
-                given.update(steps_per_epoch=journal.watch.epoch_batches, epochs=max(given.get("epochs", 1), 4))
+            journal.found.epoch_steps = steps / journal.schedule.accumulation
+            if steps > journal.schedule.epoch_batches:
+                given.update(steps_per_epoch=journal.schedule.epoch_batches, epochs=max(given.get("epochs", 1), 4))
         if cut := max(0, (held_out or 0) - MOST_VALIDATION_BATCHES):
             given["validation_steps"] = MOST_VALIDATION_BATCHES
         ends: list[float] = []

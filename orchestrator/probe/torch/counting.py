@@ -84,7 +84,7 @@ class Counter:
     def _tokens(self, model: Any, first: Any, kwargs: Any) -> int:
         """A language model takes `input_ids`, or whole numbers for an embedding that it also predicts from."""
         if getattr(first, "is_nested", False):
-            return int(first.size(0)) if self._probe.trial.count == "tokens" else 0
+            return int(first.size(0)) if self._probe.script.count == "tokens" else 0
         if id(model) not in self._reads_tokens:
             parts = list(model.modules())
             vocabularies = {part.num_embeddings for part in parts if isinstance(part, torch.nn.Embedding)}
@@ -93,7 +93,7 @@ class Counter:
             self._reads_tokens[id(model)] = "input_ids" in kwargs or (
                 ids and bool(vocabularies if self._layout.micro_batches else vocabularies & heads)
             )
-        wanted = self._reads_tokens[id(model)] or self._probe.trial.count == "tokens"
+        wanted = self._reads_tokens[id(model)] or self._probe.script.count == "tokens"
         return math.prod(first.shape[:2]) if wanted else 0
 
     def _listed(self, args: Any, first: Any) -> int | None:
@@ -111,7 +111,7 @@ class Counter:
         if id(model) not in self._sequence_first:
             if shape[0] == shape[1]:
                 return int(shape[0])  # A later batch will tell.
-            batch = self._probe.loader_batch or self._probe.trial.batch_per_worker
+            batch = self._probe.loader_batch or self._probe.script.batch_per_worker
             possible = any(getattr(part, "batch_first", True) is False for part in model.modules())
             # A layer that takes sequences first got the input as it lies, or the batch is its second dimension.
             first = (tuple(shape[:2]) in self._sequences and shape[0] != batch) or (possible and shape[1] == batch)

@@ -15,7 +15,7 @@ from orchestrator.errors import Unsupported
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.torch.layout import Layout
-from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.journal import Journal
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
 PATIENCE = timedelta(days=1)
@@ -94,13 +94,13 @@ class GradientSync:
 
     def _decide(self, weights: list[Any]) -> None:
         probe, self._decided = self._probe, True
-        if probe.trial.backend == "torch-fsdp" and not self._layout.split:
+        if probe.script.backend == "torch-fsdp" and not self._layout.split:
             probe.refuse(Unsupported("the script does not shard its model, and the probe cannot. Use torch-ddp."))
         by_hand = self._reduced >= sum(weight.numel() for weight in weights if weight.grad is not None) / 2 > 0
         if self._wrapped or self._layout.split or by_hand:
             # After a bare init_process_group() it is one for each kind of device, as in `cpu:gloo,cuda:nccl`.
             chosen = dict(pair.split(":") for pair in dist.get_backend_config().split(","))
-            self.transport = chosen.get("cuda" if probe.trial.device == "gpu" else "cpu")
+            self.transport = chosen.get("cuda" if probe.resources.device == "gpu" else "cpu")
             return
         if dist.is_initialized():
             probe.warn(UNCONNECTED)
@@ -121,7 +121,7 @@ class GradientSync:
         store = dist.TCPStore(host, 0, size, is_master=True, wait_for_workers=False) if rank == 0 else None
         port = max(self._probe.peers.gather(store.port if store else 0))
         store = store or dist.TCPStore(host, port, size)
-        if self._probe.trial.device == "gpu":
+        if self._probe.resources.device == "gpu":
             self.transport, self._group = "nccl", dist.ProcessGroupNCCL(store, rank, size)
         else:
             self.transport, self._group = "gloo", dist.ProcessGroupGloo(store, rank, size, PATIENCE)

@@ -31,14 +31,14 @@ def install(probe: Probe) -> None:
         "TORCHELASTIC_RESTART_COUNT": "0",
         "TORCHELASTIC_MAX_RESTARTS": "0",
     }
-    if probe.trial.start == "copies":
+    if probe.script.start == "copies":
         probe.note(NO_GPU)
     elif probe.ranked:
         os.environ.update(elastic)
-    if probe.trial.pins_gpu:
+    if probe.script.pins_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_GPUS]
         torch.cuda.init()  # Now the script cannot undo that by setting the variable itself.
-    elif probe.trial.device == "gpu":
+    elif probe.resources.device == "gpu":
         torch.cuda.set_device(process.local_rank)  # what a single-process script means by "cuda"
 
     def spawn(_: Any, fn: Any, args: Any = (), nprocs: int = 1, join: bool = True, *rest: Any, **more: Any) -> Any:

@@ -19,7 +19,7 @@ from orchestrator.backends.batches import map_arrays
 from orchestrator.measure.feed import Ring, drain
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
-from orchestrator.profiling.profiler import Journal
+from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.stacks import caller
 from orchestrator.spec.profile import Place
 
@@ -40,7 +40,7 @@ class Loaders:
         self.built_at: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
         self.true_length = DataLoader.__len__
         if probe.journal:
-            self._cut_short(probe.journal.watch.epoch_batches)
+            self._cut_short(probe.journal.schedule.epoch_batches)
             for owner, name in _SHUFFLES:
                 around(owner, name, probe.journal.shuffling)
 
@@ -70,7 +70,7 @@ class Loaders:
 
     def to_device(self, batch: Any) -> Any:
         """Lengths and labels cost little to copy, and some scripts need them on the CPU."""
-        gpu = self.probe.trial.device == "gpu"
+        gpu = self.probe.resources.device == "gpu"
         return map_arrays(lambda each: each.cuda() if gpu and torch.is_tensor(each) and each.dim() > 1 else each, batch)
 
 
@@ -148,8 +148,8 @@ class _Epoch:
             whole = [*self._by_step.values()][1:-1]
             if len(whole) >= 2 or not journal.found.epoch_steps:
                 per_step = statistics.median_low(whole) / journal.steps_at_once if whole[1:] else 0
-                journal.found.epoch_steps = self._true_length / max(per_step, journal.watch.accumulation)
-        most = journal.watch.epoch_batches
+                journal.found.epoch_steps = self._true_length / max(per_step, journal.schedule.accumulation)
+        most = journal.schedule.epoch_batches
         most = min(most, max(VALIDATION_BATCHES, most // 4)) if validating else most
         last = min(most, self._true_length)
         # A trainer that knows the length asks for no batch after the last.
@@ -176,7 +176,7 @@ class _Epoch:
             if self._held:
                 return self._held.pop()
             raise
-        if self._probe.trial.explain:
+        if self._probe.instrument.replays:
             self._ring.offer(batch)
         return batch
 

@@ -30,7 +30,7 @@ class Hooks:
     """A step runs from one update by the first optimizer to its next. With none, each backward pass ends one."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._gpu = probe, probe.trial.device == "gpu"
+        self._probe, self._gpu = probe, probe.resources.device == "gpu"
         self._layout = layout = Layout()
         self._counter, self._loaders, self._exchange = (
             Counter(probe, layout),
@@ -83,7 +83,7 @@ class Hooks:
     def inspect(self) -> Trained:
         probe, exchange, weights = self._probe, self._exchange, list(self._weights.values())
         layout, several = self._layout, probe.process.world_size > 1
-        own = torch.device("cuda", 0 if probe.trial.pins_gpu else probe.process.local_rank)
+        own = torch.device("cuda", 0 if probe.script.pins_gpu else probe.process.local_rank)
         if self._gpu and weights and not layout.split and all(weight.device != own for weight in weights):
             raise InputError(
                 f"this worker's GPU is {own}, but the script put its weights on {weights[0].device}. "
@@ -91,7 +91,7 @@ class Hooks:
             )
         if several and not weights:
             probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
-        if probe.trial.explain and probe.metering:
+        if probe.instrument.replays and probe.metering:
             self._windows = self._possible_windows(apart=several and bool(weights) and layout.can_run_apart)
         weighed = weigh(weights, None if layout.split else lambda weight: weight)
         if sizes := layout.whole_sizes():

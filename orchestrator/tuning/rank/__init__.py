@@ -7,31 +7,34 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from orchestrator.backends import BACKENDS
-from orchestrator.profiling import profiler as watcher
-from orchestrator.spec.report import Report
-from orchestrator.trial.trial import Trial
+from orchestrator.spec.tuning import Tuning
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.target import Script
+from orchestrator.trial.trial import Process
 from orchestrator.tuning.rank import patched, setup
 from orchestrator.tuning.rank.builds import Builds
 
 
-def install(trial: Trial, report: Report, home: Path, folder: Path, root: str = "\0") -> None:
-    """`home` is the sweep's folder, `folder` the script's, and `root` what the file guard puts before both."""
-    if not trial.tuning:
-        return
+def install(process: Process, reporter: Reporter, tuning: Tuning, home: Path, folder: Path) -> Builds:
+    """Hook the calls that a remedy can change. `home` is the sweep's folder, and `folder` the script's."""
+    assert reporter.guarded
+    target = process.trial.target
     gc.unfreeze()  # The user's own process walks its imports in every full collection.
     gc.collect()
-    patched.install(trial.tuning.sources)
-    builds = Builds(trial.tuning, home, folder, root)
-    if trial.tuning.survey:
-        report.survey = builds.survey
+    patched.install(tuning.sources)
+    builds = Builds(tuning, home, folder, reporter.guarded.root)
+    if tuning.survey:
         builds.proofs.append(partial(setup.prove, builds))
-        watcher.end_listeners.append(builds.prove)
-    importlib.import_module(f"{__package__}.{BACKENDS[trial.backend].framework}_builds").install(builds, trial)
+    hooks = importlib.import_module(f"{__package__}.{BACKENDS[target.backend].framework}_builds")
+    hooks.install(builds, isinstance(target, Script))
+    return builds
 
 
-def seed(trial: Trial, rank: int) -> None:
-    """For a script, as a session does for a job."""
-    number = (trial.seed + rank) % 2**32
-    torch = BACKENDS[trial.backend].framework == "torch"
+def seed(process: Process, epoch_batches: int) -> None:
+    """Make this rank's random numbers the same in every run. A job's session then seeds them again, in its own way."""
+    target = process.trial.target
+    torch = BACKENDS[target.backend].framework == "torch"
+    if torch:
+        resolve_name(f"{__package__}.seeded:install")(epoch_batches)
     for seeder in ("random:seed", "numpy.random:seed", "torch:manual_seed" if torch else "keras.utils:set_random_seed"):
-        resolve_name(seeder)(number)
+        resolve_name(seeder)((target.seed + process.rank) % 2**32)

@@ -7,9 +7,9 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from orchestrator.node.child import is_users
 from orchestrator.patching import around
 from orchestrator.spec.tuning import digest
+from orchestrator.trial.frames import is_users
 
 
 def install(sources: dict[str, bytes]) -> None:

@@ -12,7 +12,6 @@ from orchestrator.backends import tf_private
 from orchestrator.job import KerasJob
 from orchestrator.patching import around, on_import
 from orchestrator.spec.tuning import STEPS_PER_EXECUTION, Built, worst
-from orchestrator.trial.trial import Trial
 from orchestrator.tuning.rank import setup
 from orchestrator.tuning.rank.builds import Builds, frames
 from orchestrator.tuning.rank.proofs import attempt, data
@@ -28,7 +27,7 @@ class _Fit:
     stack: list[Running]
 
 
-def install(builds: Builds, trial: Trial) -> None:
+def install(builds: Builds, is_script: bool) -> None:
     fits: list[_Fit] = []
     in_python: list[Any] = []
     """The functions that some pipeline or graph calls back."""
@@ -61,7 +60,7 @@ def install(builds: Builds, trial: Trial) -> None:
         )
         builds.survey.findings["steps_unwatched"] = worst(attempt(_steps_matter(program, each)) for each in fits)
 
-    if trial.script:
+    if is_script:
         on_import("keras", hook)
         on_import("tf_keras", hook)
     else:

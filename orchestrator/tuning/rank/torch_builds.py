@@ -12,14 +12,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from orchestrator.patching import around, on_import
 from orchestrator.profiling import stacks
 from orchestrator.spec.tuning import PROVED, Built, Finding, worst
-from orchestrator.trial.trial import Trial
-from orchestrator.tuning.rank import seeded, setup
+from orchestrator.tuning.rank import setup
 from orchestrator.tuning.rank.builds import PLAIN, Builds, frames, names_in
 from orchestrator.tuning.rank.ddp import Wrapped
 from orchestrator.tuning.rank.loaders import Loaders
 
 
-def install(builds: Builds, trial: Trial) -> None:
+def install(builds: Builds, is_script: bool) -> None:
     Loaders(builds)
     builds.watch("ddp", DistributedDataParallel, then=lambda built, ddp, _: Wrapped(builds, built, ddp))
     builds.watch("fsdp1", fsdp.FullyShardedDataParallel, then=_fsdp_made)
@@ -27,7 +26,7 @@ def install(builds: Builds, trial: Trial) -> None:
         on_import(module, lambda found: builds.watch("fsdp2", found, "fully_shard"))
     for optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         builds.watch("optimizer", optimizer, then=_fusable)
-    if trial.script:
+    if is_script:
         builds.watch("threads", torch, "set_num_threads")
     around(torch.optim.Optimizer, "__init__", partial(_optimizer_made, builds))
     on_import("transformers.training_args", partial(_hugging_face, builds))
@@ -37,8 +36,6 @@ def install(builds: Builds, trial: Trial) -> None:
     if builds.tuning.survey:
         step = setup.step_listener(builds)
         register_optimizer_step_pre_hook(lambda *_: step().update(threads=torch.get_num_threads()))
-    if trial.steps:
-        seeded.install(trial.watch.epoch_batches if trial.watch else 1)
 
 
 def _fsdp_made(built: Built, _: Any, arguments: dict[str, Any]) -> None:

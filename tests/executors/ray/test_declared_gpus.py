@@ -12,6 +12,7 @@ from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
+from tests.known.devices import TellDevices
 from tests.ray_head import head
 
 
@@ -31,7 +32,7 @@ def test_each_rank_has_its_own_device_and_mirrored_has_them_all(monkeypatch):
         ]
         dispatcher.use_for(points)
         for point in points:
-            outcome = dispatcher.run(point, task="tests.known.devices:report").result
+            outcome = dispatcher.run(point, TellDevices())
             assert outcome.status == "ok", outcome.error
             lines = [line.removeprefix("DEVICES ") for line in outcome.log.splitlines() if line.startswith("DEVICES")]
             seen[point.backend, point.workers] = [

@@ -11,10 +11,10 @@ import pytest
 from orchestrator.executors.ray.address import Target
 from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.spec.placement import Placement, Share
-from orchestrator.trial.trial import SCRIPT_TASK, Trial
 from tests.guard import servers
 from tests.needs import ROOT
 from tests.ray_head import until
+from tests.trials import make_trial
 
 slow = pytest.mark.slow
 
@@ -70,8 +70,8 @@ def run(home):
         def run(line, workers, **settings):
             settings = {"batch_per_worker": 8, "seconds": 0.2, "timeout_s": 300} | settings
             # The workers take every CPU, so a trial starts only if the one before gave all of them back.
-            settings |= {"layout": Placement((Share(node, workers),), node.cpus // workers), "start": "ray_train"}
-            trial = Trial(line, tuple(line.split()), str(home), task=SCRIPT_TASK, workers=workers, **settings)
+            settings |= {"placement": Placement((Share(node, workers),), node.cpus // workers), "start": "ray_train"}
+            trial = make_trial(words=tuple(line.split()), folder=str(home), workers=workers, **settings)
             cluster.prepare([trial], [home], 60)
             return cluster.run(trial)
 

@@ -13,12 +13,11 @@ import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from orchestrator.node import child
 from orchestrator.profiling import stacks
 from orchestrator.remedies.remedy import Case
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.spec.tuning import Finding, Tuning
-from orchestrator.trial.trial import Trial
+from orchestrator.trial import frames
 from orchestrator.tuning.rank import builds, setup, torch_builds
 from tests.simulate import point
 
@@ -40,11 +39,11 @@ def _survey(folder, pipe):
     torch.set_num_threads(1)
     gc.freeze()  # The proofs search the heap, and need not search what the tests have left on it.
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    child.PACKAGE = str(Path(__file__).parents[3])  # The tests are no part of the user's code.
+    frames._NOT_USERS += (str(Path(__file__).parents[3]),)  # The tests are no part of the user's code.
     stacks._role.cache_clear()
     seen = builds.Builds(Tuning(survey=True), folder, folder, "\0")
     seen.proofs.append(lambda program: setup.prove(seen, program))
-    torch_builds.install(seen, Trial("train.py", ("train.py",)))
+    torch_builds.install(seen, is_script=True)
     steps = iter(range(1, STEPS + 1))
 
     def step(*_):

@@ -20,7 +20,7 @@ from orchestrator.executors.ray.code import Code
 from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
 from orchestrator.guard.trial import TrialGuard, this_host
-from orchestrator.node.node import USER_HOME, guard_variables
+from orchestrator.node.environment import USER_HOME, guard_variables
 from orchestrator.node.scratch import Scratch
 from orchestrator.spec.host import Host
 from orchestrator.trial import output
@@ -80,7 +80,7 @@ def keeper_on(node_id: str, code: Code) -> Any:
     return ray.remote(Keeper).options(num_cpus=0, label_selector={NODE_ID: node_id}).remote(code)
 
 
-def setup_hook(trial: Trial, by_node: dict[str, Folders], users_hook: Callable[[], None] | str | None) -> Any:
+def setup_hook(trial: Trial[Any], by_node: dict[str, Folders], users_hook: Callable[[], None] | str | None) -> Any:
     """The job's `worker_process_setup_hook`."""
 
     def guard_worker() -> None:
@@ -91,15 +91,15 @@ def setup_hook(trial: Trial, by_node: dict[str, Folders], users_hook: Callable[[
     return guard_worker
 
 
-def _enter(trial: Trial, folders: Folders) -> None:
+def _enter(trial: Trial[Any], folders: Folders) -> None:
     global this_worker
     if USER_HOME in os.environ:
         os.environ["HOME"] = os.environ.pop(USER_HOME)
-    os.environ.update(guard_variables(trial, os.environ | trial.env, folders.code, folders.code))
+    os.environ.update(guard_variables(trial, os.environ | trial.resources.env, folders.code, folders.code))
     threading.Thread(target=_cap_output, daemon=True).start()
     guard.confine(folders.scratch, folders.cache_layer, in_ray_worker=True)
     guard.cover(folders.trial, folders.code)
-    this_worker = GuardedWorker(folders, guard.attach(folders.code, originals=[Path(trial.folder)]))
+    this_worker = GuardedWorker(folders, guard.attach(folders.code, originals=[Path(trial.target.folder)]))
 
 
 def _cap_output() -> None:

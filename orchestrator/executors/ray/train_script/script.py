@@ -3,6 +3,7 @@
 import os
 import pickle
 import secrets
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,40 +20,56 @@ from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
 from orchestrator.executors.ray.train_script.worker import Findings, Order, name_interface, train
 from orchestrator.executors.ray.worker_group import here, pinned
 from orchestrator.node import child
-from orchestrator.node.child import Reporter
-from orchestrator.node.node import THREAD_VARIABLES
+from orchestrator.node.environment import THREAD_VARIABLES
 from orchestrator.patching import around, on_import
-from orchestrator.probe import script as task
+from orchestrator.probe import script as scripts
+from orchestrator.probe.steps import script_of
+from orchestrator.spec.result import Result
 from orchestrator.threads import in_background
-from orchestrator.trial.trial import Process
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.trial import Process, Task, Trial
 
 # A trainer's script is no rank of anything.
 _NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _OURS = ("RAY_", "CUDA_VISIBLE_DEVICES")
 
 
-def run(process: Process, reporter: Reporter) -> None:
-    order: Order = process.trial.params["order"]
-    task.check(order.trial)
+@dataclass(frozen=True)
+class OwnTrainerTask(Task[Result]):
+    """Run the script's own process. The trial in its order is carried out by the workers of the script's trainer."""
+
+    order: Order
+
+    result_type = Result
+
+    def describe_timeout(self, trial: Trial[Any], stuck_at: str, last_output: str) -> str:
+        return self.order.trial.task.describe_timeout(trial, stuck_at, last_output)
+
+    def run(self, process: Process, reporter: Reporter) -> None:
+        _run_script(self.order, process, reporter)
+
+
+def _run_script(order: Order, process: Process, reporter: Reporter) -> None:
+    scripts.check(script_of(order.trial))
     for name in _NOT_THE_SCRIPTS:
         os.environ.pop(name, None)
     # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
     for name, value in private.default_poll_interval().items():
-        os.environ[name] = order.trial.env.get(name, value)
+        os.environ[name] = order.trial.resources.env.get(name, value)
     guarded = reporter.guarded
     assert guarded
     code = Path(guarded.as_user_knows(str(Path.cwd())))
-    task.enter_script(process, reporter.report, guarded)
+    scripts.enter_script(process, reporter.report, guarded)
     hooks = _Hooks(order, Folders(guarded.plan.scratch, guarded.plan.cache_layer, reporter.folder.parent, code))
     around(ray, "init", hooks.init)
     around(DataParallelTrainer, "__init__", hooks.build)
     around(DataParallelTrainer, "fit", hooks.fit)
     on_import("ray.tune.tuner", lambda module: around(module.Tuner, "fit", _refuse_tuner))
     try:
-        task.run_script(process.launch, None, guarded)
+        scripts.run_script(process.launch, None, guarded)
         raise InputError("the script ended without calling its trainer's fit().")
     except BaseException as error:
-        task.fail(order.trial, reporter, error)
+        scripts.fail(order.trial, reporter, error)
         child.leave(1)
 
 
@@ -84,12 +101,14 @@ class _Hooks:
         return self._context
 
     def build(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
-        trial, layout = self._order.trial, self._order.trial.layout
+        trial, layout = self._order.trial, self._order.trial.resources.placement
         workers = {share.node.id: share.workers for share in layout.shares}
         scaling = pinned(workers, layout.gpu, layout.cpus_per_worker)
         theirs = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
         threads = (*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS")
-        variables = theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.threads)) | trial.env
+        variables = (
+            theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.resources.threads)) | trial.resources.env
+        )
         # The script's own name and storage would resume its last run, and add to it.
         storage = RunConfig(
             name=f"orchestrator-{secrets.token_hex(4)}",
@@ -107,7 +126,7 @@ class _Hooks:
         # As bytes, since the function can be unpickled only once the user's modules can be found.
         private.wrap_train_function(trainer, lambda function: partial(start, cloudpickle.dumps(function)))
         ended, done = in_background(partial(original, trainer)), 0
-        while done < self._order.trial.workers:
+        while done < self._order.trial.resources.workers:
             try:
                 process, report, code = queue.get(timeout=0.5)
             except Empty:

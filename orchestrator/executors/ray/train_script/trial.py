@@ -16,6 +16,7 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from orchestrator.executors.ray.code import Code
+from orchestrator.executors.ray.train_script.script import OwnTrainerTask
 from orchestrator.executors.ray.train_script.worker import Findings, Order
 from orchestrator.guard.plan import CHOICE, REACHABLE, WRITABLE
 from orchestrator.guard.trial import this_host
@@ -24,58 +25,59 @@ from orchestrator.node.node import Node
 from orchestrator.node.ranks import lay_out
 from orchestrator.node.supervisor import add_findings
 from orchestrator.spec.launch import Launch
-from orchestrator.spec.report import Ending
-from orchestrator.spec.result import TrialResult
-from orchestrator.trial.trial import Trial
+from orchestrator.trial.trial import Outcome, R_co, Trial
 
-TASK = "orchestrator.executors.ray.train_script.script:run"
 INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda", "py_executable", "env_vars")
 CLEAN_UP_S = 15
 
 
-def run(trial: Trial, code: Code, cache_layer: Path, keepers: Mapping[str, Any]) -> TrialResult:
+def run(trial: Trial[R_co], code: Code, cache_layer: Path, keepers: Mapping[str, Any]) -> R_co:
     """Call it on the node that holds `code.folder`, from a process that is connected to Ray.
 
     `keepers` has a `guarding.Keeper` for each of the cluster's other nodes.
     """
     context = ray.get_runtime_context()
-    trial = replace(trial, env=trial.env | _guard_settings(trial, context.gcs_address))
+    trial = trial.with_resources(env=trial.resources.env | _guard_settings(trial, context.gcs_address))
     with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder, cache_layer)) as node:
-        node.site(trial, 1, (), alone=True)  # which follows the launch line
+        node.allocate(trial, 1, (), alone=True)  # which follows the launch line
         launch = node.launch_of(trial) or Launch()
         runtime_env = {name: value for name, value in context.runtime_env.items() if name in INHERITED}
         findings_path = node.trials / "findings.pickle"
         hosts = (this_host(with_ray=True), *ray.get([keeper.host.remote() for keeper in keepers.values()]))
         others = {node_id: ray.get(keeper.begin.remote(hosts)) for node_id, keeper in keepers.items()}
         order = Order(trial, launch, context.gcs_address, runtime_env, findings_path, code.home_node_id, others)
-        alone = replace(trial, task=TASK, workers=1, device="cpu", params={"order": order}, env=trial.env | _token())
-        [[process]] = lay_out(alone, [node.site(alone, 1, (), alone=True)])
+        alone = Trial(
+            trial.target,
+            replace(trial.resources, workers=1, device="cpu", env=trial.resources.env | _token()),
+            OwnTrainerTask(order),
+        )
+        [[process]] = lay_out(alone, [node.allocate(alone, 1, (), alone=True)])
         [script] = node.run([replace(process, hosts=hosts)])
         findings = pickle.loads(findings_path.read_bytes()) if findings_path.exists() else Findings()
         _clean_up(findings.job_id)
-        endings = [Ending(process, report, "") for process, report in findings.reports.values()]
-        since = endings[0].report.first_step_ended_at if endings else None
+        outcomes = [Outcome(process, report, "") for process, report in findings.reports.values()]
+        since = outcomes[0].report.first_step_ended_at if outcomes else None
         node.guard.end(since)
-        add_findings([each.report for each in endings], node.guard.stopped(), node.guard.held())
+        add_findings([each.report for each in outcomes], node.guard.stopped(), node.guard.held())
         for stopped, held in ray.get([keeper.end.remote(since) for keeper in keepers.values()]):
-            add_findings([each.report for each in (script, *endings)], stopped, held)
-    statuses = [each.report.status for each in endings]
-    if statuses.count("ok") == trial.workers or set(statuses) - {"ok", None}:
-        found = combine(trial, endings)
+            add_findings([each.report for each in (script, *outcomes)], stopped, held)
+    statuses = [each.report.status for each in outcomes]
+    if statuses.count("ok") == trial.resources.workers or set(statuses) - {"ok", None}:
+        found = combine(trial, outcomes)
         return replace(
             found,
             log=script.log,
             read=found.read | script.report.read,
             secrets=(*found.secrets, *script.report.secrets),
         )
-    return TrialResult(
+    return trial.task.result_type(
         script.report.status or "failed", script.report.error, log=script.log, secrets=tuple(script.report.secrets)
     )
 
 
-def _guard_settings(trial: Trial, address: str) -> dict[str, str]:
+def _guard_settings(trial: Trial[Any], address: str) -> dict[str, str]:
     """The script's process shares its files with workers, so it takes the guard that they can. Ray stays in reach."""
-    given = {**os.environ, **trial.env}
+    given = {**os.environ, **trial.resources.env}
     ray_folders = {str(Path(each["RayletSocketName"]).parents[1]) for each in ray.nodes()}
     return {
         CHOICE: given.get(CHOICE) or "landlock",

@@ -16,16 +16,17 @@ from ray.train.collective import broadcast_from_rank_zero
 from orchestrator.executors.ray import private
 from orchestrator.executors.ray.train_script import guarding
 from orchestrator.measure.peers import Peers
+from orchestrator.measure.tasks import TrainingTask
 from orchestrator.node import nccl
-from orchestrator.node.child import Reporter
 from orchestrator.node.hardware import interface_of
 from orchestrator.node.node import free_ports
 from orchestrator.probe import ending
-from orchestrator.probe import script as task
+from orchestrator.probe import script as scripts
 from orchestrator.probe.steps import Probe
 from orchestrator.secrets import found_in
 from orchestrator.spec.launch import Launch
 from orchestrator.spec.report import Report
+from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 
 SLOW_REPORT_S = 0.25
@@ -35,7 +36,7 @@ SLOW_REPORT_S = 0.25
 class Order:
     """What the script's process and its workers are told."""
 
-    trial: Trial
+    trial: Trial[Any]
     launch: Launch
     address: str
     runtime_env: dict[str, Any]
@@ -55,7 +56,7 @@ class Findings:
 
 class _Courier(Reporter):
     def __init__(self, folder: Path, process: Process, queue: Any) -> None:
-        super().__init__(folder)
+        super().__init__(folder, process.trial.task.new_report())
         self._process, self._queue = process, queue
 
     def save(self, code: int | None = None) -> None:
@@ -86,16 +87,19 @@ def train(order: Order, queue: Any, function: bytes) -> None:
     os.environ.update(nccl.environment(process, worker.folders.trial))
     courier = _Courier(worker.folders.trial, process, queue)
     courier.guarded = worker.guarded
-    task.enter_script(process, courier.report, worker.guarded)
+    scripts.enter_script(process, courier.report, worker.guarded)
 
     def end(error: BaseException | None) -> NoReturn:
-        error = error or task.conclude(probe)
+        error = error or scripts.conclude(probe)
         if error:
-            task.fail(order.trial, courier, error)
+            scripts.fail(order.trial, courier, error)
         courier.leave(1 if error else 0)
 
     try:
-        probe = task.attach(process, peers, courier, courier.leave)
+        task = order.trial.task
+        assert isinstance(task, TrainingTask)
+        instrument = task.instrument(process, courier, Path.cwd(), Path.cwd())
+        probe = scripts.attach(process, peers, courier, instrument, courier.leave)
         probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
         _watch_reports(probe)
         ending.watch(probe, end)
@@ -118,7 +122,7 @@ def _process(order: Order) -> Process:
         rank=rank,
         world_size=context.get_world_size(),
         local_rank=context.get_local_rank(),
-        nodes=len(order.trial.layout.shares),
+        nodes=len(order.trial.resources.placement.shares),
         peers_address=(host, port),
         peers_key=key,
     )

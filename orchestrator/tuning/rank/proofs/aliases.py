@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
-from orchestrator.node.child import is_users
+from orchestrator.trial.frames import is_users
 from orchestrator.tuning.rank.proofs import known
 from orchestrator.tuning.rank.proofs.heap import CONTAINERS, attributes_of, cells_of, is_users_class, memory_of
 from orchestrator.tuning.rank.proofs.program import Program, Running, word

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.node.child import is_users
+from orchestrator.trial.frames import is_users
 from orchestrator.tuning.rank.proofs import known
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque)

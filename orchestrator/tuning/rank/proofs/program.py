@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from orchestrator.node.child import is_users
+from orchestrator.trial.frames import is_users
 from orchestrator.tuning.rank.proofs.heap import Heap
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

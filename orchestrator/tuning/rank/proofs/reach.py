@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.node.child import is_users
+from orchestrator.trial.frames import is_users
 from orchestrator.tuning.rank.proofs import known
 from orchestrator.tuning.rank.proofs.heap import CONTAINERS, attributes_of, cells_of, is_users_class
 from orchestrator.tuning.rank.proofs.program import CONSTRUCTORS, MISSING, Function, Program, body_of, word

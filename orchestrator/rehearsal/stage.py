@@ -12,18 +12,19 @@ from orchestrator.backends.torch_private import GROUP_MAKER
 from orchestrator.errors import cannot_rehearse
 from orchestrator.node import child
 from orchestrator.patching import around, on_import, replace
-from orchestrator.rehearsal.rank.group import BACKEND, Group
-from orchestrator.rehearsal.rank.wire import Wire
+from orchestrator.rehearsal.group import BACKEND, Group
+from orchestrator.rehearsal.wire import Wire
 from orchestrator.spec.link import Collective
+from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
 
 _STORE_WAIT = timedelta(seconds=10)  # No other rank will ever set a key.
 
 
 class Stage:
-    def __init__(self, process: Process, reporter: child.Reporter) -> None:
-        assert process.trial.rehearsal
-        self._process, self._reporter, self._links = process, reporter, process.trial.rehearsal
+    def __init__(self, process: Process, reporter: Reporter) -> None:
+        assert process.trial.resources.rehearsal
+        self._process, self._reporter, self._links = process, reporter, process.trial.resources.rehearsal
         self._local = int(os.environ["LOCAL_WORLD_SIZE"])
         self._wires = {crosses: Wire() for crosses in (False, True)}
         self._groups: list[Group] = []  # torch's C++ holds a group without its Python part.
@@ -55,7 +56,7 @@ class Stage:
         # The node's other workers are in like groups, which cross the same wire at the same time.
         sharing = self._local / sum(rank < self._local for rank in ranks) if nodes > 1 else 1
         trial, report = self._process.trial, self._reporter.report
-        gloo = trial.device == "cpu" or trial.options.get("collective") == "gloo"
+        gloo = trial.resources.device == "cpu" or trial.target.options.get("collective") == "gloo"
 
         def send(collective: Collective, size_bytes: int, result: list[Any]) -> Any:
             if report.setup_s is None:  # Weights are sent once, and nobody should wait for that here.

@@ -1,0 +1,56 @@
+"""The environment variables that a launcher starts with. A framework reads many of them only at import."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.backends import BACKENDS
+from orchestrator.guard import caches, plan
+from orchestrator.spec.launch import Launch, without_variables
+from orchestrator.trial.trial import Trial
+
+USER_HOME = "ORCHESTRATOR_USER_HOME"
+"""It is set where Ray's daemons run with a scratch HOME. Trials get this one back."""
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def inherited_variables() -> dict[str, str]:
+    """Return this process's variables, less those that each rank gets its own value of."""
+    env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "TF_CONFIG")}
+    if USER_HOME in env:
+        env["HOME"] = env.pop(USER_HOME)
+    return env
+
+
+def import_time_variables(trial: Trial[Any]) -> dict[str, str]:
+    """Return the variables that the trial itself asks for."""
+    env = dict.fromkeys(THREAD_VARIABLES, str(trial.resources.threads))
+    env["KERAS_BACKEND"] = BACKENDS[trial.target.backend].framework
+    env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Asking whether there is a GPU must not start CUDA before the fork.
+    env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of Ray and NVML
+    return env | trial.resources.env
+
+
+def launcher_variables(trial: Trial[Any], launch: Launch, sweep_folder: Path) -> dict[str, str]:
+    """Return what a launcher needs beyond the inherited variables: the trial's, its launch line's and the guard's."""
+    env = import_time_variables(trial)
+    if launch.env.get("OMP_NUM_THREADS"):  # Our limits on the other thread pools would overrule it.
+        env |= dict.fromkeys(THREAD_VARIABLES, launch.env["OMP_NUM_THREADS"])
+    env |= launch.env
+
+    python_path = (os.environ | env).get("PYTHONPATH")
+    if python_path:  # The launcher works in another folder.
+        base = sweep_folder / launch.cwd if "PYTHONPATH" in launch.env else Path()
+        env["PYTHONPATH"] = ":".join(str((base / entry).absolute()) for entry in python_path.split(":"))
+    return env | guard_variables(trial, inherited_variables() | env, sweep_folder, sweep_folder / launch.cwd)
+
+
+def guard_variables(trial: Trial[Any], env: Mapping[str, str], sweep_folder: Path, cwd: Path) -> dict[str, str]:
+    """Return the variables that the guard reads, with whole paths: a launcher works in another folder than the job."""
+    on_the_line, _ = without_variables(trial.target.launch_line)
+    chosen = {name: value for name, value in {**env, **on_the_line}.items() if name in plan.VARIABLES}
+    if plan.WRITABLE in chosen:
+        folders = [Path(folder).expanduser() for folder in chosen[plan.WRITABLE].split(":") if folder]
+        chosen[plan.WRITABLE] = ":".join(str((sweep_folder / folder).absolute()) for folder in folders)
+    return chosen | caches.absolute(env, cwd.absolute())

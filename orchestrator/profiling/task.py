@@ -1,0 +1,53 @@
+"""The task that profiles a point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.measure.instrument import Instrument
+from orchestrator.measure.tasks import TrainingTask
+from orchestrator.profiling.journal import Journal
+from orchestrator.profiling.pricing import price
+from orchestrator.profiling.profiler import Profiler, ProfileReport
+from orchestrator.spec.profile import Schedule, SiteRow, WholeRunRow
+from orchestrator.spec.report import Report
+from orchestrator.spec.result import Result
+from orchestrator.trial.reporter import Reporter
+from orchestrator.trial.target import Target
+from orchestrator.trial.trial import Outcome, Process, Trial
+
+
+@dataclass(frozen=True)
+class ProfileResult(Result):
+    """What a step costs over a whole run, and the lines that it goes to. Both are empty if too few steps were seen."""
+
+    whole_run: WholeRunRow | None = None
+    sites: list[SiteRow] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ProfileTask(TrainingTask[ProfileResult]):
+    """Train with short epochs and sampled stacks, to price the work that recurs and find the lines that cost most."""
+
+    schedule: Schedule
+
+    result_type = ProfileResult
+
+    def new_report(self) -> Report:
+        return ProfileReport()
+
+    def obstacle(self, target: Target) -> str | None:
+        return why_not_profiled(target)
+
+    def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
+        return Profiler(process, reporter, Journal(self.schedule, reporter.folder, folder))
+
+    def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> ProfileResult:
+        whole_run, sites = price([rank.report.profile for rank in ranks])
+        return ProfileResult("ok", whole_run=whole_run, sites=sites)
+
+
+def why_not_profiled(target: Target) -> str | None:
+    """Say why a target cannot be profiled, if it cannot."""
+    return "a Ray Train script is not watched." if target.starts_own_workers else None

@@ -1,0 +1,137 @@
+"""A profile's steps on all ranks side by side, sorted into plain steps and those that hold other work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, median, pstdev
+
+from orchestrator.measure.pauses import pauses
+from orchestrator.spec.profile import ProfiledStep, RankProfile
+from orchestrator.spec.report import Step
+
+FIRST_STEPS = 3  # They hold tracing, lazy set-up and the first start of the loaders.
+WARM_UP, SETTLED, DRIFT = 1.25, 1.05, 1.12
+"""Ratios of step times: a start this much slower is a warm-up, which is over at the second; the third is a drift."""
+UNEVEN = 0.3
+"""Step times whose standard deviation is more than this share of their mean show no trend that can be trusted."""
+
+
+@dataclass(frozen=True)
+class JointStep:
+    """One step as each rank saw it. Its length is rank 0's, since that rank waits for all the others."""
+
+    ranks: Sequence[ProfiledStep]
+
+    @property
+    def wall_s(self) -> float:
+        return self.ranks[0].wall_s
+
+    @property
+    def new_epoch(self) -> bool:
+        return any(step.new_epoch for step in self.ranks)
+
+    @cached_property
+    def checkpoint_s(self) -> float:
+        return max(map(_checkpoint_s, self.ranks))
+
+    @property
+    def stopped_clock_s(self) -> float:
+        """The time that a timed window leaves out: from some rank's first evaluation until training goes on."""
+        return min(max(step.validation_s for step in self.ranks), self.wall_s)
+
+    @property
+    def validation_s(self) -> float:
+        """The clock is still stopped for a checkpoint that follows validation, so that is taken out again."""
+        return max(0.0, self.stopped_clock_s - self.checkpoint_s)
+
+    @property
+    def training_s(self) -> float:
+        """All that is neither validation nor a checkpoint."""
+        return self.wall_s - self.validation_s - self.checkpoint_s
+
+    @property
+    def validates_or_saves(self) -> bool:
+        return any(step.validation_s > 0 or _checkpoint_s(step) for step in self.ranks)
+
+
+class Timeline:
+    """Sorts a profile's steps by what they hold. Its lists and sets are of indices into `steps`.
+
+    A plain step comes after the warm-up, and holds no pause, validation, checkpoint or start of an epoch. Plain steps
+    give the usual step time, against which the excess of every other step is measured.
+    """
+
+    def __init__(self, ranks: Sequence[RankProfile]) -> None:
+        self.steps = [JointStep(steps) for steps in zip(*(rank.steps for rank in ranks), strict=False)]
+        self.count = len(self.steps)
+        """The number of steps that were taken. `steps` may gain one more, for what followed the last."""
+        self.later = range(FIRST_STEPS, self.count)
+        self.paused = pauses([self._as_timed(rank) for rank in ranks])
+        self.epoch_starts = [index for index in self.later if self.steps[index].new_epoch]
+
+        candidates = self._uneventful()
+        self.settled, self.drift = _trend(candidates, [self.steps[index].training_s for index in candidates])
+        self.plain = [index for index in candidates if index >= self.settled]
+        plain_steps = [self.steps[index] for index in self.plain]
+        self.usual_s = fmean(step.training_s for step in plain_steps)
+        self.usual_wait_s = fmean(step.ranks[0].wait_s for step in plain_steps)
+        self.uneven = pstdev(step.training_s for step in plain_steps) > UNEVEN * self.usual_s
+
+        seen_epoch_steps = self.epoch_starts[-1] / len(self.epoch_starts) if self.epoch_starts else None
+        self.epoch_steps = ranks[0].epoch_steps or seen_epoch_steps
+        """The true length of an epoch, if there are epochs."""
+        self.epochs_were_cut = (self.epoch_steps or 0) > 1.1 * (seen_epoch_steps or 0)
+        if self.epoch_steps and not self.epoch_starts:
+            self._add_end_of_only_epoch(ranks)
+
+    def _as_timed(self, rank: RankProfile) -> list[Step]:
+        """Return a rank's steps as a timed window would have seen them."""
+        return [
+            Step(step.wall_s - joint.stopped_clock_s, step.wait_s, step.samples, new_epoch=step.new_epoch)
+            for step, joint in zip(rank.steps, self.steps, strict=False)
+        ]
+
+    def _uneventful(self) -> list[int]:
+        """Find the steps with no other work. If under a quarter are so, such work is part of the usual step."""
+        unpaused = [index for index in self.later if index not in self.paused]
+        uneventful = [
+            index for index in unpaused if not (self.steps[index].new_epoch or self.steps[index].validates_or_saves)
+        ]
+        return uneventful if len(uneventful) >= len(self.later) / 4 else unpaused
+
+    def _add_end_of_only_epoch(self, ranks: Sequence[RankProfile]) -> None:
+        """Take what followed a one-epoch script's last step for the turn of an epoch, as if a usual step came next."""
+        endings = [rank.after_last for rank in ranks if rank.after_last]
+        if len(endings) < len(ranks):
+            return
+        for ending in endings:
+            ending.wall_s += self.usual_s
+        self.epoch_starts = [self.count]
+        self.steps.append(JointStep(endings))
+
+
+def _checkpoint_s(step: ProfiledStep) -> float:
+    return sum(seconds for (_, kind), seconds in step.lines.items() if kind == "checkpoint")
+
+
+def _trend(indices: Sequence[int], times_s: Sequence[float]) -> tuple[int, float | None]:
+    """Return the step at which warm-up was over, and the drift: the last third's time over the first third's.
+
+    There is a drift only if the time changed in the same direction from each third to the next. There is a warm-up
+    only if the first ten steps are clearly slower than the last third, and it ends in the first ten that are not.
+    """
+    third = len(times_s) // 3
+    if third < 10 or pstdev(times_s[-third:]) > UNEVEN * fmean(times_s[-third:]):
+        return 0, None
+    early_s = median(times_s[:third])
+    middle_s = median(times_s[third : 2 * third])
+    late_s = median(times_s[-third:])
+    changes = (middle_s / early_s, late_s / middle_s)
+    drift = late_s / early_s if min(changes) > DRIFT or max(changes) < 1 / DRIFT else None
+
+    if median(times_s[:10]) < WARM_UP * late_s:
+        return 0, drift
+    for start in range(0, 2 * third, 5):
+        if median(times_s[start : start + 10]) < SETTLED * late_s:
+            return indices[start + 5], drift
+    return indices[2 * third + 5], drift
