@@ -84,7 +84,7 @@ def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequen
 
 
 def _prepare_folders(processes: Sequence[Process], code_dir: Path, scratch: Path) -> list[_Child]:
-    """Give each process a folder with its orders, and the trial a copy of what its launch line's earlier steps wrote."""
+    """Give each process a folder with its orders, and the trial a copy of the files that its launch line wrote."""
     earlier_files = processes[0].launch.files
     if earlier_files:
         subprocess.run(["cp", "-a", "--reflink=auto", earlier_files, scratch / "files"], check=True)

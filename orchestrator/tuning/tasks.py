@@ -1,4 +1,4 @@
-"""The tasks of tuning. Each is a profile of the job with some changes made, and also gives a row of `trials.parquet`."""
+"""The tasks of tuning. Each is a profile of the job with some changes made, and gives a row of `trials.parquet`."""
 
 import json
 from collections.abc import Generator, Sequence

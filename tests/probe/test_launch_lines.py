@@ -42,10 +42,10 @@ def test_a_distributed_branch_that_insists_on_cuda_is_swept_as_copies(measure):
 
 def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, node):
     line = "python -m torch.distributed.launch --nnodes=4 --nproc-per-node $GPUS --master-addr 127.0.0.1 train.py"
-    before = len(node._lines)
+    before = len(node._lines._followed)
     assert saw(measure(f"{line} 1", TRAIN)) == ["['--local-rank=0', '1'] None 0 1"]
     assert saw(measure(f"{line} 2", workers=2)) == [f"['--local-rank={n}', '2'] None {n} 2" for n in (0, 1)]
-    assert len(node._lines) == before + 1
+    assert len(node._lines._followed) == before + 1
 
 
 @slow
