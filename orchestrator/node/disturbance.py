@@ -3,190 +3,101 @@
 It looks on from the node's own process, so it adds nothing to a rank's step.
 """
 
-import contextlib
-import os
-import re
 import time
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from pathlib import Path
+from typing import NamedTuple
 
-import psutil
-import pynvml
-
-from orchestrator.node.hardware import gpu_handle, nvml
+from orchestrator.node.load import NOTABLE_SHARE, CoreLoad, GpuLoad, Load
 from orchestrator.spec.hardware import Disturbance
 
 LOOK_S = 0.25
-SHORTEST_S = 0.45  # The kernel counts in hundredths of a second, so less says nothing.
+"""The least time between two readings."""
+SHORTEST_S = 0.45
+"""The shortest stretch that is judged. The kernel counts in hundredths of a second, so less says nothing."""
 NOTABLE_CORES = 0.15
-NOTABLE_DELAY = 0.05  # of the time: as much as a verdict calls the same
-NOTABLE_SHARE = 0.1  # of a GPU's time or memory
-CROWDED = 1 / 3  # Others that use this much of the cores slow a computing trial through the caches and sibling threads.
-SLOWDOWNS = {
-    "thermal throttling": 0x20 | 0x40,  # the bits of NVML's reasons for a lowered clock
-    "power throttling": 0x80,
-    "a hardware slowdown": 0x08,
-}
-POWER_CAP = 0x04
-THROTTLED_MS = "/sys/devices/system/cpu/cpu{}/thermal_throttle/package_throttle_total_time_ms"
-_RAY = re.compile(r"^ray(::|-)|-packages/ray/|orchestrator\.executors\.ray\.driver")
+NOTABLE_DELAY = 0.05
+"""The share of the time that counts as a delay. A verdict calls smaller differences the same."""
+CROWDED = 1 / 3
+"""Others that use this share of the cores slow a computing trial through the caches and sibling threads."""
 
-Amounts = dict[tuple[str, str], float]
-"""Seconds, by what they were spent on and where."""
+
+class _Reading(NamedTuple):
+    """The load between two looks."""
+
+    ended_at: float
+    span_s: float
+    load: Load
 
 
 class DisturbanceMonitor:
-    """Make it before the trial's processes start, and call `look` often while they run."""
+    """Records the node's load during a trial. Make it before the processes start, and call `look` often."""
 
     def __init__(self, launcher: int, gpus: Sequence[str]) -> None:
-        self._cores = _Cores(launcher)
-        self._gpus = [_Gpu(name) for name in gpus]
-        self._looks: list[tuple[float, Amounts]] = [(time.monotonic(), {})]
+        self._cores = CoreLoad(launcher)
+        self._gpus = [GpuLoad(gpu_id) for gpu_id in gpus]
+        self._started_at = self._looked_at = time.monotonic()
+        self._readings: list[_Reading] = []
 
     def look(self) -> None:
-        if (span_s := (now := time.monotonic()) - self._looks[-1][0]) >= LOOK_S:
-            amounts = self._cores.since_last()
-            for gpu in self._gpus:
-                amounts |= {(what, gpu.name): share * span_s for what, share in gpu.shares(self._cores.trial)}
-            self._looks.append((now, amounts))
+        """Take a reading, if one is due."""
+        now = time.monotonic()
+        span_s = now - self._looked_at
+        if span_s < LOOK_S:
+            return
+        load = self._cores.since_last()
+        for gpu in self._gpus:
+            for slowdown, share in gpu.slowdowns(self._cores.trial_pids):
+                load.slowed_s[slowdown] = share * span_s
+        self._readings.append(_Reading(now, span_s, load))
+        self._looked_at = now
 
     def memory_held(self) -> str:
-        """What others held of the GPUs as the trial started, if that could have left it short."""
-        return ", ".join(f"{gpu.held:.0%} of {gpu.name}" for gpu in self._gpus if gpu.held >= NOTABLE_SHARE)
+        """Say how much GPU memory others held as the trial started, if that could have left it short."""
+        occupied = [gpu for gpu in self._gpus if gpu.held_share >= NOTABLE_SHARE]
+        return ", ".join(f"{gpu.held_share:.0%} of {gpu.name}" for gpu in occupied)
 
     def found(self, after_s: float, window_s: float) -> tuple[Disturbance, ...]:
-        """The worst of each kind, in any stretch as long as the timed window, which began `after_s` into the trial."""
-        start = self._looks[0][0] + after_s
-        spans = [(end - begin, amounts) for (begin, _), (end, amounts) in pairwise(self._looks) if end > start]
-        needed_s = max(SHORTEST_S, min(window_s, sum(span_s for span_s, _ in spans) - 1e-6))
-        found: list[Disturbance] = []
-        for first in range(len(spans)):
-            total: Amounts = {}
-            total_s = 0.0
-            for span_s, amounts in spans[first:]:
-                total |= {key: total.get(key, 0) + amount for key, amount in amounts.items()}
-                if (total_s := total_s + span_s) >= needed_s:
-                    found += self._judge({key: amount / total_s for key, amount in total.items()})
+        """Return the worst disturbance of each kind since the timed window began, `after_s` into the trial.
+
+        A stretch as long as that window slides over the readings, so later windows are judged as the first is.
+        """
+        readings = [reading for reading in self._readings if reading.ended_at > self._started_at + after_s]
+        covered_s = sum(reading.span_s for reading in readings)
+        stretch_s = max(SHORTEST_S, min(window_s, covered_s - 1e-6))
+
+        disturbances: list[Disturbance] = []
+        for first in range(len(readings)):
+            load = Load()
+            span_s = 0.0
+            for reading in readings[first:]:
+                load.add(reading.load)
+                span_s += reading.span_s
+                if span_s >= stretch_s:
+                    disturbances += self._judge(load, span_s)
                     break
-        return tuple({each.what: each for each in sorted(found, key=lambda each: each.share)}.values())
 
-    def _judge(self, rates: Amounts) -> Iterator[Disturbance]:
-        """Others' use of the cores counts where the trial was kept waiting, since a large machine has room for both."""
-        busy, ours, trial, stolen = (rates.pop((name, ""), 0.0) for name in ("busy", "ours", "trial", "stolen"))
-        waited = max((rates.pop(key) for key in list(rates) if key[0] == "waited"), default=0)
-        others, cores = busy - ours, len(self._cores.allowed)
-        crowded = not self._gpus and trial > 0.5 and others >= CROWDED * cores
-        if others >= NOTABLE_CORES and (waited >= NOTABLE_DELAY or crowded):
-            share = max(min(waited, others), NOTABLE_DELAY)
-            yield Disturbance("other processes on the cores", share, f"{others:.1f} of {cores} cores")
-        if stolen >= NOTABLE_CORES and (share := stolen / (stolen + busy)) >= NOTABLE_DELAY:
-            yield Disturbance("stolen CPU time", share, f"{share:.0%} of the time")
-        for (what, where), share in rates.items():
+        disturbances.sort(key=lambda disturbance: disturbance.share)
+        worst_by_kind = {disturbance.what: disturbance for disturbance in disturbances}
+        return tuple(worst_by_kind.values())
+
+    def _judge(self, load: Load, span_s: float) -> Iterator[Disturbance]:
+        """Yield the disturbances in one stretch of `span_s` seconds."""
+        # A large machine has room for others too, so they count only if the trial waited for a core or was crowded.
+        cores = len(self._cores.allowed)
+        others_cores = (load.busy_s - load.ours_s) / span_s
+        waited_share = max(load.waited_s.values(), default=0) / span_s
+        computes_on_cpus = not self._gpus and load.trial_s / span_s > 0.5
+        crowded = computes_on_cpus and others_cores >= CROWDED * cores
+        if others_cores >= NOTABLE_CORES and (waited_share >= NOTABLE_DELAY or crowded):
+            share = max(min(waited_share, others_cores), NOTABLE_DELAY)
+            yield Disturbance("other processes on the cores", share, f"{others_cores:.1f} of {cores} cores")
+
+        if load.stolen_s / span_s >= NOTABLE_CORES:
+            share = load.stolen_s / (load.stolen_s + load.busy_s)
+            if share >= NOTABLE_DELAY:
+                yield Disturbance("stolen CPU time", share, f"{share:.0%} of the time")
+
+        for slowdown, seconds in load.slowed_s.items():
+            share = seconds / span_s
             if share >= NOTABLE_SHARE:
-                yield Disturbance(what, share, f"{min(share, 1):.0%} of the time on {where}")
-
-
-class _Cores:
-    """Others' use is what is left of the cores' own counts, since a container hides their processes."""
-
-    def __init__(self, launcher: int) -> None:
-        self.allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        self.trial = {launcher}
-        with contextlib.suppress(psutil.Error):  # It is the guard's monitor, whose child forks the ranks.
-            self.trial |= {child.pid for child in psutil.Process(launcher).children()}
-        self._helpers = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-        self._seen = set(psutil.pids())
-        self._helpers |= {pid for pid in self._seen if _is_rays(pid)}
-        self._used: dict[int, tuple[int, float]] = {}
-        self._counts: Amounts = {}
-        self.since_last()
-
-    def since_last(self) -> Amounts:
-        pids = set(psutil.pids())
-        for pid in sorted(pids - self._seen):
-            if (found := _parent_and_cpu_s(pid)) and found[0] in self.trial:
-                self.trial.add(pid)
-            elif _is_rays(pid):
-                self._helpers.add(pid)
-        used = {pid: found for pid in (self.trial | self._helpers) & pids if (found := _parent_and_cpu_s(pid))}
-        counts = self._read_counts()
-        amounts = {key: count - self._counts.get(key, 0) for key, count in counts.items()}
-        for name, group in (("trial", self.trial), ("ours", self.trial | self._helpers)):
-            # The time of one that has ended is now in its parent's.
-            before = (s for pid, (parent, s) in self._used.items() if pid in group and (pid in used or parent in used))
-            amounts[name, ""] = sum(cpu_s for pid, (_, cpu_s) in used.items() if pid in group) - sum(before)
-        self._seen, self._used, self._counts = pids, used, counts
-        return amounts
-
-    def _read_counts(self) -> Amounts:
-        names = {f"cpu{core}" for core in self.allowed}
-        rows = [row for row in map(str.split, _read("/proc/stat").splitlines()) if row and row[0] in names]
-        tick_s = 1 / os.sysconf("SC_CLK_TCK")
-        counts = {
-            ("busy", ""): sum(int(ticks) for row in rows for ticks in row[1:4]) * tick_s,  # user, nice and system
-            ("stolen", ""): sum(int(ticks) for row in rows for ticks in row[8:9]) * tick_s,
-        }
-        for core in {*self.allowed[:1], *self.allowed[-1:]}:  # one in each of two sockets
-            counts["thermal throttling", f"core {core}"] = int(_read(THROTTLED_MS.format(core)) or 0) / 1000
-        for pid in self.trial:
-            with contextlib.suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
-                    if figures := _read(f"/proc/{pid}/task/{thread}/schedstat").split():
-                        counts["waited", thread] = int(figures[1]) / 1e9
-        return counts
-
-
-class _Gpu:
-    def __init__(self, name: str) -> None:
-        self.name, self._id, self._looked_us = f"GPU {name}", name, int(time.time() * 1e6)
-        self.held, self._power_lowered = 0.0, False
-        self._earlier: set[int] = set()
-        """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
-        with nvml():
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle := gpu_handle(name))
-            self.held = memory.used / memory.total
-            self._earlier = {each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
-            usual = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
-            self._power_lowered = pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual
-
-    def shares(self, trial: set[int]) -> Iterator[tuple[str, float]]:
-        """Of the time since the last call."""
-        with nvml():
-            yield "other processes on the GPUs", self._others(handle := gpu_handle(self._id), trial)
-            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-            # Any heavy job runs into the usual power limit, in its real run too.
-            masks = SLOWDOWNS | {"a lowered power limit": POWER_CAP * self._power_lowered}
-            yield from ((what, 1.0) for what, mask in masks.items() if reasons & mask)
-
-    def _others(self, handle: object, trial: set[int]) -> float:
-        since_us, self._looked_us = self._looked_us, int(time.time() * 1e6)
-        occupied = float(self.held >= NOTABLE_SHARE)
-        if occupied and not self._earlier:  # They are hidden from this container, so they may well be working.
-            return occupied
-        try:
-            samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
-        except pynvml.NVMLError as error:
-            return 0.0 if error.value == pynvml.NVML_ERROR_NOT_FOUND else occupied
-        use = {each.pid: each.smUtil / 100 for each in samples}
-        same_pids = not trial.isdisjoint(use)  # In a container NVML may give the host's.
-        return float(
-            sum(share for pid, share in use.items() if pid in self._earlier or (same_pids and pid not in trial))
-        )
-
-
-def _is_rays(pid: int) -> bool:
-    return bool(_RAY.search(_read(f"/proc/{pid}/cmdline")))
-
-
-def _parent_and_cpu_s(pid: int) -> tuple[int, float] | None:
-    """With the time of the children that it has waited for."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return (int(fields[1]), sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")) if fields else None
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_bytes().decode(errors="replace")
-    except OSError:
-        return ""
+                yield Disturbance(slowdown.what, share, f"{min(share, 1):.0%} of the time on {slowdown.where}")

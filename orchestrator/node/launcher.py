@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.guard import entry as guard
 from orchestrator.guard.trial import TrialGuard
@@ -24,35 +25,49 @@ from orchestrator.trial.frames import PACKAGE
 
 
 def python_calling(module: str, function: str, *arguments: int | str) -> list[str]:
-    """The command for a new interpreter that finds this package, even one that came with a Ray job, uninstalled."""
+    """Return the command for a new interpreter that calls a function of this package.
+
+    It finds the package even where that came with a Ray job and is not installed.
+    """
     root = str(Path(PACKAGE).parent)
-    find = f"import sys; sys.path.insert(0, {root!r}); import orchestrator; sys.path.append(sys.path.pop(0))"
-    code = f"{find}; from {module} import {function}; {function}(*{arguments!r})"
+    # The folder goes last once the package is imported, so that nothing else in it shadows a library.
+    import_package = f"import sys; sys.path.insert(0, {root!r}); import orchestrator; sys.path.append(sys.path.pop(0))"
+    code = f"{import_package}; from {module} import {function}; {function}(*{arguments!r})"
     return [sys.executable, "-P", "-u", "-c", code]
 
 
+class _Request(NamedTuple):
+    """What the node asks of a launcher: to import modules, or to start a child in each folder."""
+
+    modules: Sequence[str] = ()
+    folders: Sequence[Path] = ()
+    forks: bool = True
+    """If False, each child starts a new interpreter after the fork."""
+
+
 class Launcher:
-    """The node's handle on one. Sending to or reading from a dead launcher raises `OSError` or `EOFError`."""
+    """The node's handle on a launcher process. Talking to a dead one raises `OSError` or `EOFError`."""
 
     def __init__(self, env: Mapping[str, str], trial_guard: TrialGuard) -> None:
-        self.connection, theirs = Pipe()
-        self.guard, self.log = trial_guard, trial_guard.scratch / "launcher.log"
+        self.connection, launchers_end = Pipe()
+        self.guard = trial_guard
+        self.log = trial_guard.scratch / "launcher.log"
         folders = str(trial_guard.scratch), str(trial_guard.cache_layer)
-        with self.log.open("ab") as output, theirs:
+        with self.log.open("ab") as output, launchers_end:
             self._process = subprocess.Popen(
-                python_calling(__name__, "serve", theirs.fileno(), *folders),
+                python_calling(__name__, "serve", launchers_end.fileno(), *folders),
                 env=env,
                 cwd=trial_guard.scratch,  # A library may write where it is imported.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[launchers_end.fileno()],
                 start_new_session=True,
             )
         self.pid = self._process.pid
-        """That of the guard's monitor, whose child does the work."""
+        """The id of the guard's monitor, whose child does the work."""
         self._imported: set[str] = set()
-        self._loads = 0
+        self._pending_loads = 0
         self.checked = False
         """Whether `forks` has been tried since the last import."""
         self.forks = True
@@ -63,25 +78,33 @@ class Launcher:
         return self._process.poll() is None
 
     def load(self, modules: Sequence[str]) -> None:
-        """Answered with None once they are imported. The trial that needs a dead launcher reports it."""
+        """Ask for these modules to be imported, without waiting. The launcher answers with None when it is done.
+
+        If it is dead, the trial that needs it reports that.
+        """
         if self._imported.issuperset(modules):
             return
         self._imported.update(modules)
-        self._loads, self.checked = self._loads + 1, False
+        self._pending_loads += 1
+        self.checked = False
         with contextlib.suppress(OSError):
-            self.connection.send((modules, (), self.forks))
+            self.connection.send(_Request(modules=modules))
 
     def await_loaded(self, seconds: float) -> None:
-        """One that dies or hangs in an import is closed."""
+        """Wait up to `seconds` for each `load`, and close a launcher that dies or hangs in an import."""
         with contextlib.suppress(EOFError, OSError):
-            while self._loads and self.connection.poll(seconds):
-                self._loads -= self.connection.recv() is None
-        if self._loads:
+            while self._pending_loads and self.connection.poll(seconds):
+                if self.connection.recv() is None:
+                    self._pending_loads -= 1
+        if self._pending_loads:
             self.close()
 
     def start(self, folders: Sequence[Path], gpu: bool = True) -> None:
-        """A child in each. Answered with `(folder, pid, None)`, and when it ends with `(folder, pid, exit code)`."""
-        self.connection.send(((), folders, self.forks or not gpu))
+        """Ask for a child in each folder.
+
+        The launcher sends `(folder, pid, None)` as a child starts, and `(folder, pid, exit code)` when it ends.
+        """
+        self.connection.send(_Request(folders=folders, forks=self.forks or not gpu))
 
     def close(self) -> None:
         self.connection.close()
@@ -90,50 +113,73 @@ class Launcher:
 
 
 def kill_group(pid: int) -> None:
+    """Kill a child and its process group, if they still run."""
     for kill in (os.killpg, os.kill):  # Just after the fork there is no group yet.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
 
 
 def serve(descriptor: int, scratch: str, cache_layer: str) -> None:
+    """Be the launcher: answer requests and report children that end, until the node closes the connection."""
     plan = guard.confine(Path(scratch), Path(cache_layer))
-    connection = Connection(descriptor)
-    lifeline, held = os.pipe()
-    woken, wake = socket.socketpair()
-    wake.setblocking(False)
-    signal.set_wakeup_fd(wake.fileno())
+    server = _Server(Connection(descriptor), guarded=not plan.refusal)
+    # SIGCHLD writes to this socket, so one `wait` sees both a request and a child's end.
+    signal_reader, signal_writer = socket.socketpair()
+    signal_writer.setblocking(False)
+    signal.set_wakeup_fd(signal_writer.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    children: dict[int, Path] = {}
     try:
         while True:
-            ready = wait([connection, woken])
-            if woken in ready:
-                woken.recv(4096)
-            if connection in ready:
-                modules, folders, forks = connection.recv()
-                if modules:
-                    _preload([name for name in modules if not plan.refusal or name.startswith("orchestrator.")])
-                    connection.send(None)
-                for folder in folders:
-                    if (pid := os.fork()) == 0:
-                        for inherited in (descriptor, held):
-                            os.close(inherited)
-                        _become_child(folder, lifeline, forks)
-                    children[pid] = folder
-                    connection.send((folder, pid, None))
-            for pid in list(children):
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    with contextlib.suppress(ProcessLookupError, PermissionError):
-                        os.killpg(pid, signal.SIGKILL)  # its loader processes
-                    connection.send((children.pop(pid), pid, os.waitstatus_to_exitcode(status)))
+            ready = wait([server.connection, signal_reader])
+            if signal_reader in ready:
+                signal_reader.recv(4096)
+            if server.connection in ready:
+                server.answer(server.connection.recv())
+            server.report_ended_children()
     except (EOFError, OSError):
-        for pid in children:
+        for pid in server.children:
             kill_group(pid)
     child.leave(0)
 
 
+class _Server:
+    """The launcher's own side of the connection."""
+
+    def __init__(self, connection: Connection, guarded: bool) -> None:
+        self.connection = connection
+        self.children: dict[int, Path] = {}
+        """The folder of each running child, by its process id."""
+        self._guarded = guarded
+        # Nothing is ever written to this pipe. It closes when the launcher dies, which tells the children to end.
+        self._lifeline, self._lifeline_writer = os.pipe()
+
+    def answer(self, request: _Request) -> None:
+        if request.modules:
+            # With no guard, the libraries of a user's script are not imported.
+            _preload([name for name in request.modules if self._guarded or name.startswith("orchestrator.")])
+            self.connection.send(None)
+        for folder in request.folders:
+            pid = os.fork()
+            if pid == 0:
+                os.close(self.connection.fileno())
+                os.close(self._lifeline_writer)
+                _become_child(folder, self._lifeline, request.forks)
+            self.children[pid] = folder
+            self.connection.send((folder, pid, None))
+
+    def report_ended_children(self) -> None:
+        for pid in list(self.children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)  # Its loader processes may be left.
+            folder = self.children.pop(pid)
+            self.connection.send((folder, pid, os.waitstatus_to_exitcode(status)))
+
+
 def _preload(modules: Sequence[str]) -> None:
+    """Import each `module` or `module:name`, so that forked children have it already."""
     gc.disable()  # Imports make millions of objects and little garbage.
     for name in modules:
         module, _, attribute = name.partition(":")
@@ -149,6 +195,7 @@ def _preload(modules: Sequence[str]) -> None:
 
 
 def _become_child(folder: Path, lifeline: int, forks: bool) -> None:
+    """In a process just forked, leave the launcher's session and signal handling, and run the trial's process."""
     os.setsid()
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

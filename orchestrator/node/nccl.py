@@ -12,53 +12,79 @@ from orchestrator.trial.trial import Process
 SYSTEM_SETTINGS = Path("/etc/nccl.conf")
 ADAPTERS = Path("/sys/class/infiniband")
 MAX_LOG_BYTES = 1 << 23
-TCP, HOST_MEMORY = "TCP", "host memory"
+TCP = "TCP"
+HOST_MEMORY = "host memory"
 _CHANNEL = re.compile(r"NCCL INFO Channel .* via (P2P|SHM|NET)/([^/\n]*)")
-_RING = re.compile(r"NCCL INFO Pattern 4, .* type (?!LOC)(\w+)/")  # with its slowest kind of hop inside the node
+_RING = re.compile(r"NCCL INFO Pattern 4, .* type (?!LOC)(\w+)/")
+"""Matches the line that describes a ring, and captures its slowest kind of hop inside the node."""
 
 
 def settings(env: Mapping[str, str]) -> dict[str, str]:
-    """As NCCL would find them: a variable wins over the user's file, and that over the system's."""
-    found = dict(env)
-    for path in (env.get("NCCL_CONF_FILE") or f"{env.get('HOME')}/.nccl.conf", SYSTEM_SETTINGS):
-        for line in _text(Path(path)).splitlines():
+    """Return the settings as NCCL would find them: a variable wins over the user's file, and that over the system's."""
+    variables = dict(env)
+    user_settings = Path(env.get("NCCL_CONF_FILE") or f"{env.get('HOME')}/.nccl.conf")
+    for path in (user_settings, SYSTEM_SETTINGS):
+        for line in _text(path).splitlines():
             name, equals, value = line.partition("=")
             if equals:
-                found.setdefault(name, value)
-    return found
+                variables.setdefault(name, value)
+    return variables
 
 
 def environment(process: Process, folder: Path) -> dict[str, str]:
-    """The process's variables, less an interface that the site has chosen, and with a log in `folder`."""
-    env, theirs = dict(process.env), settings(os.environ)
-    if "NCCL_SOCKET_IFNAME" in theirs:
+    """Return the process's variables, with NCCL told to log into `folder` unless the user is debugging it.
+
+    A network interface that the machine's own settings name wins over ours.
+    """
+    resources = process.trial.resources
+    machine_settings = settings(os.environ)
+    env = dict(process.env)
+    if "NCCL_SOCKET_IFNAME" in machine_settings:
         env.pop("NCCL_SOCKET_IFNAME", None)
-    debugging = theirs.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE") or "NCCL_DEBUG" in process.trial.resources.env
-    if process.trial.resources.device == "gpu" and process.trial.resources.workers > 1 and not debugging:
+    debug_level = machine_settings.get("NCCL_DEBUG", "").upper()
+    debugging = debug_level in ("INFO", "TRACE") or "NCCL_DEBUG" in resources.env
+    if resources.device == "gpu" and resources.workers > 1 and not debugging:
         # These parts log only while they connect, so steps pay nothing.
-        env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,GRAPH", "NCCL_DEBUG_FILE": f"{folder}/nccl.%p.log"}
+        env["NCCL_DEBUG"] = "INFO"
+        env["NCCL_DEBUG_SUBSYS"] = "INIT,GRAPH"
+        env["NCCL_DEBUG_FILE"] = f"{folder}/nccl.%p.log"
     return env
 
 
 def own_links() -> list[str]:
-    """Those over which this process has connected so far."""
+    """Name the links, such as NVLink or TCP, over which NCCL has connected this process so far."""
     path = settings(os.environ).get("NCCL_DEBUG_FILE", "/proc/self/fd/1")
-    log = _text(Path(path.replace("%p", str(os.getpid())).replace("%h", socket.gethostname().partition(".")[0])))
+    path = path.replace("%p", str(os.getpid()))
+    path = path.replace("%h", socket.gethostname().partition(".")[0])
+    log = _text(Path(path))
+    channels = set(_CHANNEL.findall(log))
+    return sorted({_link_name(transport, detail, log) for transport, detail in channels})
+
+
+def _link_name(transport: str, detail: str, log: str) -> str:
+    """Name the link of a channel that NCCL logs as `via TRANSPORT/DETAIL`."""
+    if transport == "SHM":
+        return HOST_MEMORY
+    if transport == "NET":
+        network = detail.partition("ext")[0]  # `IBext` is InfiniBand too.
+        if network == "Socket":
+            return TCP
+        if network == "IB":
+            return "RoCE" if re.search(r"NET/IB : Using.*/RoCE", log) else "InfiniBand"
+        return detail  # A plugin, such as AWS's, goes by its own name.
+    if detail.startswith("MNNVL"):
+        return "NVLink"
+    # A peer-to-peer channel does not say what carries it, but the rings do.
     hops = set(_RING.findall(log))
-    between_gpus = "peer to peer" if not hops else "NVLink" if hops <= {"NVL", "NVB"} else "PCIe"
-    networks = {"Socket": TCP, "IB": "RoCE" if re.search(r"NET/IB : Using.*/RoCE", log) else "InfiniBand"}
-
-    def name(kind: str, how: str) -> str:
-        if kind == "NET":
-            return networks.get(how.partition("ext")[0], how)  # A plugin, such as AWS's, goes by its own name.
-        return HOST_MEMORY if kind == "SHM" else "NVLink" if how.startswith("MNNVL") else between_gpus
-
-    return sorted({name(*channel) for channel in _CHANNEL.findall(log)})
+    if not hops:
+        return "peer to peer"
+    return "NVLink" if hops <= {"NVL", "NVB"} else "PCIe"
 
 
 def fallbacks(links: Sequence[str], nodes: int) -> Iterator[str]:
-    """TCP between nodes that have nothing faster is no fallback."""
-    adapters = sorted({port.parts[-4] for port in ADAPTERS.glob("*/ports/*/state") if "ACTIVE" in _text(port)})
+    """Yield a warning for each slow link that NCCL used where a faster one was to be expected."""
+    active_ports = [state for state in ADAPTERS.glob("*/ports/*/state") if "ACTIVE" in _text(state)]
+    adapters = sorted({state.relative_to(ADAPTERS).parts[0] for state in active_ports})
     if TCP in links and nodes == 1:
         yield "NCCL fell back to TCP inside one node. Check NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm."
     elif TCP in links and adapters:

@@ -1,15 +1,17 @@
-"""What happened to a process that left no report."""
+"""Finds out what happened to a process that left no report."""
 
 import contextlib
 import re
 import signal
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.spec.report import Status
 from orchestrator.trial.frames import is_users
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_PEERS = "measure/peers.py"
 _WAITS = (
     "torch/autograd/",
     "torch/distributed/",
@@ -17,18 +19,28 @@ _WAITS = (
     "torch/cuda/",
     "tensorflow/python/eager/",
     "tensorflow/python/distribute/",
-    "measure/peers.py",
+    _PEERS,
 )
+"""A main thread that is stuck in one of these places is waiting for another rank."""
+
+
+class _Frame(NamedTuple):
+    file: str
+    line: str
+    function: str
 
 
 def kernel_oom_kills() -> int:
+    """Return how many processes the kernel has killed for lack of memory since it started."""
     with contextlib.suppress(OSError):
-        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
-            return int(found[1])
+        counter = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+        if counter:
+            return int(counter[1])
     return 0
 
 
 def silent_death(code: int, out_of_memory: bool, log: str) -> tuple[Status, str]:
+    """Return the status and the error of a process that ended with this exit code and no report."""
     if code == -signal.SIGKILL and out_of_memory:
         return "oom", "killed by the kernel, which was out of memory"
     how = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code} before it was timed"
@@ -36,21 +48,35 @@ def silent_death(code: int, out_of_memory: bool, log: str) -> tuple[Status, str]
 
 
 def last_output(log: str) -> str:
-    last = "\n".join(_COLOUR.sub("", log).strip().splitlines()[-10:])[-2000:]
+    """Return the end of a log, worded to be appended to an error, or nothing if the log is empty."""
+    lines = _COLOUR.sub("", log).strip().splitlines()
+    last = "\n".join(lines[-10:])[-2000:]
     return f"\nIts last output:\n{last}" if last else ""
 
 
 def where_stuck(stacks: str) -> tuple[str, bool]:
-    """From faulthandler's dump: the place, and whether the process was only waiting for another rank."""
-    threads = [frames for block in stacks.split("\n\n") if (frames := _FRAME.findall(block))]
+    """Read faulthandler's dump, and return where the process was and whether it only waited for another rank."""
+    # The dump has a paragraph for each thread, with the main thread last and the innermost frame first.
+    threads = []
+    for paragraph in stacks.split("\n\n"):
+        frames = [_Frame(*fields) for fields in _FRAME.findall(paragraph)]
+        if frames:
+            threads.append(frames)
     if not threads:
         return "it did not answer", False
-    main = threads[-1]
+
     # Under TensorFlow the user's Python runs in other threads than the one that waits for the step.
-    busy = next((frames for frames in reversed(threads) if is_users(frames[0][0])), None)
-    waiting = busy is None and (
-        any(place in main[0][0] for place in _WAITS) or any("measure/peers.py" in file for file, _, _ in main)
-    )
-    frames = busy or main
-    file, line, function = next((frame for frame in frames if is_users(frame[0])), frames[0])
-    return f"it was in {function} ({Path(file).name}, line {line})", waiting
+    for frames in reversed(threads):
+        if is_users(frames[0].file):
+            return _describe(frames[0]), False
+
+    main = threads[-1]
+    in_framework_wait = any(place in main[0].file for place in _WAITS)
+    in_our_barrier = any(_PEERS in frame.file for frame in main)
+    users_frames = [frame for frame in main if is_users(frame.file)]
+    shown = users_frames[0] if users_frames else main[0]
+    return _describe(shown), in_framework_wait or in_our_barrier
+
+
+def _describe(frame: _Frame) -> str:
+    return f"it was in {frame.function} ({Path(frame.file).name}, line {frame.line})"

@@ -12,22 +12,27 @@ import psutil
 
 from orchestrator.errors import OrchestratorError
 
-PREFIX, LOCK = "so-", ".orchestrator-scratch"
+PREFIX = "so-"
+LOCK = ".orchestrator-scratch"
 FULL_BYTES = 2**20
+"""A disk with less room than this counts as full."""
 
 
 class Scratch:
-    """Its maker holds a lock in it, which the kernel lets go of however that process ends."""
+    """A temporary folder. Its maker holds a lock in it, which the kernel lets go of however that process ends."""
 
     def __init__(self, for_sockets: bool = False) -> None:
         remove_abandoned()
+        # The path of a Unix socket is limited to about 100 bytes, and Ray adds a long name.
         too_long = for_sockets and len(tempfile.gettempdir()) >= 20
         self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir="/tmp" if too_long else None)).resolve()
-        self._lock = (self.path / "new").open("w")
+        # The lock gets its name only once it is held, so that no other run finds it free.
+        unnamed_lock = self.path / "new"
+        self._lock = unnamed_lock.open("w")
         print(socket.gethostname(), end="", file=self._lock, flush=True)
         with contextlib.suppress(OSError):  # On a mount with no locks it is never taken for abandoned.
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-            (self.path / "new").rename(self.path / LOCK)
+            unnamed_lock.rename(self.path / LOCK)
         self.env = {_mark(self.path): "1"}
         """A process that is started with this, and all that it starts, ends with the folder."""
 
@@ -37,6 +42,7 @@ class Scratch:
 
 
 def remove(path: Path) -> None:
+    """Kill the processes that were started for a scratch folder, and delete it."""
     started = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -51,11 +57,14 @@ def remove(path: Path) -> None:
 
 
 def remove_abandoned() -> None:
-    """What earlier runs of this user's left on this machine when they were killed.
+    """Remove the scratch folders, and their processes, that this user's killed runs left on this machine.
 
     On a shared disk a lock may exclude only processes of the same machine, so another's folders are left alone.
     """
-    for lock in {lock for parent in (tempfile.gettempdir(), "/tmp") for lock in Path(parent).glob(f"{PREFIX}*/{LOCK}")}:
+    locks: set[Path] = set()
+    for parent in (tempfile.gettempdir(), "/tmp"):
+        locks.update(Path(parent).glob(f"{PREFIX}*/{LOCK}"))
+    for lock in locks:
         with contextlib.suppress(OSError), lock.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if lock.stat().st_uid == os.getuid() and file.read() == socket.gethostname():
@@ -63,7 +72,7 @@ def remove_abandoned() -> None:
 
 
 def check_room() -> None:
-    """Call it when something has failed: on a full disk, that says nothing about the job."""
+    """Raise if the temporary disk is full. Call it after a failure, which then says nothing about the job."""
     folder = tempfile.gettempdir()
     disk = shutil.disk_usage(folder)
     if disk.total and disk.free < FULL_BYTES:  # Some file systems tell no size.
@@ -74,4 +83,5 @@ def check_room() -> None:
 
 
 def _mark(path: Path) -> str:
+    """Name the environment variable that marks a process as started for this folder."""
     return f"ORCHESTRATOR_SCRATCH_{path.name.removeprefix(PREFIX)}"

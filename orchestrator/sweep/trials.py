@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends import BACKENDS
 from orchestrator.guard import plan
 from orchestrator.spec.point import Point
 from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.script_kind import detect
 from orchestrator.sweep.script_line import script_argv
-from orchestrator.sweep.sources import script_entry
+from orchestrator.sweep.sources import EntryFiles, script_entry
 from orchestrator.trial.resources import Resources
 from orchestrator.trial.target import Job, Script, Target
 from orchestrator.trial.trial import R_co, Task, Trial
@@ -46,8 +45,8 @@ def job_at(sweep: Sweep, point: Point, repeat: int = 0) -> Job:
         workload=point.workload,
         model_size=point.model_size,
         params=point.params,
-        large=sweep.large,
-        options=_for_comparing(sweep, point) | point.options,
+        large=point.large,
+        options=point.options,
         **_shared_settings(sweep, point, repeat),
     )
 
@@ -80,16 +79,6 @@ def _shared_settings(sweep: Sweep, point: Point, repeat: int) -> dict[str, Any]:
     }
 
 
-def _for_comparing(sweep: Sweep, point: Point) -> dict[str, Any]:
-    """On GPUs the frameworks' defaults differ, and include some TF32. That would blur these two comparisons."""
-    if point.device != "gpu":
-        return {}
-    if len({BACKENDS[name].framework for name in sweep.backend}) > 1:
-        alike: dict[str, Any] = {"tf32": False, "cudnn_benchmark": True, "compile": False}
-        return alike | ({"collective": "nccl"} if point.backend == "tf-multiworker" else {})
-    return {"tf32": False} if "tf32" in sweep.precision else {}
-
-
 def profile_s(sweep: Sweep, point: Point) -> float:
     """Return how long the point is profiled, which is 0 if it is not."""
     if sweep.watch or not sweep.explain:
@@ -101,24 +90,29 @@ def profile_s(sweep: Sweep, point: Point) -> float:
 
 
 def needed_files(sweep: Sweep) -> list[Path]:
-    """The folders and files that trials need on every node."""
-    data = [sweep.base_dir / str(path) for path in sweep.params.get("data", ()) if not Path(str(path)).is_absolute()]
-    data += [path for path in config_files(sweep) if path.is_relative_to(sweep.base_dir)]
-    if not sweep.script and all(map(built_in, sweep.workload)):
-        wanted = data
-    else:
-        folders = [file.parent for file in entry_files(sweep)[0] if "site-packages" not in file.parts]
-        wanted = [sweep.base_dir, *folders, *data]
-    return [Path(os.path.normpath(path.absolute())) for path in wanted]
+    """List the folders and files that trials need on every node."""
+    needed = []
+    if sweep.script or not all(map(built_in, sweep.workload)):
+        needed.append(sweep.base_dir)
+        needed += [file.parent for file in entry_files(sweep).files if "site-packages" not in file.parts]
+    # Data at an absolute path is expected to be on the nodes already.
+    data_paths = [Path(str(path)) for path in sweep.params.get("data", ())]
+    needed += [sweep.base_dir / path for path in data_paths if not path.is_absolute()]
+    needed += [path for path in config_files(sweep) if path.is_relative_to(sweep.base_dir)]
+    return [Path(os.path.normpath(path.absolute())) for path in needed]
 
 
 def config_files(sweep: Sweep) -> list[Path]:
-    return [path for name in sweep.workload if (path := hf_config(name, sweep.base_dir))]
+    """List the config files of the sweep's `hf:` workloads."""
+    paths = [hf_config(name, sweep.base_dir) for name in sweep.workload]
+    return [path for path in paths if path]
 
 
-def entry_files(sweep: Sweep) -> tuple[list[Path], list[Path]]:
-    """The user's files that trials start from, and the folders that their imports are sought in."""
+def entry_files(sweep: Sweep) -> EntryFiles:
+    """Find the user's files that trials start from."""
     if sweep.script:
         return script_entry(sweep.script, sweep.base_dir)
-    files = [file for name in sweep.workload if not built_in(name) and (file := job_file(name, sweep.base_dir))]
-    return files, [*(file.parent for file in files), sweep.base_dir]
+    job_files = [job_file(name, sweep.base_dir) for name in sweep.workload if not built_in(name)]
+    files = [file for file in job_files if file]
+    folders = [file.parent for file in files]
+    return EntryFiles(files, [*folders, sweep.base_dir])

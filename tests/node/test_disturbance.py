@@ -4,11 +4,13 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import psutil
 import pynvml
 import pytest
 
 from orchestrator.node import disturbance
 from orchestrator.node.combine import combine
+from orchestrator.node.load import CoreLoad, Load
 from orchestrator.node.ranks import Allocation, lay_out
 from tests import fake_nvml
 from tests.fake_nvml import FakeGpu
@@ -23,11 +25,12 @@ def watch(monkeypatch):
 
     def found(rates=None, during=range(10), cores=2, gpus=(), started=lambda: None):
         clock = SimpleNamespace(now=0)
-        monkeypatch.setattr(disturbance, "time", SimpleNamespace(monotonic=lambda: clock.now / 2, time=lambda: 0))
+        monkeypatch.setattr(disturbance, "time", SimpleNamespace(monotonic=lambda: clock.now / 2))
         monitor = disturbance.DisturbanceMonitor(OURS, gpus)
-        amounts = {(name, "thread" * (name == "waited")): rate / 2 for name, rate in (rates or {}).items()}
+        seconds = {f"{name}_s": rate / 2 for name, rate in (rates or {}).items()}
+        seconds["waited_s"] = {"thread": seconds.get("waited_s", 0)}
         monitor._cores.allowed = range(cores)
-        monitor._cores.since_last = lambda: dict(amounts) if clock.now - 1 in during else {}
+        monitor._cores.since_last = lambda: Load(**seconds) if clock.now - 1 in during else Load()
         started()
         for clock.now in range(1, 11):
             monitor.look()
@@ -104,15 +107,16 @@ def test_the_time_of_loaders_and_of_ray_is_ours(name, trial_s, ours_s):
     with subprocess.Popen([name, "-uSc", code], executable=sys.executable, **pipes) as parent:
         parent.stdin.write("'pass'\n")
         parent.stdout.readline()
-        cores = disturbance._Cores(parent.pid if name == "launcher" else OURS)
-        cores._helpers &= {parent.pid}  # Other tests' Ray may be running.
+        cores = CoreLoad(parent.pid if name == "launcher" else OURS)
+        cores._helper_pids &= {parent.pid}  # Other tests' Ray may be running.
         parent.stdin.write(f"{SPIN!r}\n")
         parent.stdout.readline()
-        cores._seen |= set(disturbance.psutil.pids())
-        amounts = cores.since_last()
+        cores._seen_pids |= set(psutil.pids())
+        load = cores.since_last()
         parent.stdin.write("\n")
-    assert (amounts["trial", ""], amounts["ours", ""]) == pytest.approx((trial_s, ours_s), abs=0.1)
-    assert amounts["busy", ""] > 0.2
+    assert load.trial_s == pytest.approx(trial_s, abs=0.1)
+    assert load.ours_s == pytest.approx(ours_s, abs=0.1)
+    assert load.busy_s > 0.2
 
 
 def test_a_trial_on_busy_cores_says_so(bench):

@@ -9,6 +9,7 @@ from orchestrator.analysis.curves import split
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.sweep.trials import job_at
 from tests.fake_executor import HARDWARE, FakeExecutor, run_on
 
 GPUS = [ClusterNode("id", "127.0.0.1", 8, 2, "A100", hardware=replace(HARDWARE, gpus=("A100", "A100")))]
@@ -90,3 +91,10 @@ def test_labels_name_only_what_was_swept(tmp_path, keys, names):
 )
 def test_a_point_with_no_implied_setting_keeps_its_id(keys, point_id):
     assert points(keys)[0].id == point_id
+
+
+def test_a_trial_takes_its_settings_from_the_point_and_not_from_the_rest_of_the_sweep():
+    [point] = points(COMPILED)
+    job = job_at(read_sweep(SWEEP | BOTH | {"memory_per_worker": "24GB"}), point)
+    assert job.options == {"compile": True}
+    assert not job.large

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from orchestrator.errors import InputError
 from orchestrator.executors.ray.executor import DriverProcess
 from orchestrator.spec.placement import ClusterNode
+from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import DoesNotFit, place, room
 from orchestrator.sweep.points import expand
@@ -15,7 +16,9 @@ NO_ANSWER_S = 20  # An autoscaler looks every 5 s. If it has launched nothing by
 
 
 def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[str], None]) -> None:
-    """Points that still do not fit afterwards are skipped. The driver withdraws the request when it ends.
+    """Ask the cluster's autoscaler for the nodes that the sweep lacks, and wait for them up to the sweep's timeout.
+
+    Points that still do not fit afterwards are skipped. The driver withdraws the request when it ends.
 
     Ray does not tell what an autoscaler may launch, and ignores a request that it cannot meet whole. So the smallest
     need is asked for first.
@@ -28,30 +31,50 @@ def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[str], None]) -> Non
     granted: list[ClusterNode] = []
     while wanted:
         driver.call("demand", wanted)
-        stirred_at = time.monotonic()
-        while (need := _next_need(sweep, driver.call("present"))) == wanted:
-            stirred_at = time.monotonic() if driver.call("launching") else stirred_at
-            if time.monotonic() > min(deadline, stirred_at + NO_ANSWER_S):
-                driver.call("demand", granted)
-                return
-            time.sleep(1)
-        granted, wanted = wanted, need
+        next_need = _await_nodes(sweep, driver, wanted, deadline)
+        if next_need is None:
+            driver.call("demand", granted)
+            return
+        granted = wanted
+        wanted = next_need
+
+
+def _await_nodes(
+    sweep: Sweep, driver: DriverProcess, wanted: list[ClusterNode], deadline: float
+) -> list[ClusterNode] | None:
+    """Wait until the sweep no longer needs `wanted`, and return its next need. Return None if the nodes do not come."""
+    last_active_at = time.monotonic()
+    while True:
+        need = _next_need(sweep, driver.call("present"))
+        if need != wanted:
+            return need
+        if driver.call("launching"):
+            last_active_at = time.monotonic()
+        if time.monotonic() > min(deadline, last_active_at + NO_ANSWER_S):
+            return None
+        time.sleep(1)
 
 
 def _next_need(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[ClusterNode]:
-    """The nodes that the smallest point which does not fit would take. `workers: auto` asks for one at the most."""
+    """Describe the nodes for the smallest point that does not fit. `workers: auto` asks for one at the most."""
     try:
         points = expand(sweep, nodes)
     except InputError:  # None of the GPUs that it asks for is up.
-        return [ClusterNode("", "", 1, 1, next(iter(sweep.accelerator_type), None))]
-    for point in sorted((point for point in points if not point.obstacle), key=lambda p: (p.nodes, p.workers)):
+        accelerator_type = sweep.accelerator_type[0] if sweep.accelerator_type else None
+        return [ClusterNode("", "", cpus=1, gpus=1, accelerator_type=accelerator_type)]
+    possible = [point for point in points if not point.obstacle]
+    for point in sorted(possible, key=lambda point: (point.nodes, point.workers)):
         try:
             place(point, nodes)
         except DoesNotFit:
-            rooms = (room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes)
-            each = max(math.ceil(point.workers / point.nodes), *rooms)  # so that no two of them share a node
-            gpus = each if point.device == "gpu" else 0
-            return [
-                ClusterNode("", "", math.ceil(each * point.cpus_per_worker), gpus, point.accelerator_type)
-            ] * point.nodes
+            return [_node_for(point, nodes)] * point.nodes
     return []
+
+
+def _node_for(point: Point, nodes: Sequence[ClusterNode]) -> ClusterNode:
+    """Describe one of a point's nodes. It is no smaller than any present, so that Ray cannot fit two on one node."""
+    rooms = [room(node, point.device, point.cpus_per_worker, point.accelerator_type) for node in nodes]
+    workers = max([math.ceil(point.workers / point.nodes), *rooms])
+    cpus = math.ceil(workers * point.cpus_per_worker)
+    gpus = workers if point.device == "gpu" else 0
+    return ClusterNode("", "", cpus, gpus, point.accelerator_type)

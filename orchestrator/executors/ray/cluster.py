@@ -14,62 +14,81 @@ from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
 
 SURVEY_S = 120
-_KIND = "accelerator_type:"
+_ACCELERATOR_PREFIX = "accelerator_type:"
 
 
 def present() -> list[ClusterNode]:
+    """List the cluster's living nodes, without their hardware."""
     alive = [node for node in ray.nodes() if node["Alive"]]
     return [_node(node["NodeID"], node["NodeManagerAddress"], node["Resources"]) for node in alive]
 
 
 def autoscales() -> bool:
-    """Ray's VM launcher and KubeRay give each node an instance id. Nodes that were started by hand have none."""
+    """Return whether the cluster has an autoscaler.
+
+    Ray's VM launcher and KubeRay give each node an instance id. Nodes that were started by hand have none.
+    """
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     return any(node.instance_id for node in status.active_nodes + status.idle_nodes)
 
 
 def launching() -> bool:
+    """Return whether the autoscaler is starting a node."""
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     return bool(status.pending_launches or status.pending_nodes)
 
 
 def demand(wanted: Sequence[ClusterNode]) -> None:
-    """Ask the autoscaler for whole nodes like these. No nodes withdraws the request."""
-    request_resources(
-        bundles=[
-            {name: int(amount) for name, amount in (("CPU", node.cpus), ("GPU", node.gpus)) if amount}
-            | ({_KIND + node.accelerator_type: 1} if node.accelerator_type else {})
-            for node in wanted
-        ]
-    )
+    """Ask the autoscaler for whole nodes like these. An empty list withdraws the request."""
+    bundles = []
+    for node in wanted:
+        bundle = {}
+        if node.cpus:
+            bundle["CPU"] = int(node.cpus)
+        if node.gpus:
+            bundle["GPU"] = node.gpus
+        if node.accelerator_type:
+            bundle[_ACCELERATOR_PREFIX + node.accelerator_type] = 1
+        bundles.append(bundle)
+    request_resources(bundles=bundles)
 
 
 def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
-    """By node id."""
+    """Ask each node for its hardware, and return that by node id."""
     home = ray.get_runtime_context().get_node_id()
     task = ray.remote(num_cpus=0, max_retries=0)(describe)
-    asked = {n: task.options(label_selector={NODE_ID: n.id}).remote() for n in nodes if n.id != home}
-    found = {node.id: describe() for node in nodes if node.id == home}
+    asked = {node: task.options(label_selector={NODE_ID: node.id}).remote() for node in nodes if node.id != home}
+    hardware = {node.id: describe() for node in nodes if node.id == home}
     for node, answer in asked.items():
         try:
-            found[node.id] = ray.get(answer, timeout=SURVEY_S)
+            hardware[node.id] = ray.get(answer, timeout=SURVEY_S)
         except ray.exceptions.RayError as error:
             raise OrchestratorError(
                 f"Node {node.address} cannot run this package: {str(error).strip().splitlines()[-1]}\n"
                 "Install it on every node, or send the sweep with `orchestrator submit`."
             ) from None
-    return found
+    return hardware
 
 
 def blamed(error: BaseException) -> Exception:
-    """Only an error of Ray's own means that something was lost. One that it merely carried is ours, or the user's."""
-    carried = [error.cause] if isinstance(error, ray.exceptions.RayTaskError) else []
-    for cause in (*carried, *getattr(error, "worker_failures", {}).values()):
-        if not isinstance(found := blamed(cause), Lost):
-            return found
-    return Lost(str(error)) if carried or type(error).__module__.startswith("ray.") else classified(error)
+    """Classify an exception from Ray. Ray's own errors mean that something was `Lost`.
+
+    Ray also wraps the errors of tasks and workers. Those are ours or the user's, and are classified as such.
+    """
+    causes = list(getattr(error, "worker_failures", {}).values())
+    if isinstance(error, ray.exceptions.RayTaskError):
+        causes.insert(0, error.cause)
+    for cause in causes:
+        blame = blamed(cause)
+        if not isinstance(blame, Lost):
+            return blame
+    if isinstance(error, ray.exceptions.RayTaskError) or type(error).__module__.startswith("ray."):
+        return Lost(str(error))
+    return classified(error)
 
 
 def _node(node_id: str, address: str, resources: Mapping[str, float]) -> ClusterNode:
-    kind = next((name.removeprefix(_KIND) for name in resources if name.startswith(_KIND)), None)
+    kind = next(
+        (name.removeprefix(_ACCELERATOR_PREFIX) for name in resources if name.startswith(_ACCELERATOR_PREFIX)), None
+    )
     return ClusterNode(node_id, address, resources.get("CPU", 0), int(resources.get("GPU", 0)), kind)

@@ -17,6 +17,8 @@ MAX_FILES = 50_000
 
 @dataclass(frozen=True)
 class Code:
+    """The user's folder, in a form that any node can be given."""
+
     folder: Path
     """The sweep's folder on the driver's node: the working folder of trials."""
     home_node_id: str
@@ -26,6 +28,7 @@ class Code:
     """The files under their absolute paths, so that `../job.py` stays true. None if they are too many to send."""
 
     def folder_on(self, node_id: str, scratch: Path) -> Path:
+        """Return the trials' working folder on this node, unpacking a copy into `scratch` if it needs one."""
         if node_id == self.home_node_id:
             return self.folder
         if not self.needed:
@@ -39,18 +42,26 @@ class Code:
             )
         with zipfile.ZipFile(io.BytesIO(self.archive)) as packed:
             for entry in packed.infolist():
-                Path(packed.extract(entry, scratch / "code")).chmod(entry.external_attr >> 16)
+                extracted = Path(packed.extract(entry, scratch / "code"))
+                extracted.chmod(entry.external_attr >> 16)  # `extract` drops the permissions.
         copy = scratch / "code" / self.folder.relative_to(self.folder.anchor)
         copy.mkdir(parents=True, exist_ok=True)
         return copy
 
 
 def pack(roots: Sequence[Path]) -> bytes | None:
+    """Zip these files and folders, apart from hidden folders. Return None if they are too much to send."""
     files: dict[str, Path] = {}
-    total = 0
-    for file in (file for root in roots if root.exists() for file in Walker(root, [".*/"]).walk_all(root)):
-        total += 0 if (name := str(file.relative_to(file.anchor))) in files else file.stat().st_size
-        files[name] = file
-        if total > MAX_BYTES or len(files) > MAX_FILES:
-            return None
+    total_bytes = 0
+    for root in roots:
+        if not root.exists():
+            continue
+        for file in Walker(root, [".*/"]).walk_all(root):
+            name = str(file.relative_to(file.anchor))
+            if name in files:
+                continue
+            files[name] = file
+            total_bytes += file.stat().st_size
+            if total_bytes > MAX_BYTES or len(files) > MAX_FILES:
+                return None
     return archive(files, math.inf)

@@ -10,7 +10,10 @@ from orchestrator.trial.trial import Outcome, R_co, Trial
 
 
 class Coordinator:
-    """On each node the first worker to join takes the orders; the others only hold their GPU and CPUs."""
+    """Passes orders to the standing workers, and their answers back.
+
+    On each node the first worker to join takes the orders; the others only hold their GPU and CPUs.
+    """
 
     def __init__(self, workers: int) -> None:
         self._missing = workers
@@ -18,14 +21,18 @@ class Coordinator:
         self._gpus: dict[str, list[str]] = {}
         self._orders: dict[str, asyncio.Queue[tuple[Any, ...]]] = defaultdict(asyncio.Queue)
         self._answers: dict[str, asyncio.Queue[Any]] = defaultdict(asyncio.Queue)
-        self._complete, self._closed = asyncio.Event(), asyncio.Event()
+        self._complete = asyncio.Event()
+        self._closed = asyncio.Event()
 
     # For the workers.
 
     async def join(self, node_id: str, gpus: list[str], placement_group: Any) -> bool:
+        """Register a worker, and return whether it is the one that takes its node's orders."""
         self._placement_group = placement_group
         first = node_id not in self._gpus
-        self._gpus[node_id] = sorted(self._gpus.get(node_id, []) + gpus, key=lambda gpu: (len(gpu), gpu))
+        node_gpus = self._gpus.setdefault(node_id, [])
+        node_gpus += gpus
+        node_gpus.sort(key=lambda gpu: (len(gpu), gpu))  # The ids are text, and 10 comes after 9.
         self._missing -= 1
         if not self._missing:
             self._complete.set()
@@ -43,6 +50,7 @@ class Coordinator:
     # For the driver and its Tune trials.
 
     async def until_complete(self) -> Any:
+        """Wait until every worker has joined, and return their placement group."""
         await self._complete.wait()
         return self._placement_group
 
@@ -50,20 +58,28 @@ class Coordinator:
         await asyncio.gather(*(self._ask(node_id, "prepare", code, trials) for node_id in self._gpus))
 
     async def measure(self, trial: Trial[R_co]) -> R_co:
-        ids = [share.node.id for share in trial.resources.placement.shares]
-        asked = [
-            self._ask(node_id, "allocate", trial, share.workers, self._gpus[node_id][: share.workers], len(ids) == 1)
-            for node_id, share in zip(ids, trial.resources.placement.shares, strict=True)
-        ]
-        placed = lay_out(trial, await asyncio.gather(*asked))
-        trainers = sum(not process.serves for processes in placed for process in processes)
+        """Run a trial: allocate ports and GPUs on its nodes, start its processes there, and combine their outcomes."""
+        workers_by_node = {share.node.id: share.workers for share in trial.resources.placement.shares}
+        on_one_node = len(workers_by_node) == 1
+        allocating = []
+        for node_id, workers in workers_by_node.items():
+            gpus = self._gpus[node_id][:workers]
+            allocating.append(self._ask(node_id, "allocate", trial, workers, gpus, on_one_node))
+        processes_by_node = lay_out(trial, await asyncio.gather(*allocating))
+
+        running = []
+        trainers = 0
+        for node_id, processes in zip(workers_by_node, processes_by_node, strict=True):
+            running.append(self._ask(node_id, "run", processes))
+            trainers += sum(not process.serves for process in processes)
+
         outcomes: list[Outcome] = []
-        for done in asyncio.as_completed([self._ask(i, "run", each) for i, each in zip(ids, placed, strict=True)]):
-            outcomes += await done
-            statuses = [each.report.status for each in outcomes if not each.process.serves or not each.stopped]
-            if len(statuses) >= trainers or set(statuses) - {"ok"}:
-                for node_id in ids:  # Otherwise a rank whose peer has died would wait out the timeout.
-                    self._orders[node_id].put_nowait(("call_off", "timeout" if "timeout" in statuses else "over"))
+        for node_done in asyncio.as_completed(running):
+            outcomes += await node_done
+            reason = _reason_to_call_off(outcomes, trainers)
+            if reason:  # Otherwise a rank whose peer has died would wait out the timeout.
+                for node_id in workers_by_node:
+                    self._orders[node_id].put_nowait(("call_off", reason))
         return combine(trial, outcomes)
 
     async def close(self) -> None:
@@ -71,8 +87,20 @@ class Coordinator:
         await asyncio.gather(*(self._ask(node_id, "close") for node_id in self._gpus))
 
     async def _ask(self, node_id: str, *order: Any) -> Any:
+        """Give a node an order, as a name and its arguments, and return its answer or raise its exception."""
         self._orders[node_id].put_nowait(order)
         answer = await self._answers[node_id].get()
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+
+def _reason_to_call_off(outcomes: list[Outcome], trainers: int) -> str | None:
+    """Return `timeout` or `over` once a process has failed or every trainer has ended, and None until then."""
+    # A parameter server that we stopped has not failed.
+    statuses = [outcome.report.status for outcome in outcomes if not (outcome.process.serves and outcome.stopped)]
+    if "timeout" in statuses:
+        return "timeout"
+    if len(statuses) >= trainers or any(status != "ok" for status in statuses):
+        return "over"
+    return None

@@ -37,6 +37,8 @@ T = TypeVar("T")
 
 
 class Driver:
+    """Holds the connection to Ray, the Tune experiment and the standing worker group."""
+
     present = staticmethod(cluster.present)
     autoscales = staticmethod(cluster.autoscales)
     launching = staticmethod(cluster.launching)
@@ -44,7 +46,8 @@ class Driver:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._private = self._demanded = False
+        self._private = False
+        self._demanded = False
         self._group: WorkerGroup | None = None
         self._experiment: Experiment | None = None
         self._code: Any = None
@@ -52,10 +55,10 @@ class Driver:
         self._trials: Sequence[Trial[Any]] = ()
 
     def connect(self, address: str | None) -> None:
+        """Join the cluster at this address, or with None start a private Ray."""
         self._private = address is None
-        loading = in_background(
-            lambda: __import__("orchestrator.executors.ray.experiment")
-        )  # while Ray's daemons start
+        # Tune is slow to import, so that is done while Ray's daemons start.
+        loading = in_background(lambda: __import__("orchestrator.executors.ray.experiment"))
         if self._private:
             private.without_monitors()
             ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=str(self._scratch))
@@ -71,9 +74,13 @@ class Driver:
         cluster.demand(wanted)
 
     def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
+        """Pack the user's files, reserve what the trials need, and start Tune. Raise Busy after `wait_s` of waiting."""
         home = ray.get_runtime_context().get_node_id()
-        away = files and {share.node.id for trial in trials for share in trial.resources.placement.shares} != {home}
-        self._code = ray.put(Code(Path(trials[0].target.folder), home, bool(files), pack(files) if away else None))
+        used_nodes: set[str] = set()
+        for trial in trials:
+            used_nodes.update(share.node.id for share in trial.resources.placement.shares)
+        archive = pack(files) if files and used_nodes != {home} else None
+        self._code = ray.put(Code(Path(trials[0].target.folder), home, bool(files), archive))
         self._trials = trials
         experiment = self._tune()
         self._stand_by(wait_s)
@@ -83,12 +90,14 @@ class Driver:
         if trial.target.starts_own_workers:
             self._release()  # A script's own trainer would wait for ever for what a standing group holds.
             measure = partial(_on_own_trainer, trial, self._code, self._scratch / "caches", self._keep_other_nodes())
-            return self._await(self._tune().submit(tune_config(trial), measure))
-        group = self._group or self._stand_by(None)
-        return self._await(self._tune().submit(tune_config(trial), partial(_on_group, group.coordinator, trial)))
+        else:
+            group = self._group or self._stand_by(None)
+            measure = partial(_on_group, group.coordinator, trial)
+        future: Future[R_co] = self._tune().submit(tune_config(trial), measure)
+        return self._await(future)
 
     def _keep_other_nodes(self) -> dict[str, Any]:
-        """A script's own Ray job can start work on any node."""
+        """Make sure that every other node has a `Keeper`, since a script's own Ray job can start work on any."""
         from orchestrator.executors.ray.train_script.guarding import keeper_on
 
         others = {node["NodeID"] for node in ray.nodes() if node["Alive"]} - {ray.get_runtime_context().get_node_id()}
@@ -99,53 +108,74 @@ class Driver:
         ray.get([keeper.close.remote() for keeper in self._keepers.values()])
 
     def _stand_by(self, wait_s: float | None) -> "WorkerGroup":
-        """All of the reservation or none, so two sweeps cannot each hold half of what the other needs."""
+        """Return a prepared worker group for the current trials, starting a new one if needed.
+
+        It reserves all or nothing, so two sweeps cannot each hold half of what the other needs.
+        """
         from orchestrator.executors.ray.worker_group import WorkerGroup
 
         wanted = reservation([trial.resources.placement for trial in self._trials])
         if self._group and (self._group.reservation != wanted or self._group.ended.done()):
             self._release()
-        group = self._group = self._group or WorkerGroup(wanted, self._scratch, self._private)
+        if not self._group:
+            self._group = WorkerGroup(wanted, self._scratch, self._private)
+        group = self._group
         self._await(group.complete, wait_s)
         self._await(group.coordinator.prepare.remote(self._code, self._trials).future())
         return group
 
     def _tune(self) -> "Experiment":
+        """Return the Tune experiment, which is started on first use."""
         from orchestrator.executors.ray.experiment import Experiment
 
         self._experiment = self._experiment or Experiment(self._scratch)
         return self._experiment
 
     def _await(self, future: "Future[T]", wait_s: float | None = None) -> T:
-        """The future's result, unless the worker group or Tune ends first."""
-        others: list[Future[Any]] = [each.ended for each in (self._group, self._experiment) if each]
+        """Wait for the future's result. Raise if the worker group or Tune ends first, or Busy after `wait_s`."""
+        others: list[Future[Any]] = [part.ended for part in (self._group, self._experiment) if part]
         deadline = time.monotonic() + (wait_s or float("inf"))
         while not wait([future, *others], 1, FIRST_COMPLETED).done:
             # Train waits for ever for a node that has died.
-            if self._group and not set(self._group.reservation.workers) <= {node.id for node in cluster.present()}:
+            if self._has_lost_a_node():
                 self._release()
                 raise Lost("a node left the cluster")
             if time.monotonic() > deadline:
                 raise Busy
         if future.done() and not future.exception():
             return future.result()
-        error = next(each for each in (future, *others) if each.done()).exception()
+        first_done = next(candidate for candidate in (future, *others) if candidate.done())
+        error = first_done.exception()
         if self._experiment and self._experiment.ended.done():
             self._experiment = None
         self._release()
         raise cluster.blamed(error) if error else Lost("the worker group ended")
 
+    def _has_lost_a_node(self) -> bool:
+        if not self._group:
+            return False
+        alive = {node.id for node in cluster.present()}
+        return not alive.issuperset(self._group.reservation.workers)
+
+    def _withdraw_demand(self) -> None:
+        if self._demanded:  # It would outlive this job, and keep rented nodes up.
+            cluster.demand([])
+
     def _release(self) -> None:
-        group, self._group = self._group, None
+        """Close the worker group, if there is one, which frees what it reserved."""
+        group = self._group
+        self._group = None
         if group:
             group.close()
 
     def leave(self) -> NoReturn:
-        """A private Ray is simply ended with its scratch: its own shutdown takes seconds, and leaves agents behind."""
+        """Give back what is held on the cluster, and end this process.
+
+        A private Ray is simply ended with its scratch: its own shutdown takes seconds, and leaves agents behind.
+        """
         if not self._private and ray.is_initialized():
-            # A demand would outlive this job, and keep rented nodes up.
-            withdraw = (lambda: cluster.demand([])) if self._demanded else (lambda: None)
-            for step, limit_s in ((self._release, 8), (self._close_keepers, 3), (withdraw, 3), (ray.shutdown, 5)):
+            steps = ((self._release, 8), (self._close_keepers, 3), (self._withdraw_demand, 3), (ray.shutdown, 5))
+            for step, limit_s in steps:
                 with contextlib.suppress(Exception):
                     in_background(step).result(limit_s)
         scratches.remove(self._scratch)
@@ -171,9 +201,13 @@ def _on_own_trainer(trial: Trial[R_co], code: Any, cache_layer: Path, keepers: d
 
 
 def serve(descriptor: int, scratch: str) -> None:
-    """Calls are answered in another thread, so that this one notices at once when the caller has gone."""
+    """Answer calls to a `Driver` until the caller closes the connection, and then leave.
+
+    Calls are answered in another thread, so that this one notices at once when the caller has gone.
+    """
     gc.set_threshold(100_000)  # Importing Tune and Train makes many objects and little garbage.
-    connection, driver = Connection(descriptor), Driver(Path(scratch))
+    connection = Connection(descriptor)
+    driver = Driver(Path(scratch))
 
     def answer(name: str, arguments: tuple[Any, ...]) -> None:
         try:
@@ -185,9 +219,9 @@ def serve(descriptor: int, scratch: str) -> None:
         with contextlib.suppress(OSError):
             connection.send(reply)
 
-    hands = ThreadPoolExecutor(1)  # One lasting thread: Ray's daemons die with the thread that started them.
+    call_thread = ThreadPoolExecutor(1)  # One lasting thread: Ray's daemons die with the thread that started them.
     with contextlib.suppress(EOFError, OSError):
         while True:
-            hands.submit(answer, *connection.recv())
+            call_thread.submit(answer, *connection.recv())
     sys.stderr.flush()
     driver.leave()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, OrchestratorError
-from orchestrator.executors.ray.address import Target, private_environment
+from orchestrator.executors.ray.address import RayTarget, private_environment
 from orchestrator.node.launcher import python_calling
 from orchestrator.node.scratch import Scratch, remove_abandoned
 from orchestrator.spec.hardware import Hardware
@@ -56,9 +56,9 @@ QUIET_PRIVATE_RAY = {
 
 
 class RayExecutor:
-    """Starts to connect when made, so that the caller can do other work meanwhile. Close it after any exception."""
+    """Runs trials on Ray. It starts to connect when made, so the caller can work meanwhile. Always close it."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: RayTarget) -> None:
         self.target = target
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._hardware: dict[str, Hardware] = {}
@@ -92,28 +92,39 @@ class RayExecutor:
 
 
 class DriverProcess:
-    def __init__(self, target: Target, log: int, unusable: type[OrchestratorError]) -> None:
-        """`unusable` is raised if the cluster cannot be joined."""
-        self._target, self._log, self._unusable = target, log, unusable
+    """The sweep's handle on the process that runs `driver.Driver`."""
+
+    def __init__(self, target: RayTarget, log: int, unusable: type[OrchestratorError]) -> None:
+        """Start the process, with its output going to the descriptor `log`.
+
+        `unusable` is the error to raise if the cluster cannot be joined.
+        """
+        self._target = target
+        self._log = log
+        self._unusable = unusable
         self._scratch = Scratch(for_sockets=True)
         env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
         env |= RAY_SETTINGS | self._scratch.env
-        self._connection, theirs = Pipe()
-        with theirs:
+        if not target.address:
+            env = QUIET_PRIVATE_RAY | env | private_environment(self._scratch.path)
+        self._connection, drivers_end = Pipe()
+        with drivers_end:
             self._process = subprocess.Popen(
-                python_calling("orchestrator.executors.ray.driver", "serve", theirs.fileno(), str(self._scratch.path)),
-                env=env if target.address else QUIET_PRIVATE_RAY | env | private_environment(self._scratch.path),
+                python_calling(
+                    "orchestrator.executors.ray.driver", "serve", drivers_end.fileno(), str(self._scratch.path)
+                ),
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[drivers_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the sweep's process, which then closes the pipe.
             )
         self._connection.send(("connect", (target.address,)))
         self._connected = False
 
     def call(self, name: str, *arguments: Any) -> Any:
-        """A method of `driver.Driver`."""
+        """Call a method of `driver.Driver` by name, and return its result or raise its exception."""
         if not self._connected:
             self._finish_connecting()
         with contextlib.suppress(OSError):  # Reading the reply tells why.
@@ -130,7 +141,7 @@ class DriverProcess:
         self._scratch.close()
         self._process.kill()
         self._process.wait()
-        remove_abandoned()  # that of a worker which ended with the private Ray
+        remove_abandoned()  # A worker that ended with the private Ray has left its scratch.
 
     def _finish_connecting(self) -> None:
         try:
@@ -153,10 +164,12 @@ class DriverProcess:
 
 
 def _printed(log: int) -> str:
+    """Return the start of the driver's log, without moving the file's position."""
     return os.pread(log, 5 * 2**20, 0).decode(errors="replace")
 
 
 def _advice(error: str) -> str:
+    """Reword Ray's two commonest refusals to connect, with the way out. Any other error is returned as it is."""
     if "Version mismatch" in error:
         versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)
         if len(versions) == 2:

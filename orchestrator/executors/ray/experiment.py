@@ -19,6 +19,8 @@ R = TypeVar("R", bound=Result)
 
 
 class Experiment:
+    """One Tune run that lasts for the whole sweep, and takes trials as they are submitted."""
+
     def __init__(self, scratch: Path) -> None:
         self._searcher = RunnerSearcher()
         # A trial that asked for any CPU would never start where the worker group holds them all. It asks for this node.
@@ -43,7 +45,7 @@ class Experiment:
         self.started = self.submit({}, lambda: Result("skipped"))
 
     def submit(self, settings: dict[str, Any], measure: Callable[[], R]) -> "Future[R]":
-        """`measure` is called in the Tune trial."""
+        """Queue a Tune trial that shows these settings and calls `measure`, and return the future of its result."""
         config = settings | {"measure": cloudpickle.dumps(measure)}
         future: Future[Any] = Future()
         self._searcher.requests.put((config, future))
@@ -51,6 +53,8 @@ class Experiment:
 
 
 class RunnerSearcher(Searcher):
+    """A searcher that chooses nothing: it suggests each submitted request, and resolves its future."""
+
     def __init__(self) -> None:
         super().__init__()
         self.requests: queue.SimpleQueue[tuple[dict[str, Any], Future[Result]]] = queue.SimpleQueue()
@@ -63,7 +67,8 @@ class RunnerSearcher(Searcher):
         return config
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        future, self._running = self._running, None
+        future = self._running
+        self._running = None
         assert future
         outcome = result["outcome"].pop() if result and not error else Lost("the Tune trial's actor died")
         if isinstance(outcome, Exception):
@@ -80,7 +85,7 @@ class RunnerSearcher(Searcher):
 
 
 class Parcel:
-    """Tune keeps every trial's last result for good, so what is large in it is taken out when read."""
+    """Holds a result until it is read once. Tune keeps every trial's last result for good, and ours are large."""
 
     def __init__(self, content: Result | Exception) -> None:
         self._content = [content]
@@ -93,6 +98,8 @@ class Parcel:
 
 
 class Measurement(tune.Trainable):
+    """The Tune trial: its one step calls the pickled `measure` of its config."""
+
     def step(self) -> dict[str, Any]:
         try:
             outcome = cloudpickle.loads(self.config["measure"])()

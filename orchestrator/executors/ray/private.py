@@ -14,7 +14,7 @@ from orchestrator.patching import around, replace
 
 
 def without_monitors() -> None:
-    """For a private Ray. Nothing reads its logs, autoscales or reports usage, and each takes time to start."""
+    """Keep a private Ray from starting its dashboard, log monitor and autoscaler, which take time and serve nobody."""
     for daemon in ("start_api_server", "start_log_monitor", "start_monitor"):
         replace(ray._private.node.Node, daemon, _nothing)
     # As if the dashboard were not installed, so that the node's agent gathers no metrics beside the trials.
@@ -26,7 +26,7 @@ def _nothing(*_: Any, **__: Any) -> None:
 
 
 def without_helper_actors(trainer: Any, inherits: bool) -> None:
-    """They are slow to start, and then each wake 100 times a second.
+    """Keep a trainer from starting Train's helper actors, which are slow to start and each wake 100 times a second.
 
     The group has no datasets, meets no barrier of Train's, finds its nodes there already, and gives them back itself.
     With `inherits`, its workers get no runtime environment.
@@ -53,6 +53,7 @@ def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
 
 
 def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
+    """Do the part of `without_helper_actors` that belongs in the process of Train's controller."""
     from ray.train.v2._internal.execution.worker_group import state, worker_group
 
     no_barrier = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda **_: "no barrier"))
@@ -63,16 +64,18 @@ def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
 
 
 def without_runtime_envs() -> None:
-    """A private Ray's workers inherit our variables. With a runtime environment each would import Ray twice."""
+    """Drop runtime environments. A private Ray's workers inherit our variables, and would import Ray twice with one."""
 
     def remote(original: Any, /, *args: Any, **options: Any) -> Any:
-        return original(*args, **{name: None if name == "runtime_env" else value for name, value in options.items()})
+        if "runtime_env" in options:
+            options["runtime_env"] = None
+        return original(*args, **options)
 
     around(ray, "remote", remote)
 
 
 def without_tunes_polling() -> None:
-    """Its loop would go round ten times a second during a trial. A trial's result still wakes it at once."""
+    """Slow Tune's loop, which would go round ten times a second during a trial. A result still wakes it at once."""
     from ray.air.execution._internal.actor_manager import RayActorManager
 
     def wait(original: Any, manager: Any, timeout: float | None = None) -> Any:
@@ -82,11 +85,12 @@ def without_tunes_polling() -> None:
 
 
 def wrap_train_function(trainer: Any, wrap: Callable[[Any], Any]) -> None:
+    """Make the trainer's workers run `wrap(function)` in place of its training function."""
     around(trainer, "_get_train_func", lambda original: wrap(original()))
 
 
 def before_training(function: Callable[[], None]) -> Any:
-    """A callback that calls it in each worker, before the framework's process group is formed."""
+    """Make a Train callback that calls `function` in each worker, before the framework's process group is formed."""
     from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 
     def call(_: Any, workers: list[Any]) -> dict[str, list[Any]]:
@@ -99,14 +103,14 @@ def before_training(function: Callable[[], None]) -> Any:
 
 
 def around_reports(hook: Callable[..., None]) -> None:
-    """Of this worker, however its code came by `ray.train.report`."""
+    """Pass this worker's calls of `ray.train.report` through `hook`, however its code imported that function."""
     from ray.train.v2._internal.execution.train_fn_utils import get_train_fn_utils
 
     around(get_train_fn_utils(), "report", hook)
 
 
 def default_poll_interval() -> dict[str, str]:
-    """The variable that sets how often Train's controller polls its workers, at Ray's own value."""
+    """Return the variable that sets how often Train's controller polls its workers, with Ray's default value."""
     from ray.train.v2._internal.constants import DEFAULT_HEALTH_CHECK_INTERVAL_S, HEALTH_CHECK_INTERVAL_S_ENV_VAR
 
     return {HEALTH_CHECK_INTERVAL_S_ENV_VAR: str(DEFAULT_HEALTH_CHECK_INTERVAL_S)}

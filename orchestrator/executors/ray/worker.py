@@ -15,16 +15,20 @@ from orchestrator.trial.trial import Trial
 
 
 def stand_by(config: dict[str, Any]) -> None:
-    coordinator, node_id = config["coordinator"], ray.get_runtime_context().get_node_id()
+    """Be a worker of the standing group until it closes: take this node's orders, or only hold resources."""
+    coordinator = config["coordinator"]
+    node_id = ray.get_runtime_context().get_node_id()
     gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
     with contextlib.suppress(ray.exceptions.RayActorError):  # The coordinator goes when its driver does.
-        if ray.get(coordinator.join.remote(node_id, gpus, ray.util.get_current_placement_group())):
+        takes_orders = ray.get(coordinator.join.remote(node_id, gpus, ray.util.get_current_placement_group()))
+        if takes_orders:
             _take_orders(coordinator, node_id)
         else:
             ray.get(coordinator.until_closed.remote())
 
 
 def _take_orders(coordinator: Any, node_id: str) -> None:
+    """Carry out the coordinator's orders on a `Node`, until the order is to close."""
     node = Node(ray.util.get_node_ip_address())
     called_off: queue.SimpleQueue[str] = queue.SimpleQueue()
 
@@ -41,17 +45,19 @@ def _take_orders(coordinator: Any, node_id: str) -> None:
 
     actions: dict[str, Callable[..., Any]] = {"prepare": prepare, "allocate": node.allocate}
     # Orders are carried out in another thread, so that this one still hears when a trial is called off.
-    with contextlib.closing(node), ThreadPoolExecutor(1) as hands:
+    with contextlib.closing(node), ThreadPoolExecutor(1) as order_thread:
         try:
-            while (order := ray.get(coordinator.next_order.remote(node_id)))[0] != "close":
-                name, *arguments = order
+            while True:
+                name, *arguments = ray.get(coordinator.next_order.remote(node_id))
+                if name == "close":
+                    break
                 if name == "call_off":
                     called_off.put(*arguments)
                 elif name == "run":
-                    called_off = queue.SimpleQueue()
-                    hands.submit(carry_out, node.run, *arguments, called_off)
+                    called_off = queue.SimpleQueue()  # A late call to end the last trial must not end this one.
+                    order_thread.submit(carry_out, node.run, *arguments, called_off)
                 else:
-                    hands.submit(carry_out, actions[name], *arguments)
+                    order_thread.submit(carry_out, actions[name], *arguments)
         finally:
             called_off.put("over")
     ray.get(coordinator.answer.remote(node_id, None))

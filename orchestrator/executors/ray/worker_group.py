@@ -20,17 +20,26 @@ from orchestrator.threads import in_background
 
 
 def here() -> dict[str, str]:
+    """Return the label selector that pins an actor to this node."""
     return {NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
 def pinned(workers: Mapping[str, int], gpu: bool, cpus_per_worker: float) -> ScalingConfig:
-    """So many workers on each of these nodes."""
-    seats = [{NODE_ID: node_id} for node_id, count in workers.items() for _ in range(count)]
-    resources = {"CPU": cpus_per_worker} | ({"GPU": 1} if gpu else {})
-    return ScalingConfig(num_workers=len(seats), use_gpu=gpu, resources_per_worker=resources, label_selector=seats)
+    """Make a scaling config that puts the given number of workers on each node, by node id."""
+    selectors = []
+    for node_id, count in workers.items():
+        selectors += [{NODE_ID: node_id} for _ in range(count)]
+    resources = {"CPU": cpus_per_worker}
+    if gpu:
+        resources["GPU"] = 1
+    return ScalingConfig(
+        num_workers=len(selectors), use_gpu=gpu, resources_per_worker=resources, label_selector=selectors
+    )
 
 
 class WorkerGroup:
+    """A Ray Train run whose workers train nothing themselves: they hold the reservation and await orders."""
+
     def __init__(self, reservation: Reservation, scratch: Path, on_private_ray: bool) -> None:
         self.reservation = reservation
         scaling = pinned(reservation.workers, reservation.gpu, reservation.cpus_per_worker)
@@ -51,6 +60,7 @@ class WorkerGroup:
         """Done before `close` only if the group was lost."""
 
     def _stand(self, trainer: DataParallelTrainer) -> None:
+        """Run the trainer until the group is closed or lost."""
         try:
             trainer.fit()
         finally:  # A controller that was killed leaves its reservation standing until the driver ends.

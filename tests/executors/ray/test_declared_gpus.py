@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.executors.ray.address import Target
+from orchestrator.executors.ray.address import RayTarget
 from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.sweep.points import expand
@@ -24,7 +24,7 @@ def test_each_rank_has_its_own_device_and_mirrored_has_them_all(monkeypatch):
     with (
         head("--num-cpus=3", "--num-gpus=3") as started,
         mock.patch.dict(os.environ, started.env, clear=True),
-        contextlib.closing(RayExecutor(Target(started.address))) as cluster,
+        contextlib.closing(RayExecutor(RayTarget(started.address))) as cluster,
     ):
         dispatcher = Dispatcher(sweep, cluster, mock.Mock())
         points = [

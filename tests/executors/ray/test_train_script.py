@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.executors.ray.address import Target
+from orchestrator.executors.ray.address import RayTarget
 from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.spec.placement import Placement, Share
 from tests.guard import servers
@@ -64,7 +64,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(home):
-    with closing(RayExecutor(Target(None))) as cluster:
+    with closing(RayExecutor(RayTarget(None))) as cluster:
         [node] = cluster.nodes()
 
         def run(line, workers, **settings):

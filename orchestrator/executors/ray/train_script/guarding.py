@@ -31,7 +31,7 @@ CAP_EVERY_S = 0.5
 
 @dataclass(frozen=True)
 class Folders:
-    """Those of one node."""
+    """The folders that a trial uses on one node."""
 
     scratch: Path
     cache_layer: Path
@@ -62,12 +62,13 @@ class Keeper:
         return this_host(with_ray=True)
 
     def begin(self, hosts: Sequence[Host]) -> Folders:
+        """Start guarding a trial that runs on these hosts, and return this node's folders."""
         self._folders.trial.mkdir(exist_ok=True)
         self._guard.begin(hosts, with_ray=True)
         return self._folders
 
     def end(self, training_since: float | None) -> tuple[list[str], list[str]]:
-        """Returns what was stopped, and what was held back."""
+        """Stop guarding the trial, and return what the guard stopped and what it held back."""
         self._guard.end(training_since)
         shutil.rmtree(self._folders.trial, ignore_errors=True)
         return self._guard.stopped(), self._guard.held()
@@ -77,21 +78,24 @@ class Keeper:
 
 
 def keeper_on(node_id: str, code: Code) -> Any:
+    """Start a `Keeper` on a node."""
     return ray.remote(Keeper).options(num_cpus=0, label_selector={NODE_ID: node_id}).remote(code)
 
 
 def setup_hook(trial: Trial[Any], by_node: dict[str, Folders], users_hook: Callable[[], None] | str | None) -> Any:
-    """The job's `worker_process_setup_hook`."""
+    """Make the job's `worker_process_setup_hook`, which guards a worker and then calls the script's own hook."""
 
     def guard_worker() -> None:
         _enter(trial, by_node[ray.get_runtime_context().get_node_id()])
         if users_hook:
-            (resolve_name(users_hook) if isinstance(users_hook, str) else users_hook)()
+            hook = resolve_name(users_hook) if isinstance(users_hook, str) else users_hook
+            hook()
 
     return guard_worker
 
 
 def _enter(trial: Trial[Any], folders: Folders) -> None:
+    """Put this Ray worker under the guard."""
     global this_worker
     if USER_HOME in os.environ:
         os.environ["HOME"] = os.environ.pop(USER_HOME)
@@ -103,7 +107,7 @@ def _enter(trial: Trial[Any], folders: Folders) -> None:
 
 
 def _cap_output() -> None:
-    """Ray keeps all that a worker prints."""
+    """Keep this worker's log files short, since Ray keeps all that a worker prints."""
     while True:
         time.sleep(CAP_EVERY_S)
         for stream in ("1", "2"):

@@ -30,8 +30,9 @@ from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process, Task, Trial
 
 # A trainer's script is no rank of anything.
-_NOT_THE_SCRIPTS = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-_OURS = ("RAY_", "CUDA_VISIBLE_DEVICES")
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+# Ray sets these for each worker itself.
+_RAYS_VARIABLES = ("RAY_", "CUDA_VISIBLE_DEVICES")
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class OwnTrainerTask(Task[Result]):
 
 
 def _run_script(order: Order, process: Process, reporter: Reporter) -> None:
+    """Run the user's script with Ray hooked. The process ends in its trainer's `fit`, or with the script's error."""
     scripts.check(script_of(order.trial))
-    for name in _NOT_THE_SCRIPTS:
+    for name in _RANK_VARIABLES:
         os.environ.pop(name, None)
     # `ray.train.report` waits for this poll, so the script must get Ray's own interval, and not the sweep's.
     for name, value in private.default_poll_interval().items():
@@ -78,57 +80,67 @@ def _refuse_tuner(*_: Any, **__: Any) -> NoReturn:
 
 
 class _Hooks:
+    """The wrappers of `ray.init`, and of the trainer's `__init__` and `fit`, in the script's process."""
+
     def __init__(self, order: Order, here: Folders) -> None:
-        self._order, self._folders = order, here
+        self._order = order
+        self._folders = here
         self._findings = Findings()
         self._context: Any = None
         self._env = dict(os.environ)
 
     def init(self, original: Any, *_: Any, runtime_env: Any = None, **__: Any) -> Any:
-        """Whatever cluster the script names or would start, it joins the sweep's."""
+        """Join the sweep's cluster, whatever cluster the script names or would start."""
         if not ray.is_initialized():
-            ours, theirs = self._order.runtime_env, dict(runtime_env or {})
-            # A Ray that the script started would hand its workers the variables that the script has set.
-            changed = os.environ.items() - self._env.items()
-            variables = {name: value for name, value in changed if not name.startswith(_OURS)}
-            variables |= ours.get("env_vars", {}) | theirs.get("env_vars", {})
-            by_node = self._order.other_nodes | {self._order.node_id: self._folders}
-            hook = setup_hook(self._order.trial, by_node, theirs.get("worker_process_setup_hook"))
-            environment = theirs | ours | {"env_vars": variables, "worker_process_setup_hook": hook}
-            self._context = original(self._order.address, runtime_env=environment)
+            self._context = original(self._order.address, runtime_env=self._runtime_env(dict(runtime_env or {})))
             self._findings.job_id = ray.get_runtime_context().get_job_id()
             self._save()
         return self._context
 
+    def _runtime_env(self, scripts_env: dict[str, Any]) -> dict[str, Any]:
+        """Merge the script's runtime environment with the sweep's, and add the hook that guards each worker."""
+        sweeps_env = self._order.runtime_env
+        # A Ray that the script started would hand its workers the variables that the script has set.
+        changed = os.environ.items() - self._env.items()
+        variables = {name: value for name, value in changed if not name.startswith(_RAYS_VARIABLES)}
+        variables |= sweeps_env.get("env_vars", {})
+        variables |= scripts_env.get("env_vars", {})
+        folders_by_node = self._order.other_nodes | {self._order.node_id: self._folders}
+        hook = setup_hook(self._order.trial, folders_by_node, scripts_env.get("worker_process_setup_hook"))
+        return scripts_env | sweeps_env | {"env_vars": variables, "worker_process_setup_hook": hook}
+
     def build(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> None:
-        trial, layout = self._order.trial, self._order.trial.resources.placement
-        workers = {share.node.id: share.workers for share in layout.shares}
-        scaling = pinned(workers, layout.gpu, layout.cpus_per_worker)
-        theirs = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
-        threads = (*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS")
-        variables = (
-            theirs.get("env_vars", {}) | dict.fromkeys(threads, str(trial.resources.threads)) | trial.resources.env
-        )
+        """Build the script's trainer with the trial's workers, variables and storage in place of its own."""
+        resources = self._order.trial.resources
+        placement = resources.placement
+        workers = {share.node.id: share.workers for share in placement.shares}
+        kwargs["scaling_config"] = pinned(workers, placement.gpu, placement.cpus_per_worker)
+
+        worker_env = dict(getattr(kwargs.get("run_config"), "worker_runtime_env", None) or {})
+        threads = dict.fromkeys((*THREAD_VARIABLES, "TF_NUM_INTRAOP_THREADS"), str(resources.threads))
+        worker_env["env_vars"] = worker_env.get("env_vars", {}) | threads | resources.env
         # The script's own name and storage would resume its last run, and add to it.
-        storage = RunConfig(
+        kwargs["run_config"] = RunConfig(
             name=f"orchestrator-{secrets.token_hex(4)}",
             storage_path=str(self._folders.trial / "train"),
-            callbacks=[private.before_training(name_interface)] if len(layout.shares) > 1 else [],
-            worker_runtime_env=theirs | {"env_vars": variables},
+            callbacks=[private.before_training(name_interface)] if len(placement.shares) > 1 else [],
+            worker_runtime_env=worker_env,
         )
-        original(trainer, *args, **kwargs | {"scaling_config": scaling, "run_config": storage})
+        original(trainer, *args, **kwargs)
 
     def fit(self, original: Any, trainer: Any) -> NoReturn:
+        """Start the trainer, save its workers' reports as they come, and exit once all succeed or one fails."""
         if not ray.is_initialized():
             ray.init()
         queue = Queue(actor_options={"num_cpus": 0, "label_selector": here()})
         start = partial(train, self._order, queue)
         # As bytes, since the function can be unpickled only once the user's modules can be found.
         private.wrap_train_function(trainer, lambda function: partial(start, cloudpickle.dumps(function)))
-        ended, done = in_background(partial(original, trainer)), 0
-        while done < self._order.trial.resources.workers:
+        ended = in_background(partial(original, trainer))
+        succeeded = 0
+        while succeeded < self._order.trial.resources.workers:
             try:
-                process, report, code = queue.get(timeout=0.5)
+                process, report, exit_code = queue.get(timeout=0.5)
             except Empty:
                 if ended.done():
                     ended.result()
@@ -136,12 +148,14 @@ class _Hooks:
                 continue
             self._findings.reports[process.rank] = (process, report)
             self._save()
-            if code:
+            if exit_code == 0:
+                succeeded += 1
+            elif exit_code is not None:
                 break
-            done += code == 0
         child.leave(0)
 
     def _save(self) -> None:
+        """Write the findings atomically, since this process may be killed at any moment."""
         draft = self._order.findings_path.with_suffix(".partial")
         draft.write_bytes(pickle.dumps(self._findings))
         draft.replace(self._order.findings_path)

@@ -24,7 +24,9 @@ from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
 from orchestrator.node.ranks import lay_out
 from orchestrator.node.supervisor import add_findings
+from orchestrator.spec.host import Host
 from orchestrator.spec.launch import Launch
+from orchestrator.spec.report import Status
 from orchestrator.trial.trial import Outcome, R_co, Trial
 
 INHERITED = ("working_dir", "py_modules", "pip", "uv", "conda", "py_executable", "env_vars")
@@ -32,53 +34,83 @@ CLEAN_UP_S = 15
 
 
 def run(trial: Trial[R_co], code: Code, cache_layer: Path, keepers: Mapping[str, Any]) -> R_co:
-    """Call it on the node that holds `code.folder`, from a process that is connected to Ray.
+    """Run the script as one process, let its trainer's workers do the trial's task, and return their result.
 
-    `keepers` has a `guarding.Keeper` for each of the cluster's other nodes.
+    Call it on the node that holds `code.folder`, from a process that is connected to Ray. `keepers` has a
+    `guarding.Keeper` for each of the cluster's other nodes.
     """
     context = ray.get_runtime_context()
     trial = trial.with_resources(env=trial.resources.env | _guard_settings(trial, context.gcs_address))
     with contextlib.closing(Node(ray.util.get_node_ip_address(), code.folder, cache_layer)) as node:
-        node.allocate(trial, 1, (), alone=True)  # which follows the launch line
-        launch = node.launch_of(trial) or Launch()
-        runtime_env = {name: value for name, value in context.runtime_env.items() if name in INHERITED}
-        findings_path = node.trials / "findings.pickle"
-        hosts = (this_host(with_ray=True), *ray.get([keeper.host.remote() for keeper in keepers.values()]))
-        others = {node_id: ray.get(keeper.begin.remote(hosts)) for node_id, keeper in keepers.items()}
-        order = Order(trial, launch, context.gcs_address, runtime_env, findings_path, code.home_node_id, others)
-        alone = Trial(
-            trial.target,
-            replace(trial.resources, workers=1, device="cpu", env=trial.resources.env | _token()),
-            OwnTrainerTask(order),
+        node.allocate(trial, 1, (), alone=True)  # This follows the launch line, for `launch_of`.
+        other_hosts = ray.get([keeper.host.remote() for keeper in keepers.values()])
+        hosts = (this_host(with_ray=True), *other_hosts)
+        order = Order(
+            trial,
+            launch=node.launch_of(trial) or Launch(),
+            address=context.gcs_address,
+            runtime_env={name: value for name, value in context.runtime_env.items() if name in INHERITED},
+            findings_path=node.trials / "findings.pickle",
+            node_id=code.home_node_id,
+            other_nodes={node_id: ray.get(keeper.begin.remote(hosts)) for node_id, keeper in keepers.items()},
         )
-        [[process]] = lay_out(alone, [node.allocate(alone, 1, (), alone=True)])
-        [script] = node.run([replace(process, hosts=hosts)])
-        findings = pickle.loads(findings_path.read_bytes()) if findings_path.exists() else Findings()
+        script = _run_script(node, order, hosts)
+        findings = _read_findings(order.findings_path)
         _clean_up(findings.job_id)
-        outcomes = [Outcome(process, report, "") for process, report in findings.reports.values()]
-        since = outcomes[0].report.first_step_ended_at if outcomes else None
-        node.guard.end(since)
-        add_findings([each.report for each in outcomes], node.guard.stopped(), node.guard.held())
-        for stopped, held in ray.get([keeper.end.remote(since) for keeper in keepers.values()]):
-            add_findings([each.report for each in (script, *outcomes)], stopped, held)
-    statuses = [each.report.status for each in outcomes]
-    if statuses.count("ok") == trial.resources.workers or set(statuses) - {"ok", None}:
-        found = combine(trial, outcomes)
-        return replace(
-            found,
-            log=script.log,
-            read=found.read | script.report.read,
-            secrets=(*found.secrets, *script.report.secrets),
-        )
-    return trial.task.result_type(
-        script.report.status or "failed", script.report.error, log=script.log, secrets=tuple(script.report.secrets)
+        workers = [Outcome(process, report, "") for process, report in findings.reports.values()]
+        _end_guards(node, keepers, script, workers)
+    return _result(trial, script, workers)
+
+
+def _run_script(node: Node, order: Order, hosts: tuple[Host, ...]) -> Outcome:
+    """Run the script's own process, as a trial of one worker with no GPU."""
+    resources = order.trial.resources
+    resources = replace(resources, workers=1, device="cpu", env=resources.env | _token())
+    script_trial = Trial(order.trial.target, resources, OwnTrainerTask(order))
+    [[process]] = lay_out(script_trial, [node.allocate(script_trial, 1, (), alone=True)])
+    [outcome] = node.run([replace(process, hosts=hosts)])
+    return outcome
+
+
+def _read_findings(path: Path) -> Findings:
+    findings: Findings = pickle.loads(path.read_bytes()) if path.exists() else Findings()
+    return findings
+
+
+def _end_guards(node: Node, keepers: Mapping[str, Any], script: Outcome, workers: list[Outcome]) -> None:
+    """Stop guarding on every node, and add to the reports what the guards stopped or held back."""
+    reports = [worker.report for worker in workers]
+    training_since = reports[0].first_step_ended_at if reports else None
+    node.guard.end(training_since)
+    add_findings(reports, node.guard.stopped(), node.guard.held())
+    for stopped, held in ray.get([keeper.end.remote(training_since) for keeper in keepers.values()]):
+        add_findings([script.report, *reports], stopped, held)
+
+
+def _result(trial: Trial[R_co], script: Outcome, workers: list[Outcome]) -> R_co:
+    """Combine the workers' outcomes if all succeeded or one failed. Otherwise the script's process says what broke."""
+    statuses = [worker.report.status for worker in workers]
+    all_succeeded = statuses.count("ok") == trial.resources.workers
+    one_failed = any(status not in ("ok", None) for status in statuses)
+    if not (all_succeeded or one_failed):
+        status: Status = script.report.status or "failed"
+        return trial.task.result_type(status, script.report.error, log=script.log, secrets=tuple(script.report.secrets))
+    result = combine(trial, workers)
+    return replace(
+        result,
+        log=script.log,
+        read=result.read | script.report.read,
+        secrets=(*result.secrets, *script.report.secrets),
     )
 
 
 def _guard_settings(trial: Trial[Any], address: str) -> dict[str, str]:
-    """The script's process shares its files with workers, so it takes the guard that they can. Ray stays in reach."""
+    """Return the variables that leave Ray's folders and address in reach, and choose Landlock.
+
+    The script's process shares its files with workers, so it takes the one guard that they can have.
+    """
     given = {**os.environ, **trial.resources.env}
-    ray_folders = {str(Path(each["RayletSocketName"]).parents[1]) for each in ray.nodes()}
+    ray_folders = {str(Path(node["RayletSocketName"]).parents[1]) for node in ray.nodes()}
     return {
         CHOICE: given.get(CHOICE) or "landlock",
         WRITABLE: ":".join([given.get(WRITABLE, ""), *ray_folders]),
@@ -87,13 +119,13 @@ def _guard_settings(trial: Trial[Any], address: str) -> dict[str, str]:
 
 
 def _token() -> dict[str, str]:
-    """The script gets the user's HOME back, and a private Ray keeps its token in another."""
+    """Return the variable that points at a private Ray's token, which the script would not find in the user's HOME."""
     path = Path.home() / ".ray" / "auth_token"
     return {"RAY_AUTH_TOKEN_PATH": str(path)} if path.exists() and "RAY_AUTH_TOKEN_PATH" not in os.environ else {}
 
 
 def _clean_up(job_id: str | None) -> None:
-    """The next trial must not start beside what is left of this one."""
+    """Remove the job's placement groups, so that the next trial does not start beside what is left of this one."""
     deadline = time.monotonic() + CLEAN_UP_S
     while job_id and time.monotonic() < deadline:
         groups = ray.util.placement_group_table().items()

@@ -42,43 +42,48 @@ class Order:
     runtime_env: dict[str, Any]
     findings_path: Path
     node_id: str
-    """Of the script's own process."""
+    """The node of the script's own process."""
     other_nodes: dict[str, guarding.Folders]
 
 
 @dataclass
 class Findings:
-    """What they leave behind, saved as it comes in."""
+    """What the script's job leaves behind, saved as it comes in."""
 
     job_id: str | None = None
     reports: dict[int, tuple[Process, Report]] = field(default_factory=dict)
 
 
 class _Courier(Reporter):
+    """A reporter that sends a worker's report to the script's process, with its exit code once it has one."""
+
     def __init__(self, folder: Path, process: Process, queue: Any) -> None:
         super().__init__(folder, process.trial.task.new_report())
-        self._process, self._queue = process, queue
+        self._process = process
+        self._queue = queue
 
     def save(self, code: int | None = None) -> None:
         self.report.secrets = found_in(os.environ)
         self._queue.put((self._process, self.report, code))
 
     def leave(self, code: int) -> NoReturn:
-        """Train would take an exit for a crash, and stop the other ranks. This one ends with the script's job."""
+        """Report the end, and block until the script's job ends. Train would take an exit for a crash."""
         self.save(code)
         while True:
             threading.Event().wait()
 
 
 def name_interface() -> None:
-    """Left alone, gloo and NCCL go by the host's name, and fail where that stands for loopback."""
-    if name := interface_of(ray.util.get_node_ip_address()):
+    """Tell gloo and NCCL this node's interface. They would go by the host's name, which may stand for loopback."""
+    name = interface_of(ray.util.get_node_ip_address())
+    if name:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
         if "NCCL_SOCKET_IFNAME" not in nccl.settings(os.environ):
             os.environ["NCCL_SOCKET_IFNAME"] = f"={name}"
 
 
 def train(order: Order, queue: Any, function: bytes) -> None:
+    """Run the script's pickled training function in this worker, under the probe."""
     worker = guarding.this_worker
     assert worker, "Ray did not run the job's setup hook, so this worker is not guarded."
     os.environ[OWN_GPUS] = ",".join(map(str, ray.get_gpu_ids()))
@@ -110,7 +115,9 @@ def train(order: Order, queue: Any, function: bytes) -> None:
 
 
 def _process(order: Order) -> Process:
-    context, address = ray.train.get_context(), ray.util.get_node_ip_address()
+    """Describe this worker as a process of the trial. Rank 0 tells the others where the peers meet."""
+    context = ray.train.get_context()
+    address = ray.util.get_node_ip_address()
     rank = context.get_world_rank()
     host, port, key = broadcast_from_rank_zero((address, free_ports(1)[0], secrets.token_bytes(16)))
     return Process(
@@ -129,8 +136,10 @@ def _process(order: Order) -> Process:
 
 
 def _watch_reports(probe: Probe) -> None:
+    """Make `ray.train.report` drop checkpoints, and warn if it holds up training."""
+
     def report(original: Any, metrics: Any, **_: Any) -> None:
-        """It is a barrier, so ranks that are apart skip it. A checkpoint would need storage that all nodes share."""
+        # It is a barrier, so windows without sync skip it. A checkpoint would need storage that all nodes share.
         if not probe.window.exchange:
             return
         began = time.perf_counter()

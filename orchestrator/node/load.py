@@ -1,0 +1,248 @@
+"""Reads how a node's cores and GPUs were used, by a trial and by everything else."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import psutil
+import pynvml
+
+from orchestrator.node.hardware import gpu_handle, nvml
+
+NOTABLE_SHARE = 0.1
+"""The share of a GPU's time or memory from which another's use of it counts."""
+_THROTTLE_BITS = {
+    "thermal throttling": 0x20 | 0x40,
+    "power throttling": 0x80,
+    "a hardware slowdown": 0x08,
+}
+"""The bits of NVML's reasons for a lowered clock."""
+_POWER_CAP_BIT = 0x04
+_THROTTLED_MS = "/sys/devices/system/cpu/cpu{}/thermal_throttle/package_throttle_total_time_ms"
+_RAY_COMMAND = re.compile(r"^ray(::|-)|-packages/ray/|orchestrator\.executors\.ray\.driver")
+
+K = TypeVar("K")
+
+
+class Slowdown(NamedTuple):
+    """Something that slowed one device, such as `thermal throttling` on `GPU 0`."""
+
+    what: str
+    where: str
+
+
+@dataclass
+class Load:
+    """Seconds spent over some stretch of time. CPU time is summed over the cores that the trial may use."""
+
+    busy_s: float = 0
+    """The CPU time of all processes."""
+    stolen_s: float = 0
+    """The CPU time that a hypervisor gave to other machines."""
+    trial_s: float = 0
+    """The CPU time of the trial's processes and their descendants."""
+    ours_s: float = 0
+    """The CPU time of the trial, of this tool and of Ray."""
+    waited_s: dict[str, float] = field(default_factory=dict)
+    """How long each of the trial's threads was ready to run but had no core, by thread id."""
+    slowed_s: dict[Slowdown, float] = field(default_factory=dict)
+
+    def add(self, other: "Load") -> None:
+        self.busy_s += other.busy_s
+        self.stolen_s += other.stolen_s
+        self.trial_s += other.trial_s
+        self.ours_s += other.ours_s
+        for thread, seconds in other.waited_s.items():
+            self.waited_s[thread] = self.waited_s.get(thread, 0) + seconds
+        for slowdown, seconds in other.slowed_s.items():
+            self.slowed_s[slowdown] = self.slowed_s.get(slowdown, 0) + seconds
+
+
+class _ProcessTime(NamedTuple):
+    parent: int
+    cpu_s: float
+    """Its own CPU time, and that of the children which it has waited for."""
+
+
+class CoreLoad:
+    """Follows the use of the cores that this process may run on.
+
+    A container hides other people's processes, so their use is taken as the cores' total less our own.
+    """
+
+    def __init__(self, launcher: int) -> None:
+        self.allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self.trial_pids = {launcher}
+        with contextlib.suppress(psutil.Error):  # It is the guard's monitor, whose child forks the ranks.
+            self.trial_pids |= {child.pid for child in psutil.Process(launcher).children()}
+        self._seen_pids = set(psutil.pids())
+        self._helper_pids = {os.getpid()}
+        self._helper_pids |= {parent.pid for parent in psutil.Process().parents()}
+        self._helper_pids |= set(filter(_belongs_to_ray, self._seen_pids))
+        self._times: dict[int, _ProcessTime] = {}
+        self._counters = Load()
+        self.since_last()
+
+    def since_last(self) -> Load:
+        """Return the load since the last call."""
+        running = set(psutil.pids())
+        self._classify_new(running)
+        our_pids = self.trial_pids | self._helper_pids
+        times = {}
+        for pid in our_pids & running:
+            process_time = _process_time(pid)
+            if process_time:
+                times[pid] = process_time
+        counters = self._read_counters()
+        load = Load(
+            busy_s=counters.busy_s - self._counters.busy_s,
+            stolen_s=counters.stolen_s - self._counters.stolen_s,
+            trial_s=_cpu_s_between(self._times, times, self.trial_pids),
+            ours_s=_cpu_s_between(self._times, times, our_pids),
+            waited_s=_growth(self._counters.waited_s, counters.waited_s),
+            slowed_s=_growth(self._counters.slowed_s, counters.slowed_s),
+        )
+        self._times = times
+        self._counters = counters
+        return load
+
+    def _classify_new(self, running: set[int]) -> None:
+        """Note which of the processes that have started since the last call are the trial's, and which Ray's."""
+        for pid in sorted(running - self._seen_pids):  # A parent usually has the lower id.
+            process_time = _process_time(pid)
+            if process_time and process_time.parent in self.trial_pids:
+                self.trial_pids.add(pid)
+            elif _belongs_to_ray(pid):
+                self._helper_pids.add(pid)
+        self._seen_pids = running
+
+    def _read_counters(self) -> Load:
+        """Read the kernel's running totals."""
+        counters = Load()
+        # psutil drops the cores' numbers from this file, so its list is shifted wherever a core is offline.
+        names = {f"cpu{core}" for core in self.allowed}
+        tick_s = 1 / os.sysconf("SC_CLK_TCK")
+        for line in _read("/proc/stat").splitlines():
+            name, _, figures = line.partition(" ")
+            if name in names:
+                ticks = [int(figure) for figure in figures.split()]
+                counters.busy_s += sum(ticks[:3]) * tick_s  # These are user, nice and system time.
+                counters.stolen_s += sum(ticks[7:8]) * tick_s
+
+        # Throttling is counted for a whole socket, and the first and the last core cover two of them.
+        for core in {*self.allowed[:1], *self.allowed[-1:]}:
+            throttled_ms = int(_read(_THROTTLED_MS.format(core)) or 0)
+            counters.slowed_s[Slowdown("thermal throttling", f"core {core}")] = throttled_ms / 1000
+        for pid in self.trial_pids:
+            counters.waited_s |= _run_queue_waits(pid)
+        return counters
+
+
+class GpuLoad:
+    """Follows other processes' use of one GPU, and its throttling. Make it before the trial's processes start."""
+
+    def __init__(self, gpu_id: str) -> None:
+        self.name = f"GPU {gpu_id}"
+        self.held_share = 0.0
+        """The share of its memory that others held at the start."""
+        self._id = gpu_id
+        self._sampled_at_us = int(time.time() * 1e6)
+        self._throttle_bits = dict(_THROTTLE_BITS)
+        self._earlier_pids: set[int] = set()
+        """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
+        with nvml():
+            handle = gpu_handle(gpu_id)
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            self.held_share = memory.used / memory.total
+            self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+            # Any heavy job runs into the usual power limit, in its real run too, so only a lowered one counts.
+            usual_limit = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
+            if pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual_limit:
+                self._throttle_bits["a lowered power limit"] = _POWER_CAP_BIT
+
+    def slowdowns(self, trial_pids: set[int]) -> Iterator[tuple[Slowdown, float]]:
+        """Yield what slowed the GPU, each with its share of the time since the last call."""
+        with nvml():
+            handle = gpu_handle(self._id)
+            yield Slowdown("other processes on the GPUs", self.name), self._others_share(handle, trial_pids)
+            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+            for what, bits in self._throttle_bits.items():
+                if reasons & bits:
+                    yield Slowdown(what, self.name), 1.0
+
+    def _others_share(self, handle: object, trial_pids: set[int]) -> float:
+        """Return others' share of the GPU's time. Where NVML cannot tell, whoever holds memory is taken to work."""
+        since_us = self._sampled_at_us
+        self._sampled_at_us = int(time.time() * 1e6)
+        occupied = self.held_share >= NOTABLE_SHARE
+        if occupied and not self._earlier_pids:  # They are hidden from this container.
+            return 1.0
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
+        except pynvml.NVMLError as error:
+            was_idle = error.value == pynvml.NVML_ERROR_NOT_FOUND
+            return 1.0 if occupied and not was_idle else 0.0
+
+        shares = {sample.pid: sample.smUtil / 100 for sample in samples}
+        others = self._earlier_pids & shares.keys()
+        # In a container NVML may give the host's ids, so an unknown one is another's only if the trial's are seen too.
+        if trial_pids & shares.keys():
+            others |= shares.keys() - trial_pids
+        return float(sum(shares[pid] for pid in others))
+
+
+def _cpu_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _ProcessTime], pids: set[int]) -> float:
+    """Return the CPU time that these processes used between two readings."""
+    cpu_s = sum(after[pid].cpu_s for pid in pids & after.keys())
+    for pid in pids & before.keys():
+        # All the time of one that has ended is now in its parent's, so its earlier part must come off there too.
+        if pid in after or before[pid].parent in after:
+            cpu_s -= before[pid].cpu_s
+    return cpu_s
+
+
+def _growth(before: Mapping[K, float], after: Mapping[K, float]) -> dict[K, float]:
+    return {key: total - before.get(key, 0) for key, total in after.items()}
+
+
+def _process_time(pid: int) -> _ProcessTime | None:
+    """Read a process's parent and CPU time, or return None if it has gone."""
+    try:
+        process = psutil.Process(pid)
+        with process.oneshot():
+            times = process.cpu_times()
+            cpu_s = times.user + times.system + times.children_user + times.children_system
+            return _ProcessTime(process.ppid(), cpu_s)
+    except psutil.Error:
+        return None
+
+
+def _belongs_to_ray(pid: int) -> bool:
+    try:
+        command = " ".join(psutil.Process(pid).cmdline())
+    except psutil.Error:
+        return False
+    return bool(_RAY_COMMAND.search(command))
+
+
+def _run_queue_waits(pid: int) -> dict[str, float]:
+    """Return the seconds that each thread of a process has waited for a core, which psutil does not tell."""
+    waited_s = {}
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+            figures = _read(f"/proc/{pid}/task/{thread}/schedstat").split()
+            if figures:
+                waited_s[thread] = int(figures[1]) / 1e9
+    return waited_s
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
