@@ -26,6 +26,7 @@ class Ring:
         return len(self._batches)
 
     def offer(self, batch: Any) -> None:
+        """Keep a copy of the batch, unless the ring is full or already in use."""
         if len(self) < RING and not self._given:
             self._batches.append(map_arrays(lambda value: value.clone() if hasattr(value, "clone") else value, batch))
 
@@ -38,6 +39,8 @@ class Ring:
 
 
 class Feed:
+    """Goes through a job's data again and again, one step's batches at a time."""
+
     def __init__(
         self,
         data: Iterable[Any],
@@ -61,14 +64,14 @@ class Feed:
         return self._pending.pop() if self._pending else next(self._batches)
 
     def take(self, number: int) -> tuple[list[Any], int, float]:
-        """Real batches, their samples, and the seconds spent waiting for them."""
+        """Fetch so many batches, and return them, their samples, and the seconds spent waiting for them."""
         began = time.perf_counter()
         batches = [next(self) for _ in range(number)]
         wait_s = time.perf_counter() - began
         return batches, sum(int(self.count(batch)) for batch in batches), wait_s
 
     def replay(self, number: int) -> tuple[list[Any], int, float]:
-        """As `take`, from a ring of steps."""
+        """Return what `take` does, but from a ring of earlier steps and with no wait."""
         while len(self._ring) < RING:
             self._ring.offer(self.take(number))
         step: tuple[list[Any], int, float] = next(self._ring)
@@ -79,7 +82,8 @@ class Feed:
             for holder in (data, getattr(data, "sampler", None)):
                 if holder is not None and hasattr(holder, "set_epoch") and epoch:
                     holder.set_epoch(epoch)
-            empty, self.epochs = True, epoch
+            self.epochs = epoch
+            empty = True
             for batch in itertools.islice(data, most):
                 empty = False
                 yield batch
@@ -105,13 +109,14 @@ def drain(batches: Iterator[Any], step_time_s: float) -> None:
 
 
 def digest(batch: Any) -> str | None:
-    """Of up to a few thousand values from each array. None for a batch that cannot be read as arrays."""
-    hashed, found = hashlib.sha256(), False
+    """Hash up to a few thousand values from each of a batch's arrays, or return None if none of them vary."""
+    hashed = hashlib.sha256()
+    varies = False
     for array in arrays(batch):
         try:
             values = np.asarray(array.detach().cpu().float() if hasattr(array, "detach") else array).reshape(-1)
         except (TypeError, ValueError, RuntimeError):  # sparse, ragged and the like
             continue
         hashed.update(values[:: 1 + len(values) // 4096].tobytes())
-        found |= bool((values != values[:1]).any())  # Constants stand in for data, and tell nothing.
-    return hashed.hexdigest() if found else None
+        varies |= bool((values != values[:1]).any())  # Constants stand in for data, and tell nothing.
+    return hashed.hexdigest() if varies else None

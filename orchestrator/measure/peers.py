@@ -28,20 +28,22 @@ class Peers:
                 time.sleep(0.005)
 
     def gather(self, value: Any = None) -> list[Any]:
-        """Every rank's value, in no set order. It is also a barrier."""
+        """Exchange a value with all ranks, and return them all, in no set order. It is also a barrier."""
         self.post(value)
         return self.collect()
 
     def post(self, value: Any = None) -> None:
+        """Do the first half of `gather`, without waiting for the other ranks."""
         self._mine = value
         if self.rank:
             self._links[0].send_bytes(json.dumps(value).encode())
 
     def all_posted(self) -> bool:
-        """Whether `collect` would return at once."""
+        """Return whether `collect` would return at once."""
         return all(link.poll() for link in self._links)
 
     def collect(self) -> list[Any]:
+        """Wait until every rank has posted, and return their values."""
         received = [json.loads(link.recv_bytes()) for link in self._links]
         if self.rank:
             return list(received[0])

@@ -16,7 +16,10 @@ from orchestrator.spec.report import Report
 
 
 class Ledger(TorchDispatchMode):
-    """Storages are numbered as they are made. One that is resized, as FSDP's are, gets a new number."""
+    """Records when each storage is made and freed, and its size.
+
+    Storages are numbered as they are made. One that is resized, as FSDP's are, gets a new number.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,11 +34,11 @@ class Ledger(TorchDispatchMode):
         return {number for number, _ in self._live.values()}
 
     def numbers(self, tensors: Iterable[Any]) -> set[int]:
-        """Of their storages, which are entered now if they were made before the ledger."""
+        """Return the numbers of the tensors' storages, entering any that were made before the ledger."""
         return {self._enter(storage) for storage in _storages(list(tensors))}
 
     def totals(self, sizes: np.ndarray, throughout: Iterable[int] = ()) -> np.ndarray:
-        """After each event, the sum of `sizes` over the storages then live, and over those counted `throughout`."""
+        """Sum `sizes` after each event, over the storages then live and those that are counted `throughout`."""
         numbers, signs = np.array(self.events).T
         held = np.isin(np.arange(len(sizes)), list(throughout))
         return np.asarray(np.cumsum(np.where(held, 0, sizes)[numbers] * signs) + sizes[held].sum())
@@ -103,7 +106,10 @@ def optimizer_state(optimizer: Any, weights: Iterable[Any]) -> list[Any]:
 
 @contextlib.contextmanager
 def weighing(session: Any, batch: Any, report: Report) -> Iterator[None]:
-    """Around the first step. Every later one has the optimizer's state from its start, so that counts throughout."""
+    """Measure the peak of all tensors during a job's first step, and put it in the report.
+
+    Every later step has the optimizer's state from its start, so that is counted throughout.
+    """
     ledger, model = Ledger(), session.plain
     ledger.numbers([*model.parameters(), *model.buffers()])
     compiled = session.setup.options.get("compile")

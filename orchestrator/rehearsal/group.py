@@ -13,6 +13,8 @@ Send = Callable[[Collective, int, list[Any]], Any]
 
 
 class Group(dist.ProcessGroup):
+    """Computes each collective's result as if all ranks were copies of this one, and has `send` take its time."""
+
     def __init__(self, size: int, send: Send, refuse: Callable[[str], NoReturn], name: str = "") -> None:
         super().__init__(0, size)
         self._size, self._send, self._refuse, self._name = size, send, refuse, name
@@ -28,6 +30,7 @@ class Group(dist.ProcessGroup):
         return self._name
 
     def _reduced(self, tensor: Any, opts: Any) -> None:
+        """Turn the tensor into its reduction over all the copies. Only a sum changes it, and flags are left alone."""
         summed = getattr(opts, "reduceOp", dist.ReduceOp.SUM) == dist.ReduceOp.SUM
         if summed and self._size > 1 and tensor.element_size() > 1:
             tensor.detach().mul_(self._size)
@@ -103,5 +106,5 @@ def _listed(tensors: Any) -> list[Any]:
 
 
 def _bytes(tensors: list[Any]) -> int:
-    """Of a sparse tensor, only the values count."""
-    return sum((each.coalesce().values() if each.is_sparse else each).nbytes for each in tensors)
+    """Add up the tensors' sizes. Of a sparse tensor, only the values count."""
+    return sum((tensor.coalesce().values() if tensor.is_sparse else tensor).nbytes for tensor in tensors)

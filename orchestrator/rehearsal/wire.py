@@ -16,6 +16,8 @@ _OVERSLEEP_S = 1e-4  # by which a sleep ends late
 
 
 class Wire:
+    """Delays each collective until the link would have carried it, and all those before it."""
+
     def __init__(self) -> None:
         self._free_at = 0.0
         self._kept: deque[Any] = deque(maxlen=_KEPT)  # torch's C++ holds a Work without its Python part.
@@ -23,7 +25,7 @@ class Wire:
         self._stream: Any = None
 
     def carry(self, seconds: float, result: list[Any]) -> Any:
-        """The Work of a collective whose `result` is in place already."""
+        """Return a `Work` that ends once the link has been busy for so long. The `result` is in place already."""
         if result and result[0].is_cuda:
             work: Any = _OnDevice(self._occupy(seconds), result)
         else:
@@ -33,13 +35,14 @@ class Wire:
         return work
 
     def complete(self, at: float, future: Any, result: Any) -> None:
+        """Have a background thread give the future its result at that time."""
         if self._due is None:
             self._due = SimpleQueue()
             threading.Thread(target=_complete_all, args=(self._due,), daemon=True).start()
         self._due.put((at, future, result))
 
     def _occupy(self, seconds: float) -> Any:
-        """A stream of its own, as NCCL has, which waits for the work so far and is then busy for so long."""
+        """Keep a side stream, such as NCCL has, busy for so long after the work queued so far, and return it."""
         if self._stream is None:
             self._stream, cycles = torch.cuda.Stream(), 20_000_000
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -56,7 +59,8 @@ class Wire:
 
 
 def _sleep_until(at: float) -> None:
-    if (left_s := at - time.perf_counter() - _OVERSLEEP_S) > 0:
+    left_s = at - time.perf_counter() - _OVERSLEEP_S
+    if left_s > 0:
         time.sleep(left_s)
 
 

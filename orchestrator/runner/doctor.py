@@ -22,6 +22,8 @@ from orchestrator.sweep.model import Sweep
 
 @dataclass(frozen=True)
 class CheckUp:
+    """What `doctor` found. The fields are those of its JSON."""
+
     ok: bool
     """False if a GPU or an all-reduce does not work, or an answer of the self-test is wrong."""
     nodes: list[dict[str, Any]]
@@ -36,53 +38,98 @@ class CheckUp:
 
 
 def check_up(executor: Executor, progress: Progress, with_self_test: bool = False) -> CheckUp:
+    """Describe the nodes, train a few steps on their GPUs, time their links and, if asked, run the self-test."""
     sweep = Sweep(workload="mlp", explain=False, timeout=TIMEOUT_S)
     dispatcher = Dispatcher(sweep, executor, progress)
-    failures, warnings, links = list(_unreadable(dispatcher.nodes)), _mismatches(dispatcher.nodes), []
-    nodes = [node for node in dispatcher.nodes if node.gpus and node.hardware.gpus] or dispatcher.nodes
-    gpu = bool(nodes[0].gpus and nodes[0].hardware.gpus)
-    backends = [b for f, b in WITH_ALL_REDUCE.items() if all(node.hardware.versions[f] for node in nodes)]
-    if not backends:
-        failures.append("Nothing could be tried: neither PyTorch nor TensorFlow is installed on every node.")
-    probes = {backend: _probes(nodes, backend, gpu) for backend in backends[: None if gpu else 1]}
-    dispatcher.use_for([point for points in probes.values() for point in points])
-    working, unable = [], []
-    for one, *several in probes.values():
-        if gpu and (why := _cannot_train(dispatcher, one)):
-            unable.append(why)
-            continue
-        working.append((one, several[0] if several else one))
-        if gpu and several and (why := _cannot_train(dispatcher, several[-1])):
-            failures.append(why)
-    # A framework that was installed for CPUs alone is no fault of GPUs which the other can use.
-    (warnings if working else failures).extend(unable)
-    for point in probes[working[0][0].backend][1:] if working else ():
-        result = measure_link(dispatcher, point)
-        links += result.links
-        warnings += [each for each in dict.fromkeys(result.warnings) if each not in warnings]
+    doctor = _Doctor(dispatcher)
+    probes = doctor.working_probes()
+    links = [row for point in probes[1:] for row in doctor.links_of(point)]
+    answers: list[Answer] | None = None
+    if with_self_test:
+        answers = doctor.self_test(executor, progress, probes) if probes else []
+    nodes = environment(sweep, dispatcher.nodes)["nodes"]
+    return CheckUp(not doctor.failures, nodes, links, doctor.failures + doctor.warnings, answers)
+
+
+class _Doctor:
+    """Runs the checks, and collects what fails and what only deserves a warning."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self.failures = list(_unreadable(dispatcher.nodes))
+        self.warnings = _mismatches(dispatcher.nodes)
+
+    def working_probes(self) -> list[Point]:
+        """Return the placements to probe, one worker first, under the first framework that can train here."""
+        with_gpus = [node for node in self._dispatcher.nodes if node.gpus and node.hardware.gpus]
+        nodes = with_gpus or self._dispatcher.nodes
+        backends = [
+            backend
+            for framework, backend in WITH_ALL_REDUCE.items()
+            if all(node.hardware.versions[framework] for node in nodes)
+        ]
+        if not backends:
+            self.failures.append("Nothing could be tried: neither PyTorch nor TensorFlow is installed on every node.")
+            return []
+        if with_gpus:
+            return self._first_that_trains([_probes(nodes, backend, gpu=True) for backend in backends])
+        probes = _probes(nodes, backends[0], gpu=False)
+        self._dispatcher.use_for(probes)
+        return probes
+
+    def links_of(self, point: Point) -> list[LinkRow]:
+        result = measure_link(self._dispatcher, point)
+        self.warnings += [warning for warning in dict.fromkeys(result.warnings) if warning not in self.warnings]
         if result.error:
             why = f"The all-reduce of {placed(point.workers, point.nodes)} failed: {result.error}"
-            (warnings if result.status == "skipped" else failures).append(why)
-    answers: list[Answer] | None = [] if with_self_test else None
-    if with_self_test and working:
-        answers, remarks = self_test(executor, progress, *working[0])
-        warnings += remarks
-        if wrong := [answer.name for answer in answers if not answer.ok]:
-            failures.append(f"The self-test got {counted(len(wrong), 'wrong answer')}: {'; '.join(wrong)}.")
+            if result.status == "skipped":
+                self.warnings.append(why)
+            else:
+                self.failures.append(why)
+        return result.links
+
+    def self_test(self, executor: Executor, progress: Progress, probes: list[Point]) -> list[Answer]:
+        several = probes[1] if len(probes) > 1 else probes[0]
+        answers, remarks = self_test(executor, progress, probes[0], several)
+        self.warnings += remarks
+        wrong = [answer.name for answer in answers if not answer.ok]
+        if wrong:
+            self.failures.append(f"The self-test got {counted(len(wrong), 'wrong answer')}: {'; '.join(wrong)}.")
         if not answers:
-            failures.append("No trial of the self-test could run.")
-    return CheckUp(not failures, environment(sweep, dispatcher.nodes)["nodes"], links, failures + warnings, answers)
+            self.failures.append("No trial of the self-test could run.")
+        return answers
+
+    def _first_that_trains(self, by_framework: list[list[Point]]) -> list[Point]:
+        """Train under each framework on one GPU and then on all, and return the probes of the first that can on one."""
+        self._dispatcher.use_for([point for probes in by_framework for point in probes])
+        working, unable = [], []
+        for probes in by_framework:
+            why = _cannot_train(self._dispatcher, probes[0])
+            if why:
+                unable.append(why)
+                continue
+            working.append(probes)
+            why = _cannot_train(self._dispatcher, probes[-1]) if len(probes) > 1 else None
+            if why:
+                self.failures.append(why)
+        if not working:
+            self.failures += unable
+            return []
+        # A framework that was installed for CPUs alone is no fault of GPUs which the other can use.
+        self.warnings += unable
+        return working[0]
 
 
 def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
-    """One worker, then several: inside the largest node, between two nodes, one on each node, and on every GPU."""
+    """Place one worker, then several: in the largest node, on two nodes, one on each node, and on every GPU."""
     placements = [
         (1, 1),
         (max(node.gpus for node in nodes) if gpu else 2, 1),
-        (min(2, len(nodes)),) * 2,
-        (len(nodes),) * 2,
+        (min(2, len(nodes)), min(2, len(nodes))),
+        (len(nodes), len(nodes)),
     ]
-    placements += [(sum(node.gpus for node in nodes), len(nodes))] * gpu
+    if gpu:
+        placements.append((sum(node.gpus for node in nodes), len(nodes)))
     device: Literal["cpu", "gpu"] = "gpu" if gpu else "cpu"
     return [
         Point("mlp", backend, device, "weak", workers, count, 8, 8 * workers, model_size=64, cpus_per_worker=0.5)
@@ -91,7 +138,7 @@ def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
 
 
 def _cannot_train(dispatcher: Dispatcher, point: Point) -> str | None:
-    """A trial also fails if its replicas end with different weights, as after an all-reduce that adds wrongly."""
+    """Train three steps, and say why that failed. It also does if an all-reduce leaves the replicas unlike."""
     error = dispatcher.run(point, CheckTask(steps=3)).error
     where = placed(point.workers, point.nodes, "GPU")
     return error and f"{BACKENDS[point.backend].framework} cannot train on {where}: {error}"
@@ -106,14 +153,15 @@ def _unreadable(nodes: list[ClusterNode]) -> Iterator[str]:
 
 
 def _mismatches(nodes: list[ClusterNode]) -> list[str]:
+    """Warn of GPUs that are not offered or not connected, and of versions and hardware that differ between nodes."""
     traits: dict[str, dict[str, list[str]]] = {}
     warnings = []
     for node in nodes:
         machine = node.hardware
-        found = {name: version or "not installed" for name, version in machine.versions.items()}
+        own_traits = {name: version or "not installed" for name, version in machine.versions.items()}
         if machine.gpus:
-            found |= {"The GPU": " + ".join(sorted(set(machine.gpus))), "The GPU driver": str(machine.gpu_driver)}
-        for name, value in found.items():
+            own_traits |= {"The GPU": " + ".join(sorted(set(machine.gpus))), "The GPU driver": str(machine.gpu_driver)}
+        for name, value in own_traits.items():
             traits.setdefault(name, {}).setdefault(value, []).append(node.address)
         if machine.gpus and not node.gpus:
             warnings.append(

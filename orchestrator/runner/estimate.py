@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from orchestrator.backends import BACKENDS
 from orchestrator.executors.local import LocalExecutor
@@ -28,7 +29,7 @@ WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.3, 1.3
 
 @dataclass(frozen=True)
 class Estimate:
-    """The pairs are ranges: adaptive repeats go on while a verdict is open."""
+    """What a sweep would run and cost. Trials and seconds are ranges, since repeats go on while a verdict is open."""
 
     points: list[tuple[Point, str | None]]
     """Each with the reason that it would be skipped."""
@@ -48,42 +49,62 @@ def estimate(
     say: Callable[[str], None] = lambda _: None,
     rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> Estimate:
-    """Memory is estimated on this machine, and for GPUs even where it has none."""
-
-    def here(point: Point, task: MemoryTask) -> MemoryResult:
-        trial = trial_of(sweep, point, task).with_resources(device="cpu")
-        with contextlib.closing(LocalExecutor()) as executor:
-            executor.prepare([trial], [], 0)
-            return executor.run(trial)
-
-    imagined = sweep.large and set(sweep.device) == {"gpu"} and not any(node.gpus for node in nodes)
-    usual = [ClusterNode("", "", 8 * USUAL_GPUS, USUAL_GPUS, kind) for kind in sweep.accelerator_type or [None]]
-    if imagined:
+    """Plan the sweep without timing anything. Memory is estimated on this machine, for GPUs even where it has none."""
+    if sweep.large and set(sweep.device) == {"gpu"} and not any(node.gpus for node in nodes):
         say(f"There is no GPU here, so nodes of {USUAL_GPUS} GPUs are assumed.")
-        count = 1 if sweep.workers == "auto" else max(*sweep.nodes, math.ceil(max(sweep.workers) / USUAL_GPUS), 1)
-        nodes = [replace(node, id=f"{node.accelerator_type} {index}") for node in usual for index in range(count)]
-    memory = MemoryPlanner(sweep, nodes, here, say)
-    points, on_gpus = [], []
+        nodes = _assumed_nodes(sweep)
+    memory = MemoryPlanner(sweep, nodes, partial(_estimate_here, sweep), say)
     expanded = expand(sweep, nodes)
-    for point in memory.fitted([replace(point, rehearsal=links) for links in rehearsals for point in expanded]):
-        why = point.obstacle
-        try:
-            placement = place(point, nodes)
-            on_gpus += [placement] if placement.gpu and not (why or point.rehearsal) else []
-        except DoesNotFit as error:
-            why = why or str(error)
-        points.append((point, why))
+    fitted = memory.fitted([replace(point, rehearsal=links) for links in rehearsals for point in expanded])
+    points = [(point, _obstacle(point, nodes)) for point in fitted]
     runnable = [point for point, why in points if not why]
+
     fewest, most = expected_trials(runnable, sweep.repeats, sweep.search)
-    each_s = sum(_trial_s(sweep, point) for point in runnable) / max(1, len(runnable))
-    once_s = START_S + sum(profile_s(sweep, point) for point in runnable)
-    low_s, high_s = (min(once_s + count * each_s, sweep.budget or math.inf) for count in (fewest, most))
-    gpus = sum(reservation(on_gpus).workers.values()) if on_gpus else 0
-    limits = {point.id: memory.limit_bytes(point) for point, _ in points if point.footprint}
-    return Estimate(points, (fewest, most), (low_s, high_s), gpus, sweep.search != "adaptive", limits)
+    seconds = (_sweep_s(sweep, runnable, fewest), _sweep_s(sweep, runnable, most))
+    limits = {point.id: memory.limit_bytes(point) for point in fitted if point.footprint}
+    return Estimate(points, (fewest, most), seconds, _gpus_held(runnable, nodes), sweep.search != "adaptive", limits)
+
+
+def _assumed_nodes(sweep: Sweep) -> list[ClusterNode]:
+    """Imagine enough usual nodes, of each accelerator type that the sweep names."""
+    count = 1 if sweep.workers == "auto" else max(*sweep.nodes, math.ceil(max(sweep.workers) / USUAL_GPUS), 1)
+    return [
+        ClusterNode(f"{kind} {index}", "", 8 * USUAL_GPUS, USUAL_GPUS, kind)
+        for kind in sweep.accelerator_type or [None]
+        for index in range(count)
+    ]
+
+
+def _estimate_here(sweep: Sweep, point: Point, task: MemoryTask) -> MemoryResult:
+    trial = trial_of(sweep, point, task).with_resources(device="cpu")
+    with contextlib.closing(LocalExecutor()) as executor:
+        executor.prepare([trial], [], 0)
+        return executor.run(trial)
+
+
+def _obstacle(point: Point, nodes: Sequence[ClusterNode]) -> str | None:
+    try:
+        place(point, nodes)
+    except DoesNotFit as why:
+        return point.obstacle or str(why)
+    return point.obstacle
+
+
+def _gpus_held(points: Sequence[Point], nodes: Sequence[ClusterNode]) -> int:
+    placements = [place(point, nodes) for point in points if point.device == "gpu" and not point.rehearsal]
+    return sum(reservation(placements).workers.values()) if placements else 0
+
+
+def _sweep_s(sweep: Sweep, points: Sequence[Point], trials: int) -> float:
+    """Guess the time of so many trials, with the start and one profile for each point. The budget caps it."""
+    mean_trial_s = sum(_trial_s(sweep, point) for point in points) / max(1, len(points))
+    once_s = START_S + sum(profile_s(sweep, point) for point in points)
+    return min(once_s + trials * mean_trial_s, sweep.budget or math.inf)
 
 
 def _trial_s(sweep: Sweep, point: Point) -> float:
-    explaining = (EXPLAIN_SHARE if point.workers > 1 else EXPLAIN_SHARE_ALONE) if sweep.explain else 0
+    explaining = 0.0
+    if sweep.explain:
+        explaining = EXPLAIN_SHARE if point.workers > 1 else EXPLAIN_SHARE_ALONE
     window_s = sweep.seconds or DEFAULT_WINDOW_S
     return TRIAL_START_S[BACKENDS[point.backend].framework] + window_s * (1 + WARM_UP_SHARE + explaining)

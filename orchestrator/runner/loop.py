@@ -1,11 +1,9 @@
 """Runs a sweep into a results folder: its trials, the links that they used, and then the remedies."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
@@ -18,7 +16,7 @@ from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, holds_results
-from orchestrator.runner import links
+from orchestrator.runner import hopeless, links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.profiles import Profiles
 from orchestrator.runner.progress import Progress
@@ -38,8 +36,6 @@ from orchestrator.sweep.trials import profile_s, resources_at, target_at
 from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
-BROKEN = ("failed", "timeout")
-_ABOUT_WORKERS = re.compile(r"world|rank|process|worker|gpu|device|distrib|mesh|shard|parallel|divi", re.IGNORECASE)
 
 
 def run_sweep(
@@ -51,7 +47,7 @@ def run_sweep(
     held: contextlib.ExitStack,
     rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> None:
-    """The folder stays locked until `held` is closed."""
+    """Measure whatever the folder lacks of the sweep. The folder stays locked until `held` is closed."""
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
@@ -75,6 +71,7 @@ def opened(
     held: contextlib.ExitStack,
     tuning: bool = False,
 ) -> Iterator[Store]:
+    """Lock the folder and open its store. On the way out, keep the executor's log and say how to resume."""
     _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
@@ -91,7 +88,7 @@ def opened(
 
 
 def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point]) -> None:
-    """Each trial would refuse too. This says so before there is a results folder."""
+    """Refuse the user's code where no node has a guard. Each trial would too, but only once there is a folder."""
     bare = sorted({node.address for node in nodes if not node.hardware.file_guard})
     if not bare or len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
         return
@@ -104,35 +101,30 @@ def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: 
 
 
 class _Loop:
+    """Asks a search for trial after trial, and stores each result before it asks again."""
+
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
-        self.sweep, self.store, self.dispatcher, self.progress = sweep, store, dispatcher, progress
+        self.sweep = sweep
+        self.store = store
+        self.dispatcher = dispatcher
+        self.progress = progress
         self.profiles = Profiles(sweep, store, dispatcher, progress)
         self.memory = MemoryPlanner(sweep, dispatcher.nodes, self._estimate, progress.say)
         self.largest: dict[str, Point] = {}
+        """For each point whose batch is `max`, the point at the batch that really fitted."""
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
     def run(self, points: Sequence[Point]) -> None:
-        points = self._runnable(points)
-        fitted = []
-        for alike in _by_device(points):
-            self.dispatcher.use_for(alike)
-            fitted += self.memory.fitted(alike)
-        points = self._runnable(fitted)
-        ids = {point.id for point in points}
-        stored = sum(row["point_id"] in ids for row in self.store.rows.values())
-        if stored:
-            self.progress.say(f"Resuming after {stored} trials.")
-        if self.sweep.script and not any(profile_s(self.sweep, point) for point in points):
-            self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
+        """Measure the points, one device after the other, each followed by what builds on its timings."""
+        points = self._runnable(self._fitted(self._runnable(points)))
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
-        self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
-        done = stored
+        done = self._announce_start(points, fewest)
+        first_extra = max(fewest, done)
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)
-            search = grid if self.sweep.search == "grid" else best_layout if has_layouts(alike) else adaptive
-            for request in search(alike, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed):
-                if done == max(fewest, stored) < most:
+            for request in self._requests(alike):
+                if done == first_extra and done < most:
                     self._announce_more(done, most)
                 self._measure(request, alike)
                 done += 1
@@ -143,12 +135,42 @@ class _Loop:
             if self.sweep.try_fixes:
                 try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
 
+    def _requests(self, points: Sequence[Point]) -> Iterator[Request]:
+        """Start the search that the sweep asks for."""
+        if self.sweep.search == "grid":
+            return grid(points, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed)
+        search = best_layout if has_layouts(points) else adaptive
+        return search(points, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed)
+
     def _runnable(self, points: Sequence[Point]) -> list[Point]:
-        """The others are stored as skipped."""
-        obstacles = {point.id: self.dispatcher.obstacle(point) for point in points}
-        skipped = [p for p in points if obstacles[p.id] and not self.store.row(p, 0)]
-        self.store.add([self._labelled(TrialRow(p, 0, TimeResult("skipped", obstacles[p.id]))) for p in skipped])
-        return [point for point in points if not obstacles[point.id]]
+        """Return the points that can run, and store the others as skipped."""
+        runnable, skipped = [], []
+        for point in points:
+            obstacle = self.dispatcher.obstacle(point)
+            if not obstacle:
+                runnable.append(point)
+            elif not self.store.row(point, 0):
+                skipped.append(self._labelled(TrialRow(point, 0, TimeResult("skipped", obstacle))))
+        self.store.add(skipped)
+        return runnable
+
+    def _fitted(self, points: Sequence[Point]) -> list[Point]:
+        fitted = []
+        for alike in _by_device(points):
+            self.dispatcher.use_for(alike)
+            fitted += self.memory.fitted(alike)
+        return fitted
+
+    def _announce_start(self, points: Sequence[Point], fewest: int) -> int:
+        """Say what lies ahead, and return how many of the points' trials are stored already."""
+        point_ids = {point.id for point in points}
+        stored = sum(row["point_id"] in point_ids for row in self.store.rows.values())
+        if stored:
+            self.progress.say(f"Resuming after {stored} trials.")
+        if self.sweep.script and not any(profile_s(self.sweep, point) for point in points):
+            self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
+        self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
+        return stored
 
     def _estimate(self, point: Point, task: MemoryTask) -> MemoryResult:
         self.progress.say(f"Estimating the memory of {counted(len(task.configurations), 'point')}.")
@@ -157,8 +179,9 @@ class _Loop:
         return result
 
     def _trial(self, request: Request) -> TrialRow:
-        """A batch of `max` shrinks until its first trial fits, and stays so."""
-        point, repeat = self.largest.get(request.point.id, request.point), request.repeat
+        """Time the trial that was asked for. A batch of `max` shrinks until its first trial fits, and stays so."""
+        point = self.largest.get(request.point.id, request.point)
+        repeat = request.repeat
         first = self.store.row(point, 0) if point.max_batch else None
         if first:
             point = self.largest[point.id] = self.memory.at_batch(point, first["batch_per_worker"])
@@ -179,44 +202,58 @@ class _Loop:
         self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.left_s())
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
-        point, repeat = request.point, request.repeat
-        skipped = request.skip and TrialRow(point, repeat, TimeResult("skipped", request.skip))
-        row = self._labelled(skipped or self._trial(request))
-        rows = [row] + [
-            replace(row, repeat=repeat + later, result=result, start_id=row.id, trial_s=None)
-            for later, result in enumerate(row.result.more, 1)
-        ]
-        self.store.log(row.id, row.result.log or (f"{row.result.error}\n" if row.result.error else ""))
+        """Run and store one trial, and then whatever its outcome calls for."""
+        if request.skip:
+            row = TrialRow(request.point, request.repeat, TimeResult("skipped", request.skip))
+        else:
+            row = self._trial(request)
+        self._store(self._labelled(row))
+        if self.profiles.interruption:
+            raise self.profiles.interruption
+        if row.result.status == "ok":
+            self.can_run = True
+            self._measure_link(request.point)
+            self._measure_solo(row)
+        elif row.result.status in hopeless.BROKEN and not self.can_run:
+            self._stop_if_hopeless(row, points)
+
+    def _store(self, row: TrialRow) -> None:
+        """Store a trial's log and its row, and a row for each further repeat that its processes took."""
+        rows = [row]
+        for later, result in enumerate(row.result.more, 1):
+            rows.append(replace(row, repeat=row.repeat + later, result=result, start_id=row.id, trial_s=None))
+        if row.result.log:
+            self.store.log(row.id, row.result.log)
+        elif row.result.error:
+            self.store.log(row.id, f"{row.result.error}\n")
         if row.result.measured:
             note_settings(self.store, self.sweep, row.result.read)
         self.store.add(rows)
+
         if row.result.more and not self.shared_a_start:
             self.shared_a_start = True
             self.progress.say(
                 "The script is slow to start, so one start serves several repeats. The intervals allow for it."
             )
-        for each in rows:
-            self.progress.finished(each)
-        if self.profiles.interruption:
-            raise self.profiles.interruption
-        if row.result.status == "ok":
-            self.can_run = True
-            self._measure_link(point)
-            self._measure_solo(row)
-        elif row.result.status in BROKEN and not self.can_run:
-            self._stop_if_hopeless(row, points)
+        for stored in rows:
+            self.progress.finished(stored)
 
     def _repeats_at_once(self, request: Request) -> int:
-        """Of a script: up to the next time that its curve is judged, and none that is stored already."""
-        last = self.sweep.repeats or next((look for look in LOOKS if look > request.repeat), 0)
-        later = range(request.repeat + 1, min(last, request.repeat + MOST_IN_ONE_START) if self.sweep.script else 0)
-        return 1 + len(list(takewhile(lambda repeat: not self.store.row(request.point, repeat), later)))
+        """Count the repeats that one start of a script may serve: until its curve is next judged, or one is stored."""
+        if not self.sweep.script:
+            return 1
+        next_look = self.sweep.repeats or next((look for look in LOOKS if look > request.repeat), 0)
+        most = min(next_look - request.repeat, MOST_IN_ONE_START)
+        count = 1
+        while count < most and not self.store.row(request.point, request.repeat + count):
+            count += 1
+        return count
 
     def _labelled(self, row: TrialRow) -> TrialRow:
         return replace(row, looks=1 if row.fix else looks(self.sweep.repeats), is_script=bool(self.sweep.script))
 
     def _measure_link(self, point: Point) -> None:
-        """Once for each placement and transport, beside its first trial, so that a sweep cut short has it too."""
+        """Probe each placement and transport once, beside its first trial, so that a sweep cut short has it too."""
         placement = (point.device, links.transport_of(point), point.workers, point.nodes)
         if point.workers == 1 or point.rehearsal or placement in self.store.probed:
             return
@@ -226,47 +263,35 @@ class _Loop:
         self.store.add_links(result.links)
 
     def _measure_solo(self, row: TrialRow) -> None:
-        """Strong scaling is explained against one worker at this smaller batch, which some backends cannot run."""
-        point, windows = row.point, {each.window for each in row.result.diagnostics}
+        """Time one worker at this point's smaller batch, where its backend could not do so within the trial.
+
+        Strong scaling is explained against that.
+        """
+        point = row.point
+        windows = {timed.window for timed in row.result.diagnostics}
         if point.scaling == "weak" or point.workers == 1 or "replay" not in windows or "solo" in windows:
             return
         if point.tensor_parallel > 1:  # No one worker does a share of a layer.
             return
         alone = point.changed(workers=1, nodes=1, global_batch=point.global_batch // point.workers)
-        found = self.dispatcher.time(
-            alone, TimeTask(seconds=self.sweep.seconds, explain=True), row.repeat
-        ).result.diagnostics
-        self.store.add_diagnostics(row.id, [each._replace(window="solo") for each in found if each.window == "replay"])
+        result = self.dispatcher.time(alone, TimeTask(seconds=self.sweep.seconds, explain=True), row.repeat).result
+        solo = [timed._replace(window="solo") for timed in result.diagnostics if timed.window == "replay"]
+        self.store.add_diagnostics(row.id, solo)
 
-    def _stop_if_hopeless(self, row: TrialRow, points: Sequence[Point]) -> None:
-        """Nothing has run yet. The job cannot run at all if the point least like this one fails in the same way."""
-        settings = row.point.columns().items()
-        other = max(points, key=lambda p: (sum(item not in settings for item in p.columns().items()), -p.workers))
-        # A script is slow to start. It gets a second start only if that would give it something else to work with.
-        ours, theirs = ((target_at(self.sweep, p).launch_line, p.env, p.backend) for p in (row.point, other))
-        same = self.sweep.script and ours == theirs
-        if other is not row.point and (not same or _ABOUT_WORKERS.search(_own_words(row.result))):
+    def _stop_if_hopeless(self, failed: TrialRow, points: Sequence[Point]) -> None:
+        """End the sweep, in which nothing has run yet, if the point least like this one fails in the same way."""
+        other = hopeless.second_chance(self.sweep, failed, points)
+        if other:
             result = self.dispatcher.run(other, TimeTask(seconds=self.sweep.seconds))
-            if result.status not in BROKEN or _signature(result) != _signature(row.result):
+            if not hopeless.fail_alike(failed.result, result):
                 self.can_run = result.status == "ok"
                 return
-        headline, _, details = row.columns()["error"].partition("\n")
-        repeats_itself = "Traceback" in details and headline.rpartition(": ")[2][:80] in details
-        shown = details if repeats_itself else f"{headline}\n{details}".strip()
-        log = f"{self.store.folder}/logs/{row.id}.log"
-        raise OrchestratorError(f"The job cannot run, so the sweep stops here.\n{shown}\nIts output is in {log}")
+        hopeless.give_up(failed, self.store.folder)
 
 
 def _by_device(points: Sequence[Point]) -> list[list[Point]]:
-    """A worker group has one kind."""
-    return [[p for p in points if p.device == device] for device in dict.fromkeys(point.device for point in points)]
-
-
-def _signature(result: TimeResult) -> str:
-    """What two trials that fail alike share: the error's first line, less the rank and any figures."""
-    return re.sub(r"^[\w ]+ on \S+: |\d+", "", (result.error or "").partition("\n")[0])
-
-
-def _own_words(result: TimeResult) -> str:
-    """An error, less the paths of its traceback."""
-    return re.sub(r'File ".*', "", result.error or "")
+    """Group the points by device, since a worker group holds only one kind."""
+    groups: dict[str, list[Point]] = {}
+    for point in points:
+        groups.setdefault(point.device, []).append(point)
+    return list(groups.values())

@@ -10,20 +10,27 @@ from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.result import TimeResult
 
 CHOICE = "ORCHESTRATOR_DISTURBANCE"
-"""`ignore`, to neither record a disturbance nor measure again."""
+"""Set it to `ignore`, to neither record a disturbance nor measure again."""
 MOST_IN_VAIN = 2
 CALM_TRIALS = 8  # These earn one more try, since the machine may have become quiet.
 
 
 class Retakes:
+    """Decides which trials are measured again.
+
+    At most every second trial gets a retake. After two retakes in a row that were disturbed too, the machine is taken
+    to be busy for good, and there are no more until some calm trials have gone by.
+    """
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._trials = self._retakes = 0
+        self._trials = 0
+        self._retakes = 0
         self._in_vain = 0.0
         self._gave_up = False
 
     def best(self, row: TrialRow, again: Callable[[], TrialRow | None]) -> TrialRow:
-        """The least disturbed take. At most every second trial gets a retake."""
+        """Return the least disturbed take of a trial. `again` measures it once more, or gives None if it cannot."""
         if os.environ.get(CHOICE) == "ignore":
             return _with(row, disturbance=())
         if not row.result.measured:
@@ -31,10 +38,11 @@ class Retakes:
         self._trials += 1
         if not row.result.disturbance:
             self._in_vain = max(0, self._in_vain - 1 / CALM_TRIALS)
-        before = self._retakes
-        while row.result.disturbance and self._in_vain + 1 <= MOST_IN_VAIN and 2 * self._retakes < self._trials:
+        retakes_before = self._retakes
+        while row.result.disturbance and self._may_retake():
             self._progress.say(f"The trial was disturbed by {row.result.disturbance[-1]}. Measuring it again.")
-            if not (other := again()):
+            other = again()
+            if not other:
                 break
             self._retakes += 1
             if other.result.measured and _harm(other.result) < _harm(row.result):
@@ -45,14 +53,18 @@ class Retakes:
             self._progress.say(
                 "Measuring again does not help. While the machine stays disturbed, trials are only marked."
             )
-        return _with(row, disturbance=row.result.disturbance, retakes=self._retakes - before)
+        return _with(row, disturbance=row.result.disturbance, retakes=self._retakes - retakes_before)
+
+    def _may_retake(self) -> bool:
+        return self._in_vain + 1 <= MOST_IN_VAIN and 2 * self._retakes < self._trials
 
 
 def _harm(result: TimeResult) -> float:
-    """Never the throughput: keeping the faster take would flatter the job."""
-    return sum(each.share for each in result.disturbance)
+    """Rank a take by its disturbance, and never by its throughput: keeping the faster take would flatter the job."""
+    return sum(cause.share for cause in result.disturbance)
 
 
 def _with(row: TrialRow, disturbance: tuple[Disturbance, ...], retakes: int = 0) -> TrialRow:
-    more = [replace(each, disturbance=disturbance, retakes=retakes) for each in row.result.more]
+    """Mark a row, and the further repeats of its processes, with a disturbance and a count of retakes."""
+    more = [replace(repeat, disturbance=disturbance, retakes=retakes) for repeat in row.result.more]
     return replace(row, result=replace(row.result, disturbance=disturbance, retakes=retakes, more=more))

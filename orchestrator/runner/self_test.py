@@ -1,4 +1,4 @@
-"""Trials whose answers are known, by the road that a sweep's take, on the devices that it would use."""
+"""Runs trials whose answers are known, in the way that a sweep would and on the same devices."""
 
 import shutil
 import statistics
@@ -28,6 +28,8 @@ MANTISSA_BITS = {"fp32": 23, "tf32": 10, "bf16": 7, "fp16": 10}
 
 @dataclass(frozen=True)
 class Answer:
+    """One figure of the self-test, beside the right one."""
+
     name: str
     ok: bool
     expected: float | str
@@ -39,7 +41,7 @@ class _Question:
     name: str
     expected: float | str
     read: Callable[[Any], float | str | None]
-    """From a `TimeResult`."""
+    """It takes the figure from a `TimeResult`."""
     margin: float = 0
 
     def answer(self, result: TimeResult) -> Answer:
@@ -50,64 +52,90 @@ class _Question:
 
 
 def self_test(executor: Executor, progress: Progress, one: Point, several: Point) -> tuple[list[Answer], list[str]]:
-    """On one worker, and for the all-reduce on several. Also returns what is known of why an answer is wrong."""
-    answers, remarks = [], []
+    """Ask every question, on one worker or for the all-reduce on several. Also return why answers may be wrong."""
+    one, several = one.changed(batch_per_worker=BATCH), several.changed(batch_per_worker=BATCH)
     if not all(node.hardware.file_guard for node in executor.nodes()):  # These jobs are ours, and write nothing.
         one, several = (replace(point, env=point.env | {CHOICE: "none"}) for point in (one, several))
+    answers, remarks = [], []
     with tempfile.TemporaryDirectory() as folder:
         file = f"known_{BACKENDS[one.backend].framework}.py"
         shutil.copy(Path(known.__file__).with_name(file), folder)
-        keys: dict[str, Any] = {"base_dir": folder, "explain": False, "timeout": TIMEOUT_S}
+
+        def dispatcher_for(**target: Any) -> Dispatcher:
+            dispatcher = Dispatcher(Sweep(**target, base_dir=Path(folder), timeout=TIMEOUT_S), executor, progress)
+            dispatcher.use_for([one, several])
+            return dispatcher
+
+        jobs = dispatcher_for(workload=f"{file}:stalled")
         line = f"python {file} {'cuda' if one.device == 'gpu' else 'cpu'} {BATCH} {PLANTED_S}"
-        jobs = Dispatcher(Sweep(workload=f"{file}:stalled", **keys), executor, progress)
-        jobs.use_for([one, several])
-        for job, point, questions in _trials(
-            one.changed(batch_per_worker=BATCH), several.changed(batch_per_worker=BATCH)
-        ):
-            title, is_timed = questions[0].name.partition(":")[0], any(each.margin for each in questions)
+        for job, point, questions in _trials(one, several):
+            title = questions[0].name.partition(":")[0]
             progress.say(f"Self-test: {title}")
-            dispatcher = jobs
-            if job == "script":
-                dispatcher = Dispatcher(Sweep(script=line, **keys), executor, progress)
-                dispatcher.use_for([point, several])
             point = replace(point, workload=f"{file}:{job}", params=point.params | {"planted_s": PLANTED_S})
-            for _ in range(TAKES):
-                result = dispatcher.time(point, TimeTask(seconds=1.5) if is_timed else CheckTask(steps=2)).result
-                found = [question.answer(result) for question in questions]
-                if not (is_timed and result.measured) or all(each.ok for each in found):
-                    break
+            result = _best_take(dispatcher_for(script=line) if job == "script" else jobs, point, questions)
             why = (result.error or "").partition("\n")[0]
             if result.status == "skipped":
                 remarks.append(f"The self-test leaves out {title}: {why}")
                 continue
-            answers += found
-            why = why or " and ".join(f"it was disturbed by {each}" for each in result.disturbance)
-            if why and not all(each.ok for each in found):
+            answers += [question.answer(result) for question in questions]
+            why = why or " and ".join(f"it was disturbed by {cause}" for cause in result.disturbance)
+            if why and not _all_right(questions, result):
                 remarks.append(f"In the self-test of {title}: {why}")
     return answers, remarks
 
 
+def _best_take(dispatcher: Dispatcher, point: Point, questions: list[_Question]) -> TimeResult:
+    """Run the trial that answers the questions. One that is timed is taken again while it gets them wrong."""
+    if not any(question.margin for question in questions):
+        return dispatcher.time(point, CheckTask(steps=2)).result
+    for _ in range(TAKES):
+        result = dispatcher.time(point, TimeTask(seconds=1.5)).result
+        if not result.measured or _all_right(questions, result):
+            break
+    return result
+
+
+def _all_right(questions: list[_Question], result: TimeResult) -> bool:
+    return all(question.answer(result).ok for question in questions)
+
+
 def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Question]]]:
-    """Each with its function in `workloads/known/`."""
-    torch, gpu, workers = BACKENDS[one.backend].framework == "torch", one.device == "gpu", several.workers
+    """Yield each trial as its function in `workloads/known/`, its point, and the questions that it answers."""
+    torch = BACKENDS[one.backend].framework == "torch"
+    gpu = one.device == "gpu"
     yield "stalled", one, _timing("input stall", PLANTED_S, PLANTED_S)
     yield "too_large", one, [_Question("out of memory", "oom", lambda result: result.status)]
-    name = "all-reduce" + " over NCCL" * (gpu and (torch or workers > 1))
-    synced = _Question(f"{name}: mean gradient", -(workers + 1) / 2, _loss)
-    counted = _Question(f"{name}: samples_per_step", BATCH * workers, lambda result: result.measured.samples_per_step)
-    yield "averaged", several, [synced, counted]
-    for precision, bits in MANTISSA_BITS.items():
-        # TensorFlow decides for itself when fp32 is TF32.
-        if (gpu and torch) or precision in ("bf16", "fp16") or (precision == "fp32" and not gpu):
-            point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
-            yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", bits, _loss)]
+    yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and (torch or several.workers > 1))
+    for precision in _precisions(torch, gpu):
+        point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
+        yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", MANTISSA_BITS[precision], _loss)]
     if torch:
         yield "timed", one, _timing("timed kernel", PLANTED_S, 0)
-        yield "forked", one, [_Question("fork after preload", "forked", lambda r: "not " * (not _loss(r)) + "forked")]
+        yield "forked", one, [_Question("fork after preload", "forked", _whether_forked)]
         yield "script", one, _timing("script", 2 * PLANTED_S, PLANTED_S)
 
 
+def _all_reduce(workers: int, over_nccl: bool) -> list[_Question]:
+    name = "all-reduce over NCCL" if over_nccl else "all-reduce"
+    return [
+        _Question(f"{name}: mean gradient", -(workers + 1) / 2, _loss),
+        _Question(f"{name}: samples_per_step", BATCH * workers, lambda result: result.measured.samples_per_step),
+    ]
+
+
+def _precisions(torch: bool, gpu: bool) -> list[str]:
+    """List those whose mantissa is known. On a GPU, TensorFlow decides for itself when fp32 is TF32."""
+    if not gpu:
+        return ["fp32", "bf16", "fp16"]
+    return list(MANTISSA_BITS) if torch else ["bf16", "fp16"]
+
+
+def _whether_forked(result: TimeResult) -> str:
+    return "forked" if _loss(result) else "not forked"
+
+
 def _loss(result: Any) -> float:
+    """Read the loss, in which each known job returns its answer."""
     return round(float(result.measured.loss), 2)
 
 
