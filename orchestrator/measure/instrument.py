@@ -82,6 +82,9 @@ class Instrument(ABC):
         self._reporter = reporter
         self._ended: list[_EndedStep] = []
 
+    def script_starts(self) -> None:  # noqa: B027
+        """Act once all hooks are in place, just before a script's first line."""
+
     def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
         """Start the clock for the first step."""
         self._training = training

@@ -79,6 +79,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
         child.leave(1)
 
     ending.watch(probe, end)
+    instrument.script_starts()
     try:
         run_script(launch, process.local_rank if ranked else None, guarded)
     except BaseException as error:

@@ -123,7 +123,7 @@ class SeededTask(_TuningTask):
 
     def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
         in_rank.install(process, reporter, Tuning(self.edits, self.sources), home, folder)
-        in_rank.seed(process, self.schedule.epoch_batches)
+        in_rank.seed_loaders(process, self.schedule.epoch_batches)
         return _SeededProfiler(process, reporter, Journal(self.schedule, reporter.folder, folder), self.steps)
 
     def _completed(
@@ -175,6 +175,10 @@ class _SeededProfiler(_InspectingProfiler):
     def __init__(self, process: Process, reporter: Reporter, journal: Journal, steps: int) -> None:
         super().__init__(process, reporter, journal)
         self._count = steps
+        self._process = process
+
+    def script_starts(self) -> None:
+        in_rank.seed(self._process)
 
     def _follow(self) -> Generator[None, None, None]:
         yield

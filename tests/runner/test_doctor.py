@@ -61,7 +61,10 @@ def test_doctor_fails_on_what_does_not_work(monkeypatch, cluster, status, said):
 def test_a_fallback_of_nccl_is_one_warning(monkeypatch):
     class Slow(Cluster):
         def run(self, trial):
-            return replace(super().run(trial), warnings=("fell back",) * trial.resources.workers)
+            result = super().run(trial)
+            if not isinstance(trial.task, LinkTask):
+                return result
+            return replace(result, warnings=("fell back",) * trial.resources.workers)
 
     monkeypatch.setattr(checking, "open_executor", lambda *_: Slow([2, 2]))
     assert orchestrator.doctor().warnings == ["fell back"]

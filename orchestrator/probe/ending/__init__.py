@@ -28,7 +28,7 @@ _CALLBACKS = {
     "tf_keras.src.callbacks": "CallbackList",
 }
 _LIGHTNING = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
-_OUR_CALLERS = (f"{PACKAGE}/probe/task.py", f"{PACKAGE}/executors/")
+_OUR_CALLERS = (f"{PACKAGE}/probe/script.py", f"{PACKAGE}/executors/")
 
 
 class _Watched:

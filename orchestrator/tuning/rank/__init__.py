@@ -30,11 +30,15 @@ def install(process: Process, reporter: Reporter, tuning: Tuning, home: Path, fo
     return builds
 
 
-def seed(process: Process, epoch_batches: int) -> None:
-    """Make this rank's random numbers the same in every run. A job's session then seeds them again, in its own way."""
+def seed_loaders(process: Process, epoch_batches: int) -> None:
+    """Make each batch's random numbers the same, whichever process loads it."""
+    if BACKENDS[process.trial.target.backend].framework == "torch":
+        resolve_name(f"{__package__}.seeded:install")(epoch_batches)
+
+
+def seed(process: Process) -> None:
+    """Seed a script's random numbers, as a session does a job's."""
     target = process.trial.target
     torch = BACKENDS[target.backend].framework == "torch"
-    if torch:
-        resolve_name(f"{__package__}.seeded:install")(epoch_batches)
     for seeder in ("random:seed", "numpy.random:seed", "torch:manual_seed" if torch else "keras.utils:set_random_seed"):
         resolve_name(seeder)((target.seed + process.rank) % 2**32)
