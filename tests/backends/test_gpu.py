@@ -1,4 +1,4 @@
-"""The real CUDA paths."""
+"""The CUDA paths, on real GPUs. PyTorch's also run on simulated ones."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.backends import BACKENDS
 from orchestrator.node.hardware import describe, version_of
+from orchestrator.simulated_gpu.gpus import simulated_type
 
 pytestmark = pytest.mark.gpu
 
@@ -16,6 +17,8 @@ def needs(backend, gpus):
         pytest.skip(f"needs {gpus} NVIDIA GPU{'s' * (gpus > 1)}")
     if not version_of(BACKENDS[backend].framework):
         pytest.skip(f"needs {BACKENDS[backend].framework}")
+    if simulated_type() and BACKENDS[backend].framework != "torch":
+        pytest.skip("only PyTorch runs on the simulated GPU")
 
 
 @pytest.mark.parametrize("backend", ["torch-ddp", "tf-multiworker"])
@@ -55,6 +58,7 @@ def test_loading_behind_a_busy_gpu_is_no_wait_in_tensorflow(bench):
     assert outcome.measured.data_wait_s == pytest.approx(step_s["train"] - step_s["replay"], abs=0.005)
 
 
+@pytest.mark.skipif(bool(simulated_type()), reason="only the real NCCL chooses links")
 @pytest.mark.parametrize("backend", ["torch-ddp", "tf-mirrored"])
 def test_nccl_names_its_links_and_its_fallback(bench, backend):
     needs(backend, 2)
