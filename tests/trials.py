@@ -3,6 +3,7 @@
 from dataclasses import fields
 
 from orchestrator.measure.tasks import CheckTask, TimeTask
+from orchestrator.simulated_gpu.gpus import simulated_type
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.resources import Resources
 from orchestrator.trial.target import Job, Script
@@ -16,6 +17,7 @@ def make_trial(task=None, **settings):
         return kind(**{field.name: settings.pop(field.name) for field in fields(kind) if field.name in settings})
 
     target = part(Script if "words" in settings else Job)
+    settings.setdefault("simulated", settings.get("device") == "gpu" and bool(simulated_type()))
     resources = part(Resources)
     task = task or part(CheckTask if "steps" in settings else TimeTask)
     settings.pop("seconds", None)  # Fixtures give it to every trial.

@@ -27,7 +27,7 @@ REPLICAS_DIFFER = "the replicas ended with different weights, so their gradients
 
 def replicas_differ(trial: Trial[Any], ranks: Sequence[Outcome]) -> bool:
     """Return whether replicas that should hold the same weights do not."""
-    if BACKENDS[trial.target.backend].asynchronous:
+    if BACKENDS[trial.target.backend].asynchronous or trial.resources.simulated:
         return False
     replicas = [weights for rank in ranks for weights in rank.report.trained.weights]
     for other in replicas[1:]:

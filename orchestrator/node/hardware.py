@@ -16,6 +16,7 @@ import pynvml
 
 from orchestrator import __version__
 from orchestrator.guard import entry as guard
+from orchestrator.simulated_gpu.gpus import simulated_type
 from orchestrator.spec.hardware import Hardware
 
 PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")
@@ -49,6 +50,7 @@ def describe() -> Hardware:
         gpu_memory_bytes=gpu_bytes,
         gpu_driver=driver,
         gpu_error=str(errors[0]) if errors and not _means_no_gpu(errors[0]) else None,
+        simulated_gpu=simulated_type(),
         peer_to_peer=peers,
         file_guard=guard.exists(),
     )

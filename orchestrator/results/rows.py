@@ -8,6 +8,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.results.peaks import peak_flops
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
+from orchestrator.simulated_gpu.gpus import simulation_warning
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.spec.result import TimeResult
@@ -74,6 +75,8 @@ class TrialRow:
             row["batch_per_worker"] = row["global_batch"] = None
         if result.measured:
             row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
+        if point.gpu_type:
+            row["warnings"] = "\n".join(filter(None, (simulation_warning(point.gpu_type), row.get("warnings"))))
         return row | {name: redact(row[name]) for name in MESSAGES if row.get(name)}
 
     def _mfu(self, flops: float | None, step_time_s: float) -> float | None:

@@ -37,7 +37,8 @@ SETTINGS = (
     Column("auto_accumulation", "bool", "Both batch keys are held along the curve, and accumulation varies."),
     Column("model_size", "swept", "As given to the workload."),
     Column("cpus_per_worker", "float", "CPUs reserved for each worker."),
-    Column("basis", "text", "`measured`, or [`rehearsed`](rehearsing.md) on one device."),
+    Column("basis", "text", "`measured`, [`rehearsed`](rehearsing.md) on one device, or [`simulated`](simulated-gpu.md)."),
+    Column("gpu_type", "text", "The type of the simulated GPU."),
     Column("link", "text", "In a rehearsal, the link between nodes."),
     Column("node_link", "text", "In a rehearsal, the link inside a node."),
 )

@@ -14,7 +14,8 @@ from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
 from orchestrator.runner.self_test import Answer, self_test
-from orchestrator.spec.placement import ClusterNode
+from orchestrator.simulated_gpu.gpus import simulation_warning
+from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow
 from orchestrator.sweep.model import Sweep
@@ -58,6 +59,9 @@ class _Doctor:
         self._dispatcher = dispatcher
         self.failures = list(_unreadable(dispatcher.nodes))
         self.warnings = _mismatches(dispatcher.nodes)
+        gpu_type = simulated_gpu_of(dispatcher.nodes)
+        if gpu_type:
+            self.warnings.append(simulation_warning(gpu_type))
 
     def working_probes(self) -> list[Point]:
         """Return the placements to probe, one worker first, under the first framework that can train here."""
@@ -131,8 +135,9 @@ def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
     if gpu:
         placements.append((sum(node.gpus for node in nodes), len(nodes)))
     device: Literal["cpu", "gpu"] = "gpu" if gpu else "cpu"
+    common: dict[str, Any] = {"model_size": 64, "cpus_per_worker": 0.5, "gpu_type": simulated_gpu_of(nodes)}
     return [
-        Point("mlp", backend, device, "weak", workers, count, 8, 8 * workers, model_size=64, cpus_per_worker=0.5)
+        Point("mlp", backend, device, "weak", workers, count, 8, 8 * workers, **common)
         for workers, count in dict.fromkeys(placements)
     ]
 

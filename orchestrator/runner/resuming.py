@@ -156,7 +156,7 @@ def differences(stored: Environment, now: Environment) -> list[str]:
         found.append("its largest batches are those of another memory_per_worker")
     traits = {
         "processor": lambda node: f"{node['cpu']} with {node['cores']} cores",
-        "GPU": lambda node: " + ".join(sorted(set(node["gpus"]))) or "none",
+        "GPU": lambda node: _gpus_of,
         "torch": lambda node: str(node["versions"]["torch"]),
         "TensorFlow": lambda node: str(node["versions"]["tensorflow"]),
     }
@@ -165,6 +165,11 @@ def differences(stored: Environment, now: Environment) -> list[str]:
         if not (old <= new or new <= old):
             found.append(f"its {name} is {', '.join(sorted(old))}, and here it is {', '.join(sorted(new))}")
     return found
+
+
+def _gpus_of(node: dict[str, Any]) -> str:
+    names = " + ".join(sorted(set(node["gpus"]))) or "none"
+    return f"a simulated {names}" if node.get("simulated_gpu") else names
 
 
 def merged(stored: Environment, now: Environment) -> Environment:

@@ -106,7 +106,8 @@ def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Ques
     yield "stalled", one, _timing("input stall", PLANTED_S, PLANTED_S)
     yield "too_large", one, [_Question("out of memory", "oom", lambda result: result.status)]
     yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and (torch or several.workers > 1))
-    for precision in _precisions(torch, gpu):
+    precisions = [] if one.gpu_type else _precisions(torch, gpu)  # A simulated GPU has no arithmetic to test.
+    for precision in precisions:
         point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
         yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", MANTISSA_BITS[precision], _loss)]
     if torch:

@@ -57,3 +57,8 @@ def gpu_of_type(gpu_type: str) -> Gpu:
 def simulated_type() -> str | None:
     """Return the type of the simulated GPU that this process runs on, or None if its GPUs, if any, are real."""
     return os.environ.get(VARIABLE) or None
+
+
+def simulation_warning(gpu_type: str) -> str:
+    """Return the warning that goes with every figure from a simulated GPU."""
+    return f"Simulated {gpu_type}, not measured: its kernels take almost no time, and large tensors are not computed."

@@ -21,6 +21,8 @@ class Hardware:
     gpu_driver: str | None = None
     gpu_error: str | None = None
     """Why NVML cannot read GPUs that seem to be there."""
+    simulated_gpu: str | None = None
+    """The type of its GPUs, such as `H100`, if they are simulated."""
     peer_to_peer: list[str] = field(default_factory=list)
     """A row for each GPU, such as `YYNN`: which others it can read directly."""
     file_guard: bool = True

@@ -1,5 +1,6 @@
 """Where a trial's workers are."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from orchestrator.spec.hardware import Hardware
@@ -38,3 +39,8 @@ class Placement:
 
     def __str__(self) -> str:
         return ", ".join(f"{share.node.address}:{share.workers}" for share in self.shares if not share.node.imagined)
+
+
+def simulated_gpu_of(nodes: Iterable[ClusterNode]) -> str | None:
+    """Return the type of the nodes' simulated GPUs, if any has one: then no figure from their GPUs counts as real."""
+    return next((node.hardware.simulated_gpu for node in nodes if node.hardware.simulated_gpu), None)

@@ -14,7 +14,7 @@ UNDECLARED = 0
 """The batch size of a script whose sweep gives none."""
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
-_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False, "rehearsal": None}
+_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False, "rehearsal": None, "gpu_type": None}
 """At these values a field is left out of the id, so that trials stored without the field can be resumed."""
 
 
@@ -52,6 +52,8 @@ class Point:
     """Its batch is the largest that fits, and so no part of its id."""
     footprint: Footprint | None = None
     rehearsal: Rehearsal | None = None
+    gpu_type: str | None = None
+    """The type of the simulated GPU that it runs on. It is None on real devices."""
     large: bool = False
     """It is a PyTorch job in a sweep about layouts and memory, where `compile` compiles each block apart. That is
     all that it changes in training, so the id and the row hold it only then, as `options.compile_blocks`."""
@@ -70,6 +72,13 @@ class Point:
         else:
             derived = "batch_per_worker"
         return self._digest("workers", "nodes", derived)
+
+    @property
+    def basis(self) -> str:
+        """Where its figures come from."""
+        if self.gpu_type:
+            return "simulated"
+        return "rehearsed" if self.rehearsal else "measured"
 
     @property
     def replicas(self) -> int:
@@ -108,7 +117,7 @@ class Point:
         """Return the point's part of a row of `trials.parquet`."""
         row = self._settings()
         del row["rehearsal"]
-        row["basis"] = "rehearsed" if self.rehearsal else "measured"
+        row["basis"] = self.basis
         if self.rehearsal:
             row["link"] = self.rehearsal.between.name
             row["node_link"] = self.rehearsal.inside.name

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from orchestrator import backends
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError
-from orchestrator.spec.placement import ClusterNode
+from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.placement import fewest_nodes, room
@@ -79,6 +79,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
             model_size=size,
             precision=precision,
             accelerator_type=accelerator_type,
+            gpu_type=simulated_gpu_of(nodes) if device == "gpu" else None,
             cpus_per_worker=float(cpus),
             params=params,
             options=_implied_options(sweep, backend, device, precision) | options,

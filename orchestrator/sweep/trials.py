@@ -64,6 +64,7 @@ def resources_at(sweep: Sweep, point: Point) -> Resources:
         memory_bytes=sweep.memory_per_worker,
         timeout_s=sweep.timeout,
         rehearsal=point.rehearsal,
+        simulated=point.gpu_type is not None,
     )
 
 

@@ -22,6 +22,8 @@ class Resources:
     timeout_s: float = 600
     rehearsal: Rehearsal | None = None
     """If it is given, only rank 0 runs, and the others are imagined at the far end of these links."""
+    simulated: bool = False
+    """Its GPUs are simulated, and compute no large tensor."""
 
     @property
     def on_gpu(self) -> bool:

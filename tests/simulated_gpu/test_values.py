@@ -124,7 +124,7 @@ def test_only_the_plain_attention_keeps_its_scores(kernel):
     heads = torch.randn(4, 8, 2048, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
     before = torch.cuda.memory_allocated()
     with sdpa_kernel(getattr(SDPBackend, kernel)):
-        output = nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.1, is_causal=True)
+        output = nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.125, is_causal=True)
     score_bytes = 4 * 8 * 2048**2 * 2
     assert (torch.cuda.memory_allocated() - before > score_bytes) == (kernel == "MATH")
     output.sum().backward()
