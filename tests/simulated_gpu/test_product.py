@@ -12,7 +12,7 @@ import pytest
 pytestmark = pytest.mark.simulated_gpu
 
 DEVICE_S, LOADING_S = 0.04, 0.02  # As in train.py.
-QUICK = ("--set", "seconds=0.5", "--set", "repeats=1", "--set", "explain=false", "--set", "watch=0")
+QUICK = ("--set", "seconds=0.5", "--set", "repeats=1", "--set", "explain=false")
 SCRIPT = ("--", "torchrun", "train.py")
 
 
