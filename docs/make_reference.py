@@ -33,6 +33,8 @@ def commands() -> str:
         lines += ["", f"## {name}", "", f"`{' '.join([name, *arguments])}`", "", inspect.cleandoc(command.help), ""]
         rows, alike = [], {}
         for each in command.params:
+            if each.hidden:
+                continue
             flag = ", ".join(each.opts) if each.opts[0].startswith("-") else each.metavar or each.name.upper()
             if (first := said.setdefault((flag, each.help), name)) != name:
                 alike.setdefault(first, []).append(f"`{flag}`")

@@ -31,10 +31,11 @@ def python_block(page):
 
 def test_the_manuals_job_trains_by_the_manuals_command(tmp_path):
     (tmp_path / "job.py").write_text(python_block("docs/jobs.md"))
-    line = re.search(r"python (-m orchestrator.*)", (ROOT / "docs/jobs.md").read_text())[1]
-    done = subprocess.run([sys.executable, *shlex.split(line)], cwd=tmp_path, capture_output=True, check=True)
-    found = json.loads(done.stdout)
-    assert (found["status"], found["samples_per_step"], found["warnings"]) == ("ok", 64, None)
+    line = re.search(r"^orchestrator run .*", (ROOT / "docs/jobs.md").read_text(), re.MULTILINE)[0]
+    command = [sys.executable, "-m", *shlex.split(line), "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    [curve] = json.loads(done.stdout)["curves"]
+    assert [point["status"] for point in curve["points"]] == ["ok"]
 
 
 def test_every_ready_sweep_is_valid():

@@ -1,1 +1,1 @@
-"""The Python interface: `run` a sweep, or `load` results, and ask the `Results`."""
+"""The Python interface: `run`, `tune`, `rehearse` and `doctor` measure, and `load` opens stored `Results`."""

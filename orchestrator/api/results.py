@@ -24,7 +24,8 @@ class Results:
     """Shows its verdict and charts in a notebook. `output` is the results folder, if there is one."""
 
     def __init__(self, tables: Tables, folder: Folder | None = None) -> None:
-        self.tables, self.folder = tables, folder
+        self.tables = tables
+        self.folder = folder
         self.output = tables.output
         self._summaries: dict[float, Summary] = {}
 
@@ -91,8 +92,15 @@ class Results:
         """Throughput where nothing was measured, with its 80% interval and its basis: one row a prediction."""
         from orchestrator.analysis.prediction import predict
 
-        found = predict(self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
-        return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
+        predictions = predict(
+            self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link
+        )
+        rows = []
+        for prediction in predictions:
+            figures = asdict(prediction)
+            settings = figures.pop("key")
+            rows.append(settings | figures)
+        return pd.DataFrame(rows)
 
     def chart(self, name: str | None = None) -> Any:
         """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""
@@ -108,9 +116,8 @@ class Results:
         return drawn[name].chart()
 
     def __repr__(self) -> str:
-        return (
-            f"<Results of {self.tables.name}: {len(self.trials):,} trials{f' in {self.output}' if self.output else ''}>"
-        )
+        place = f" in {self.output}" if self.output else ""
+        return f"<Results of {self.tables.name}: {len(self.trials):,} trials{place}>"
 
     def _repr_html_(self) -> str:
         from orchestrator.report.page import notebook_view
@@ -132,7 +139,8 @@ def load(
     """
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
-    if isinstance(source, str | os.PathLike) and (folder := _results_folder(os.fspath(source))):
+    folder = _results_folder(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
+    if folder:
         remember_files(_job_files(folder))
         return Results(read_tables(folder), folder)
     from orchestrator.importing import read_timings
@@ -157,21 +165,32 @@ def _job_files(folder: Folder) -> list[Path]:
 
 
 def _results_folder(location: str) -> Folder | None:
-    """The folder that `location` names, itself or by its `trials.parquet`. None for any other file."""
-    parent, name = os.path.split(location)
-    if name == "trials.parquet" and (folder := Folder(parent or ".")).exists("sweep.yaml") and holds_results(folder):
-        return folder
+    """Return the results folder that `location` names, itself or by its `trials.parquet`.
+
+    Return None if it may name timings instead, and raise if it can be neither.
+    """
     if location == "-":
         return None
+    parent, name = os.path.split(location)
+    if name == "trials.parquet":
+        folder = Folder(parent or ".")
+        if folder.exists(SWEEP) and holds_results(folder):
+            return folder
+
     folder = Folder(location)
+    is_local = folder.local_path is not None
     if folder.local_path and not folder.local_path.is_dir():
         return None
     if holds_results(folder):
         return folder
-    if not folder.local_path and "." in name:
+    if not is_local and "." in name:  # The URI of a file.
         return None
-    inside = [entry for entry in folder.names() if holds_results(Folder(f"{location.rstrip('/')}/{entry}"))]
-    if folder.local_path and not inside:
+
+    inner_results = [entry for entry in folder.names() if holds_results(Folder(f"{location.rstrip('/')}/{entry}"))]
+    if inner_results:
+        way_out = f"Name one of those inside, such as {inner_results[-1]}"
+    elif is_local:  # It may hold a log or a table for each run.
         return None
-    way_out = f"Name one of those inside, such as {inside[-1]}" if inside else "Give the folder that `run` printed"
+    else:
+        way_out = "Give the folder that `run` printed"
     raise InputError(f"{location}: holds no trials.parquet. {way_out}, or a table of timings.")

@@ -9,11 +9,9 @@ from orchestrator.errors import OrchestratorError
 
 def analyze(
     source: options.Source,
+    table: options.TableFlags,
     report: options.Report = None,
     min_efficiency: options.MinEfficiency = MIN_EFFICIENCY,
-    batch_is: options.BatchIs = None,
-    epoch_is: options.EpochIs = None,
-    column: options.Columns = None,
     samples: options.Samples = None,
     price_per_hour: options.PricePerHour = None,
     deadline: options.Deadline = None,
@@ -31,29 +29,32 @@ def analyze(
 
     from orchestrator.analysis.advice import Goal
     from orchestrator.analysis.summary import summarize
-    from orchestrator.api.results import load
     from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
 
     goal = Goal.parse(samples, price_per_hour, deadline, max_global_batch)
     try:
-        results = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=options.column_roles(column))
-    except Ambiguous as doubt:
+        results = table.load(source)
+    except Ambiguous as doubt:  # No reading is likelier than another, so each is shown.
         readings = {flag: summarize(reading, min_efficiency) for flag, reading in doubt.readings.items()}
         terminal.show_readings(str(doubt), readings, goal, as_json=as_json, verbose=verbose)
         if report:
             files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
         return
-    tables, summary = results.tables, results.summary(min_efficiency)
-    others = {flag: summarize(reading, min_efficiency) for flag, reading in tables.other_readings.items()}
-    if others:
-        terminal.show_readings(tables.warnings[0], others, goal, as_json=as_json, verbose=verbose, likeliest=summary)
+
+    tables = results.tables
+    summary = results.summary(min_efficiency)
+    if tables.other_readings:  # The timings may well mean something else, and the first warning says what.
+        question = tables.warnings[0]
+        readings = {flag: summarize(reading, min_efficiency) for flag, reading in tables.other_readings.items()}
+        terminal.show_readings(question, readings, goal, as_json=as_json, verbose=verbose, likeliest=summary)
+        if report:
+            files.write_readings(question, tables.other_readings, report, min_efficiency, goal)
     else:
         terminal.show(summary, goal, as_json=as_json, verbose=verbose)
-    if report and others:
-        files.write_readings(tables.warnings[0], tables.other_readings, report, min_efficiency, goal)
-    elif report:
-        files.write_page(tables, summary, report, goal)
+        if report:
+            files.write_page(tables, summary, report, goal)
+
     if results.folder:
         try:
             if files.refresh(tables, summary, results.folder, goal):

@@ -11,6 +11,7 @@ from orchestrator.errors import InputError
 def compare(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help="A results folder or a table of timings.")],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, measured after the change.")],
+    table: options.TableFlags,
     fail_below: Annotated[
         float | None,
         typer.Option(
@@ -20,9 +21,6 @@ def compare(
             "can't explain the fall, or if a point no longer runs.",
         ),
     ] = None,
-    batch_is: options.BatchIs = None,
-    epoch_is: options.EpochIs = None,
-    column: options.Columns = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what got faster or slower between two runs, and what differs between their environments."""
@@ -30,24 +28,23 @@ def compare(
         raise InputError(f"--fail-below {fail_below:g}: expected a ratio above 0 and at most 1, as in 0.95.")
     if before == after == "-":
         raise InputError("Only one of BEFORE and AFTER can come from standard input. Save the other to a file.")
-    roles = options.column_roles(column)
 
     from orchestrator.analysis import compare as analysis
-    from orchestrator.api.results import load
     from orchestrator.importing import Ambiguous
     from orchestrator.report import comparison
 
-    sides, doubts = [], []
+    sides = []
+    doubts = []
     for source in (before, after):
         try:
-            sides.append(load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables)
+            sides.append(table.load(source).tables)
         except Ambiguous as doubt:
             sides.append(next(iter(doubt.readings.values())))
             doubts.append(doubt)
     # Two tables with the same doubt give the same ratios under either reading, since matched points are alike.
     if doubts and (len(doubts) == 1 or doubts[0].readings.keys() != doubts[1].readings.keys()):
         raise doubts[0]
-    found = analysis.compare(sides[0], sides[1], fail_below)
-    comparison.show(found, as_json=as_json)
-    if found.tripped:
+    changes = analysis.compare(sides[0], sides[1], fail_below)
+    comparison.show(changes, as_json=as_json)
+    if changes.tripped:
         raise typer.Exit(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.sweep_options import JobsAddress
+from orchestrator.cli.options import JobsAddress
 from orchestrator.errors import InputError, OrchestratorError
 
 

@@ -24,7 +24,8 @@ def init(
     if not own_script:
         templates[code] = f"{kind}/{code}"
 
-    if taken := [name for name in templates if os.path.lexists(name)]:
+    taken = [name for name in templates if os.path.lexists(name)]
+    if taken:
         verb = "exists" if len(taken) == 1 else "exist"
         raise InputError(f"{' and '.join(taken)} already {verb} here, so nothing was written. Use an empty folder.")
     for name, template in templates.items():

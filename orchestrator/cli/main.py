@@ -10,6 +10,7 @@ from orchestrator.cli.analyze import analyze
 from orchestrator.cli.compare import compare
 from orchestrator.cli.doctor import doctor
 from orchestrator.cli.fetch import fetch
+from orchestrator.cli.flag_groups import with_flag_groups
 from orchestrator.cli.init import init
 from orchestrator.cli.predict import predict
 from orchestrator.cli.rehearse import rehearse
@@ -26,16 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(cls=SweepCommand)(run)
-app.command(cls=SweepCommand)(tune)
-app.command(cls=SweepCommand)(rehearse)
-app.command()(analyze)
-app.command()(predict)
-app.command()(compare)
-app.command(cls=SweepCommand)(submit)
-app.command()(fetch)
-app.command()(doctor)
-app.command()(init)
+for command in (run, tune, rehearse, analyze, predict, compare, submit, fetch, doctor, init):
+    takes_a_sweep = command in (run, tune, rehearse, submit)
+    app.command(cls=SweepCommand if takes_a_sweep else None)(with_flag_groups(command))
 
 
 def main() -> None:

@@ -1,10 +1,14 @@
-"""Options that several commands share."""
+"""The flags that several commands share, but for those that describe a sweep, which `sweep_options` has."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.api.results import Results
 
 Source = Annotated[
     list[str],
@@ -20,6 +24,25 @@ Report = Annotated[
 ]
 MinEfficiency = Annotated[
     float, typer.Option("--min-efficiency", help="Recommend no worker count whose efficiency is below this.")
+]
+
+Address = Annotated[
+    str | None,
+    typer.Option(
+        "--address",
+        metavar="HOST:PORT",
+        help="The Ray cluster. The default is RAY_ADDRESS, else one that `ray start` left here, else a private one.",
+    ),
+]
+NoRay = Annotated[bool, typer.Option("--no-ray", help="Keep the trials on this machine, and start no Ray.")]
+JobsAddress = Annotated[
+    str,
+    typer.Option(
+        "--address",
+        metavar="URL",
+        envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
+        help="The cluster's Jobs address, as in http://HEAD:8265.",
+    ),
 ]
 
 BatchIs = Annotated[
@@ -53,15 +76,29 @@ MaxGlobalBatch = Annotated[
 ]
 
 
-def column_roles(columns: list[str] | None) -> dict[str, str]:
-    """The values of `--column`, by name."""
-    roles = {}
-    for text in columns or []:
-        name, _, role = text.rpartition("=")
-        if not name.strip() or not role.strip():
-            raise InputError(f"--column {text}: expected NAME=ROLE, as in --column cards=workers.")
-        roles[name.strip()] = role.strip()
-    return roles
+@dataclass(frozen=True)
+class TableFlags:
+    """The flags that say how to read a table of timings."""
+
+    batch_is: BatchIs = None
+    epoch_is: EpochIs = None
+    column: Columns = None
+
+    def column_roles(self) -> dict[str, str]:
+        """Return the role that `--column` gives to each column that it names."""
+        roles = {}
+        for text in self.column or []:
+            name, _, role = text.rpartition("=")
+            if not name.strip() or not role.strip():
+                raise InputError(f"--column {text}: expected NAME=ROLE, as in --column cards=workers.")
+            roles[name.strip()] = role.strip()
+        return roles
+
+    def load(self, source: str | list[str]) -> "Results":
+        """Open a results folder, or read timings as these flags say."""
+        from orchestrator.api.results import load
+
+        return load(source, batch_is=self.batch_is, epoch_is=self.epoch_is, columns=self.column_roles())
 
 
 def check_min_efficiency(value: float) -> None:
@@ -70,6 +107,6 @@ def check_min_efficiency(value: float) -> None:
 
 
 def check_report(path: str | None) -> None:
-    """A slip such as `--report timings.csv` must not cost the user that file."""
+    """Refuse any name but a page's, since a slip such as `--report timings.csv` would overwrite that file."""
     if path is not None and not path.lower().endswith((".html", ".htm")):
         raise InputError(f"--report {path}: expected the name of a page, as in --report report.html.")

@@ -1,5 +1,6 @@
 """`orchestrator predict`: throughput where nothing was measured."""
 
+import itertools
 import re
 from typing import Annotated
 
@@ -30,15 +31,13 @@ Link = Annotated[
 
 def predict(
     source: options.Source,
+    table: options.TableFlags,
     workers: Workers = None,
     nodes: Nodes = None,
     batch_per_worker: Batch = None,
     at: At = None,
     link: Link = None,
     report: options.Report = None,
-    batch_is: options.BatchIs = None,
-    epoch_is: options.EpochIs = None,
-    column: options.Columns = None,
     samples: options.Samples = None,
     price_per_hour: options.PricePerHour = None,
     as_json: options.Json = False,
@@ -48,7 +47,8 @@ def predict(
     Needs no cluster or framework. Timings from one node say nothing of two: for that, state the network with --link.
     """
     options.check_report(report)
-    counts, spreads = _counts("--workers", workers), _counts("--nodes", nodes)
+    worker_counts = _counts("--workers", workers)
+    node_counts = _counts("--nodes", nodes)
     batches = _counts("--batch-per-worker", batch_per_worker)
     if at == "-" and at in source:
         raise InputError("--at -: standard input already holds the timings. Give the points in a file.")
@@ -56,26 +56,29 @@ def predict(
     from orchestrator.analysis import prediction
     from orchestrator.analysis.advice import Goal
     from orchestrator.analysis.summary import summarize
-    from orchestrator.api.results import load
     from orchestrator.importing.wanted import read_wanted
     from orchestrator.report import files, predictions, terminal
     from orchestrator.report.document import dumps
 
-    goal, roles = Goal.parse(samples, price_per_hour), options.column_roles(column)
-    tables = load(source, batch_is=batch_is, epoch_is=epoch_is, columns=roles).tables
-    wanted = None if at is None else read_wanted(at, tables, batch_is, roles)
-    found = prediction.predict(tables, workers=counts, nodes=spreads, batch_per_worker=batches, at=wanted, link=link)
-    warnings = [*tables.warnings, *dict.fromkeys(warning for one in found for warning in one.warnings)]
+    goal = Goal.parse(samples, price_per_hour)
+    tables = table.load(source).tables
+    wanted = None if at is None else read_wanted(at, tables, table.batch_is, table.column_roles())
+    predicted = prediction.predict(
+        tables, workers=worker_counts, nodes=node_counts, batch_per_worker=batches, at=wanted, link=link
+    )
+    their_warnings = itertools.chain.from_iterable(point.warnings for point in predicted)
+    warnings = [*tables.warnings, *dict.fromkeys(their_warnings)]
     terminal.warn(warnings)
     if as_json:
-        print(dumps(predictions.document(found, warnings, goal)))
+        print(dumps(predictions.document(predicted, warnings, goal)))
     else:
-        predictions.show(found, goal, tables.worker_noun)
+        predictions.show(predicted, goal, tables.worker_noun)
     if report:
-        files.write_page(tables, summarize(tables), report, goal, found)
+        files.write_page(tables, summarize(tables), report, goal, predicted)
 
 
 def _counts(flag: str, text: str | None) -> list[int] | None:
+    """Read a flag's value as whole numbers with commas between them."""
     if text is None:
         return None
     parts = [part.strip() for part in text.split(",")]

@@ -1,125 +1,86 @@
 """`orchestrator run`."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from orchestrator.cli import options, sweep_options
+from orchestrator.cli import options
+from orchestrator.cli.outcome import finish, show_dry_run
+from orchestrator.cli.sweep_options import RunFlags, sweep_file_in
 
 if TYPE_CHECKING:
     from orchestrator.api.results import Results
-    from orchestrator.spec.link import Rehearsal
     from orchestrator.spec.placement import ClusterNode
     from orchestrator.sweep.model import Sweep
 
-Address = Annotated[
-    str | None,
-    typer.Option(
-        "--address",
-        metavar="HOST:PORT",
-        help="The Ray cluster. The default is RAY_ADDRESS, else one that `ray start` left here, else a private one.",
-    ),
-]
 _NOT_FOR_TUNE = ("workers=", "gpus=", "repeats=", "budget=", "seconds=", "watch=", "explain=", "try_fixes=")
-NoRay = Annotated[bool, typer.Option("--no-ray", help="Keep the trials on this machine, and start no Ray.")]
 
 
-def run(
-    context: typer.Context,
-    arguments: sweep_options.Arguments = None,
-    output: sweep_options.Output = None,
-    address: Address = None,
-    no_ray: NoRay = False,
-    settings: sweep_options.Set = None,
-    workers: sweep_options.Workers = None,
-    gpus: sweep_options.Gpus = None,
-    nodes: sweep_options.Nodes = None,
-    batch_per_worker: sweep_options.BatchPerWorker = None,
-    global_batch: sweep_options.GlobalBatch = None,
-    model_size: sweep_options.ModelSize = None,
-    backend: sweep_options.Backend = None,
-    tensor_parallel: sweep_options.TensorParallel = None,
-    trace: sweep_options.Trace = False,
-    dry_run: sweep_options.DryRun = False,
-    retry_failed: sweep_options.RetryFailed = False,
-    verbose: options.Verbose = False,
-    as_json: options.Json = False,
-) -> None:
+def run(flags: RunFlags, address: options.Address = None, no_ray: options.NoRay = False) -> None:
     """Measure a sweep file, or a training script, and give the verdict."""
-    sweep = sweep_options.sweep_given(context)
-    if dry_run:
-        _dry_run(sweep, address, no_ray, as_json)
+    sweep = flags.sweep()
+    if flags.dry_run:
+        show_dry_run(sweep, _nodes_for_dry_run(address, no_ray), flags.as_json)
         return
     from orchestrator.api import running
 
-    results = running.run(sweep, output=output, address=address, retry_failed=retry_failed, ray=not no_ray)
+    results = running.run(sweep, output=flags.output, address=address, retry_failed=flags.retry_failed, ray=not no_ray)
+    finish(results, flags.as_json, flags.verbose, _suggested_tune(results, sweep, flags, address, no_ray))
 
+
+def _suggested_tune(
+    results: "Results", sweep: "Sweep", flags: RunFlags, address: str | None, no_ray: bool
+) -> str | None:
+    """Return the `tune` command for the same job in the same place, if a setting could help it."""
     from orchestrator.executors.ray.jobs.on_cluster import SUBMITTED
     from orchestrator.report.next_step import tune_line
 
-    flags = ["--no-ray"] if no_ray else ["--address", address] if address else []
-    flags += [
-        word for setting in settings or () if not setting.startswith(_NOT_FOR_TUNE) for word in ("--set", setting)
-    ]
-    flags += [
-        word
-        for key, value in (("--backend", backend), ("--model-size", model_size), ("--tensor-parallel", tensor_parallel))
-        if value
-        for word in (key, value)
-    ]
-    given = ["--", *arguments] if arguments and not sweep_options.sweep_file_in(arguments) else arguments or []
-    submitted = SUBMITTED in os.environ  # Its sweep file is a temporary one, on another machine than the user.
-    finish(results, as_json, verbose, None if submitted else tune_line(results.summary(), sweep, flags, given))
+    if SUBMITTED in os.environ:  # Its sweep file is a temporary one, on another machine than the user's.
+        return None
+    kept_flags = []
+    if no_ray:
+        kept_flags.append("--no-ray")
+    elif address:
+        kept_flags += ["--address", address]
+    kept_flags += _flags_that_describe_the_job(flags)
+
+    arguments = list(flags.arguments or ())
+    if arguments and not sweep_file_in(arguments):
+        arguments.insert(0, "--")
+    return tune_line(results.summary(), sweep, kept_flags, arguments)
 
 
-def finish(results: "Results", as_json: bool, verbose: bool, tune_line: str | None = None) -> None:
-    from orchestrator.analysis.labels import plain
-    from orchestrator.report import terminal
+def _flags_that_describe_the_job(flags: RunFlags) -> list[str]:
+    words = []
+    for setting in flags.settings or ():
+        if not setting.startswith(_NOT_FOR_TUNE):
+            words += ["--set", setting]
+    shorthands = {
+        "--backend": flags.backend,
+        "--model-size": flags.model_size,
+        "--tensor-parallel": flags.tensor_parallel,
+    }
+    for flag, value in shorthands.items():
+        if value:
+            words += [flag, value]
+    return words
 
-    terminal.show(results.summary(), as_json=as_json, verbose=verbose)
-    print(f"\nReport: {results.output}/report.html", file=sys.stderr)
-    if tune_line:
-        print(f"To find the settings that help, and get a patch:\n  {plain(tune_line)}", file=sys.stderr)
-    statuses = set(results.trials["status"])
-    if "ok" not in statuses or statuses & {"failed", "timeout"}:
-        raise typer.Exit(1)
 
-
-def _dry_run(sweep: "Sweep", address: str | None, no_ray: bool, as_json: bool) -> None:
-    import contextlib
-
+def _nodes_for_dry_run(address: str | None, no_ray: bool) -> list["ClusterNode"]:
+    """Say where the sweep would run, and return the nodes there. No private Ray is started for this."""
     from orchestrator.api.running import check_no_address
     from orchestrator.executors.local import this_machine
     from orchestrator.executors.ray.address import find
     from orchestrator.executors.ray.executor import RayExecutor
 
-    check_no_address(address if no_ray else None)
-    target = None if no_ray else find(address)
-    print(f"It would use {target or 'this machine, with no Ray'}.", file=sys.stderr)
-    if target and target.address:
-        with contextlib.closing(RayExecutor(target)) as executor:
-            nodes = executor.nodes() or executor.driver.call("present")  # A head may wait for its workers.
-    else:
-        nodes = [this_machine()]
-    show_dry_run(sweep, nodes, as_json)
-
-
-def show_dry_run(
-    sweep: "Sweep", nodes: Sequence["ClusterNode"], as_json: bool, rehearsals: Sequence["Rehearsal | None"] = (None,)
-) -> None:
-    import json
-
-    from orchestrator.report import dry_run
-    from orchestrator.report.progress import ProgressDisplay
-    from orchestrator.runner.estimate import estimate
-    from orchestrator.runner.withholding import Withholding
-
-    Withholding(sweep)  # The points may repeat a secret of the source.
-    found = estimate(sweep, nodes, ProgressDisplay().say, rehearsals)
-    if as_json:
-        print(json.dumps(dry_run.document(found), indent=2))
-    else:
-        dry_run.show(found)
+    if no_ray:
+        check_no_address(address)
+        print("It would use this machine, with no Ray.", file=sys.stderr)
+        return [this_machine()]
+    target = find(address)
+    print(f"It would use {target}.", file=sys.stderr)
+    if not target.address:
+        return [this_machine()]
+    with contextlib.closing(RayExecutor(target)) as executor:
+        return list(executor.nodes() or executor.driver.call("present"))  # A head may wait for its workers.

@@ -1,12 +1,14 @@
-"""How `run` and `submit` are told what to sweep."""
+"""How `run`, `tune`, `rehearse` and `submit` are told what to measure: their shared flags, and the sweep they give."""
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from orchestrator.cli import options
 from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,22 +42,69 @@ Output = Annotated[
     str | None,
     typer.Option("--output", metavar="DIR", help="The results folder or URI. An existing one is resumed."),
 ]
-JobsAddress = Annotated[
-    str,
-    typer.Option(
-        "--address",
-        metavar="URL",
-        envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
-        help="The cluster's Jobs address, as in http://HEAD:8265.",
-    ),
-]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the points, their memory and the time; measure nothing.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Store traces of the worst point and its baseline, for Perfetto.")]
 RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Measure again the trials that failed.")]
 
 
+@dataclass(frozen=True)
+class SweepFlags:
+    """The flags of every command that measures. One that is named after a key of the sweep file sets that key."""
+
+    arguments: Arguments = None
+    output: Output = None
+    settings: Set = None
+    workers: Workers = None
+    gpus: Gpus = None
+    nodes: Nodes = None
+    batch_per_worker: BatchPerWorker = None
+    global_batch: GlobalBatch = None
+    model_size: ModelSize = None
+    backend: Backend = None
+    tensor_parallel: TensorParallel = None
+    retry_failed: RetryFailed = False
+    as_json: options.Json = False
+
+    def sweep(self, remote: bool = False) -> "Sweep":
+        """Read the sweep, and apply the flags. A `remote` sweep may name files of a cluster."""
+        from orchestrator.sweep.reading import read_sweep
+
+        overrides = self._overrides()
+        sweep_file = sweep_file_in(self.arguments)
+        if sweep_file:
+            return read_sweep(sweep_file, overrides, remote=remote)
+        if self.arguments:
+            overrides.insert(0, f"script={shlex.join(self.arguments)}")
+        if not any(override.startswith(("workload=", "script=")) for override in overrides):
+            raise InputError(
+                "Give a sweep file, or a script after --. `orchestrator init` writes a sweep to start from."
+            )
+        return read_sweep({}, overrides, remote=remote)
+
+    def _overrides(self) -> list[str]:
+        """Return, as KEY=VALUE, the flags that are named after keys, and then each `--set`, which outranks them."""
+        from orchestrator.sweep.model import KEYS
+
+        if self.workers and self.gpus:
+            raise InputError("Both --workers and --gpus are given. Keep one: --gpus is --workers on GPUs.")
+        overrides = []
+        for name, value in vars(self).items():
+            if name in KEYS and value not in (None, False):
+                overrides.append(f"{name}={value}")
+        return [*overrides, *(self.settings or ())]
+
+
+@dataclass(frozen=True)
+class RunFlags(SweepFlags):
+    """The flags of the commands that measure a whole sweep and give its verdict: `run`, `rehearse` and `submit`."""
+
+    trace: Trace = False
+    dry_run: DryRun = False
+    verbose: options.Verbose = False
+
+
 class SweepCommand(TyperCommand):
-    """Tells a script's flag, given without `--`, from a mistyped one of ours."""
+    """A command that tells a script's flag, given without `--`, from a mistyped flag of its own."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = [word.partition("=")[0] for word in args]
@@ -63,8 +112,9 @@ class SweepCommand(TyperCommand):
             return super().parse_args(ctx, args)
         except Exception as error:  # Typer does not export the class for an unknown option.
             flag = getattr(error, "option_name", None)
-            before = given[: given.index(flag)] if flag in given else []
-            if script := next((word for word in before if word.endswith(".py")), None):
+            before_flag = given[: given.index(flag)] if flag in given else []
+            script = next((word for word in before_flag if word.endswith(".py")), None)
+            if script:
                 raise InputError(
                     f"{flag} is no flag of `{self.name}`. If it is the script's, put -- before the script: "
                     f"orchestrator {self.name} [OPTIONS] -- {script} {flag} ..."
@@ -72,15 +122,8 @@ class SweepCommand(TyperCommand):
             raise
 
 
-def overrides_from(settings: Sequence[str] | None = None, **flags: str | None) -> list[str]:
-    """The shorthand flags, by their keys, and then `--set`, as KEY=VALUE."""
-    if flags.get("workers") and flags.get("gpus"):
-        raise InputError("Both --workers and --gpus are given. Keep one: --gpus is --workers on GPUs.")
-    return [*(f"{key}={value}" for key, value in flags.items() if value is not None), *(settings or ())]
-
-
 def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
-    """The sweep file, or None where the arguments are a script's command line."""
+    """Return the sweep file that the arguments name, or None if they are a script's launch line."""
     if not arguments:
         return None
     first = arguments[0]
@@ -91,28 +134,5 @@ def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
                 "Values go together with commas, as in --workers 1,2,4."
             )
         return first
-    return None if len(arguments) > 1 or first.endswith((".py", ".sh")) else first
-
-
-def sweep_given(context: typer.Context, remote: bool = False) -> "Sweep":
-    """From a command's arguments, its `--set`, and each flag that is named after a key."""
-    from orchestrator.sweep.model import KEYS
-
-    flags = {name: str(value) for name, value in context.params.items() if name in KEYS and value not in (None, False)}
-    return sweep_from(context.params["arguments"], context.params["settings"], remote=remote, **flags)
-
-
-def sweep_from(
-    arguments: Sequence[str] | None, settings: Sequence[str] | None = None, *, remote: bool = False, **flags: str | None
-) -> "Sweep":
-    """`flags` are the shorthands, by their keys: `sweep_from(arguments, settings, workers=workers, gpus=gpus, ...)`."""
-    from orchestrator.sweep.reading import read_sweep
-
-    overrides = overrides_from(settings, **flags)
-    if file := sweep_file_in(arguments):
-        return read_sweep(file, overrides, remote=remote)
-    if arguments:
-        return read_sweep({}, [f"script={shlex.join(arguments)}", *overrides], remote=remote)
-    if not any(override.startswith(("workload=", "script=")) for override in overrides):
-        raise InputError("Give a sweep file, or a script after --. `orchestrator init` writes a sweep to start from.")
-    return read_sweep({}, overrides, remote=remote)
+    is_launch_line = len(arguments) > 1 or first.endswith((".py", ".sh"))
+    return None if is_launch_line else first

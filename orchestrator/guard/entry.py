@@ -81,18 +81,40 @@ class Guarded:
 def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Plan:
     """Guard this thread and all that it starts. In a launcher it returns in a new process, under the monitor."""
     plan = _plan(scratch.resolve(), cache_layer.resolve())
-    choice = os.environ.get(CHOICE, "").strip().lower()
-    watched = _succeeds(functools.partial(_try_monitor, plan))
-    if choice != "none":
-        plan.kind = _best_kind(plan, mounts_allowed=not choice and not in_ray_worker)
-        if choice not in ("", "landlock"):
-            plan.refusal = f"{CHOICE}={choice}: expected landlock or none, or leave it out."
-        elif plan.kind == "none" or not watched:
-            plan.refusal = refusal(socket.gethostname())
-    if watched:
-        monitor.start(plan, as_parent=not in_ray_worker)
-
+    can_monitor = _succeeds(functools.partial(_try_monitor, plan))
+    _choose_kind(plan, can_monitor, in_ray_worker)
     caches.prepare(plan)
+    _set_variables(plan, in_ray_worker)
+    plan.publish()
+
+    # Nothing may run between the monitor's start and Landlock's. The monitor leaves new files to Landlock but refuses
+    # their removal, so a file made in between, such as `tempfile`'s trial of a folder, would stay in the user's folder.
+    if can_monitor:
+        monitor.start(plan, as_parent=not in_ray_worker)
+    if plan.kind == "mounts":
+        overlay.make_read_only(plan)
+    elif plan.kind == "landlock":
+        _restrict_with_landlock(plan)
+
+    clients.install(plan)
+    seccomp.restart_after_sigchld()
+    return plan
+
+
+def _choose_kind(plan: Plan, can_monitor: bool, in_ray_worker: bool) -> None:
+    """Put in the plan the best guard that the machine and the user allow, and any reason to refuse the user's code."""
+    choice = os.environ.get(CHOICE, "").strip().lower()
+    if choice == "none":
+        return
+    plan.kind = _best_kind(plan, mounts_allowed=not choice and not in_ray_worker)
+    if choice not in ("", "landlock"):
+        plan.refusal = f"{CHOICE}={choice}: expected landlock or none, or leave it out."
+    elif plan.kind == "none" or not can_monitor:
+        plan.refusal = refusal(socket.gethostname())
+
+
+def _set_variables(plan: Plan, in_ray_worker: bool) -> None:
+    """Steer libraries, and the Pythons that a trial starts, away from what the guard would refuse."""
     (plan.scratch / "tmp").mkdir(exist_ok=True)
     _use_temporary_folder(str(plan.scratch / "tmp"))
     os.environ.update(_HUB_IN_PYTHON)
@@ -103,14 +125,6 @@ def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Pl
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     sys.dont_write_bytecode = True
-    plan.publish()
-    if plan.kind == "mounts":
-        overlay.make_read_only(plan)
-    elif plan.kind == "landlock":
-        _restrict_with_landlock(plan)
-    clients.install(plan)
-    seccomp.restart_after_sigchld()
-    return plan
 
 
 def cover(trial: Path, cwd: Path) -> None:

@@ -1,1 +1,1 @@
-"""The results folder: its tables, how they are stored, and other people's timings."""
+"""The results folder: the schema of its tables, and how they are written, locked and read."""

@@ -10,6 +10,8 @@ from orchestrator.secrets import redact
 
 
 class Folder:
+    """Reads and writes files by name, in a local folder or under any URI that pyarrow opens."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
         if "://" in self.location:
@@ -25,7 +27,7 @@ class Folder:
         return Path(self._root) if isinstance(self._fs, fs.LocalFileSystem) else None
 
     def __str__(self) -> str:
-        """For showing and storing, so without any key that the URI holds."""
+        """Return the location without any key that its URI holds, so that it can be shown and stored."""
         return redact(self.location) if "://" in self.location else self.location
 
     def exists(self, name: str) -> bool:
@@ -35,13 +37,13 @@ class Folder:
             raise InputError(f"{self}: cannot be read: {error}") from None
 
     def names(self, subfolder: str = "") -> list[str]:
-        """The files and folders directly in `subfolder`, less hidden ones."""
+        """List the files and folders directly in `subfolder`, without the hidden ones."""
         selector = fs.FileSelector(f"{self._root}/{subfolder}".rstrip("/"), allow_not_found=True)
         try:
-            found = self._fs.get_file_info(selector)
+            entries = self._fs.get_file_info(selector)
         except OSError as error:
             raise InputError(f"{self}: cannot be read as a folder: {error}") from None
-        return sorted(info.base_name for info in found if not info.base_name.startswith("."))
+        return sorted(info.base_name for info in entries if not info.base_name.startswith("."))
 
     def read(self, name: str) -> bytes:
         with self._fs.open_input_stream(f"{self._root}/{name}", compression=None) as stream:
@@ -62,6 +64,7 @@ class Folder:
 
 
 def _replace(path: Path, data: bytes) -> None:
+    """Write a hidden file beside `path` and rename it, so that a reader sees the old contents or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")  # pandas passes over hidden files in a folder of parts
     try:

@@ -1,4 +1,4 @@
-"""Where a run's results go. A Ray job starts in a folder that Ray deletes, so there they go to a lasting one."""
+"""Chooses where results go. A Ray job starts in a folder that Ray deletes, so there they go to a lasting one."""
 
 import json
 import os
@@ -16,7 +16,10 @@ RESULTS_FOLDER = "orchestrator-results"
 
 
 def lasting_output(output: str | None, name: str) -> str:
-    """`output`, or a new folder for the sweep `name`. In a Ray job, also leaves word of it for `fetch`."""
+    """Return where to write: `output`, or else a new folder for the sweep `name`.
+
+    In a Ray job, a relative path is moved to a lasting folder, and a note is left by which `fetch` finds it.
+    """
     job_id = ray_job_id()
     if job_id is None:
         return output or str(new_folder(Path("results"), name))
@@ -33,13 +36,16 @@ def lasting_output(output: str | None, name: str) -> str:
 
 
 def output_of(job_id: str) -> str | None:
-    """Where the results of a Ray job that ran on this node went."""
-    notes = [_note(root, job_id) for root in _roots()]
-    return next((note.read_text() for note in notes if note.is_file()), None)
+    """Return where the results of a Ray job that ran on this node went."""
+    for root in _roots():
+        note = _note(root, job_id)
+        if note.is_file():
+            return note.read_text()
+    return None
 
 
 def ray_job_id() -> str | None:
-    """The id that `ray job` commands take, if this process is part of a submitted job."""
+    """Return the id that `ray job` commands take, if this process is part of a submitted job."""
     try:
         return str(json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])["metadata"]["job_submission_id"])
     except (KeyError, TypeError, ValueError):
@@ -51,7 +57,7 @@ def new_folder(parent: Path, name: str) -> Path:
 
 
 def unused(path: Path) -> Path:
-    """`path`, numbered if it is taken."""
+    """Return `path`, with a number added if that name is taken."""
     candidate, number = path, 1
     while candidate.exists():
         number += 1
@@ -60,9 +66,10 @@ def unused(path: Path) -> Path:
 
 
 def lasting_root() -> Path:
-    """In the home folder, unless that is missing or read-only, as in some containers."""
-    at_home, spare = _roots()
-    return at_home if os.access(at_home if at_home.exists() else at_home.parent, os.W_OK) else spare
+    """Return the folder for Ray jobs' results: at home, unless that is missing or read-only, as in some containers."""
+    at_home, in_temporary_folder = _roots()
+    must_be_writable = at_home if at_home.exists() else at_home.parent
+    return at_home if os.access(must_be_writable, os.W_OK) else in_temporary_folder
 
 
 def _roots() -> tuple[Path, Path]:
@@ -75,12 +82,14 @@ def _note(root: Path, job_id: str) -> Path:
 
 
 def _lasting_path(output: str | None, name: str) -> Path:
+    """Move a path that lies in the job's working folder to the lasting root. Other absolute paths stay."""
     if not output:
         return new_folder(lasting_root(), name)
     path = Path(output).expanduser()
     parts = path.parts
-    if "working_dir_files" in parts:  # As from --output $PWD/x.
+    if "working_dir_files" in parts:  # As from --output $PWD/x, where Ray's is working_dir_files/<package>.
         parts = parts[parts.index("working_dir_files") + 2 :]
     elif path.is_absolute():
         return path
-    return lasting_root().joinpath(*[part for part in parts if part != ".."] or [name])
+    inside = [part for part in parts if part != ".."]
+    return lasting_root().joinpath(*(inside or [name]))

@@ -16,14 +16,19 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.guard import mounts
 from orchestrator.results.folder import Folder
 
-NAME, LEASE = ".lock", ".lease"
+NAME = ".lock"
+LEASE = ".lease"
 RENEW_S = 10
 LEASE_S = 45
 
 
 @contextlib.contextmanager
 def locked(folder: Folder) -> Iterator[None]:
-    """A lock excludes this machine's other runs. On a shared disk that may be all it does, so there is a lease too."""
+    """Keep other runs from writing the folder during the block, or raise if one already does.
+
+    A file lock excludes this machine's runs. On a shared disk that may be all that it does, and behind a URI there is
+    none, so a lease is held too.
+    """
     with contextlib.ExitStack() as held:
         alone_here = held.enter_context(_file_lock(folder)) if folder.local_path else False
         held.enter_context(_lease(folder, alone_here))
@@ -32,7 +37,7 @@ def locked(folder: Folder) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _file_lock(folder: Folder) -> Iterator[bool]:
-    """Gives whether there is one. The kernel lets go of it however the process ends."""
+    """Lock the folder, and yield whether its disk has locks. The kernel lets go however the process ends."""
     assert folder.local_path
     path = folder.local_path / NAME
     try:
@@ -55,7 +60,10 @@ def _file_lock(folder: Folder) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def _lease(folder: Folder, alone_here: bool) -> Iterator[None]:
-    """The holder renews a file, and others wait for it to grow stale."""
+    """Hold a lease: a file that a thread keeps renewing. Another run may take it only once it is stale.
+
+    `alone_here` says that a file lock already excludes this machine's other runs.
+    """
     me = {"host": socket.gethostname(), "pid": os.getpid(), "run": secrets.token_hex(8)}
     released = threading.Event()
 
@@ -67,11 +75,8 @@ def _lease(folder: Folder, alone_here: bool) -> Iterator[None]:
             with contextlib.suppress(OrchestratorError):  # The run's own next write reports an outage.
                 renew()
 
-    if folder.exists(LEASE):
-        holder = json.loads(folder.read(LEASE))
-        dead = holder["host"] == me["host"] and (alone_here or not psutil.pid_exists(holder["pid"]))
-        if not dead and time.time() - holder["renewed_at"] < LEASE_S:
-            raise _taken(folder, f" If that run was killed, try again in {LEASE_S} s.")
+    if _is_leased(folder, alone_here):
+        raise _taken(folder, f" If that run was killed, try again in {LEASE_S} s.")
     renew()
     if not (alone_here and _is_on_a_local_disk(folder)):
         time.sleep(0.5)  # Of two that start together, the later writer wins.
@@ -86,6 +91,16 @@ def _lease(folder: Folder, alone_here: bool) -> Iterator[None]:
         keeper.join()
         with contextlib.suppress(OSError):
             folder.delete(LEASE)
+
+
+def _is_leased(folder: Folder, alone_here: bool) -> bool:
+    """Return whether a run that may still be alive has renewed the lease lately."""
+    if not folder.exists(LEASE):
+        return False
+    holder = json.loads(folder.read(LEASE))
+    if holder["host"] == socket.gethostname() and (alone_here or not psutil.pid_exists(holder["pid"])):
+        return False
+    return bool(time.time() - holder["renewed_at"] < LEASE_S)
 
 
 def _is_on_a_local_disk(folder: Folder) -> bool:

@@ -1,70 +1,108 @@
-"""A script chooses its own backend and batch, so its curve's settings are put right from what its trials counted."""
+"""A script chooses its own backend and batch, so its curve's settings are corrected from what its trials counted."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.spec.point import UNDECLARED, Point
 
-SAME_BATCH = 1.05  # 64 divided among 3 workers makes 63.
+SAME_BATCH = 1.05
+"""Global batches within this ratio count as one, since 64 divided among 3 workers makes 63."""
+
+CurveRows = Sequence[tuple[Point, dict[str, Any]]]
+"""The stored rows of one curve, each with the point that the sweep asked for."""
 
 
-def relabel(rows: Sequence[tuple[Point, dict[str, Any]]]) -> None:
-    """The rows of one curve, each with its point, are changed in place. They remain one curve."""
-    asked = rows[0][0]
-    backend = next((row["backend"] for _, row in rows if row["backend"] != asked.backend), asked.backend)
-    counted = _counted(rows)
-    _reconcile([row for _, row in rows if row["status"] == "ok"])
+class _CountedBatch(NamedTuple):
+    """What one optimizer step held. These sort by their global batch."""
+
+    global_batch: int
+    batch_per_worker: int
+    accumulation: int
+
+
+def relabel(rows: CurveRows) -> None:
+    """Write the observed backend, batch and kind of scaling into a curve's rows, in place.
+
+    Rows that counted nothing, such as failures, are relabelled too, so that all remain one curve.
+    """
+    backend = _observed_backend(rows)
+    observed = _observed_points(rows)
     for point, row in rows:
-        if counted:
-            nearest = counted.get(point.workers) or next(iter(counted.values())).changed(workers=point.workers)
-        else:
-            nearest = point
-        row |= {name: getattr(nearest, name) for name in ("scaling", "grad_accumulation", "auto_accumulation")}
-        known = nearest.batch_per_worker != UNDECLARED
-        row |= {name: getattr(nearest, name) if known else None for name in ("batch_per_worker", "global_batch")}
-        row["backend"] = backend
+        if point.workers in observed:
+            point = observed[point.workers]
+        elif observed:
+            point = observed[min(observed)].changed(workers=point.workers)
+        batch_is_known = point.batch_per_worker != UNDECLARED
+        row.update(
+            backend=backend,
+            scaling=point.scaling,
+            grad_accumulation=point.grad_accumulation,
+            auto_accumulation=point.auto_accumulation,
+            batch_per_worker=point.batch_per_worker if batch_is_known else None,
+            global_batch=point.global_batch if batch_is_known else None,
+        )
 
 
-def _reconcile(rows: Sequence[dict[str, Any]]) -> None:
-    """Rows with no `replicas` are from a release that missed mixed precision, and summed ranks that share a batch."""
-    old, new = ([row for row in rows if bool(row.get("replicas")) == known] for known in (False, True))
-    for row in old if new else ():
-        row["precision"] = new[0]["precision"]
-        again = [each["samples_per_step"] for each in new if each["workers"] == row["workers"]]
-        shared = row["workers"] > 1 and any(each["replicas"] < each["workers"] for each in new)
-        if shared or (again and not 1 / 1.2 < row["samples_per_step"] / again[0] < 1.2):
-            row |= {
-                "status": "skipped",
-                "error": "An earlier release miscounted its samples. Run again to measure it anew.",
-            }
+def _observed_backend(rows: CurveRows) -> str:
+    """Return the backend that any trial was seen to use in place of the one asked for, or else that one."""
+    for point, row in rows:
+        if row["backend"] != point.backend:
+            return str(row["backend"])
+    first_point, _ = rows[0]
+    return first_point.backend
 
 
-def _counted(rows: Sequence[tuple[Point, dict[str, Any]]]) -> dict[int, Point]:
-    """By worker count. Empty unless every trial was counted, and they hold one of the batch keys."""
-    found: dict[int, tuple[int, int, int]] = {}
-    for point, row in sorted(rows, key=lambda pair: pair[0].workers):
-        if row["status"] == "ok":
-            if not row.get("counted_batch"):
-                return {}
-            batch, steps = row["counted_batch"], row["counted_accumulation"]
-            found[point.workers] = max(
-                found.get(point.workers, (0, 0, 0)), (batch * steps * row["replicas"], batch, steps)
-            )
-    if not found:
+def _observed_points(rows: CurveRows) -> dict[int, Point]:
+    """Return each worker count's point as it really ran. There are none if the counts make no curve."""
+    asked, _ = rows[0]
+    batches = _counted_batches(rows)
+    scaling = _scaling_settings(asked, batches) if batches else None
+    if scaling is None:
         return {}
-    totals, batches, accumulations = (set(values) for values in zip(*found.values(), strict=True))
-    asked = rows[0][0]
-    held = max(totals) <= SAME_BATCH * min(totals) and (len(found) > 1 or asked.scaling == "strong")
-    if held and 1 in (len(batches), len(accumulations)):
-        auto = len(accumulations) > 1 or (asked.auto_accumulation and len(batches) == 1)
-        kind: dict[str, Any] = {"scaling": "strong", "auto_accumulation": auto, "global_batch": found[min(found)][0]}
-    elif len(batches) == len(accumulations) == 1:
-        kind = {"scaling": "weak", "auto_accumulation": False}
-    else:
-        return {}
-    counted = {}
-    for workers, (total, batch, steps) in found.items():
-        point = replace(asked, workers=workers, batch_per_worker=batch, grad_accumulation=steps, global_batch=total)
-        counted[workers] = replace(point, **kind)
-    return counted
+    points = {}
+    for workers, batch in batches.items():
+        point = replace(
+            asked,
+            workers=workers,
+            batch_per_worker=batch.batch_per_worker,
+            grad_accumulation=batch.accumulation,
+            global_batch=batch.global_batch,
+        )
+        points[workers] = replace(point, **scaling)
+    return points
+
+
+def _counted_batches(rows: CurveRows) -> dict[int, _CountedBatch]:
+    """Return the fullest step at each worker count, or nothing if any successful trial could not count its batch."""
+    fullest: dict[int, _CountedBatch] = {}
+    for point, row in rows:
+        if row["status"] != "ok":
+            continue
+        if not row.get("counted_batch"):
+            return {}
+        per_worker = row["counted_batch"]
+        accumulation = row["counted_accumulation"]
+        batch = _CountedBatch(per_worker * accumulation * row["replicas"], per_worker, accumulation)
+        fullest[point.workers] = max(batch, fullest.get(point.workers, batch))
+    return fullest
+
+
+def _scaling_settings(asked: Point, batches: dict[int, _CountedBatch]) -> dict[str, Any] | None:
+    """Tell strong from weak scaling by what stays constant as workers are added. Return None if it is neither."""
+    global_batches = [batch.global_batch for batch in batches.values()]
+    holds_global_batch = max(global_batches) <= SAME_BATCH * min(global_batches)
+    holds_worker_batch = len({batch.batch_per_worker for batch in batches.values()}) == 1
+    holds_accumulation = len({batch.accumulation for batch in batches.values()}) == 1
+    if len(batches) == 1:  # One worker count fits either kind, so the sweep decides.
+        holds_global_batch = asked.scaling == "strong"
+
+    if holds_global_batch and (holds_worker_batch or holds_accumulation):
+        return {
+            "scaling": "strong",
+            "auto_accumulation": not holds_accumulation or (asked.auto_accumulation and holds_worker_batch),
+            "global_batch": batches[min(batches)].global_batch,
+        }
+    if holds_worker_batch and holds_accumulation:
+        return {"scaling": "weak", "auto_accumulation": False}
+    return None

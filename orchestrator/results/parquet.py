@@ -26,37 +26,55 @@ _TYPES = {
 
 
 def read(folder: Folder, name: str) -> pa.Table:
+    """Read one Parquet file, and refuse it unless this release or an earlier one wrote it."""
     try:
         table = pq.ParquetFile(pa.BufferReader(folder.read(name))).read()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{folder}: {name} cannot be read as Parquet: {error}") from None
     if "format_version" not in table.column_names:
         raise InputError(f"{folder}: {name} was not written by this tool. To read it as timings, give it another name.")
-    if (version := pc.max(table["format_version"]).as_py() or 0) > FORMAT_VERSION:
+    version = pc.max(table["format_version"]).as_py() or 0
+    if version > FORMAT_VERSION:
         raise InputError(f"{folder}: {name} has format {version}, from a newer release. Upgrade scaling-orchestrator.")
     return table
 
 
 def to_arrow(kind: str, rows: Sequence[Row]) -> pa.Table:
-    """The schema's columns, and after its settings those that the user swept."""
+    """Build the table `kind` from rows. Keys that its schema lacks were swept, and stand after the other settings."""
     types = {column.name: _TYPES.get(column.type) for column in TABLES[kind]}
-    swept = sorted({name for row in rows for name in row} - set(types))
+    swept_names = sorted(set().union(*rows) - set(types))
     names = list(types)
-    names[names.index("format_version") : names.index("format_version")] = swept
-    columns = {name: [row.get(name) for row in rows] for name in names}
-    columns["format_version"] = [FORMAT_VERSION] * len(rows)
-    return pa.table({n: pa.array(v, types[n]) if types.get(n) else _swept(v) for n, v in columns.items()})
+    after_settings = names.index("format_version")
+    names[after_settings:after_settings] = swept_names
+
+    arrays = {}
+    for name in names:
+        values = [row.get(name) for row in rows]
+        if name == "format_version":
+            values = [FORMAT_VERSION] * len(rows)
+        arrays[name] = pa.array(values, types[name]) if types.get(name) else _swept_array(values)
+    return pa.table(arrays)
 
 
-def _swept(values: list[Any]) -> pa.Array:
+def _swept_array(values: list[Any]) -> pa.Array:
+    """Store the user's values in the narrowest type that holds them all: integer, boolean, float, or else text."""
     kinds = {type(value) for value in values if value is not None}
     if kinds <= {int} and all(abs(value or 0) < 2**63 for value in values):
         return pa.array(values, pa.int64())
-    if kinds in ({bool}, {float}, {int, float}):
-        return pa.array(values, pa.bool_() if kinds == {bool} else pa.float64())
+    if kinds == {bool}:
+        return pa.array(values, pa.bool_())
+    if kinds in ({float}, {int, float}):
+        return pa.array(values, pa.float64())
+    return pa.array([_as_text(value) for value in values], pa.string())
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
     # A 0 stored earlier may have been widened to 0.0, and must read as the 0 of a later repeat does.
-    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
-    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values], pa.string())
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return json.dumps(value)
 
 
 def _write(folder: Folder, name: str, table: pa.Table) -> None:
@@ -66,24 +84,28 @@ def _write(folder: Folder, name: str, table: pa.Table) -> None:
 
 
 class TableFile:
-    """One file, replaced whole at each change."""
+    """A table that is kept in one Parquet file, which each change replaces whole."""
 
     def __init__(self, folder: Folder, kind: str) -> None:
-        self._folder, self._kind, self._name = folder, kind, f"{kind}.parquet"
+        self._folder = folder
+        self._kind = kind
+        self._name = f"{kind}.parquet"
         self._table = read(folder, self._name) if folder.exists(self._name) else to_arrow(kind, [])
 
     def rows(self) -> list[dict[str, Any]]:
         return list(self._table.to_pylist())
 
     def append(self, rows: Sequence[Row]) -> None:
+        """Add rows. The stored ones are converted again only if a column is new, or has to take a wider type."""
         added = to_arrow(self._kind, rows)
-        known = self._table.schema
-        given = [name for name in added.column_names if added[name].null_count < len(added)]
-        if all(name in known.names and known.field(name).type == added[name].type for name in given):
-            columns = [added[f.name] if f.name in given else pa.nulls(len(added), f.type) for f in known]
-            self._replace(pa.concat_tables([self._table, pa.table(columns, schema=known)]).combine_chunks())
-        else:  # a new swept column, or a value that widens one's type
-            self.rewrite([*self.rows(), *rows])
+        schema = self._table.schema
+        filled = [name for name in added.column_names if added[name].null_count < len(added)]
+        for name in filled:
+            if name not in schema.names or schema.field(name).type != added[name].type:
+                self.rewrite([*self.rows(), *rows])
+                return
+        columns = [added[field.name] if field.name in filled else pa.nulls(len(added), field.type) for field in schema]
+        self._replace(pa.concat_tables([self._table, pa.table(columns, schema=schema)]).combine_chunks())
 
     def rewrite(self, rows: Sequence[Row]) -> None:
         self._replace(to_arrow(self._kind, rows))
@@ -99,7 +121,7 @@ class TableFile:
 
 
 class StepParts:
-    """`steps.parquet`: a folder of parts, which pandas opens as one table. Only the last part is ever rewritten."""
+    """Writes `steps.parquet`, a folder of parts that pandas opens as one table. Only the last part changes."""
 
     NAME = "steps.parquet"
 
@@ -119,10 +141,12 @@ class StepParts:
 
     def append(self, trial_id: str, steps: Sequence[StepRow]) -> None:
         values = dict(zip(StepRow._fields, zip(*steps, strict=True), strict=True))
-        values |= {"format_version": (FORMAT_VERSION,) * len(steps), "trial_id": (trial_id,) * len(steps)}
+        values["format_version"] = (FORMAT_VERSION,) * len(steps)
+        values["trial_id"] = (trial_id,) * len(steps)
         added = pa.table(values, schema=self._last.schema)
         if len(self._last) >= ROWS_PER_PART:
-            self._number, self._last = self._number + 1, added
+            self._number += 1
+            self._last = added
         else:
             self._last = pa.concat_tables([self._last, added]).combine_chunks()
         self._save()

@@ -16,7 +16,8 @@ def redacted(tables: Tables) -> Tables:
     sites = tables.sites
     if len(sites):  # First, since an error may repeat a secret that only its line of source shows to be one.
         sites = sites.assign(code=redact_lines(sites["code"].tolist()))
-    trials, fixes = _with_messages_redacted(tables.trials), _with_messages_redacted(tables.fixes)
+    trials = _with_messages_redacted(tables.trials)
+    fixes = _with_messages_redacted(tables.fixes)
     if sites.equals(tables.sites) and trials.equals(tables.trials) and fixes.equals(tables.fixes):
         return tables
     warning = (
@@ -27,13 +28,9 @@ def redacted(tables: Tables) -> Tables:
 
 
 def _with_messages_redacted(table: pd.DataFrame) -> pd.DataFrame:
-    changes = {
-        name: {text: shown for text in table[name].dropna().unique() if (shown := redact(text)) != text}
-        for name in MESSAGES
-        if name in table
-    }
-    return (
-        table.replace({name: changed for name, changed in changes.items() if changed})
-        if any(changes.values())
-        else table
-    )
+    for column in table.columns.intersection(MESSAGES):
+        for message in table[column].dropna().unique():
+            safe_message = redact(message)
+            if safe_message != message:
+                table = table.replace({column: {message: safe_message}})
+    return table

@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from orchestrator.backends import BACKENDS
-from orchestrator.results.peaks import peak_flops
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
+from orchestrator.spec.peaks import peak_flops
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.spec.result import TrialResult

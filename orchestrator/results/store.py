@@ -88,7 +88,6 @@ class Store:
         if sites := self._sites.rows():
             self._sites.rewrite(_with_code_redacted(sites))
         for row in self.rows.values():
-            row["basis"] = row.get("basis") or "measured"
             # An earlier release knew fewer kinds of secret. Curves must not split on one.
             row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
             row |= {name: redact(row[name]) for name in MESSAGES if row.get(name)}

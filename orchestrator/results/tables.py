@@ -13,12 +13,13 @@ class Note(str):
 
 
 def empty(table: str) -> pd.DataFrame:
+    """Return a table with the schema's columns and no rows."""
     return pd.DataFrame(columns=[column.name for column in schema.TABLES[table]])
 
 
 @dataclass(frozen=True)
 class Tables:
-    """The columns are those of `schema`.
+    """Holds one results folder, or one table of timings, as DataFrames with the columns of `schema`.
 
     For timings from elsewhere, `trials` has every column of the schema too, null where unknown. Any column beyond
     those is a setting, like `params.depth`: it tells curves apart.

@@ -39,16 +39,21 @@ class Hint(Enum):
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Judge a variable or a setting of a sweep."""
+    """Return whether a variable, or a setting of a sweep, holds a secret."""
+    if not could_be_secret(value):
+        return False
     if _last_word(name) in HINTS and (_is_of_account(name) or _RANDOM.match(value)):
-        return could_be_secret(value)
-    return is_evident(name, value)
+        return True
+    is_a_count = name.lower().endswith("token") and re.fullmatch(r"[\d.]{1,9}", value)  # As in ntoken: 50000.
+    return names_secret(name) and not is_a_count
 
 
-def is_evident(name: str, value: str) -> bool:
-    """Stored point ids depend on this, so its answers must never change."""
-    count = name.lower().endswith("token") and re.fullmatch(r"[\d.]{1,9}", value)  # As in ntoken: 50000.
-    return names_secret(name) and could_be_secret(value) and not count
+def is_secret_to_a_hash(name: str, value: str) -> bool:
+    """Return whether a value must be kept out of a hash that is stored.
+
+    Under a name that only hints at a secret, such as `--wandb-key`, a long random value may stay: it cannot be guessed.
+    """
+    return is_secret(name, value) and (names_secret(name) or not _RANDOM.match(value))
 
 
 @lru_cache(maxsize=4096)

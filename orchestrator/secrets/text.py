@@ -9,10 +9,10 @@ from typing import Any
 
 from orchestrator.secrets import marks
 from orchestrator.secrets.marks import could_be_secret, mark, replace_values, withhold
-from orchestrator.secrets.names import HINTS, is_evident, is_secret, names_secret
+from orchestrator.secrets.names import HINTS, is_secret, is_secret_to_a_hash, names_secret
 
 # In each, the group `secret` is what is withheld. Repeats are bounded, since logs hold very long lines.
-_EVIDENT_SHAPES = [
+_SHAPES = [
     re.compile(pattern)
     for pattern in (
         r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
@@ -25,10 +25,10 @@ _EVIDENT_SHAPES = [
         r"\b(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{20,}"
         r"|(?:github_pat_|glpat-|xox[abprs]-|sk-|sk_live_|wandb_v1_|pypi-AgE)[\w-]{16,}"
         r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*)",
+        # A URL's password may hold a slash, but `host:8265/a@b` is a port and a path.
+        r"""://[^\s/:@\[]{0,200}:(?!\d{1,5}/)(?P<secret>[^\s@'"]{1,500})@""",
     )
 ]
-# A URL's password may hold a slash, but `host:8265/a@b` is a port and a path.
-_SHAPES = [*_EVIDENT_SHAPES, re.compile(r"""://[^\s/:@\[]{0,200}:(?!\d{1,5}/)(?P<secret>[^\s@'"]{1,500})@""")]
 _COLOUR = re.compile(r"(?:\x1b|\\x1b)\[[\d;]{0,40}[A-Za-z]")
 _BREAK = "\ufffe"  # Unicode keeps this for a program's own use.
 VALUE = re.compile(r""""(?P<double>[^"\n]{1,2000})"|'(?P<single>[^'\n]{1,2000})'|(?P<bare>[^\s'"&,;]{1,2000})""")
@@ -37,7 +37,7 @@ _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
 def shown(name: str, value: Any) -> Any:
-    """What may be stored of the setting `name`: its value, of the same type, less any secret."""
+    """Return what may be stored or shown of the setting `name`: its value, with a mark for each secret."""
     if isinstance(value, Mapping):
         return {key: shown(name if names_secret(name) else str(key), item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -53,14 +53,14 @@ def remember(name: str, value: Any) -> None:
 
 
 def found_in(environ: Mapping[str, str]) -> list[str]:
-    """The secrets among these variables: whole values by their names, and parts, such as a URL's password, by shape."""
+    """List the secrets in these variables: whole values by their names, and parts, as of a URL, by shape."""
     return [secret for name, value in environ.items() for secret in _in_variable(name, value)]
 
 
 def redact(text: str) -> str:
-    """The text with each secret replaced by a mark, which is the same for the same secret."""
+    """Return the text with each secret replaced by a mark, which is the same for the same secret."""
     # A colour code ends in a letter, which would otherwise seem to start the next word.
-    text = _redact(_COLOUR.sub(rf"\g<0>{_BREAK}", text), _SHAPES, is_secret)
+    text = _redact(_COLOUR.sub(rf"\g<0>{_BREAK}", text), is_secret)
     return redact_known(text).replace(_BREAK, "")
 
 
@@ -82,11 +82,11 @@ def redact_json(document: str) -> str:
 
 
 def redact_evident(text: str) -> str:
-    """Only the secrets that the text itself gives away, by name or shape, so the result is the same in any process.
+    """Redact text that is about to be hashed, so that no secret can be guessed from the hash.
 
-    Stored point ids are hashes of the result, so it must never change: new rules go in `_SHAPES` and `is_secret`.
+    Only what the text itself gives away counts, by name or shape, so the result is the same in every process.
     """
-    return _redact(text, _EVIDENT_SHAPES, is_evident)
+    return _redact(text, is_secret_to_a_hash)
 
 
 def by_shape(text: str) -> Iterator[str]:
@@ -101,27 +101,42 @@ def _in_variable(name: str, value: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(by_shape(value)))
 
 
-def _redact(text: str, shapes: list[re.Pattern[str]], judge: Callable[[str, str], bool]) -> str:
-    for shape in shapes:
-        text = shape.sub(_replace, text)
-    pieces, done = [], 0
+def _redact(text: str, judge: Callable[[str, str], bool]) -> str:
+    """Mark the secrets that have a known shape, and then each value that `judge(name, value)` takes for one."""
+    for shape in _SHAPES:
+        text = shape.sub(_withhold_match, text)
+    pieces = []
+    done = 0
     for named in _NAME.finditer(text):
-        name = named["flag"] or named["name"]
-        if named.start() < done or not (names_secret(name) or name.lower().endswith(HINTS)):
+        if named.start() < done:
             continue
-        value = VALUE.match(text, named.end())
-        if not value or not value.lastgroup or not judge(name, value[value.lastgroup]):
+        span = _secret_after(named, judge)
+        if not span:
             continue
-        # After a colon, a plain word is more likely prose, as in "invalid token: expected a number".
-        if named[0].endswith(": ") and value["bare"] and value["bare"].isalpha() and len(value["bare"]) < 16:
-            continue
-        pieces += [text[done : value.start(value.lastgroup)], mark(value[value.lastgroup])]
-        done = value.end(value.lastgroup)
-        if named["flag"] or named["name"].startswith("--"):
-            marks.seen.add(value[value.lastgroup])
+        start, end = span
+        secret = text[start:end]
+        pieces += [text[done:start], mark(secret)]
+        done = end
+        if named["flag"] or named["name"].startswith("--"):  # A job may print its arguments without their flags.
+            marks.seen.add(secret)
     return "".join(pieces) + text[done:]
 
 
-def _replace(match: re.Match[str]) -> str:
+def _secret_after(named: re.Match[str], judge: Callable[[str, str], bool]) -> tuple[int, int] | None:
+    """Return where the value after a name stands, without its quotes, if that value is a secret."""
+    name = named["flag"] or named["name"]
+    if not (names_secret(name) or name.lower().endswith(HINTS)):
+        return None
+    value = VALUE.match(named.string, named.end())
+    if not value or not value.lastgroup or not judge(name, value[value.lastgroup]):
+        return None
+    # After a colon, a plain word is more likely prose, as in "invalid token: expected a number".
+    bare = value["bare"] or ""
+    if named[0].endswith(": ") and bare.isalpha() and len(bare) < 16:
+        return None
+    return value.span(value.lastgroup)
+
+
+def _withhold_match(match: re.Match[str]) -> str:
     start, end = match.span("secret")
     return match.string[match.start() : start] + withhold(match["secret"]) + match.string[end : match.end()]

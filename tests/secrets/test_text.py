@@ -3,6 +3,7 @@ import json
 import pytest
 
 from orchestrator.secrets import found_in, redact, redact_evident, redact_json, remember_values, shown
+from orchestrator.spec.point import Point
 
 SECRET = "w0rd-Of-passing"
 
@@ -119,11 +120,18 @@ def test_the_secrets_among_variables():
     assert SECRET not in redact(f"logging in with {SECRET}")
 
 
-def test_what_point_ids_hash_is_as_released():
-    kept = "train.py --wandb-key made-up-9876543210 --db-pass hunter2 s3://me:a/b@c \x1b[1mhf_" + "a1" * 17
-    redact(kept)
-    assert redact_evident(kept) == kept
-    assert redact_evident("--api-key hunter2 DB_PASS=hunter2") == "--api-key <secret-3ea6c0> DB_PASS=<secret-3ea6c0>"
+@pytest.mark.parametrize("line", ["--api-key {}", "DB_PASS={}", "--db-pass {}", "--data s3://me:{}/x@bucket"])
+def test_an_id_does_not_let_a_weak_secret_be_guessed(line, monkeypatch):
+    """Many values share each mark, so the id must tell no more than the mark does."""
+    monkeypatch.setattr("orchestrator.secrets.marks.mark", lambda _: "<secret-000000>")
+    monkeypatch.setattr("orchestrator.secrets.text.mark", lambda _: "<secret-000000>")
+    lines = [f"train.py {line.format(guess)}" for guess in ("hunter2", "hunter3")]
+    assert len({Point(script, "torch-ddp", "cpu", "weak", 1, 1, 8, 8).id for script in lines}) == 1
+
+
+def test_what_is_hashed_does_not_depend_on_the_secrets_that_a_process_has_seen():
+    remember_values([SECRET])
+    assert redact_evident(f"train.py {SECRET}") == f"train.py {SECRET}"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli.main import app
-from orchestrator.cli.sweep_options import sweep_from
+from orchestrator.cli.sweep_options import SweepFlags
 from orchestrator.errors import InputError
 from orchestrator.spec.point import Point
 from orchestrator.sweep.script_line import script_argv
@@ -22,7 +22,7 @@ def test_a_script_from_the_command_line_keeps_its_words(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").touch()
     words = ["train.py", "--title", "it's a, b", "-b", "{batch_per_worker}"]
-    sweep = sweep_from(words, ["repeats=2"], batch_per_worker="8,16", gpus=None)
+    sweep = SweepFlags(words, settings=["repeats=2"], batch_per_worker="8,16").sweep()
     assert shlex.split(sweep.script) == words
     assert (sweep.name, sweep.batch_per_worker, sweep.repeats) == ("train", (8, 16), 2)
 

@@ -4,6 +4,7 @@ Ray's own client waits for ever on an address that does not answer, lets RAY_ADD
 given, and cannot download a file.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -28,11 +29,11 @@ _TOKEN_ADVICE = (
 
 
 class Unreachable(OrchestratorError):
-    """No answer, or none from Ray. It may come back."""
+    """The address gave no answer, or none from Ray. It may come back."""
 
 
 @dataclass(frozen=True)
-class Job:
+class RayJob:
     id: str
     status: str
     """PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED."""
@@ -47,7 +48,7 @@ class Job:
 
 class JobsClient:
     def __init__(self, address: str) -> None:
-        """Refuses an address at which no usable Ray answers."""
+        """Connect, and refuse an address at which no usable Ray answers."""
         self.address = _http_address(address)
         self.shown_address = redact(self.address)
         self._session = requests.Session()
@@ -59,7 +60,8 @@ class JobsClient:
                 f"{error} Give the cluster's Jobs address, as in http://HEAD:8265 (6379 is not it). By default it "
                 "listens on the head alone: forward it, as with `ssh -L 8265:localhost:8265 HEAD`."
             ) from None
-        if tuple(map(int, re.findall(r"\d+", self.ray_version)[:2])) < OLDEST_RAY:
+        major_and_minor = tuple(int(number) for number in re.findall(r"\d+", self.ray_version)[:2])
+        if major_and_minor < OLDEST_RAY:
             oldest = ".".join(map(str, OLDEST_RAY))
             raise InputError(
                 f"{self.shown_address}: Ray version mismatch. The cluster runs Ray {self.ray_version}, and sweeps need "
@@ -67,7 +69,7 @@ class JobsClient:
             )
 
     def upload(self, package: bytes, name: str | None = None) -> str:
-        """The URI by which a runtime environment names this zip file, or the wheel `name`."""
+        """Upload a zip file, or the wheel `name`, unless the cluster has it already. Return its URI."""
         name = name or f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:40]}.zip"
         path = f"/api/packages/gcs/{quote(name)}"
         if not self._request("GET", path, accept=(404,)).ok:
@@ -80,21 +82,21 @@ class JobsClient:
             request["entrypoint_label_selector"] = {NODE_ID: node_id}
         self._request("POST", "/api/jobs/", json=request, timeout_s=120)
 
-    def job(self, job_id: str) -> Job | None:
+    def job(self, job_id: str) -> RayJob | None:
         response = self._request("GET", _job_path(job_id), accept=(404,))
         if not response.ok:
             return None
-        found = response.json()
-        return Job(
-            id=found.get("submission_id") or job_id,
-            status=found["status"],
-            message=found.get("message") or "",
-            exit_code=found.get("driver_exit_code"),
-            node_id=found.get("driver_node_id"),
+        details = response.json()
+        return RayJob(
+            id=details.get("submission_id") or job_id,
+            status=details["status"],
+            message=details.get("message") or "",
+            exit_code=details.get("driver_exit_code"),
+            node_id=details.get("driver_node_id"),
         )
 
     def logs(self, job_id: str) -> str:
-        """Empty where Ray has none to give: before the job has a node, or after that node is lost."""
+        """Return the job's whole log. It is empty before the job has a node, and after that node is lost."""
         response = self._request("GET", f"{_job_path(job_id)}/logs", accept=(400, 404, 500))
         return str(response.json()["logs"]) if response.ok else ""
 
@@ -105,7 +107,7 @@ class JobsClient:
         self._request("DELETE", _job_path(job_id), accept=(404,))
 
     def download(self, node_id: str, filename: str, into: BinaryIO) -> None:
-        """A file of a node's `logs` folder. Ray may cut it short and still say that all went well."""
+        """Download a file of a node's `logs` folder. Ray may cut it short and still report success."""
         query = {"node_id": node_id, "filename": filename, "lines": -1, "timeout": 3600}
         try:
             with self._request("GET", "/api/v0/logs/file", params=query, stream=True) as response:
@@ -114,6 +116,7 @@ class JobsClient:
             raise Unreachable(f"{self.shown_address}: the connection broke.") from None
 
     def _introduce(self) -> str:
+        """Return the cluster's version of Ray, and from now on send the token if it asks for one."""
         # Without the token first: a cluster with authentication off refuses one, and a stranger should not get it.
         response = self._request("GET", "/api/version", accept=range(400, 600), timeout_s=_CONNECT_S)
         if response.status_code == 401:
@@ -140,6 +143,7 @@ class JobsClient:
     def _request(
         self, method: str, path: str, accept: range | tuple[int, ...] = (), timeout_s: float = 30, **options: Any
     ) -> requests.Response:
+        """Send a request. An error status raises, unless it is one of those to `accept`."""
         try:
             response = self._session.request(method, self.address + path, timeout=(_CONNECT_S, timeout_s), **options)
         except requests.exceptions.SSLError:
@@ -159,19 +163,22 @@ def _job_path(job_id: str) -> str:
 
 
 def _http_address(address: str) -> str:
-    url = (address if "://" in address else f"http://{address}").strip().partition("#")[0].rstrip("/")
-    try:
+    """Complete the user's address to a URL. A bare host gets Ray's default port."""
+    has_scheme = "://" in address
+    url = address if has_scheme else f"http://{address}"
+    url = url.strip().partition("#")[0].rstrip("/")
+    with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and address != "auto":
-            return url if parts.port or parts.path or "://" in address else f"{url}:8265"
-    except ValueError:
-        pass
+            is_complete = parts.port or parts.path or has_scheme
+            return url if is_complete else f"{url}:8265"
     raise InputError(f"--address {redact(address)}: this is not a Jobs address. Write it like http://HEAD:8265.")
 
 
 def _token() -> tuple[str, str]:
-    """The token and where it came from, in Ray's own order."""
-    source, token = "RAY_AUTH_TOKEN", os.environ.get("RAY_AUTH_TOKEN", "")
+    """Return the authentication token and where it came from, looking in the same places and order as Ray."""
+    source = "RAY_AUTH_TOKEN"
+    token = os.environ.get(source, "")
     if not token:
         named = os.environ.get("RAY_AUTH_TOKEN_PATH")
         source = named or "~/.ray/auth_token"
@@ -186,7 +193,7 @@ def _token() -> tuple[str, str]:
 
 
 def _extra_headers() -> dict[str, str]:
-    """What `ray job` sends too, for clusters behind a proxy."""
+    """Return the headers in RAY_JOB_HEADERS, which `ray job` sends too, for clusters behind a proxy."""
     try:
         return {name: str(value) for name, value in json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}").items()}
     except (ValueError, AttributeError):

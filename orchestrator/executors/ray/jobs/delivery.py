@@ -15,7 +15,7 @@ _NOTE = ".submitted"
 
 
 def check_destination(folder: Path) -> None:
-    """Before any work: refuse a folder that holds something else, or cannot be written."""
+    """Refuse, before any work is done, a folder that holds something else or cannot be written."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"--output {folder}: {existing} is not a folder that can be written. Choose another.")
@@ -30,11 +30,12 @@ def holds_results(folder: Path) -> bool:
 
 
 def awaited_job(folder: Path) -> str | None:
-    """The job that was submitted for this folder, and whose end has not been brought back."""
+    """Return the id of the job that was submitted for this folder, until its final results are fetched."""
     return (folder / _NOTE).read_text().strip() if (folder / _NOTE).is_file() else None
 
 
 def await_job(folder: Path, job_id: str) -> None:
+    """Claim the folder for a job's results, so that no other `submit` takes it."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with (folder / _NOTE).open("x") as note:
@@ -44,6 +45,7 @@ def await_job(folder: Path, job_id: str) -> None:
 
 
 def stop_awaiting(folder: Path, job_id: str) -> None:
+    """Give up the job's claim, and remove the folder if nothing came."""
     if awaited_job(folder) == job_id:
         (folder / _NOTE).unlink()
         if not any(folder.iterdir()) and folder.absolute() != Path.cwd():
@@ -51,7 +53,7 @@ def stop_awaiting(folder: Path, job_id: str) -> None:
 
 
 def deliver(archive: BinaryIO, folder: Path) -> bool:
-    """Unpack into `folder`. False, with nothing changed, if it has trials that the archive lacks."""
+    """Unpack the archive into `folder`. Return False, and change nothing, if the folder has trials that it lacks."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (
@@ -71,11 +73,13 @@ def deliver(archive: BinaryIO, folder: Path) -> bool:
 
 
 def _name_output(summary: Path, folder: Path) -> None:
+    """Make `summary.json` name the local folder, and not the cluster's."""
     if summary.is_file():
         summary.write_text(json.dumps(json.loads(summary.read_bytes()) | {"output": str(folder)}, indent=2) + "\n")
 
 
 def _measured(folder: Path) -> set[tuple[str, str]]:
+    """Identify the folder's measurements, so that a folder which holds them all has a superset."""
     import pyarrow.parquet as pq
 
     if not (folder / "trials.parquet").exists():
@@ -90,13 +94,16 @@ def _measured(folder: Path) -> set[tuple[str, str]]:
 
 
 def _move(source: Path, target: Path) -> None:
-    if source.is_dir() and target.is_dir() and source.suffix == ".parquet":  # A table in parts is replaced whole.
-        shutil.move(target, source.with_name(f".old-{source.name}"))
+    """Move a file or folder into place. Folders are merged, and a log that would lose lines is kept beside the new."""
     if source.is_dir() and target.is_dir():
-        for entry in list(source.iterdir()):
-            _move(entry, target / entry.name)
-    elif "logs" in target.parts[-3:-1] and target.is_file() and not source.read_bytes().startswith(target.read_bytes()):
+        if source.suffix == ".parquet":  # A table in parts is replaced whole.
+            shutil.move(target, source.with_name(f".old-{source.name}"))
+            source.replace(target)
+        else:
+            for entry in list(source.iterdir()):
+                _move(entry, target / entry.name)
+        return
+    is_log = "logs" in target.parts[-3:-1] and target.is_file()
+    if is_log and not source.read_bytes().startswith(target.read_bytes()):
         target.rename(unused(target))
-        source.rename(target)
-    else:
-        source.replace(target)
+    source.replace(target)

@@ -15,7 +15,7 @@ from pathlib import Path
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.executors.ray import files
 from orchestrator.executors.ray.jobs import delivery, on_cluster, packages
-from orchestrator.executors.ray.jobs.client import Job, JobsClient, Unreachable
+from orchestrator.executors.ray.jobs.client import JobsClient, RayJob, Unreachable
 from orchestrator.results.location import unused
 from orchestrator.secrets import redact
 
@@ -26,7 +26,7 @@ _ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Fetched:
-    job: Job | None
+    job: RayJob | None
     """None if the cluster has forgotten it, as after a restart."""
     source: str | None
     """Where the job put its results, on its node or behind a URI."""
@@ -36,6 +36,8 @@ class Fetched:
 
 @dataclass(frozen=True)
 class _Offer:
+    """What the helper job reports: where the results are and, if it could pack them, the archive to download."""
+
     node_id: str
     location: str | None
     file: str | None = None
@@ -43,7 +45,10 @@ class _Offer:
 
 
 def fetch(client: JobsClient, job_id: str, output: Path | None, *, or_beside: bool = False) -> Fetched:
-    """If `output` holds other trials, it is refused; with `or_beside`, the results go to a new folder beside it."""
+    """Bring a job's results to `output`, or else to a folder in `results/`.
+
+    A folder that holds other trials is refused. With `or_beside`, the results then go to a new folder beside it.
+    """
     if output and not or_beside:
         delivery.check_destination(output)
     job = client.job(job_id)
@@ -58,7 +63,8 @@ def fetch(client: JobsClient, job_id: str, output: Path | None, *, or_beside: bo
                     raise InputError(f"--output {folder} holds trials that are not this job's. Choose a new folder.")
                 folder = unused(folder)
                 delivery.deliver(archive, folder)
-    if (job is None or job.ended) and (awaiting := output or folder):
+    awaiting = output or folder
+    if awaiting and (job is None or job.ended):
         delivery.stop_awaiting(awaiting, job_id)
     return Fetched(job, offer.location, folder)
 
@@ -69,12 +75,16 @@ def fetch_command(client: JobsClient, job_id: str, output: Path | None) -> str:
 
 
 def _default_folder(job_id: str, location: str) -> Path:
-    awaiting = (folder for folder in Path("results").glob("*") if delivery.awaited_job(folder) == job_id)
-    return next(awaiting, None) or unused(Path("results", Path(location).name))
+    """Return the folder in `results/` that `submit` claimed for this job, or else a new one."""
+    for folder in Path("results").glob("*"):
+        if delivery.awaited_job(folder) == job_id:
+            return folder
+    return unused(Path("results", Path(location).name))
 
 
 @contextmanager
 def _offered(client: JobsClient, job_id: str, node_id: str | None) -> Iterator[_Offer]:
+    """Keep a helper job on the results' node during the block, and yield its offer."""
     helper = f"orchestrator-fetch-{os.urandom(6).hex()}"
     runtime_env = {"py_modules": [client.upload(files.archive(packages.own_files()))]}
     client.start(helper, on_cluster.entrypoint("offer", job_id), runtime_env, node_id)
@@ -86,32 +96,37 @@ def _offered(client: JobsClient, job_id: str, node_id: str | None) -> Iterator[_
 
 
 def _wait_for_offer(client: JobsClient, helper: str, job_id: str) -> _Offer:
+    """Poll the helper's log until a whole line announces its offer."""
     started = time.monotonic()
     while job := client.job(helper):
         lines = client.logs(helper).splitlines() if job.status != "PENDING" else []
-        for line in (line for line in lines if line.startswith(on_cluster.OFFER) and line.endswith("}")):
-            return _Offer(job.node_id or "", **json.loads(line.removeprefix(on_cluster.OFFER)))
+        for line in lines:
+            if line.startswith(on_cluster.OFFER) and line.endswith("}"):
+                return _Offer(job.node_id or "", **json.loads(line.removeprefix(on_cluster.OFFER)))
         if job.ended:
-            cause = (lines if job.exit_code else job.message.splitlines())[-1:]
-            raise OrchestratorError(
-                f"The results of {job_id} could not be read on the cluster: {redact(''.join(cause))}"
-            )
-        if time.monotonic() - started > (_START_S if job.status == "PENDING" else _PACK_S):
+            explanation = lines if job.exit_code else job.message.splitlines()
+            cause = redact(explanation[-1]) if explanation else ""
+            raise OrchestratorError(f"The results of {job_id} could not be read on the cluster: {cause}")
+        patience_s = _START_S if job.status == "PENDING" else _PACK_S
+        if time.monotonic() - started > patience_s:
             break
         time.sleep(0.25)
     raise OrchestratorError(f"The node that ran {job_id} does not answer. Its results are on that node's disk.")
 
 
 def _dismiss(client: JobsClient, helper: str) -> None:
-    """Stop it, which removes its file, and take it off the list of jobs."""
+    """Stop the helper job, which removes its archive, and take it off the cluster's list of jobs."""
     client.stop(helper)
     for _ in range(40):
-        if (job := client.job(helper)) is None or job.ended:
-            return client.delete(helper)
+        job = client.job(helper)
+        if job is None or job.ended:
+            client.delete(helper)
+            return
         time.sleep(0.25)
 
 
 def _download(client: JobsClient, offer: _Offer, archive: BufferedRandom) -> None:
+    """Download the offered archive, and try again if its checksum is wrong."""
     for _ in range(_ATTEMPTS):
         archive.seek(0)
         archive.truncate()

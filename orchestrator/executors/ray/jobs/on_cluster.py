@@ -11,8 +11,9 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
+from importlib import metadata
 from pathlib import Path
 
 from orchestrator.results.location import lasting_root, output_of, ray_job_id
@@ -27,27 +28,13 @@ ANSWER_ENDS = "--- end of answer ---"
 OFFER = "offer: "
 
 _OFFER_S = 3600
-_DEPENDENCIES = {"yaml": "pyyaml", "pynvml": "nvidia-ml-py"} | {
-    name: name
-    for name in (
-        "chardet",
-        "jinja2",
-        "landlock",
-        "pandas",
-        "pathspec",
-        "psutil",
-        "pyarrow",
-        "pydantic",
-        "rich",
-        "scipy",
-        "typer",
-        "wrapt",
-    )
-}
 
 
 def entrypoint(*arguments: str) -> str:
-    """The shell line that runs this module. Ray's Python is not on the PATH if its environment was not activated."""
+    """Return the shell line that runs this module with the first Python that has Ray.
+
+    Ray's Python is not on the PATH if its environment was not activated, so the submitter's own path is tried last.
+    """
     pythons = shlex.join(["python", "python3", sys.executable])
     has_ray = shlex.quote("import importlib.util as u; exit(not u.find_spec('ray'))")
     command = shlex.join(["-m", "orchestrator.executors.ray.jobs.on_cluster", *arguments])
@@ -55,8 +42,11 @@ def entrypoint(*arguments: str) -> str:
 
 
 def run() -> int:
-    """Do `orchestrator run` as the uploaded request says, going on from any results that came with it."""
-    if missing := [package for module, package in _DEPENDENCIES.items() if not find_spec(module)]:
+    """Do `orchestrator run` as the uploaded request says, resuming any results that came with it."""
+    uploaded = Path(__file__).parents[4] / REQUEST_FOLDER
+    request = json.loads((uploaded / "request.json").read_text())
+    missing = not_installed(request["dependencies"])
+    if missing:
         print(
             f"The cluster's Python, {sys.executable}, lacks {', '.join(missing)}. Install them on every node, or list "
             "them under `pip:` in a file for --runtime-env."
@@ -64,26 +54,39 @@ def run() -> int:
         return 2
     from orchestrator.sweep.model import ORIGIN_COMMENT
 
-    uploaded = Path(__file__).parents[4] / REQUEST_FOLDER
-    request = json.loads((uploaded / "request.json").read_text())
     output = request["output"] or str(lasting_root() / str(ray_job_id()))
     if (uploaded / "results").is_dir():
         shutil.copytree(uploaded / "results", output)
     base_dir = Path(request["base_dir"]).absolute()
     base_dir.mkdir(parents=True, exist_ok=True)
+    sweep_yaml = f"{ORIGIN_COMMENT}{json.dumps(str(base_dir))}\n{request['sweep']}"
+    return _run_sweep(sweep_yaml, ["--output", output, *request["flags"]])
 
+
+def not_installed(distributions: Sequence[str]) -> list[str]:
+    missing = []
+    for name in distributions:
+        try:
+            metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            missing.append(name)
+    return missing
+
+
+def _run_sweep(sweep_yaml: str, flags: Sequence[str]) -> int:
+    """Run the sweep in a child, print its standard output between the answer's marks, and return its exit status."""
     # Ray signals the sweep itself, which then saves what it has; this process stays to pass on its answer.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     with tempfile.TemporaryDirectory() as scratch:
         sweep = Path(scratch, "sweep.yaml")
-        sweep.write_text(f"{ORIGIN_COMMENT}{json.dumps(str(base_dir))}\n{request['sweep']}", encoding="utf-8")
-        command = [sys.executable, "-m", "orchestrator", "run", str(sweep), "--output", output, *request["flags"]]
+        sweep.write_text(sweep_yaml, encoding="utf-8")
+        command = [sys.executable, "-m", "orchestrator", "run", str(sweep), *flags]
         with Path(scratch, "answer").open("w+", errors="replace") as answer:
             status = subprocess.run(command, stdout=answer, env=os.environ | {SUBMITTED: "1"}).returncode
             answer.seek(0)
             print(ANSWER_BEGINS, answer.read().rstrip("\n"), ANSWER_ENDS, sep="\n")
-    return status if status >= 0 else 128 - status
+    return status if status >= 0 else 128 - status  # A shell reports a signal in this way.
 
 
 def offer(job_id: str) -> int:
@@ -110,7 +113,7 @@ def offer(job_id: str) -> int:
 
 
 def result_files(folder: Path) -> list[Path]:
-    """Less hidden files, which are locks and half-written tables."""
+    """List a results folder's files, without the hidden ones, which are locks and half-written tables."""
     return sorted(path for path in folder.rglob("[!.]*") if path.is_file())
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.executors.ray.jobs import delivery, on_cluster, packages
-from orchestrator.executors.ray.jobs.client import Job, JobsClient, Unreachable
+from orchestrator.executors.ray.jobs.client import JobsClient, RayJob, Unreachable
 from orchestrator.executors.ray.jobs.fetching import fetch, fetch_command
 from orchestrator.executors.ray.jobs.packages import Project, Say
 from orchestrator.results.location import RESULTS_FOLDER, new_folder
@@ -20,6 +20,7 @@ INTERRUPTED = 130
 
 _POLL_S = 1.0
 _PATIENCE_S = 120
+_NOISE = re.compile(r"^Running entrypoint for job |^Results go to .* fetch |Runtime env is setting up")
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,23 @@ class Outcome:
 
 
 def submit(client: JobsClient, project: Project, output: str | None, flags: Sequence[str], say: Say) -> Submitted:
-    """`flags` go to `run`. Results already in `output` are sent along, so that it resumes on any cluster."""
+    """Upload the project and start its job. `flags` are passed on to `run`.
+
+    Results that are already in `output` are sent along, so that the sweep resumes on any cluster.
+    """
     name = project.keys["name"]
-    uri = output if output and "://" in output else None
-    folder = None if uri else Path(output).expanduser() if output else new_folder(Path("results"), name)
-    if folder:
+    uri = folder = earlier = None
+    if output and "://" in output:
+        uri = output
+    else:
+        folder = Path(output).expanduser() if output else new_folder(Path("results"), name)
         delivery.check_destination(folder)
         _catch_up(client, folder, say)
-    earlier = folder if folder and delivery.holds_results(folder) else None
+        if delivery.holds_results(folder):
+            earlier = folder
     runtime_env = packages.upload(client, project, flags, uri, earlier)
 
-    job_id = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-')[:40] or 'sweep'}-{os.urandom(4).hex()}"
+    job_id = _new_job_id(name)
     if "--dry-run" in flags:
         folder = None
     if folder:
@@ -66,8 +73,16 @@ def submit(client: JobsClient, project: Project, output: str | None, flags: Sequ
     return Submitted(job_id, folder)
 
 
+def _new_job_id(sweep_name: str) -> str:
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", sweep_name).strip("-")[:40]
+    return f"{slug or 'sweep'}-{os.urandom(4).hex()}"
+
+
 def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
-    """Ctrl-C stops the job and brings back what finished. A second one gives up."""
+    """Follow the job to its end, and bring back its results.
+
+    Ctrl-C stops the job and brings back what finished. A second one gives up.
+    """
     job_id = submitted.job_id
     log = _Log(lambda line: say(_with_folder(line, job_id, submitted.folder)))
     later = f"Its results can be brought back with: {fetch_command(client, job_id, submitted.folder)}"
@@ -98,7 +113,7 @@ def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
 
 
 def _with_folder(text: str, job_id: str, folder: Path | None) -> str:
-    """What the job said, about our folder and not the cluster's."""
+    """Replace the cluster's results folder by the local one, in a line of text or a JSON document."""
     if folder is None:
         return text
     ours = json.dumps(str(folder))[1:-1] if text.startswith("{") else str(folder)
@@ -107,9 +122,11 @@ def _with_folder(text: str, job_id: str, folder: Path | None) -> str:
 
 def _catch_up(client: JobsClient, folder: Path, say: Say) -> None:
     """Bring back an earlier job of this folder that nobody waited for."""
-    if (job_id := delivery.awaited_job(folder)) is None:
+    job_id = delivery.awaited_job(folder)
+    if job_id is None:
         return
-    if (job := client.job(job_id)) and not job.ended:
+    job = client.job(job_id)
+    if job and not job.ended:
         raise InputError(
             f"--output {folder}: job {job_id} is still measuring for it. Wait, or stop it with `ray job stop`. "
             f"What it has so far comes with: {fetch_command(client, job_id, folder)}"
@@ -130,20 +147,21 @@ class _Log:
         self._answering = False
 
     def update(self, text: str, ended: bool) -> None:
-        new = text[self._read : None if ended else text.rfind("\n") + 1]
+        """Take the log so far. A line that is still being written is left for the next time."""
+        end = len(text) if ended else text.rfind("\n") + 1
+        new = text[self._read : end]
         self._read += len(new)
         for line in new.splitlines():
             if line.endswith((on_cluster.ANSWER_BEGINS, on_cluster.ANSWER_ENDS)):
                 self._answering = line.endswith(on_cluster.ANSWER_BEGINS)
             elif self._answering:
                 self.answer += f"{line}\n"
-            elif not re.search(
-                r"^Running entrypoint for job |^Results go to .* fetch |Runtime env is setting up", line
-            ):
+            elif not _NOISE.search(line):
                 self._say(redact(line))
 
 
-def _follow(client: JobsClient, job_id: str, log: _Log) -> Job:
+def _follow(client: JobsClient, job_id: str, log: _Log) -> RayJob:
+    """Poll the job and pass on its log until it ends. An outage shorter than `_PATIENCE_S` is waited out."""
     heard = time.monotonic()
     while True:
         try:
@@ -160,7 +178,8 @@ def _follow(client: JobsClient, job_id: str, log: _Log) -> Job:
         time.sleep(_POLL_S)
 
 
-def _exit_status(job: Job, say: Say) -> int:
+def _exit_status(job: RayJob, say: Say) -> int:
+    """Return the status that `submit` exits with, and explain a failure that `run` has not explained."""
     if job.status == "SUCCEEDED":
         return 0
     if job.status == "STOPPED":

@@ -6,7 +6,8 @@ from orchestrator import InputError
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
 from orchestrator.executors.ray import files as working_files
-from orchestrator.executors.ray.jobs.packages import archive, gather
+from orchestrator.executors.ray.jobs.on_cluster import not_installed
+from orchestrator.executors.ray.jobs.packages import archive, dependencies, gather
 from orchestrator.sweep.reading import read_sweep
 
 JOB = "def build(ctx): pass\n"
@@ -80,3 +81,10 @@ def test_the_same_files_make_the_same_package(gathered, tmp_path):
 
 def test_submit_takes_every_flag_of_run():
     assert set(inspect.signature(run).parameters) - set(inspect.signature(submit).parameters) == {"no_ray"}
+
+
+def test_the_cluster_is_asked_for_the_packages_own_dependencies():
+    needed = dependencies()
+    assert {"pyyaml", "pathspec", "ray", "requests"} <= set(needed)
+    assert {"torch", "pytest", "altair"}.isdisjoint(needed)
+    assert not_installed([*needed, "no-such-distribution"]) == ["no-such-distribution"]

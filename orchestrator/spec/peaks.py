@@ -25,8 +25,10 @@ _TFLOPS: dict[str, tuple[float | None, ...]] = {
 
 
 def peak_flops(gpu: str, precision: str) -> float | None:
-    """By the whole name, since `L4` is inside `L40S`. Older drivers leave out `NVIDIA`."""
+    """Return the GPU's peak in FLOP/s at this precision, or None if that is not known."""
+    model = gpu.removeprefix("NVIDIA ")  # Older drivers leave it out.
     for names, peaks in _TFLOPS.items():
-        if gpu.removeprefix("NVIDIA ") in names.split(", ") and (peak := peaks[_PRECISIONS.index(precision)]):
-            return peak * 1e12
+        if model in names.split(", "):  # The whole name must match, since `L4` is inside `L40S`.
+            tflops = peaks[_PRECISIONS.index(precision)]
+            return tflops * 1e12 if tflops else None
     return None
