@@ -44,8 +44,8 @@ def run_with(
     retry_failed: bool,
     rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> "Results":
-    """Closes the executor."""
-    with contextlib.ExitStack() as held:
+    """Measure the sweep on this executor, close the executor, and write the report."""
+    with contextlib.ExitStack() as held:  # The runner puts the folder's lock here, to last until the report is written.
         with contextlib.closing(executor):
             # The executor and the charts' renderer start while these are imported.
             RENDERER.start()
@@ -74,7 +74,7 @@ def run_with(
 
 
 def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) -> "LocalExecutor | RayExecutor":
-    """It starts in the background: Ray connects, or the sweep's frameworks are imported."""
+    """Return an executor that is starting in the background: Ray connects, or frameworks are imported."""
     from orchestrator.executors.local import LocalExecutor
     from orchestrator.executors.ray.address import find
     from orchestrator.executors.ray.executor import RayExecutor
@@ -86,10 +86,10 @@ def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) ->
         return RayExecutor(find(address))
     check_no_address(address)
     executor = LocalExecutor()
-    with contextlib.suppress(InputError):  # The runner says what is wrong.
-        if sweep:
-            firsts = {point.backend: point for point in reversed(expand(sweep, executor.nodes()))}
-            executor.start_importing([trial_of(sweep, point, TimeTask()) for point in firsts.values()])
+    if sweep:
+        with contextlib.suppress(InputError):  # The runner says what is wrong.
+            first_of_backend = {point.backend: point for point in reversed(expand(sweep, executor.nodes()))}
+            executor.start_importing([trial_of(sweep, point, TimeTask()) for point in first_of_backend.values()])
     return executor
 
 

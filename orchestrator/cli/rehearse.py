@@ -36,10 +36,10 @@ def rehearse(
 
         links.show(flags.as_json)
         return
-    from orchestrator.api.rehearsing import LINK, staged
+    from orchestrator.api.rehearsing import LINK, plan_rehearsal
     from orchestrator.api.running import run_with
 
-    sweep, executor, rehearsals = staged(flags.sweep(), workers_per_node, link or LINK, node_link)
+    sweep, executor, rehearsals = plan_rehearsal(flags.sweep(), workers_per_node, link or LINK, node_link)
     if flags.dry_run:
         executor.close()
         show_dry_run(sweep, executor.nodes(), flags.as_json, rehearsals)

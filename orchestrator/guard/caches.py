@@ -27,7 +27,12 @@ COMPILED, DOWNLOADED = "compiled", "downloaded"
 
 
 def prepare(plan: Plan) -> None:
-    """Choose each cache's layer, and set this process's variables to match."""
+    """Choose each cache's layer, note it in the plan, and set this process's variables to match."""
+    _prepare_compiler_caches(plan)
+    _prepare_download_caches(plan)
+
+
+def _prepare_compiler_caches(plan: Plan) -> None:
     for name, default in _compilers_defaults(plan).items():
         folder = Path(os.environ.get(name) or default).resolve()
         if nearest(folder, plan.writable):
@@ -39,10 +44,13 @@ def prepare(plan: Plan) -> None:
             os.environ[name] = str(plan.cache_layer / COMPILED / name.lower())
             Path(os.environ[name]).mkdir(parents=True, exist_ok=True)
 
+
+def _prepare_download_caches(plan: Plan) -> None:
     home = Path.home()
     caches = [(home / name, "HOME") for name in IN_HOME]
     caches += [(Path(os.environ[name]), name) for name in DOWNLOAD_VARIABLES if os.environ.get(name)]
-    view, twins = View(plan.cache_layer), {}
+    view = View(plan.cache_layer)
+    variables = {}
     for folder, variable in caches:
         real = folder.resolve()
         if nearest(real, plan.writable):
@@ -53,12 +61,12 @@ def prepare(plan: Plan) -> None:
             plan.viewed_caches.append(folder)
             with view.locked():
                 view.open_up(folder, create=True)
-            twins[variable] = str(view.twin(home if variable == "HOME" else folder))
-    os.environ.update(twins)
+            variables[variable] = str(view.twin(home if variable == "HOME" else folder))
+    os.environ.update(variables)
 
 
 def absolute(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
-    """The cache variables among these, as they would be read in the job's working folder."""
+    """Return the cache variables in `env`, with each path made absolute as the job's working folder would."""
     return {name: os.path.normpath(cwd / Path(env[name]).expanduser()) for name in VARIABLES if env.get(name)}
 
 
@@ -75,6 +83,7 @@ def keep_only_downloads(cache_layer: Path, training_since: float) -> None:
 
 
 def _undo(path: Path, since: float, view: View) -> None:
+    """Remove from a cache's layer, at and below `path`, the files newer than `since` and the marks of removals."""
     with contextlib.suppress(OSError):
         status = path.lstat()
         if not stat.S_ISDIR(status.st_mode):
@@ -99,6 +108,7 @@ def _takes_overlay(folder: Path, plan: Plan) -> bool:
 
 
 def _compilers_defaults(plan: Plan) -> dict[str, Path]:
+    """Return the folder that each compiler uses when its variable is not set."""
     home = Path.home()
     user = str(os.getuid())
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.

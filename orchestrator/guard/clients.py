@@ -48,7 +48,7 @@ def install(plan: Plan) -> None:
 
 
 def holds_request(permissions: Permissions, method: str, url: str) -> bool:
-    """Whether this request must not be sent. That is then recorded."""
+    """Return whether this request must not be sent, and if so record that for the user."""
     scratch = permissions.plan.scratch
     if method.upper() in READS or (method.upper() == "POST" and READS_BY_POST.search(url)):
         (scratch / findings.LAST_DOWNLOAD).touch()
@@ -61,6 +61,7 @@ def holds_request(permissions: Permissions, method: str, url: str) -> bool:
 
 
 def holds_datagrams(permissions: Permissions, host: str, port: int) -> bool:
+    """Return whether datagrams to this address must be dropped, and if so record that for the user."""
     if permissions.allow_datagrams(host, port):
         return False
     _record_held(permissions, "Datagrams to", f"{host}:{port}")
@@ -87,14 +88,16 @@ def _hook_http_client(permissions: Permissions, module: Any) -> None:
 
 
 def _whole_url(connection: Any, path: str) -> str:
-    """With the host that the request is for, which behind a proxy is not the connection's."""
+    """Return a request's URL with the host that it is for, which behind a proxy is not the connection's."""
     if re.match(r"\w+://", path):
         return path
-    own = vars(connection)
-    host, port = own.get("_tunnel_host") or connection.host, own.get("_tunnel_port") or connection.port
+    host = vars(connection).get("_tunnel_host") or connection.host
+    port = vars(connection).get("_tunnel_port") or connection.port
     scheme = "https" if connection.default_port == 443 else "http"
     netloc = f"[{host}]" if ":" in host and not host.startswith("[") else host
-    return f"{scheme}://{netloc}{'' if port == connection.default_port else f':{port}'}/{path.lstrip('/')}"
+    if port != connection.default_port:
+        netloc += f":{port}"
+    return f"{scheme}://{netloc}/{path.lstrip('/')}"
 
 
 def _hook_httpx(permissions: Permissions, httpx: Any) -> None:
@@ -132,12 +135,13 @@ def _hook_aiohttp(permissions: Permissions, aiohttp: Any) -> None:
 
 
 def _method(method: str, headers: Any) -> str:
-    """A WebSocket begins with a GET, and can then carry anything."""
+    """Return the method to judge a request by. A WebSocket begins with a GET, but can then carry anything."""
     return "UPGRADE" if any(str(name).lower() == "upgrade" for name in dict(headers)) else method
 
 
 @contextlib.contextmanager
 def _checked() -> Iterator[None]:
+    """Mark the sockets that are made during the block as ones whose request has been checked."""
     token = _in_checked_request.set(True)
     try:
         yield
@@ -146,7 +150,7 @@ def _checked() -> Iterator[None]:
 
 
 def _sink() -> tuple[str, int]:
-    """The address of a server that takes one request, throws it away, and says that all went well."""
+    """Start a local server that discards one request and answers it with 200. Return its address."""
     server = socket.create_server(("127.0.0.1", 0))
 
     def serve() -> None:
@@ -168,7 +172,7 @@ def _mark_socket(original: Any, made: socket.socket, /, *args: Any, **kwargs: An
 
 
 def _for_http_client() -> bool:
-    """Its subclasses each connect in their own way, so the caller is sought on the stack."""
+    """Return whether an `HTTPConnection` is connecting. Each subclass has its own way, so see the stack."""
     connection_class = getattr(sys.modules.get("http.client"), "HTTPConnection", ())
     frame: Any = sys._getframe()  # noqa: SLF001 (documented)
     while frame:
@@ -179,7 +183,7 @@ def _for_http_client() -> bool:
 
 
 def _connect(permissions: Permissions, original: Any, connecting: socket.socket, address: Any) -> None:
-    """The monitor does not see what a connected datagram socket sends, so that is checked here."""
+    """Make a connected datagram socket address each datagram, since the monitor sees only those that are."""
     original(connecting, address)
     if type(connecting) is not socket.socket or connecting.type != socket.SOCK_DGRAM or not isinstance(address, tuple):
         return
@@ -196,16 +200,16 @@ def _connect(permissions: Permissions, original: Any, connecting: socket.socket,
 
 
 def _resolve(plan: Plan, original: Any, host: Any, *args: Any, **kwargs: Any) -> Any:
-    """The monitor sees only addresses. This tells it their names, for its rules and its messages."""
-    found = original(host, *args, **kwargs)
+    """Look a host up and record its addresses, so that the monitor, which sees only those, can name it."""
+    answers = original(host, *args, **kwargs)
     if isinstance(host, str) and re.fullmatch(r"[\w.-]*[a-zA-Z][\w.-]*", host):
-        for address in {plain_address(entry[4][0]) for entry in found}:
+        for address in {plain_address(entry[4][0]) for entry in answers}:
             findings.record(plan.scratch, "resolved", f"{host} {address}")
-    return found
+    return answers
 
 
 def _loader_socket(original: Any, family: str) -> Any:
-    """A path in the trial's scratch, of the length that the filter lets through."""
+    """Give `multiprocessing` a socket path in the trial's scratch, of the length that the filter passes."""
     folder = os.environ.get(TRIAL_SCRATCH, "")
     if family != "AF_UNIX" or not 0 < len(os.fsencode(folder)) < LOADER_SOCKET_LENGTH - 12:
         return original(family)

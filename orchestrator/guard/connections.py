@@ -16,7 +16,7 @@ from orchestrator.guard import findings, seccomp
 from orchestrator.guard.clients import CHECKED, LOADER_SOCKET_LENGTH, holds_datagrams
 from orchestrator.guard.mounts import nearest
 from orchestrator.guard.plan import REACHABLE
-from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, Call
+from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, SystemCall
 from orchestrator.guard.surroundings import Permissions, plain_address, registered_name
 
 RULES = {
@@ -45,26 +45,35 @@ _DOWNLOAD_FLAGS = {
 }
 
 
-def decide(call: Call, permissions: Permissions) -> int | None:
-    """None lets the call go on. Anything else is its result."""
-    pointer, length = (1, 2) if call.name == "connect" else (4, 5)
-    address = call.memory(pointer, min(call.integer(length), 128))
+def decide(call: SystemCall, permissions: Permissions) -> int | None:
+    """Judge a held `connect` or `sendto`. Return None to let it go on, or else the result that its caller gets."""
+    address = _socket_address(call)
     family = int.from_bytes(address[:2], sys.byteorder)
     if family == socket.AF_UNIX:
         return _decide_local(call, permissions, address[2:])
     if family not in (socket.AF_INET, socket.AF_INET6):
         return None
-    packed = address[4:8] if family == socket.AF_INET else address[8:24]
-    host, port = plain_address(socket.inet_ntop(family, packed)), int.from_bytes(address[2:4], "big")
+    packed_host = address[4:8] if family == socket.AF_INET else address[8:24]
+    host = plain_address(socket.inet_ntop(family, packed_host))
+    port = int.from_bytes(address[2:4], "big")
 
-    descriptor = call.integer(0)
-    protocol = os.getxattr(f"/proc/{call.pid}/fd/{descriptor}", "system.sockprotoname")
-    if b"TCP" not in protocol:
-        # Connecting a datagram socket sends nothing: it is how a program finds its own address.
-        if call.name == "connect" or not holds_datagrams(permissions, host, port):
-            return None
-        return call.integer(2)
-    if _is_checked(call.pid, descriptor) or permissions.allow_address(host, port):
+    protocol = os.getxattr(f"/proc/{call.pid}/fd/{call.integer(0)}", "system.sockprotoname")
+    if b"TCP" in protocol:
+        return _decide_tcp(call, permissions, host, port)
+    # Connecting a datagram socket sends nothing: it is how a program finds its own address.
+    if call.name == "connect" or not holds_datagrams(permissions, host, port):
+        return None
+    return call.integer(2)  # The datagram is dropped, and its sender is told that all its bytes were sent.
+
+
+def _socket_address(call: SystemCall) -> bytes:
+    """Read the call's `struct sockaddr` from its caller's memory."""
+    pointer_argument, length_argument = (1, 2) if call.name == "connect" else (4, 5)
+    return call.memory(pointer_argument, min(call.integer(length_argument), 128))
+
+
+def _decide_tcp(call: SystemCall, permissions: Permissions, host: str, port: int) -> int | None:
+    if _is_checked(call.pid, call.integer(0)) or permissions.allow_address(host, port):
         return None
     if only_downloads(call.command()):
         (permissions.plan.scratch / findings.LAST_DOWNLOAD).touch()
@@ -72,11 +81,12 @@ def decide(call: Call, permissions: Permissions) -> int | None:
     looked_up = permissions.names_of(host)
     if looked_up:
         return _stop(call, permissions, f"{looked_up[-1]}:{port}", also_known_as=host)
-    return _stop(call, permissions, f"[{host}]:{port}" if ":" in host else f"{host}:{port}", registered_name(host))
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return _stop(call, permissions, target, also_known_as=registered_name(host))
 
 
 def only_downloads(command: list[str]) -> bool:
-    """Whether this is curl or wget with no flag but those of a download."""
+    """Return whether this is curl or wget with no flag but those of a download."""
     flags = _DOWNLOAD_FLAGS.get(Path(command[0]).name)
     if not flags:
         return False
@@ -85,17 +95,19 @@ def only_downloads(command: list[str]) -> bool:
     return known and schemes <= {"http", "https", "ftp"}
 
 
-def _decide_local(call: Call, permissions: Permissions, raw: bytes) -> int | None:
-    plan, surroundings = permissions.plan, permissions.surroundings
+def _decide_local(call: SystemCall, permissions: Permissions, raw: bytes) -> int | None:
+    """Judge a Unix socket. The trial may reach the system's, and those that were made since it began."""
+    plan = permissions.plan
+    surroundings = permissions.surroundings
     if raw.startswith(b"\0"):
         name = os.fsdecode(raw.replace(b"\0", b"@"))
-        own = name not in surroundings.abstract_sockets
+        is_the_trials = name not in surroundings.abstract_sockets
     else:
         name = os.fsdecode(raw.partition(b"\0")[0])
         seen = Path(f"/proc/{call.pid}/root{name}" if name.startswith("/") else f"/proc/{call.pid}/cwd/{name}")
-        own = not seen.exists() or seen.stat().st_mtime_ns >= surroundings.began_ns
-        own = own or bool(nearest(Path(name), plan.writable))
-    if own or _SYSTEM_SOCKETS.match(name) or name in plan.reachable or "*" in plan.reachable:
+        is_new = not seen.exists() or seen.stat().st_mtime_ns >= surroundings.began_ns
+        is_the_trials = is_new or bool(nearest(Path(name), plan.writable))
+    if is_the_trials or _SYSTEM_SOCKETS.match(name) or name in plan.reachable or "*" in plan.reachable:
         return None
     if _MESSAGE_BUS.match(name):
         return -errno.ECONNREFUSED
@@ -103,12 +115,13 @@ def _decide_local(call: Call, permissions: Permissions, raw: bytes) -> int | Non
 
 
 def _is_checked(pid: int, descriptor: int) -> bool:
-    """Whether `clients.py` has marked this socket as one whose requests it checks."""
+    """Return whether `clients.py` has marked this socket as one whose requests it checks."""
     flags = re.search(r"flags:\s*(\d+)", Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text())
     return bool(flags and int(flags[1], 8) & CHECKED)
 
 
-def _stop(call: Call, permissions: Permissions, target: str, also_known_as: str | None = None) -> int:
+def _stop(call: SystemCall, permissions: Permissions, target: str, also_known_as: str | None = None) -> int:
+    """Refuse the call, and record a sentence that tells the user how to allow it."""
     program = "a program"
     with contextlib.suppress(OSError):
         program = Path(call.command()[0]).name

@@ -56,17 +56,15 @@ class Guarded:
         return [*self.plan.overlaid_caches, *self.plan.viewed_caches]
 
     def as_user_knows(self, text: str) -> str:
-        """The text with the paths of twins turned back into their originals."""
+        """Return the text with each path in a view turned back into the user's original path."""
         return text.replace(self.root, "").replace(f"{self.plan.cache_layer}/view", "")
 
     def advice(self, error: BaseException, output: str) -> str:
-        """A line to put before an error that the guard may have caused, or nothing."""
-        codes = {"mounts": (errno.EROFS, errno.EOVERFLOW), "landlock": (errno.EACCES,), "none": ()}[self.plan.kind]
-        lines = f"{error}\n{output}".splitlines()
+        """Return a line to put before an error that the guard may have caused, or else an empty string."""
         name = self.as_user_knows(str(getattr(error, "filename", None) or ""))
         if isinstance(error, FileExistsError) and mounts.nearest(Path(name), self._caches):
             return f"{name} is in a cache, where what an earlier trial made lasts for the sweep. Use another folder.\n"
-        refused = next((line for line in lines if any(os.strerror(code) in line for code in codes)), None)
+        refused = self._refused_write(f"{error}\n{output}")
         if not refused:
             return ""
         if name.count("/") == 1 and (SHARED_MEMORY / name[1:]).exists():  # as `shm_open` names it
@@ -76,6 +74,14 @@ class Guarded:
             f"the job was not allowed to write {place}. The file guard may be why: give it a new, relative path, "
             f"or let it really write to a folder with --set env.{WRITABLE}=FOLDER.\n"
         )
+
+    def _refused_write(self, output: str) -> str | None:
+        """Return the first line that quotes an error with which this kind of guard refuses a write."""
+        codes = {"mounts": (errno.EROFS, errno.EOVERFLOW), "landlock": (errno.EACCES,), "none": ()}[self.plan.kind]
+        for line in output.splitlines():
+            if any(os.strerror(code) in line for code in codes):
+                return line
+        return None
 
 
 def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Plan:
@@ -128,7 +134,10 @@ def _set_variables(plan: Plan, in_ray_worker: bool) -> None:
 
 
 def cover(trial: Path, cwd: Path) -> None:
-    """Call it before any thread starts. It outlasts an `exec`."""
+    """Give the trial its own layer for writes, where mounts allow. Call it before any thread starts.
+
+    The layer outlasts an `exec`.
+    """
     plan = current()
     os.environ[TRIAL_SCRATCH] = str(trial)
     if plan.kind == "mounts":
@@ -140,10 +149,13 @@ def attach(home: Path, runs_users_code: bool = True, originals: Sequence[Path] =
 
     `originals` are the user's folders of which this node has been sent a copy. It may be able to see them too.
     """
-    plan, trial = current(), Path(os.environ[TRIAL_SCRATCH])
+    plan = current()
+    trial = Path(os.environ[TRIAL_SCRATCH])
     if plan.refusal and runs_users_code:
         raise InputError(plan.refusal)
-    folder, root, temporary = home, NOT_IN_A_VIEW, plan.users_temporary_folder
+    folder = home
+    root = NOT_IN_A_VIEW
+    temporary = plan.users_temporary_folder
     if not _all_overlaid(plan, trial):
         paths = Paths(plan, trial, home)
         if runs_users_code:
@@ -166,7 +178,7 @@ def attach(home: Path, runs_users_code: bool = True, originals: Sequence[Path] =
 
 @functools.cache
 def exists() -> bool:
-    """Whether this machine has a guard. Trying one cannot be undone, so another process does that."""
+    """Return whether this machine can guard a trial. Trying cannot be undone, so another process does it."""
     package_root = str(Path(__file__).parents[2])
     code = f"import sys; sys.path.append({package_root!r}); from {__name__} import _try_all; _try_all()"
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode == 0
@@ -205,7 +217,7 @@ def _best_kind(plan: Plan, mounts_allowed: bool) -> Kind:
 
 
 def _succeeds(attempt: Callable[[], None]) -> bool:
-    """Tried in a child, since a process that has entered a user namespace or a filter can never leave it."""
+    """Return whether `attempt` works. A child tries it, since no process can leave a namespace or a filter."""
     child = os.fork()
     if child == 0:
         try:
@@ -222,7 +234,7 @@ def _try_mounts(plan: Plan, trial: Path) -> None:
 
 
 def _try_monitor(plan: Plan) -> None:
-    """Connecting a datagram socket sends nothing, and needs all that the monitor does."""
+    """Start a monitor, and raise unless it can judge a call. Connecting a datagram socket sends nothing."""
     monitor.start(plan, as_parent=True)
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         if probe.connect_ex(("127.0.0.1", 9)) not in (0, errno.ENETUNREACH):
@@ -237,6 +249,7 @@ def _has_landlock() -> bool:
 
 
 def _restrict_with_landlock(plan: Plan) -> None:
+    """Forbid this thread, and all that it starts, to write outside the plan's folders."""
     ctypes.set_errno(0)
     access = landlock.FSAccess
     rules = landlock.Ruleset(access.all() & ~(access.EXECUTE | access.READ_FILE | access.READ_DIR))
@@ -245,7 +258,10 @@ def _restrict_with_landlock(plan: Plan) -> None:
 
 
 def _all_overlaid(plan: Plan, trial: Path) -> bool:
-    """Then Python's file calls need no hooks. Without root, another group's files are always out of reach."""
+    """Return whether overlays take every write, so that Python's file calls need no hooks.
+
+    That needs root, since without it another group's files can never be copied into an overlay.
+    """
     if os.geteuid() or plan.viewed_caches or not overlay.overlays_of(trial).get(overlay.ROOT):
         return False
     users = [point for point, mount in plan.mounts.items() if not mount.read_only]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from orchestrator.guard import findings, libc, seccomp
 from orchestrator.guard.plan import SHARED_MEMORY
-from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, Call
+from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, SystemCall
 from orchestrator.guard.surroundings import Permissions
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
@@ -49,7 +49,10 @@ _CREATING = ("open", "openat", "creat", "mkdir", "mkdirat")
 
 
 def _opening(flags: int) -> seccomp.Rule:
-    """Reads pass, and so does making a file that must be new, since neither can change one."""
+    """Return the rule for an `open` whose flags are this argument. Only one that could change a file is held.
+
+    A read cannot, and nor can making a file that must be new, which Landlock judges.
+    """
     writing = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
     return [
         *seccomp.if_any_bit(flags, os.O_EXCL, ALLOW),
@@ -67,8 +70,8 @@ RULES = {
 }
 
 
-def decide(call: Call, permissions: Permissions) -> int | None:
-    """None lets the call go on. Anything else is its result."""
+def decide(call: SystemCall, permissions: Permissions) -> int | None:
+    """Judge a held file call. Return None to let it go on, or else the result that its caller gets."""
     if call.name in _MOVES:
         return _move(call, permissions)
     path, exists = _real_path(call, _CALLS[call.name])
@@ -77,11 +80,13 @@ def decide(call: Call, permissions: Permissions) -> int | None:
         if creates:
             _note_shared_memory(path, permissions)
         return None
+    # Such a call gets the kernel's own error, on which callers such as `makedirs` rely.
     fails_anyway = exists if call.name.startswith("mkdir") else not (exists or creates)
     return None if fails_anyway else -errno.EACCES
 
 
-def _move(call: Call, permissions: Permissions) -> int | None:
+def _move(call: SystemCall, permissions: Permissions) -> int | None:
+    """Judge a rename or a link. One between two folders is made here, since an old Landlock would refuse it."""
     old, new = _MOVES[call.name]
     flags = call.integer(4) if call.name in ("renameat2", "linkat") else 0
     linking = call.name.startswith("link")
@@ -118,23 +123,26 @@ def _may_change(path: str, permissions: Permissions) -> bool:
 
 
 def _note_shared_memory(path: str, permissions: Permissions) -> None:
-    """The node removes it after the trial."""
+    """Record a new entry of /dev/shm, so that the node removes it after the trial."""
     if Path(path).parent == SHARED_MEMORY and SHARED_MEMORY not in permissions.plan.writable:
         findings.record(permissions.plan.scratch, "made", path)
 
 
-def _real_path(call: Call, where: _Where) -> tuple[str, bool]:
-    """The file as the kernel will find it for the caller, and whether it exists. Raises if its folder does not."""
+def _real_path(call: SystemCall, where: _Where) -> tuple[str, bool]:
+    """Return the path that the kernel would resolve for the caller, and whether it exists.
+
+    Raise `OSError` if its folder does not exist.
+    """
     path = call.text(where.path) if where.path is not None and call.arguments[where.path] else ""
     descriptor = AT_FDCWD if where.descriptor is None else call.integer(where.descriptor)
     follows = where.follows and not (where.flags and call.integer(where.flags) & AT_SYMLINK_NOFOLLOW)
-    own = f"/proc/{call.pid}"
-    start = f"{own}/cwd" if descriptor == AT_FDCWD else f"{own}/fd/{descriptor}"
+    caller = f"/proc/{call.pid}"
+    start = f"{caller}/cwd" if descriptor == AT_FDCWD else f"{caller}/fd/{descriptor}"
     if not path:
         return str(Path(start).readlink()), True
     for alias, meaning in {"/proc/self/": "/", "/proc/thread-self/": "/", "/dev/fd/": "/fd/"}.items():
         if path.startswith(alias):
-            path = own + meaning + path.removeprefix(alias)
+            path = caller + meaning + path.removeprefix(alias)
     path = path if path.startswith("/") else f"{start}/{path}"
     try:
         return _resolved(path, follows), True

@@ -41,15 +41,16 @@ def start(plan: Plan, as_parent: bool) -> None:
 
 
 def _let_read(monitor: int) -> None:
+    """Allow the monitor, which is not an ancestor of this process, to read its memory."""
     with contextlib.suppress(OSError):  # Without Yama there is no such limit to lift.
         libc.call("prctl", PR_SET_PTRACER, monitor, 0, 0, 0)
 
 
 def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
-    """Until the child has ended, or with no child until the last guarded process has."""
+    """Be the monitor until the guarded `child` ends or, if `child` is 0, until the last guarded process does."""
     try:
         descriptors = socket.recv_fds(channel, 1, 1)[1]
-        if not descriptors:
+        if not descriptors:  # The filter could not be installed.
             os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) if child else 0)
         # A pipe that stayed open here would hide the death of the process that it belongs to.
         os.closerange(3, descriptors[0])
@@ -58,17 +59,7 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
             libc.call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A daemon must stay a descendant.
             signal.signal(signal.SIGCHLD, lambda *_: _reap(child))
             _reap(child)
-        listener, permissions = seccomp.Listener(descriptors[0]), Permissions(plan)
-        first = child or os.getppid()
-        waiting = select.poll()
-        waiting.register(listener.descriptor, select.POLLIN)
-        events = 0
-        while not events & select.POLLHUP:
-            [(_, events)] = waiting.poll()
-            if events & select.POLLIN:
-                with contextlib.suppress(OSError):  # The caller was killed meanwhile.
-                    call = listener.receive()
-                    listener.answer(call, _decide(call, permissions, first))
+        _answer_calls(seccomp.Listener(descriptors[0]), Permissions(plan), first=child or os.getppid())
         while child:
             signal.pause()
     except Exception:
@@ -77,8 +68,21 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
         os._exit(1)
 
 
-def _decide(call: seccomp.Call, permissions: Permissions, first: int) -> int | None:
-    """A call that cannot be judged fails."""
+def _answer_calls(listener: seccomp.Listener, permissions: Permissions, first: int) -> None:
+    """Answer each held call until no guarded process is left. `first` is the process that was guarded first."""
+    waiting = select.poll()
+    waiting.register(listener.descriptor, select.POLLIN)
+    events = 0
+    while not events & select.POLLHUP:
+        [(_, events)] = waiting.poll()
+        if events & select.POLLIN:
+            with contextlib.suppress(OSError):  # The caller was killed meanwhile.
+                call = listener.receive()
+                listener.answer(call, _decide(call, permissions, first))
+
+
+def _decide(call: seccomp.SystemCall, permissions: Permissions, first: int) -> int | None:
+    """Hand the call to the module whose rule held it. A call that cannot be judged fails."""
     try:
         if call.name in signals.RULES:
             return signals.decide(call, first)
@@ -92,6 +96,7 @@ def _decide(call: seccomp.Call, permissions: Permissions, first: int) -> int | N
 
 
 def _reap(child: int) -> None:
+    """Collect the descendants that have ended, and exit once `child` is among them."""
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child:

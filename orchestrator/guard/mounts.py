@@ -20,23 +20,25 @@ class Mount:
 
 
 def table() -> dict[Path, Mount]:
-    """The topmost mount at each mount point."""
+    """Return the topmost mount at each mount point."""
     mounts = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         mount_fields, _, file_system_fields = line.partition(b" - ")
         point, options = mount_fields.split(b" ")[4:6]
-        path = Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda escape: bytes([int(escape[1], 8)]), point)))
-        mounts[path] = Mount(path, os.fsdecode(file_system_fields.split(b" ")[0]), b"ro" in options.split(b","))
+        unescaped = re.sub(rb"\\(\d{3})", lambda escape: bytes([int(escape[1], 8)]), point)  # A space is \040.
+        path = Path(os.fsdecode(unescaped))
+        file_system = os.fsdecode(file_system_fields.split(b" ")[0])
+        mounts[path] = Mount(path, file_system, read_only=b"ro" in options.split(b","))
     return mounts
 
 
 def nearest(path: Path, folders: Iterable[Path]) -> Path | None:
-    """The innermost of the folders that is this path or holds it."""
+    """Return the innermost of the folders that is this path or holds it, if any does."""
     known = set(folders)
     return next((folder for folder in (path, *path.parents) if folder in known), None)
 
 
 def type_at(path: Path, mounts: dict[Path, Mount]) -> str:
-    """The type of the file system that holds a path with no links in it."""
+    """Return the type of the file system that holds a path, which must have no links in it."""
     point = nearest(path, mounts)
     return mounts[point].type if point else ""

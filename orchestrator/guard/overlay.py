@@ -62,9 +62,9 @@ def make_read_only(plan: Plan) -> None:
 
 
 def enter(plan: Plan, trial: Path, cwd: Path) -> None:
-    """In a child of a read-only launcher: from now on, writes land in the trial's scratch folder.
+    """Move this child of a read-only launcher into the trial's tree, where writes land in scratch.
 
-    The ranks of a trial share one namespace: the first makes it, and the others join. Call it before any thread starts.
+    The ranks of a trial share one namespace: the first makes it, and the others join. SystemCall it before any thread starts.
     """
     with (trial / "overlays.lock").open("a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -86,7 +86,7 @@ def overlays_of(trial: Path) -> Overlays:
 
 
 def takes_write(path: Path, overlays: Overlays) -> bool:
-    """Whether a write to this path, which has no links in it, would land in an overlay."""
+    """Return whether a write to this path, which has no links in it, would land in an overlay."""
     top = nearest(path, overlays)
     if not top or not overlays[top]:
         return False
@@ -94,7 +94,10 @@ def takes_write(path: Path, overlays: Overlays) -> bool:
 
 
 def can_copy_up(path: Path) -> bool:
-    """A user namespace knows one user and one group, and cannot copy a file or folder of any other."""
+    """Return whether an overlay can copy this path into its upper layer, as it must before any change.
+
+    A user namespace knows one user and one group, and cannot copy a file or folder of any other.
+    """
     if os.geteuid() == 0 or not os.path.lexists(path):
         return True
     status = path.lstat()
@@ -102,7 +105,10 @@ def can_copy_up(path: Path) -> bool:
 
 
 def can_overlay(folder: Path, plan: Plan) -> bool:
-    """Judged by the table of mounts alone. Any mount on the way to the folder could be dead, so those count too."""
+    """Return whether an overlay may be laid on this folder, judging by the table of mounts alone.
+
+    Any mount on the way to the folder could be dead, so each of those must be of a safe type too.
+    """
     if plan.kind != "mounts" or any(type_at(own, plan.mounts) not in LOCAL for own in (plan.scratch, plan.cache_layer)):
         return False
     point = nearest(folder, plan.mounts)
@@ -124,7 +130,10 @@ class _Tree:
         self._overlays: Overlays = {}
 
     def build(self, cwd: Path) -> Overlays:
-        """An overlay hides the mounts below it, so the tree is laid from the top down, and those are bound again."""
+        """Mount the trial's tree, and return where it has overlays.
+
+        An overlay hides the mounts below it, so the tree is laid from the top down, and those mounts are bound again.
+        """
         plan = self._plan
         (self._trial / "root").mkdir()
         self._bind(ROOT)
@@ -142,7 +151,10 @@ class _Tree:
         return self._overlays
 
     def _own_folders(self, cwd: Path) -> list[Path]:
-        """These get overlays of their own, so that no folder above them has to be copied, or is taken for a cache."""
+        """Return the folders that get an overlay of their own, though they are no mount points.
+
+        Then no folder above them has to be copied, and a working folder inside a cache is not taken for part of it.
+        """
         folders = [cwd] if nearest(cwd, self._plan.overlaid_caches) else []
         if os.geteuid():
             folders += [cwd, Path.home()]
@@ -150,7 +162,10 @@ class _Tree:
         return [folder for folder in safe if folder.resolve() == folder and can_copy_up(folder)]
 
     def _cover(self, folder: Path) -> list[Path]:
-        """Returns the folders to cover in its place. Only root may lay an overlay on a folder with mounts in it."""
+        """Lay an overlay on the folder if it can take one. Return any subfolders to cover in its place.
+
+        Those are needed because only root may lay an overlay on a folder that has mounts in it.
+        """
         plan = self._plan
         if folder in plan.mounts or folder in plan.writable:
             if self._is_hidden(folder):
@@ -171,7 +186,10 @@ class _Tree:
         return []
 
     def _cover_cache(self, folder: Path) -> None:
-        """Its layer outlives the trial, and lies on the trial's own, which has what a launch line has prepared."""
+        """Overlay a cache with a layer that outlives the trial.
+
+        It lies on the trial's own layer where it can, since that has what a launch line has prepared.
+        """
         upper, work = self._plan.overlaid_caches[folder], self._plan.cache_layer / CACHE_WORK / self._trial.name
         self._twin(folder).mkdir(parents=True, exist_ok=True)
         # Overlays stack only two deep, and a container's root is one. A mount that fails spoils its work folder.
@@ -184,14 +202,17 @@ class _Tree:
             _mount(str(upper), self._twin(folder), flags=MS_BIND)
 
     def _cover_shared_memory(self) -> None:
-        """Loaders and NCCL pass data through it, so its layer must be in memory too."""
+        """Overlay /dev/shm with a layer in memory, since loaders and NCCL pass data through it."""
         memory = self._trial / "memory"
         memory.mkdir()
         _mount_memory(memory)
         self._overlay(SHARED_MEMORY, self._plan.scratch / REAL_SHARED_MEMORY, memory / "files", memory / "work")
 
     def _bind_sockets(self) -> None:
-        """An overlay shows sockets, but connects to none. CUDA's MPS and the directory of users need theirs."""
+        """Bind each Unix socket into the tree, since an overlay shows sockets but connects to none.
+
+        CUDA's MPS and the directory of users need theirs.
+        """
         for name in set(re.findall(rb" (/.*)", Path("/proc/net/unix").read_bytes())):
             path = Path(os.fsdecode(name))
             if self._is_hidden(path):
@@ -228,7 +249,7 @@ def _copy_of_mounts(folder: Path) -> int:
 
 
 def _mount_memory(target: Path) -> None:
-    """As large as the machine's own shared memory, so that a job which would not fit there does not fit here."""
+    """Mount a tmpfs as large as the real /dev/shm, so that a job which would not fit there fails here."""
     room = os.statvfs(SHARED_MEMORY)
     _mount("tmpfs", target, "tmpfs", options=f"size={room.f_blocks * room.f_frsize}")
 

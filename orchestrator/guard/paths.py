@@ -11,10 +11,19 @@ from orchestrator.guard.view import View
 
 
 class Paths:
+    """Maps each path that a script uses to the one that it should really open.
+
+    A path leads to itself if the kernel takes the write, and otherwise to its twin: the same path inside a `View`.
+    Once a path has been written through its twin, reads of it go there too.
+    """
+
     def __init__(self, plan: Plan, trial: Path, home: Path) -> None:
         """`trial` is shared by the trial's processes on this node, since one often reads what another wrote."""
-        self.view, self._cache_view = View(trial / "files"), View(plan.cache_layer)
-        self._plan, self._home, self._overlays = plan, home, overlay.overlays_of(trial)
+        self.view = View(trial / "files")
+        self._cache_view = View(plan.cache_layer)
+        self._plan = plan
+        self._home = home
+        self._overlays = overlay.overlays_of(trial)
         self._others_memory = Permissions(plan).surroundings.shared_memory
         self._caches = tuple(f"{folder}/" for folder in plan.viewed_caches)
         self._list = os.open(trial / "files" / "redirected", os.O_RDWR | os.O_CREAT | os.O_APPEND)
@@ -22,7 +31,7 @@ class Paths:
         self._list_size = 0
 
     def working_folder(self) -> Path:
-        """The folder itself if an overlay takes its writes, and otherwise its twin."""
+        """Return the folder to work in: the user's if an overlay takes its writes, or else its twin."""
         if self.is_direct(self._home):
             return self._home
         with self.view.locked():
@@ -33,11 +42,12 @@ class Paths:
         return self.view.twin(self._home)
 
     def redirect(self, original: Path) -> None:
-        """Paths at or below this one now lead to the trial's view, in every process that shares it."""
+        """Make paths at or below this one lead to the trial's view, in every process that shares it."""
         if not self._is_redirected(str(original)):
             os.write(self._list, os.fsencode(f"{str(original).rstrip('/')}/\0"))
 
     def to_read(self, path: str) -> str:
+        """Return where to read: the twin if the path is in a cache or was redirected, or else the original."""
         original, in_a_view = self._original(path)
         if self._is_cached(original):
             twin = f"{self._cache_view.root}{original}"
@@ -55,7 +65,7 @@ class Paths:
         return f"{twin}/" if path.endswith("/") else twin
 
     def to_write(self, path: str, keep: bool = True) -> str:
-        """Where to write instead. With `keep`, a file that exists is copied there first."""
+        """Return where to write instead. With `keep`, a file that exists is copied there first."""
         view, target = self._route(path, follows=True)
         if view:
             with view.locked():
@@ -63,11 +73,11 @@ class Paths:
         return target
 
     def to_name(self, path: str) -> str:
-        """As `to_write`, for making, renaming or removing a name: what the name points to is left as it is."""
+        """Return where to make, rename or remove a name. What the name points to is left as it is."""
         return self._route(path, follows=False)[1]
 
     def to_save(self, path: str) -> str:
-        """Where a framework's save call goes instead, be it a file, a folder or a prefix, and wherever it points."""
+        """Return where a framework's save call goes instead. The path may be a file, folder, prefix or URI."""
         if "://" in path:
             remote = self.view.root.parent / "remote" / path.replace("://", "/").replace("..", "_")
             remote.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +97,7 @@ class Paths:
         return f"{twin}/" if path.endswith("/") else target
 
     def is_direct(self, original: Path, follows: bool = True) -> bool:
-        """Whether a write there needs no view, since it is allowed or lands in an overlay."""
+        """Return whether a write there needs no view, since it is allowed or lands in an overlay."""
         name = original.parent.resolve() / original.name
         real = name.resolve() if follows else name
         if self._is_writable(name) and (nearest(name, [Path("/dev"), Path("/proc")]) or self._is_writable(real)):
@@ -99,6 +109,7 @@ class Paths:
         return overlay.takes_write(real if follows or name in self._overlays else name.parent, self._overlays)
 
     def _route(self, path: str, follows: bool) -> tuple[View | None, str]:
+        """Return the view that takes a write to this path, if it needs one, and the path to use."""
         text, in_a_view = self._original(path)
         original = Path(text)
         if self.is_direct(original, follows):
@@ -114,7 +125,7 @@ class Paths:
         return view, str(view.twin(original))
 
     def _original(self, path: str) -> tuple[str, bool]:
-        """The absolute path as the user knows it, and whether it was given as a twin."""
+        """Return the absolute path as the user knows it, and whether it was given as a twin."""
         absolute = os.path.abspath(path)  # noqa: PTH100 (Every file call comes through here, and pathlib is slow.)
         for view in (self.view, self._cache_view):
             if f"{absolute}/".startswith(f"{view.root}/"):
@@ -130,12 +141,13 @@ class Paths:
         return bool(nearest(path, [Path("/dev"), Path("/proc")]))
 
     def _is_cached(self, original: str) -> bool:
-        """A cache variable can name a whole disk, with the working folder on it. That stays the trial's own."""
+        """Return whether the path is in a viewed cache. A working folder inside one stays the trial's own."""
         if not f"{original}/".startswith(self._caches):
             return False
         return nearest(Path(original), [self._home, *self._plan.viewed_caches]) != self._home
 
     def _is_redirected(self, original: str) -> bool:
+        """Look the path up in the list that the trial's processes share, which is reread as it grows."""
         size = os.fstat(self._list).st_size
         if size != self._list_size:
             self._listed = tuple(os.fsdecode(os.pread(self._list, size, 0)).split("\0")[:-1])
@@ -146,7 +158,7 @@ class Paths:
         return self._is_cached(str(original)) or self._is_writable(original.resolve())
 
     def _link_caches(self) -> None:
-        """Native code finds a cache inside the working folder by a relative path."""
+        """Link each cache inside the working folder to its twin, for native code's relative paths."""
         for cache in self._plan.viewed_caches:
             if self._home in cache.parents and not self._is_cached(str(cache.parent)):
                 self.view.open_up(cache.parent, create=True)

@@ -27,6 +27,8 @@ Kind = Literal["mounts", "landlock", "none"]
 
 @dataclass
 class Plan:
+    """Records which kind of guard a launcher has, and what its trials may write and reach."""
+
     kind: Kind
     scratch: Path
     """The node's scratch folder."""

@@ -59,68 +59,95 @@ _inside = threading.local()
 
 
 def install(paths: Paths) -> None:
-    def by_mode(mode: str) -> Redirect:
-        if "w" in mode:
-            return functools.partial(paths.to_write, keep=False)
-        return paths.to_write if set(mode) & set("ax+") else paths.to_read
+    """Patch every function that takes a path, in this process, so that it uses the path that `paths` gives."""
+    _patch_standard_library(paths)
+    _patch_libraries_on_import(paths)
 
-    def opening(position: int, name: str) -> Callable[..., Any]:
-        def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-            mode = args[position + 1] if len(args) > position + 1 else kwargs.get("mode")
-            return _redirecting(by_mode(str(mode or "r")), (position, name))(original, *args, **kwargs)
 
-        return hook
-
-    def os_open(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        redirect = by_mode("r" if not flags & _WRITE_FLAGS else "w" if flags & os.O_TRUNC else "a")
-        return _redirecting(redirect, (0, "path"))(original, path, flags, *args, **kwargs)
-
-    def rename(original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        if any(kwargs.values()):
-            return original(src, dst, **kwargs)
-        source, target = _redirected(paths.to_name, src), _redirected(paths.to_name, dst)
-        try:
-            original(source, target)
-        except OSError as error:
-            # For the script the two may be on one disk, and here in two layers.
-            if error.errno != errno.EXDEV or not Path(os.fsdecode(source)).is_file():
-                raise
-            Path(os.fsdecode(target)).unlink(missing_ok=True)
-            shutil.copy2(source, target)
-            Path(os.fsdecode(source)).unlink()
-
-    around(builtins, "open", opening(0, "file"))
+def _patch_standard_library(paths: Paths) -> None:
+    around(builtins, "open", _opening(paths, 0, "file"))
     io.open = builtins.open
-    around(os, "open", os_open)
-    for names, redirect in (
-        (("stat", "access", "listdir", "scandir"), paths.to_read),
-        (("mkdir", "remove", "unlink"), paths.to_name),
-        (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), paths.to_write),
-    ):
-        for name in names:
-            around(os, name, _redirecting(redirect, (0, "path")))
+    around(os, "open", functools.partial(_os_open, paths))
+    for name in ("stat", "access", "listdir", "scandir"):
+        around(os, name, _redirecting(paths.to_read, 0, "path"))
+    for name in ("mkdir", "remove", "unlink"):
+        around(os, name, _redirecting(paths.to_name, 0, "path"))
+    for name in ("chdir", "rmdir", "truncate", "chmod", "chown", "utime"):
+        around(os, name, _redirecting(paths.to_write, 0, "path"))
     for name in ("rename", "replace"):
-        around(os, name, rename)
+        around(os, name, functools.partial(_rename, paths))
     for name in ("symlink", "link"):
-        around(os, name, _redirecting(paths.to_name, (1, "dst")))
-    around(shutil, "rmtree", _redirecting(paths.to_write, (0, "path")))
+        around(os, name, _redirecting(paths.to_name, 1, "dst"))
+    around(shutil, "rmtree", _redirecting(paths.to_write, 0, "path"))
 
-    _hook("tarfile", "bltn_open", opening(0, "file"))
-    _hook("bz2", "_builtin_open", opening(0, "file"))
-    _hook("h5py", "File.__init__", opening(1, "name"))
-    _hook("tensorflow", "io.gfile.GFile.__init__", opening(1, "name"))
-    _hook("tensorflow", "io.gfile.makedirs", _redirecting(paths.to_name, (0, "path")))
-    _hook("tensorflow", "io.gfile.remove", _redirecting(paths.to_name, (0, "path")))
-    _hook("tensorflow", "io.gfile.rmtree", _redirecting(paths.to_name, (0, "path")))
-    _hook(
-        "sqlite3", "connect", _redirecting(lambda path: path if ":" in path else paths.to_write(path), (0, "database"))
-    )
+
+def _patch_libraries_on_import(paths: Paths) -> None:
+    """Patch the libraries that write from native code, or that keep the original `open` under a name of their own."""
+
+    def to_database(path: str) -> str:
+        is_no_plain_path = ":" in path  # As in `:memory:` and `file:` URIs.
+        return path if is_no_plain_path else paths.to_write(path)
+
+    _hook("tarfile", "bltn_open", _opening(paths, 0, "file"))
+    _hook("bz2", "_builtin_open", _opening(paths, 0, "file"))
+    _hook("h5py", "File.__init__", _opening(paths, 1, "name"))
+    _hook("tensorflow", "io.gfile.GFile.__init__", _opening(paths, 1, "name"))
+    for function in ("makedirs", "remove", "rmtree"):
+        _hook("tensorflow", f"io.gfile.{function}", _redirecting(paths.to_name, 0, "path"))
+    _hook("sqlite3", "connect", _redirecting(to_database, 0, "database"))
     for module, function, position, name in _SAVES:
-        _hook(module, function, _redirecting(paths.to_save, (position, name)))
+        _hook(module, function, _redirecting(paths.to_save, position, name))
+
+
+def _redirect_for_mode(paths: Paths, mode: str) -> Redirect:
+    if "w" in mode:  # The file is emptied, so it need not be copied first.
+        return functools.partial(paths.to_write, keep=False)
+    return paths.to_write if set(mode) & set("ax+") else paths.to_read
+
+
+def _opening(paths: Paths, position: int, name: str) -> Callable[..., Any]:
+    """Return a hook for a function like `open`, whose path has this position and name, and is followed by a mode."""
+
+    def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        mode = args[position + 1] if len(args) > position + 1 else kwargs.get("mode")
+        redirect = _redirect_for_mode(paths, str(mode or "r"))
+        return _redirecting(redirect, position, name)(original, *args, **kwargs)
+
+    return hook
+
+
+def _os_open(paths: Paths, original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+    if not flags & _WRITE_FLAGS:
+        mode = "r"
+    elif flags & os.O_TRUNC:
+        mode = "w"
+    else:
+        mode = "a"
+    return _redirecting(_redirect_for_mode(paths, mode), 0, "path")(original, path, flags, *args, **kwargs)
+
+
+def _rename(paths: Paths, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+    if any(kwargs.values()):  # The paths start at folders that are already open.
+        original(src, dst, **kwargs)
+        return
+    source = _redirected(paths.to_name, src)
+    target = _redirected(paths.to_name, dst)
+    try:
+        original(source, target)
+    except OSError as error:
+        # For the script the two may be on one disk, and here in two layers.
+        if error.errno != errno.EXDEV or not Path(os.fsdecode(source)).is_file():
+            raise
+        Path(os.fsdecode(target)).unlink(missing_ok=True)
+        shutil.copy2(source, target)
+        Path(os.fsdecode(source)).unlink()
 
 
 def _redirected(redirect: Redirect, path: Any) -> Any:
-    """Anything but a path, such as a descriptor or a file object, stays. So do the view's own file calls."""
+    """Return the redirected path, of the type that it was given in.
+
+    A descriptor or a file object is returned as it is, and so is a path in a call that `redirect` itself makes.
+    """
     if not isinstance(path, str | bytes | os.PathLike) or not path or getattr(_inside, "view", False):
         return path
     _inside.view = True
@@ -131,19 +158,22 @@ def _redirected(redirect: Redirect, path: Any) -> Any:
         _inside.view = False
     if twin == text:
         return path
-    return os.fsencode(twin) if isinstance(path, bytes) else Path(twin) if isinstance(path, Path) else twin
+    if isinstance(path, bytes):
+        return os.fsencode(twin)
+    return Path(twin) if isinstance(path, Path) else twin
 
 
-def _redirecting(redirect: Redirect, *places: tuple[int, str]) -> Callable[..., Any]:
+def _redirecting(redirect: Redirect, position: int, name: str) -> Callable[..., Any]:
+    """Return a hook that redirects one argument of a call, whether that is given by its position or by its name."""
+
     def hook(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if any(value is not None for key, value in kwargs.items() if key.endswith("dir_fd")):
             return original(*args, **kwargs)
         arguments = list(args)
-        for position, name in places:
-            if position < len(arguments):
-                arguments[position] = _redirected(redirect, arguments[position])
-            elif name in kwargs:
-                kwargs[name] = _redirected(redirect, kwargs[name])
+        if position < len(arguments):
+            arguments[position] = _redirected(redirect, arguments[position])
+        elif name in kwargs:
+            kwargs[name] = _redirected(redirect, kwargs[name])
         return original(*arguments, **kwargs)
 
     return hook

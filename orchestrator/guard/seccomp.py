@@ -54,11 +54,12 @@ def always(action: int) -> Rule:
 
 
 def if_equal(argument: int, value: int, action: int) -> Rule:
-    """Return this action if the argument's low 32 bits have this value. Otherwise go on."""
+    """Make a rule that gives `action` if the argument's low 32 bits equal `value`, and otherwise goes on."""
     return [(_LOAD, 0, 0, 16 + 8 * argument), (_JUMP_IF_EQUAL, 0, 1, value), *always(action)]
 
 
 def if_any_bit(argument: int, bits: int, action: int) -> Rule:
+    """Make a rule that gives `action` if the argument has any of these bits, and otherwise goes on."""
     return [(_LOAD, 0, 0, 16 + 8 * argument), (_JUMP_IF_ANY_BIT, 0, 1, bits), *always(action)]
 
 
@@ -83,9 +84,10 @@ def install(rules: Mapping[str, Rule]) -> int:
 
 
 def restart_after_sigchld() -> None:
-    """A signal that Python handles makes a held call fail with EINTR, which no caller of `kill` or `rename` expects.
+    """Give SA_RESTART to each handler of SIGCHLD that is set from now on.
 
-    SIGCHLD is the one that comes unasked: every DataLoader listens for it. So its handlers get SA_RESTART.
+    A signal that Python handles makes a held call fail with EINTR, which no caller of `kill` or `rename` expects.
+    SIGCHLD is the one that comes unasked, since every DataLoader listens for it.
     """
 
     def set_handler(original: Any, signalnum: int, handler: Any) -> Any:
@@ -103,7 +105,7 @@ def _numbers() -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class Call:
+class SystemCall:
     """A system call that waits for its answer."""
 
     id: int
@@ -115,7 +117,7 @@ class Call:
         return ctypes.c_int(self.arguments[index]).value
 
     def memory(self, index: int, size: int) -> bytes:
-        """What that argument points to."""
+        """Read, from the caller's memory, `size` bytes of what an argument points to."""
         descriptor = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
         try:
             return os.pread(descriptor, size, self.arguments[index])
@@ -126,26 +128,28 @@ class Call:
         return os.fsdecode(self.memory(index, 4096).partition(b"\0")[0])
 
     def command(self) -> list[str]:
-        """The caller's command line."""
+        """Return the caller's command line."""
         return os.fsdecode(Path(f"/proc/{self.pid}/cmdline").read_bytes()).rstrip("\0").split("\0")
 
 
 class Listener:
+    """Receives the system calls that a filter holds, and answers them."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._names = {number: name for name, number in _numbers().items()}
         with contextlib.suppress(OSError):  # From Linux 6.6 on, the two processes can hand the core to each other.
             fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
 
-    def receive(self) -> Call:
-        """Raises `OSError` if the caller has died meanwhile."""
+    def receive(self) -> SystemCall:
+        """Take the next held call. Raise `OSError` if its caller has died meanwhile."""
         buffer = bytearray(_NOTIFICATION.size)
         fcntl.ioctl(self.descriptor, _RECEIVE, buffer)
         identity, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-        return Call(identity, pid, self._names[number], tuple(arguments))
+        return SystemCall(identity, pid, self._names[number], tuple(arguments))
 
-    def answer(self, call: Call, result: int | None) -> None:
-        """With None the kernel makes the call. Otherwise this is its result, and a negative one is an `errno`."""
+    def answer(self, call: SystemCall, result: int | None) -> None:
+        """Let the kernel make the call if `result` is None. Otherwise fake it; a negative one is an errno."""
         if result is None:
             response = _RESPONSE.pack(call.id, 0, 0, _CONTINUE)
         else:

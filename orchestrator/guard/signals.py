@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from orchestrator.guard import seccomp
-from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, Call
+from orchestrator.guard.seccomp import ALLOW, NOT_IMPLEMENTED, NOTIFY, SystemCall
 
 OWN_GROUP, ONLY_ASKS, EVERYONE = 0, 0, -1
 RULES = {
@@ -14,8 +14,8 @@ RULES = {
 }
 
 
-def decide(call: Call, first: int) -> int | None:
-    """Only the descendants of `first`, which was guarded first, and the monitor's orphans may be signalled."""
+def decide(call: SystemCall, first: int) -> int | None:
+    """Judge a `kill`: only the descendants of `first`, which was guarded first, and of the monitor may get one."""
     target = abs(call.integer(0))
     if call.integer(0) == EVERYONE or target == os.getpid():
         return -errno.EPERM
@@ -29,6 +29,7 @@ def decide(call: Call, first: int) -> int | None:
 
 
 def _status(pid: int, field: str) -> int:
+    """Return a number from the process's /proc/PID/status."""
     try:
         lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
     except FileNotFoundError:

@@ -31,6 +31,8 @@ CLOUD_CREDENTIALS = ("169.254.169.254", "169.254.170.2", "169.254.170.23", "fd00
 
 @dataclass(frozen=True)
 class Surroundings:
+    """Records what was already there when a trial began, and so is not the trial's."""
+
     began_ns: int
     """By the clock of the files."""
     here: Host
@@ -40,6 +42,7 @@ class Surroundings:
     shared_memory: frozenset[str]
 
     def is_own(self, address: str, port: int) -> bool:
+        """Return whether a port is on one of the trial's nodes, and nobody served it before the trial."""
         if address in (*self.here.addresses, *WILDCARDS) or ipaddress.ip_address(address).is_loopback:
             earlier = _serving(self.here.listening, address, port)
             # One that has closed since may have left its port to a rank.
@@ -49,7 +52,7 @@ class Surroundings:
 
 
 class Permissions:
-    """What the present trial may reach. One process can serve many trials in turn."""
+    """Says what the present trial may reach. It follows along as one process serves trial after trial."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -65,13 +68,13 @@ class Permissions:
         return self._surroundings
 
     def allow_address(self, address: str, port: int) -> bool:
-        """Whether anything at all may be sent there."""
+        """Return whether anything at all may be sent to this address."""
         if address in CLOUD_CREDENTIALS or self.surroundings.is_own(address, port):
             return True
         return self.allow_datagrams(address, port)
 
     def allow_datagrams(self, address: str, port: int) -> bool:
-        """Ranks talk over TCP, so datagrams go only to name servers and where the user allows."""
+        """Return whether it is a name server, or the user allows it. Ranks need only TCP."""
         if port == DNS_PORT:
             return True
         names = [address, *self.names_of(address)]
@@ -80,13 +83,14 @@ class Permissions:
         return any(_covers(entry, names, port) for entry in self.plan.reachable)
 
     def allow_host(self, host: str, port: int) -> bool:
+        """Return whether the user allows this host by name, or all its addresses are allowed."""
         if any(_covers(entry, [host], port) for entry in self.plan.reachable):
             return True
         addresses = _addresses_of(host)
         return bool(addresses) and all(self.allow_address(address, port) for address in addresses)
 
     def names_of(self, address: str) -> list[str]:
-        """The names under which the trial's Python looked this address up."""
+        """Return the names under which the trial's Python looked this address up."""
         pairs = (text.split() for text in findings.read(self.plan.scratch, "resolved"))
         return [name for name, its_address in pairs if its_address == address]
 
@@ -99,31 +103,43 @@ def registered_name(address: str) -> str | None:
 
 
 def plain_address(address: str) -> str:
-    """One spelling for each address: without a zone, and an IPv4 address as such even where IPv6 carries it."""
+    """Normalise an address: drop its zone, and write an IPv4 address as such even where IPv6 carries it."""
     parsed = ipaddress.ip_address(address.partition("%")[0])
     return str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
 def listening() -> set[Listening]:
-    """The TCP sockets of this network namespace that accept connections."""
-    found = set()
+    """Return the TCP sockets of this network namespace that accept connections."""
+    sockets = set()
     for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
-        for line in table.read_text().splitlines()[1:] if table.exists() else ():
+        if not table.exists():
+            continue
+        for line in table.read_text().splitlines()[1:]:
             fields = line.split()
             if fields[3] == LISTENING_STATE:
-                words, port = fields[1].split(":")
-                packed = b"".join(int(words[n : n + 8], 16).to_bytes(4, sys.byteorder) for n in range(0, len(words), 8))
-                found.add(Listening(plain_address(str(ipaddress.ip_address(packed))), int(port, 16), int(fields[9])))
-    return found
+                address, port = fields[1].split(":")
+                sockets.add(Listening(_decode_address(address), int(port, 16), inode=int(fields[9])))
+    return sockets
+
+
+def _decode_address(digits: str) -> str:
+    """Decode an address of /proc/net/tcp, which is 32-bit words in hexadecimal, each in the machine's byte order."""
+    words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
+    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
+    return plain_address(str(ipaddress.ip_address(packed)))
 
 
 def _serving(sockets: Iterable[Listening], address: str, port: int) -> set[Listening]:
+    """Return those of the sockets that a connection to this address and port would reach."""
     anywhere = address in WILDCARDS
     return {one for one in sockets if one.port == port and (anywhere or one.address in (address, *WILDCARDS))}
 
 
 def _covers(entry: str, names: Sequence[str], port: int) -> bool:
-    """An entry is a name or a pattern, with a port or without, or a URL, an address or a network."""
+    """Return whether one entry of the user's list allows a host, whose address or main name is `names[0]`.
+
+    An entry is a name or a pattern, with a port or without, or a URL, an address or a network.
+    """
     try:
         network = ipaddress.ip_network(entry, strict=False)
     except ValueError:

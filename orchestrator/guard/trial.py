@@ -22,7 +22,10 @@ RAYS_DAEMONS = ("gcs_server", "raylet")
 
 
 def this_host(with_ray: bool = False) -> Host:
-    """With `with_ray`, Ray's own servers count as the trial's. That is for a job whose Ray workers are guarded too."""
+    """Return this machine's addresses, and the listening sockets that are not a trial's.
+
+    With `with_ray`, Ray's own servers count as the trial's. That is for a job whose Ray workers are guarded too.
+    """
     addresses = {
         plain_address(entry.address)
         for entries in psutil.net_if_addrs().values()
@@ -34,12 +37,14 @@ def this_host(with_ray: bool = False) -> Host:
 
 
 class TrialGuard:
+    """Prepares the guard's files before each of a node's trials, and reads and clears up after it."""
+
     def __init__(self, scratch: Path, cache_layer: Path) -> None:
         self.scratch, self.cache_layer = scratch, cache_layer
         self.begin()  # A launcher's imports come before any trial.
 
     def begin(self, others: Sequence[Host] = (), with_ray: bool = False) -> None:
-        """`others` are the trial's other nodes."""
+        """Record what is already there, and so not the trial's. `others` are the trial's other nodes."""
         abstract = re.findall(rb" (@.*)", Path("/proc/net/unix").read_bytes())
         now = Surroundings(
             time.time_ns(),
@@ -54,11 +59,11 @@ class TrialGuard:
         findings.clear(self.scratch)
 
     def stopped(self) -> list[str]:
-        """A sentence for each connection that was stopped. The trial cannot go on after one."""
+        """Return a sentence for each connection that was stopped. The trial cannot go on after one."""
         return findings.read(self.scratch, "stopped")
 
     def held(self) -> list[str]:
-        """A sentence for each host to which writes were held back."""
+        """Return a sentence for each host to which writes were held back."""
         return findings.read(self.scratch, "held")
 
     def end(self, training_since: float | None) -> None:
@@ -77,13 +82,21 @@ class TrialGuard:
 
 
 def _sockets_of_ray() -> set[int]:
-    """The inodes of the sockets that Ray's daemons, agents and workers hold."""
+    """Return the inodes of the sockets that Ray's daemons, agents and workers hold."""
     inodes = set()
     for daemon in psutil.process_iter(["name"]):
-        with contextlib.suppress(psutil.Error):
-            family = [daemon, *daemon.children(recursive=True)] if daemon.info["name"] in RAYS_DAEMONS else []
-            for descriptor in (path for process in family for path in Path(f"/proc/{process.pid}/fd").glob("*")):
-                with contextlib.suppress(OSError):
-                    if found := re.fullmatch(r"socket:\[(\d+)\]", str(descriptor.readlink())):
-                        inodes.add(int(found[1]))
+        if daemon.info["name"] in RAYS_DAEMONS:
+            with contextlib.suppress(psutil.Error):
+                for process in (daemon, *daemon.children(recursive=True)):
+                    inodes |= _sockets_of(process.pid)
+    return inodes
+
+
+def _sockets_of(pid: int) -> set[int]:
+    inodes = set()
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            match = re.fullmatch(r"socket:\[(\d+)\]", str(descriptor.readlink()))
+            if match:
+                inodes.add(int(match[1]))
     return inodes

@@ -21,7 +21,10 @@ PARTIAL = ".orchestrator-partial"
 
 
 class View:
-    """Several processes can share one. Those that change it must hold `locked`."""
+    """A tree of links to the real files, in which a link is replaced by a copy before it is written to.
+
+    Several processes can share one. Those that change it must hold `locked`.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self.root = scratch / "view"
@@ -56,7 +59,7 @@ class View:
                 twin.mkdir()
 
     def link_if_unlisted(self, original: Path) -> None:
-        """The twin of a folder that cannot be listed, as /home often cannot, gets each link when it is asked for."""
+        """Make a path's link now if its folder cannot be listed, as /home often cannot."""
         twin = self.twin(original)
         if not os.path.lexists(twin) and not os.access(original.parent, os.R_OK) and os.path.lexists(original):
             twin.symlink_to(original)

@@ -1,4 +1,4 @@
-"""A trial as it is stored."""
+"""Turns a trial's point, placement and result into its row of `trials.parquet`."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -39,18 +39,53 @@ class TrialRow:
         return trial_id(self.point, self.repeat, self.stage)
 
     def columns(self) -> dict[str, Any]:
-        """Its row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
-        point, result, backend = self.point, self.result, BACKENDS[self.point.backend]
+        """Return the row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
+        # What a trial observed, such as a script's precision, outranks what the sweep asked for.
+        row = self._settings()
+        row |= self._measurements(row.get("flops_per_step"))
+        row |= self._circumstances()
+        if self.fix:
+            row["fix"] = self.fix
+            row["fix_of"] = self.fix_of
+        if self.point.batch_per_worker == UNDECLARED:  # It is no setting, so it must not tell curves apart.
+            row["batch_per_worker"] = None
+            row["global_batch"] = None
+        for name in MESSAGES:
+            if row.get(name):
+                row[name] = redact(row[name])
+        return row
+
+    def _settings(self) -> dict[str, Any]:
+        """Return what the sweep asked for. What a script decides for itself is null until it is observed."""
+        point = self.point
         row = {name: shown(name, value) for name, value in point.columns().items()}
-        if self.is_script and point.precision == "fp32":
-            row["precision"] = None  # unless it is observed
-        row |= {"tensor_parallel": None} if self.is_script else {"replicas": point.replicas}
+        if self.is_script:
+            row["tensor_parallel"] = None
+            if point.precision == "fp32":
+                row["precision"] = None
+        else:
+            row["replicas"] = point.replicas
         if point.tensor_parallel > 1:
-            row["mesh"] = f"{point.replicas} replica{'s' * (point.replicas > 1)} x {point.tensor_parallel} tensor"
-        if result.measured:
-            row["mfu"] = self._mfu(row.get("flops_per_step"), result.measured.step_time_s)
-            row |= {name: value for name, value in vars(result.measured).items() if value is not None}
-        row |= {
+            noun = "replica" if point.replicas == 1 else "replicas"
+            row["mesh"] = f"{point.replicas} {noun} x {point.tensor_parallel} tensor"
+        return row
+
+    def _measurements(self, flops_per_step: float | None) -> dict[str, Any]:
+        measured = self.result.measured
+        if not measured:
+            return {}
+        row = {name: value for name, value in vars(measured).items() if value is not None}
+        row.setdefault("mfu", self._mfu(flops_per_step, measured.step_time_s))
+        warnings = filter(None, [measured.warnings, self._crowding_warning()])
+        row["warnings"] = "\n".join(warnings) or None
+        return row
+
+    def _circumstances(self) -> dict[str, Any]:
+        """Return which trial this was, how it ended, and when and where it ran."""
+        point = self.point
+        result = self.result
+        backend = BACKENDS[point.backend]
+        return {
             "trial_id": self.id,
             "start_id": self.start_id or self.id,
             "repeat": self.repeat,
@@ -68,32 +103,38 @@ class TrialRow:
             "placement": str(self.placement) or None,
             "hardware": self._hardware() or None,
         }
-        if self.fix:
-            row |= {"fix": self.fix, "fix_of": self.fix_of}
-        if point.batch_per_worker == UNDECLARED:  # It is no setting, so it must not tell curves apart.
-            row["batch_per_worker"] = row["global_batch"] = None
-        if result.measured:
-            row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
-        return row | {name: redact(row[name]) for name in MESSAGES if row.get(name)}
 
-    def _mfu(self, flops: float | None, step_time_s: float) -> float | None:
-        point = self.point
-        precision = "tf32" if point.precision == "fp32" and point.options.get("tf32") else point.precision
-        peak = peak_flops(self._hardware(), precision) if self.placement.gpu else None
-        return flops / step_time_s / point.workers / peak if flops and peak else None
+    def _mfu(self, flops_per_step: float | None, step_time_s: float) -> float | None:
+        """Return the model FLOPs utilisation: the share of the GPUs' peak that the step's arithmetic used."""
+        if not flops_per_step or not self.placement.gpu:
+            return None
+        precision = self.point.precision
+        if precision == "fp32" and self.point.options.get("tf32"):
+            precision = "tf32"
+        peak = peak_flops(self._hardware(), precision)
+        if not peak:
+            return None
+        return flops_per_step / step_time_s / self.point.workers / peak
 
     def _hardware(self) -> str:
+        """Name the kinds of GPU that the trial ran on, or else its kinds of processor."""
         kinds: set[str] = set()
-        for node in (share.node for share in self.placement.shares):
-            kinds.update(
-                node.hardware.gpus or [node.accelerator_type or "GPU"] if self.placement.gpu else [node.hardware.cpu]
-            )
+        for share in self.placement.shares:
+            node = share.node
+            if self.placement.gpu:
+                kinds.update(node.hardware.gpus or [node.accelerator_type or "GPU"])
+            else:
+                kinds.add(node.hardware.cpu)
         return " + ".join(sorted(kinds))
 
-    def _crowded(self) -> str | None:
+    def _crowding_warning(self) -> str | None:
+        """Warn if, on some node, workers that compute on the CPU had more threads than it has cores."""
+        if self.placement.gpu or self.point.rehearsal:
+            return None
         for share in self.placement.shares:
-            cores, threads = share.node.hardware.cores, share.workers * self.point.threads
-            if not (self.placement.gpu or self.point.rehearsal) and threads > cores:
+            cores = share.node.hardware.cores
+            threads = share.workers * self.point.threads
+            if threads > cores:
                 return (
                     f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
                     "so they took turns: more cores would scale better."

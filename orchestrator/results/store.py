@@ -1,4 +1,4 @@
-"""Reading and writing a results folder."""
+"""Reads a results folder into tables, and writes one as a sweep's trials finish."""
 
 import gzip
 import json
@@ -12,7 +12,7 @@ import yaml
 from orchestrator.errors import InputError
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
-from orchestrator.results.observed import relabel
+from orchestrator.results.observed import CurveRows, relabel
 from orchestrator.results.parquet import Row, StepParts, TableFile
 from orchestrator.results.redacting import MESSAGES, redacted
 from orchestrator.results.rows import TrialRow, trial_id
@@ -32,6 +32,8 @@ def holds_results(folder: Folder) -> bool:
 
 
 def read_tables(folder: Folder) -> Tables:
+    """Read every table but the steps, with any secret withheld. A table that the folder lacks is empty."""
+
     def table(kind: str) -> pd.DataFrame:
         name = f"{kind}.parquet"
         return parquet.read(folder, name).to_pandas() if folder.exists(name) else empty(kind)
@@ -69,38 +71,48 @@ def read_environment(folder: Folder) -> dict[str, Any]:
 
 
 class Store:
-    """The writer of a folder. Hold the folder's lock while using it."""
+    """Writes a results folder, and keeps its trials' rows in `rows`, by id. Hold the folder's lock while using it."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self._trials = TableFile(folder, "trials")
         self.rows: dict[str, dict[str, Any]] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
-        self.fixes, self._links = TableFile(folder, "fixes"), TableFile(folder, "links")
-        self.whole_runs, self._sites = TableFile(folder, "whole_run"), TableFile(folder, "sites")
-        self.probed = {
-            (row["device"], str(row["transport"]).partition(" (")[0], row["workers"], row["nodes"])
-            for row in self._links.rows()
-        }
-        """The placements whose link has been measured."""
+        self._links = TableFile(folder, "links")
+        self._sites = TableFile(folder, "sites")
+        self.fixes = TableFile(folder, "fixes")
+        self.whole_runs = TableFile(folder, "whole_run")
+        self.probed = {_placement_of_link(row) for row in self._links.rows()}
+        """The device, library, workers and nodes of each all-reduce that has been timed."""
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
-        """The first write. From here on both tables open in pandas."""
-        if sites := self._sites.rows():
-            self._sites.rewrite(_with_code_redacted(sites))
-        for row in self.rows.values():
-            # An earlier release knew fewer kinds of secret. Curves must not split on one.
-            row |= {name: shown(name, value) for name, value in row.items() if value and name.startswith(TYPED_BY_USER)}
-            row |= {name: redact(row[name]) for name in MESSAGES if row.get(name)}
+        """Make the first write, and drop what an interrupted run left over. From here on the tables open in pandas."""
+        self._redact_stored_rows()
         self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))
-        timed = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
-        self.whole_runs.remove(lambda row: row["point_id"] not in timed)  # The job may have changed since.
+        timed_points = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
+        self.whole_runs.remove(lambda row: row["point_id"] not in timed_points)  # The job may have changed since.
         self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
         self.folder.write(SWEEP, sweep_yaml.encode())
         self.describe(environment)
 
+    def _redact_stored_rows(self) -> None:
+        """Withhold the secrets that were recognised only after their rows were stored.
+
+        Otherwise a stored setting would also differ from its mark in new rows, and split the curve in two.
+        """
+        sites = self._sites.rows()
+        if sites:
+            self._sites.rewrite(_with_code_redacted(sites))
+        for row in self.rows.values():
+            for name, value in row.items():
+                if value and name.startswith(TYPED_BY_USER):
+                    row[name] = shown(name, value)
+                elif value and name in MESSAGES:
+                    row[name] = redact(value)
+
     def describe(self, environment: Mapping[str, Any]) -> None:
+        """Record what is measured, and on what, in `environment.json`."""
         self.environment = environment
         self.folder.write(ENVIRONMENT, json.dumps(environment, indent=2).encode() + b"\n")
 
@@ -108,22 +120,34 @@ class Store:
         return self.rows.get(trial_id(point, repeat))
 
     def add(self, trials: Sequence[TrialRow]) -> None:
-        """Their rows go last: a trial is stored once its row is."""
+        """Store finished trials. Their rows are written last, so a trial that has a row has its steps too."""
         for trial in trials:
             if trial.result.steps:
                 self._steps.append(trial.id, trial.result.steps)
             self.add_diagnostics(trial.id, trial.result.diagnostics)
-        rows = {trial.id: trial.columns() for trial in trials}
-        self.rows |= rows
-        scripts = {trial.point.curve_id: trial.point for trial in trials if trial.is_script}
-        for point in scripts.values():
-            places = {(row["workers"], row["nodes"]) for row in self.rows.values()}
-            curve = {each.id: each for each in (point.changed(workers=n, nodes=nodes) for n, nodes in places)}
-            relabel([(curve[row["point_id"]], row) for row in self.rows.values() if row["point_id"] in curve])
-        if scripts or any(trial.stage for trial in trials):  # A survey may be taken again.
+        new_rows = {trial.id: trial.columns() for trial in trials}
+        self.rows |= new_rows
+
+        script_curves = {trial.point.curve_id: trial.point for trial in trials if trial.is_script}
+        for point in script_curves.values():
+            relabel(self._rows_of_curve(point))
+        # Relabelling changes stored rows, and so does a stage of `tune` that is run again.
+        if script_curves or any(trial.stage for trial in trials):
             self._trials.rewrite(list(self.rows.values()))
         else:
-            self._trials.append(list(rows.values()))
+            self._trials.append(list(new_rows.values()))
+
+    def _rows_of_curve(self, point: Point) -> CurveRows:
+        """Return the rows of all points that differ from this one only in workers and nodes."""
+        curve = []
+        siblings: dict[tuple[int, int], Point] = {}
+        for row in self.rows.values():
+            size = (row["workers"], row["nodes"])
+            if size not in siblings:
+                siblings[size] = point.changed(workers=row["workers"], nodes=row["nodes"])
+            if siblings[size].id == row["point_id"]:
+                curve.append((siblings[size], row))
+        return curve
 
     def add_diagnostics(self, trial_id: str, rows: Sequence[WindowRow]) -> None:
         if rows:
@@ -133,6 +157,7 @@ class Store:
         self._links.append([row._asdict() for row in rows])
 
     def add_profile(self, point: Point, whole_run: WholeRunRow, sites: Sequence[SiteRow]) -> None:
+        """Store a point's whole-run figures, and its lines of source in place of any earlier ones."""
         key = {"point_id": point.id}
         self._sites.remove(lambda row: row["point_id"] == point.id)
         self._sites.append(_with_code_redacted([row._asdict() | key for row in sites]))
@@ -143,15 +168,21 @@ class Store:
             self.folder.write(name, gzip.compress(redact_json(trace).encode()))
 
     def forget(self, unwanted: Callable[[Row], bool]) -> None:
-        """Make way for trials to be tried again. A measurement is never removed, and the logs stay."""
+        """Remove the unwanted rows, so that their trials are tried again. Successful trials and all logs stay."""
         self._trials.remove(lambda row: row["status"] != "ok" and unwanted(row))
         self.rows = {row["trial_id"]: row for row in self._trials.rows()}
 
     def log(self, name: str, text: str) -> None:
+        """Append text, without its secrets, to `logs/<name>.log`."""
         if text:
             path = f"logs/{name}.log"
             earlier = self.folder.read(path) if self.folder.exists(path) else b""
             self.folder.write(path, earlier + redact(text).encode(errors="replace"))
+
+
+def _placement_of_link(row: Row) -> tuple[str, str, int, int]:
+    library = str(row["transport"]).partition(" (")[0]  # As in `nccl (NVLink, TCP)`.
+    return row["device"], library, row["workers"], row["nodes"]
 
 
 def _with_code_redacted(sites: Sequence[Row]) -> list[Row]:

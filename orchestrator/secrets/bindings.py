@@ -32,7 +32,8 @@ class Bindings:
         for tree in trees:
             self._note_scopes(tree)
         for node, scope in self._scopes.items():
-            self._read(node, scope)
+            self._read_assignment(node, scope)
+            self._read_naming(node, scope)
 
     def of_variable(self, variable: ast.Name) -> list[ast.expr]:
         """Return all that is assigned to it, in the nearest scope that has it."""
@@ -44,6 +45,7 @@ class Bindings:
         return self._members.get(name, []) + self._variables.get((None, name), [])
 
     def _note_scopes(self, tree: ast.AST) -> None:
+        """Record the scope of every node, and every function by the name that it is called by."""
         waiting: list[tuple[ast.AST, Scope]] = [(tree, ())]
         while waiting:
             node, scope = waiting.pop()
@@ -51,12 +53,13 @@ class Bindings:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name != "__init__":
                 self._functions[node.name].append(node)
             elif isinstance(node, ast.ClassDef):
-                methods = (each for each in node.body if isinstance(each, ast.FunctionDef))
+                methods = (member for member in node.body if isinstance(member, ast.FunctionDef))
                 self._functions[node.name] += [method for method in methods if method.name == "__init__"]
             inner = (node, *scope) if isinstance(node, Function) else scope
             waiting += [(child, inner) for child in ast.iter_child_nodes(node)]
 
-    def _read(self, node: ast.AST, scope: Scope) -> None:
+    def _read_assignment(self, node: ast.AST, scope: Scope) -> None:
+        """Note what a node gives to a variable: by assigning, looping, importing or declaring a default."""
         match node:
             case ast.Assign(targets, value):
                 for target in targets:
@@ -69,6 +72,10 @@ class Bindings:
                 self._bind_variable(other_name, ast.Attribute(ast.Constant(None), name, ast.Load()), None)
             case ast.arguments():
                 self._read_defaults(node, scope[0])
+
+    def _read_naming(self, node: ast.AST, scope: Scope) -> None:
+        """Note the other ways in which a value gets a name: as a result, a key's value, a comparand or an argument."""
+        match node:
             case ast.Return(ast.expr() as value) if scope and not isinstance(scope[0], ast.Lambda):
                 self._bind_member(scope[0].name, value)
             case ast.Dict(keys, values):
@@ -108,22 +115,32 @@ class Bindings:
         for name, value in keywords.items():
             self._bind_member(name, value)
         for function in self._functions.get(called, ()):
-            parameters = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
-            parameters = [name for name in parameters if name not in ("self", "cls")]
-            for name, value in (*zip(parameters, call.args, strict=False), *keywords.items()):
-                self._bind_variable(name, value, function)
-
-        # A flag or a variable is declared by its names, with a default.
-        declared = [text_of(each) for each in (*call.args, keywords.get("dest"), keywords.get("envvar"))]
-        for default in (keywords[word] for word in ("default", "const", "fallback") if word in keywords):
-            for name in declared:
-                self._bind_member(name.lstrip("-").replace("-", "_"), default)
+            self._bind_parameters(function, call.args, keywords)
+        self._read_declared_default(call.args, keywords)
         if called not in ("option", "add_argument"):  # After a flag, these take more of its names.
             self._read_pairs(call.args, are_name_and_value=bool(_TAKES_NAME_AND_VALUE.fullmatch(called)))
         self.hinted += _credentials(called, call.args, keywords)
 
+    def _bind_parameters(self, function: Function, positional: list[ast.expr], keywords: dict[str, ast.expr]) -> None:
+        """Give a call's arguments to the parameters of one of the user's functions."""
+        parameters = (*function.args.posonlyargs, *function.args.args)
+        names = [parameter.arg for parameter in parameters if parameter.arg not in ("self", "cls")]
+        for name, value in (*zip(names, positional, strict=False), *keywords.items()):
+            self._bind_variable(name, value, function)
+
+    def _read_declared_default(self, positional: list[ast.expr], keywords: dict[str, ast.expr]) -> None:
+        """Give the default in a call such as `add_argument("--api-key", default=...)` to each name that it declares."""
+        names = [text_of(argument) for argument in (*positional, keywords.get("dest"), keywords.get("envvar"))]
+        defaults = [keywords[word] for word in ("default", "const", "fallback") if word in keywords]
+        for default in defaults:
+            for name in names:
+                self._bind_member(name.lstrip("-").replace("-", "_"), default)
+
     def _read_pairs(self, items: Sequence[ast.expr], are_name_and_value: bool) -> None:
-        """A name in a string may be followed by its value, as in a command, or just by another name."""
+        """Take each string in a sequence for a possible name of the next item, as in a command line.
+
+        It may just as well be followed by another name, so that is only a hint unless the string is a flag or a header.
+        """
         for index, (first, second) in enumerate(pairwise(items)):
             name = text_of(first)
             if (are_name_and_value and index == 0) or _FLAG_OR_HEADER.fullmatch(name):
@@ -171,10 +188,16 @@ def _credentials(
     if said[0] in ("get", "load", "read", "from"):  # These are told where the secret is.
         return
     if said[-1] in _LOGS_IN or (said[0] == "set" and hint_of(called) in (Hint.SECRET, Hint.TOKEN)):
-        texts = [each for each in arguments if text_of(each) or not isinstance(each, ast.Constant)]
-        yield from ((Hint.SECRET, each) for each in (*texts[-1:], keywords.get("key")) if each)
-        yield from ((Hint.KEY, each) for each in texts[:-1])  # A user's name comes first.
+        texts = [argument for argument in arguments if text_of(argument) or not isinstance(argument, ast.Constant)]
+        if texts:
+            yield Hint.SECRET, texts[-1]
+        if "key" in keywords:
+            yield Hint.SECRET, keywords["key"]
+        for text in texts[:-1]:  # A user's name comes first.
+            yield Hint.KEY, text
     elif said[-1] in ("connect", "ftp"):  # They take a host, a user and a password.
-        yield from ((Hint.SECRET, each) for each in arguments[2:3])
+        if len(arguments) >= 3:
+            yield Hint.SECRET, arguments[2]
     elif hint_of(called) or said[-1] == "client":
-        yield from ((Hint.KEY, each) for each in arguments)
+        for argument in arguments:
+            yield Hint.KEY, argument

@@ -17,7 +17,7 @@ _DATA_OR_SETTINGS = (".json", ".jsonnet", ".args", ".txt", "")
 
 
 def remember_files(paths: Iterable[Path]) -> None:
-    """Read those that are Python, shell scripts or settings. One that is gone or cannot be read is passed over."""
+    """Remember the secrets in those files that are Python, shell or settings, and that can be read."""
     sources = []
     for path in paths:
         with contextlib.suppress(OSError, ValueError, SyntaxError):
@@ -33,6 +33,7 @@ def remember_files(paths: Iterable[Path]) -> None:
 
 
 def _in_data(name: str, text: str) -> set[str]:
+    """Find the secrets in a file that may be data, and so only those that a name or a shape gives away."""
     if len(text.split()) == 1 and not text.startswith("{"):  # As in hf_token.txt.
         return in_settings(f"{name}={text}")
     return {value for value in in_settings(text, prose=True, by_look=False) if not value.isdigit()}

@@ -21,49 +21,76 @@ _FIELD = re.compile(r"%(?:\(\w+\))?[sr]|\{\w*\}")
 
 
 @dataclass
-class Found:
+class LiteralSecrets:
     """What one string expression, or one number, gives away."""
 
     is_whole: bool = False
     values: set[str] = field(default_factory=set)
 
 
-def secret_literals(trees: Sequence[ast.AST]) -> dict[ast.expr, Found]:
-    """Judge each string by its own text, and then follow each name of a secret back to the literals that reach it."""
+def secret_literals(trees: Sequence[ast.AST]) -> dict[ast.expr, LiteralSecrets]:
+    """Return the literals that are secrets or hold one.
+
+    Each string is first judged by its own text. Then every expression that stands where a secret belongs is followed
+    back, through variables and calls, to the literals that reach it.
+    """
     bindings = Bindings(trees)
-    found: dict[ast.expr, Found] = defaultdict(Found)
-    waiting = [(hint, value) for name, value in bindings.named if (hint := hint_of(name))] + bindings.hinted
+    literals: dict[ast.expr, LiteralSecrets] = defaultdict(LiteralSecrets)
+    suspects = list(bindings.hinted)
+    for name, value in bindings.named:
+        hint = hint_of(name)
+        if hint:
+            suspects.append((hint, value))
 
     checksums = {value for name, value in bindings.named if names_checksum(name)}
-    for string in (string for tree in trees for string in _strings(tree)):
-        values, put_in = _in_string(_parts(string))
-        waiting += [(Hint.TOKEN, each) for each in put_in]
-        if string not in checksums:
-            values.update(part for text in _texts(string) for part in random_parts(text))
-        if values:
-            found[string].values |= values
+    for tree in trees:
+        for string in _strings(tree):
+            values, put_in = _in_string(_parts(string))
+            suspects += [(Hint.TOKEN, expression) for expression in put_in]
+            if string not in checksums:
+                for text in _texts(string):
+                    values.update(random_parts(text))
+            if values:
+                literals[string].values |= values
+        suspects += _put_into_templates(tree)
 
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if parts := _filled_in(node):
-            waiting += [(Hint.TOKEN, each) for each in _in_string(parts)[1]]
+    for node, secrets in _follow(suspects, bindings):
+        literals[node].is_whole = True
+        literals[node].values.update(secrets)
+    return literals
 
+
+def _put_into_templates(tree: ast.AST) -> Iterator[Hinted]:
+    """Yield the expressions that `%` or `format` puts where a secret goes, as in `"token=%s" % value`."""
+    for node in ast.walk(tree):
+        parts = _filled_in(node)
+        if parts:
+            _, put_in = _in_string(parts)
+            for expression in put_in:
+                yield Hint.TOKEN, expression
+
+
+def _follow(suspects: Sequence[Hinted], bindings: Bindings) -> Iterator[tuple[ast.expr, list[str]]]:
+    """Walk back from each suspect to all its origins, and yield the literals whose text fits its hint."""
+    waiting = list(suspects)
     followed: set[Hinted] = set()
     while waiting:
-        hint, node = hinted = waiting.pop()
-        if hinted in followed:
+        hint, node = waiting.pop()
+        if (hint, node) in followed:
             continue
-        followed.add(hinted)
+        followed.add((hint, node))
         waiting += _origins(hint, node, bindings)
-        if secrets := [text for text in _texts(node) if fits(hint, text)]:
-            found[node].is_whole = True
-            found[node].values.update(secrets)
-    return found
+        secrets = [text for text in _texts(node) if fits(hint, text)]
+        if secrets:
+            yield node, secrets
 
 
 def _in_string(parts: Sequence[ast.expr]) -> tuple[set[str], list[ast.expr]]:
     """Return the secrets that a string spells out, and the expressions that it puts where a secret goes."""
+    # Each expression is spelled as a numbered stand-in, so that the rules for text can say whether it is a secret.
     text = "".join(text_of(part) if _is_text(part) else f"placeholder{n:06}" for n, part in enumerate(parts))
-    values, put_in = set(), []
+    values = set()
+    put_in = []
     for value in in_settings(text, prose=True, by_look=False):
         if numbers := _STAND_IN.findall(value):
             put_in += [parts[int(n)] for n in numbers if int(n) < len(parts)]
@@ -74,44 +101,49 @@ def _in_string(parts: Sequence[ast.expr]) -> tuple[set[str], list[ast.expr]]:
 
 
 def _origins(hint: Hint, node: ast.expr, bindings: Bindings) -> list[Hinted]:
-    """Return the expressions that this one takes its value from."""
-    origins: Sequence[ast.expr] = []
+    """Return the expressions that this one takes its value from, each with the hint that it inherits."""
     match node:
-        case ast.Name():
-            origins = bindings.of_variable(node)
-        case ast.Subscript(value, key) if not text_of(key):
-            origins = [value]
-        case ast.Attribute() | ast.Subscript():
-            origins = bindings.of_member(name_of(node))
-        case ast.JoinedStr() | ast.BinOp(op=ast.Add()):
-            origins = [part for part in _parts(node) if not _is_text(part)]
-        case ast.BinOp(left, ast.Mod(), right) | ast.IfExp(body=left, orelse=right):
-            origins = [left, right]
         case ast.Tuple([user, password]):
             return [(Hint.KEY, user), (hint, password)]
-        case ast.BoolOp(values=items) | ast.Tuple(items) | ast.List(items) | ast.Set(items):
-            origins = items
-        case ast.Dict(keys, values):
-            origins = [value for key, value in zip(keys, values, strict=True) if not is_beside_a_secret(text_of(key))]
-        case ast.NamedExpr(value=value) | ast.Starred(value) | ast.Await(value) | ast.Lambda(body=value):
-            origins = [value]
         case ast.Call():
             return _origins_of_call(hint, node, bindings)
-    return [(hint, origin) for origin in origins]
+    return [(hint, origin) for origin in _plain_origins(node, bindings)]
+
+
+def _plain_origins(node: ast.expr, bindings: Bindings) -> Sequence[ast.expr]:
+    match node:
+        case ast.Name():
+            return bindings.of_variable(node)
+        case ast.Subscript(value, key) if not text_of(key):
+            return [value]
+        case ast.Attribute() | ast.Subscript():
+            return bindings.of_member(name_of(node))
+        case ast.JoinedStr() | ast.BinOp(op=ast.Add()):
+            return [part for part in _parts(node) if not _is_text(part)]
+        case ast.BinOp(left, ast.Mod(), right) | ast.IfExp(body=left, orelse=right):
+            return [left, right]
+        case ast.BoolOp(values=items) | ast.Tuple(items) | ast.List(items) | ast.Set(items):
+            return items
+        case ast.Dict(keys, values):
+            return [value for key, value in zip(keys, values, strict=True) if not is_beside_a_secret(text_of(key))]
+        case ast.NamedExpr(value=value) | ast.Starred(value) | ast.Await(value) | ast.Lambda(body=value):
+            return [value]
+    return []
 
 
 def _origins_of_call(hint: Hint, call: ast.Call, bindings: Bindings) -> list[Hinted]:
     called = name_of(call.func)
-    origins = [each.value for each in call.keywords if each.arg in ("default", "default_factory", "fallback")]
+    origins = [keyword.value for keyword in call.keywords if keyword.arg in ("default", "default_factory", "fallback")]
     if called in _LOOKS_UP:
-        key, *defaults = call.args[called == "getattr" :] or [call]
-        return [(hint, each) for each in (*origins, *defaults[-1:], *bindings.of_member(text_of(key)))]
+        arguments = call.args[1:] if called == "getattr" else call.args
+        key, *defaults = arguments or [call]
+        return [(hint, origin) for origin in (*origins, *defaults[-1:], *bindings.of_member(text_of(key)))]
     if isinstance(call.func, ast.Attribute) and hasattr(str, called):
         origins.append(call.func.value)
     origins += bindings.of_member(called)  # What a function of the user's returns.
     # Most functions are told where to get the secret, or what to ask for.
     passed = hint if _PASSES_ON.fullmatch(called) else Hint.KEY
-    return [(hint, each) for each in origins] + [(passed, each) for each in call.args]
+    return [(hint, origin) for origin in origins] + [(passed, argument) for argument in call.args]
 
 
 def _texts(node: ast.expr) -> list[str]:

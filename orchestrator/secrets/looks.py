@@ -56,7 +56,7 @@ def _is_random(part: str) -> bool:
 
 
 def _is_wordy(text: str) -> bool:
-    """Names are mostly words, whichever way they are joined. Chance makes a few short ones, among many scraps."""
+    """Return whether the text is mostly words, as names are. Chance makes only a few short ones, among scraps."""
     pieces = _PIECE.findall(text)
     in_words = sum(len(piece) for piece in pieces if _is_word(piece))
     numbers = sum(piece.isdigit() for piece in pieces)
@@ -65,5 +65,6 @@ def _is_wordy(text: str) -> bool:
 
 
 def _is_word(piece: str) -> bool:
+    """Return whether the letters could be pronounced."""
     vowels = len(re.findall("[aeiouy]", piece, re.I))
     return len(piece) >= 3 and vowels >= len(piece) / 5 and not re.search("[^aeiouy]{5}|[jq][^aeiouy]", piece, re.I)

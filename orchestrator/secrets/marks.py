@@ -24,6 +24,7 @@ def remember_values(values: Iterable[str]) -> None:
 
 
 def could_be_secret(value: str) -> bool:
+    """Return False for a switch's value, a mark and a placeholder, which no name can make a secret."""
     switch = value.lower() in ("", "0", "1", "true", "false", "none", "null")
     return not switch and not WITHHELD.match(value) and not re.fullmatch(r"\{[\w.]+\}", value)
 
@@ -45,7 +46,8 @@ def mark(secret: str) -> str:
 
 def replace_values(text: str, secrets: Iterable[str]) -> str:
     """Replace each of these secrets by its mark: as it is, escaped, or cut short."""
-    sought = sorted((each for each in secrets if len(each) >= SHORTEST_SOUGHT), key=lambda each: (-len(each), each))
+    sought = sorted(secret for secret in secrets if len(secret) >= SHORTEST_SOUGHT)
+    sought.sort(key=len, reverse=True)  # One secret may be part of a longer one.
     for secret in sought:
         for spelling in _spellings(secret):
             if spelling in text and len(secret) >= _UNMISTAKABLE:
@@ -70,7 +72,7 @@ def _long_random_parts(secret: str) -> tuple[str, ...]:
 
 
 def _replace_ends(text: str, part: str, secret: str) -> str:
-    """Long messages are cut, which can leave the start or the end of a secret."""
+    """Replace the start or the end of a secret's random `part`, as a message that was cut may hold it."""
     if part[:_UNMISTAKABLE] in text or part[-_UNMISTAKABLE:] in text:
         for length in range(len(part), _UNMISTAKABLE - 1, -1):
             text = text.replace(part[:length], mark(secret)).replace(part[-length:], mark(secret))

@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 
-from orchestrator.secrets.looks import is_path, is_plain
+from orchestrator.secrets.looks import is_path, is_plain, random_parts
 from orchestrator.secrets.marks import could_be_secret
 
 _ALWAYS = {"password", "passwd", "passphrase", "secret", "secrets", "credential", "credentials", "authorization"}
@@ -53,11 +53,15 @@ def is_secret_to_a_hash(name: str, value: str) -> bool:
 
     Under a name that only hints at a secret, such as `--wandb-key`, a long random value may stay: it cannot be guessed.
     """
-    return is_secret(name, value) and (names_secret(name) or not _RANDOM.match(value))
+    if not is_secret(name, value):
+        return False
+    cannot_be_guessed = _RANDOM.match(value) and any(random_parts(value))
+    return names_secret(name) or not cannot_be_guessed
 
 
 @lru_cache(maxsize=4096)
 def names_secret(name: str) -> bool:
+    """Return whether the name alone shows a secret. In capitals, as in `WANDB_KEY`, a hint is enough."""
     before, last = ("", "", *words(name))[-2:]
     is_variable = name.rpartition(".")[2].isupper() and bool(before) and before != "env"
     return _spells_secret(name) or (is_variable and last in HINTS)
@@ -65,7 +69,10 @@ def names_secret(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def hint_of(name: str) -> Hint | None:
-    """Judge a name in source or in a file of settings, where `LABEL_KEY` is no variable of the environment."""
+    """Return how strongly a name in source or in a file of settings suggests a secret, if it does at all.
+
+    Capitals count for nothing here, since `LABEL_KEY` in source is a constant and no variable of the environment.
+    """
     last = _last_word(name)
     if is_beside_a_secret(name):
         return None
@@ -106,6 +113,7 @@ def names_checksum(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> list[str]:
+    """Split a name in any style, such as `apiKey` or `API_KEY`, into its words, in lower case."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
@@ -114,6 +122,7 @@ def _last_word(name: str) -> str:
 
 
 def _spells_secret(name: str) -> bool:
+    """Return whether the name's words say "secret" outright, unlike `pad_token` or `password_file`."""
     before, last = ("", "", *words(name))[-2:]
     if last in _POINTERS or (last == "token" and before in _TOKENIZER_WORDS):
         return False
@@ -125,5 +134,6 @@ def _spells_secret(name: str) -> bool:
 
 
 def _is_of_account(name: str) -> bool:
+    """Return whether the word before the last names a service or a login, as in `wandb_key` or `db_pass`."""
     before, last = ("", "", *words(name))[-2:]
     return bool(_SERVICE.fullmatch(before) or (last != "key" and _LOGIN.fullmatch(before)))

@@ -28,26 +28,45 @@ def in_settings(text: str, *, prose: bool = False, by_look: bool = True) -> set[
 
     In `prose`, a name may be followed by an ordinary word or by code, as in "invalid token: expected a number".
     """
+    assigned = _assignments(text, prose)
+    secrets: set[str] = set()
+    for hint, suspect in _suspects(text, assigned, prose):
+        secrets.update(value for value in _expanded(suspect, assigned) if fits(hint, value))
+    if by_look:
+        random_looking = set(random_parts(text))
+        for name, values in assigned.items():
+            if names_checksum(name):
+                random_looking.difference_update(values)
+        secrets |= random_looking
+    return secrets
+
+
+def _assignments(text: str, prose: bool) -> dict[str, list[str]]:
+    """Return the values that the text gives to each name or flag."""
     assigned: dict[str, list[str]] = defaultdict(list)
-    hinted = [(Hint.SECRET, value) for value in by_shape(text)]
     for named in _NAME.finditer(text):
         name = named["flag"] or named["name"]
         value = VALUE.match(text, named.end())
         if not value or (prose and value["bare"] and _is_prose(name, named["sign"] or "", value["bare"])):
             continue
         assigned[name].append(_unquoted(value))
-        if hint := hint_of(name):
-            hinted.append((hint, _unquoted(value)))
-    for command in _COMMAND.finditer(text):
-        if value := VALUE.match(text, command.end()):
-            hinted.append((Hint.TOKEN if prose else Hint.SECRET, _unquoted(value)))
-    hinted += [(Hint.KEY, mention[1]) for mention in _MENTION.finditer(text)]
+    return assigned
 
-    found = {each for hint, value in hinted for each in _expanded(value, assigned) if fits(hint, each)}
-    if by_look:
-        checksums = {value for name, values in assigned.items() if names_checksum(name) for value in values}
-        found |= set(random_parts(text)) - checksums
-    return found
+
+def _suspects(text: str, assigned: dict[str, list[str]], prose: bool) -> Iterator[tuple[Hint, str]]:
+    """Yield each value that its shape, its name, a command or a mention suggests is a secret, with how strongly."""
+    for shaped in by_shape(text):
+        yield Hint.SECRET, shaped
+    for name, values in assigned.items():
+        hint = hint_of(name)
+        if hint:
+            yield from ((hint, value) for value in values)
+    for command in _COMMAND.finditer(text):
+        argument = VALUE.match(text, command.end())
+        if argument:
+            yield Hint.TOKEN if prose else Hint.SECRET, _unquoted(argument)
+    for mention in _MENTION.finditer(text):
+        yield Hint.KEY, mention[1]
 
 
 def _unquoted(value: re.Match[str]) -> str:
@@ -55,6 +74,7 @@ def _unquoted(value: re.Match[str]) -> str:
 
 
 def _is_prose(name: str, sign: str, value: str) -> bool:
+    """Return whether what follows a name is an ordinary word or code, and so no value of it."""
     value = value.rstrip(".:!?)`")
     is_word = "=" not in sign and value.isalpha() and len(value) < 16
     return is_word or value.lower() == name.lower() or bool(_CODE.fullmatch(value))

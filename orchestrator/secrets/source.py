@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from orchestrator.secrets.literals import Found, secret_literals
+from orchestrator.secrets.literals import LiteralSecrets, secret_literals
 from orchestrator.secrets.looks import random_parts
 from orchestrator.secrets.marks import SHORTEST_SOUGHT, WITHHELD, mark, remember_values
 from orchestrator.secrets.settings import in_settings
@@ -33,7 +33,7 @@ _COMPLETIONS = (
 
 
 class Listing:
-    """The lines of one file. Making it also remembers the file's secrets."""
+    """Gives the lines of one Python file without their secrets. Making one also remembers those secrets."""
 
     def __init__(self, source: str) -> None:
         self._lines = source.split("\n")
@@ -58,7 +58,7 @@ class Listing:
 def redact_lines(lines: Sequence[str]) -> list[str]:
     """Redact lines of source whose files are not at hand. What one of them shows to be a secret is one in all."""
     spans = {line: _remembered(line, _in_line(line)) for line in set(lines)}
-    redacted = {line: _marked(line, own) for line, own in spans.items()}
+    redacted = {line: _marked(line, its_spans) for line, its_spans in spans.items()}
     return [redacted[line] for line in lines]
 
 
@@ -66,51 +66,68 @@ def find_in_sources(sources: Sequence[str]) -> list[list[Span]]:
     """Remember the secrets of these files, and return where they stand in each. No span passes a line's end."""
     trees = [_parse(source) for source in sources]
     literals = secret_literals([tree for tree in trees if tree])
-    found = []
+    spans_of_sources = []
     for source, tree in zip(sources, trees, strict=True):
         if tree:
             spans = list(_in_tree(source, tree, literals))
         else:  # The traceback of a syntax error quotes a line too.
-            lines = zip(_line_starts(source), source.split("\n"), strict=False)
-            spans = [span for start, line in lines for span in _shifted(_in_line(line), start)]
-        found.append(_remembered(source, spans))
-    return found
+            spans = []
+            for start, line in zip(_line_starts(source), source.split("\n"), strict=False):
+                spans += _shifted(_in_line(line), start)
+        spans_of_sources.append(_remembered(source, spans))
+    return spans_of_sources
 
 
-def _in_tree(source: str, tree: ast.AST, literals: dict[ast.expr, Found]) -> Iterator[Span]:
-    starts = _line_starts(source)
-
-    def offset(line: int, column_bytes: int) -> int:
-        before = source[starts[line - 1] : starts[line]].encode(errors="replace")[:column_bytes]
-        return starts[line - 1] + len(before.decode(errors="replace"))
-
+def _in_tree(source: str, tree: ast.AST, literals: dict[ast.expr, LiteralSecrets]) -> Iterator[Span]:
+    """Yield where the secrets of a parsed source stand: those in its literals, and then those in its comments."""
     tokens = list(_COMMENT_OR_STRING.finditer(source))
+    yield from _in_literals(source, tree, literals, tokens)
+    for token in tokens:
+        yield from _in_comment(token)
+
+
+def _in_literals(
+    source: str, tree: ast.AST, literals: dict[ast.expr, LiteralSecrets], tokens: list[re.Match[str]]
+) -> Iterator[Span]:
+    line_starts = _line_starts(source)
     token_ends = [token.end() for token in tokens]
     for node in ast.walk(tree):
         if not (isinstance(node, ast.expr) and node in literals and node.end_lineno and node.end_col_offset):
             continue
-        found = literals[node]
-        remember_values(_SCHEME.sub("", value.strip()) for value in found.values)
-        start, end = offset(node.lineno, node.col_offset), offset(node.end_lineno, node.end_col_offset)
+        secrets = literals[node]
+        remember_values(_SCHEME.sub("", value.strip()) for value in secrets.values)
+        start = _offset(source, line_starts, node.lineno, node.col_offset)
+        end = _offset(source, line_starts, node.end_lineno, node.end_col_offset)
         spelled = source[start:end]
-        if not found.is_whole and all(value in spelled for value in found.values):
-            yield from _shifted(_occurrences(spelled, found.values), start)
+        if not secrets.is_whole and all(value in spelled for value in secrets.values):
+            yield from _shifted(_occurrences(spelled, secrets.values), start)
         elif isinstance(node, ast.Constant) and isinstance(node.value, int):
             yield start, end
-        else:
-            own = tokens[bisect_right(token_ends, start) : bisect_right(token_ends, end + 2)]
-            yield from (span for token in own if token.start() < end for span in _contents(token))
+        else:  # All of it is secret, or escapes hide which part is: withhold all that stands between its quotes.
+            for token in tokens[bisect_right(token_ends, start) : bisect_right(token_ends, end + 2)]:
+                if token.start() < end:
+                    yield from _contents(token)
 
-    for token in tokens:
-        if comment := (token["comment"] or "").lstrip("# "):
-            spans = _occurrences(comment, in_settings(comment, prose=True))
-            if "'" in comment or '"' in comment:  # It may be code that was put aside.
-                spans += _in_line(comment.partition(" #")[0])
-            yield from _shifted(spans, token.end() - len(comment))
+
+def _offset(source: str, line_starts: list[int], line: int, column_bytes: int) -> int:
+    """Convert a syntax tree's position, whose column counts UTF-8 bytes, to an index into the source."""
+    line_start = line_starts[line - 1]
+    before = source[line_start : line_starts[line]].encode(errors="replace")[:column_bytes]
+    return line_start + len(before.decode(errors="replace"))
+
+
+def _in_comment(token: re.Match[str]) -> list[Span]:
+    comment = (token["comment"] or "").lstrip("# ")
+    if not comment:
+        return []
+    spans = _occurrences(comment, in_settings(comment, prose=True))
+    if "'" in comment or '"' in comment:  # It may be code that was put aside.
+        spans += _in_line(comment.partition(" #")[0])
+    return _shifted(spans, token.end() - len(comment))
 
 
 def _in_line(line: str) -> list[Span]:
-    """Complete the line to a statement if possible, and otherwise read it as text."""
+    """Find the secrets in a lone line: as code if it can be completed to a statement, and otherwise as text."""
     code = line.strip().removesuffix("\\")
     indent = len(line) - len(line.lstrip())
     for before, after in _COMPLETIONS:
@@ -129,7 +146,7 @@ def _contents(token: re.Match[str]) -> Iterator[Span]:
         return
     start, end = token.span("long" if token["triple"] else "short")
     if token["formatted"]:
-        yield from (each.span() for each in _OUTSIDE_FIELDS.finditer(token.string, start, end) if each["text"])
+        yield from (part.span() for part in _OUTSIDE_FIELDS.finditer(token.string, start, end) if part["text"])
     else:
         yield start, end
 
@@ -151,6 +168,7 @@ def _remembered(source: str, spans: list[Span]) -> list[Span]:
 
 
 def _marked(line: str, spans: list[Span]) -> str:
+    """Return the line with a mark in place of each span, and of each secret that is known from elsewhere."""
     pieces, done = [], 0
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
         if end > done:
@@ -168,7 +186,7 @@ def _parse(source: str) -> ast.AST | None:
 
 
 def _occurrences(text: str, values: set[str]) -> list[Span]:
-    return [each.span() for value in values for each in re.finditer(re.escape(value), text)]
+    return [match.span() for value in values for match in re.finditer(re.escape(value), text)]
 
 
 def _shifted(spans: list[Span], by: int) -> list[Span]:

@@ -10,6 +10,14 @@ import sys
 from pathlib import Path
 
 PROMISES = Path(__file__).with_name("promises.txt")
+COLUMN_TYPES = {
+    "integer": "int",
+    "number": "float",
+    "boolean": "bool",
+    "text": "text",
+    "timestamp": "time",
+    "as given": "swept",
+}
 
 # Where each row of the JSON table in verdicts.md lies in the document. The other `Point:` rows are the point itself.
 POINT = "curves.points"
@@ -66,7 +74,7 @@ def keys(read):
 def columns(read):
     for file, text in sections(read("columns")).items():
         for name, column_type, _ in table_rows(text):
-            yield f"column {file.removesuffix('.parquet')} {name.strip('`')} {column_type}"
+            yield f"column {file.removesuffix('.parquet')} {name.strip('`')} {COLUMN_TYPES[column_type]}"
 
 
 def python_names(read):

@@ -120,7 +120,9 @@ def test_the_secrets_among_variables():
     assert SECRET not in redact(f"logging in with {SECRET}")
 
 
-@pytest.mark.parametrize("line", ["--api-key {}", "DB_PASS={}", "--db-pass {}", "--data s3://me:{}/x@bucket"])
+@pytest.mark.parametrize(
+    "line", ["--api-key {}", "DB_PASS={}", "--db-pass {}", "--db-pass MyPassword{}", "--data s3://me:{}/x@bucket"]
+)
 def test_an_id_does_not_let_a_weak_secret_be_guessed(line, monkeypatch):
     """Many values share each mark, so the id must tell no more than the mark does."""
     monkeypatch.setattr("orchestrator.secrets.marks.mark", lambda _: "<secret-000000>")
