@@ -36,7 +36,7 @@ def rehearse(
     output: str | os.PathLike[str] | None = None,
     retry_failed: bool = False,
 ) -> "Results":
-    """As `run`, on one device and with no Ray: the job runs as rank 0, and its collectives take a link's time."""
+    """Measure as `run` does, but on one device: the job runs as rank 0, and its collectives take a link's time."""
     plan = plan_rehearsal(read_sweep(sweep), workers_per_node, link, node_link)
     return run_with(plan.executor, plan.sweep, output, retry_failed, plan.rehearsals)
 

@@ -31,42 +31,42 @@ class Results:
 
     @property
     def trials(self) -> pd.DataFrame:
-        """One row a trial."""
+        """The table of trials, with one row for each."""
         return self.tables.trials
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        """One row for each trial, rank and step, read when first asked for. Empty for a table of timings."""
+        """The table with a row for each trial, rank and step, read when first asked for. Timings have none."""
         return read_steps(self.folder) if self.folder else empty("steps")
 
     def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
-        """Every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
+        """Return every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
         if min_efficiency not in self._summaries:
             self._summaries[min_efficiency] = summarize(self.tables, min_efficiency)
         return self._summaries[min_efficiency]
 
     def scaling(self, min_efficiency: float = MIN_EFFICIENCY) -> pd.DataFrame:
-        """One row a point: throughput, speed-up with its interval, efficiency and verdict."""
+        """Return a row for each point: throughput, speed-up with its interval, efficiency and verdict."""
         return self.summary(min_efficiency).scaling_frame()
 
     def break_even(self) -> pd.DataFrame:
-        """Where speed-up crosses 1: along workers, batch and model size."""
+        """Return where speed-up crosses 1: along workers, batch and model size."""
         return self.summary().break_even_frame()
 
     def causes(self) -> pd.DataFrame:
-        """The seconds that each step loses against perfect scaling: one row for each cause of each point."""
+        """Return the seconds that a step loses against perfect scaling: a row for each cause of each point."""
         return self.summary().causes_frame()
 
     def whole_run(self) -> pd.DataFrame:
-        """One row a watched point: its rate and speed-up with all that recurs between steps, and each part's share."""
+        """Return each watched point's rate and speed-up with all that recurs, and each part's share."""
         return self.summary().whole_run_frame()
 
     def sites(self) -> pd.DataFrame:
-        """The lines of your source that each point loses time in, the costliest first."""
+        """Return the lines of your source that each point loses time in, the costliest first."""
         return self.summary().sites_frame()
 
     def best_layouts(self) -> pd.DataFrame:
-        """For each job and worker count, the fastest point that fitted, and those that tie with it."""
+        """Return, for each job and worker count, the fastest point that fitted and those that tie."""
         return self.summary().best_layouts_frame()
 
     def advice(
@@ -77,7 +77,7 @@ class Results:
         max_global_batch: int | None = None,
         min_efficiency: float = MIN_EFFICIENCY,
     ) -> tuple[Advice, ...]:
-        """For each job: the best configuration, and with `samples` the time and cost of each."""
+        """Return each job's best configuration and, with `samples`, the time and cost of each."""
         return advise(self.summary(min_efficiency), Goal.parse(samples, price_per_hour, deadline, max_global_batch))
 
     def predict(
@@ -89,7 +89,7 @@ class Results:
         at: pd.DataFrame | None = None,
         link: str | None = None,
     ) -> pd.DataFrame:
-        """Throughput where nothing was measured, with its 80% interval and its basis: one row a prediction."""
+        """Predict throughput where nothing was measured: a row a point, with its 80% interval and basis."""
         from orchestrator.analysis.prediction import predict
 
         predictions = predict(
@@ -103,7 +103,7 @@ class Results:
         return pd.DataFrame(rows)
 
     def chart(self, name: str | None = None) -> Any:
-        """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""
+        """Return a figure of the report as an Altair chart: the first, or one named as its file in `charts/`."""
         from orchestrator.report.charts import figures
 
         try:

@@ -2,12 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.options import JobsAddress
 from orchestrator.errors import InputError, OrchestratorError
+
+if TYPE_CHECKING:
+    from orchestrator.executors.ray.jobs.fetching import FetchedResults
 
 
 def fetch(
@@ -26,6 +29,13 @@ def fetch(
         raise InputError(f"--output {redact(output)}: fetch writes to this machine. Give a folder.")
     client = JobsClient(address)
     fetched = fetching.fetch(client, job_id, Path(output).expanduser() if output else None)
+    _report(fetched, job_id, client.shown_address)
+
+
+def _report(fetched: "FetchedResults", job_id: str, address: str) -> None:
+    """Print where the results are, or raise an error that says why there are none."""
+    from orchestrator.secrets import redact
+
     job = fetched.job
     if fetched.source and "://" in fetched.source:
         print(f"Job {job_id} writes to a URI, which `orchestrator analyze` reads where it is.", file=sys.stderr)
@@ -36,7 +46,7 @@ def fetch(
             print(f"Job {job_id} {state}. These are the trials that finished.", file=sys.stderr)
         print(fetched.folder)
     elif job is None:
-        raise InputError(f"{client.shown_address} has no job {job_id!r}. `ray job list` shows those that it has.")
+        raise InputError(f"{address} has no job {job_id!r}. `ray job list` shows those that it has.")
     elif not job.ended:
         raise OrchestratorError(f"Job {job_id} is still starting, and has no results yet. Try again shortly.")
     else:

@@ -73,6 +73,7 @@ def _socket_address(call: SystemCall) -> bytes:
 
 
 def _decide_tcp(call: SystemCall, permissions: Permissions, host: str, port: int) -> int | None:
+    """Let a connection through if its requests are checked, its address is allowed, or it only downloads."""
     if _is_checked(call.pid, call.integer(0)) or permissions.allow_address(host, port):
         return None
     if only_downloads(call.command()):

@@ -36,13 +36,7 @@ def make_read_only(plan: Plan) -> None:
     for mount in plan.mounts.values():
         if mount.type == "autofs" and not str(mount.point).startswith(("/proc", "/boot", "/efi")):
             raise OSError("what is mounted on demand would be hidden, or left unguarded")
-    user, group = os.geteuid(), os.getegid()
-    libc.call("unshare", CLONE_NEWNS | (CLONE_NEWUSER if user else 0))
-    if user:
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    _mount("none", ROOT, flags=MS_REC | MS_PRIVATE)
+    _enter_mount_namespace()
     if ROOT in plan.writable:
         return
 
@@ -59,6 +53,18 @@ def make_read_only(plan: Plan) -> None:
         _mount(str(SHARED_MEMORY), plan.scratch / REAL_SHARED_MEMORY, flags=MS_BIND | MS_REC)
         _mount_memory(SHARED_MEMORY)
     os.chdir(plan.scratch)  # The old working folder lies under the new mounts.
+
+
+def _enter_mount_namespace() -> None:
+    """Get mounts that others do not see. Anyone but root needs a user namespace for that."""
+    user = os.geteuid()
+    group = os.getegid()
+    libc.call("unshare", CLONE_NEWNS | (CLONE_NEWUSER if user else 0))
+    if user:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    _mount("none", ROOT, flags=MS_REC | MS_PRIVATE)
 
 
 def enter(plan: Plan, trial: Path, cwd: Path) -> None:
@@ -230,6 +236,7 @@ class _Tree:
         _mount(str(path), self._twin(path), flags=MS_BIND | MS_REC)
 
     def _overlay(self, folder: Path, lower: Path, upper: Path, work_within: Path) -> None:
+        """Mount at the folder's twin an overlay that reads from `lower` and writes to `upper`."""
         work = work_within / layer_name(folder)
         upper.mkdir(parents=True, exist_ok=True)
         work.mkdir(parents=True, exist_ok=True)

@@ -69,6 +69,7 @@ def install(rules: Mapping[str, Rule]) -> int:
         raise OSError(f"the system calls of {platform.machine()} are not known")
     numbers = _numbers()
     architecture = _ARCHITECTURES[platform.machine()][1]
+    # The BPF program refuses any other architecture's calls, loads the call's number, and jumps to that call's rule.
     program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, architecture), *always(NOT_IMPLEMENTED), (_LOAD, 0, 0, 0)]
     for name, rule in rules.items():
         if name in numbers:

@@ -8,6 +8,7 @@ from orchestrator.patching import around, on_import
 
 
 def install(scratch: Path) -> None:
+    """Make each tracker write offline into `scratch`, whatever its variables or the script's arguments say."""
     folder = scratch / "trackers"
     folder.mkdir(exist_ok=True)
     store = f"sqlite:///{folder}/mlflow.db"

@@ -19,7 +19,7 @@ def trial_id(point: Point, repeat: int, stage: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class TrialRow:
-    """A point's result in one round and, unless it was skipped without running, when and where it ran."""
+    """Holds a point's result in one round and, unless it was skipped without running, when and where it ran."""
 
     point: Point
     repeat: int

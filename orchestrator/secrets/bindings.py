@@ -89,6 +89,7 @@ class Bindings:
                 self._read_call(node)
 
     def _assign(self, target: ast.expr, value: ast.expr, scope: Scope) -> None:
+        """Bind a value to an assignment's target, item by item if the target unpacks it."""
         if isinstance(target, ast.Name):
             self._bind_variable(target.id, value, scope[0] if scope else None)
         elif isinstance(target, ast.Tuple | ast.List):

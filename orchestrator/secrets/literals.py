@@ -22,7 +22,7 @@ _FIELD = re.compile(r"%(?:\(\w+\))?[sr]|\{\w*\}")
 
 @dataclass
 class LiteralSecrets:
-    """What one string expression, or one number, gives away."""
+    """Holds the secrets in one string expression or number. With `is_whole`, all of it is secret."""
 
     is_whole: bool = False
     values: set[str] = field(default_factory=set)
@@ -132,6 +132,7 @@ def _plain_origins(node: ast.expr, bindings: Bindings) -> Sequence[ast.expr]:
 
 
 def _origins_of_call(hint: Hint, call: ast.Call, bindings: Bindings) -> list[Hinted]:
+    """Return where a call's result may come from: a default, what it looks up, or its arguments."""
     called = name_of(call.func)
     origins = [keyword.value for keyword in call.keywords if keyword.arg in ("default", "default_factory", "fallback")]
     if called in _LOOKS_UP:

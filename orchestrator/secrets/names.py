@@ -31,7 +31,7 @@ _NO_VALUE = re.compile(r"[\W_]*|<.*>|\[\S*\]|--?[a-z][a-z-]*|%(?:\(\w+\))?[\d.]*
 
 
 class Hint(Enum):
-    """How much a name in source tells."""
+    """Says how strongly a name suggests that its value is a secret."""
 
     SECRET = "Any value is a secret."
     TOKEN = "The value is a secret, unless it is a word of a vocabulary."

@@ -89,6 +89,7 @@ def _in_tree(source: str, tree: ast.AST, literals: dict[ast.expr, LiteralSecrets
 def _in_literals(
     source: str, tree: ast.AST, literals: dict[ast.expr, LiteralSecrets], tokens: list[re.Match[str]]
 ) -> Iterator[Span]:
+    """Yield where the tree's secret literals stand. `tokens` are the source's strings and comments, in order."""
     line_starts = _line_starts(source)
     token_ends = [token.end() for token in tokens]
     for node in ast.walk(tree):

@@ -25,7 +25,7 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedResults:
     job: RayJob | None
     """None if the cluster has forgotten it, as after a restart."""
     source: str | None
@@ -44,7 +44,7 @@ class _Offer:
     sha256: str | None = None
 
 
-def fetch(client: JobsClient, job_id: str, output: Path | None, *, or_beside: bool = False) -> Fetched:
+def fetch(client: JobsClient, job_id: str, output: Path | None, *, or_beside: bool = False) -> FetchedResults:
     """Bring a job's results to `output`, or else to a folder in `results/`.
 
     A folder that holds other trials is refused. With `or_beside`, the results then go to a new folder beside it.
@@ -66,7 +66,7 @@ def fetch(client: JobsClient, job_id: str, output: Path | None, *, or_beside: bo
     awaiting = output or folder
     if awaiting and (job is None or job.ended):
         delivery.stop_awaiting(awaiting, job_id)
-    return Fetched(job, offer.location, folder)
+    return FetchedResults(job, offer.location, folder)
 
 
 def fetch_command(client: JobsClient, job_id: str, output: Path | None) -> str:

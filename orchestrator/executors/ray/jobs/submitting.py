@@ -31,7 +31,7 @@ class Submitted:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     exit_status: int
     answer: str
     """What `run` printed on standard output, with the cluster's folder replaced by ours."""
@@ -78,7 +78,7 @@ def _new_job_id(sweep_name: str) -> str:
     return f"{slug or 'sweep'}-{os.urandom(4).hex()}"
 
 
-def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
+def wait(client: JobsClient, submitted: Submitted, say: Say) -> JobOutcome:
     """Follow the job to its end, and bring back its results.
 
     Ctrl-C stops the job and brings back what finished. A second one gives up.
@@ -95,21 +95,21 @@ def wait(client: JobsClient, submitted: Submitted, say: Say) -> Outcome:
             job = _follow(client, job_id, log)
         status = _exit_status(job, say)
         if not submitted.folder:
-            return Outcome(status, log.answer, None)
+            return JobOutcome(status, log.answer, None)
         if job.node_id is None:  # It never started.
             delivery.stop_awaiting(submitted.folder, job_id)
-            return Outcome(status, log.answer, None)
+            return JobOutcome(status, log.answer, None)
         fetched = fetch(client, job_id, submitted.folder, or_beside=True)
     except KeyboardInterrupt:
         say(f"Left job {job_id}. {later}")
-        return Outcome(INTERRUPTED, "", None)
+        return JobOutcome(INTERRUPTED, "", None)
     except OrchestratorError as error:
         raise OrchestratorError(f"{error}\nJob {job_id} was left as it is. {later}") from None
     if not (fetched.source and fetched.folder):
         if status == 0:
             raise OrchestratorError(f"Job {job_id} succeeded, but its results were not found on the cluster.")
-        return Outcome(status, log.answer, None)
-    return Outcome(status, _with_folder(log.answer, job_id, fetched.folder), fetched.folder)
+        return JobOutcome(status, log.answer, None)
+    return JobOutcome(status, _with_folder(log.answer, job_id, fetched.folder), fetched.folder)
 
 
 def _with_folder(text: str, job_id: str, folder: Path | None) -> str:
