@@ -7,7 +7,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    """SystemCall a function of the C library, and raise its failure as an `OSError`."""
+    """Call a function of the C library, and raise its failure as an `OSError`."""
     words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
     result: int = getattr(_libc, function)(*words)
     if result == -1:

@@ -70,7 +70,7 @@ def _enter_mount_namespace() -> None:
 def enter(plan: Plan, trial: Path, cwd: Path) -> None:
     """Move this child of a read-only launcher into the trial's tree, where writes land in scratch.
 
-    The ranks of a trial share one namespace: the first makes it, and the others join. SystemCall it before any thread starts.
+    The ranks of a trial share one namespace: the first makes it, and the others join. Call it before any thread starts.
     """
     with (trial / "overlays.lock").open("a+") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
