@@ -77,8 +77,8 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
             fact["error"] = "No throughput was recorded." if row is None else error[row]
         too_large = fact.get("status") == "oom" or str(fact.get("error")).startswith(WOULD_NOT_FIT)
         fact["fits"] = True if fact["repeats"] else False if too_large else None
-        if basis[own[0]] == "rehearsed":
-            fact |= {"basis": "rehearsed", "assumes": tuple(next(filter(None, assumes[own]), "").splitlines())}
+        if basis[own[0]] in ("rehearsed", "simulated"):
+            fact |= {"basis": basis[own[0]], "assumes": tuple(next(filter(None, assumes[own]), "").splitlines())}
         yield fact | {"workers": workers, "nodes": nodes, "point_id": point_id[own[0]]}
 
 

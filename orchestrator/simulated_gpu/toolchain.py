@@ -72,7 +72,9 @@ def _cuda_torch() -> tuple[Path, str]:
 def _compiler() -> tuple[str, ...]:
     compiler = shlex.split(os.environ.get("CXX") or "g++")
     if not all(shutil.which(tool) for tool in (compiler[0], "nm", "readelf")):
-        raise OrchestratorError(f"The simulated GPU needs a C++ compiler ({compiler[0]}) and binutils: apt install g++.")
+        raise OrchestratorError(
+            f"The simulated GPU needs a C++ compiler ({compiler[0]}) and binutils: apt install g++."
+        )
     return tuple(compiler)
 
 
@@ -81,7 +83,9 @@ def _cuda_headers() -> Path:
         folder = Path(entry, "nvidia", f"cu{CUDA_MAJOR}", "include")
         if (folder / "cuda_runtime_api.h").exists():
             return folder.absolute()
-    raise OrchestratorError(f"The simulated GPU needs CUDA's headers: pip install 'nvidia-cuda-runtime=={CUDA_MAJOR}.*'.")
+    raise OrchestratorError(
+        f"The simulated GPU needs CUDA's headers: pip install 'nvidia-cuda-runtime=={CUDA_MAJOR}.*'."
+    )
 
 
 def _required_version(package: str, otherwise: int) -> int:

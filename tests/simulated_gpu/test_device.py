@@ -28,6 +28,7 @@ def test_cuda_and_nvml_name_the_gpus_that_were_asked_for(gpu):
     assert torch.cuda.device_count() == 2
     assert torch.cuda.get_device_name(1) == gpu.name
     assert torch.cuda.get_device_capability() == gpu.capability
+    assert torch.backends.cudnn.version() > 90000
 
 
 def test_no_library_of_nvidias_is_loaded():
@@ -69,9 +70,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("gpu_type", "attention"), [("T4", "Efficient"), ("A100-80GB", "Flash")]
-)
+@pytest.mark.parametrize(("gpu_type", "attention"), [("T4", "Efficient"), ("A100-80GB", "Flash")])
 def test_torch_chooses_its_kernels_by_the_gpu(gpu_type, attention):
     code = """
 heads = torch.randn(2, 4, 128, 64, device="cuda", dtype=torch.half, requires_grad=True)

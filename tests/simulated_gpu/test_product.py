@@ -45,7 +45,9 @@ def test_the_self_test_gets_every_answer_right(orchestrator):
     assert "all-reduce over NCCL: mean gradient" in {answer["name"] for answer in answers}
 
 
-@pytest.mark.parametrize("executor", [pytest.param(["--no-ray"], id="no Ray"), pytest.param([], marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "executor", [pytest.param(["--no-ray"], id="no Ray"), pytest.param([], marks=pytest.mark.slow)]
+)
 def test_a_sweep_recovers_the_planted_times(orchestrator, tmp_path, executor):
     summary = orchestrator("run", *executor, "--workers", "1,2", "--output", "out", *QUICK, *SCRIPT)
     (curve,) = summary["curves"]

@@ -92,6 +92,13 @@ size_t cublasLtGetVersion() { return CUDART_VERSION * 10; }
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 
+// The parts are the major version, the minor one and the patch level.
+int cudnnGetProperty(int part, int* value) {
+  const int parts[] = {CUDNN_VERSION / 10000, CUDNN_VERSION / 100 % 100, CUDNN_VERSION % 100};
+  *value = parts[part];
+  return 0;
+}
+
 size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
 
 const char* cudnnGetErrorString(int) {
