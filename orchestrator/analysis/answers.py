@@ -258,7 +258,9 @@ class Prediction:
     low: float | None = None
     """`low` to `high` is an 80% interval for what a trial would measure."""
     high: float | None = None
-    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "unknown"] = "unknown"
+    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "simulated", "unknown"] = (
+        "unknown"
+    )
     reason: str | None = None
     """Why the basis is `unknown`."""
     unit: str = "samples"

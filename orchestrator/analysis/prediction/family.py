@@ -52,9 +52,9 @@ class Family:
             return found
         fewest = min(self._setups)
         base = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
-        if key.get("basis") == "rehearsed":
-            basis = "rehearsed" if found.basis == "measured" else found.basis
-            found = replace(found, basis=basis, notes=(*found.notes, "The timings are rehearsed, not measured."))
+        if key.get("basis") in ("rehearsed", "simulated"):
+            basis = key["basis"] if found.basis == "measured" else found.basis
+            found = replace(found, basis=basis, notes=(*found.notes, f"The timings are {key['basis']}, not measured."))
         return replace(found, speedup=base and (found.samples_per_s or 0) / base)
 
     def predict(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
