@@ -55,7 +55,7 @@ test: install
 
 # It needs a C++ compiler. With no network, run `make install-gpu-sim` first.
 test-gpu-sim: install-gpu-sim
-	$(call on_simulated_gpus,gpu-sim) -m 'not slow'
+	$(call on_simulated_gpus,gpu-sim) -m '(gpu or simulated_gpu) and not slow'
 
 # With no network, run `make install-oldest install-gpu-sim install-gpu-sim-newest` first.
 # Without the first, its tests skip, saying so.
@@ -63,8 +63,8 @@ test-all: install
 	-$(MAKE) install-oldest
 	$(PYTEST) --dist loadfile
 	$(MAKE) install-gpu-sim install-gpu-sim-newest
-	$(call on_simulated_gpus,gpu-sim)
-	$(call on_simulated_gpus,gpu-sim-newest)
+	$(call on_simulated_gpus,gpu-sim) -m 'gpu or simulated_gpu'
+	$(call on_simulated_gpus,gpu-sim-newest) -m 'gpu or simulated_gpu'
 
 lint: install
 	$(BIN)/ruff check .
