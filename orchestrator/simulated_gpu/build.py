@@ -48,7 +48,7 @@ def build(tools: Toolchain) -> Path:
     """Return the folder that holds the stand-in libraries, after compiling them if the cache has none."""
     digest = _digest(tools, "torch")
     operators = _cached("operators", digest, lambda folder: _compile_operators(tools, folder))
-    digest = _digest(tools, "cuda", str(operators), Path(__file__).read_text())
+    digest = _digest(tools, "cuda", str(operators))
     return _cached("libraries", digest, lambda folder: _compile_libraries(tools, operators, folder))
 
 
@@ -62,7 +62,7 @@ def cache_folder() -> Path:
 def _digest(tools: Toolchain, part: str, *extras: str) -> str:
     """Return a name for all that a part's binary depends on."""
     sources = sorted([*(NATIVE / part).iterdir(), *(NATIVE / "include").rglob("*.h")])
-    texts = [repr(tools), *extras, *(source.read_text() for source in sources)]
+    texts = [repr(tools), *extras, *(source.read_text() for source in (Path(__file__), *sources))]
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
 

@@ -49,3 +49,19 @@ def test_a_collective_waits_on_the_device_for_the_slowest_rank(ranks):
     fast, slow = ranks
     assert fast["queued"] - slow["began"] < 0.2
     assert 0.32 <= fast["ended"] - slow["began"] < 0.4
+
+
+@pytest.mark.slow
+def test_a_rank_that_dies_fails_the_other_rather_than_hanging_it(tmp_path):
+    code = """
+import os, sys, torch, torch.distributed as dist
+rank = int(sys.argv[1])
+dist.init_process_group("nccl", f"file://{sys.argv[2]}", rank=rank, world_size=2, device_id=torch.device("cuda", rank))
+if rank == 0:
+    dist.all_reduce(torch.ones(1, device="cuda"))
+os._exit(0)
+"""
+    dying = subprocess.Popen([sys.executable, "-c", code, "1", tmp_path / "store"])
+    left = subprocess.run([sys.executable, "-c", code, "0", tmp_path / "store"], capture_output=True, timeout=60)
+    assert dying.wait() == 0
+    assert b"remote process exited" in left.stderr

@@ -131,6 +131,22 @@ def test_only_the_plain_attention_keeps_its_scores(kernel):
     assert heads.grad.shape == heads.shape
 
 
+@pytest.mark.parametrize("kernel", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_small_attention_has_the_values_of_the_cpus(kernel):
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def output_and_gradient(inputs):
+        inputs = inputs.requires_grad_()
+        output = nn.functional.scaled_dot_product_attention(*inputs, is_causal=True)
+        output.square().sum().backward()
+        return output.detach().float().cpu(), inputs.grad.float().cpu()
+
+    inputs = torch.randn(3, 2, 2, 16, 32, generator=torch.Generator().manual_seed(0)).half()
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        simulated = output_and_gradient(inputs.cuda())
+    torch.testing.assert_close(simulated, output_and_gradient(inputs.float()), atol=0.02, rtol=0.01)
+
+
 @pytest.mark.slow
 def test_a_language_model_larger_than_the_hosts_memory_takes_a_step():
     import transformers

@@ -141,7 +141,8 @@ Result add_transfer(const Transfer& transfer) {
 // Returns the communicator of the ranks that gave this color, ordered by their keys.
 Communicator* split(Communicator* parent, int color, int key) {
   int choice[2] = {color, key};
-  std::vector<Message> choices = parent->peers.exchange({0, std::string(reinterpret_cast<char*>(choice), sizeof choice)});
+  Message mine = {0, std::string(reinterpret_cast<char*>(choice), sizeof choice)};
+  std::vector<Message> choices = parent->peers.exchange(mine);
   int number = parent->splits++;
   if (color == kNoColor) return nullptr;
 

@@ -102,8 +102,8 @@ Values attention(const Values& arguments) {
   int64_t length = query.size(2);
 
   // The output is laid out as the query is, so that joining its heads needs no copy.
-  at::Tensor output = query.size(3) == value.size(3) ? at::empty_like(query)
-                                                     : at::empty({batch, heads, length, value.size(3)}, query.options());
+  std::vector<int64_t> shape = {batch, heads, length, value.size(3)};
+  at::Tensor output = query.sizes() == shape ? at::empty_like(query) : at::empty(shape, query.options());
   at::Tensor log_sum_exp;
   if (arguments[4].toBool()) log_sum_exp = at::empty({batch, heads, length, 1}, query.options().dtype(at::kFloat));
   at::Tensor seed = at::empty({}, query.options().dtype(at::kLong));

@@ -16,6 +16,10 @@ namespace sim {
 using Values = std::vector<c10::IValue>;
 using Operator = std::function<Values(const Values& arguments)>;
 
+// attention.cpp: computes the leading results of a fused attention operator, from arguments on the CPU.
+bool is_fused_attention(const c10::FunctionSchema& schema);
+Values attention_on_cpu(const c10::FunctionSchema& schema, const Values& arguments);
+
 // cudnn.cpp: returns our kernels for the operators that would call cuDNN, by their names.
 std::map<std::string, Operator> cudnn_operators();
 

@@ -112,7 +112,12 @@ Values arguments_for_cpu(const c10::FunctionSchema& schema, const Values& argume
   return converted;
 }
 
+bool has_cpu_kernel(const c10::OperatorHandle& op) {
+  return op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) || is_fused_attention(op.schema());
+}
+
 Values call_cpu_kernel(const c10::OperatorHandle& op, Values stack) {
+  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU)) return attention_on_cpu(op.schema(), stack);
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
   return stack;
 }
@@ -142,7 +147,7 @@ void compute(const c10::OperatorHandle& op, const Values& cpu_arguments, const V
   for (size_t position = 0; position < arguments.size(); position++) {
     if (is_written(schema.arguments()[position])) store(cpu_arguments[position], arguments[position]);
   }
-  for (size_t position = 0; position < results.size(); position++) {
+  for (size_t position = 0; position < cpu_results.size(); position++) {
     if (results[position].isBool()) results[position] = cpu_results[position];  // As that of torch.equal.
     if (!is_written(schema.returns()[position])) store(cpu_results[position], results[position]);
   }
@@ -164,7 +169,7 @@ void clear_small_results(const c10::FunctionSchema& schema, const Values& result
 Values run_with_values(const c10::OperatorHandle& op, const Operator& on_device, const Values& arguments) {
   if (simulated_gpu_is_capturing()) return on_device(arguments);
 
-  bool computable = op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) && all_small(arguments);
+  bool computable = has_cpu_kernel(op) && all_small(arguments);
   Values cpu_arguments;
   if (computable) cpu_arguments = arguments_for_cpu(op.schema(), arguments);
 
