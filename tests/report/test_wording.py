@@ -7,7 +7,8 @@ import string
 from pathlib import Path
 
 import orchestrator
-from orchestrator.report.wording import is_warning, word, wording_of
+from orchestrator.analysis.advice import Goal
+from orchestrator.report.wording import is_warning, word, worded, wording_of
 from orchestrator.spec.note import Note
 
 PACKAGE = Path(orchestrator.__file__).parent
@@ -59,3 +60,12 @@ def test_a_note_is_worded_with_its_values():
     note = Note("advice.too_close", share=0.05)
     assert "within 5% of" in word(note)
     assert is_warning(note)
+
+
+def test_an_answer_is_worded_throughout_and_keeps_its_codes():
+    note = Note("advice.too_close", share=0.05)
+    untouched = Goal(samples=1)
+    answer = worded({"notes": (note,), "goal": untouched})
+    assert answer["notes"] == (word(note),)
+    assert answer["notes"][0].code == note.code
+    assert answer["goal"] is untouched

@@ -3,19 +3,30 @@
 The note `area.name` is worded by the module `area` of this package, under `name` in one of two tables:
 
 - `WARNINGS` has the notes that give a reason to doubt an answer.
-- `REMARKS` has all others. Among the notes of a summary, the terminal shows these only with `--verbose`.
+- `REMARKS` has all others. Among the notes of a summary, the terminal prints these as `note:`, not `warning:`.
 
 An entry is a template for `str.format`, or a function that takes the note's values as keywords. Either gets a value
 that is itself a note as that note's sentence. A module may leave a table out, and needs no registering.
 """
 
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
+from typing import Any, TypeVar
 
 from orchestrator.spec.note import Note
 
 Wording = str | Callable[..., str]
 """An entry of `WARNINGS` or `REMARKS`."""
+
+Answer = TypeVar("Answer")
+
+
+class Sentence(str):
+    """A note's sentence, as Python's users get it: text that still has the note's `code` and `values`."""
+
+    code: str
+    values: dict[str, Any]
 
 
 def word(note: Note | str) -> str:
@@ -29,9 +40,57 @@ def word(note: Note | str) -> str:
     return wording(**values)
 
 
+def worded(answer: Answer) -> Answer:
+    """Return a copy of an answer with a `Sentence` for each note in its dataclasses, tuples, lists and dicts.
+
+    The JSON and the Python API hand out answers in this form. Parts that hold no note are shared with the original,
+    and a part that occurs twice is copied once, so `advice.best is advice.configurations[0]` still holds.
+    """
+    copies: dict[int, Any] = {}
+
+    def copy(part: Any) -> Any:
+        if part is None or isinstance(part, str | float | int):
+            return part
+        if id(part) not in copies:
+            copies[id(part)] = _sentence(part) if isinstance(part, Note) else _with_parts(part, copy)
+        return copies[id(part)]
+
+    return copy(answer)
+
+
+def _sentence(note: Note) -> Sentence:
+    sentence = Sentence(word(note))
+    sentence.code = note.code
+    sentence.values = note.values
+    return sentence
+
+
+def _with_parts(whole: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to each part of a container. Return the container itself if no part changed."""
+    parts: dict[Any, Any]
+    if is_dataclass(whole):
+        parts = {field.name: getattr(whole, field.name) for field in fields(whole)}
+    elif isinstance(whole, dict):
+        parts = whole
+    elif isinstance(whole, tuple | list):
+        parts = dict(enumerate(whole))
+    else:
+        return whole
+    changed = {name: change(part) for name, part in parts.items()}
+    if all(changed[name] is part for name, part in parts.items()):
+        return whole
+    if isinstance(whole, dict):
+        return changed
+    if hasattr(whole, "_fields"):  # a NamedTuple
+        return whole._make(changed.values())
+    if isinstance(whole, tuple | list):
+        return type(whole)(changed.values())
+    return replace(whole, **changed)
+
+
 def is_warning(note: Note | str) -> bool:
     """Return whether a note gives a reason to doubt the answer. Text without a code is taken to."""
-    if isinstance(note, str):
+    if not isinstance(note, Note | Sentence):
         return True
     area, _, name = note.code.partition(".")
     return name in _table(area, "WARNINGS")
