@@ -2,22 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from orchestrator.analysis.answers import Curve, CurvePoint, is_efficient
 from orchestrator.analysis.layouts import job_of
 from orchestrator.analysis.summary import Summary
 from orchestrator.errors import InputError
+from orchestrator.spec.note import Note
 from orchestrator.units import parse_duration
 
-_TOO_CLOSE = 1.05
+_TOO_CLOSE = 0.05
+"""Throughputs that differ by less than this share may differ only by noise."""
 
-ACCURACY = (
-    "More samples a second is not sooner to accuracy: past some size, a larger global batch teaches no more per step. "
-    "Check that the model still converges, and bound the batch with `analyze --max-global-batch`."
-)
+
+class Price(NamedTuple):
+    """What the whole job takes. A figure is None where the goal does not give enough to work it out."""
+
+    time_s: float | None = None
+    worker_hours: float | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,27 +41,32 @@ class Goal:
         deadline: str | float | None = None,
         max_global_batch: int | None = None,
     ) -> "Goal":
+        """Check the user's flags, and name the flag in any error."""
         try:
             deadline_s = parse_duration(deadline) if isinstance(deadline, str) else deadline
         except ValueError as error:
             raise InputError(f"--deadline: {error}") from None
-        given = {"--price-per-hour": price_per_hour, "--deadline": deadline_s}
-        for flag, value in (given | {"--samples": samples, "--max-global-batch": max_global_batch}).items():
-            if value is not None and not 0 < value < 1e30:
-                raise InputError(f"{flag} {value}: expected a number above 0 (and below 1e30).")
-            if value is not None and flag in given and samples is None:
+        for flag, value in (("--price-per-hour", price_per_hour), ("--deadline", deadline_s)):
+            _check_positive(flag, value)
+            if value is not None and samples is None:
                 raise InputError(f"{flag} needs the job's size. Add --samples N: its samples, all epochs together.")
+        _check_positive("--samples", samples)
+        _check_positive("--max-global-batch", max_global_batch)
         return cls(samples, price_per_hour, deadline_s, max_global_batch)
 
-    def priced(self, samples_per_s: float | None, machines: int, start_up_s: float = 0) -> dict[str, Any]:
-        """`time_s`, `worker_hours` and `cost` of the job on so many workers and servers, as far as they are known."""
-        time_s = start_up_s + self.samples / samples_per_s if self.samples and samples_per_s else None
-        hours = time_s and machines * time_s / 3600
-        return {
-            "time_s": time_s,
-            "worker_hours": hours,
-            "cost": hours and self.price_per_hour and hours * self.price_per_hour,
-        }
+    def price(self, samples_per_s: float | None, machines: int, start_up_s: float = 0) -> Price:
+        """Return the time and cost of the job at this throughput. `machines` counts workers and parameter servers."""
+        if not (self.samples and samples_per_s):
+            return Price()
+        time_s = start_up_s + self.samples / samples_per_s
+        worker_hours = machines * time_s / 3600
+        cost = worker_hours * self.price_per_hour if self.price_per_hour else None
+        return Price(time_s, worker_hours, cost)
+
+
+def _check_positive(flag: str, value: float | None) -> None:
+    if value is not None and not 0 < value < 1e30:
+        raise InputError(f"{flag} {value}: expected a number above 0 (and below 1e30).")
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class Configuration:
 
 @dataclass(frozen=True)
 class Advice:
-    """For one job: one workload and model on one kind of hardware, however it is run."""
+    """The advice for one job, which is one workload and model on one kind of hardware, however it is run."""
 
     job: dict[str, Any]
     unit: str
@@ -96,40 +105,68 @@ class Advice:
     """Those that no other beats in both time and cost, the quickest first."""
     cheapest: Configuration | None
     """Of those that meet the deadline, if there is one."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def advise(summary: Summary, goal: Goal | None = None) -> tuple[Advice, ...]:
-    jobs: dict[tuple[Any, ...], list[Curve]] = defaultdict(list)
+    """Return the advice for each job that has a measured point."""
+    curves_by_job: dict[tuple[Any, ...], list[Curve]] = defaultdict(list)
     for curve in summary.curves:
         if curve.measured:
-            jobs[curve.unit, *job_of(curve.key).items()].append(curve)
-    return tuple(_advise(curves, goal or Goal(), summary.min_efficiency) for curves in jobs.values())
+            curves_by_job[curve.unit, *job_of(curve.key).items()].append(curve)
+    return tuple(_advise(curves, goal or Goal(), summary.min_efficiency) for curves in curves_by_job.values())
 
 
 def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
-    every = [_configuration(curve, point, goal, min_efficiency) for curve in curves for point in curve.measured]
-    allowed = [one for one in every if (one.global_batch or 0) <= (goal.max_global_batch or math.inf)]
-    allowed.sort(key=lambda one: (one.time_s or 1 / one.samples_per_s, one.workers + one.servers))
-    frontier: list[Configuration] = []
-    for one in allowed:
-        if one.worker_hours and (not frontier or one.worker_hours < (frontier[-1].worker_hours or 0) * (1 - 1e-9)):
-            frontier.append(one)
-    in_time = [one for one in frontier if (one.time_s or 0) <= (goal.deadline_s or math.inf)]
-    best = next((one for one in allowed if one.worthwhile), None)
-    cheapest = in_time[-1] if in_time else None
-    notes = _notes(
-        every, allowed, best, cheapest, goal, all(point.whole_run for curve in curves for point in curve.measured)
-    )
-    return Advice(job_of(curves[0].key), curves[0].unit, tuple(allowed), best, tuple(frontier), cheapest, tuple(notes))
+    measured = []
+    for curve in curves:
+        measured += [_configuration(curve, point, goal, min_efficiency) for point in curve.measured]
+    largest_batch = goal.max_global_batch or math.inf
+    allowed = [option for option in measured if (option.global_batch or 0) <= largest_batch]
+    allowed.sort(key=_quickest_then_smallest)
+    best = next((option for option in allowed if option.worthwhile), None)
+    frontier = _frontier(allowed)
+    cheapest = _cheapest_in_time(frontier, goal)
+
+    advice = Advice(job_of(curves[0].key), curves[0].unit, tuple(allowed), best, frontier, cheapest, notes=())
+    notes = _doubts(advice, measured, goal)
+    if goal.samples and not _has_whole_runs(curves):
+        notes.append(_what_times_leave_out(allowed))
+    return replace(advice, notes=tuple(notes))
+
+
+def _quickest_then_smallest(option: Configuration) -> tuple[float, int]:
+    return option.time_s or 1 / option.samples_per_s, option.workers + option.servers
+
+
+def _frontier(quickest_first: list[Configuration]) -> tuple[Configuration, ...]:
+    """Return the Pareto frontier of time and cost: each configuration that is cheaper than all quicker ones."""
+    frontier = []
+    fewest_hours = math.inf
+    for option in quickest_first:
+        if option.worker_hours and option.worker_hours < fewest_hours * (1 - 1e-9):  # Rounding is no saving.
+            frontier.append(option)
+            fewest_hours = option.worker_hours
+    return tuple(frontier)
+
+
+def _cheapest_in_time(frontier: tuple[Configuration, ...], goal: Goal) -> Configuration | None:
+    deadline_s = goal.deadline_s or math.inf
+    in_time = [option for option in frontier if (option.time_s or 0) <= deadline_s]
+    return in_time[-1] if in_time else None
 
 
 def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:
     point = point.overall
-    rate, servers = point.samples_per_s or math.nan, point.servers or 0
-    known = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
-    slow_rate = rate * point.speedup_low / point.speedup if point.speedup and point.speedup_low else None
-    efficient = point.verdict == "faster" and is_efficient(point.efficiency, min_efficiency)
+    rate = point.samples_per_s or math.nan
+    servers = point.servers or 0
+    start_up_parts = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
+    start_up_s = sum(start_up_parts)
+    lowest_rate = None
+    if point.speedup and point.speedup_low:
+        lowest_rate = rate * point.speedup_low / point.speedup
+    pays_off = point.verdict == "faster" and is_efficient(point.efficiency, min_efficiency)
+    price = goal.price(rate, point.workers + servers, start_up_s)
     return Configuration(
         key=curve.key,
         workers=point.workers,
@@ -137,41 +174,54 @@ def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: 
         servers=servers,
         global_batch=point.global_batch,
         samples_per_s=rate,
-        worthwhile=efficient or point.verdict == "baseline",
-        start_up_s=sum(known) if known else None,
-        time_high_s=goal.priced(slow_rate, point.workers, sum(known))["time_s"],
-        **goal.priced(rate, point.workers + servers, sum(known)),
+        worthwhile=pays_off or point.verdict == "baseline",
+        start_up_s=start_up_s if start_up_parts else None,
+        time_s=price.time_s,
+        time_high_s=goal.price(lowest_rate, point.workers, start_up_s).time_s,
+        worker_hours=price.worker_hours,
+        cost=price.cost,
     )
 
 
-def _notes(
-    every: list[Configuration],
-    allowed: list[Configuration],
-    best: Configuration | None,
-    cheapest: Configuration | None,
-    goal: Goal,
-    watched: bool,
-) -> Iterator[str]:
-    if goal.max_global_batch and any(one.global_batch is None for one in allowed):
-        yield "Where the global batch is not known, --max-global-batch could not be applied."
-    chosen = [one for one in (best, cheapest) if one]
-    batches = [one.global_batch for one in every if one.global_batch]
-    if any(one.global_batch and one.global_batch > min(batches) for one in chosen):
-        yield ACCURACY
-    if len({one.key.get("precision") for one in allowed}) > 1:
-        yield "These differ in precision, and throughput does not show what that does to accuracy."
-    if best and any(
-        one.key != best.key
-        and one.worthwhile
-        and one.workers > 1
-        and 1 / _TOO_CLOSE < one.samples_per_s / best.samples_per_s < _TOO_CLOSE
-        for one in allowed
-    ):
-        yield "Where another configuration is within 5% of the best, the choice between them may be noise."
-    if cheapest and goal.deadline_s and (cheapest.time_high_s or 0) > goal.deadline_s:
-        yield "The cheapest is close to the deadline: at the slow end of its interval it misses it."
-    if goal.samples:
-        unknown = any(one.start_up_s is None for one in allowed)
-        if not watched:
-            start_up = ", and start-up, which was not given" if unknown else ""
-            yield f"Times leave out checkpoints and validation{start_up}."
+def _doubts(advice: Advice, measured: list[Configuration], goal: Goal) -> list[Note]:
+    """Return the reasons why the advised configurations may not be the right ones."""
+    allowed = advice.configurations
+    notes = []
+    if goal.max_global_batch and any(option.global_batch is None for option in allowed):
+        notes.append(Note("advice.batch_unknown"))
+    if _enlarges_batch(advice.best, measured) or _enlarges_batch(advice.cheapest, measured):
+        notes.append(Note("advice.larger_batch"))
+    if len({option.key.get("precision") for option in allowed}) > 1:
+        notes.append(Note("advice.precisions_differ"))
+    if advice.best and any(_rivals(option, advice.best) for option in allowed):
+        notes.append(Note("advice.too_close", share=_TOO_CLOSE))
+    if advice.cheapest and goal.deadline_s and (advice.cheapest.time_high_s or 0) > goal.deadline_s:
+        notes.append(Note("advice.near_deadline"))
+    return notes
+
+
+def _enlarges_batch(chosen: Configuration | None, measured: list[Configuration]) -> bool:
+    """Return whether the chosen configuration has a larger global batch than the smallest that was measured."""
+    if chosen is None or not chosen.global_batch:
+        return False
+    return chosen.global_batch > min(option.global_batch for option in measured if option.global_batch)
+
+
+def _rivals(option: Configuration, best: Configuration) -> bool:
+    """Return whether this is another worthwhile way to use several workers, about as fast as the best."""
+    if option.key == best.key or not option.worthwhile or option.workers == 1:
+        return False
+    return 1 / (1 + _TOO_CLOSE) < option.samples_per_s / best.samples_per_s < 1 + _TOO_CLOSE
+
+
+def _has_whole_runs(curves: list[Curve]) -> bool:
+    for curve in curves:
+        if not all(point.whole_run for point in curve.measured):
+            return False
+    return True
+
+
+def _what_times_leave_out(allowed: list[Configuration]) -> Note:
+    if any(option.start_up_s is None for option in allowed):
+        return Note("advice.steps_only_no_start_up")
+    return Note("advice.steps_only")

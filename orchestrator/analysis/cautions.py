@@ -1,109 +1,130 @@
-"""Every reason to read the verdicts with care, each said once."""
+"""Every reason to read the verdicts with care, each given once."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.answers import Curve
+from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded, texts
-from orchestrator.analysis.words import counted, placed
-from orchestrator.results.tables import Note, Tables
+from orchestrator.results.stored_notes import distinct_messages, disturbers, gist, lines_of, note_of
+from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
 
-_PLACES_NAMED = 3
-_OUTCOMES = {"oom": "Out of memory", "timeout": "Timed out", "skipped": "Skipped"}
-DISTURBED, RETAKEN = "The machine was disturbed", "Measured again"
-"""How the two notes on disturbance begin."""
+DISTURBED = "caution.disturbed"
+RETAKEN = "caution.retaken"
+_FAILURE_CODES = {"oom": "caution.out_of_memory", "timeout": "caution.timed_out", "skipped": "caution.skipped"}
 
 
 class Disturbed:
+    """Knows which trials stayed disturbed, and which were measured again until the machine was quiet."""
+
     def __init__(self, trials: pd.DataFrame) -> None:
-        self._ok, self._by = succeeded(trials), texts(trials, "disturbance")
-        self._marked = self._ok & self._by.astype(bool)
-        self._mended = self._ok & ~self._marked & (numbers(trials, "retakes") > 0)
+        self._ok = succeeded(trials)
+        self._disturbances = texts(trials, "disturbance")
+        self._is_disturbed = self._ok & self._disturbances.astype(bool)
+        self._is_retaken = self._ok & ~self._is_disturbed & (numbers(trials, "retakes") > 0)
 
-    def notes(self, rows: np.ndarray) -> Iterator[str]:
-        if (marked := rows[self._marked[rows]]).size:
-            kinds = sorted({line.partition(" (")[0] for text in self._by[marked] for line in str(text).splitlines()})
-            yield (
-                f"{DISTURBED} in {len(marked):,} of {counted(int(self._ok[rows].sum()), 'trial')}, by "
-                f"{' and '.join(kinds)}. That can move a verdict, or leave it inconclusive."
-            )
-        if mended := int(self._mended[rows].sum()):
-            yield f"{RETAKEN} until the machine was quiet: {counted(mended, 'disturbed trial')}."
+    def notes(self, rows: np.ndarray) -> list[Note]:
+        """Return the notes on the trials at these row numbers."""
+        notes = []
+        disturbed = rows[self._is_disturbed[rows]]
+        if disturbed.size:
+            trials = int(self._ok[rows].sum())
+            causes = disturbers(self._disturbances[disturbed])
+            notes.append(Note("caution.disturbed", disturbed=len(disturbed), trials=trials, causes=causes))
+        retaken = int(self._is_retaken[rows].sum())
+        if retaken:
+            notes.append(Note("caution.retaken", trials=retaken))
+        return notes
 
 
-def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tuple[str, ...]:
+def cautions(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> tuple[Note, ...]:
+    """Gather the warnings and remarks of a summary: the reader's, the trials' and the curves'."""
     trials = tables.trials
-    found = [*tables.warnings]
-    if left_out := len(trials) - sum(len(curve.rows) for curve in rows):
-        found.append(f"Left out for want of a worker count: {counted(left_out, 'row')}.")
-    found += _failures(tables, rows, curves)
-    disturbed = Disturbed(trials)
-    found += [note for note in disturbed.notes(np.arange(len(trials))) if note.startswith(DISTURBED)]
-    for column, kind in (("warnings", str), ("notes", Note)):
-        lines = [
-            line.strip() for text in dict.fromkeys(texts(trials, column)) if text for line in str(text).splitlines()
-        ]
-        found += map(
-            kind, {re.sub(r"[\d.,]+", "", line): line for line in lines}.values()
-        )  # once, whatever its figures
+    notes = [*tables.warnings]
+    left_out = len(trials) - sum(len(curve_rows.rows) for curve_rows in rows)
+    if left_out:
+        notes.append(Note("caution.no_worker_count", rows=left_out))
+    notes += _failures(tables, rows, curves)
+    notes += [note for note in Disturbed(trials).notes(np.arange(len(trials))) if note.code == DISTURBED]
+    notes += _stored_with_trials(trials)
+    notes += _assumed_by_rehearsal(trials)
+    notes += _about_curves(trials, rows, curves)
+    return tuple(dict.fromkeys(notes))
 
-    assumed = [line for text in dict.fromkeys(texts(trials, "assumes")) if text for line in str(text).splitlines()]
-    if assumed := [
-        line for line in dict.fromkeys(assumed) if not line.startswith("Nodes are joined")
-    ]:  # Labels say that.
-        found.append(Note(f"Rehearsed on one device, not measured. {' '.join(assumed)}"))
 
-    ok, hardware, asynchronous = succeeded(trials), texts(trials, "hardware"), numbers(trials, "asynchronous") == 1
-    about: dict[str, list[str]] = defaultdict(list)
-    for own, curve in zip(rows, curves, strict=True):
-        notes = [note for note in curve.notes if not note.startswith((DISTURBED, RETAKEN))]
-        used = {text for text in hardware[own.rows[ok[own.rows]]] if text}
-        kinds = sorted({kind for text in used for kind in str(text).split(" + ")})
-        if len(kinds) > 1:
-            notes.append(f"Unlike hardware in one curve ({', '.join(kinds)}): its speed-ups also compare the devices.")
-        if asynchronous[own.rows].any():
-            notes.append(
-                "Updates are asynchronous: workers train on stale weights, so a sample may teach less than under a "
-                "synchronous backend. Efficiency does not count the parameter servers."
-            )
+def _stored_with_trials(trials: pd.DataFrame) -> list[Note]:
+    warnings = distinct_messages(texts(trials, "warnings"))
+    remarks = [text for text in distinct_messages(texts(trials, "notes")) if text not in warnings]
+    return [note_of(text, is_warning=True) for text in warnings] + [note_of(text) for text in remarks]
+
+
+def _assumed_by_rehearsal(trials: pd.DataFrame) -> list[Note]:
+    stored = dict.fromkeys(note_of(line) for line in lines_of(texts(trials, "assumes")))
+    # The curves' labels already name the link between nodes.
+    assumptions = tuple(note for note in stored if note.code != "stored.link_between_nodes")
+    if not assumptions:
+        return []
+    return [Note("caution.rehearsed", assumptions=assumptions)]
+
+
+def _about_curves(trials: pd.DataFrame, rows: list[CurveRows], curves: list[Curve]) -> list[Note]:
+    """Return each of the curves' notes once. One that does not hold for all curves names those that it holds for."""
+    ok = succeeded(trials)
+    hardware = texts(trials, "hardware")
+    is_asynchronous = numbers(trials, "asynchronous") == 1
+    labels_by_note: dict[Note, list[str]] = defaultdict(list)
+    for curve_rows, curve in zip(rows, curves, strict=True):
+        # Disturbance is counted over the whole sweep instead.
+        notes = [note for note in curve.notes if getattr(note, "code", None) not in (DISTURBED, RETAKEN)]
+        ok_rows = curve_rows.rows[ok[curve_rows.rows]]
+        devices = _devices(hardware[ok_rows])
+        if len(devices) > 1:
+            notes.append(Note("caution.unlike_hardware", devices=devices))
+        if is_asynchronous[curve_rows.rows].any():
+            notes.append(Note("caution.asynchronous"))
         for note in notes:
-            about[note].append(curve.label)
-    found += [note if len(labels) == len(curves) else f"{note} ({_some(labels)})" for note, labels in about.items()]
-    return tuple(dict.fromkeys(filter(None, found)))
+            labels_by_note[note].append(curve.label)
+
+    gathered = []
+    for note, labels in labels_by_note.items():
+        if len(labels) == len(curves):
+            gathered.append(note)
+        else:
+            gathered.append(Note("caution.on_some_curves", note=note, labels=tuple(labels)))
+    return gathered
 
 
-def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> Iterator[str]:
-    """One line for each cause, however many points it struck."""
+def _devices(hardware_cells: np.ndarray) -> tuple[str, ...]:
+    """Return the kinds of device in cells such as `A100 + T4`."""
+    devices: set[str] = set()
+    for cell in set(hardware_cells):
+        if cell:
+            devices.update(str(cell).split(" + "))
+    return tuple(sorted(devices))
+
+
+def _failures(tables: Tables, rows: list[CurveRows], curves: list[Curve]) -> list[Note]:
+    """Return one note for each cause of failure, however many points it struck."""
     failed = ~succeeded(tables.trials)
-    status, error = texts(tables.trials, "status"), texts(tables.trials, "error")
-    places: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for own, curve in zip(rows, curves, strict=True):
-        if not failed[own.rows].any():
+    statuses = texts(tables.trials, "status")
+    errors = texts(tables.trials, "error")
+    places_by_cause: dict[tuple[str, str], list[Note]] = defaultdict(list)
+    for curve_rows, curve in zip(rows, curves, strict=True):
+        if not failed[curve_rows.rows].any():
             continue
-        for point, point_rows in zip(curve.points, own.rows_by_point(), strict=True):
-            bad = point_rows[failed[point_rows]]
-            place = ", ".join(filter(None, [curve.label, placed(point.workers, point.nodes, tables.worker_noun)]))
-            if point.repeats:
-                place += f", in {len(bad)} of {len(point_rows)} trials"
-            for cause in dict.fromkeys((_OUTCOMES.get(status[row], "Failed"), gist(error[row])) for row in bad):
-                places[cause].append(place)
-    for (outcome, why), struck in places.items():
-        kind = Note if outcome == _OUTCOMES["skipped"] else str
-        yield kind(f"{outcome} ({_some(struck)})" + (f": {why}" if why else "."))
+        for point, point_rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
+            failed_rows = point_rows[failed[point_rows]]
+            place = _place(curve, point, tables.worker_noun, len(failed_rows), len(point_rows))
+            causes = [(_FAILURE_CODES.get(statuses[row], "caution.failed"), gist(errors[row])) for row in failed_rows]
+            for cause in dict.fromkeys(causes):
+                places_by_cause[cause].append(place)
+    return [Note(code, places=tuple(places), why=why) for (code, why), places in places_by_cause.items()]
 
 
-def gist(error: str | None) -> str:
-    """A traceback ends with its cause; any other message starts with it."""
-    lines = [line.strip() for line in str(error or "").splitlines() if line.strip()]
-    return "" if not lines else lines[-1] if "Traceback (most recent call last)" in lines[0] else lines[0]
-
-
-def _some(places: list[str]) -> str:
-    more = len(places) - _PLACES_NAMED
-    return "; ".join(place or "the curve with no settings" for place in places[:_PLACES_NAMED]) + (
-        f"; and {more:,} more" if more > 0 else ""
-    )
+def _place(curve: Curve, point: CurvePoint, noun: str, failed: int, trials: int) -> Note:
+    place = Note("caution.point", label=curve.label, workers=point.workers, nodes=point.nodes, noun=noun)
+    if point.repeats:
+        return Note("caution.some_trials", point=place, failed=failed, trials=trials)
+    return place

@@ -49,42 +49,59 @@ _PHRASES = {
     "precision": "{}",
     "accelerator_type": "{}",
 }
+_PLACE_IN_LABEL = {
+    "workload": -2,
+    "model": -2,
+    "model_size": -1,
+    "batch_per_worker": 1,
+    "global_batch": 2,
+    "backend": 3,
+    "basis": 4,
+    "link": 5,
+}
+"""A label's settings are sorted by these numbers. All others count as 0."""
 
 
 def plain(text: object) -> str:
-    """Without the control characters that would steer a terminal or break an SVG."""
+    """Return text without the control characters that would steer a terminal or break an SVG."""
     return _CONTROL.sub("", str(text))
 
 
 def varying(keys: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The settings that tell these keys apart."""
+    """Return the names of the settings that tell these keys apart."""
     keys = list(keys)
-    names = {name for key in keys for name in key}
-    return {name for name in names if any(key.get(name) != keys[0].get(name) for key in keys)}
+    differing = set()
+    for name in set().union(*keys):
+        first = keys[0].get(name)
+        if any(key.get(name) != first for key in keys):
+            differing.add(name)
+    return differing
 
 
 def label(key: Mapping[str, Any], shown: Collection[str]) -> str:
-    """As in `mlp, size 1024, 32 per worker, torch-ddp`."""
+    """Name a curve by those of its settings that are `shown`, as in `mlp, size 1024, 32 per worker, torch-ddp`."""
     names = [name for name in key if name in shown and key[name] is not None and name != "auto_accumulation"]
-    if any(name in names for name in BATCHES) and "scaling" in names:
+    if "scaling" in names and any(name in names for name in BATCHES):
         names.remove("scaling")  # The batch's wording says it.
-    order = {"workload": -2, "model": -2, "model_size": -1, "batch_per_worker": 1, "global_batch": 2, "backend": 3}
-    order |= {"basis": 4, "link": 5}
-    return plain(", ".join(_phrase(name, key[name]) for name in sorted(names, key=lambda name: order.get(name, 0))))
+    names.sort(key=lambda name: _PLACE_IN_LABEL.get(name, 0))
+    return plain(", ".join(_phrase(name, key[name]) for name in names))
 
 
 def _phrase(name: str, value: Any) -> str:
-    text = f"{value:g}" if isinstance(value, float) else str(value)
     if name == "options.activation_checkpointing":
         return "activation checkpointing" if value else "no checkpointing"
+    text = f"{value:g}" if isinstance(value, float) else str(value)
     if name in _PHRASES:
         return _PHRASES[name].format(text)
-    speaks_for_itself = "." not in name and len(text) > 3 and text[0].isalpha() and text.lower() not in _BARE_WORDS
-    return text if speaks_for_itself else f"{name.removeprefix('params.').removeprefix('options.')}={text}"
+    is_word = len(text) > 3 and text[0].isalpha() and text.lower() not in _BARE_WORDS
+    if is_word and "." not in name:  # A value such as `resnet50` speaks for itself.
+        return text
+    short_name = name.removeprefix("params.").removeprefix("options.")
+    return f"{short_name}={text}"
 
 
 def cause(name: str, point: CurvePoint) -> str:
-    """Communication goes by its largest kind."""
+    """Return a cause's name for people. Communication goes by its largest kind."""
     if name == "communication" and (kinds := point.communication_s):
         return TRAFFIC[max(kinds, key=kinds.__getitem__)]
     return CAUSES.get(name, "")
@@ -95,22 +112,38 @@ def times(ratio: float) -> str:
 
 
 def with_interval(ratio: float, low: float | None, high: float | None) -> str:
-    return times(ratio) + (f" ({_ratio(low)} to {_ratio(high)})" if low is not None and high is not None else "")
+    if low is None or high is None:
+        return times(ratio)
+    return f"{times(ratio)} ({_ratio(low)} to {_ratio(high)})"
 
 
 def speedup(point: CurvePoint) -> str:
-    return "" if point.speedup is None else with_interval(point.speedup, point.speedup_low, point.speedup_high)
+    if point.speedup is None:
+        return ""
+    return with_interval(point.speedup, point.speedup_low, point.speedup_high)
 
 
 def rate(per_s: float | None, unit: str) -> str:
+    """Write a throughput by the second, or by the hour if it is very low."""
     if per_s is None:
         return ""
-    return plain(f"{figure(per_s, 3)} {unit}/s" if per_s >= 0.1 else f"{figure(per_s * 3600, 3)} {unit}/h")
+    if per_s >= 0.1:
+        return plain(f"{figure(per_s, 3)} {unit}/s")
+    return plain(f"{figure(per_s * 3600, 3)} {unit}/h")
 
 
 def money(amount: float) -> str:
     return f"{amount:,.2f}" if amount >= 0.1 else figure(amount)
 
 
+def joined(*parts: str | None, by: str = ", ") -> str:
+    """Join the parts that are not empty."""
+    return by.join(part for part in parts if part)
+
+
 def _ratio(value: float) -> str:
-    return f"{value:,.1f}" if value >= 10 else f"{value:.2f}" if value >= 0.095 else f"{value:.2g}"
+    if value >= 10:
+        return f"{value:,.1f}"
+    if value >= 0.095:
+        return f"{value:.2f}"
+    return f"{value:.2g}"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import BestLayout, Curve, CurvePoint, LayoutPoint
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded
 from orchestrator.diagnosis import traffic
+from orchestrator.spec.note import Note
 
 # Settings that change how a job is run. Any other, known or not, may make it another job, or change a worker's price.
 _WAYS_TO_RUN = {
@@ -30,10 +31,20 @@ _WAYS_TO_RUN = {
     "max_batch",
 }
 
-Candidate = tuple[Curve, CurvePoint]
+
+class Candidate(NamedTuple):
+    """A measured point, with the curve that holds its settings."""
+
+    curve: Curve
+    point: CurvePoint
+
+    @property
+    def samples_per_s(self) -> float:
+        return self.point.overall.samples_per_s or 0
 
 
 def job_of(key: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings of a curve that say which job it is, without those that say how it is run."""
     return {
         name: value
         for name, value in key.items()
@@ -42,61 +53,94 @@ def job_of(key: dict[str, Any]) -> dict[str, Any]:
 
 
 def candidates(curves: Iterable[Curve]) -> list[list[Candidate]]:
-    """For each job and worker count, its measured points, the fastest first."""
+    """Return, for each job and worker count, its measured points with the fastest first."""
     jobs: dict[tuple[Any, ...], dict[int, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
         job = (curve.unit, *job_of(curve.key).items())
         for point in curve.measured:
-            jobs[job][point.workers].append((curve, point))
-    return [
-        sorted(job[workers], key=lambda pair: -(pair[1].overall.samples_per_s or 0))
-        for job in jobs.values()
-        for workers in sorted(job)
-    ]
+            jobs[job][point.workers].append(Candidate(curve, point))
+    groups = []
+    for by_workers in jobs.values():
+        for workers in sorted(by_workers):
+            groups.append(sorted(by_workers[workers], key=lambda candidate: -candidate.samples_per_s))
+    return groups
 
 
 def best_layouts(trials: pd.DataFrame, rows: list[CurveRows], curves: list[Curve]) -> tuple[BestLayout, ...]:
-    ok, rate = succeeded(trials), numbers(trials, "samples_per_s")
-    rates = {
-        id(point): rate[its[ok[its]]]
-        for own, curve in zip(rows, curves, strict=True)
-        for point, its in zip(curve.points, own.rows_by_point(), strict=True)
-    }
-    found = []
-    for best, *others in candidates(curves):
-        # Each point's trials, about its own figure. Those of two curves were not run in pairs.
-        points = [point for _, point in (best, *others)]
-        spread = [rates[id(p)] / np.exp(np.log(rates[id(p)]).mean()) * p.overall.samples_per_s for p in points]
-        index = np.repeat(np.arange(len(spread)), [len(each) for each in spread])
-        fit = ratios.fit(np.concatenate(spread), index, np.full(len(index), np.nan))
-        slower = [ratio.verdict == "slower" for ratio in fit.ratios[1:]]
-        ties = tuple(layout(*other) for other, lost in zip(others, slower, strict=True) if not lost)
-        beaten = (other for other, lost in zip(others, slower, strict=True) if lost)
-        why = next(filter(None, (_why(best, other) for other in beaten)), None)
-        found.append(BestLayout(**vars(layout(*best)), ties=ties, why=why))
-    return tuple(found)
+    """Return the fastest point of each job and worker count, with those that are not shown to be slower."""
+    ok = succeeded(trials)
+    rates = numbers(trials, "samples_per_s")
+    trial_rates = {}
+    for curve_rows, curve in zip(rows, curves, strict=True):
+        for point, point_rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
+            trial_rates[id(point)] = rates[point_rows[ok[point_rows]]]
+    return tuple(_best_of(group, trial_rates) for group in candidates(curves))
+
+
+def _best_of(group: list[Candidate], trial_rates: dict[int, np.ndarray]) -> BestLayout:
+    best, *others = group
+    ties = []
+    why = None
+    for other, ratio in zip(others, _ratios_to_first(group, trial_rates), strict=True):
+        if ratio.verdict != "slower":
+            ties.append(layout(*other))
+        elif why is None:
+            why = _why_slower(other, best)
+    return BestLayout(**vars(layout(*best)), ties=tuple(ties), why=why)
+
+
+def _ratios_to_first(group: list[Candidate], trial_rates: dict[int, np.ndarray]) -> list[ratios.Ratio]:
+    """Return each later candidate's throughput over the first one's, with an interval from their trials' spread."""
+    samples = []
+    for candidate in group:
+        # The trials give the spread. They are scaled to lie about the point's own figure, which may be the whole run's.
+        rates = trial_rates[id(candidate.point)]
+        samples.append(rates / np.exp(np.log(rates).mean()) * candidate.samples_per_s)
+    candidate_of_trial = np.repeat(np.arange(len(samples)), [len(rates) for rates in samples])
+    no_rounds = np.full(len(candidate_of_trial), np.nan)  # Trials of two curves were not run in pairs.
+    return ratios.fit(np.concatenate(samples), candidate_of_trial, no_rounds).ratios[1:]
 
 
 def layout(curve: Curve, point: CurvePoint) -> LayoutPoint:
     point = point.overall
-    key = curve.key | ({"batch_per_worker": point.batch_per_worker} if point.batch_per_worker else {})
-    figures = (point.samples_per_s or 0, point.peak_memory_bytes, point.nodes, point.point_id, point.tokens_per_s)
-    return LayoutPoint(point.workers, key, *figures, point.mfu)
-
-
-def _why(best: Candidate, other: Candidate) -> str | None:
-    """Only where communication accounts for at least half of the gap."""
-    (_, fast), (_, slow) = best, other
-    if not (fast.step_breakdown_s and slow.traffic and slow.step_breakdown_s and fast.step_time_s and slow.step_time_s):
-        return None
-    share = (slow.overall.samples_per_s or 0) / (fast.overall.samples_per_s or 1)
-    fast_s, slow_s = (each.get("communication", 0) for each in (fast.step_breakdown_s, slow.step_breakdown_s))
-    if slow_s / slow.step_time_s - share * fast_s / fast.step_time_s < (1 - share) / 2:
-        return None
-    keys = [layout(*each).key for each in (best, other)]
-    name = labels.label(keys[1], labels.varying(keys)) or "another placement"
-    own = f": {', '.join(traffic.kinds(fast))}" if fast.traffic else ""
-    return (
-        f"With {name} it is {labels.times(share)} as fast, since {slow_s / slow.step_time_s:.0%} of its step is "
-        f"communication: {', '.join(traffic.kinds(slow))}. Of the best it is {fast_s / fast.step_time_s:.0%}{own}."
+    key = dict(curve.key)
+    if point.batch_per_worker:
+        key["batch_per_worker"] = point.batch_per_worker
+    return LayoutPoint(
+        workers=point.workers,
+        key=key,
+        samples_per_s=point.samples_per_s or 0,
+        peak_memory_bytes=point.peak_memory_bytes,
+        nodes=point.nodes,
+        point_id=point.point_id,
+        tokens_per_s=point.tokens_per_s,
+        mfu=point.mfu,
     )
+
+
+def _why_slower(slow: Candidate, fast: Candidate) -> Note | None:
+    """Blame communication, if it accounts for at least half of the gap between two layouts."""
+    slow_share = _communication_share(slow.point)
+    fast_share = _communication_share(fast.point)
+    if slow_share is None or fast_share is None or not slow.point.traffic:
+        return None
+    # Both sides are in units of the slow layout's time for a sample, in which the fast one takes `speed`.
+    speed = slow.samples_per_s / (fast.samples_per_s or 1)
+    if slow_share - speed * fast_share < (1 - speed) / 2:
+        return None
+    slow_key = layout(*slow).key
+    return Note(
+        "layout.slower_by_communication",
+        label=labels.label(slow_key, labels.varying([layout(*fast).key, slow_key])),
+        speed=speed,
+        share=slow_share,
+        kinds=tuple(traffic.kinds(slow.point)),
+        best_share=fast_share,
+        best_kinds=tuple(traffic.kinds(fast.point)),
+    )
+
+
+def _communication_share(point: CurvePoint) -> float | None:
+    if not (point.step_breakdown_s and point.step_time_s):
+        return None
+    return point.step_breakdown_s.get("communication", 0) / point.step_time_s

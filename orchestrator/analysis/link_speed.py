@@ -1,64 +1,78 @@
-"""From which link on a rehearsed worker count pays off."""
+"""From which link speed on a rehearsed worker count pays off."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint
-from orchestrator.analysis.words import bit_rate, placed
+from orchestrator.spec.note import Note
+
+ByLink = dict[float, float]
+"""Efficiencies by the link's bits a second, the slowest link first."""
 
 
 def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterator[BreakEven]:
-    lines: dict[tuple[Any, ...], dict[float, CurvePoint]] = defaultdict(dict)
+    """Yield a break-even for each placement across nodes that was rehearsed over several links."""
+    placements: dict[tuple[Any, ...], dict[float, CurvePoint]] = defaultdict(dict)
     for curve in curves:
-        rest = tuple(item for item in curve.key.items() if item[0] != "link")
+        settings = tuple((name, value) for name, value in curve.key.items() if name != "link")
         for point in curve.measured:
             if point.link_bits_per_s and (point.nodes or 1) > 1 and point.verdict != "baseline":
-                lines[rest, point.workers, point.nodes][point.link_bits_per_s] = point
-    for (rest, workers, nodes), by_rate in lines.items():
-        if len(by_rate) > 1:
-            found = _along(
-                dict(sorted(by_rate.items())),
-                min_efficiency,
-                placed(workers, nodes if nodes != workers else None, noun),
+                placements[settings, point.workers, point.nodes][point.link_bits_per_s] = point
+    for (settings, workers, nodes), points in placements.items():
+        if len(points) > 1:
+            undecided = BreakEven(
+                dict(settings), workers, nodes, "link", "inconclusive", measured=tuple(sorted(points))
             )
-            yield BreakEven(dict(rest), workers, nodes, "link", measured=tuple(sorted(by_rate)), **found)
+            who = Note("link.placement", workers=workers, nodes=nodes, noun=noun)
+            yield _decided(undecided, points, min_efficiency, who)
 
 
-def _along(points: dict[float, CurvePoint], least: float, who: str) -> dict[str, Any]:
-    def efficiencies(field: str) -> list[tuple[float, float]]:
-        return [
-            (rate, (point.efficiency or 0) * (getattr(point, field) or point.speedup or 1) / (point.speedup or 1))
-            for rate, point in points.items()
-        ]
+def _decided(entry: BreakEven, points: dict[float, CurvePoint], target: float, who: Note) -> BreakEven:
+    """Fill in where efficiency reaches the target. The ends of the points' intervals give that link's interval."""
+    links = entry.measured
+    slowest = links[0]
+    fastest = links[-1]
+    likely = {link: points[link].efficiency or 0 for link in links}
+    at_worst = {link: _efficiency_at(points[link], points[link].speedup_low) for link in links}
+    at_best = {link: _efficiency_at(points[link], points[link].speedup_high) for link in links}
 
-    (slowest, *_, fastest), bar = points, f"{least:.0%} efficiency"
-    if (value := _crossing(efficiencies("speedup"), least)) is not None:
-        low, high = (_crossing(efficiencies(field), least) for field in ("speedup_high", "speedup_low"))
-        least_text = bit_rate(low / 8) if low else f"under {bit_rate(slowest / 8)}"
-        most_text = bit_rate(high / 8) if high else f"over {bit_rate(fastest / 8)}"
-        reach = f" ({least_text} to {most_text})" if least_text != most_text else ""
-        text = f"{who} pay off from about {bit_rate(value / 8)}{reach}, where they reach {bar}"
-        return {"status": "crosses", "faster_side": "above", "value": value, "low": low, "high": high, "text": text}
-    if all(each >= least for _, each in efficiencies("speedup_low")):
-        return {"status": "always", "text": f"{who} pay off on every link, even at {bit_rate(slowest / 8)}"}
-    if all(each < least for _, each in efficiencies("speedup_high")):
-        best = points[fastest].efficiency
-        return {
-            "status": "never",
-            "text": f"{who} do not pay off even at {bit_rate(fastest / 8)}: {best:.0%} efficient",
-        }
-    text = f"{who} are too near {bar} to say from which link they pay off"
-    if too_slow := [rate for rate, each in efficiencies("speedup_high") if each < least and rate != fastest]:
-        text = f"{who} do not pay off at {bit_rate(too_slow[-1] / 8)}, and on a faster link are too near {bar} to say"
-    return {"status": "inconclusive", "text": text}
+    value = _crossing(likely, target)
+    if value is not None:
+        low = _crossing(at_best, target)
+        high = _crossing(at_worst, target)
+        text = Note("link.crosses", who=who, value=value, low=low, high=high, measured=links, target=target)
+        return replace(entry, status="crosses", faster_side="above", value=value, low=low, high=high, text=text)
+    if min(at_worst.values()) >= target:
+        return replace(entry, status="always", text=Note("link.always", who=who, slowest=slowest))
+    if max(at_best.values()) < target:
+        text = Note("link.never", who=who, fastest=fastest, efficiency=likely[fastest])
+        return replace(entry, status="never", text=text)
+    too_slow = [link for link in links[:-1] if at_best[link] < target]
+    if too_slow:
+        return replace(entry, text=Note("link.unsure_above", who=who, too_slow=too_slow[-1], target=target))
+    return replace(entry, text=Note("link.unsure", who=who, target=target))
 
 
-def _crossing(efficiencies: list[tuple[float, float]], least: float) -> float | None:
-    """The last rise through `least`. A step's time is about linear in the time that a byte takes."""
-    for (slow, below), (fast, above) in reversed(list(pairwise(efficiencies))):
-        if 0 < below < least <= above:
-            share = (1 / below - 1 / least) / (1 / below - 1 / above)
-            return 1 / (1 / slow + share * (1 / fast - 1 / slow))
+def _efficiency_at(point: CurvePoint, speedup: float | None) -> float:
+    """Return the efficiency that the point would have at one end of its speed-up's interval."""
+    if not (speedup and point.speedup):
+        return point.efficiency or 0
+    return (point.efficiency or 0) * speedup / point.speedup
+
+
+def _crossing(efficiencies: ByLink, target: float) -> float | None:
+    """Return the link speed at which efficiency last rises through the target.
+
+    A step's time is about linear in the time that a bit takes, so 1 / efficiency is interpolated over 1 / speed.
+    """
+    for slow, fast in reversed(list(pairwise(efficiencies))):
+        below = efficiencies[slow]
+        above = efficiencies[fast]
+        if 0 < below < target <= above:
+            share = (1 / below - 1 / target) / (1 / below - 1 / above)
+            seconds_per_bit = 1 / slow + share * (1 / fast - 1 / slow)
+            return 1 / seconds_per_bit
     return None

@@ -1,26 +1,39 @@
-"""Figures as a colleague would say them, for the sentences that the analysis writes."""
+"""Figures as a colleague would say them: rounded, and with a fitting unit."""
+
+_TIME_UNITS = (("ms", 1e-3, 1), ("s", 1, 120), ("min", 60, 7200))
+"""Each unit's name, its length in seconds, and the seconds from which the next unit is used."""
+_SIZE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 
 
 def figure(value: float, digits: int = 2) -> str:
+    """Round to so many significant digits, and write thousands with commas: 12,000 and not 1.2e+04."""
     rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.0f}" if abs(rounded) >= 10 ** (digits - 1) else f"{rounded:g}"
+    if abs(rounded) >= 10 ** (digits - 1):
+        return f"{rounded:,.0f}"
+    return f"{rounded:g}"
 
 
 def duration(seconds: float) -> str:
-    for limit, unit, size in ((1, "ms", 1e-3), (120, "s", 1), (7200, "min", 60)):
-        if abs(seconds) < limit:
-            return f"{figure(seconds / size, 3 if abs(seconds / size) >= 100 else 2)} {unit}"
+    for unit, unit_s, limit_s in _TIME_UNITS:
+        if abs(seconds) < limit_s:
+            amount = seconds / unit_s
+            digits = 3 if abs(amount) >= 100 else 2
+            return f"{figure(amount, digits)} {unit}"
     return f"{figure(seconds / 3600)} h"
 
 
 def size(count_bytes: float) -> str:
-    unit, scale = next((u, s) for u, s in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("bytes", 0)) if count_bytes >= s)
-    return f"{figure(count_bytes / (scale or 1))} {unit}"
+    for unit, unit_bytes in _SIZE_UNITS:
+        if count_bytes >= unit_bytes:
+            return f"{figure(count_bytes / unit_bytes)} {unit}"
+    return f"{figure(count_bytes)} bytes"
 
 
 def bit_rate(bytes_per_s: float) -> str:
-    bits = bytes_per_s * 8
-    return f"{figure(bits / 1e9)} Gbit/s" if bits >= 1e9 else f"{figure(bits / 1e6)} Mbit/s"
+    bits_per_s = bytes_per_s * 8
+    if bits_per_s >= 1e9:
+        return f"{figure(bits_per_s / 1e9)} Gbit/s"
+    return f"{figure(bits_per_s / 1e6)} Mbit/s"
 
 
 def counted(count: int, noun: str) -> str:
@@ -28,4 +41,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def placed(workers: int, nodes: int | None, noun: str = "worker") -> str:
-    return counted(workers, noun) + (f" on {nodes} nodes" if nodes and nodes > 1 and noun != "node" else "")
+    """Write `8 workers on 2 nodes`. A single node is not mentioned."""
+    if nodes and nodes > 1 and noun != "node":
+        return f"{counted(workers, noun)} on {nodes} nodes"
+    return counted(workers, noun)

@@ -1,5 +1,6 @@
 """The points of a sweep that has not run, and how long it should take."""
 
+from itertools import chain
 from typing import Any
 
 from orchestrator.analysis import words
@@ -13,6 +14,8 @@ from orchestrator.spec.point import Point
 
 _MOST_ROWS = 200
 _ALWAYS = ("backend", "workers", "batch_per_worker")
+_NOT_SETTINGS = ("point_id", "skipped", "fits", "flops_per_step", "link_bits", "estimated_")
+"""How the names of the columns begin that follow from the settings."""
 
 
 def document(estimate: Estimate) -> dict[str, Any]:
@@ -29,26 +32,39 @@ def document(estimate: Estimate) -> dict[str, Any]:
 
 
 def show(estimate: Estimate) -> None:
-    console, found = standard_output(), document(estimate)
-    rows = found["points"]
-    derived = ("point_id", "skipped", "fits", "flops_per_step", "link_bits", "estimated_")
-    names = dict.fromkeys(name for row in rows for name in row if not name.startswith(derived))
-    varied = [name for name in names if name in _ALWAYS or len({str(row.get(name)) for row in rows}) > 1]
-    cells = [
-        {name.removeprefix("options."): row.get(name) for name in varied} | _memory(row) for row in rows[:_MOST_ROWS]
-    ]
-    show_grid(console, Grid.of(cells, len(rows)))
-    skipped = sum(bool(row["skipped"]) for row in rows)
-    console.print(
-        f"\n{words.counted(len(rows), 'point')}{f' ({skipped} skipped)' if skipped else ''}, "
-        f"{_range(*(f'{count:,}' for count in estimate.trials))} trials: about "
-        f"{_range(*map(words.duration, estimate.seconds))}, and more if the job is slow to build or to step."
-    )
+    console = standard_output()
+    content = document(estimate)
+    show_grid(console, _grid(content["points"]))
+    console.print(f"\n{_extent(content['points'], estimate)}")
     if not estimate.bounded:
         console.print("On a noisy job the search takes more trials than that; `budget` sets a limit.")
     if estimate.gpus:
-        hours = _range(*map(words.figure, found["gpu_hours"]))
+        hours = _range(*map(words.figure, content["gpu_hours"]))
         console.print(f"It holds {words.counted(estimate.gpus, 'GPU')} throughout: {hours} GPU-hours.")
+
+
+def _grid(points: list[dict[str, Any]]) -> Grid:
+    """Tabulate the settings that tell the points apart, and their estimated memory."""
+    columns = []
+    for name in dict.fromkeys(chain.from_iterable(points)):
+        varies = len({str(point.get(name)) for point in points}) > 1
+        if name in _ALWAYS or (varies and not name.startswith(_NOT_SETTINGS)):
+            columns.append(name)
+    rows = []
+    for point in points[:_MOST_ROWS]:
+        settings = {name.removeprefix("options."): point.get(name) for name in columns}
+        rows.append(settings | _memory(point))
+    return Grid.of(rows, len(points))
+
+
+def _extent(points: list[dict[str, Any]], estimate: Estimate) -> str:
+    counted = words.counted(len(points), "point")
+    skipped = sum(bool(point["skipped"]) for point in points)
+    if skipped:
+        counted += f" ({skipped} skipped)"
+    trials = _range(*(f"{count:,}" for count in estimate.trials))
+    time = _range(*map(words.duration, estimate.seconds))
+    return f"{counted}, {trials} trials: about {time}, and more if the job is slow to build or to step."
 
 
 def _range(low: str, high: str) -> str:
@@ -60,8 +76,20 @@ def _fits(point: Point, estimate: Estimate) -> bool | None:
     return point.footprint.peak_bytes <= limit if limit and point.footprint else None
 
 
-def _memory(row: dict[str, Any]) -> dict[str, Any]:
-    sizes = {part: row.get(f"estimated_{part}_bytes") for part in (*PARTS, "memory")}
-    cells = {part.replace("memory", "peak"): None if size is None else words.size(size) for part, size in sizes.items()}
-    fits = {True: "yes", False: "no" if row["skipped"] else "hardly"}.get(row["fits"])
-    return cells | {"fits": fits, "skipped": None if fits == "no" else row["skipped"]}
+def _memory(point: dict[str, Any]) -> dict[str, Any]:
+    """Return the cells of a point's estimated memory, and of whether it will run."""
+    cells = {part: _size(point.get(f"estimated_{part}_bytes")) for part in PARTS}
+    cells["peak"] = _size(point.get("estimated_memory_bytes"))
+    if point["fits"] is None:
+        fits = None
+    elif point["fits"]:
+        fits = "yes"
+    elif point["skipped"]:
+        fits = "no"
+    else:
+        fits = "hardly"  # It is over the limit by less than the estimate's error, so it is tried.
+    return cells | {"fits": fits, "skipped": None if fits == "no" else point["skipped"]}
+
+
+def _size(count_bytes: int | None) -> str | None:
+    return None if count_bytes is None else words.size(count_bytes)

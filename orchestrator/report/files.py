@@ -17,13 +17,15 @@ from orchestrator.report.charts import NAMES, figures
 from orchestrator.report.document import document, dumps
 from orchestrator.results.folder import Folder
 from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
 
 
 def write_report(tables: Tables, folder: Folder, summary: Summary | None = None, goal: Goal | None = None) -> None:
     """Write `summary.json`, `report.html` and `charts/*.png`."""
     from orchestrator.report.page import page
 
-    summary, goal = summary or summarize(tables), goal or Goal()
+    summary = summary or summarize(tables)
+    goal = goal or Goal()
     drawn = pictures.draw(lambda: figures(tables, summary, goal), as_png=True)
     folder.write("report.html", page(tables, summary, goal, drawn).encode())
     drawn.store(folder, NAMES)
@@ -32,7 +34,7 @@ def write_report(tables: Tables, folder: Folder, summary: Summary | None = None,
 
 
 def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> bool:
-    """Write them only if they are missing or say something else, and tell whether they were written."""
+    """Write the report's files if they are missing or out of date, and return whether they were written."""
     if folder.exists("tune.json"):  # Its report is that of `tune`.
         return False
     drawn = folder.names("charts") or not any(curve.measured for curve in summary.curves)
@@ -48,7 +50,7 @@ def refresh(tables: Tables, summary: Summary, folder: Folder, goal: Goal) -> boo
 def write_page(
     tables: Tables, summary: Summary, path: str, goal: Goal | None = None, predictions: Sequence[Prediction] = ()
 ) -> None:
-    """The page alone, for `--report`. Predictions are listed and drawn first, apart from the measurements."""
+    """Write the page alone, for `--report`. Predictions are listed and drawn first, apart from the measurements."""
     from orchestrator.report.page import page
 
     goal = goal or Goal()
@@ -59,9 +61,13 @@ def write_page(
     print(f"Report: {path}", file=sys.stderr)
 
 
-def write_readings(why: str, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal) -> None:
-    """The page for a table that can be read in several ways: each reading makes curves of its own."""
-    trials = pd.concat([one.trials.assign(reading=f"with {flag}") for flag, one in readings.items()], ignore_index=True)
-    warnings = (why, *(warning for one in readings.values() for warning in one.warnings))
-    tables = replace(next(iter(readings.values())), trials=trials, warnings=warnings)
+def write_readings(why: Note, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal) -> None:
+    """Write the page for a table that can be read in several ways. Each reading makes curves of its own."""
+    frames = []
+    warnings = [why]
+    for flag, reading in readings.items():
+        frames.append(reading.trials.assign(reading=f"with {flag}"))
+        warnings += reading.warnings
+    first = next(iter(readings.values()))
+    tables = replace(first, trials=pd.concat(frames, ignore_index=True), warnings=tuple(warnings))
     write_page(tables, summarize(tables, min_efficiency), path, goal)

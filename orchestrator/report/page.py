@@ -1,6 +1,7 @@
 """The report as one HTML page. Its charts are SVG, so it holds no script and fetches nothing."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -18,7 +19,8 @@ from orchestrator.report.pictures import Pictures, draw
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.source import listings
 from orchestrator.report.verdict import verdict
-from orchestrator.results.tables import Note, Tables
+from orchestrator.report.wording import distinct, sorted_out
+from orchestrator.results.tables import Tables
 
 if TYPE_CHECKING:
     from orchestrator.report.charts.figure import Figure
@@ -37,6 +39,7 @@ TEMPLATES = jinja2.Environment(
 def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predictions: Sequence[Prediction] = ()) -> str:
     points = sum(len(curve.points) for curve in summary.curves)
     extent = {"trial": len(tables.trials), "point": points, "curve": len(summary.curves)}
+    assumed = chain.from_iterable(prediction.warnings + prediction.notes for prediction in predictions)
     return _render(
         "report.html",
         summary,
@@ -46,9 +49,7 @@ def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predicti
         min_efficiency=f"{summary.min_efficiency:.0%}",
         extent=", ".join(counted(count, noun) for noun, count in extent.items()),
         predictions=details.predictions(predictions, goal, summary.worker_noun),
-        assumed=list(dict.fromkeys(note for one in predictions for note in (*one.warnings, *one.notes)))[
-            :_MOST_WARNINGS
-        ],
+        assumed=distinct(assumed)[:_MOST_WARNINGS],
         listings=listings(tables, summary),
         points=details.points(summary),
         failures=details.failures(tables),
@@ -59,12 +60,12 @@ def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predicti
 
 
 def notebook_view(tables: Tables, summary: Summary) -> str:
-    """The answer at a glance."""
+    """Return the HTML that a notebook shows: the answer at a glance, and one figure."""
     return _render("notebook.html", summary, Goal(), draw(lambda: _lead_alone(tables, summary)))
 
 
 def _render(template: str, summary: Summary, goal: Goal, drawn: Pictures, **more: Any) -> str:
-    warnings = [each for each in summary.warnings if not isinstance(each, Note)]
+    warnings, remarks = sorted_out(summary.warnings)
     html = TEMPLATES.get_template(template).render(
         name=summary.name,
         glance=glance(summary, goal) if summary.curves else None,
@@ -73,7 +74,7 @@ def _render(template: str, summary: Summary, goal: Goal, drawn: Pictures, **more
         advice=recommendation(summary, goal, _MOST_JOBS),
         warnings=warnings[:_MOST_WARNINGS],
         more_warnings=len(warnings[_MOST_WARNINGS:]),
-        notes=[each for each in summary.warnings if isinstance(each, Note)][:_MOST_WARNINGS],
+        notes=remarks[:_MOST_WARNINGS],
         figures=drawn.figures,
         why_no_charts=drawn.why_none,
         **more,
@@ -87,9 +88,16 @@ def _lead_alone(tables: Tables, summary: Summary) -> list["Figure"]:
 
 
 def _lead(summary: Summary, drawn: Sequence["Figure"]) -> "Figure | None":
-    """The figure that shows the answer. Where steps are not most of the run, that is its parts."""
+    """Return the figure that best shows the answer. Where steps are not most of the run, that is the run's parts."""
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
-    wanted = ["predictions", "layouts", *["whole-run"] * (min(shares, default=1) < 0.9), *["break-even"] * crosses]
+    preferred = ["predictions", "layouts"]
+    if min(shares, default=1) < 0.9:
+        preferred.append("whole-run")
+    if crosses:
+        preferred.append("break-even")
     by_name = {figure.name: figure for figure in drawn}
-    return next((by_name[name] for name in wanted if name in by_name), drawn[0] if drawn else None)
+    for name in preferred:
+        if name in by_name:
+            return by_name[name]
+    return drawn[0] if drawn else None

@@ -2,61 +2,74 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from rich.text import Text
 
 from orchestrator.analysis import labels
-from orchestrator.analysis.advice import Goal
+from orchestrator.analysis.advice import Goal, Price
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.words import duration, figure
 from orchestrator.backends import BACKENDS
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
+from orchestrator.report.wording import distinct, worded
 from orchestrator.results.schema import FORMAT_VERSION
+from orchestrator.spec.note import Note
+
+_ALWAYS_SHOWN = {"workload", "model", "basis", *labels.BATCHES}
 
 
-def document(predictions: Sequence[Prediction], warnings: Sequence[str], goal: Goal) -> dict[str, Any]:
-    entries = [asdict(one) | _priced(one, goal) for one in predictions]
-    return {"format_version": FORMAT_VERSION, "warnings": list(warnings), "predictions": entries}
+def document(predictions: Sequence[Prediction], warnings: Sequence[Note], goal: Goal) -> dict[str, Any]:
+    """Return what `predict --json` prints."""
+    entries = []
+    for prediction in worded(list(predictions)):
+        price = _price(prediction, goal)
+        entries.append(asdict(prediction) | {"time_s": price.time_s, "cost": price.cost})
+    return {"format_version": FORMAT_VERSION, "warnings": distinct(warnings), "predictions": entries}
 
 
 def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") -> None:
     console = standard_output()
-    shown = labels.varying(one.key for one in predictions) | {"workload", "model", "basis", *labels.BATCHES}
-    for title, curve in groupby(predictions, key=lambda one: labels.label(one.key, shown)):
+    shown = labels.varying(prediction.key for prediction in predictions) | _ALWAYS_SHOWN
+    for title, curve in groupby(predictions, key=lambda prediction: labels.label(prediction.key, shown)):
         if title:
             console.print(Text(title, "bold"))
-        show_grid(console, Grid.of([row(one, goal, noun) for one in curve]))
+        show_grid(console, Grid.of([row(prediction, goal, noun) for prediction in curve]))
         console.print()
-    for reason in dict.fromkeys(one.reason for one in predictions if one.reason):
+    for reason in distinct(prediction.reason for prediction in predictions if prediction.reason):
         console.print(Text(labels.plain(f"unknown: {reason}"), "yellow"))
-    for note in dict.fromkeys(note for one in predictions for note in one.notes):
+    for note in distinct(chain.from_iterable(prediction.notes for prediction in predictions)):
         console.print(Text(labels.plain(note), "dim"))
     if goal.samples:
         console.print(Text("Time and cost leave out start-up, checkpoints and validation.", "dim"))
 
 
-def row(one: Prediction, goal: Goal, noun: str) -> dict[str, object]:
-    """Its cells, in the terminal and on the page."""
-    time_s, cost = _priced(one, goal).values()
+def row(prediction: Prediction, goal: Goal, noun: str) -> dict[str, object]:
+    """Return a prediction's cells by their headings, for the terminal and the page."""
+    price = _price(prediction, goal)
+    batch = prediction.batch_per_worker
+    low = prediction.low
+    high = prediction.high
     return {
-        f"{noun}s": f"{one.workers:,}",
-        "on nodes": f"{one.nodes:,}" if one.nodes and noun != "node" else None,
-        "batch": one.batch_per_worker and f"{round(one.batch_per_worker, 1):g}",
-        "throughput": labels.rate(one.samples_per_s, one.unit),
-        "80% interval": one.low and one.high and f"{figure(one.low, 3)} to {figure(one.high, 3)}",
-        "speed-up": one.speedup and labels.times(one.speedup),
-        "time": time_s and duration(time_s),
-        "cost": cost and labels.money(cost),
-        "basis": one.basis.replace("_", " "),
+        f"{noun}s": f"{prediction.workers:,}",
+        "on nodes": f"{prediction.nodes:,}" if prediction.nodes and noun != "node" else None,
+        "batch": f"{round(batch, 1):g}" if batch else None,
+        "throughput": labels.rate(prediction.samples_per_s, prediction.unit),
+        "80% interval": f"{figure(low, 3)} to {figure(high, 3)}" if low and high else None,
+        "speed-up": labels.times(prediction.speedup) if prediction.speedup else None,
+        "time": duration(price.time_s) if price.time_s else None,
+        "cost": labels.money(price.cost) if price.cost else None,
+        "basis": prediction.basis.replace("_", " "),
     }
 
 
-def _priced(one: Prediction, goal: Goal) -> dict[str, Any]:
-    backend = BACKENDS.get(one.key.get("backend", ""))
-    options = {name.removeprefix("options."): value for name, value in one.key.items() if "options." in name}
-    servers = backend.servers(one.workers, options) if backend and goal.price_per_hour else 0
-    priced = goal.priced(one.samples_per_s, one.workers + servers)
-    return {"time_s": priced["time_s"], "cost": priced["cost"]}
+def _price(prediction: Prediction, goal: Goal) -> Price:
+    """Price the predicted point, with the parameter servers that its backend would add."""
+    machines = prediction.workers
+    backend = BACKENDS.get(prediction.key.get("backend", ""))
+    if backend and goal.price_per_hour:
+        options = {name.removeprefix("options."): value for name, value in prediction.key.items() if "options." in name}
+        machines += backend.servers(prediction.workers, options)
+    return goal.price(prediction.samples_per_s, machines)

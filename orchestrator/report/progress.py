@@ -30,8 +30,11 @@ class ProgressDisplay:
         )
         self._task = self._bar.add_task("starting", total=None)
         self._live = self._console.is_terminal
-        self._done = self._total = 0
-        self._first_at, self._ends_at, self._about = 0.0, math.inf, "about"
+        self._done = 0
+        self._total = 0
+        self._first_at = 0.0
+        self._ends_at = math.inf
+        self._about = "about"
 
     def __enter__(self) -> "ProgressDisplay":
         if self._live:
@@ -50,8 +53,10 @@ class ProgressDisplay:
             print(labels.plain(message), file=sys.stderr, flush=True)
 
     def expect(self, trials: int, at_most: bool = False, within_s: float = math.inf) -> None:
+        """Announce so many more trials, which will end within so many seconds."""
         self._ends_at = time.monotonic() + within_s
-        self._total, self._about = self._done + trials, "up to" if at_most else "about"
+        self._total = self._done + trials
+        self._about = "up to" if at_most else "about"
         self._bar.update(self._task, total=self._total, description=None if self._done else "starting the workers")
 
     def finished(self, row: TrialRow) -> None:
@@ -59,9 +64,7 @@ class ProgressDisplay:
         self._total = max(self._total, self._done)
         if self._done == 1:  # Start-up, which the first trial waited for, says nothing of the rest.
             self._first_at = time.monotonic() - (row.trial_s or 0)
-        left_s = (time.monotonic() - self._first_at) / self._done * (self._total - self._done)
-        left_s = min(left_s, self._ends_at - time.monotonic())
-        left = f"{self._about} {words.duration(max(1, round(left_s)))} left" if self._done < self._total else ""
+        left = self._time_left()
         line = f"{_label(row)}: {_result(row)}"
         self._bar.update(
             self._task, completed=self._done, total=self._total, description=labels.plain(f"{left}  {line}")
@@ -71,6 +74,15 @@ class ProgressDisplay:
         elif row.result.status != "ok":
             self.say(line)
 
+    def _time_left(self) -> str:
+        """Say how long the remaining trials will take, at the pace so far."""
+        if self._done >= self._total:
+            return ""
+        now = time.monotonic()
+        trial_s = (now - self._first_at) / self._done
+        left_s = min(trial_s * (self._total - self._done), self._ends_at - now)
+        return f"{self._about} {words.duration(max(1, round(left_s)))} left"
+
 
 def _label(row: TrialRow) -> str:
     point = row.point
@@ -78,16 +90,22 @@ def _label(row: TrialRow) -> str:
         changes = ", ".join(f"{name}={value}" for name, value in point.remedies.items())
         return f"{row.stage.partition('-')[0]}, {changes or 'no remedy'}"
     parts = [row.fix, point.backend]
-    parts += [f"size {point.model_size}"] if point.model_size is not None else []
-    parts += [f"tensor parallel {point.tensor_parallel}"] if point.tensor_parallel > 1 else []
-    parts += [labels.label({f"options.{name}": value for name, value in point.options.items()}, _LAYOUT_OPTIONS)]
-    parts += [f"over {point.rehearsal.between.name}"] if point.rehearsal else []
-    parts += [f"batch {point.batch_per_worker}"] if point.batch_per_worker else []
-    return ", ".join(filter(None, [*parts, words.placed(point.workers, point.nodes)]))
+    if point.model_size is not None:
+        parts.append(f"size {point.model_size}")
+    if point.tensor_parallel > 1:
+        parts.append(f"tensor parallel {point.tensor_parallel}")
+    options = {f"options.{name}": value for name, value in point.options.items()}
+    parts.append(labels.label(options, _LAYOUT_OPTIONS))
+    if point.rehearsal:
+        parts.append(f"over {point.rehearsal.between.name}")
+    if point.batch_per_worker:
+        parts.append(f"batch {point.batch_per_worker}")
+    return labels.joined(*parts, words.placed(point.workers, point.nodes))
 
 
 def _result(row: TrialRow) -> str:
-    if measured := row.result.measured:
+    measured = row.result.measured
+    if measured:
         return f"{words.figure(measured.whole_run_samples_per_s or measured.samples_per_s, 3)} {measured.unit}/s"
     headline = row.columns()["error"].partition("\n")[0]
     return f"{row.result.status}: {headline[:200]}"

@@ -15,7 +15,7 @@ from typing import Any
 from orchestrator.report import renderer_process
 
 LIMIT_S = 30
-"""For one picture, which takes well under a second."""
+"""The time limit for one picture, which takes well under a second."""
 
 
 class RendererFailed(Exception):
@@ -29,7 +29,7 @@ class Renderer:
         self._process: subprocess.Popen[bytes] | None = None
         self._is_starting = False
         self._failure: RendererFailed | None = None
-        """Of the start, for the first picture to raise."""
+        """Why the process did not start. The first picture raises it."""
         self._lock = threading.RLock()
         atexit.register(self.close)
 
@@ -71,7 +71,9 @@ class Renderer:
         return base64.b64decode(self._draw({"svg": svg}))
 
     def close(self) -> None:
-        process, self._process, self._is_starting = self._process, None, False
+        process = self._process
+        self._process = None
+        self._is_starting = False
         if process:
             with contextlib.suppress(OSError), process:  # This closes the pipes, and waits.
                 process.kill()
@@ -105,6 +107,7 @@ class Renderer:
 
 
 def _ending(status: int) -> str:
+    """Say why the renderer's process ended, from its exit status."""
     if status == -signal.SIGALRM:
         return f"the renderer did not answer within {LIMIT_S} s"
     how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"

@@ -15,7 +15,7 @@ _ID = re.compile(r'( id="|="url\(#)')
 
 
 def to_svg(chart: Any, name: str) -> str:
-    """`name` keeps this chart's clip paths and gradients apart from those of others on the same page."""
+    """Draw a chart. `name` keeps its clip paths and gradients apart from those of others on the same page."""
     svg = RENDERER.svg(chart.to_dict(validate=False))
     svg = _TAG.sub(lambda tag: _ID.sub(rf"\g<1>{name}-", tag[0]), svg)
     # A title is the browser's own tooltip, so the page needs no script.
@@ -23,14 +23,16 @@ def to_svg(chart: Any, name: str) -> str:
 
 
 def to_png(panels: Sequence[str], footnote: str, columns: int = 2) -> bytes:
-    """The panels in a grid, as one picture."""
-    sizes = [[float(side) for side in match.groups()] for match in map(_SIZE.search, panels) if match]
-    width, height = (max(sides) for sides in zip(*sizes, strict=True))
+    """Draw the SVG panels in a grid, as one picture."""
+    sizes = [size for size in map(_SIZE.search, panels) if size]
+    width = max(float(size[1]) for size in sizes)
+    height = max(float(size[2]) for size in sizes)
     cells = "".join(
         f'<g transform="translate({index % columns * width},{index // columns * height})">{panel}</g>'
         for index, panel in enumerate(panels)
     )
-    across, down = min(columns, len(panels)) * width, math.ceil(len(panels) / columns) * height
+    across = min(columns, len(panels)) * width
+    down = math.ceil(len(panels) / columns) * height
     if footnote:
         down += 24
         cells += f'<text x="10" y="{down - 10}" font-size="12" font-family="sans-serif">{escape(footnote)}</text>'

@@ -17,11 +17,13 @@ from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
 from orchestrator.report.verdict import verdict
-from orchestrator.results.tables import Note
+from orchestrator.report.wording import sorted_out, word
+from orchestrator.spec.note import Note
 
 _MOST_ROWS = 60
 _MOST_JOBS = 8
-_MOST_WARNINGS, _MOST_NOTES = 12, 4
+_MOST_WARNINGS = 12
+_MOST_REMARKS = 4
 _STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code": "cyan"}
 
 
@@ -34,7 +36,7 @@ def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False, v
 
 
 def show_readings(
-    why: str,
+    why: Note | str,
     readings: Mapping[str, Summary],
     goal: Goal | None = None,
     *,
@@ -42,30 +44,38 @@ def show_readings(
     verbose: bool = False,
     likeliest: Summary | None = None,
 ) -> None:
-    """For a table that can be read in several ways. `readings` is keyed by the flags that choose one."""
-    warn([*[why] * as_json, *(warning for summary in readings.values() for warning in summary.warnings)], verbose)
+    """Show each reading of a table that has several. `readings` is keyed by the flags that choose one."""
+    warnings = [why] if as_json else []  # The plain answer begins with it instead.
+    for summary in readings.values():
+        warnings += summary.warnings
+    warn(warnings, verbose)
     if as_json:
-        both = ambiguous_document(why, readings, goal)
-        print(dumps(both | (document(likeliest, goal) if likeliest else {})))
+        content = ambiguous_document(word(why), readings, goal)
+        if likeliest:
+            content |= document(likeliest, goal)
+        print(dumps(content))
         return
     console = standard_output()
-    show_lines(console, [Line(labels.plain(why), "bad")], indent=0)
+    show_lines(console, [Line(labels.plain(word(why)), "bad")], indent=0)
     for flag, summary in readings.items():
         console.print()
         console.print(Text(labels.plain(f"With {flag}"), "bold underline"))
         _show(console, summary, goal or Goal(), verbose)
 
 
-def warn(warnings: Iterable[str], verbose: bool = False) -> None:
-    """Each once, and notes apart."""
-    every = list(dict.fromkeys(warnings))
-    for kind, most in (("warning", _MOST_WARNINGS), ("note", _MOST_NOTES)):
-        own = [each for each in every if isinstance(each, Note) == (kind == "note")]
-        shown = own if verbose else own[:most]
-        for each in shown:
-            print(f"{kind}: {labels.plain(each)}", file=sys.stderr)
-        if len(own) > len(shown):
-            print(f"{kind}: and {len(own) - len(shown):,} more, which --json lists", file=sys.stderr)
+def warn(notes: Iterable[Note | str], verbose: bool = False) -> None:
+    """Print each note once on standard error: the warnings, and then the remarks."""
+    sentences = sorted_out(notes)
+    _print_some("warning", sentences.warnings, None if verbose else _MOST_WARNINGS)
+    _print_some("note", sentences.remarks, None if verbose else _MOST_REMARKS)
+
+
+def _print_some(prefix: str, sentences: list[str], most: int | None) -> None:
+    shown = sentences[:most]
+    for sentence in shown:
+        print(f"{prefix}: {labels.plain(sentence)}", file=sys.stderr)
+    if len(sentences) > len(shown):
+        print(f"{prefix}: and {len(sentences) - len(shown):,} more, which --json lists", file=sys.stderr)
 
 
 def standard_output() -> Console:
@@ -79,18 +89,23 @@ def _show(console: Console, summary: Summary, goal: Goal, verbose: bool) -> None
     elif verbose:
         _show_all(console, summary, goal)
     else:
-        said = glance(summary, goal)
-        console.print(Text(said.sentence, "bold"))
-        show_grid(console, said.grid)
-        if said.why:
-            console.print()
-            show_lines(console, said.why, indent=0)
-        if said.next:
-            console.print(Text("\nNext", "bold"))
-            show_lines(console, said.next)
-    for heading, grid in recommendation(summary, goal, _MOST_JOBS).costs if goal.samples else ():
-        console.print(Text(f"\n{heading}", "bold"))
-        show_grid(console, grid)
+        _show_glance(console, summary, goal)
+    if goal.samples:
+        for heading, grid in recommendation(summary, goal, _MOST_JOBS).costs:
+            console.print(Text(f"\n{heading}", "bold"))
+            show_grid(console, grid)
+
+
+def _show_glance(console: Console, summary: Summary, goal: Goal) -> None:
+    said = glance(summary, goal)
+    console.print(Text(said.sentence, "bold"))
+    show_grid(console, said.grid)
+    if said.why:
+        console.print()
+        show_lines(console, said.why, indent=0)
+    if said.next:
+        console.print(Text("\nNext", "bold"))
+        show_lines(console, said.next)
 
 
 def _show_all(console: Console, summary: Summary, goal: Goal) -> None:
@@ -103,7 +118,8 @@ def _show_all(console: Console, summary: Summary, goal: Goal) -> None:
             console.print()
         console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
         show_lines(console, block.lines)
-    if best := layouts(summary):
+    best = layouts(summary)
+    if best:
         console.print(Text("\nBest layouts", "bold"))
         show_grid(console, best.grid)
         show_lines(console, best.lines)
@@ -124,7 +140,7 @@ def show_lines(console: Console, lines: Iterable[Line], indent: int = 2) -> None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """No cell is read as markup."""
+    """Make a borderless table, in which no cell is read as markup."""
     columns = (Column(Text(name), overflow="fold") for name in header)
     made = Table(*columns, box=None, header_style="dim", padding=(0, 0, 0, 2), show_header=any(header))
     for row in rows:

@@ -1,9 +1,8 @@
 """From what the user asks to points on the table's curves."""
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -11,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.answers import Curve, Prediction
+from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.curves import CurveRows, numbers, split, succeeded
 from orchestrator.analysis.labels import BATCHES
-from orchestrator.analysis.prediction.family import Family, Timing
+from orchestrator.analysis.prediction.family import Family
 from orchestrator.analysis.prediction.link import between_nodes
-from orchestrator.analysis.prediction.model import COVERAGE
-from orchestrator.analysis.ratios import t_quantile
+from orchestrator.analysis.prediction.timings import TimedPoint, timed_points
 from orchestrator.analysis.scaling import judge
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
 from orchestrator.spec.link import Link
+from orchestrator.spec.note import Note
 from orchestrator.sweep.links import read_link
 
 Counts = int | Iterable[int] | None
@@ -42,7 +41,7 @@ def predict(
     at: pd.DataFrame | None = None,
     link: str | None = None,
 ) -> list[Prediction]:
-    """The counts given, on every curve in turn; or each row of `at`, on the curves that its other columns select.
+    """Predict the counts given on every curve, or each row of `at` on the curves that its other columns select.
 
     `at` has the column names of `trials.parquet`. Only `workers` is needed.
     """
@@ -50,94 +49,119 @@ def predict(
         raise InputError("--at lists the points itself: leave out --workers, --nodes and --batch-per-worker.")
     if at is None and workers is None:
         raise InputError("Say where to predict: --workers 8,16, or --at POINTS.csv.")
-    families, keys = _families(tables, None if link is None else read_link(link))
-
-    def answer(key: Key, count: int, spread: int | None) -> Prediction:
-        return families[_job(key)].with_speedup(key, count, spread)
-
+    predictor = _Predictor(tables, None if link is None else read_link(link))
     if at is None:
-        counts = _counts(workers, "workers")
-        spreads: list[int | None] = [*_counts(nodes, "nodes")] or [None]
-        if not counts:
-            raise InputError("The list of workers is empty. Give counts, as in --workers 8,16.")
-        batches = _counts(batch_per_worker, "batch_per_worker")
-        keys = _distinct(_rebatched(key, {"batch_per_worker": b}) for key in keys for b in batches) or keys
-        _check_size(len(keys) * len(counts) * len(spreads))
-        return [answer(*point) for point in itertools.product(keys, counts, spreads)]
+        return _on_every_curve(predictor, workers, nodes, batch_per_worker)
+    return _at_points(predictor, at)
 
+
+class _Predictor:
+    """Holds the keys of a table's curves, and a family for each job among them."""
+
+    def __init__(self, tables: Tables, stated_link: Link | None) -> None:
+        rows = split(tables.trials)
+        if not rows:
+            raise InputError(f"{tables.name}: there is no trial to predict from.")
+        self.keys = [curve_rows.key for curve_rows in rows]
+        devices = {key.get("device") for key in self.keys}
+        measured_links = {device: between_nodes(tables.links, device) for device in devices}
+        self._families = {}
+        for job, points in _points_by_job(tables.trials, rows).items():
+            self._families[job] = Family(points, stated_link, measured_links[dict(job).get("device")])
+
+    def predict(self, key: Key, workers: int, nodes: int | None) -> Prediction:
+        return self._families[_job(key)].with_speedup(key, workers, nodes)
+
+
+def _points_by_job(trials: pd.DataFrame, rows: list[CurveRows]) -> dict[tuple[Any, ...], list[TimedPoint]]:
+    rates = np.where(succeeded(trials), numbers(trials, "samples_per_s"), np.nan)
+    points: dict[tuple[Any, ...], list[TimedPoint]] = defaultdict(list)
+    for curve_rows, curve in zip(rows, judge(trials, rows, 0), strict=True):
+        points[_job(curve.key)] += timed_points(curve, curve_rows, np.log(rates[curve_rows.rows]))
+    return points
+
+
+def _on_every_curve(predictor: _Predictor, workers: Counts, nodes: Counts, batches: Counts) -> list[Prediction]:
+    worker_counts = _counts(workers, "workers")
+    node_counts: list[int | None] = [*_counts(nodes, "nodes")] or [None]
+    if not worker_counts:
+        raise InputError("The list of workers is empty. Give counts, as in --workers 8,16.")
+    keys = predictor.keys
+    batch_sizes = _counts(batches, "batch_per_worker")
+    if batch_sizes:
+        pairs = itertools.product(keys, batch_sizes)
+        keys = _distinct(_rebatched(key, {"batch_per_worker": batch}) for key, batch in pairs)
+    _check_size(len(keys) * len(worker_counts) * len(node_counts))
+    return [predictor.predict(*point) for point in itertools.product(keys, worker_counts, node_counts)]
+
+
+def _at_points(predictor: _Predictor, at: pd.DataFrame) -> list[Prediction]:
     if "workers" not in at:
         raise InputError("The points to predict need a column of workers.")
     _check_size(len(at))
-    settings = {name for key in keys for name in key}
-    unused = [name for name in at.columns if name not in settings and name not in _COUNTS]
-    notes = tuple(f"The column '{name}' is no setting of these timings, and was passed over." for name in unused)
-    found: list[Prediction] = []
+    known = set(_COUNTS).union(*predictor.keys)
+    unused = [name for name in at.columns if name not in known]
+    notes = tuple(Note("prediction.column_unused", column=name) for name in unused)
+    predictions = []
     for number, row in enumerate(at.drop(columns=unused).to_dict("records"), 1):
-        given = {name: value for name, value in row.items() if name == "workers" or not pd.isna(value)}
-        sizes = {name: _count(given.pop(name), f"Point {number}: {name}") for name in _COUNTS if name in given}
-        count, spread = sizes.pop("workers"), sizes.pop("nodes", None)
-        selected = (key for key in keys if all(_alike(key.get(name), value) for name, value in given.items()))
-        answers = [answer(key, count, spread) for key in _distinct(_rebatched(key, sizes) for key in selected)]
-        if not answers:
-            reason = f"No timing has {', '.join(f'{name} {value}' for name, value in given.items())}."
-            answers = [Prediction(given, count, spread, sizes.get("batch_per_worker"), reason=reason)]
-        found += [replace(one, notes=one.notes + notes) for one in answers]
-        _check_size(len(found))
-    return found
+        for prediction in _at_point(predictor, row, number):
+            predictions.append(replace(prediction, notes=prediction.notes + notes))
+        _check_size(len(predictions))
+    return predictions
 
 
-def _families(tables: Tables, stated_link: Link | None) -> tuple[dict[tuple[Any, ...], Family], list[Key]]:
-    rows = split(tables.trials)
-    if not rows:
-        raise InputError(f"{tables.name}: there is no trial to predict from.")
-    rate = np.where(succeeded(tables.trials), numbers(tables.trials, "samples_per_s"), np.nan)
-    timings: dict[tuple[Any, ...], list[Timing]] = defaultdict(list)
-    for own, curve in zip(rows, judge(tables.trials, rows, 0), strict=True):
-        timings[_job(curve.key)] += _timings(curve, own, np.log(rate[own.rows]))
-    devices = {own.key.get("device") for own in rows}
-    links = {device: between_nodes(tables.links, device) for device in devices}
-    families = {job: Family(own, stated_link, links[dict(job).get("device")]) for job, own in timings.items()}
-    return families, [own.key for own in rows]
-
-
-def _timings(curve: Curve, rows: CurveRows, logs: np.ndarray) -> Iterator[Timing]:
-    """The spread between trials is pooled along the curve."""
-    ok = ~np.isnan(logs)
-    logs, point_of = logs[ok], rows.point_of[ok]
-    means = np.bincount(point_of, logs) / np.maximum(np.bincount(point_of), 1)
-    freedom = len(logs) - len(curve.measured)
-    reach = freedom and t_quantile(freedom, 1 - COVERAGE) * np.linalg.norm(logs - means[point_of]) / math.sqrt(freedom)
-    for point in curve.points:
-        yield Timing(curve, point, math.exp(reach * math.sqrt(1 + 1 / max(point.repeats, 1))) if freedom else None)
+def _at_point(predictor: _Predictor, row: dict[str, Any], number: int) -> list[Prediction]:
+    """Predict one row's counts on each curve that has the row's other settings. An empty cell selects any curve."""
+    settings = {name: value for name, value in row.items() if name == "workers" or not pd.isna(value)}
+    counts = {}
+    for name in _COUNTS:
+        if name in settings:
+            counts[name] = _count(settings.pop(name), f"Point {number}: {name}")
+    workers = counts.pop("workers")
+    nodes = counts.pop("nodes", None)
+    keys = _distinct(_rebatched(key, counts) for key in predictor.keys if _has_settings(key, settings))
+    if not keys:
+        reason = Note("prediction.no_such_curve", settings=tuple(settings.items()))
+        return [Prediction(settings, workers, nodes, counts.get("batch_per_worker"), reason=reason)]
+    return [predictor.predict(key, workers, nodes) for key in keys]
 
 
 def _job(key: Key) -> tuple[Any, ...]:
-    return tuple(item for item in key.items() if item[0] not in _HOW_BATCHED)
+    """Return a curve's settings, less those of its batch."""
+    return tuple((name, value) for name, value in key.items() if name not in _HOW_BATCHED)
 
 
 def _rebatched(key: Key, sizes: dict[str, int]) -> Key:
-    """The key of the same job's curve at other batch settings."""
+    """Return the key of the same job's curve at other batch settings."""
     held = [name for name in BATCHES if name in sizes]
     if not held:
         return key | sizes
+    accumulation_follows = len(held) == 2  # With both batches held, accumulation makes up the difference.
     changed = {name: value for name, value in key.items() if name not in BATCHES} | sizes
     if "scaling" in key:
-        changed["scaling"] = "weak" if held == ["batch_per_worker"] else "strong"
+        changed["scaling"] = "strong" if "global_batch" in held else "weak"
     if "auto_accumulation" in key:
-        changed["auto_accumulation"] = len(held) == 2
-    if len(held) == 2:
+        changed["auto_accumulation"] = accumulation_follows
+    if accumulation_follows:
         changed.pop("grad_accumulation", None)
     return changed
 
 
 def _distinct(keys: Iterable[Key]) -> list[Key]:
-    found: dict[frozenset[tuple[str, Any]], Key] = {}
+    """Drop repeated keys. One that spells a default out is the same as one that leaves it out."""
+    defaults = {("auto_accumulation", False), ("grad_accumulation", 1)}
+    distinct: dict[frozenset[tuple[str, Any]], Key] = {}
     for key in keys:
-        found.setdefault(frozenset(key.items() - {("auto_accumulation", False), ("grad_accumulation", 1)}), key)
-    return list(found.values())
+        distinct.setdefault(frozenset(key.items() - defaults), key)
+    return list(distinct.values())
+
+
+def _has_settings(key: Key, settings: Key) -> bool:
+    return all(_alike(key.get(name), typed) for name, typed in settings.items())
 
 
 def _alike(setting: Any, typed: Any) -> bool:
+    """Return whether the user typed this setting: as an equal number, or as the same text in any case."""
     try:
         return float(setting) == float(typed) or str(setting) == str(typed)
     except (TypeError, ValueError):
@@ -147,12 +171,14 @@ def _alike(setting: Any, typed: Any) -> bool:
 def _counts(values: Counts, name: str) -> list[int]:
     if values is None:
         return []
-    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return [_count(value, name) for value in listed]
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [_count(value, name) for value in values]
+    return [_count(values, name)]
 
 
 def _count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 1 <= float(value) <= _LARGEST_COUNT or value % 1:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not 1 <= float(value) <= _LARGEST_COUNT or value % 1:
         raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {_LARGEST_COUNT:,}.")
     return int(float(value))
 

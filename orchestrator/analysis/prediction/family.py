@@ -3,219 +3,248 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from statistics import geometric_mean, median
 from typing import Any
 
-from orchestrator.analysis.answers import Curve, CurvePoint, Prediction
-from orchestrator.analysis.prediction.doubts import Fall, thin
+from orchestrator.analysis.answers import Prediction
+from orchestrator.analysis.prediction.doubts import Fall, Throughput, extrapolation_factor
+from orchestrator.analysis.prediction.formula import Shape
 from orchestrator.analysis.prediction.link import NO_ALL_REDUCE, added_s
-from orchestrator.analysis.prediction.model import Setup, StepModel
-from orchestrator.analysis.words import counted, placed, size
+from orchestrator.analysis.prediction.model import StepModel, StepTime
+from orchestrator.analysis.prediction.timings import TimedPoint, stand_in_batch
 from orchestrator.spec.link import Link
+from orchestrator.spec.note import Note
 
 _MOST_FITTED = 300
-
-
-@dataclass(frozen=True)
-class Timing:
-    curve: Curve
-    point: CurvePoint
-    factor: float | None
-    """80% of trials lie within this factor of the point's throughput. None without repeats."""
-
-    @cached_property
-    def setup(self) -> Setup:
-        point, accumulation = self.point, self.point.grad_accumulation or 1
-        batch = point.batch_per_worker or (point.global_batch or 0) / point.workers / accumulation
-        return Setup(point.workers, point.nodes or 1, batch or _stand_in(self.curve.key, point.workers), accumulation)
-
-    @property
-    def step(self) -> float:
-        return _samples(self.setup) / (self.point.samples_per_s or math.nan)
+"""Fitting costs the cube of the number of shapes, and more than so many add nothing."""
 
 
 class Family:
-    def __init__(self, timings: Sequence[Timing], stated_link: Link | None, measured_link: Link | None) -> None:
-        self._timings = [timing for timing in timings if timing.point.status == "ok"]
-        self._too_large = [timing.setup for timing in timings if timing.point.status == "oom"]
-        self._setups = [timing.setup for timing in self._timings]
-        self._stated_link, self._measured_link = stated_link, measured_link
-        self._crosses_nodes = any(setup.nodes > 1 for setup in self._setups)
-        self._knows_nodes = any(timing.point.nodes for timing in self._timings)
-        self._knows_batch = any(t.point.batch_per_worker or t.point.global_batch for t in self._timings)
+    """Answers for one job at any workers, nodes and batch.
+
+    A shape that was timed is answered by its timing, and any other by the model. Where no timing crosses nodes, or
+    the user states a link, a step across nodes is one node's step plus that link's time. Where the timings cannot
+    support a figure, the prediction has a `reason` instead.
+    """
+
+    def __init__(self, points: Sequence[TimedPoint], stated_link: Link | None, measured_link: Link | None) -> None:
+        self._timed = [timed for timed in points if timed.point.status == "ok"]
+        self._shapes = [timed.shape for timed in self._timed]
+        self._out_of_memory = [timed.shape for timed in points if timed.point.status == "oom"]
+        self._stated_link = stated_link
+        self._measured_link = measured_link
+        self._crosses_nodes = any(shape.nodes > 1 for shape in self._shapes)
+        self._knows_nodes = any(timed.point.nodes for timed in self._timed)
+        self._knows_batch = any(timed.point.batch_per_worker or timed.point.global_batch for timed in self._timed)
 
     def with_speedup(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
-        found = self.predict(key, workers, nodes)
-        if not found.samples_per_s:
-            return found
-        fewest = min(self._setups)
-        base = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
+        """Predict, and add the speed-up over the fewest workers that were timed."""
+        prediction = self.predict(key, workers, nodes)
+        if not prediction.samples_per_s:
+            return prediction
+        fewest = min(self._shapes)
+        baseline_rate = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
+        if baseline_rate:
+            prediction = replace(prediction, speedup=prediction.samples_per_s / baseline_rate)
         if key.get("basis") == "rehearsed":
-            basis = "rehearsed" if found.basis == "measured" else found.basis
-            found = replace(found, basis=basis, notes=(*found.notes, "The timings are rehearsed, not measured."))
-        return replace(found, speedup=base and (found.samples_per_s or 0) / base)
+            basis = "rehearsed" if prediction.basis == "measured" else prediction.basis
+            prediction = replace(prediction, basis=basis, notes=(*prediction.notes, Note("prediction.rehearsed")))
+        return prediction
 
     def predict(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
-        """On the curve `key`, which says what is held as workers are added."""
-        batch, accumulation = _held_along(key, workers)
-        asked = Prediction(key, workers, 1 if workers == 1 and nodes else nodes or self._nodes_for(workers), batch)
-        if not self._timings:
-            return replace(asked, reason="No trial of this job succeeded.")
+        """Predict a point on the curve `key`, which says what is held as workers are added."""
+        batch, accumulation = _batch_and_accumulation(key, workers)
+        asked = Prediction(key, workers, self._nodes_for(workers, nodes), batch)
+        if not self._timed:
+            return replace(asked, reason=Note("prediction.nothing_ran"))
         if key.get("tensor_parallel", 1) > 1 or key.get("max_batch"):
-            return replace(
-                asked, reason="Tensor parallelism and the largest batch cannot be predicted: use `rehearse`."
-            )
-        asked = replace(asked, unit=self._timings[0].curve.unit)
-        setup = Setup(workers, asked.nodes or 1, batch or _stand_in(key, workers), accumulation)
-        if batch and not self._knows_batch:
-            return replace(asked, reason="The timings do not give their batch size.")
-        if setup.nodes > workers:
-            return replace(asked, reason=f"{counted(workers, 'worker')} cannot fill {asked.nodes} nodes.")
-        if (batch and batch < 1) or accumulation < 1:
-            return replace(asked, reason=f"The global batch is too small for {counted(workers, 'worker')}.")
-        if not self._same_as(setup, key):
-            # More workers free memory only by sharding, or where a run has shown that they do.
-            frees_memory = key.get("backend") == "torch-fsdp" or any(
-                other.batch >= setup.batch and other.workers <= workers for other in self._setups
-            )
-            for limit in self._too_large:
-                relieved = frees_memory and limit.workers < workers
-                if limit.batch <= setup.batch and not relieved and self._knows_batch:
-                    return replace(asked, reason=f"A batch of {limit.batch:g} per worker ran out of memory.")
-        over_link = setup.nodes > 1 and bool(self._stated_link or not self._crosses_nodes)
-        if reason := self._blind_spot(setup, over_link):
+            return replace(asked, reason=Note("prediction.needs_rehearsal"))
+
+        asked = replace(asked, unit=self._timed[0].curve.unit)
+        shape = Shape(workers, asked.nodes or 1, batch or stand_in_batch(key, workers), accumulation)
+        over_link = shape.nodes > 1 and (self._stated_link is not None or not self._crosses_nodes)
+        reason = self._why_invalid(asked, shape) or self._why_too_large(shape, key) or self._why_blind(shape, over_link)
+        if reason:
             return replace(asked, reason=reason)
         if over_link:
-            return self._over_link(asked, setup)
-        step, factor = self._step(setup, key)
-        rate = float(f"{_samples(setup) / step:.12g}")
-        asked = replace(asked, samples_per_s=rate, low=rate / factor, high=rate * factor)
-        if self._same_as(setup, key):
-            return replace(asked, basis="measured")
-        asked = self._doubted(asked, setup, rate, factor)
-        inside = all(min(seen) <= value <= max(seen) for value, *seen in zip(setup, *self._setups, strict=True))
-        return replace(asked, basis="interpolated" if inside else "extrapolated", notes=self._assumed(setup))
+            return self._over_link(asked, shape)
+        return self._from_timings(asked, shape)
 
-    def _doubted(self, asked: Prediction, setup: Setup, rate: float, factor: float) -> Prediction:
-        factor = _combined(factor, thin({each.workers for each in self._setups}, setup.workers))
-        found, fall = (rate / factor, rate, rate * factor), self._fall
-        if fall.seen and setup.workers > fall.before:
-            found = fall.applied(setup, found, lambda other: _samples(other) / self._model.predict(other)[0])
-            warning = (
-                f"Throughput fell from {fall.before:g} to {fall.top:g} workers, so figures beyond {fall.before:g} are "
-                "pulled down and uncertain. `run` can tell why it fell."
-            )
-            asked = replace(asked, warnings=(warning,))
-        return replace(asked, low=found[0], samples_per_s=found[1], high=found[2])
+    def _nodes_for(self, workers: int, asked_nodes: int | None) -> int | None:
+        """Return the nodes that were asked for, or else fill nodes as full as they were seen."""
+        if asked_nodes:
+            return 1 if workers == 1 else asked_nodes
+        # One node's size is unknown until a second was needed.
+        if not self._shapes or not (self._crosses_nodes or self._stated_link):
+            return 1 if self._knows_nodes else None
+        seen = [int(shape.nodes) for shape in self._shapes if shape.workers == workers]
+        if seen:
+            return min(seen)
+        fullest_node = max(math.ceil(shape.workers / shape.nodes) for shape in self._shapes)
+        return math.ceil(workers / fullest_node)
+
+    def _why_invalid(self, asked: Prediction, shape: Shape) -> Note | None:
+        batch = asked.batch_per_worker
+        if batch and not self._knows_batch:
+            return Note("prediction.batch_unknown")
+        if shape.nodes > shape.workers:
+            return Note("prediction.too_many_nodes", workers=asked.workers, nodes=asked.nodes)
+        if (batch and batch < 1) or shape.accumulation < 1:
+            return Note("prediction.batch_too_small", workers=asked.workers)
+        return None
+
+    def _why_too_large(self, shape: Shape, key: dict[str, Any]) -> Note | None:
+        """Refuse a batch that is no smaller than one that ran out of memory, unless more workers may make it fit."""
+        if not self._knows_batch or shape in self._shapes:
+            return None
+        # More workers free memory only by sharding, or where a run has shown that they do.
+        has_fitted = any(timed.batch >= shape.batch and timed.workers <= shape.workers for timed in self._shapes)
+        workers_free_memory = has_fitted or key.get("backend") == "torch-fsdp"
+        for failed in self._out_of_memory:
+            relieved = workers_free_memory and failed.workers < shape.workers
+            if failed.batch <= shape.batch and not relieved:
+                return Note("prediction.out_of_memory", batch=failed.batch)
+        return None
+
+    def _why_blind(self, shape: Shape, over_link: bool) -> Note | None:
+        """Refuse to move along an axis on which only one value was timed."""
+        first = self._shapes[0]
+        placements = {(timed.workers, timed.nodes) for timed in self._shapes}
+        if not over_link and len(placements) == 1 and (shape.workers, shape.nodes) not in placements:
+            return Note("prediction.one_count", workers=int(first.workers), nodes=int(first.nodes))
+        batches = {timed.batch for timed in self._shapes}
+        if self._knows_batch and len(batches) == 1 and shape.batch not in batches:
+            return Note("prediction.one_batch", batch=first.batch)
+        return None
+
+    def _from_timings(self, asked: Prediction, shape: Shape) -> Prediction:
+        step = self._step_time(shape, asked.key)
+        rate = float(f"{shape.samples / step.time:.12g}")  # Rounding gives a timed rate back exactly.
+        if shape in self._shapes:
+            return replace(asked, samples_per_s=rate, low=rate / step.factor, high=rate * step.factor, basis="measured")
+
+        factor = _combined(step.factor, extrapolation_factor(self._shapes, shape.workers))
+        throughput = Throughput(rate / factor, rate, rate * factor)
+        fall = self._fall
+        if fall.seen and shape.workers > fall.before:
+            throughput = fall.applied(shape, throughput, self._modelled_rate)
+            asked = replace(asked, warnings=(Note("prediction.fell", before=fall.before, top=fall.top),))
+        return replace(
+            _with_throughput(asked, throughput),
+            basis="interpolated" if self._is_inside(shape) else "extrapolated",
+            notes=(*self._notes_on_nodes(shape), *self._notes_on_memory(shape)),
+        )
+
+    def _is_inside(self, shape: Shape) -> bool:
+        """Return whether each of the shape's values lies within the range that was timed."""
+        return all(min(timed) <= value <= max(timed) for value, *timed in zip(shape, *self._shapes, strict=True))
+
+    def _notes_on_nodes(self, shape: Shape) -> list[Note]:
+        if shape.workers > max(timed.workers for timed in self._shapes):
+            if not self._knows_nodes:
+                return [Note("prediction.nodes_unknown")]
+            if shape.nodes == 1:
+                return [Note("prediction.assumes_one_node")]
+        return []
+
+    def _notes_on_memory(self, shape: Shape) -> list[Note]:
+        if self._knows_batch and shape.batch > max(timed.batch for timed in self._shapes):
+            return [Note("prediction.may_not_fit")]
+        return []
+
+    def _over_link(self, asked: Prediction, shape: Shape) -> Prediction:
+        """Predict a step across nodes as the step of one such node, plus gradient sync over the link."""
+        link = self._stated_link or self._measured_link
+        if link is None:
+            return replace(asked, reason=Note("prediction.link_unknown", knows_nodes=self._knows_nodes))
+        if asked.key.get("backend") in NO_ALL_REDUCE:
+            return replace(asked, reason=Note("prediction.no_all_reduce", backend=asked.key["backend"]))
+        if not (self._gradient_bytes and self._unit_s):
+            return replace(asked, reason=Note("prediction.gradients_unknown"))
+
+        per_node = math.ceil(shape.workers / shape.nodes)
+        most_on_one_node = max((timed.workers for timed in self._shapes if timed.nodes == 1), default=1)
+        one_node = shape._replace(workers=min(per_node, most_on_one_node), nodes=1)
+        notes = [Note("prediction.assumes_link", link=link.name, gradient_bytes=self._gradient_bytes)]
+        if one_node.workers < per_node:
+            notes.append(Note("prediction.assumes_fuller_node", per_node=per_node, measured=int(one_node.workers)))
+        notes += self._notes_on_memory(shape)
+
+        throughput = self._throughput_over(link, shape, self._step_time(one_node, asked.key), asked.key)
+        return replace(_with_throughput(asked, throughput), basis="assumed_link", notes=tuple(notes))
+
+    def _throughput_over(self, link: Link, shape: Shape, one_node: StepTime, key: dict[str, Any]) -> Throughput:
+        step_s = one_node.time * self._unit_s
+        factor = _combined(one_node.factor, math.sqrt(extrapolation_factor(self._shapes, shape.workers)))
+        place = (int(shape.workers), int(shape.nodes))
+        added = added_s(link, key, self._gradient_bytes, place, step_s / shape.accumulation)
+        work = shape.samples * self._unit_s  # A step's work, in the unit that throughput counts.
+        return Throughput(
+            low=work / (step_s * factor + added.most),
+            likely=work / (step_s + added.likely),
+            high=work / (step_s / factor + added.least),
+        )
+
+    @cached_property
+    def _gradient_bytes(self) -> int:
+        curve = self._timed[0].curve
+        return curve.gradient_bytes or 4 * (curve.parameters or 0)
+
+    @cached_property
+    def _unit_s(self) -> float:
+        """The seconds in one unit of the model's step time, or 0 if unknown. It is not 1 if throughput is of tokens."""
+        units = [timed.point.step_time_s / timed.step_time for timed in self._timed if timed.point.step_time_s]
+        if units:
+            return median(units)
+        return 1 if self._knows_batch else 0
+
+    def _step_time(self, shape: Shape, key: dict[str, Any]) -> StepTime:
+        """Return the shape's timing, from the curve `key` if that has one, or else the model's prediction."""
+        same_shape = [timed for timed in self._timed if timed.shape == shape]
+        if not same_shape:
+            return self._model.predict(shape)
+        timed = next((timed for timed in same_shape if timed.curve.key == key), same_shape[0])
+        return StepTime(timed.step_time, timed.factor or self._model.predict(shape).factor)
+
+    def _modelled_rate(self, shape: Shape) -> float:
+        return shape.samples / self._model.predict(shape).time
 
     @cached_property
     def _fall(self) -> Fall:
-        return Fall({timing.setup: timing.point.samples_per_s or math.nan for timing in self._timings})
-
-    def _nodes_for(self, workers: int) -> int | None:
-        """Nodes are filled as full as they were seen. One node's size is unknown until a second was needed."""
-        if not self._setups or not (self._crosses_nodes or self._stated_link):
-            return 1 if self._knows_nodes else None
-        seen = [int(setup.nodes) for setup in self._setups if setup.workers == workers]
-        return min(seen, default=math.ceil(workers / max(math.ceil(s.workers / s.nodes) for s in self._setups)))
-
-    def _blind_spot(self, setup: Setup, over_link: bool) -> str | None:
-        first = self._setups[0]
-        if not over_link and setup[:2] != first[:2] and all(other[:2] == first[:2] for other in self._setups):
-            way_out = "Measure a second count" + (", or state a link with --link." if first.nodes == 1 else ".")
-            return f"Only {placed(int(first.workers), int(first.nodes))} ran, which shows no trend. {way_out}"
-        if self._knows_batch and setup.batch != first.batch and all(s.batch == first.batch for s in self._setups):
-            return f"Only a batch of {first.batch:g} per worker ran, which shows no trend. Measure a second batch."
-        return None
-
-    def _assumed(self, setup: Setup) -> tuple[str, ...]:
-        notes = []
-        if setup.workers > max(other.workers for other in self._setups):
-            if not self._knows_nodes:
-                notes.append("The timings give no node counts. A first step across nodes can cost far more.")
-            elif setup.nodes == 1:
-                notes.append("Assumes one node with a device for every worker. For several, give --nodes.")
-        return (*notes, *self._on_memory(setup))
-
-    def _on_memory(self, setup: Setup) -> list[str]:
-        larger = self._knows_batch and setup.batch > max(other.batch for other in self._setups)
-        return ["A batch larger than any measured may not fit in memory."] if larger else []
-
-    def _over_link(self, asked: Prediction, setup: Setup) -> Prediction:
-        link, curve = self._stated_link or self._measured_link, self._timings[0].curve
-        if link is None:
-            known = "Timings from one node" if self._knows_nodes else "Timings with no node counts"
-            return replace(asked, reason=f"{known} say nothing of the link between nodes. State it: --link 10Gbit.")
-        if (backend := asked.key.get("backend")) in NO_ALL_REDUCE:
-            return replace(asked, reason=f"{backend} does not all-reduce between nodes, so a link's speed is no guide.")
-        gradient_bytes = curve.gradient_bytes or 4 * (curve.parameters or 0)
-        # Throughput may count tokens, so the model's step is in seconds only up to a factor.
-        scales = [timing.point.step_time_s / timing.step for timing in self._timings if timing.point.step_time_s]
-        if not gradient_bytes or not (scales or self._knows_batch):
-            return replace(asked, reason="A link's cost needs the step time and the gradients' size, as `run` records.")
-        seconds = median(scales or [1])
-        one_node = [other.workers for other in self._setups if other.nodes == 1]
-        per_node = math.ceil(setup.workers / setup.nodes)
-        alone = setup._replace(workers=min(per_node, max(one_node, default=1)), nodes=1)
-        step, factor = self._step(alone, asked.key)
-        factor = _combined(factor, thin({each.workers for each in self._setups}, setup.workers) ** 0.5)
-        added = added_s(
-            link, asked.key, gradient_bytes, (asked.workers, int(setup.nodes)), step * seconds / setup.accumulation
-        )
-        high, rate, low = (
-            _samples(setup) / (own + extra_s / seconds)
-            for own, extra_s in zip((step / factor, step, step * factor), added, strict=True)
-        )
-        notes = [f"Assumes {link.name} between nodes, carrying nothing but {size(gradient_bytes)} of gradients a step."]
-        if alone.workers < per_node:
-            measured = counted(int(alone.workers), "worker")
-            notes.append(f"Assumes that {per_node} workers on one node step as fast as the {measured} measured there.")
-        notes += self._on_memory(setup)
-        return replace(asked, samples_per_s=rate, low=low, high=high, basis="assumed_link", notes=tuple(notes))
-
-    def _same_as(self, setup: Setup, key: dict[str, Any]) -> Timing | None:
-        same = [timing for timing in self._timings if timing.setup == setup]
-        return max(same, key=lambda timing: timing.curve.key == key, default=None)
-
-    def _step(self, setup: Setup, key: dict[str, Any]) -> tuple[float, float]:
-        if timing := self._same_as(setup, key):
-            return timing.step, timing.factor or self._model.predict(setup)[1]
-        return self._model.predict(setup)
+        return Fall({timed.shape: timed.point.samples_per_s or math.nan for timed in self._timed})
 
     @cached_property
     def _model(self) -> StepModel:
-        steps = defaultdict(list)
-        for timing in self._timings:  # One timing can lie on both a weak and a strong curve.
-            steps[timing.setup].append(timing.step)
-        # Fitting costs the cube of the setups, and so many add nothing.
-        setups = sorted(steps)
-        if len(setups) > _MOST_FITTED:
-            setups = [setups[i * (len(setups) - 1) // (_MOST_FITTED - 1)] for i in range(_MOST_FITTED)]
-        return StepModel(setups, [geometric_mean(steps[setup]) for setup in setups])
+        step_times = defaultdict(list)
+        for timed in self._timed:  # One shape can lie on both a weak and a strong curve.
+            step_times[timed.shape].append(timed.step_time)
+        shapes = sorted(step_times)
+        if len(shapes) > _MOST_FITTED:
+            last = len(shapes) - 1
+            shapes = [shapes[index * last // (_MOST_FITTED - 1)] for index in range(_MOST_FITTED)]
+        return StepModel(shapes, [geometric_mean(step_times[shape]) for shape in shapes])
 
 
-def _combined(*factors: float) -> float:
-    return math.exp(math.hypot(*map(math.log, factors)))
+def _with_throughput(asked: Prediction, throughput: Throughput) -> Prediction:
+    return replace(asked, samples_per_s=throughput.likely, low=throughput.low, high=throughput.high)
 
 
-def _held_along(key: dict[str, Any], workers: int) -> tuple[float | None, float]:
-    """The batch per worker and the accumulation at this point of the curve."""
-    batch, overall = key.get("batch_per_worker"), key.get("global_batch")
+def _combined(first: float, second: float) -> float:
+    """Combine the factors of two independent errors, whose logarithms add in quadrature."""
+    return math.exp(math.hypot(math.log(first), math.log(second)))
+
+
+def _batch_and_accumulation(key: dict[str, Any], workers: int) -> tuple[float | None, float]:
+    """Return the batch per worker and the accumulation that the curve `key` has at so many workers."""
+    batch = key.get("batch_per_worker")
+    global_batch = key.get("global_batch")
     accumulation = key.get("grad_accumulation") or 1
-    if batch and overall:
-        return batch, overall / batch / workers
-    if overall:
-        batch = overall / workers / accumulation
-        return int(batch) if batch.is_integer() else batch, accumulation
+    if batch and global_batch:
+        accumulation = global_batch / batch / workers
+    elif global_batch:
+        batch = global_batch / workers / accumulation
+        if batch.is_integer():
+            batch = int(batch)
     return batch, accumulation
-
-
-def _stand_in(key: dict[str, Any], workers: int) -> float:
-    """For a batch that is not given, only how it changes along the curve matters."""
-    return 1 / workers if key.get("scaling") == "strong" else 1
-
-
-def _samples(setup: Setup) -> float:
-    return setup.workers * setup.batch * setup.accumulation

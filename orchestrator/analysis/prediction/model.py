@@ -1,8 +1,4 @@
-"""Step time as a function of workers, nodes and batch: a formula, and a Gaussian process for what it misses.
-
-The formula is of the form of Pollux's (OSDI 2021): compute and gradient sync, partly overlapped. Priors let it be
-fitted to a handful of timings, and turn what those leave open into the width of the interval.
-"""
+"""A model of step time: the formula, and a Gaussian process for what the formula misses."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,33 +8,16 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import OptimizeResult, approx_fprime, least_squares
 from scipy.special import ndtr, softmax
 
+from orchestrator.analysis.prediction.formula import Formula, Parameters, Shape
+
 COVERAGE = 0.8
-# Some clusters follow the formula to a percent and others stray by a fifth. Each level is weighed by its evidence.
-_ROUGHNESS = (2.5, 1.0, 0.4, 0.15)
+"""The probability with which a prediction's interval holds what a trial would measure."""
+_AMPLITUDES = (2.5, 1.0, 0.4, 0.15)
+"""Factors on the process's standard deviation. Some clusters follow the formula to a percent, others to a fifth."""
 
-
-class Setup(NamedTuple):
-    workers: float
-    nodes: float
-    batch: float
-    accumulation: float = 1
-
-
-class _Parameters(NamedTuple):
-    """Times are logarithms, in units of the step on the fewest workers."""
-
-    fixed: float
-    per_sample: float
-    contention: float
-    """What sharing a node adds to compute, at the most."""
-    local: float
-    local_growth: float
-    """Gradient sync grows as this power of the workers."""
-    network: float
-    network_growth: float
-    two_nodes: float
-    """Collective libraries lay two nodes out differently, which can be slower than three or four."""
-    log_overlap: float
+_LOWER_BOUNDS = Parameters(-30, -30, -0.5, -30, -1, -30, -1, 0, 0)
+_UPPER_BOUNDS = Parameters(30, 30, 10, 30, 3, 30, 3, 3, np.log(10))
+_NETWORK_GROWTH = Parameters._fields.index("network_growth")
 
 
 @dataclass(frozen=True)
@@ -49,113 +28,180 @@ class Priors:
     two_nodes_spread: float = 0.3
 
 
-_LOWEST = _Parameters(-30, -30, -0.5, -30, -1, -30, -1, 0, 0)
-_HIGHEST = _Parameters(30, 30, 10, 30, 3, 30, 3, 3, np.log(10))
-_GROWTH = _Parameters._fields.index("network_growth")
+class StepTime(NamedTuple):
+    """With probability `COVERAGE`, a trial's step takes between `time / factor` and `time * factor`."""
+
+    time: float
+    factor: float
 
 
 @dataclass(frozen=True)
 class _Fit:
-    roughness: float
+    """The formula's parameters as fitted under one amplitude of the Gaussian process."""
+
+    amplitude: float
     parameters: np.ndarray
-    covariance: np.ndarray
-    share: np.ndarray
-    """Of gradient sync in each timed step."""
-    root: np.ndarray
-    """The Cholesky factor of the residuals' covariance at roughness 1."""
+    parameter_covariance: np.ndarray
+    sync_shares: np.ndarray
+    """The share of gradient sync in each timed step, as the kernel was given it."""
+    cholesky: np.ndarray
+    """The lower Cholesky factor of the residuals' covariance at amplitude 1."""
     log_evidence: float
+    """The log marginal likelihood, up to a constant."""
 
 
 class StepModel:
-    def __init__(self, setups: list[Setup], step_times: list[float], priors: Priors | None = None) -> None:
-        priors = priors or Priors()
-        self._setups = np.array(setups, dtype=float)
-        workers, nodes, batch, accumulation = self._setups.T
-        self._batch_unit = np.exp(np.log(batch).mean())
-        self._fewest_local = min(workers[(nodes == 1) & (workers > 1)], default=2)
-        self._fewest_networked = min(workers[nodes > 1], default=2)
-        typical = np.lexsort((np.abs(np.log(batch / self._batch_unit)), workers))[0]
-        self._log_unit = np.log(step_times[typical] / accumulation[typical])
-        self._logs = np.log(step_times) - self._log_unit
+    """Predicts the step time of any shape from a handful of timed ones.
 
-        per_sample = -0.3 - np.log(batch[typical] / self._batch_unit)
-        self._mean = np.array(_Parameters(-1.5, per_sample, 0.02, -2, 0.5, -1, priors.network_growth, 0.01, np.log(2)))
-        self._spread = np.array(_Parameters(1.5, 2, 0.05, 1.5, 0.5, 2, 0.1, priors.two_nodes_spread, 0.6))
-        parameters = self._solve(self._mean, 0.05 * np.eye(len(setups))).x
+    The logarithm of a step time is taken to be the formula, plus a Gaussian process, plus noise.
+
+    1. The formula's parameters have Gaussian priors. Their most probable values come from generalised least squares,
+       and their covariance from the Jacobian there (Laplace's approximation). So what few timings leave open turns
+       into a wide interval.
+    2. The process carries the formula's errors at the timed shapes over to similar shapes (kriging).
+    3. How large those errors are is not known in advance. So the model is fitted once for each of `_AMPLITUDES`, and
+       a prediction is the mixture of the fits, weighted by their marginal likelihoods.
+    """
+
+    def __init__(self, shapes: list[Shape], step_times: list[float], priors: Priors | None = None) -> None:
+        self._shapes = np.array(shapes, dtype=float)
+        self._formula = Formula(self._shapes)
+
+        # The unit of time is one batch on the fewest workers, at the batch size nearest to the typical one.
+        workers, _, batch, accumulation = self._shapes.T
+        log_batch = np.log(batch / self._formula.typical_batch)
+        reference = np.lexsort((np.abs(log_batch), workers))[0]
+        self._log_unit = np.log(step_times[reference] / accumulation[reference])
+        self._log_times = np.log(step_times) - self._log_unit
+
+        self._prior_mean, self._prior_std = _prior(priors or Priors(), log_batch[reference])
+        # The kernel needs each step's share of gradient sync. A first fit with independent errors of 5% gives that.
+        parameters = self._most_probable(self._prior_mean, 0.05 * np.eye(len(shapes))).x
         self._fits = []
-        for roughness in _ROUGHNESS:
-            self._fits.append(self._fit(parameters, roughness))
-            parameters = self._fits[-1].parameters
+        for amplitude in _AMPLITUDES:
+            fit = self._fit(parameters, amplitude)
+            self._fits.append(fit)
+            parameters = fit.parameters
 
-    def predict(self, setup: Setup) -> tuple[float, float]:
-        """The step time, and the factor within which it lies with probability `COVERAGE`."""
-        means, deviations = np.array([self._posterior(fit, np.array([setup], dtype=float)) for fit in self._fits]).T
+    def predict(self, shape: Shape) -> StepTime:
+        asked = np.array([shape], dtype=float)
+        means, standard_deviations = np.array([self._posterior(fit, asked) for fit in self._fits]).T
         weights = softmax([fit.log_evidence for fit in self._fits])
-        centre = weights @ means
-        reach = np.geomspace(1e-4, 10, 400)[:, None]
-        held = (ndtr((centre + reach - means) / deviations) - ndtr((centre - reach - means) / deviations)) @ weights
-        return float(np.exp(centre + self._log_unit)), float(np.exp(np.interp(COVERAGE, held, reach[:, 0])))
+        half_width = _half_width_of_mixture(weights, means, standard_deviations)
+        return StepTime(float(np.exp(weights @ means + self._log_unit)), float(np.exp(half_width)))
 
-    def _formula(self, parameters: np.ndarray, setups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logarithm of each step's time, and the share of gradient sync in it."""
-        p = _Parameters(*parameters)
-        workers, nodes, batch, accumulation = setups.T
-        compute = np.exp(p.fixed) + np.exp(p.per_sample) * batch / self._batch_unit
-        compute *= 1 + p.contention * (1 - 1 / np.ceil(workers / nodes))
-        local = p.local + p.local_growth * np.log(np.maximum(workers - 1, 1) / (self._fewest_local - 1))
-        network = p.network + p.network_growth * np.log(workers / self._fewest_networked) + p.two_nodes * (nodes == 2)
-        sync = np.where(workers > 1, np.where(nodes > 1, network, local), -np.inf)
-        overlap = np.exp(p.log_overlap)
-        last = np.logaddexp(overlap * np.log(compute), overlap * sync) / overlap
-        step = np.log((accumulation - 1) * compute + np.exp(last))  # Only a step's last batch syncs gradients.
-        return step, np.exp(overlap * (sync - last) + last - step)
+    def _residuals(self, parameters: np.ndarray) -> np.ndarray:
+        return self._log_times - self._formula(parameters, self._shapes).log_times
 
-    def _solve(self, start: np.ndarray, root: np.ndarray) -> OptimizeResult:
-        whiten = solve_triangular(root, np.eye(len(root)), lower=True)
+    def _most_probable(self, start: np.ndarray, cholesky: np.ndarray) -> OptimizeResult:
+        """Find the most probable parameters, given the Cholesky factor of the residuals' covariance."""
+        whitening = solve_triangular(cholesky, np.eye(len(cholesky)), lower=True)
 
-        def surprises(parameters: np.ndarray) -> np.ndarray:
-            prior = (parameters - self._mean) / self._spread
-            if prior[_GROWTH] > 0:  # Sync seldom shrinks, but through a server it grows in step with the workers.
-                prior[_GROWTH] /= 2.5
-            return np.concatenate([whiten @ (self._logs - self._formula(parameters, self._setups)[0]), prior])
+        def z_scores(parameters: np.ndarray) -> np.ndarray:
+            prior = (parameters - self._prior_mean) / self._prior_std
+            # This prior is skewed: sync seldom shrinks, but through a server it grows in step with the workers.
+            if prior[_NETWORK_GROWTH] > 0:
+                prior[_NETWORK_GROWTH] /= 2.5
+            return np.concatenate([whitening @ self._residuals(parameters), prior])
 
-        return least_squares(surprises, start, bounds=(_LOWEST, _HIGHEST), xtol=1e-4, ftol=1e-4)
+        return least_squares(z_scores, start, bounds=(_LOWER_BOUNDS, _UPPER_BOUNDS), xtol=1e-4, ftol=1e-4)
 
-    def _fit(self, start: np.ndarray, roughness: float) -> _Fit:
-        share = self._formula(start, self._setups)[1]
-        root = np.linalg.cholesky(_kinship(self._setups, share, self._setups, share) + np.diag(_noise(share)))
-        found = self._solve(start, roughness * root)
-        covariance = np.linalg.inv(found.jac.T @ found.jac)
-        evidence = np.linalg.slogdet(covariance)[1] / 2 - found.cost - np.log(roughness * np.diag(root)).sum()
-        return _Fit(roughness, found.x, covariance, share, root, evidence)
+    def _fit(self, start: np.ndarray, amplitude: float) -> _Fit:
+        sync_shares = self._formula(start, self._shapes).sync_shares
+        kernel = _kernel(self._shapes, sync_shares, self._shapes, sync_shares)
+        cholesky = np.linalg.cholesky(kernel + np.diag(_noise_variance(sync_shares)))
+        optimum = self._most_probable(start, amplitude * cholesky)
+        parameter_covariance = np.linalg.inv(optimum.jac.T @ optimum.jac)
+
+        # Laplace's approximation: the posterior's height at its peak, times its volume.
+        log_height = -optimum.cost - np.log(amplitude * np.diag(cholesky)).sum()
+        log_volume = np.linalg.slogdet(parameter_covariance)[1] / 2
+        return _Fit(amplitude, optimum.x, parameter_covariance, sync_shares, cholesky, log_height + log_volume)
 
     def _posterior(self, fit: _Fit, asked: np.ndarray) -> tuple[float, float]:
-        """Mean and deviation of the logarithm of the step time, by kriging around the linearised formula."""
-        trend, share = self._formula(fit.parameters, asked)
-        kinship = _kinship(self._setups, fit.share, asked, share)[:, 0]
-        weights = cho_solve((fit.root, True), kinship)
-        mean = trend[0] + weights @ (self._logs - self._formula(fit.parameters, self._setups)[0])
-        straying = _kinship(asked, share, asked, share)[0, 0] + _noise(share)[0] - weights @ kinship
-        setups = np.vstack([asked, self._setups])
-        slopes = approx_fprime(fit.parameters, lambda near: self._formula(near, setups)[0], 1e-6)
-        lever = slopes[0] - weights @ slopes[1:]
-        return mean, np.sqrt(fit.roughness**2 * straying + lever @ fit.covariance @ lever)
+        """Return the mean and the standard deviation of the log step time at one shape, by kriging."""
+        trend, sync_share = self._formula(fit.parameters, asked)
+        covariances = _kernel(self._shapes, fit.sync_shares, asked, sync_share)[:, 0]
+        weights = cho_solve((fit.cholesky, True), covariances)
+        mean = trend[0] + weights @ self._residuals(fit.parameters)
+
+        prior_variance = _kernel(asked, sync_share, asked, sync_share)[0, 0] + _noise_variance(sync_share)[0]
+        process_variance = fit.amplitude**2 * (prior_variance - weights @ covariances)
+        return mean, np.sqrt(process_variance + self._variance_from_parameters(fit, asked, weights))
+
+    def _variance_from_parameters(self, fit: _Fit, asked: np.ndarray, weights: np.ndarray) -> float:
+        """Return the variance that the parameters' uncertainty adds to the kriged mean, to first order."""
+        shapes = np.vstack([asked, self._shapes])
+        jacobian = approx_fprime(fit.parameters, lambda values: self._formula(values, shapes).log_times, 1e-6)
+        # A parameter moves the formula at the asked shape, and the residuals at the timed ones the other way.
+        gradient = jacobian[0] - weights @ jacobian[1:]
+        return gradient @ fit.parameter_covariance @ gradient
 
 
-def _noise(share: np.ndarray) -> np.ndarray:
-    """The variance of one timing. Networks are noisier than devices."""
-    return 0.015**2 + (0.07 * share) ** 2
-
-
-def _kinship(a: np.ndarray, a_share: np.ndarray, b: np.ndarray, b_share: np.ndarray) -> np.ndarray:
-    """How alike the formula's errors are at two setups: a covariance that fades with the doublings between them."""
-    workers, nodes, batch = (np.abs(np.subtract.outer(np.log2(a[:, i]), np.log2(b[:, i]))) for i in range(3))
-    sync = np.outer(a_share, b_share)
-    same_wires = np.equal.outer(a[:, 1] > 1, b[:, 1] > 1)
-    distributed = np.outer(a[:, 0] > 1, b[:, 0] > 1)
-    return (
-        0.08**2 * np.exp(-batch / 2) * np.outer(1 - a_share, 1 - b_share)
-        + 0.07**2 * np.exp(-workers / 16)
-        + 0.14**2 * np.exp(-(workers + nodes) / 8) * sync * same_wires
-        + 0.04**2 * np.exp(-batch / 2 - workers / 3) * (0.5 + np.sqrt(sync)) * distributed
+def _prior(priors: Priors, reference_log_batch: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the standard deviation of each parameter's prior."""
+    mean = Parameters(
+        fixed=-1.5,
+        per_sample=-0.3 - reference_log_batch,
+        contention=0.02,
+        local=-2,
+        local_growth=0.5,
+        network=-1,
+        network_growth=priors.network_growth,
+        two_nodes=0.01,
+        log_overlap=np.log(2),
     )
+    standard_deviation = Parameters(
+        fixed=1.5,
+        per_sample=2,
+        contention=0.05,
+        local=1.5,
+        local_growth=0.5,
+        network=2,
+        network_growth=0.1,
+        two_nodes=priors.two_nodes_spread,
+        log_overlap=0.6,
+    )
+    return np.array(mean), np.array(standard_deviation)
+
+
+def _half_width_of_mixture(weights: np.ndarray, means: np.ndarray, standard_deviations: np.ndarray) -> float:
+    """Return the half-width of the interval about the mean that holds `COVERAGE` of a mixture of normals."""
+    centre = weights @ means
+    half_widths = np.geomspace(1e-4, 10, 400)
+    below_top = ndtr((centre + half_widths[:, None] - means) / standard_deviations)
+    below_bottom = ndtr((centre - half_widths[:, None] - means) / standard_deviations)
+    coverages = (below_top - below_bottom) @ weights
+    return float(np.interp(COVERAGE, coverages, half_widths))
+
+
+def _noise_variance(sync_shares: np.ndarray) -> np.ndarray:
+    """Return the variance of one log timing. Networks are noisier than devices."""
+    return 0.015**2 + (0.07 * sync_shares) ** 2
+
+
+def _kernel(a: np.ndarray, a_sync_shares: np.ndarray, b: np.ndarray, b_sync_shares: np.ndarray) -> np.ndarray:
+    """Return the covariance of the formula's errors between each shape of `a` and each of `b`.
+
+    It is a sum of four exponential kernels, one for each kind of error. Each fades with the doublings between two
+    shapes, and counts as far as its part of the step does.
+    """
+    a_workers, a_nodes, a_batch, _ = a.T
+    b_workers, b_nodes, b_batch, _ = b.T
+    workers = _doublings(a_workers, b_workers)
+    nodes = _doublings(a_nodes, b_nodes)
+    batch = _doublings(a_batch, b_batch)
+    sync = np.outer(a_sync_shares, b_sync_shares)
+    same_kind_of_link = np.equal.outer(a_nodes > 1, b_nodes > 1)
+    both_distributed = np.outer(a_workers > 1, b_workers > 1)
+
+    in_compute = 0.08**2 * np.exp(-batch / 2) * np.outer(1 - a_sync_shares, 1 - b_sync_shares)
+    in_trend = 0.07**2 * np.exp(-workers / 16)
+    in_sync = 0.14**2 * np.exp(-(workers + nodes) / 8) * np.where(same_kind_of_link, sync, 0)
+    short_range = 0.04**2 * np.exp(-batch / 2 - workers / 3) * np.where(both_distributed, 0.5 + np.sqrt(sync), 0)
+    return in_compute + in_trend + in_sync + short_range
+
+
+def _doublings(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return how many doublings apart each value of `a` is from each of `b`."""
+    return np.abs(np.subtract.outer(np.log2(a), np.log2(b)))

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import altair as alt
@@ -17,8 +18,11 @@ from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.text import spaced
 
 Cells = list[tuple[Curve, CurvePoint]]
+CellsByPosition = dict[tuple[int, int], tuple[Curve, CurvePoint]]
+"""The cells that are drawn, by column and row."""
 
-_MOST_COLUMNS, _MOST_ROWS = 8, 10
+_MOST_COLUMNS = 8
+_MOST_ROWS = 10
 _MARKS = {"oom": "OOM", "failed": "failed", "timeout": "time", "skipped": "-"}
 _CAPTION = (
     "Speed-up for each batch and model size: blue is faster than the baseline, orange slower. The black line is the "
@@ -30,47 +34,76 @@ def break_even(summary: Summary) -> Figure:
     differing = labels.varying(curve.key for curve in summary.curves)
     maps: list[Cells] = []
     for curves in group(summary.curves, {"model_size", *labels.BATCHES}):
-        places: dict[tuple[int, int | None, int | None], Cells] = defaultdict(list)
-        for curve in curves:
-            baseline = curve.baseline
-            for point in curve.points:
-                if baseline and point is not baseline:
-                    places[point.workers, point.nodes, curve.baseline_workers].append((curve, point))
-        maps += [cells for cells in places.values() if len(cells) > 1 and any(point.speedup for _, point in cells)]
+        maps += _maps(curves)
     if len(maps) > Figure.most:  # Keep those that have a frontier, and of these the fullest.
-        maps.sort(key=lambda cells: (len({p.speedup > 1 for _, p in cells if p.speedup}) < 2, -len(cells)))
-    return Figure(
-        "break-even", "Break-even", _CAPTION, maps, lambda cells: _draw(cells, differing, summary.worker_noun)
-    )
+        maps.sort(key=lambda cells: (not _has_frontier(cells), -len(cells)))
+    draw = partial(_draw, differing=differing, noun=summary.worker_noun)
+    return Figure("break-even", "Break-even", _CAPTION, maps, draw)
+
+
+def _maps(curves: list[Curve]) -> list[Cells]:
+    """Return a map for each placement and baseline, if it has several cells and a speed-up in one."""
+    by_placement: dict[tuple[int, int | None, int | None], Cells] = defaultdict(list)
+    for curve in curves:
+        baseline = curve.baseline
+        for point in curve.points:
+            if baseline and point is not baseline:
+                by_placement[point.workers, point.nodes, curve.baseline_workers].append((curve, point))
+    return [cells for cells in by_placement.values() if len(cells) > 1 and _speedups(cells)]
+
+
+def _speedups(cells: Cells) -> list[float]:
+    return [point.speedup for _, point in cells if point.speedup]
+
+
+def _has_frontier(cells: Cells) -> bool:
+    return min(_speedups(cells)) <= 1 < max(_speedups(cells))
 
 
 def _draw(cells: Cells, differing: set[str], noun: str) -> Any:
     first, place = cells[0]
-    batch = "global_batch" if first.scaling == "strong" else "batch_per_worker"
-    batches = spaced(_in_order(curve.key.get(batch) for curve, _ in cells), _MOST_COLUMNS)
+    batch_name = "global_batch" if first.scaling == "strong" else "batch_per_worker"
+    batches = spaced(_in_order(curve.key.get(batch_name) for curve, _ in cells), _MOST_COLUMNS)
     sizes = spaced(_in_order(curve.key.get("model_size") for curve, _ in cells), _MOST_ROWS)
-    grid = {
-        (batches.index(curve.key.get(batch)), sizes.index(curve.key.get("model_size"))): (curve, point)
-        for curve, point in cells
-        if curve.key.get(batch) in batches and curve.key.get("model_size") in sizes
-    }
-    x = _axis(alt.X, "x", "global batch" if batch == "global_batch" else "batch per worker", batches)
+    grid = _grid(cells, batch_name, batches, sizes)
+    x = _axis(alt.X, "x", batch_name.replace("_", " "), batches)
     y = _axis(alt.Y, "y", "model size", sizes)
-    values = [_cell(column, row, *cell) for (column, row), cell in grid.items()]
-    reach = max(1, math.log2(place.workers / (first.baseline_workers or 1)))
-    shade = alt.Scale(domain=[-1.5, 0, reach * 1.5], range=[ORANGE, "#f7f7f7", BLUE], clamp=True, interpolate="rgb")
-    corners = [value | {"x": value["x"] - 0.5, "y": value["y"] - 0.5} for value in values]
-    frontier = _frontier({at: point.speedup for at, (_, point) in grid.items() if point.speedup})
+    layers = _layers(grid, x, y, _shade(first, place), font_size=14 if len(batches) < 6 else 11)
+
+    title = f"{placed(place.workers, place.nodes, noun)} against {first.baseline_workers:,}{scaling_of(first)}"
+    subtitle = subject([curve for curve, _ in cells], differing)
+    if len(grid) < len(cells):
+        subtitle += f" ({len(grid)} of {len(cells):,} cells)"
+    return panel(layers, title, subtitle, height=min(230, 80 * len(sizes)))
+
+
+def _grid(cells: Cells, batch_name: str, batches: list[Any], sizes: list[Any]) -> CellsByPosition:
+    grid = {}
+    for curve, point in cells:
+        batch = curve.key.get(batch_name)
+        size = curve.key.get("model_size")
+        if batch in batches and size in sizes:
+            grid[batches.index(batch), sizes.index(size)] = (curve, point)
+    return grid
+
+
+def _shade(curve: Curve, point: CurvePoint) -> Any:
+    """Colour by the logarithm of speed-up: white at 1x, and nearly full blue at perfect scaling."""
+    perfect = max(1, math.log2(point.workers / (curve.baseline_workers or 1)))
+    scale = alt.Scale(domain=[-1.5, 0, perfect * 1.5], range=[ORANGE, "#f7f7f7", BLUE], clamp=True, interpolate="rgb")
+    return alt.Color("shade:Q", scale=scale, legend=None)
+
+
+def _layers(grid: CellsByPosition, x: Any, y: Any, shade: Any, font_size: int) -> list[Any]:
+    centres = [_cell(*position, *cell) for position, cell in grid.items()]
+    corners = [centre | {"x": centre["x"] - 0.5, "y": centre["y"] - 0.5} for centre in centres]
+    frontier = _frontier({position: point.speedup for position, (_, point) in grid.items() if point.speedup})
     span = (x, y, alt.X2("x2:Q"), alt.Y2("y2:Q"))
-    layers = [
-        marks("rect", corners, *span, alt.Color("shade:Q", scale=shade, legend=None), tips=True, stroke="white"),
-        marks("text", values, x, y, alt.Text("text:N"), color=INK, fontSize=14 if len(batches) < 6 else 11),
+    return [
+        marks("rect", corners, *span, shade, tips=True, stroke="white"),
+        marks("text", centres, x, y, alt.Text("text:N"), color=INK, fontSize=font_size),
         marks("rule", frontier, *span, color=INK, strokeWidth=3, strokeCap="square"),
     ]
-    title = f"{placed(place.workers, place.nodes, noun)} against {first.baseline_workers:,}{scaling_of(first)}"
-    about = subject([curve for curve, _ in cells], differing)
-    about += f" ({len(grid)} of {len(cells):,} cells)" if len(grid) < len(cells) else ""
-    return panel(layers, title, about, height=min(230, 80 * len(sizes)))
 
 
 def _in_order(values: Iterator[Any]) -> list[Any]:
@@ -102,6 +135,7 @@ def _cell(x: int, y: int, curve: Curve, point: CurvePoint) -> dict[str, Any]:
 
 
 def _frontier(speedups: dict[tuple[int, int], float]) -> Iterator[dict[str, float]]:
+    """Yield the edge between any two neighbouring cells of which only one is above 1x."""
     for (x, y), speedup in speedups.items():
         if (speedup > 1) != (speedups.get((x + 1, y), speedup) > 1):
             yield {"x": x + 0.5, "x2": x + 0.5, "y": y - 0.5, "y2": y + 0.5}

@@ -1,5 +1,6 @@
 """Alternatives side by side: backends, and time against cost."""
 
+from functools import partial
 from typing import Any
 
 import altair as alt
@@ -17,7 +18,9 @@ from orchestrator.report.text import spaced
 _BACKEND = {"backend", "framework", "strategy"}
 _MOST_PLACES = 8
 _MOST_DOTS = 200
-_FRONTIER, _BEATEN = "frontier, with its worker count", "another is no slower and cheaper"
+_SECONDS_IN = {"hours": 3600, "minutes": 60, "seconds": 1}
+_FRONTIER = "frontier, with its worker count"
+_BEATEN = "another is no slower and cheaper"
 
 
 def backends(summary: Summary) -> Figure:
@@ -25,70 +28,113 @@ def backends(summary: Summary) -> Figure:
     differing = labels.varying(curve.key for curve in measured)
     # An option exists only under some backends, so it belongs with the backend's name.
     within = _BACKEND | {name for name in differing if name.startswith("options.")}
-    groups = [own for own in group(measured, within) if labels.varying(curve.key for curve in own) & _BACKEND]
-
-    def draw(every: list[Curve]) -> Any:
-        own = spaced(every, len(COLORS))
-        shown = labels.varying(curve.key for curve in own)
-        places = spaced(sorted({(p.workers, p.nodes or 1) for curve in own for p in curve.measured}), _MOST_PLACES)
-        names = {place: f"{place[0]}" + (f"/{place[1]}" if place[1] > 1 else "") for place in places}
-        series = [labels.label(curve.key, shown) for curve in own]
-        bars = [
-            {
-                "series": name,
-                "place": names[point.workers, point.nodes or 1],
-                "rate": point.samples_per_s,
-                "tip": f"{name}, {placed(point.workers, point.nodes)}: {labels.rate(point.samples_per_s, curve.unit)}",
-            }
-            for name, curve in zip(series, own, strict=True)
-            for point in curve.measured
-            if (point.workers, point.nodes or 1) in names
-        ]
-        across = f"{summary.worker_noun}s" + (" / nodes" if any(nodes > 1 for _, nodes in places) else "")
-        x = alt.X("place:N", title=across, sort=list(names.values()), axis=alt.Axis(labelAngle=0))
-        y = alt.Y("rate:Q", title=labels.plain(f"{own[0].unit} per second"), axis=alt.Axis(tickCount=5))
-        layer = marks("bar", bars, x, y, alt.XOffset("series:N", sort=series), colors("series", series), tips=True)
-        about = subject(every, differing) + (f" ({len(own)} of {len(every):,} curves)" if own != every else "")
-        return panel([layer], "Backends" + scaling_of(own[0]), about, height=170)
-
+    groups = [curves for curves in group(measured, within) if _varying(curves) & _BACKEND]
     caption = "Throughput of one job under each backend. The best speed-up need not be the most samples a second."
-    return Figure("backends", "Backends side by side", caption, groups, draw, 4)
+    draw = partial(_draw_backends, differing=differing, noun=summary.worker_noun)
+    return Figure("backends", "Backends side by side", caption, groups, draw, most=4)
+
+
+def _varying(curves: list[Curve]) -> set[str]:
+    return labels.varying(curve.key for curve in curves)
+
+
+def _draw_backends(curves: list[Curve], differing: set[str], noun: str) -> Any:
+    drawn = spaced(curves, len(COLORS))
+    ticks = _placement_ticks(drawn)
+    series = [labels.label(curve.key, _varying(drawn)) for curve in drawn]
+    bars = []
+    for name, curve in zip(series, drawn, strict=True):
+        bars += _bars(name, curve, ticks)
+
+    x_title = f"{noun}s / nodes" if any(nodes > 1 for _, nodes in ticks) else f"{noun}s"
+    x = alt.X("place:N", title=x_title, sort=list(ticks.values()), axis=alt.Axis(labelAngle=0))
+    y = alt.Y("rate:Q", title=labels.plain(f"{drawn[0].unit} per second"), axis=alt.Axis(tickCount=5))
+    layer = marks("bar", bars, x, y, alt.XOffset("series:N", sort=series), colors("series", series), tips=True)
+    subtitle = subject(curves, differing)
+    if len(drawn) < len(curves):
+        subtitle += f" ({len(drawn)} of {len(curves):,} curves)"
+    return panel([layer], "Backends" + scaling_of(drawn[0]), subtitle, height=170)
+
+
+def _placement_ticks(curves: list[Curve]) -> dict[tuple[int, int], str]:
+    """Return the axis's label for each (workers, nodes) that is drawn."""
+    placements: set[tuple[int, int]] = set()
+    for curve in curves:
+        placements.update((point.workers, point.nodes or 1) for point in curve.measured)
+    ticks = {}
+    for workers, nodes in spaced(sorted(placements), _MOST_PLACES):
+        ticks[workers, nodes] = f"{workers}/{nodes}" if nodes > 1 else f"{workers}"
+    return ticks
+
+
+def _bars(name: str, curve: Curve, ticks: dict[tuple[int, int], str]) -> list[dict[str, Any]]:
+    bars = []
+    for point in curve.measured:
+        tick = ticks.get((point.workers, point.nodes or 1))
+        if tick:
+            tip = f"{name}, {placed(point.workers, point.nodes)}: {labels.rate(point.samples_per_s, curve.unit)}"
+            bars.append({"series": name, "place": tick, "rate": point.samples_per_s, "tip": tip})
+    return bars
 
 
 def time_and_cost(summary: Summary, goal: Goal) -> Figure:
-    jobs = [advice for advice in advise(summary, goal) if advice.frontier] if goal.samples else []
-    differing, noun = labels.varying(advice.job for advice in jobs), summary.worker_noun
-
-    def draw(advice: Advice) -> Any:
-        longest_s = max(one.time_s or 0 for one in advice.configurations)
-        unit, unit_s = ("hours", 3600) if longest_s > 7200 else ("minutes", 60) if longest_s > 120 else ("seconds", 1)
-        shown, frontier = labels.varying(one.key for one in advice.configurations), set(map(id, advice.frontier))
-        beaten = [one for one in advice.configurations if id(one) not in frontier]
-        dots: list[dict[str, Any]] = [
-            {
-                "time": (one.time_s or 0) / unit_s,
-                "cost": one.cost or one.worker_hours,
-                "kind": _FRONTIER if id(one) in frontier else _BEATEN,
-                "workers": one.workers,
-                "tip": f"{named(one, shown, noun)}: {duration(one.time_s or 0)}",
-            }
-            for one in [*spaced(beaten, _MOST_DOTS), *advice.frontier]
-        ]
-        best = [dot for dot in dots if dot["kind"] == _FRONTIER]
-        deadline: list[dict[str, Any]] = [{"time": goal.deadline_s / unit_s}] if goal.deadline_s else []
-        x = log_axis(alt.X, "time", f"time ({unit})", (row["time"] for row in [*dots, *deadline]))
-        y = log_axis(alt.Y, "cost", "cost" if goal.price_per_hour else f"{noun}-hours", (dot["cost"] for dot in dots))
-        color = colors("kind", [_FRONTIER, _BEATEN], [BLUE, GREY])
-        layers = [
-            marks("rule", deadline, x, color=INK, strokeDash=[4, 4]),
-            marks("text", deadline, x, text="deadline", color=INK, y=-7),
-            marks("line", best, x, y, color=BLUE),
-            marks("point", dots, x, y, color, tips=True, filled=True, size=55, opacity=0.9),
-            marks("text", spaced(best, 8), x, y, alt.Text("workers:Q"), dx=7, dy=-9, color=BLUE),
-        ]
-        about = labels.label(advice.job, differing | set(labels.MAIN_SETTINGS))
-        about += f" ({len(dots)} of {len(advice.configurations):,} drawn)" if len(beaten) > _MOST_DOTS else ""
-        return panel(layers, labels.plain(f"Time and cost of {goal.samples:,.0f} {advice.unit}"), about)
-
+    jobs = []
+    if goal.samples:
+        jobs = [advice for advice in advise(summary, goal) if advice.frontier]
+    differing = labels.varying(advice.job for advice in jobs)
     caption = "Each dot is one configuration, start-up included. Along the frontier, less time costs more."
-    return Figure("time-and-cost", "Time and cost", caption, jobs, draw, 4)
+    draw = partial(_draw_time_and_cost, goal=goal, differing=differing, noun=summary.worker_noun)
+    return Figure("time-and-cost", "Time and cost", caption, jobs, draw, most=4)
+
+
+def _draw_time_and_cost(advice: Advice, goal: Goal, differing: set[str], noun: str) -> Any:
+    unit = _time_unit(advice)
+    dots = _dots(advice, _SECONDS_IN[unit], noun)
+    deadline = [{"time": goal.deadline_s / _SECONDS_IN[unit]}] if goal.deadline_s else []
+    x = log_axis(alt.X, "time", f"time ({unit})", (row["time"] for row in dots + deadline))
+    y = log_axis(alt.Y, "cost", "cost" if goal.price_per_hour else f"{noun}-hours", (dot["cost"] for dot in dots))
+    layers = [
+        marks("rule", deadline, x, color=INK, strokeDash=[4, 4]),
+        marks("text", deadline, x, text="deadline", color=INK, y=-7),
+        *_dot_layers(dots, x, y),
+    ]
+    subtitle = labels.label(advice.job, differing | set(labels.MAIN_SETTINGS))
+    if len(dots) < len(advice.configurations):
+        subtitle += f" ({len(dots)} of {len(advice.configurations):,} drawn)"
+    return panel(layers, labels.plain(f"Time and cost of {goal.samples:,.0f} {advice.unit}"), subtitle)
+
+
+def _time_unit(advice: Advice) -> str:
+    longest_s = max(option.time_s or 0 for option in advice.configurations)
+    if longest_s > 7200:
+        return "hours"
+    if longest_s > 120:
+        return "minutes"
+    return "seconds"
+
+
+def _dots(advice: Advice, unit_s: float, noun: str) -> list[dict[str, Any]]:
+    """Return a row for each configuration on the frontier, and for as many of the others as can be drawn."""
+    shown = labels.varying(option.key for option in advice.configurations)
+    frontier = {id(option) for option in advice.frontier}
+    beaten = [option for option in advice.configurations if id(option) not in frontier]
+    return [
+        {
+            "time": (option.time_s or 0) / unit_s,
+            "cost": option.cost or option.worker_hours,
+            "kind": _FRONTIER if id(option) in frontier else _BEATEN,
+            "workers": option.workers,
+            "tip": f"{named(option, shown, noun)}: {duration(option.time_s or 0)}",
+        }
+        for option in [*spaced(beaten, _MOST_DOTS), *advice.frontier]
+    ]
+
+
+def _dot_layers(dots: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
+    frontier = [dot for dot in dots if dot["kind"] == _FRONTIER]
+    color = colors("kind", [_FRONTIER, _BEATEN], [BLUE, GREY])
+    return [
+        marks("line", frontier, x, y, color=BLUE),
+        marks("point", dots, x, y, color, tips=True, filled=True, size=55, opacity=0.9),
+        marks("text", spaced(frontier, 8), x, y, alt.Text("workers:Q"), dx=7, dy=-9, color=BLUE),
+    ]

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import altair as alt
@@ -20,6 +21,8 @@ MOST_PANELS = 6
 COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999933"]
 BLUE, ORANGE, GREY, INK = COLORS[0], COLORS[1], "#8a919c", "#1f2933"
 
+_MOST_TICKS = 7
+_ROUND_MANTISSAS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
 _CONFIG = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "padding": 10,
@@ -49,7 +52,7 @@ class Figure:
 
     @cached_property
     def panels(self) -> list[str]:
-        """As SVG."""
+        """Each panel as SVG."""
         return [svg.to_svg(panel.configure(**_CONFIG), f"{self.name}{i}") for i, panel in enumerate(self._charts())]
 
     def png(self) -> bytes:
@@ -65,7 +68,7 @@ class Figure:
 
 
 def marks(kind: str, rows: Iterable[dict[str, Any]], *channels: Any, tips: bool = False, **style: Any) -> Any:
-    """One layer. With `tips`, each row's `tip` is its mark's tooltip; without, screen readers pass it over.
+    """Make one layer. With `tips`, each row's `tip` is its mark's tooltip; without, screen readers pass it over.
 
     The fields have fixed names: Vega reads a dot in a user's as a path.
     """
@@ -81,30 +84,38 @@ def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT
 
 
 def colors(field: str, names: Sequence[str], palette: Sequence[str] = COLORS, characters: int = 48) -> Any:
-    """With a legend about as wide as so many characters."""
+    """Colour marks by a field, with a legend that is about as wide as so many characters."""
     columns = min(len(names), max(1, characters // (max(map(len, names)) + 4)))
     legend = alt.Legend(title=None, direction="horizontal", columns=columns) if any(names) else None
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), range=list(palette)), legend=legend)
 
 
 def log_axis(channel: Any, field: str, title: str, values: Iterable[float], suffix: str = "") -> Any:
-    """With round ticks, however narrow or wide the range."""
+    """Make a logarithmic axis with round ticks, however narrow or wide the range of values."""
     values = list(values)
-    low, high = min(values) / 1.15, max(values) * 1.15
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for steps in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
-        ticks = [tick for power in powers for step in steps if low <= (tick := step * 10.0**power) <= high]
-        if len(ticks) <= 7:
-            break
+    low = min(values) / 1.15
+    high = max(values) * 1.15
+    ticks = _round_ticks(low, high)
     axis = alt.Axis(values=ticks, labelExpr=f"format(datum.value, ',~r') + {json.dumps(suffix)}", labelOverlap=True)
     return channel(
         f"{field}:Q", title=plain(title), scale=alt.Scale(type="log", domain=[low, high], nice=False), axis=axis
     )
 
 
+def _round_ticks(low: float, high: float) -> list[float]:
+    """Return the finest set of round numbers in the range that is not too crowded."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for mantissas in _ROUND_MANTISSAS:
+        numbers = [mantissa * 10.0**power for power, mantissa in product(powers, mantissas)]
+        ticks = [number for number in numbers if low <= number <= high]
+        if len(ticks) <= _MOST_TICKS:
+            break
+    return ticks
+
+
 def workers_axis(counts: Iterable[int], noun: str) -> Any:
     counts = sorted(set(counts))
-    doublings = [count for count in counts if count & (count - 1) == 0]
+    doublings = [count for count in counts if count.bit_count() == 1]
     ticks = doublings if len(counts) > 8 and len(doublings) > 2 else counts
     scale = alt.Scale(type="log", base=2, domain=[counts[0] / 1.15, counts[-1] * 1.15], nice=False)
     axis = alt.Axis(values=ticks, labelExpr="format(datum.value, ',d')", labelOverlap="greedy")

@@ -12,22 +12,26 @@ _MOST_TOGETHER = 6
 
 
 def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]:
-    """The curves of a group differ only in `within`. The weak and the strong group of one job are neighbours."""
-    jobs: dict[tuple, dict[tuple, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    """Group the curves that differ only in the settings `within`. A job's weak and strong groups are neighbours."""
+    by_job: dict[tuple, dict[tuple, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
-        job = tuple((name, value) for name, value in curve.key.items() if name not in (*within, "scaling"))
-        jobs[job][curve.scaling != "weak", curve.scaling or "", curve.unit].append(curve)
-    every = list(jobs.values())
+        settings = tuple((name, value) for name, value in curve.key.items() if name not in (*within, "scaling"))
+        weak_first = (curve.scaling != "weak", curve.scaling or "", curve.unit)
+        by_job[settings][weak_first].append(curve)
+    jobs = list(by_job.values())
+
     # A figure draws only its first panels, so those should span the sweep.
-    first = spaced(every, max(2, MOST_PANELS // max(map(len, every), default=1)))
-    chosen = set(map(id, first))
-    return [
-        job[scaling] for job in [*first, *(job for job in every if id(job) not in chosen)] for scaling in sorted(job)
-    ]
+    panels_per_job = max(map(len, jobs), default=1)
+    first = spaced(range(len(jobs)), max(2, MOST_PANELS // panels_per_job))
+    rest = [index for index in range(len(jobs)) if index not in first]
+    groups = []
+    for index in first + rest:
+        groups += [jobs[index][scaling] for scaling in sorted(jobs[index])]
+    return groups
 
 
 def legible_groups(curves: Sequence[Curve]) -> list[list[Curve]]:
-    """As few panels as keep the lines few."""
+    """Group the curves into as few panels as will keep the lines of each legible."""
     within = set(BATCHES)
     for name in sorted(varying(curve.key for curve in curves), key=lambda name: (name != "backend", name)):
         if max(map(len, group(curves, within | {name}))) <= _MOST_TOGETHER:
@@ -35,9 +39,9 @@ def legible_groups(curves: Sequence[Curve]) -> list[list[Curve]]:
     return group(curves, within)
 
 
-def subject(own: Sequence[Curve], differing: set[str]) -> str:
-    """What these curves have in common. `differing` tells all the figure's curves apart."""
-    return label(own[0].key, (differing | set(MAIN_SETTINGS)) - varying(curve.key for curve in own) - {"scaling"})
+def subject(curves: Sequence[Curve], differing: set[str]) -> str:
+    """Name what these curves have in common. `differing` tells all the figure's curves apart."""
+    return label(curves[0].key, (differing | set(MAIN_SETTINGS)) - varying(curve.key for curve in curves) - {"scaling"})
 
 
 def scaling_of(curve: Curve) -> str:

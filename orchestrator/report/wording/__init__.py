@@ -9,10 +9,10 @@ An entry is a template for `str.format`, or a function that takes the note's val
 that is itself a note as that note's sentence. A module may leave a table out, and needs no registering.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass, replace
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from orchestrator.spec.note import Note
 
@@ -94,6 +94,27 @@ def is_warning(note: Note | str) -> bool:
         return True
     area, _, name = note.code.partition(".")
     return name in _table(area, "WARNINGS")
+
+
+class Sentences(NamedTuple):
+    warnings: list[str]
+    remarks: list[str]
+
+
+def sorted_out(notes: Iterable[Note | str]) -> Sentences:
+    """Word the notes, and part the warnings from the remarks. A sentence that repeats is kept once."""
+    warns: dict[str, bool] = {}
+    for note in notes:
+        warns.setdefault(word(note), is_warning(note))
+    return Sentences(
+        warnings=[sentence for sentence in warns if warns[sentence]],
+        remarks=[sentence for sentence in warns if not warns[sentence]],
+    )
+
+
+def distinct(notes: Iterable[Note | str]) -> list[str]:
+    """Word the notes, and keep each sentence once."""
+    return list(dict.fromkeys(map(word, notes)))
 
 
 def wording_of(code: str) -> Wording:

@@ -1,0 +1,12 @@
+"""Messages that were read back from the tables, where they are stored already worded."""
+
+from orchestrator.report.wording import Wording
+
+WARNINGS: dict[str, Wording] = {
+    "warning": "{text}",
+    "secret": (
+        "This folder's tables hold what looks like a secret, and its logs may too. It is withheld here, but do not "
+        "share the folder."
+    ),
+}
+REMARKS: dict[str, Wording] = {"remark": "{text}", "would_not_fit": "{text}", "link_between_nodes": "{text}"}
