@@ -48,7 +48,7 @@ def busy_core(workers):
             f"{trials.retakes.sum()} retakes, {trials.disturbance.count()} of {len(trials)} marked, {took_s:.0f} s",
             flush=True,
         )
-        return point, any(note.startswith(DISTURBED) for note in curve.notes), took_s
+        return point, any(note.code == DISTURBED for note in curve.notes), took_s
 
     quiet, missed, took_s = sweep("quiet", 0, 0)
     for case in (("a moment", took_s / 2, 2), ("a long stretch", took_s / 2, took_s / 2), ("throughout", 0, 3600)):

@@ -15,7 +15,8 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 from orchestrator.analysis.prediction import predict
-from orchestrator.analysis.prediction.model import Priors, Setup, StepModel
+from orchestrator.analysis.prediction.formula import Shape
+from orchestrator.analysis.prediction.model import Priors, StepModel
 from orchestrator.importing import read_timings
 
 PUBLISHED = Path(__file__).parent.parent.parent / "shared" / "data" / "published"
@@ -76,8 +77,8 @@ def leaving_one_out(table):
         errors[priors] = {}
         for name, rows in table.groupby("model"):
             known, asked = sparse_split(rows)
-            model = StepModel([Setup(*row) for row in known[PLACE].to_numpy()], list(step_times(known)), priors)
-            steps = np.array([model.predict(Setup(*row))[0] for row in asked[PLACE].to_numpy()])
+            model = StepModel([Shape(*row) for row in known[PLACE].to_numpy()], list(step_times(known)), priors)
+            steps = np.array([model.predict(Shape(*row))[0] for row in asked[PLACE].to_numpy()])
             errors[priors][name] = np.abs(step_times(asked) / steps - 1).mean()
     by_priors = pd.DataFrame(errors)
     chosen = {name: by_priors.drop(index=name).mean().idxmin() for name in by_priors.index}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from orchestrator.spec.note import Note
+
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
 CAUSES = ("input", "communication", "contention", "straggler", "small_batch", "unexplained")
 CAUSES_BETWEEN_STEPS = ("validation", "checkpoint", "loader_start", "pause", "repeated_data")
@@ -215,7 +217,7 @@ class LayoutPoint:
 class BestLayout(LayoutPoint):
     ties: tuple[LayoutPoint, ...] = ()
     """Those that are not shown to be slower, the fastest first."""
-    why: str | None = None
+    why: Note | None = None
     """What the fastest of the slower ones pays for, where that was measured."""
 
 
@@ -259,11 +261,11 @@ class Prediction:
     """`low` to `high` is an 80% interval for what a trial would measure."""
     high: float | None = None
     basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "unknown"] = "unknown"
-    reason: str | None = None
+    reason: Note | None = None
     """Why the basis is `unknown`."""
     unit: str = "samples"
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     """What the figure assumes."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
     speedup: float | None = None
     """Over the fewest workers that were measured, on the same curve."""

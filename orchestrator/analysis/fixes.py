@@ -12,7 +12,6 @@ import pandas as pd
 
 from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
-from orchestrator.analysis.cautions import gist
 from orchestrator.analysis.curves import numbers, split, succeeded, texts
 from orchestrator.analysis.scaling import judge
 from orchestrator.backends import BACKENDS
@@ -22,6 +21,7 @@ from orchestrator.diagnosis.whole_run import with_whole_run
 from orchestrator.remedies.remedy import Case, Remedy
 from orchestrator.remedies.table import REMEDIES, remedies_for
 from orchestrator.results.schema import SWEPT_PREFIXES, UNCHANGED
+from orchestrator.results.stored_notes import gist
 from orchestrator.results.tables import Tables
 from orchestrator.spec.point import GROUPS, Point
 

@@ -12,7 +12,7 @@ from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, is_
 from orchestrator.analysis.curves import CurveRows, numbers, split, start_numbers, succeeded, telling_failure, texts
 from orchestrator.analysis.words import placed
 from orchestrator.errors import InputError
-from orchestrator.spec.footprint import WOULD_NOT_FIT
+from orchestrator.results.stored_notes import would_not_fit
 
 SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
 _MEANS = ("tokens_per_s", "mfu", "link_error", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
@@ -75,7 +75,7 @@ def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Ite
             row = telling_failure(own, status)
             fact["status"] = "failed" if row is None else status[row]
             fact["error"] = "No throughput was recorded." if row is None else error[row]
-        too_large = fact.get("status") == "oom" or str(fact.get("error")).startswith(WOULD_NOT_FIT)
+        too_large = fact.get("status") == "oom" or would_not_fit(fact.get("error"))
         fact["fits"] = True if fact["repeats"] else False if too_large else None
         if basis[own[0]] == "rehearsed":
             fact |= {"basis": "rehearsed", "assumes": tuple(next(filter(None, assumes[own]), "").splitlines())}

@@ -14,6 +14,7 @@ from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.analysis.summary import Summary, summarize
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.report.wording import worded
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
@@ -41,7 +42,7 @@ class Results:
     def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
         """Every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
         if min_efficiency not in self._summaries:
-            self._summaries[min_efficiency] = summarize(self.tables, min_efficiency)
+            self._summaries[min_efficiency] = worded(summarize(self.tables, min_efficiency))
         return self._summaries[min_efficiency]
 
     def scaling(self, min_efficiency: float = MIN_EFFICIENCY) -> pd.DataFrame:
@@ -77,7 +78,8 @@ class Results:
         min_efficiency: float = MIN_EFFICIENCY,
     ) -> tuple[Advice, ...]:
         """For each job: the best configuration, and with `samples` the time and cost of each."""
-        return advise(self.summary(min_efficiency), Goal.parse(samples, price_per_hour, deadline, max_global_batch))
+        goal = Goal.parse(samples, price_per_hour, deadline, max_global_batch)
+        return worded(advise(self.summary(min_efficiency), goal))
 
     def predict(
         self,
@@ -92,7 +94,7 @@ class Results:
         from orchestrator.analysis.prediction import predict
 
         found = predict(self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
-        return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
+        return pd.DataFrame([row.pop("key") | row for row in map(asdict, worded(found))])
 
     def chart(self, name: str | None = None) -> Any:
         """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""

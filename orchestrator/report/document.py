@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.advice import Goal, advise
 from orchestrator.analysis.summary import Summary
+from orchestrator.report.wording import worded
 from orchestrator.results.schema import FORMAT_VERSION
 
 
@@ -16,7 +17,7 @@ def document(summary: Summary, goal: Goal | None = None) -> dict[str, Any]:
     goal = goal or Goal()
     # Without the job's size the configurations would only repeat the curves.
     advice = [one if goal.samples else replace(one, configurations=()) for one in advise(summary, goal)]
-    return summary.to_json() | to_jsonable_python({"goal": goal, "advice": advice})
+    return worded(summary).to_json() | to_jsonable_python({"goal": goal, "advice": worded(advice)})
 
 
 def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | None = None) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def glance(steady: Summary, goal: Goal) -> Glance:
             else []
         )
         steps += [Line(plain(finding.text), "bad") for finding in curve.findings if finding.kind in _PRESSING][:1]
-    if any(note.startswith(RETAKEN) for curve in curves for note in curve.notes):
+    if any(getattr(note, "code", None) == RETAKEN for curve in curves for note in curve.notes):
         why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     advice = recommendation(steady, goal, _MOST_JOBS)
     said = [line for line in advice.lines if line.kind != "aside" or goal != Goal()]
@@ -107,7 +107,7 @@ def _sentence(summary: Summary, differing: set[str], about_layouts: bool) -> str
         unsure = sum(told.use(curve, summary).endswith("for now") for curve in compared)
         said = f"more {noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
         said += f"; on {unsure:,} the answer is not yet sure" * bool(unsure)
-    disturbed = any(note.startswith(DISTURBED) for curve in curves for note in curve.notes)
+    disturbed = any(getattr(note, "code", None) == DISTURBED for curve in curves for note in curve.notes)
     return f"{subject}: {said}{', though the machine was disturbed' * disturbed}."
 
 

@@ -11,6 +11,7 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
 from orchestrator.report import reasons
 from orchestrator.report.text import Block, Grid, Line, spaced
+from orchestrator.report.wording import word
 
 IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""
@@ -44,7 +45,7 @@ def verdict(summary: Summary, most_rows: int) -> Verdict:
         if waiting := sum(map(waits, curves)):
             title += f". {waiting:,} mostly wait for data: speed up data loading first"
         if disturbed := sum(bool(_noted(curve, DISTURBED)) for curve in curves):
-            title += f". {DISTURBED} in {disturbed:,} of them"
+            title += f". The machine was disturbed in {disturbed:,} of them"
         if retaken := sum(bool(_noted(curve, RETAKEN)) for curve in curves):
             title += f". Disturbed trials were measured again in {retaken:,}"
         rows = overview(summary, shown, most_rows)
@@ -74,8 +75,8 @@ def waits(curve: Curve) -> bool:
     return any(finding.kind == "waits_for_data" for finding in curve.findings)
 
 
-def _noted(curve: Curve, beginning: str) -> list[str]:
-    return [note for note in curve.notes if note.startswith(beginning)]
+def _noted(curve: Curve, code: str) -> list[str]:
+    return [word(note) for note in curve.notes if getattr(note, "code", None) == code]
 
 
 def _telling(curve: Curve) -> tuple[float, float]:

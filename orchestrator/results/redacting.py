@@ -6,6 +6,7 @@ import pandas as pd
 
 from orchestrator.results.tables import Tables
 from orchestrator.secrets import redact, redact_lines
+from orchestrator.spec.note import Note
 
 MESSAGES = ("error", "warnings", "notes")
 """The columns of a trial that can quote the job."""
@@ -19,10 +20,7 @@ def redacted(tables: Tables) -> Tables:
     trials, fixes = _with_messages_redacted(tables.trials), _with_messages_redacted(tables.fixes)
     if sites.equals(tables.sites) and trials.equals(tables.trials) and fixes.equals(tables.fixes):
         return tables
-    warning = (
-        "This folder's tables hold what looks like a secret, and its logs may too. It is withheld here, but do not "
-        "share the folder."
-    )
+    warning = Note("stored.secret")
     return replace(tables, sites=sites, trials=trials, fixes=fixes, warnings=(*tables.warnings, warning))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from orchestrator.analysis.cautions import gist
 from orchestrator.results.parquet import Row
+from orchestrator.results.stored_notes import gist
 from orchestrator.spec.tuning import PROVED, Finding
 
 STEPS, EPOCH_STEPS = 16, 8

@@ -1,9 +1,10 @@
 import pytest
 
-from orchestrator.analysis.advice import ACCURACY, Goal, advise
+from orchestrator.analysis.advice import Goal, advise
 from orchestrator.analysis.summary import summarize
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
 from tests.report.sweeps import frame, trial
 
 # 360,000 samples take 1 h, 0.55 h, 0.33 h and 0.4 h.
@@ -46,8 +47,8 @@ def test_the_best_is_over_backends_and_batches_within_the_limit():
     (free,), (bounded,), (small,) = (advice(rows, max_global_batch=limit) for limit in (None, 512, 32))
     assert (free.best.workers, free.best.global_batch) == (4, 1024)
     assert (bounded.best.workers, bounded.best.key["backend"]) == (2, "tf-multiworker")
-    assert ACCURACY in free.notes
-    assert ACCURACY not in small.notes
+    assert Note("advice.larger_batch") in free.notes
+    assert Note("advice.larger_batch") not in small.notes
     assert advice(rows, max_global_batch=8)[0].best is None
 
 

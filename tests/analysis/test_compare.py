@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 
 from orchestrator.analysis.compare import compare
-from orchestrator.analysis.differences import Difference
+from orchestrator.analysis.compare.differences import Difference
 from orchestrator.errors import InputError
 from orchestrator.importing import read_timings
+from orchestrator.spec.note import Note
 from tests.simulate import Step, point, simulate
 
 
@@ -32,13 +33,26 @@ def test_the_interval_is_students():
     assert match.verdict == "slower"
 
 
+def test_unequal_counts_of_repeats_get_welchs_interval():
+    steady = table(*[(1, rate) for rate in (100, 101, 99, 100, 101, 99)])
+    (match,) = compare(steady, table((1, 80), (1, 90), (1, 70))).matches
+    # By hand: a standard error of 0.07268 in the logarithms, and 2.010 degrees of freedom.
+    assert match.ratio.low == pytest.approx(0.583, abs=1e-3)
+    assert match.ratio.high == pytest.approx(1.086, abs=1e-3)
+
+
+def test_a_single_timing_borrows_the_other_runs_noise():
+    (match,) = compare(table((1, 100), (1, 101), (1, 99)), table((1, 80))).matches
+    assert match.ratio.high == pytest.approx(0.841, abs=1e-3)
+
+
 def test_one_of_many_points_needs_stronger_evidence():
     before, after = [(1, 100), (1, 105), (1, 95)], [(1, 88), (1, 93), (1, 83)]
     steady = [(count, rate) for count in range(2, 12) for rate in (100, 105, 95)]
     assert compare(table(*before), table(*after), 0.95).tripped
     among_many = compare(table(*before, *steady), table(*after, *steady), 0.95)
     assert not among_many.tripped
-    assert "More repeats" in among_many.warnings[-1]
+    assert among_many.warnings[-1].code == "compare.below_within_noise"
 
 
 def test_a_sure_but_small_fall_passes():
@@ -50,7 +64,7 @@ def test_a_sure_but_small_fall_passes():
 def test_single_timings_are_gated_as_they_stand():
     found = compare(table((1, 100), (2, 200)), table((1, 99), (2, 170)), 0.95)
     assert [match.trips for match in found.matches] == [False, True]
-    assert "Single timings" in found.warnings[-1]
+    assert found.warnings[-1].code == "compare.single_timings"
 
 
 def test_a_point_that_stopped_running_trips_the_gate():
@@ -87,7 +101,7 @@ def test_the_change_under_test_and_the_environment_are_differences():
 def test_trials_that_newly_fail_are_mentioned():
     before, after = run(0), run(0)
     after.trials.loc[(after.trials["workers"] == 4) & (after.trials["repeat"] > 0), "status"] = "failed"
-    assert any("at 1 point: 2 of 3" in warning for warning in compare(before, after, 0.95).warnings)
+    assert Note("compare.more_failures", points=1, failed=2, trials=3) in compare(before, after, 0.95).warnings
 
 
 def test_a_long_steady_run_does_not_vouch_for_a_short_noisy_one():

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.link_speed import pay_off
+from orchestrator.report.wording import word
 
 
 def curve(rate, efficiency):
@@ -26,4 +27,5 @@ def curve(rate, efficiency):
 )
 def test_it_says_as_much_as_the_intervals_allow(slow, fast, status, text):
     (found,) = pay_off([curve(1e9, slow), curve(1e10, fast)], 0.7, "worker")
-    assert found.status == status and text in found.text
+    assert found.status == status
+    assert text in word(found.text)

@@ -10,6 +10,7 @@ from orchestrator.analysis.prediction.link import added_s
 from orchestrator.errors import InputError
 from orchestrator.importing import read_timings
 from orchestrator.spec.link import Link
+from orchestrator.spec.note import Note
 from tests.simulate import Step, frame, point, simulate
 
 
@@ -68,7 +69,7 @@ def test_two_nodes_are_never_predicted_from_one():
     tables = sweep([point(workers) for workers in (1, 2, 4)], gradient_bytes=5_000_000)
     one, two = predict(tables, workers=8, nodes=[1, 2])
     assert (one.basis, two.basis, two.samples_per_s, two.low) == ("extrapolated", "unknown", None, None)
-    assert "--link" in two.reason
+    assert two.reason.code == "prediction.link_unknown"
 
 
 def test_one_count_or_one_batch_shows_no_trend(one_worker):
@@ -81,13 +82,14 @@ def test_a_batch_that_ran_out_of_memory_gets_no_figure():
     tables.trials.loc[tables.trials["batch_per_worker"] == 64, "status"] = "oom"
     fits, too_large = predict(tables, workers=2, batch_per_worker=[24, 128])
     assert (fits.basis, too_large.basis) == ("interpolated", "unknown")
-    assert "memory" in too_large.reason
-    assert "memory" in predict(tables, workers=8, batch_per_worker=64)[0].reason
+    assert too_large.reason.code == "prediction.out_of_memory"
+    assert predict(tables, workers=8, batch_per_worker=64)[0].reason.code == "prediction.out_of_memory"
 
 
 def test_a_link_does_not_stand_in_for_a_second_batch(one_worker):
     (found,) = predict(one_worker, workers=2, batch_per_worker=256, link="1Gbit")
-    assert (found.basis, "second batch" in found.reason) == ("unknown", True)
+    assert found.basis == "unknown"
+    assert found.reason.code == "prediction.one_batch"
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,7 @@ def test_only_a_link_measured_between_nodes_counts(one_worker):
 
 
 def test_a_link_needs_the_gradients_size(cluster):
-    assert "gradients" in predict(cluster, workers=8, link="1Gbit")[0].reason
+    assert predict(cluster, workers=8, link="1Gbit")[0].reason.code == "prediction.gradients_unknown"
 
 
 def test_rows_are_answered_in_order_on_the_curves_they_select():
@@ -136,7 +138,7 @@ def test_rows_are_answered_in_order_on_the_curves_they_select():
     tables = read_timings(pd.DataFrame(rows, columns=["model", "gpus", "samples/s"]))
     found = predict(tables, at=pd.DataFrame({"model": ["B", "c", "a"], "workers": [3, 2, 8]}))
     assert [one.samples_per_s for one in found] == [pytest.approx(1500, rel=0.02), None, pytest.approx(80, rel=0.03)]
-    assert found[1].reason == "No timing has model c."
+    assert found[1].reason == Note("prediction.no_such_curve", settings=(("model", "c"),))
 
 
 @pytest.mark.parametrize(
@@ -193,8 +195,11 @@ def test_a_measured_fall_pulls_the_figure_down_widens_it_and_is_named():
     rising = {16: (100, 195, 380, 700), 32: (120, 235, 460, 880), 64: (130, 255, 500, 960)}
     falling = rising | {16: (100, 195, 380, 210), 64: (130, 255, 500, 330)}
     up, down = (predict(grid(rates), workers=32, batch_per_worker=32)[0] for rates in (rising, falling))
-    assert (up.warnings, up.samples_per_s > 2500, up.speedup) == ((), True, pytest.approx(up.samples_per_s / 120))
-    assert "fell from 4 to 8" in down.warnings[0] and down.samples_per_s < 880
+    assert up.warnings == ()
+    assert up.samples_per_s > 2500
+    assert up.speedup == pytest.approx(up.samples_per_s / 120)
+    assert down.warnings == (Note("prediction.fell", before=4, top=8),)
+    assert down.samples_per_s < 880
     assert down.low < 300 and down.high / down.low > 3 * up.high / up.low
     assert predict(grid(falling), workers=3, batch_per_worker=32)[0].warnings == ()
 

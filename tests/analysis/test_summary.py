@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.analysis.summary import summarize
+from orchestrator.report.wording import worded
 from orchestrator.results.tables import Tables, empty
 from tests.simulate import WINDOWS, Step, frame, point, simulate
 
@@ -69,7 +70,7 @@ def test_warnings_are_gathered_once_each(tables):
     broken = (trials.batch_per_worker == 256) & (trials.workers == 2)
     trials["status"] = trials.status.mask(broken, "failed")
     trials["error"] = ["Traceback (most recent call last):\n  ...\nKeyError: 'x'" if b else None for b in broken]
-    warnings = summarize(replace(tables, trials=trials, warnings=("Assumed.",))).warnings
+    warnings = worded(summarize(replace(tables, trials=trials, warnings=("Assumed.",))).warnings)
     assert warnings[:4] == (
         "Assumed.",
         "Failed (256 per worker, 2 workers): KeyError: 'x'",

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.memory.task import Configuration
 from orchestrator.report.charts import figures
 from orchestrator.report.layouts import layouts
+from orchestrator.report.wording import word
 from orchestrator.spec.footprint import PARTS, Footprint, NoFootprint
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TimeResult, WindowRow
@@ -139,8 +140,8 @@ def test_the_answer_says_which_traffic_the_slower_layout_pays_for(run):
     assert summary.curves[1].points[0].communication_s == pytest.approx({"weight_gathers": 0.6, "gradient_sync": 0.2})
     [best] = summary.best_layouts
     assert best.key["options.shard_size"] == 2
-    assert "shard size 4" in best.why and "weight gathers 600 ms (9 MB a step, between nodes)" in best.why
-    assert "weight gathers 20 ms (9 MB a step, inside a node)" in best.why
+    assert "shard size 4" in word(best.why) and "weight gathers 600 ms (9 MB a step, between nodes)" in word(best.why)
+    assert "weight gathers 20 ms (9 MB a step, inside a node)" in word(best.why)
 
 
 def test_the_search_finds_a_best_that_the_rule_misses_from_a_third_and_resumes(run):
