@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from orchestrator.analysis.answers import Curve, CurvePoint, is_efficient
@@ -215,10 +216,8 @@ def _rivals(option: Configuration, best: Configuration) -> bool:
 
 
 def _has_whole_runs(curves: list[Curve]) -> bool:
-    for curve in curves:
-        if not all(point.whole_run for point in curve.measured):
-            return False
-    return True
+    points = chain.from_iterable(curve.measured for curve in curves)
+    return all(point.whole_run for point in points)
 
 
 def _what_times_leave_out(allowed: list[Configuration]) -> Note:

@@ -62,9 +62,9 @@ def test_an_unproven_gain_is_not_the_best():
 def test_a_deadline_inside_the_interval_is_flagged():
     rows = [trial(1, 100, repeat=repeat) for repeat in range(3)]
     rows += [trial(2, rate, repeat=repeat) for repeat, rate in enumerate((170, 180, 190))]
-    close, roomy = (" ".join(advice(rows, samples=180_000, deadline=time)[0].notes) for time in (1020, 1500))
-    assert "close to the deadline" in close
-    assert "close to the deadline" not in roomy
+    close, roomy = (advice(rows, samples=180_000, deadline=time)[0].notes for time in (1020, 1500))
+    assert Note("advice.near_deadline") in close
+    assert Note("advice.near_deadline") not in roomy
 
 
 @pytest.mark.parametrize("setting", ["workload", "model_size", "params.depth", "model", "hardware"])
