@@ -6,6 +6,7 @@ from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
+from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
@@ -90,5 +91,5 @@ def run_on(executor, sweep, output, *settings, retry_failed=False, said=None):
     """The table of trials afterwards."""
     with contextlib.ExitStack() as held:
         progress = Listener() if said is None else said
-        run_sweep(read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held)
+        run_sweep(read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held, word)
     return read_tables(Folder(output)).trials

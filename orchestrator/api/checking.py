@@ -16,8 +16,9 @@ def doctor(*, address: str | None = None, ray: bool = True, self_test: bool = Fa
     """
     with contextlib.closing(open_executor(address, ray)) as executor:
         from orchestrator.report.progress import ProgressDisplay
+        from orchestrator.report.wording import worded
         from orchestrator.runner.doctor import check_up
 
         with ProgressDisplay() as progress:
             progress.say(f"Using {executor}.")
-            return check_up(executor, progress, self_test)
+            return worded(check_up(executor, progress, self_test))

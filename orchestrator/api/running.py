@@ -55,6 +55,7 @@ def run_with(
             from orchestrator.report import pictures
             from orchestrator.report.files import write_report
             from orchestrator.report.progress import ProgressDisplay
+            from orchestrator.report.wording import word
             from orchestrator.results.folder import Folder
             from orchestrator.results.store import read_tables
             from orchestrator.runner.loop import run_sweep
@@ -67,7 +68,7 @@ def run_with(
                 progress.say(f"Using {executor}.")
                 if isinstance(executor, RayExecutor) and executor.target.address:
                     grow(sweep, executor.driver, progress.say)
-                run_sweep(sweep, folder, executor, progress, retry_failed, held, rehearsals)
+                run_sweep(sweep, folder, executor, progress, retry_failed, held, word, rehearsals)
         results = Results(read_tables(folder), folder)
         write_report(results.tables, folder, results.summary())
     return results

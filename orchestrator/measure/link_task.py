@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.backends.session import Session
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.transport import name_transport
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report, Trained
 from orchestrator.spec.result import LinkRow, Result
 from orchestrator.trial.reporter import Reporter
@@ -32,7 +33,7 @@ class LinkResult(Result):
     """A row for each message size, and a warning for each transport that NCCL fell back to."""
 
     links: list[LinkRow] = field(default_factory=list)
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.measure.meter import TimeReport
 from orchestrator.measure.pauses import pauses, without
 from orchestrator.node.combine import is_echo
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report, Step, Timing, Trained
 from orchestrator.spec.result import Measurements, StepRow, WindowRow
 from orchestrator.trial.trial import Outcome, Trial
@@ -46,7 +47,7 @@ def paused_steps(trial: Trial[Any], timings: Sequence[Timing]) -> set[int]:
 
 
 def throughput(
-    trial: Trial[Any], ranks: Sequence[Outcome], timings: Sequence[Timing], paused: set[int], warnings: Sequence[str]
+    trial: Trial[Any], ranks: Sequence[Outcome], timings: Sequence[Timing], paused: set[int], warnings: Sequence[Note]
 ) -> Measurements:
     """Measure the timed window: the samples of all ranks over the slowest rank's time, less the paused steps."""
     reports: list[Report] = [rank.report for rank in ranks]
@@ -81,8 +82,8 @@ def throughput(
         transport=None if trial.resources.rehearsal else trained.transport,
         traffic=json.dumps(trained.traffic) if trained.traffic else None,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),
-        warnings=_joined(_warnings(trial, reports, warnings)),
-        notes=_joined(note for report in reports for note in report.notes if not is_echo(note)),
+        warnings=tuple(dict.fromkeys(_warnings(trial, reports, warnings))),
+        notes=_remarks(reports),
     )
 
 
@@ -165,20 +166,17 @@ def _distinct_share(reports: Sequence[Report]) -> float:
     return len(set(digests)) / len(digests)
 
 
-def _warnings(trial: Trial[Any], reports: Sequence[Report], of_window: Sequence[str]) -> list[str]:
+def _warnings(trial: Trial[Any], reports: Sequence[Report], of_window: Sequence[Note]) -> list[Note]:
     warnings = [warning for report in reports for warning in (*report.warnings, *report.held_back)]
     losses = [report.trained.loss for report in reports if report.trained.loss is not None]
     if not all(map(math.isfinite, losses)):
-        warnings.append("The loss is not finite, and arithmetic on such values can run at another speed.")
+        warnings.append(Note("trial.loss_not_finite"))
     if _distinct_share(reports) < 1:
-        warnings.append("Ranks read the same samples, so more workers add no new data. Shard the data by rank.")
+        warnings.append(Note("trial.same_samples"))
     warnings += of_window
     asked, observed = trial.target.precision, reports[0].trained.precision
     if observed and asked not in ("fp32", observed):
-        warnings.append(
-            f"The sweep says {asked}, but the script computed in {observed}, and is labelled so. "
-            "Pass the precision to the script's own flag, with {precision}."
-        )
+        warnings.append(Note("trial.other_precision", asked=asked, observed=observed))
     return warnings
 
 
@@ -191,6 +189,7 @@ def _highest(values: Iterable[Number | None]) -> Number | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _joined(texts: Iterable[str]) -> str | None:
-    """Put each distinct text on a line of its own."""
-    return "\n".join(dict.fromkeys(texts)) or None
+def _remarks(reports: Sequence[Report]) -> tuple[Note, ...]:
+    """Return each of the ranks' remarks once, less the errors that only follow from another rank's."""
+    notes = dict.fromkeys(note for report in reports for note in report.notes)
+    return tuple(note for note in notes if not is_echo(getattr(note, "values", {}).get("error", "")))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from orchestrator.measure.pauses import pauses, without
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Step, Timing
 
 FIRST_STEPS = 2  # They hold tracing and lazy set-up, which are no pause.
@@ -12,19 +13,15 @@ SHORTEST_S = 0.9  # Any machine's speed wanders within less.
 CLEAN_DRIFT, NOISY_DRIFT = 1.04, 1.1
 
 
-def unsteady_warnings(warmup: Sequence[Step], timed: Timing, paused: set[int]) -> list[str]:
+def unsteady_warnings(warmup: Sequence[Step], timed: Timing, paused: set[int]) -> list[Note]:
     """Warn if training paused, in the window or the warm-up, or if its step time kept rising or falling."""
     warnings = []
     steps = without(timed, paused).steps
     paused_in_warmup = len(warmup) > FIRST_STEPS + 1 and pauses([[*warmup[FIRST_STEPS:], *steps]])
     if paused or paused_in_warmup:
-        warnings.append(
-            "Training pauses now and then, which the figures leave out. `explain` would add that to the whole run."
-        )
+        warnings.append(Note("trial.pauses_left_out"))
     if _drifts([step.time_s for step in steps]):
-        warnings.append(
-            "The step time was still changing while it was timed. `explain` would watch for longer, and wait."
-        )
+        warnings.append(Note("trial.drifting"))
     return warnings
 
 

@@ -30,7 +30,7 @@ def combine(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
         log="".join(_headed_log(outcome) for outcome in outcomes if outcome.log),
         disturbance=_disturbance(outcomes),
         start_again=next((report.start_again for report in reports if report.start_again), None),
-        held_back=tuple(dict.fromkeys(sentence for report in reports for sentence in report.held_back)),
+        held_back=tuple(dict.fromkeys(note for report in reports for note in report.held_back)),
         read=frozenset(path for report in reports for path in report.read),
         secrets=tuple({secret for report in reports for secret in report.secrets}),
     )
@@ -45,9 +45,10 @@ def _failure(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
     culprit = min((outcome for outcome in outcomes if outcome.report.status != "ok"), key=_innocence)
     status: Status = culprit.report.status or "failed"
     error = culprit.report.error or "was stopped"
+    named = ""
     if len(outcomes) > 1 and status != "skipped":
-        error = f"{culprit.process.name} on {culprit.process.node}: {error}"
-    return trial.task.result_type(status, error)
+        named = f"{culprit.process.name} on {culprit.process.node}: "
+    return trial.task.result_type(status, named + error, culprit=named, cannot_rehearse=culprit.report.cannot_rehearse)
 
 
 def _innocence(outcome: Outcome) -> tuple[bool, bool, bool, float]:

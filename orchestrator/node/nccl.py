@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.spec.note import Note
 from orchestrator.trial.trial import Process
 
 SYSTEM_SETTINGS = Path("/etc/nccl.conf")
@@ -56,21 +57,15 @@ def own_links() -> list[str]:
     return sorted({name(*channel) for channel in _CHANNEL.findall(log)})
 
 
-def fallbacks(links: Sequence[str], nodes: int) -> Iterator[str]:
+def fallbacks(links: Sequence[str], nodes: int) -> Iterator[Note]:
     """TCP between nodes that have nothing faster is no fallback."""
     adapters = sorted({port.parts[-4] for port in ADAPTERS.glob("*/ports/*/state") if "ACTIVE" in _text(port)})
     if TCP in links and nodes == 1:
-        yield "NCCL fell back to TCP inside one node. Check NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm."
+        yield Note("trial.nccl_tcp_inside_node")
     elif TCP in links and adapters:
-        yield (
-            f"NCCL fell back to TCP, though the node has RDMA adapters ({', '.join(adapters)}). Check that libibverbs, "
-            "or the cloud's NCCL plugin, is installed, that /dev/infiniband is there, and NCCL_IB_DISABLE."
-        )
+        yield (Note("trial.nccl_tcp_despite_adapters", adapters=tuple(adapters)))
     if HOST_MEMORY in links:
-        yield (
-            "NCCL fell back to host memory between GPUs that it could not connect peer to peer. "
-            "Check `nvidia-smi topo -m` and NCCL_P2P_DISABLE."
-        )
+        yield (Note("trial.nccl_host_memory"))
 
 
 def _text(path: Path) -> str:

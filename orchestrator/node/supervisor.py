@@ -17,6 +17,7 @@ from orchestrator.node.disturbance import DisturbanceMonitor
 from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
 from orchestrator.node.scratch import check_room
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report
 from orchestrator.trial import output
 from orchestrator.trial.reporter import LOG, REPORT
@@ -73,7 +74,7 @@ def supervise(
 def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
     """Put what the guard stopped, and what it held back, into the reports of a trial's processes."""
     for report in reports:
-        report.held_back += held
+        report.held_back += [Note("trial.held_back", finding=finding) for finding in held]
         if stopped:  # Whatever the script made of the refusal, it was then no longer the user's job.
             report.status = "failed"
             report.error = stopped[0]

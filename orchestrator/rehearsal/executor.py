@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 
 from orchestrator.errors import OrchestratorError, cannot_rehearse
 from orchestrator.executors.local import LocalExecutor, this_machine
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TimeResult
 from orchestrator.trial.trial import R_co, Trial
 
 Timed = TypeVar("Timed", bound=TimeResult)
-
-_REFUSAL = str(cannot_rehearse(""))
 
 
 class RehearsingExecutor(LocalExecutor):
@@ -34,26 +33,26 @@ class RehearsingExecutor(LocalExecutor):
         if trial.target.starts_own_workers:
             raise OrchestratorError(str(cannot_rehearse("A script that builds a Ray Train trainer")))
         result = super().run(trial)
-        if result.status == "skipped" and _REFUSAL in (result.error or ""):
+        if result.status == "skipped" and result.cannot_rehearse:
             raise OrchestratorError(result.error)
         if isinstance(result, TimeResult):
             return _with_assumptions(result, "\n".join(_assumptions(trial)))
         return result
 
 
-def _with_assumptions(result: Timed, assumes: str) -> Timed:
+def _with_assumptions(result: Timed, assumes: tuple[Note, ...]) -> Timed:
     measured = result.measured and replace(result.measured, assumes=assumes)
     return replace(result, measured=measured, more=[_with_assumptions(each, assumes) for each in result.more])
 
 
-def _assumptions(trial: Trial[Any]) -> Iterator[str]:
+def _assumptions(trial: Trial[Any]) -> Iterator[Note]:
     shares, links = trial.resources.placement.shares, trial.resources.rehearsal
     if trial.resources.device == "cpu":
-        yield "Compute time is this CPU's. A GPU computes sooner, so it needs a faster link to scale as well."
+        yield Note("trial.assumes_cpu")
     if links and len(shares) > 1:
-        yield f"Nodes are joined by {links.between.name}, which carries nothing else."
+        yield Note("trial.assumes_link_between_nodes", link=links.between.name)
     if links and shares[0].workers > 1:
-        yield f"The workers of a node are joined by {links.inside.name}."
+        yield Note("trial.assumes_link_inside_nodes", link=links.inside.name)
     if trial.resources.workers > 1:
-        yield "Every rank is like this one: none straggles, and they share no disk or CPU."
-        yield "The other ranks' values are copies of this one's, so the loss, and all that depends on it, is not real."
+        yield Note("trial.assumes_alike_ranks")
+        yield Note("trial.assumes_copied_values")

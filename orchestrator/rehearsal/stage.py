@@ -70,6 +70,7 @@ class Stage:
 
     def refuse(self, what: str) -> NoReturn:
         """Raising would not do: scripts catch exceptions."""
+        self._reporter.report.cannot_rehearse = True
         self._reporter.fail(cannot_rehearse(what))
         child.leave(1)
 

@@ -107,5 +107,5 @@ def _result(row: TrialRow) -> str:
     measured = row.result.measured
     if measured:
         return f"{words.figure(measured.whole_run_samples_per_s or measured.samples_per_s, 3)} {measured.unit}/s"
-    headline = row.columns()["error"].partition("\n")[0]
+    headline = row.shown_error.partition("\n")[0]
     return f"{row.result.status}: {headline[:200]}"

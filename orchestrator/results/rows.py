@@ -1,5 +1,6 @@
 """A trial as it is stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -8,6 +9,7 @@ from orchestrator.backends import BACKENDS
 from orchestrator.results.peaks import peak_flops
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
+from orchestrator.spec.note import Note, Word
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.spec.result import TimeResult
@@ -38,7 +40,12 @@ class TrialRow:
     def id(self) -> str:
         return trial_id(self.point, self.repeat, self.stage)
 
-    def columns(self) -> dict[str, Any]:
+    @property
+    def shown_error(self) -> str:
+        """Its error, with no secret in it."""
+        return redact(self.result.error or "")
+
+    def columns(self, word: Word) -> dict[str, Any]:
         """Its row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
         point, result, backend = self.point, self.result, BACKENDS[self.point.backend]
         row = {name: shown(name, value) for name, value in point.columns().items()}
@@ -73,7 +80,9 @@ class TrialRow:
         if point.batch_per_worker == UNDECLARED:  # It is no setting, so it must not tell curves apart.
             row["batch_per_worker"] = row["global_batch"] = None
         if result.measured:
-            row["warnings"] = "\n".join(filter(None, (result.measured.warnings, self._crowded()))) or None
+            row["warnings"] = _lines([*result.measured.warnings, *self._crowded()], word)
+            row["notes"] = _lines(result.measured.notes, word)
+            row["assumes"] = _lines(result.measured.assumes, word)
         return row | {name: redact(row[name]) for name in MESSAGES if row.get(name)}
 
     def _mfu(self, flops: float | None, step_time_s: float) -> float | None:
@@ -90,12 +99,14 @@ class TrialRow:
             )
         return " + ".join(sorted(kinds))
 
-    def _crowded(self) -> str | None:
+    def _crowded(self) -> list[Note]:
         for share in self.placement.shares:
             cores, threads = share.node.hardware.cores, share.workers * self.point.threads
             if not (self.placement.gpu or self.point.rehearsal) and threads > cores:
-                return (
-                    f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
-                    "so they took turns: more cores would scale better."
-                )
-        return None
+                return [Note("trial.crowded", workers=share.workers, threads=threads, cores=cores)]
+        return []
+
+
+def _lines(notes: Sequence[Note], word: Word) -> str | None:
+    """Word the notes for a column that holds one sentence a line."""
+    return "\n".join(dict.fromkeys(map(word, notes))) or None

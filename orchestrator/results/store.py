@@ -19,6 +19,7 @@ from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, redact_json, redact_lines, shown
+from orchestrator.spec.note import Word
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import SiteRow, WholeRunRow
 from orchestrator.spec.result import LinkRow, WindowRow
@@ -71,8 +72,9 @@ def read_environment(folder: Folder) -> dict[str, Any]:
 class Store:
     """The writer of a folder. Hold the folder's lock while using it."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, word: Word) -> None:
         self.folder = folder
+        self.word = word
         self._trials = TableFile(folder, "trials")
         self.rows: dict[str, dict[str, Any]] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
@@ -114,7 +116,7 @@ class Store:
             if trial.result.steps:
                 self._steps.append(trial.id, trial.result.steps)
             self.add_diagnostics(trial.id, trial.result.diagnostics)
-        rows = {trial.id: trial.columns() for trial in trials}
+        rows = {trial.id: trial.columns(self.word) for trial in trials}
         self.rows |= rows
         scripts = {trial.point.curve_id: trial.point for trial in trials if trial.is_script}
         for point in scripts.values():

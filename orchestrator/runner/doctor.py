@@ -14,6 +14,7 @@ from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
 from orchestrator.runner.self_test import Answer, self_test
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow
@@ -29,7 +30,7 @@ class CheckUp:
     nodes: list[dict[str, Any]]
     """As in `environment.json`."""
     links: list[LinkRow]
-    warnings: list[str]
+    warnings: list[Note | str]
     """What failed comes first."""
     self_test: list[Answer] | None = None
 
@@ -48,7 +49,7 @@ def check_up(executor: Executor, progress: Progress, with_self_test: bool = Fals
     if with_self_test:
         answers = doctor.self_test(executor, progress, probes) if probes else []
     nodes = environment(sweep, dispatcher.nodes)["nodes"]
-    return CheckUp(not doctor.failures, nodes, links, doctor.failures + doctor.warnings, answers)
+    return CheckUp(not doctor.failures, nodes, links, [*doctor.failures, *doctor.warnings], answers)
 
 
 class _Doctor:
@@ -57,7 +58,7 @@ class _Doctor:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self.failures = list(_unreadable(dispatcher.nodes))
-        self.warnings = _mismatches(dispatcher.nodes)
+        self.warnings: list[Note | str] = [*_mismatches(dispatcher.nodes)]
 
     def working_probes(self) -> list[Point]:
         """Return the placements to probe, one worker first, under the first framework that can train here."""

@@ -37,15 +37,17 @@ def second_chance(sweep: Sweep, failed: TrialRow, points: Sequence[Point]) -> Po
 
 def fail_alike(one: Result, other: Result) -> bool:
     """Return whether two trials broke with the same first line of error, but for the rank and any figures."""
-    signatures = {
-        re.sub(r"^[\w ]+ on \S+: |\d+", "", (result.error or "").partition("\n")[0]) for result in (one, other)
-    }
-    return one.status in BROKEN and other.status in BROKEN and len(signatures) == 1
+    return one.status in BROKEN and other.status in BROKEN and _signature(one) == _signature(other)
+
+
+def _signature(result: Result) -> str:
+    first_line = (result.error or "").removeprefix(result.culprit).partition("\n")[0]
+    return re.sub(r"\d+", "", first_line)
 
 
 def give_up(failed: TrialRow, folder: Folder) -> NoReturn:
     """End the sweep with the trial's error. A headline that the traceback repeats is left out."""
-    headline, _, details = failed.columns()["error"].partition("\n")
+    headline, _, details = failed.shown_error.partition("\n")
     message = headline.rpartition(": ")[2][:80]
     shown = details if "Traceback" in details and message in details else f"{headline}\n{details}".strip()
     log = f"{folder}/logs/{failed.id}.log"

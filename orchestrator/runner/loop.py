@@ -27,6 +27,7 @@ from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
 from orchestrator.spec.launch import without_variables
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.note import Word
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TimeResult
@@ -45,6 +46,7 @@ def run_sweep(
     progress: Progress,
     retry_failed: bool,
     held: contextlib.ExitStack,
+    word: Word,
     rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> None:
     """Measure whatever the folder lacks of the sweep. The folder stays locked until `held` is closed."""
@@ -52,7 +54,7 @@ def run_sweep(
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
     points = [replace(point, rehearsal=links) for links in rehearsals for point in points]
-    with opened(sweep, folder, dispatcher, points, progress, retry_failed, held) as store:
+    with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
             _Loop(sweep, store, dispatcher, progress).run(points)
@@ -69,13 +71,14 @@ def opened(
     progress: Progress,
     retry_failed: bool,
     held: contextlib.ExitStack,
+    word: Word,
     tuning: bool = False,
 ) -> Iterator[Store]:
     """Lock the folder and open its store. On the way out, keep the executor's log and say how to resume."""
     _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
-    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning)
+    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning, word)
     try:
         yield store
     except KeyboardInterrupt:

@@ -15,6 +15,7 @@ from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
 from orchestrator.spec.result import TimeResult
@@ -26,7 +27,6 @@ EPOCHS = 2.5  # in a profile, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
 _UNFINISHED = "{}-watch.unfinished"
-_PAUSING = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
 
 
 def schedule_for(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
@@ -47,7 +47,7 @@ class Profiles:
         self._warm_up_steps = {row["point_id"]: row["settled_steps"] for row in stored}
         """By the id of each point that has been profiled."""
         self._pause_share = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
-        self._held_back: dict[str, tuple[str, ...]] = {}
+        self._held_back: dict[str, tuple[Note, ...]] = {}
         self.interruption: BaseException | None = None
         """What would have ended the sweep during a profile. The caller raises it once the trial's row is stored."""
 
@@ -69,7 +69,7 @@ class Profiles:
 
         warnings = [*self._held_back.pop(point.id, ())]
         if self._pause_share.get(point.id, 0) > LONG_PAUSES:
-            warnings.append(_PAUSING)
+            warnings.append(Note("trial.pauses_in_whole_run"))
         return replace(row, result=_with_warnings(row.result, warnings)) if warnings else row
 
     def catch_up(self, points: Sequence[Point]) -> None:
@@ -137,10 +137,10 @@ class Profiles:
             self._store.log(f"{point.id}-watch", result.log)
 
 
-def _with_warnings(result: TimeResult, warnings: list[str]) -> TimeResult:
+def _with_warnings(result: TimeResult, warnings: list[Note]) -> TimeResult:
     """Add what only the profile saw to the trial, for whoever reads the trials' table alone."""
     if not result.measured:
         return result
-    lines = dict.fromkeys([*(result.measured.warnings or "").splitlines(), *warnings])
-    measured = replace(result.measured, warnings="\n".join(lines))
+    distinct = dict.fromkeys([*result.measured.warnings, *warnings])
+    measured = replace(result.measured, warnings=tuple(distinct))
     return replace(result, measured=measured, more=[_with_warnings(repeat, warnings) for repeat in result.more])

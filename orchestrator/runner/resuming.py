@@ -12,6 +12,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import Store, holds_results, read_environment
 from orchestrator.secrets import redact_evident, shown
+from orchestrator.spec.note import Word
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
@@ -55,9 +56,10 @@ def open_store(
     points: Sequence[Point],
     retry_failed: bool,
     tuning: bool,
+    word: Word,
 ) -> Store:
     """Ready for the sweep's trials, with those dropped that are to be tried again."""
-    store, now = Store(folder), environment(sweep, nodes)
+    store, now = Store(folder, word), environment(sweep, nodes)
     if any(bool(row.get("stage")) != tuning for row in store.rows.values()):
         raise InputError(f"{folder} holds the results of `{'run' if tuning else 'tune'}`. Give another --output.")
     if stored := read_environment(folder):

@@ -1,5 +1,6 @@
 """Something to tell the user, as a code and values. Only `report.wording` turns it into a sentence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,3 +30,7 @@ class Note:
     def __repr__(self) -> str:
         arguments = [repr(self.code), *(f"{name}={value!r}" for name, value in self.items)]
         return f"Note({', '.join(arguments)})"
+
+
+Word = Callable[[Note], str]
+"""The type of `report.wording.word`, which the API hands to the layers that store sentences."""

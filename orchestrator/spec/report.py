@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.spec.launch import Start
+from orchestrator.spec.note import Note
 
 Status = Literal["ok", "oom", "failed", "timeout", "skipped"]
 TRAFFIC = ("gradient_sync", "weight_gathers", "tensor_parallel")
@@ -73,12 +74,14 @@ class Report:
     first_step_ended_at: float | None = None
     trained: Trained = field(default_factory=Trained)
     peak_memory_bytes: int | None = None
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    held_back: list[str] = field(default_factory=list)
-    """A sentence for each host to which the guard did not send the job's writes."""
+    warnings: list[Note] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    held_back: list[Note] = field(default_factory=list)
+    """A note for each host to which the guard did not send the job's writes."""
     link_error_s: float = 0
     """In a rehearsal, the time of all its collectives so far, each multiplied by its link's relative error."""
+    cannot_rehearse: bool = False
+    """The job does something that one rank cannot stand in for."""
     start_again: Start | None = None
     read: set[str] = field(default_factory=set)
     """The user's files that a script opened before it trained."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.launch import Start
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Status
 
 
@@ -39,12 +40,12 @@ class Measurements:
     transport: str | None = None
     traffic: str | None = None
     link_error: float | None = None
-    assumes: str | None = None
+    assumes: tuple[Note, ...] = ()
     peak_memory_bytes: int | None = None
     cpu_cores_used: float | None = None
     gpu_utilization: str | None = None
-    warnings: str | None = None
-    notes: str | None = None
+    warnings: tuple[Note, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class StepRow(NamedTuple):
@@ -83,12 +84,15 @@ class Result:
     status: Status
     error: str | None = None
     _: KW_ONLY
+    culprit: str = ""
+    """How `error` begins, where it names the one of several processes that failed."""
+    cannot_rehearse: bool = False
     log: str = ""
     disturbance: tuple[Disturbance, ...] = ()
     """What else happened on its nodes, from the timed window on."""
     start_again: Start | None = None
     """The script has shown that it must be started in this way."""
-    held_back: tuple[str, ...] = ()
+    held_back: tuple[Note, ...] = ()
     read: frozenset[str] = frozenset()
     secrets: tuple[str, ...] = field(default=(), repr=False)
 

@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.guard.entry import Guarded
 from orchestrator.secrets import found_in
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report, Status
 from orchestrator.trial import output
 from orchestrator.trial.frames import PACKAGE, is_users
@@ -64,7 +65,7 @@ class Reporter:
                 advice = self.guarded.advice(error, printed)
                 report.error = self.guarded.as_user_knows(advice + report.error)
         elif report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
-            report.notes.append(f"Explaining stopped early: {_describe(error).splitlines()[0]}")
+            report.notes.append(Note("trial.explaining_stopped", error=_describe(error).splitlines()[0]))
         self.save()
 
 

@@ -163,7 +163,7 @@ class Bench:
     def _sound(self, row: TrialRow) -> TrialRow:
         if not row.result.measured:
             log = f"\nIts output is in {self.store.folder}/logs/{row.id}.log" * bool(row.result.log)
-            raise OrchestratorError(f"The job cannot be tuned: {row.columns()['error']}{log}")
+            raise OrchestratorError(f"The job cannot be tuned: {row.shown_error}{log}")
         return row
 
     @staticmethod

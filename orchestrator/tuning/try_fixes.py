@@ -60,7 +60,7 @@ def try_fixes(
     dispatcher.use_for([*points, *(trial[3] for trial in trials)])
     for point_id, repeat, name, point, task in trials:
         row = labelled(replace(dispatcher.time(point, task, repeat), fix=name, fix_of=point_id))
-        store.fixes.append([row.columns()])
+        store.fixes.append([row.columns(store.word)])
         progress.finished(row)
 
 

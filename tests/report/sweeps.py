@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from orchestrator.report.wording import word
 from orchestrator.results import schema
 from orchestrator.results.folder import Folder
 from orchestrator.results.parquet import StepParts, TableFile
@@ -71,7 +72,7 @@ def sweep(places=((1, 1), (2, 1)), batches=(32,), sizes=(256,), backends=("torch
 def store(tables, path):
     """As a results folder. Each trial has a warm-up step of 9 s, then three steps of its mean."""
     folder = Folder(path)
-    Store(folder).begin(f"name: {json.dumps(tables.name)}\n", tables.environment)
+    Store(folder, word).begin(f"name: {json.dumps(tables.name)}\n", tables.environment)
     rows = [{k: v for k, v in record.items() if not pd.isna(v)} for record in tables.trials.to_dict("records")]
     parts = StepParts(folder, set())
     for row in (row for row in rows if row["status"] == "ok"):

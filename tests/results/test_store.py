@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.report.wording import word
 from orchestrator.results import parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.rows import TrialRow
@@ -15,7 +16,7 @@ STEPS = [StepRow(0, 0, True, 0.2, None, 8), StepRow(0, 1, False, 0.1, 0.0, 8)]
 
 
 def opened(path):
-    store = Store(Folder(path))
+    store = Store(Folder(path), word)
     store.begin("name: x\n", {})
     return store
 
