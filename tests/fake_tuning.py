@@ -5,6 +5,7 @@ import math
 import random
 from itertools import pairwise
 
+from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.result import TimeResult
@@ -79,4 +80,4 @@ def tune_on(executor, folder, *settings, allow=(), line="train.py"):
     (folder / "train.py").touch()
     sweep = read_sweep({"script": line, "base_dir": folder}, settings)
     with contextlib.ExitStack() as held:
-        return tune_sweep(sweep, Folder(folder / "out"), executor, Listener(), allow, held)
+        return tune_sweep(sweep, Folder(folder / "out"), executor, Listener(), allow, held, word)

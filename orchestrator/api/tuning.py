@@ -41,6 +41,7 @@ def tune(
         with contextlib.closing(open_executor(address, ray, sweep)) as executor:
             from orchestrator.report.progress import ProgressDisplay
             from orchestrator.report.tuned import write_report
+            from orchestrator.report.wording import word
             from orchestrator.results.folder import Folder
             from orchestrator.runner.resuming import check_folder
             from orchestrator.tuning.run import tune_sweep
@@ -50,7 +51,7 @@ def tune(
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
                 tuned = tune_sweep(
-                    sweep, folder, executor, progress, allowed, held, retry_failed, time.monotonic() - began
+                    sweep, folder, executor, progress, allowed, held, word, retry_failed, time.monotonic() - began
                 )
         write_report(tuned, sweep.name, folder)
     return tuned

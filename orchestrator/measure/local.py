@@ -33,7 +33,7 @@ def main(settings: dict[str, Any]) -> int:
     print(result.log, result.error or "", file=sys.stderr)
     measured = vars(result.measured) if result.measured else {}
     windows = [row._asdict() for row in result.diagnostics]
-    print(json.dumps({"status": result.status, **measured, "diagnostics": windows}, indent=2))
+    print(json.dumps({"status": result.status, **measured, "diagnostics": windows}, indent=2, default=repr))
     return 0 if result.status == "ok" else 1
 
 

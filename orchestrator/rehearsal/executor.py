@@ -36,7 +36,7 @@ class RehearsingExecutor(LocalExecutor):
         if result.status == "skipped" and result.cannot_rehearse:
             raise OrchestratorError(result.error)
         if isinstance(result, TimeResult):
-            return _with_assumptions(result, "\n".join(_assumptions(trial)))
+            return _with_assumptions(result, tuple(_assumptions(trial)))
         return result
 
 

@@ -11,6 +11,7 @@ from orchestrator.results.folder import Folder
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.loop import opened
 from orchestrator.runner.progress import Progress
+from orchestrator.spec.note import Word
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.answer import answer
 from orchestrator.tuning.bench import Bench
@@ -28,6 +29,7 @@ def tune_sweep(
     progress: Progress,
     allow: Collection[str],
     held: contextlib.ExitStack,
+    word: Word,
     retry_failed: bool = False,
     spent_s: float = 0,
 ) -> Tuned:
@@ -36,7 +38,7 @@ def tune_sweep(
     deadline = time.monotonic() + budget_s - spent_s
     dispatcher = Dispatcher(sweep, executor, progress)
     point = first_point(sweep, dispatcher)
-    with opened(sweep, folder, dispatcher, [point], progress, retry_failed, held, tuning=True) as store:
+    with opened(sweep, folder, dispatcher, [point], progress, retry_failed, held, word, tuning=True) as store:
         dispatcher.deadline = deadline
         dispatcher.use_for([point])
         bench = Bench(sweep, store, dispatcher, progress)

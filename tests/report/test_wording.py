@@ -9,6 +9,8 @@ from pathlib import Path
 import orchestrator
 from orchestrator.analysis.advice import Goal
 from orchestrator.report.wording import is_warning, word, worded, wording_of
+from orchestrator.results.stored_notes import note_of, would_not_fit
+from orchestrator.spec.footprint import WOULD_NOT_FIT
 from orchestrator.spec.note import Note
 
 PACKAGE = Path(orchestrator.__file__).parent
@@ -69,3 +71,13 @@ def test_an_answer_is_worded_throughout_and_keeps_its_codes():
     assert answer["notes"] == (word(note),)
     assert answer["notes"][0].code == note.code
     assert answer["goal"] is untouched
+
+
+def test_the_stored_sentence_on_a_rehearsals_link_is_recognised_on_reading():
+    sentence = word(Note("trial.assumes_link_between_nodes", link="10Gbit"))
+    assert note_of(sentence).code == "stored.link_between_nodes"
+
+
+def test_the_stored_error_of_a_point_that_would_not_fit_is_recognised_on_reading():
+    assert would_not_fit(f"{WOULD_NOT_FIT}: it needs about 9 GB, and a worker has 8 GB.")
+    assert not would_not_fit(None)

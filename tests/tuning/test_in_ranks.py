@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from orchestrator.executors.local import LocalExecutor
+from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.loop import opened
@@ -83,7 +84,7 @@ def surveyed(node, tmp_path):
         dispatcher = Dispatcher(sweep, executor, Listener())
         dispatcher.use_for([point := first_point(sweep, dispatcher)])
         store = held.enter_context(
-            opened(sweep, Folder(tmp_path / "out"), dispatcher, [point], Listener(), False, held, True)
+            opened(sweep, Folder(tmp_path / "out"), dispatcher, [point], Listener(), False, held, word, True)
         )
         bench = Bench(sweep, store, dispatcher, Listener())
         bench.space = Space(sweep, replace(bench.diagnose(point, 3), step_time_s=0.001), point, allow)
