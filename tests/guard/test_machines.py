@@ -310,7 +310,7 @@ def test_http_clients_read_and_their_writes_are_held_back(machine, store):
     result = machine.succeeds(source)
     readers = ("requests", "again", "urllib", "httpx", "aiohttp", "async", "subprocess", "curl", "loader")
     assert store.seen == [f"GET /{name}" for name in readers]
-    assert f"{REACHABLE}=127.0.0.1:{store.server_port}" in result.measured.warnings
+    assert f"{REACHABLE}=127.0.0.1:{store.server_port}" in result.measured.warnings[0]["finding"]
 
 
 UNCHECKED = {

@@ -8,6 +8,7 @@ from orchestrator.measure.meter import TimeReport
 from orchestrator.node.combine import combine
 from orchestrator.spec.report import Step, Timing
 from orchestrator.trial.trial import Outcome, Process
+from tests.notes import codes
 from tests.trials import make_trial
 
 
@@ -15,12 +16,12 @@ def warnings(times):
     trial = make_trial(explain=False)
     timing = Timing([Step(each, 0, 8) for each in times], sum(times))
     report = TimeReport("ok", repeats=[{"train": timing}])
-    return combine(trial, [Outcome(Process(trial, "rank 0", "node", {}), report, "")]).measured.warnings or ""
+    return codes(combine(trial, [Outcome(Process(trial, "rank 0", "node", {}), report, "")]).measured.warnings)
 
 
 @pytest.mark.parametrize("each_step", [-0.0005, 0.0005, 0.002])
 def test_a_step_time_that_keeps_changing_is_named(each_step):
-    assert "still changing" in warnings([0.1 + each_step * n for n in range(20)])
+    assert "trial.drifting" in warnings([0.1 + each_step * n for n in range(20)])
 
 
 def test_noise_is_hardly_ever_taken_for_a_change():

@@ -10,6 +10,7 @@ from orchestrator.measure.transport import name_transport
 from orchestrator.node import nccl
 from orchestrator.spec.report import Report, Trained
 from orchestrator.trial.trial import Process
+from tests.notes import codes
 from tests.trials import make_trial
 
 TRIAL = make_trial(device="gpu", workers=2)
@@ -32,17 +33,17 @@ def concluded(folder, lines, nodes=1, other_rank=()):
     path.write_text("".join(f"host:7:7 [0] NCCL INFO {line}\n" for line in lines))
     report = Report(trained=Trained(transport="nccl"))
     name_transport(TRIAL.resources, SimpleNamespace(nodes=nodes, gather=lambda own: [own, other_rank]), report)
-    return report.trained.transport, " ".join(report.warnings)
+    return report.trained.transport, codes(report.warnings)
 
 
 @pytest.mark.parametrize(
-    ("lines", "nodes", "transport", "fell_back_to"),
+    ("lines", "nodes", "transport", "warning"),
     [
         ([RING.format("NVL"), "Using network Socket", P2P], 1, "nccl (NVLink)", None),
         ([RING.format("PXB"), P2P], 1, "nccl (PCIe)", None),
         ([P2P], 1, "nccl (peer to peer)", None),
-        ([RING.format("SYS"), SHM], 1, "nccl (host memory)", "host memory"),
-        ([NET.format("Socket")], 1, "nccl (TCP)", "TCP inside one node"),
+        ([RING.format("SYS"), SHM], 1, "nccl (host memory)", "trial.nccl_host_memory"),
+        ([NET.format("Socket")], 1, "nccl (TCP)", "trial.nccl_tcp_inside_node"),
         ([NET.format("Socket")], 2, "nccl (TCP)", None),
         ([RING.format("NVL"), P2P, NET.format("IBext_v8") + "/GDRDMA"], 2, "nccl (InfiniBand, NVLink)", None),
         (["NET/IB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0", NET.format("IB")], 2, "nccl (RoCE)", None),
@@ -50,10 +51,10 @@ def concluded(folder, lines, nodes=1, other_rank=()):
         (["words of a later release"], 2, "nccl", None),
     ],
 )
-def test_the_transport_is_read_from_the_log(tmp_path, lines, nodes, transport, fell_back_to):
+def test_the_transport_is_read_from_the_log(tmp_path, lines, nodes, transport, warning):
     found, warnings = concluded(tmp_path, lines, nodes)
     assert found == transport
-    assert f"fell back to {fell_back_to}" in warnings if fell_back_to else not warnings
+    assert warnings == ([warning] if warning else [])
 
 
 def test_links_that_only_another_rank_uses_are_named(tmp_path):

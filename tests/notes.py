@@ -1,0 +1,2 @@
+def codes(notes):
+    return [note.code for note in notes]
