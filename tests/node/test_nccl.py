@@ -65,7 +65,7 @@ def test_links_that_only_another_rank_uses_are_named(tmp_path):
 def test_tcp_beside_a_live_adapter_is_a_fallback(tmp_path, state, warned):
     (port := tmp_path / "adapters/mlx5_0/ports/1").mkdir(parents=True)
     (port / "state").write_text(state)
-    assert ("(mlx5_0)" in concluded(tmp_path, [NET.format("Socket")], nodes=2)[1]) == warned
+    assert ("trial.nccl_tcp_despite_adapters" in concluded(tmp_path, [NET.format("Socket")], nodes=2)[1]) == warned
 
 
 def test_the_users_own_log_is_kept_and_read(tmp_path):
