@@ -53,7 +53,7 @@ def _show_links(console: Console, check_up: CheckUp) -> None:
 def _show_self_test(console: Console, check_up: CheckUp) -> None:
     console.print(Text("\nSelf-test", "bold"))
     table = Table("", "", "expected", "got", box=None, pad_edge=False)
-    for answer in check_up.self_test:
+    for answer in check_up.self_test or ():
         mark = Text("ok", "green") if answer.ok else Text("WRONG", "red")
         table.add_row(mark, answer.name, _cell(answer.expected), _cell(answer.got))
     console.print(Padding(table, _INDENT, expand=False))
