@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 
-from orchestrator.secrets.looks import is_path, is_plain
+from orchestrator.secrets.looks import is_path, is_plain, random_parts
 from orchestrator.secrets.marks import could_be_secret
 
 _ALWAYS = {"password", "passwd", "passphrase", "secret", "secrets", "credential", "credentials", "authorization"}
@@ -31,7 +31,7 @@ _NO_VALUE = re.compile(r"[\W_]*|<.*>|\[\S*\]|--?[a-z][a-z-]*|%(?:\(\w+\))?[\d.]*
 
 
 class Hint(Enum):
-    """How much a name in source tells."""
+    """Says how strongly a name suggests that its value is a secret."""
 
     SECRET = "Any value is a secret."
     TOKEN = "The value is a secret, unless it is a word of a vocabulary."
@@ -39,20 +39,29 @@ class Hint(Enum):
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Judge a variable or a setting of a sweep."""
+    """Return whether a variable, or a setting of a sweep, holds a secret."""
+    if not could_be_secret(value):
+        return False
     if _last_word(name) in HINTS and (_is_of_account(name) or _RANDOM.match(value)):
-        return could_be_secret(value)
-    return is_evident(name, value)
+        return True
+    is_a_count = name.lower().endswith("token") and re.fullmatch(r"[\d.]{1,9}", value)  # As in ntoken: 50000.
+    return names_secret(name) and not is_a_count
 
 
-def is_evident(name: str, value: str) -> bool:
-    """Stored point ids depend on this, so its answers must never change."""
-    count = name.lower().endswith("token") and re.fullmatch(r"[\d.]{1,9}", value)  # As in ntoken: 50000.
-    return names_secret(name) and could_be_secret(value) and not count
+def is_secret_to_a_hash(name: str, value: str) -> bool:
+    """Return whether a value must be kept out of a hash that is stored.
+
+    Under a name that only hints at a secret, such as `--wandb-key`, a long random value may stay: it cannot be guessed.
+    """
+    if not is_secret(name, value):
+        return False
+    cannot_be_guessed = _RANDOM.match(value) and any(random_parts(value))
+    return names_secret(name) or not cannot_be_guessed
 
 
 @lru_cache(maxsize=4096)
 def names_secret(name: str) -> bool:
+    """Return whether the name alone shows a secret. In capitals, as in `WANDB_KEY`, a hint is enough."""
     before, last = ("", "", *words(name))[-2:]
     is_variable = name.rpartition(".")[2].isupper() and bool(before) and before != "env"
     return _spells_secret(name) or (is_variable and last in HINTS)
@@ -60,7 +69,10 @@ def names_secret(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def hint_of(name: str) -> Hint | None:
-    """Judge a name in source or in a file of settings, where `LABEL_KEY` is no variable of the environment."""
+    """Return how strongly a name in source or in a file of settings suggests a secret, if it does at all.
+
+    Capitals count for nothing here, since `LABEL_KEY` in source is a constant and no variable of the environment.
+    """
     last = _last_word(name)
     if is_beside_a_secret(name):
         return None
@@ -101,6 +113,7 @@ def names_checksum(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> list[str]:
+    """Split a name in any style, such as `apiKey` or `API_KEY`, into its words, in lower case."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
@@ -109,6 +122,7 @@ def _last_word(name: str) -> str:
 
 
 def _spells_secret(name: str) -> bool:
+    """Return whether the name's words say "secret" outright, unlike `pad_token` or `password_file`."""
     before, last = ("", "", *words(name))[-2:]
     if last in _POINTERS or (last == "token" and before in _TOKENIZER_WORDS):
         return False
@@ -120,5 +134,6 @@ def _spells_secret(name: str) -> bool:
 
 
 def _is_of_account(name: str) -> bool:
+    """Return whether the word before the last names a service or a login, as in `wandb_key` or `db_pass`."""
     before, last = ("", "", *words(name))[-2:]
     return bool(_SERVICE.fullmatch(before) or (last != "key" and _LOGIN.fullmatch(before)))
