@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from orchestrator.node import hardware
+from orchestrator.accelerators import nvidia
 
 
 @dataclass
@@ -54,4 +54,4 @@ def install(monkeypatch, gpus, start_error=None):
     }
     for name, call in calls.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", call)
-    monkeypatch.setattr(hardware, "_start_nvml", hardware._start_nvml.__wrapped__)
+    monkeypatch.setattr(nvidia, "_start_nvml", nvidia._start_nvml.__wrapped__)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-Framework = Literal["torch", "tensorflow"]
+from orchestrator.frameworks import FRAMEWORKS, Framework
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ OPTIONS = {
 
 @dataclass(frozen=True)
 class Backend:
-    framework: Framework
+    framework: str
+    """The name of its `Framework`."""
     session: str
     """`module:class` in this package."""
     options: tuple[str, ...]
@@ -99,18 +100,24 @@ BACKENDS = {
 TENSOR_PARALLEL_SINCE = (2, 7)
 
 
+def framework_of(backend: str) -> Framework:
+    return FRAMEWORKS[BACKENDS[backend].framework]
+
+
 def session_name(name: str, tensor_parallel: int) -> str:
-    """`module:class`. With tensor parallelism DDP is FSDP over shards of one, since DDP itself takes no DTensor."""
+    """Return the session's `module:class`. DDP takes no DTensor, so with tensor parallelism FSDP stands in for it."""
     return f"orchestrator.backends.{BACKENDS['torch-fsdp' if tensor_parallel > 1 else name].session}"
 
 
 def lacking(name: str, versions: Mapping[str, str | None], tensor_parallel: int = 1) -> str | None:
-    """What the backend needs and a node with these versions does not have."""
+    """Name what the backend needs and a node with these versions does not have, if anything."""
     backend = BACKENDS[name]
     since = TENSOR_PARALLEL_SINCE if tensor_parallel > 1 else backend.since
-    if not (version := versions[backend.framework]):
+    version = versions[backend.framework]
+    if not version:
         return backend.framework
-    if () < tuple(map(int, re.findall(r"\d+", version))) < since:
+    numbers = tuple(map(int, re.findall(r"\d+", version)))
+    if numbers and numbers < since:
         return f"{backend.framework} {'.'.join(map(str, since))} or later"
     return None
 
@@ -118,10 +125,10 @@ def lacking(name: str, versions: Mapping[str, str | None], tensor_parallel: int 
 def obstacle(
     name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any], tensor_parallel: int = 1
 ) -> str | None:
-    """Why this combination cannot work, where that is known without running it."""
+    """Say why this combination cannot work, where that is known without running it."""
     backend, collective = BACKENDS[name], options.get("collective")
     replicas, rest = divmod(workers, tensor_parallel)
-    if tensor_parallel > 1 and backend.framework != "torch":
+    if tensor_parallel > 1 and not framework_of(name).has_tensor_parallel:
         return f"{name} has no tensor parallelism. Use torch-ddp or torch-fsdp."
     if rest:
         return f"tensor_parallel {tensor_parallel} needs a multiple of {tensor_parallel} workers, not {workers}."

@@ -1,26 +1,24 @@
 """What a backend provides: one process's part in training one job."""
 
 import contextlib
-import resource
-import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from orchestrator.errors import Unsupported
+from orchestrator.frameworks.clocks import Clock
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.report import Trained
 
-WEIGHTS_SAMPLED = 32  # from each tensor, to compare replicas
 DEFAULT_LEARNING_RATE = 0.01
-AMPERE = (8, 0)  # The first compute capability with TF32 and bf16.
 ALL_WINDOWS = ("replay", "apart_replay", "solo", "apart")
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What a session is told of its trial."""
+
     context: Context
     gpu: bool
     local_rank: int
@@ -30,49 +28,20 @@ class Setup:
     grad_accumulation: int
     options: dict[str, Any]
     sharded: bool = False
-    """The backend is FSDP."""
+    """Whether the backend is FSDP."""
     tensor_parallel: int = 1
     memory_bytes: int | None = None
     large: bool = False
 
     @property
     def rank_seed(self) -> int:
-        """Unlike on each rank, or a shuffling loader would give all the same samples. Weights come from rank 0."""
+        """A seed that differs between ranks, so that their loaders shuffle differently. Weights come from rank 0."""
         return (self.context.seed + 7919 * self.context.rank) % 2**32
 
     @property
     def tf32(self) -> bool | None:
-        """None leaves it to the framework."""
+        """Whether GPUs may compute fp32 in TF32. None leaves it to the framework."""
         return True if self.precision == "tf32" else self.options.get("tf32")
-
-
-class Clock:
-    """A device, as the meter sees it. Marks are read only after `synchronize`."""
-
-    runs_behind = False
-
-    def mark(self) -> Any:
-        return time.perf_counter()
-
-    def between(self, start: Any, end: Any) -> float:
-        return float(end - start)
-
-    def fetching(self) -> contextlib.AbstractContextManager[None]:
-        """Around each fetch of batches."""
-        return contextlib.nullcontext()
-
-    def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
-        """How much of the host's wait for batches between two marks the device spent waiting too."""
-        return on_host_s
-
-    def synchronize(self) -> None:
-        """Wait for all work that has been started."""
-
-    def reset_peak_memory(self) -> None:
-        """After warm-up, so that the workspaces which cuDNN tried out do not count."""
-
-    def peak_memory_bytes(self) -> int | None:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 class Loop(Protocol):
@@ -87,17 +56,20 @@ class Loop(Protocol):
     def around_step(self) -> contextlib.AbstractContextManager[Any]: ...
 
     def batches(self) -> list[Any]:
-        """The next step's batches."""
+        """Return the next step's batches."""
 
     def stream(self) -> Iterator[Any]:
-        """Real batches, for a framework that runs its own loop and counts for itself."""
+        """Return the real batches, for a framework that runs its own loop and counts for itself."""
 
     def step_done(self, samples: int | None = None) -> bool:
-        """False once enough is timed. `samples` defaults to those of the last `batches`."""
+        """Record a step, and return whether more are needed. `samples` defaults to those of the last `batches`."""
 
 
 class Session(ABC):
-    """Made before the job is built, so that it can set up devices and connect."""
+    """Trains a job in one process under one backend.
+
+    It is made first, so that it can set up devices and connect. Then come `build`, `prepare` and `train`, in that order.
+    """
 
     job: TorchJob | KerasJob
     data: Iterable[Any]
@@ -117,7 +89,7 @@ class Session(ABC):
         return self.replicas * self.setup.grad_accumulation
 
     def check_precision(self, has_tf32: bool) -> None:
-        """On a GPU. The frameworks accept both of these on any, and compute in another way."""
+        """Refuse TF32, or note emulated bf16, on an older GPU. The frameworks would accept both without a word."""
         if not has_tf32 and self.setup.precision == "tf32":
             raise Unsupported("this GPU has no TF32, which came with Ampere. It would compute in plain fp32.")
         if not has_tf32 and self.setup.precision == "bf16":
@@ -133,14 +105,14 @@ class Session(ABC):
 
     @abstractmethod
     def keep(self, batches: list[Any]) -> list[Any]:
-        """One step's batches, in device memory."""
+        """Copy one step's batches to device memory, so that they can be replayed."""
 
     @abstractmethod
     def step(self, batches: list[Any], exchange: bool) -> None:
-        """One optimizer step."""
+        """Take one optimizer step. Without `exchange`, ranks do not sync their gradients."""
 
     def without(self, traffic: str) -> contextlib.AbstractContextManager[Any]:
-        """Around a step that leaves out one kind of traffic, for a session whose `windows` offer that."""
+        """Return a context in which steps leave out one kind of traffic, if the session's `windows` offer that."""
         return contextlib.nullcontext()
 
     def train(self, loop: Loop) -> None:
@@ -161,7 +133,7 @@ class Session(ABC):
         """Allocate on the first visible GPU, or raise."""
 
     def all_reduce(self, message_bytes: int) -> Callable[[], None]:
-        """A bare all-reduce over this backend's transport, for the link probe."""
+        """Return a function that does a bare all-reduce over this backend's transport, for the link probe."""
         raise TypeError(f"{type(self).__name__} has no all-reduce between processes")
 
     @classmethod

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends import tf_private
+from orchestrator.frameworks.tensorflow import private as tf_private
 from orchestrator.backends.tf_session import TensorFlowSession
 
 COLLECTIVES = {

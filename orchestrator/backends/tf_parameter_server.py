@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends.session import Clock, Setup
-from orchestrator.backends.tf_devices import configure
-from orchestrator.backends.tf_session import TensorFlowSession
+from orchestrator.backends.session import Setup
+from orchestrator.frameworks.clocks import Clock
+from orchestrator.backends.tf_session import TensorFlowSession, configure
 
 SERVER_INTER_OP_THREADS = 4  # With one, a remote call waits for the thread that its own operations need.
 
@@ -49,6 +49,7 @@ class ParameterServer(TensorFlowSession):
         self.finish(leaving=self.replicas)  # One update stays queued for each worker, so that none falls idle.
 
     def finish(self, leaving: int) -> None:
+        """Wait until only so many scheduled updates are left."""
         while len(self._scheduled) > leaving:
             self.last_loss = self._scheduled.popleft().fetch()[0]
 
@@ -69,7 +70,7 @@ class _Updates(Clock):
         self._session = session
 
     def synchronize(self) -> None:
-        """A window ends only when every update that it counts has been done."""
+        """Wait for every scheduled update, since a window ends only when all that it counts are done."""
         self._session.finish(leaving=0)
 
     def peak_memory_bytes(self) -> int | None:

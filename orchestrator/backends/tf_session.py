@@ -9,15 +9,30 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from orchestrator.backends import tf_devices, tf_keras_loops, tf_private
+from orchestrator.backends import tf_keras_loops
+from orchestrator.frameworks.tensorflow import devices, private
 from orchestrator.backends.session import DEFAULT_LEARNING_RATE, Loop, Session, Setup, not_a_job
-from orchestrator.backends.tf_devices import GpuClock, configure, local_gpus, on_gpu, replica_devices, weigh
+from orchestrator.frameworks.tensorflow.devices import GpuClock, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.errors import Unsupported
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.report import Trained
 
 POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
 DTYPES = {"fp16": tf.float16, "bf16": tf.bfloat16}
+
+
+def configure(setup: Setup, gpus: slice, replicas: int) -> None:
+    """Set this process's threads and visible GPUs, which TensorFlow accepts only before its first operation."""
+    tf.config.threading.set_intra_op_parallelism_threads(devices.intra_op_threads(setup.threads, replicas))
+    if setup.tf32 is not None:
+        tf.config.experimental.enable_tensor_float_32_execution(setup.tf32)
+    if not setup.gpu:
+        tf.config.threading.set_inter_op_parallelism_threads(replicas)
+        return
+    visible = tf.config.list_physical_devices("GPU")[gpus]
+    tf.config.set_visible_devices(visible, "GPU")
+    for device in visible:
+        tf.config.experimental.set_memory_growth(device, True)
 
 
 class TensorFlowSession(Session):
@@ -38,23 +53,23 @@ class TensorFlowSession(Session):
         configure(self.setup, slice(self.setup.local_rank, self.setup.local_rank + self.replicas), self.replicas)
 
     def make_strategy(self) -> Any:
-        """Called only with several workers."""
+        """Make the backend's strategy. It is called only with several workers."""
         return tf.distribute.get_strategy()
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """In which variables are made."""
+        """Return the context in which variables must be made."""
         scope: contextlib.AbstractContextManager[Any] = self.strategy.scope()
         return scope
 
     def local_devices(self) -> list[str]:
-        """One for each replica of a strategy that runs in one process."""
+        """Name a device for each replica of a strategy that runs in one process."""
         return replica_devices(self.setup.gpu, self.replicas)
 
     def build(self, build: Callable[[Context], Any]) -> None:
         if self.setup.gpu and not tf.config.get_visible_devices("GPU"):
             raise RuntimeError("TensorFlow sees no GPU. Install its CUDA libraries: pip install 'tensorflow[and-cuda]'")
         if self.setup.gpu:
-            self.check_precision(tf_devices.has_tf32())
+            self.check_precision(devices.has_tf32())
         policy = POLICIES.get(self.setup.precision)
         for library in filter(None, (keras, sys.modules.get("tf_keras"))):
             library.utils.set_random_seed(self.setup.rank_seed)
@@ -77,28 +92,33 @@ class TensorFlowSession(Session):
         with self.scope():
             if not model.built or not model.trainable_variables:
                 model(self.keras.utils.unpack_x_y_sample_weight(self.first_batch)[0])
-            model.compile(
-                optimizer=self.job.optimizer or self.keras.optimizers.SGD(DEFAULT_LEARNING_RATE),
-                loss=tf.nest.map_structure(_averaged, self.job.loss) if self.keras is keras else self.job.loss,
-                jit_compile=self.setup.options.get("compile", "auto" if self.keras is keras else False),
-            )
-            if self.keras is keras:
-                model.optimizer.build(model.trainable_variables)
+            self._compile_model()
         if not model.trainable_variables:
             raise ValueError("the job's model has no trainable parameter.")
         self.check_placement()
         self._step_gradients = tf.autograph.experimental.do_not_convert(self._gradients)
-        if self.setup.precision == "fp32" and tf_devices.uses_tf32():
+        if self.setup.precision == "fp32" and devices.uses_tf32():
             self.notes.append("TensorFlow computed fp32 in TF32. For plain fp32, set the option tf32: false.")
         if self.loop != "step":
             self.windows = ("replay",)
             tf_keras_loops.prepare(self)
         elif self.keras is keras:
-            tf_private.stop_all_reducing(model.optimizer)  # The step does that itself.
+            private.stop_all_reducing(model.optimizer)  # The step does that itself.
         if self.loop == "step" and self.setup.options.get("compile", model.jit_compile):
             self._use_xla()
 
+    def _compile_model(self) -> None:
+        model, options = self.job.model, self.setup.options
+        optimizer = self.job.optimizer or self.keras.optimizers.SGD(DEFAULT_LEARNING_RATE)
+        if self.keras is keras:
+            loss = tf.nest.map_structure(_averaged, self.job.loss)
+            model.compile(optimizer=optimizer, loss=loss, jit_compile=options.get("compile", "auto"))
+            model.optimizer.build(model.trainable_variables)
+        else:  # Keras 2
+            model.compile(optimizer=optimizer, loss=self.job.loss, jit_compile=options.get("compile", False))
+
     def _use_xla(self) -> None:
+        """Compile the forward and backward pass with XLA. If that was only Keras's default, do without on failure."""
         compiled = tf.function(self._step_gradients, jit_compile=True)
         if "compile" not in self.setup.options:
             try:  # Keras has chosen by the model's layers alone, and the loss or the batch may be beyond XLA.
@@ -122,15 +142,15 @@ class TensorFlowSession(Session):
             return tf.nest.map_structure(lambda value: value if tf.is_tensor(value) else tf.constant(value), batch)
 
     def keep(self, batches: list[Any]) -> list[Any]:
-        devices = self.strategy.extended.worker_devices if self.distributed else [None]
+        places = self.strategy.extended.worker_devices if self.distributed else [None]
         kept = []
         for number, batch in enumerate(batches):
-            with tf.device(devices[number % len(devices)]):
+            with tf.device(places[number % len(places)]):
                 kept.append(tf.nest.map_structure(tf.identity, self.tensors(batch)))
         return kept
 
     def spread(self, batches: list[Any]) -> Any:
-        """One batch for each replica of this process, as one value for `strategy.run`."""
+        """Join one batch for each replica of this process into one value for `strategy.run`."""
         if self.replicas == 1:
             return self.tensors(batches[0])
         return self.strategy.experimental_distribute_values_from_function(
@@ -151,6 +171,7 @@ class TensorFlowSession(Session):
         self.last_loss = self.compiled_step(exchange)(spread)[0]
 
     def compiled_step(self, exchange: bool) -> Any:
+        """Return the traced step with or without gradient sync. It returns each replica's loss."""
         if exchange not in self._steps:
             # The user's own functions are converted by AutoGraph; converting these as well would only cost time.
             plain = tf.autograph.experimental.do_not_convert
@@ -164,6 +185,7 @@ class TensorFlowSession(Session):
         return self._steps[exchange]
 
     def _gradients(self, batch: Any) -> tuple[Any, list[Any]]:
+        """Return one batch's share of the step's loss, and its gradients."""
         model = self.job.model
         x, y, sample_weight = self.keras.utils.unpack_x_y_sample_weight(batch)
         scale = getattr(model.optimizer, "scale_loss", None) or getattr(model.optimizer, "get_scaled_loss", None)
@@ -177,6 +199,7 @@ class TensorFlowSession(Session):
         return share * self.strategy.num_replicas_in_sync, gradients
 
     def _replica_step(self, batches: list[Any], gradients_of: Any, exchange: bool) -> Any:
+        """Accumulate the batches' gradients on one replica, sync and apply them, and return the loss."""
         model = self.job.model
         loss, total = gradients_of(batches[0])
         for batch in batches[1:]:
@@ -194,7 +217,7 @@ class TensorFlowSession(Session):
         return loss
 
     def exchanged(self, gradients: list[Any]) -> list[Any]:
-        """Summed over replicas. The loss is already divided by their number."""
+        """Sum the gradients over the replicas. The loss is already divided by their number."""
         replica = tf.distribute.get_replica_context()
         dtype = DTYPES.get(self.setup.options.get("compression", "none"))
         if dtype is None:
@@ -203,6 +226,7 @@ class TensorFlowSession(Session):
         return [tf.cast(total, gradient.dtype) for total, gradient in zip(summed, gradients, strict=True)]
 
     def unexchanged(self, gradients: list[Any]) -> list[Any]:
+        """Return the gradients as the optimizer needs them in a window without gradient sync."""
         return gradients
 
     def inspect(self) -> Trained:
@@ -217,20 +241,20 @@ class TensorFlowSession(Session):
 
 
 def _averaged(loss: Any) -> Any:
-    """A `Loss` divides by the number of replicas; a plain function does not, and its gradients would be too large."""
-    found = keras.losses.get(loss)
-    if found is None or isinstance(found, keras.losses.Loss):
-        return found
+    """Turn a plain loss function into a `Loss`. Only that divides by the number of replicas, as the gradients need."""
+    function = keras.losses.get(loss)
+    if function is None or isinstance(function, keras.losses.Loss):
+        return function
 
     class Averaged(keras.losses.Loss):
         def call(self, y_true: Any, y_pred: Any) -> Any:
-            return found(y_true, y_pred)
+            return function(y_true, y_pred)
 
-    return Averaged(name=getattr(found, "__name__", "loss").strip("<>"))
+    return Averaged(name=getattr(function, "__name__", "loss").strip("<>"))
 
 
 def _with_own_threads(data: Any) -> Any:
-    """By default a pipeline shares the compute threads, and the limit on those must not slow the user's loader."""
+    """Give a `tf.data` pipeline its own threads, so that our limit on the compute threads does not slow it."""
     if not isinstance(data, tf.data.Dataset) or data.options().threading.private_threadpool_size is not None:
         return data
     options = tf.data.Options()

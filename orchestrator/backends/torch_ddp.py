@@ -24,7 +24,8 @@ class DDP(TorchSession):
         wrapped = DistributedDataParallel(
             self.plain, bucket_cap_mb=options.get("bucket_mb"), find_unused_parameters=unused
         )
-        if hook := HOOKS.get(options.get("compression", "none")):
+        hook = HOOKS.get(options.get("compression", "none"))
+        if hook:
             wrapped.register_comm_hook(None, hook)
         return wrapped
 
@@ -32,7 +33,7 @@ class DDP(TorchSession):
         return contextlib.nullcontext() if now else self.wrapped.no_sync()
 
     def _leaves_parameters_unused(self, batch: Any) -> bool:
-        """DDP must be told in advance, and a job knows nothing of DDP."""
+        """Try one batch, and return whether any rank has a weight with no gradient. DDP must be told in advance."""
         with self.autocast():
             loss = self.plain(self.keep([batch])[0])
         loss.backward()

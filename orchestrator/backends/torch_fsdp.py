@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import parallelize_module
 
@@ -27,6 +27,7 @@ class FSDP(TorchSession):
         self._mesh: Any = self._make_mesh() if self.distributed else None
 
     def _make_mesh(self) -> Any:
+        """Arrange the ranks as replicate x shard x tensor. Keep the tensor dimension, and return the rest for FSDP."""
         setup, replicas = self.setup, self.setup.context.workers
         shard = min(replicas, setup.options.get("shard_size", replicas)) if setup.sharded else 1
         if setup.options.get("sharding") == "hybrid" and "shard_size" not in setup.options:
@@ -50,10 +51,8 @@ class FSDP(TorchSession):
         if ways > 1 and self.setup.precision == "fp16":
             raise Unsupported("torch's loss scaler does not work with tensor parallelism. Use bf16.")
         styles = torch_layout.styles(model, self.job.tensor_plan, ways) if ways > 1 else {}
-        for tensor in (*self.plain.parameters(), *self.plain.buffers()):
-            if not tensor.is_meta and self.transport:
-                dist.broadcast(moved := tensor.detach().to(self.device), 0)
-                tensor.detach().copy_(moved)
+        if self.transport:
+            self._copy_rank_0s_weights()
         for module in reversed(list(model.modules())):  # inner ones first
             self.weights.fill(module)
             if module in styles:
@@ -61,29 +60,38 @@ class FSDP(TorchSession):
             if self._mesh.size() > 1:
                 self._shard(module)
         if self._mesh.size() > 1:
-            return fully_shard(self.plain, mesh=self._mesh, mp_policy=self._policy())
+            return fsdp.fully_shard(self.plain, mesh=self._mesh, mp_policy=self._policy())
         return self.plain.to(self.device) if self.setup.gpu else self.plain
 
+    def _copy_rank_0s_weights(self) -> None:
+        for tensor in (*self.plain.parameters(), *self.plain.buffers()):
+            if not tensor.is_meta:
+                on_device = tensor.detach().to(self.device)
+                dist.broadcast(on_device, 0)
+                tensor.detach().copy_(on_device)
+
     def _policy(self) -> Any:
+        """Return the types in which weights are gathered and gradients are reduced."""
         gathered = DTYPES.get(self.setup.precision)
-        own = next(weight.dtype for weight in self.plain.parameters() if weight.requires_grad)
-        reduced = DTYPES.get(self.setup.options.get("compression", "none"), gathered and own)
+        stored = next(weight.dtype for weight in self.plain.parameters() if weight.requires_grad)
+        reduced = DTYPES.get(self.setup.options.get("compression", "none"), stored if gathered else None)
         # Autocast casts what should be. FSDP would cast the whole batch, targets and all.
-        return MixedPrecisionPolicy(gathered, reduced, cast_forward_inputs=False)
+        return fsdp.MixedPrecisionPolicy(gathered, reduced, cast_forward_inputs=False)
 
     def _shard(self, module: Any) -> None:
+        """Make the module a unit of FSDP's if it is one of the job's blocks, or needs a precision of its own."""
         gathered = DTYPES.get(self.setup.precision)
         weighted = gathered and getattr(module, "weight", None) is not None
         if weighted and not self.setup.gpu and isinstance(module, torch.nn.LayerNorm | torch.nn.GroupNorm):
             module.register_forward_pre_hook(lambda _, args: (args[0].to(gathered),))  # CUDA's autocast would cast.
         if weighted and getattr(module, "running_mean", None) is not None:
             # BatchNorm's weights must be of the same type as its statistics.
-            fully_shard(module, mesh=self._mesh, mp_policy=replace(self._policy(), param_dtype=None))
+            fsdp.fully_shard(module, mesh=self._mesh, mp_policy=replace(self._policy(), param_dtype=None))
         elif isinstance(module, tuple(self.job.shard)):
-            fully_shard(module, mesh=self._mesh, mp_policy=self._policy())
+            fsdp.fully_shard(module, mesh=self._mesh, mp_policy=self._policy())
 
     def to_optimize(self) -> list[Any]:
-        """A fused or foreach update takes the weights of one mesh at a time."""
+        """Group the weights by their mesh, since a fused or foreach update takes those of one mesh at a time."""
         by_mesh: dict[Any, list[Any]] = {}
         for weight in self.trainable():
             by_mesh.setdefault(getattr(weight, "device_mesh", None), []).append(weight)
@@ -103,7 +111,7 @@ class FSDP(TorchSession):
             super().step(batches, True)
 
     def _offer_windows(self) -> None:
-        """Compiled blocks hold their own tensor-parallel collectives, which cannot be left out."""
+        """Offer a window without each kind of traffic that was seen, but for what compiled blocks hold inside them."""
         kinds = [*(self._traffic or ())]
         if torch_traffic.TENSOR in kinds and self.setup.options.get("compile"):
             self.windows = ("replay", *(f"without_{kind}" for kind in kinds if kind != torch_traffic.TENSOR))
@@ -114,7 +122,7 @@ class FSDP(TorchSession):
         return torch_traffic.left_out([traffic], self.setup.tensor_parallel)
 
     def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
-        """Every batch's gradients are scattered, or each worker would hold them whole. Only replicas can wait."""
+        """Put off only the all-reduce between replicas. Without the scatter, each worker would hold whole gradients."""
         if self._mesh.size() > 1:
             self.wrapped.set_requires_all_reduce(now)
         return contextlib.nullcontext()

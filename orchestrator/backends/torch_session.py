@@ -1,70 +1,35 @@
 """What the PyTorch backends share. With one worker it trains the plain model."""
 
 import contextlib
-import io
 import os
 import random
 import socket
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
-from orchestrator.backends import torch_layout, torch_private  # noqa: F401
-from orchestrator.backends.batches import map_arrays
-from orchestrator.backends.queue_clock import QueueClock
-from orchestrator.backends.session import (
-    AMPERE,
-    DEFAULT_LEARNING_RATE,
-    WEIGHTS_SAMPLED,
-    Clock,
-    Session,
-    Setup,
-    not_a_job,
-)
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.backends import torch_layout
+from orchestrator.backends.session import DEFAULT_LEARNING_RATE, Session, Setup, not_a_job
 from orchestrator.backends.torch_keras import as_torch_job
 from orchestrator.errors import Unsupported
+from orchestrator.frameworks.batches import map_arrays
+from orchestrator.frameworks.torch import private  # noqa: F401 (so that the launcher imports torch._dynamo, once)
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE, GpuClock, allow_tf32, device_module, has_tf32, weigh
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.report import Trained
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-class CudaClock(QueueClock):
-    def __init__(self, device: Any = None) -> None:
-        """None is whichever device is current."""
-        super().__init__()
-        self._device = device
-
-    def stamp(self, fetching: bool) -> Any:
-        if not fetching:  # A prefetcher fetches on a stream of its own, which is idle while training goes on.
-            self._stream = torch.cuda.current_stream(self._device)
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(self._stream)
-        return event
-
-    def elapsed_s(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end)) / 1000
-
-    def synchronize(self) -> None:
-        torch.cuda.synchronize(self._device)
-
-    def reset_peak_memory(self) -> None:
-        torch.cuda.reset_peak_memory_stats(self._device)
-
-    def peak_memory_bytes(self) -> int:
-        return int(torch.cuda.max_memory_allocated(self._device))
-
-
 class Objective(torch.nn.Module):
-    """Wrappers go around this, so the user's `loss` gets the user's own model, attributes and all."""
+    """The job's model and loss as one module. DDP and FSDP wrap this, so `loss` gets the user's own model."""
 
     def __init__(self, job: TorchJob) -> None:
         super().__init__()
@@ -82,29 +47,35 @@ class TorchSession(Session):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        context = setup.context
-        self.device = torch.device(context.device)
-        self.clock = CudaClock(self.device) if setup.gpu else Clock()
-        self.distributed = context.world_size * setup.tensor_parallel > 1
+        self.device = torch.device(setup.context.device)
+        self.distributed = setup.context.world_size * setup.tensor_parallel > 1
+        self._loss = torch.zeros(())
         torch.set_num_threads(setup.threads)
         if setup.gpu:
-            torch.cuda.set_device(self.device)
-            self.check_precision(has_tf32(self.device))
-            if setup.memory_bytes:
-                total = torch.cuda.get_device_properties(self.device).total_memory
-                torch.cuda.set_per_process_memory_fraction(min(1.0, setup.memory_bytes / total), self.device)
+            self._take_gpu()
         if "cudnn_benchmark" in setup.options:
             torch.backends.cudnn.benchmark = setup.options["cudnn_benchmark"]
         if setup.tf32 is not None:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setup.tf32
+            allow_tf32(setup.tf32)
         if self.distributed and not dist.is_initialized():
-            self.transport = setup.options.get("collective", "nccl" if setup.gpu else "gloo")
-            device = self.device if self.transport == "nccl" else None
-            if int(os.environ["RANK"]):
-                _await_listener(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-            # The trial's own timeout ends a hang, and can tell which rank caused it.
-            dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
-        self._loss = torch.zeros(())
+            self._connect()
+
+    def _take_gpu(self) -> None:
+        self.clock = GpuClock(self.device)
+        device_module.set_device(self.device)
+        self.check_precision(has_tf32(self.device))
+        if self.setup.memory_bytes:
+            total_bytes = device_module.get_device_properties(self.device).total_memory
+            device_module.set_per_process_memory_fraction(min(1.0, self.setup.memory_bytes / total_bytes), self.device)
+
+    def _connect(self) -> None:
+        default = ACCELERATOR.collective_library if self.setup.gpu else "gloo"
+        self.transport = self.setup.options.get("collective", default)
+        device = self.device if self.transport == ACCELERATOR.collective_library else None
+        if int(os.environ["RANK"]):
+            _await_listener(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        # The trial's own timeout ends a hang, and can tell which rank caused it.
+        dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
 
     def build(self, build: Callable[[Context], Any]) -> None:
         for seeder in (random.seed, np.random.seed, torch.manual_seed):
@@ -121,47 +92,59 @@ class TorchSession(Session):
 
     def prepare(self, first_batch: Any) -> None:
         self.plain = Objective(self.job).train()
-        lazy = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
-        lazy = lazy or not getattr(self.job.model, "built", True)
-        self.weights = torch_layout.Weights(self.job.model, self.device, self.setup.context.seed)
-        if lazy or not (self.distributed and self.moves_the_model):
-            for module in self.plain.modules():
-                self.weights.fill(module)
-            if any(each.device != self.device for each in (*self.plain.parameters(), *self.plain.buffers())):
-                self.plain.to(self.device)
-        if lazy:
-            with torch.no_grad():
-                self.plain(self.keep([first_batch])[0])
+        self._make_weights(first_batch)
         if not self.trainable():
             raise ValueError("the job's model has no trainable parameter.")
-        options, blocks = self.setup.options, torch_layout.blocks(self.job)
-        if options.get("activation_checkpointing"):
+        blocks = torch_layout.blocks(self.job)
+        if self.setup.options.get("activation_checkpointing"):
             if not blocks:
                 raise Unsupported("activation checkpointing needs the model's blocks. Name their class in `shard`.")
             for block in blocks:
                 torch_layout.recompute(block)
         self.wrapped = self.wrap(first_batch) if self.distributed else self.plain
-        if options.get("compile") and self.setup.large and blocks:
-            for block in blocks:  # Alike blocks share one compilation, and FSDP's hooks stay outside it.
-                block.forward = torch.compile(block.forward)
-        elif options.get("compile"):
-            self.job.model.compile()
-        make = self.job.optimizer or (lambda weights: torch.optim.SGD(weights, lr=DEFAULT_LEARNING_RATE))
-        self.optimizer = make(self.to_optimize())
+        if self.setup.options.get("compile"):
+            self._compile(blocks)
+        if self.job.optimizer:
+            self.optimizer = self.job.optimizer(self.to_optimize())
+        else:
+            self.optimizer = torch.optim.SGD(self.to_optimize(), lr=DEFAULT_LEARNING_RATE)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.setup.precision == "fp16")
 
+    def _make_weights(self, first_batch: Any) -> None:
+        """Give the model real weights on the device, unless `wrap` will. A lazy model needs a forward pass for it."""
+        has_lazy_weights = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
+        lazy = has_lazy_weights or not getattr(self.job.model, "built", True)
+        self.weights = torch_layout.Weights(self.job.model, self.device, self.setup.context.seed)
+        if self.distributed and self.moves_the_model and not lazy:
+            return
+        for module in self.plain.modules():
+            self.weights.fill(module)
+        if any(tensor.device != self.device for tensor in (*self.plain.parameters(), *self.plain.buffers())):
+            self.plain.to(self.device)
+        if lazy:
+            with torch.no_grad():
+                self.plain(self.keep([first_batch])[0])
+
+    def _compile(self, blocks: Sequence[Any]) -> None:
+        if self.setup.large and blocks:
+            for block in blocks:  # Alike blocks share one compilation, and FSDP's hooks stay outside it.
+                block.forward = torch.compile(block.forward)
+        else:
+            self.job.model.compile()
+
     def wrap(self, first_batch: Any) -> Any:
-        """`plain`, made to exchange gradients. Called only with several workers."""
+        """Return `plain`, made to sync its gradients. It is called only with several workers."""
         return self.plain
 
     def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
-        """Around a forward and backward pass of `wrapped`: whether this one ends with the exchange."""
+        """Return the context for a forward and backward pass of `wrapped`, which syncs gradients only if `now`."""
         return contextlib.nullcontext()
 
     def trainable(self) -> list[Any]:
         return [weight for weight in self.plain.parameters() if weight.requires_grad]
 
     def to_optimize(self) -> list[Any]:
+        """Return the weights, or the groups of them, that the optimizer is given."""
         return self.trainable()
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
@@ -194,6 +177,7 @@ class TorchSession(Session):
         return replace(weigh(self.trainable(), self.whole), loss=float(self._loss), transport=self.transport)
 
     def whole(self, weight: Any) -> Any:
+        """Return all of a weight's values, of which this rank may hold only a shard."""
         return weight
 
     def all_reduce(self, message_bytes: int) -> Callable[[], None]:
@@ -202,37 +186,12 @@ class TorchSession(Session):
 
     @staticmethod
     def touch_gpu() -> None:
-        torch.ones(1, device="cuda").item()
-
-
-def has_tf32(device: Any) -> bool:
-    return bool(torch.cuda.get_device_capability(device) >= AMPERE)
+        torch.ones(1, device=DEVICE_TYPE).item()
 
 
 def _await_listener(host: str, port: int) -> None:
-    """A rank that knocks before rank 0 listens would back off for half a second, and that would count as set-up."""
+    """Wait until rank 0 listens. Torch would back off for half a second, and that would count as set-up."""
     while True:
         with contextlib.suppress(ConnectionRefusedError), socket.create_connection((host, port)):
             return
         time.sleep(0.002)
-
-
-@contextlib.contextmanager
-def traced(gpu: bool) -> Iterator[io.StringIO]:
-    """Holds the profiler's trace of this block, once it is left."""
-    kinds, trace = torch.profiler.ProfilerActivity, io.StringIO()
-    # No Python stacks: their tracer takes the probe's hook on `Module.__call__` for a module.
-    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * gpu]) as profiler:
-        yield trace
-    with tempfile.TemporaryDirectory() as folder:
-        profiler.export_chrome_trace(f"{folder}/trace.json")
-        trace.write(Path(folder, "trace.json").read_text(errors="replace"))
-
-
-def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:
-    """`whole(weight)` gives the values to sample. With None, they are not sampled."""
-    flats = (whole(weight).detach().reshape(-1) for weight in weights if whole)
-    sampled = [value for flat in flats for value in flat[:: 1 + len(flat) // WEIGHTS_SAMPLED].float().tolist()]
-    counts = [getattr(weight, "ds_numel", weight.numel()) for weight in weights]  # DeepSpeed empties what it shards.
-    size = sum(count * weight.element_size() for count, weight in zip(counts, weights, strict=True))
-    return Trained(sum(counts) or None, size or None, [sampled])

@@ -1,4 +1,4 @@
-"""A step's collectives by kind: counted, or left out so that their cost shows."""
+"""A sharded step's collectives by kind of traffic: counted, or left out so that their cost shows."""
 
 import contextlib
 import os
@@ -10,69 +10,26 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from orchestrator.backends.torch_private import functional_collectives
+from orchestrator.frameworks.torch import collectives, private
 from orchestrator.spec.report import TRAFFIC
 
 SYNC, GATHERS, TENSOR = TRAFFIC
-_SCATTER = "reduce_scatter_single|reduce_scatter_tensor"
-
-
-def _fill(tensor_list: list[Any], tensor: Any, *_: Any, **__: Any) -> None:
-    for output in tensor_list:
-        output.copy_(tensor)
-
-
-def _fill_tensor(*args: Any, **kwargs: Any) -> None:
-    output, given = _tensors(args, kwargs)
-    output.view(-1, given.numel()).copy_(given.reshape(1, -1).clone())  # FSDP gathers from a part of its output.
-
-
-def _take_share(*args: Any, **kwargs: Any) -> None:
-    output, given = _tensors(args, kwargs)
-    output.copy_(given.reshape(-1)[: output.numel()].view_as(output))
-
-
-def _tensors(args: Any, kwargs: Any) -> list[Any]:
-    named = [
-        value
-        for name in ("output", "output_tensor", "input", "input_tensor")
-        if (value := kwargs.get(name)) is not None
-    ]
-    return [*args[:2], *named]
-
-
-def _fill_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
-    object_list[:] = [obj] * len(object_list)
-
-
-# What each collective does while ranks are apart. Trainers and scripts keep small ones in every step.
-ALONE: dict[str, Callable[..., None]] = {
-    **dict.fromkeys(("all_reduce", "reduce", "broadcast", "broadcast_object_list", "barrier"), lambda *_, **__: None),
-    "all_gather": _fill,
-    "all_gather_into_tensor": _fill_tensor,
-    "all_gather_single": _fill_tensor,
-    "reduce_scatter_tensor": _take_share,
-    "reduce_scatter_single": _take_share,
-    "all_gather_object": _fill_objects,
-}
-
-
-def done(kwargs: dict[str, Any]) -> Any:
-    """What a collective that was left out returns."""
-    future = torch.futures.Future()
-    future.set_result(None)
-    return future if kwargs.get("async_op") else None
+_FUNCTIONS = {SYNC: private.FSDP_REDUCTIONS, GATHERS: private.FSDP_GATHERS, TENSOR: private.DTENSOR_COLLECTIVES}
 
 
 @contextlib.contextmanager
 def left_out(kinds: Iterable[str], tensor_parallel: int) -> Iterator[None]:
+    """Replace the collectives of these kinds by local work with results of the same shape, for one block."""
+
     def hook(kind: str, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kind != TENSOR:
-            ALONE[name](*args, **kwargs)
-            return done(kwargs)
+            return collectives.skip(name, *args, **kwargs)
+        tensor = args[0]
         if "gather" in name:
-            return torch.cat([args[0]] * tensor_parallel, kwargs["gather_dim"])
-        return (args[0].chunk(tensor_parallel, kwargs["scatter_dim"])[0] if "scatter" in name else args[0]).clone()
+            return torch.cat([tensor] * tensor_parallel, kwargs["gather_dim"])
+        if "scatter" in name:
+            return tensor.chunk(tensor_parallel, kwargs["scatter_dim"])[0].clone()
+        return tensor.clone()
 
     with _intercepted(kinds, hook):
         yield
@@ -80,17 +37,28 @@ def left_out(kinds: Iterable[str], tensor_parallel: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def counted(into: dict[str, dict[str, int]], tensor_parallel: int) -> Iterator[None]:
-    """The bytes are those that a worker sends in a ring. Right on rank 0, whose node holds the first ranks."""
+    """Add up the calls of one block by kind, with the bytes that a worker sends in a ring.
+
+    The bytes between nodes are right on rank 0, whose node holds the first ranks.
+    """
 
     def hook(kind: str, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        group = kwargs.get("group") or dist.group.WORLD
-        ranks = range(tensor_parallel) if kind == TENSOR else dist.get_process_group_ranks(group)
-        whole = max((each.nbytes for each in (*args, *kwargs.values()) if torch.is_tensor(each)), default=0)
-        whole *= len(ranks) if kind == TENSOR and "gather" in name else 1
-        if sent := whole * (len(ranks) - 1) // len(ranks) * (2 if name == "all_reduce" else 1):
-            crosses = max(ranks) >= int(os.environ["LOCAL_WORLD_SIZE"])
-            more = {"calls": 1, "bytes": sent, "bytes_between_nodes": sent * crosses}
-            into[kind] = {name: into.get(kind, {}).get(name, 0) + count for name, count in more.items()}
+        whole_bytes = max(collectives.tensor_sizes(args, kwargs), default=0)
+        if kind == TENSOR:
+            ranks = list(range(tensor_parallel))
+            if "gather" in name:  # It is given one share, and returns the whole.
+                whole_bytes *= tensor_parallel
+        else:
+            ranks = dist.get_process_group_ranks(kwargs.get("group") or dist.group.WORLD)
+        sent_bytes = whole_bytes * (len(ranks) - 1) // len(ranks)
+        if name == "all_reduce":  # It is a reduce-scatter and an all-gather.
+            sent_bytes *= 2
+        if sent_bytes:
+            totals = into.setdefault(kind, {"calls": 0, "bytes": 0, "bytes_between_nodes": 0})
+            totals["calls"] += 1
+            totals["bytes"] += sent_bytes
+            if max(ranks) >= int(os.environ["LOCAL_WORLD_SIZE"]):
+                totals["bytes_between_nodes"] += sent_bytes
         return original(*args, **kwargs)
 
     with _intercepted(TRAFFIC, hook):
@@ -99,16 +67,10 @@ def counted(into: dict[str, dict[str, int]], tensor_parallel: int) -> Iterator[N
 
 @contextlib.contextmanager
 def _intercepted(kinds: Iterable[str], hook: Callable[..., Any]) -> Iterator[None]:
-    """DTensor calls the functional collectives, and FSDP the plain ones. Some have another name in older versions."""
-    callers = {
-        TENSOR: (functional_collectives, "all_reduce", "all_gather_single|all_gather_tensor", _SCATTER),
-        GATHERS: (dist, "all_gather_single|all_gather_into_tensor"),
-        SYNC: (dist, "all_reduce", _SCATTER),
-    }
+    """Send these kinds of collective to `hook(kind, name, original, ...)`. Timed steps run with no patch at all."""
     with contextlib.ExitStack() as patches:
         for kind in kinds:
-            module, *collectives = callers[kind]
-            for names in collectives:
-                name = next(name for name in names.split("|") if hasattr(module, name))
-                patches.enter_context(mock.patch.object(module, name, partial(hook, kind, name, getattr(module, name))))
+            for module, name in _FUNCTIONS[kind]:
+                stand_in = partial(hook, kind, name, getattr(module, name))
+                patches.enter_context(mock.patch.object(module, name, stand_in))
         yield

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.backends.batches import arrays, map_arrays, rows
+from orchestrator.frameworks.batches import arrays, map_arrays, rows
 
 RING = 3  # More than one batch is replayed, since their lengths vary.
 MAX_DRAINED = 1000

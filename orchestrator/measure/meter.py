@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Any, Protocol
 
-from orchestrator.backends.session import Clock
+from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.pauses import pauses, without
 from orchestrator.measure.peers import Peers
 from orchestrator.measure.usage import Usage

@@ -10,8 +10,9 @@ import torch
 from torch.utils import flop_counter
 
 from orchestrator import workloads
-from orchestrator.backends import torch_layout, torch_private
-from orchestrator.backends.batches import map_arrays
+from orchestrator.backends import torch_layout
+from orchestrator.frameworks.torch import private as torch_private
+from orchestrator.frameworks.batches import map_arrays
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.measure.job import load, session_class, setup_of
 from orchestrator.memory.timeline import BATCH, Timeline

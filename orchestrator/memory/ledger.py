@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.distributed.tensor import DTensor
 
-from orchestrator.backends.batches import arrays
-from orchestrator.backends.torch_private import TorchDispatchMode, is_wait, shape_inference, tree_leaves
+from orchestrator.frameworks.batches import arrays
+from orchestrator.frameworks.torch.private import TorchDispatchMode, is_wait, shape_inference, tree_leaves
 from orchestrator.spec.report import Report
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from orchestrator.backends.batches import arrays
+from orchestrator.frameworks.batches import arrays
 from orchestrator.memory.ledger import Ledger, optimizer_state
 
 BATCH = 1009

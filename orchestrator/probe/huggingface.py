@@ -1,69 +1,67 @@
-"""Hugging Face's `Trainer` and Accelerate."""
+"""What a trial changes in Hugging Face's `Trainer` and in Accelerate."""
 
 import os
 from functools import partial
 from typing import Any
 
-from orchestrator.patching import around, on_import
-from orchestrator.profiling.profiler import Journal
-from orchestrator.profiling.stacks import caller
-from orchestrator.spec.profile import Place
-from orchestrator.trial.trial import Trial
+from orchestrator.entry_points import Layer
+from orchestrator.hooks import builders, origins
+from orchestrator.patching import around_when_imported
+from orchestrator.profiling.journal import Journal
+from orchestrator.trial.resources import Resources
 
 
-def install(trial: Trial) -> None:
-    if trial.device == "cpu":
-        os.environ["ACCELERATE_USE_CPU"] = "1"  # Without it they form a process group, and sync nothing.
+def install(resources: Resources) -> None:
+    """Keep the trainer on the trial's kind of device, and off the Hub."""
 
-    def settle(original: Any, arguments: Any) -> None:
+    def settle(construction: builders.Construction) -> None:
+        arguments = construction.instance
         arguments.push_to_hub = False
-        arguments.use_cpu = arguments.use_cpu or trial.device == "cpu"
-        original(arguments)
+        if not resources.on_gpu:
+            arguments.use_cpu = True
 
-    def plain(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """One worker is started without a launcher, and so without DDP. Its cost would flatter every speed-up."""
-        model = original(*args, **kwargs)
-        if type(model).__name__ == "DistributedDataParallel":
-            model.forward = partial(model.module)
-        return model
-
-    if trial.workers == 1:
-        on_import("accelerate.accelerator", lambda module: around(module.Accelerator, "prepare_model", plain))
-    on_import("transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", settle))
+    if not resources.on_gpu:
+        os.environ["ACCELERATE_USE_CPU"] = "1"  # Without it they form a process group, and sync nothing.
+    if resources.workers == 1:
+        around_when_imported("accelerate.accelerator:Accelerator.prepare_model", _without_ddp)
+    builders.TRAINING_ARGUMENTS.before(Layer.PROBE, settle)
 
 
-def watch(journal: Journal) -> None:
-    """The trainer is made to evaluate and save within the watch, however rarely it would."""
+def profile(journal: Journal) -> None:
+    """Note the trainer's settings, and make it evaluate and save within the profile, however rarely it would."""
+    builders.TRAINING_ARGUMENTS.before(Layer.PROFILE, partial(_note_settings, journal))
+    builders.BATCH_DISPATCHER.after(Layer.PROFILE, partial(_note_dispatching, journal))
+    around_when_imported("transformers.trainer_callback:CallbackHandler.on_train_begin", partial(_hasten, journal))
 
-    made_at: list[Place] = []
 
-    def arguments_made(original: Any, arguments: Any) -> None:
-        made_at.append(caller())
-        journal.setting("validation", "eval_steps", "eval_strategy")
-        journal.setting("checkpoint", "save_steps", "save_strategy")
-        journal.setting("input", "dataloader_num_workers")
-        if arguments.dataloader_num_workers and not arguments.dataloader_persistent_workers:
-            journal.setting("loader_start", "dataloader_persistent_workers", "dataloader_num_workers")
-        original(arguments)
+def _without_ddp(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Bypass DDP for one worker. The user would start it with no launcher, and DDP would flatter every speed-up."""
+    model = original(*args, **kwargs)
+    if type(model).__name__ == "DistributedDataParallel":
+        model.forward = partial(model.module)
+    return model
 
-    def dispatching(original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
-        original(loader, *args, **kwargs)
-        if loader.state.num_processes > 1:
-            journal.setting("dispatch", "accelerator_config", at=next(iter(made_at), None))
 
-    def training_begins(original: Any, handler: Any, arguments: Any, state: Any, control: Any, **more: Any) -> Any:
-        # A period that is a share of all steps was worked out from epochs that are cut short.
-        if arguments.eval_strategy == "steps" and arguments.eval_steps >= 1:
-            state.eval_steps = journal.declared("validation", state.eval_steps)
-        if arguments.save_strategy == "steps" and arguments.save_steps >= 1:
-            state.save_steps = journal.declared("checkpoint", state.save_steps)
-        return original(handler, arguments, state, control, **more)
+def _note_settings(journal: Journal, construction: builders.Construction) -> None:
+    arguments, place = construction.instance, construction.origin.place
+    journal.setting("validation", place, "eval_steps", "eval_strategy")
+    journal.setting("checkpoint", place, "save_steps", "save_strategy")
+    journal.setting("input", place, "dataloader_num_workers")
+    if arguments.dataloader_num_workers and not arguments.dataloader_persistent_workers:
+        journal.setting("loader_start", place, "dataloader_persistent_workers", "dataloader_num_workers")
 
-    on_import(
-        "transformers.training_args", lambda module: around(module.TrainingArguments, "__post_init__", arguments_made)
-    )
-    on_import("accelerate.data_loader", lambda module: around(module.DataLoaderDispatcher, "__init__", dispatching))
-    on_import(
-        "transformers.trainer_callback",
-        lambda module: around(module.CallbackHandler, "on_train_begin", training_begins),
-    )
+
+def _note_dispatching(journal: Journal, dispatcher: builders.Construction) -> None:
+    """Blame the arguments, or else the call of Accelerate, if rank 0 loads all batches and hands them out."""
+    if dispatcher.instance.state.num_processes > 1:
+        origin = origins.first(builders.TRAINING_ARGUMENTS.kind) or dispatcher.origin
+        journal.setting("dispatch", origin.place, "accelerator_config")
+
+
+def _hasten(journal: Journal, original: Any, handler: Any, args: Any, state: Any, control: Any, **more: Any) -> Any:
+    """Shorten the periods of evaluation and saving. One below 1 is a share of all steps, which are cut already."""
+    if args.eval_strategy == "steps" and args.eval_steps >= 1:
+        state.eval_steps = journal.declared("validation", state.eval_steps)
+    if args.save_strategy == "steps" and args.save_steps >= 1:
+        state.save_steps = journal.declared("checkpoint", state.save_steps)
+    return original(handler, args, state, control, **more)

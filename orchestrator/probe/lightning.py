@@ -1,75 +1,47 @@
 """Lightning chooses its own parallelism, so its `Trainer` and `Fabric` are told the trial's."""
 
 import os
+from functools import partial
 from typing import Any
 
+from orchestrator.entry_points import Layer
 from orchestrator.errors import Unsupported
-from orchestrator.patching import around, existing, on_import
+from orchestrator.hooks import builders
+from orchestrator.patching import existing, on_import
 from orchestrator.probe.steps import Probe
-
-_CLASSES = {
-    "lightning.pytorch.trainer.trainer": "Trainer",
-    "pytorch_lightning.trainer.trainer": "Trainer",
-    "lightning.fabric.fabric": "Fabric",
-    "lightning_fabric.fabric": "Fabric",
-}
+from orchestrator.profiling.journal import Journal
 
 
 def install(probe: Probe) -> None:
-    process = probe.process
-    local = probe.local_size
-
     # `fabric run` passes its flags in these.
-    asked = os.environ.pop("LT_STRATEGY", "auto")
+    flagged_strategy = os.environ.pop("LT_STRATEGY", "auto")
     for name in ("LT_DEVICES", "LT_NUM_NODES"):
         os.environ.pop(name, None)
 
-    def override(original: Any, /, *args: Any, **kwargs: Any) -> None:
-        if local * process.nodes != process.world_size:
-            probe.refuse(Unsupported("Lightning needs the same number of workers on each node."))
-        strategy = _strategy(kwargs.get("strategy", asked), process.world_size)
-        probe.note(
-            f"Lightning's devices, num_nodes and strategy were set to {local}, {process.nodes} and "
-            f"{strategy if isinstance(strategy, str) else type(strategy).__name__}."
-        )
-        if probe.journal and isinstance(every := kwargs.get("val_check_interval"), int) and every > 1:
-            accumulation = probe.journal.watch.accumulation
-            probe.journal.setting("validation", "val_check_interval")
-            kwargs["val_check_interval"] = (
-                probe.journal.declared("validation", max(1, every // accumulation)) * accumulation
-            )
-        original(*args, **kwargs | {"devices": local, "num_nodes": process.nodes, "strategy": strategy})
+    def set_rank(module: Any) -> None:
+        """It reads its rank at import, which may have come before this process had one."""
+        module.rank_zero_only.rank = probe.process.rank
 
-    def patch(module: Any) -> None:
-        around(getattr(module, _CLASSES[module.__name__]), "__init__", override)
+    on_import("lightning_utilities.core.rank_zero", set_rank)
+    for builder in (builders.LIGHTNING_TRAINER, builders.FABRIC):
+        builder.before(Layer.PROBE, partial(_impose_workers, probe, flagged_strategy))
+    if probe.journal:
+        builders.LIGHTNING_TRAINER.before(Layer.PROFILE, partial(_validate_sooner, probe.journal))
+        builders.LIGHTNING_CHECKPOINT.before(Layer.PROFILE, partial(_save_sooner, probe.journal))
 
-    def step(original: Any, strategy: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Under DDP the whole step is one forward pass, which is given the batch. One worker must count alike."""
-        if strategy.model is not strategy.lightning_module:
-            return original(strategy, *args, **kwargs)
-        hooks: Any = probe.subject
-        return hooks.forward(
-            lambda _, *given, **named: original(strategy, *given, **named), strategy.model, args, kwargs
-        )
 
-    def checkpoints(original: Any, /, *args: Any, **kwargs: Any) -> None:
-        if probe.journal:
-            probe.journal.setting("checkpoint", "every_n_train_steps", "every_n_epochs")
-            if every := kwargs.get("every_n_train_steps"):
-                kwargs["every_n_train_steps"] = probe.journal.declared("checkpoint", every)
-        original(*args, **kwargs)
-
-    for name in _CLASSES:
-        on_import(name, patch)
-    # It reads its rank at import, which may have come before this process had one.
-    on_import("lightning_utilities.core.rank_zero", lambda module: setattr(module.rank_zero_only, "rank", process.rank))
-    for package in ("lightning.pytorch", "pytorch_lightning"):
-        on_import(f"{package}.callbacks.model_checkpoint", lambda m: around(m.ModelCheckpoint, "__init__", checkpoints))
-        on_import(f"{package}.strategies.strategy", lambda module: around(module.Strategy, "training_step", step))
+def _impose_workers(probe: Probe, flagged_strategy: str, trainer: builders.Construction) -> None:
+    devices, nodes = probe.local_size, probe.process.nodes
+    if devices * nodes != probe.process.world_size:
+        probe.refuse(Unsupported("Lightning needs the same number of workers on each node."))
+    strategy = _strategy(trainer.kwargs.get("strategy", flagged_strategy), probe.process.world_size)
+    name = strategy if isinstance(strategy, str) else type(strategy).__name__
+    probe.note(f"Lightning's devices, num_nodes and strategy were set to {devices}, {nodes} and {name}.")
+    trainer.kwargs.update(devices=devices, num_nodes=nodes, strategy=strategy)
 
 
 def _strategy(chosen: Any, workers: int) -> Any:
-    """The script's own is kept where it is one process a worker, since its settings may be needed."""
+    """Return the strategy to use. The script's own is kept if it has one process a worker, since it has settings."""
     name = chosen if isinstance(chosen, str) else type(chosen).__name__.lower()
     if any(kind in name for kind in ("fsdp", "deepspeed", "modelparallel")):
         return chosen
@@ -78,3 +50,19 @@ def _strategy(chosen: Any, workers: int) -> Any:
     if "ddp" in name and not isinstance(chosen, str) and existing(chosen, "_start_method") == "popen":
         return chosen
     return "ddp_find_unused_parameters_true" if name.endswith("unused_parameters_true") else "ddp"
+
+
+def _validate_sooner(journal: Journal, trainer: builders.Construction) -> None:
+    batches = trainer.kwargs.get("val_check_interval")
+    if isinstance(batches, int) and batches > 1:
+        accumulation = journal.schedule.accumulation
+        journal.setting("validation", trainer.origin.place, "val_check_interval")
+        steps = journal.declared("validation", max(1, batches // accumulation))
+        trainer.kwargs["val_check_interval"] = steps * accumulation
+
+
+def _save_sooner(journal: Journal, callback: builders.Construction) -> None:
+    journal.setting("checkpoint", callback.origin.place, "every_n_train_steps", "every_n_epochs")
+    steps = callback.kwargs.get("every_n_train_steps")
+    if steps:
+        callback.kwargs["every_n_train_steps"] = journal.declared("checkpoint", steps)

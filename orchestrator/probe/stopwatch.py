@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.backends.session import Clock
+from orchestrator.frameworks.clocks import Clock
 from orchestrator.spec.report import Step, Timing
 
 BUSY_S = 0.001  # A device that takes longer to synchronise was still working.

@@ -175,7 +175,7 @@ class Watcher(Meter):
             while len(found.steps) * self._journal.steps_at_once < self._trial.steps:
                 yield
         elif watch.trace:
-            traced = resolve_name("orchestrator.backends.torch_session:traced")  # Other watches need no PyTorch.
+            traced = resolve_name("orchestrator.frameworks.torch.tracing:traced")  # Other watches need no PyTorch.
             yield from self._stretch(self._trial.warm_up_steps + TRACED_STEPS)
             with traced(self._trial.device == "gpu") as trace:
                 yield from self._stretch(TRACED_STEPS)

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.backends.queue_clock import BacklogClock
+from orchestrator.frameworks.clocks import BacklogClock
 from orchestrator.backends.session import Session
-from orchestrator.backends.torch_session import CudaClock
+from orchestrator.frameworks.torch.devices import GpuClock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine
@@ -92,7 +92,7 @@ def train(device, clock, load_s, reads_loss=False, copies=False, journal=None):
     return combine(trial, [Ending(process, report, "")]).measured if not journal else report.watched
 
 
-@pytest.mark.parametrize("clock", [lambda _: CudaClock(), without_events], ids=["events", "backlog"])
+@pytest.mark.parametrize("clock", [lambda _: GpuClock(), without_events], ids=["events", "backlog"])
 @pytest.mark.parametrize(
     ("load_s", "habits", "step_s", "wait_s"),
     [
@@ -111,19 +111,19 @@ def test_data_wait_is_the_time_that_the_device_sat_idle(device, clock, load_s, h
 
 
 def test_timing_does_not_make_the_host_wait_between_steps(device):
-    assert train(device, CudaClock(), 0.01).steps > device.waits
+    assert train(device, GpuClock(), 0.01).steps > device.waits
 
 
 def test_a_watch_sees_neither_pauses_nor_loading_where_the_device_is_busy(device, monkeypatch, tmp_path):
     monkeypatch.setattr("orchestrator.profiling.stacks.sample_thread", id)
     monkeypatch.setattr("os.register_at_fork", dict)
-    steps = train(device, CudaClock(), 0.02, journal=Journal(Schedule(10, 20), tmp_path, Path())).steps
+    steps = train(device, GpuClock(), 0.02, journal=Journal(Schedule(10, 20), tmp_path, Path())).steps
     assert max(step.wall_s for step in steps) < 1.3 * KERNEL_S
     assert sum(sum(step.lines.values()) for step in steps) < 0.3 * 0.02 * len(steps)
 
 
 def test_a_fetch_on_a_side_stream_is_judged_by_the_training_stream(device, monkeypatch):
-    clock = CudaClock()
+    clock = GpuClock()
     start = clock.mark()
     device.launch()
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: "prefetching")
@@ -136,7 +136,7 @@ def test_a_fetch_on_a_side_stream_is_judged_by_the_training_stream(device, monke
 
 
 def test_another_threads_fetch_leaves_the_device_alone(device, monkeypatch):
-    clock, events = CudaClock(), []
+    clock, events = GpuClock(), []
     start = clock.mark()
     monkeypatch.setattr(torch.cuda, "Event", lambda **how: events.append(how) or device.event(**how))
 

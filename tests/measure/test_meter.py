@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from orchestrator.backends.session import Clock
+from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.meter import Meter
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine

@@ -5,6 +5,7 @@ import pynvml
 import pytest
 
 from orchestrator.measure import usage
+from orchestrator.accelerators import nvidia
 from orchestrator.node import hardware, supervisor
 from orchestrator.trial.trial import OWN_GPUS
 from tests import fake_nvml
@@ -21,6 +22,7 @@ def files(tmp_path, monkeypatch):
             (tmp_path / name).write_text(str(text))
 
     monkeypatch.setattr(hardware, "ROOT", tmp_path)
+    monkeypatch.setattr(nvidia, "ROOT", tmp_path)
     return write
 
 

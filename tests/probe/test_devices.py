@@ -12,7 +12,7 @@ from tests.probe.test_counting import KERAS, PLAIN
 BEHIND = """
 import time, torch
 from orchestrator import job
-from orchestrator.backends.queue_clock import QueueClock
+from orchestrator.frameworks.clocks import QueueClock
 class Device(QueueClock):
     free_at, seen = 0, []
     def stamp(self, fetching): return max(time.perf_counter(), self.free_at)

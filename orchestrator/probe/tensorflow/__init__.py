@@ -1,1 +1,1 @@
-"""How a TensorFlow script is watched."""
+"""What a trial changes in a TensorFlow script."""

@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.backends import BACKENDS
-from orchestrator.backends.tf_devices import intra_op_threads, replica_devices
+from orchestrator.frameworks.tensorflow.devices import intra_op_threads, replica_devices
+from orchestrator.hooks import events
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
@@ -18,22 +19,24 @@ ESTIMATE = (
 
 
 def install(probe: Probe) -> None:
-    trial, process = probe.trial, probe.process
-    replicas, gpu = trial.workers // process.world_size, trial.device == "gpu"
     # Inter-op threads stay as they are, since the script's input pipeline runs on them.
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(trial.threads, replicas))
-    if not BACKENDS[trial.backend].one_process:
-        alone = {
-            "cluster": {"worker": [f"127.0.0.1:{os.environ['MASTER_PORT']}"]},
-            "task": {"type": "worker", "index": 0},
-        }
-        os.environ.setdefault("TF_CONFIG", json.dumps(alone))
-        if gpu:
-            tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[process.local_rank :][:1], "GPU")
-        if trial.start == "copies":
-            _connect_copies(probe)
+    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(probe.resources.threads, probe.workers_here))
+    if BACKENDS[probe.script.backend].one_process:
+        _impose_devices(probe)
         return
-    ours = replica_devices(gpu, replicas)
+    address = f"127.0.0.1:{os.environ['MASTER_PORT']}"
+    alone = {"cluster": {"worker": [address]}, "task": {"type": "worker", "index": 0}}
+    os.environ.setdefault("TF_CONFIG", json.dumps(alone))
+    if probe.resources.on_gpu:
+        index = probe.process.local_rank
+        tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[index : index + 1], "GPU")
+    if probe.script.start == "copies":
+        _connect_copies(probe)
+
+
+def _impose_devices(probe: Probe) -> None:
+    """Give the strategies that run in one process a device for each of the trial's workers."""
+    ours = replica_devices(probe.resources.on_gpu, probe.workers_here)
 
     def on_our_devices(original: Any, strategy: Any, devices: Any = None, *args: Any, **kwargs: Any) -> None:
         if devices or kwargs.pop("compute_devices", None):
@@ -45,7 +48,7 @@ def install(probe: Probe) -> None:
 
 
 def _connect_copies(probe: Probe) -> None:
-    """Through a strategy of the probe's own, outside the script's step, which may be compiled by XLA."""
+    """Average the copies' weights after each step. It happens outside the script's step, which XLA may compile."""
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     del os.environ["TF_CONFIG"]
     as_written = tf.autograph.experimental.do_not_convert
@@ -54,11 +57,12 @@ def _connect_copies(probe: Probe) -> None:
     def mean(weights: list[Any]) -> Any:
         return tf.distribute.get_replica_context().all_reduce("MEAN", [tf.identity(weight) for weight in weights])
 
+    @tf.function
+    @as_written
     def average(weights: list[Any]) -> None:
         means = strategy.run(as_written(lambda: mean(weights)))
         for weight, value in zip(weights, means, strict=True):
             weight.assign(strategy.experimental_local_results(value)[0])
 
-    hooks: Any = probe.subject
-    hooks.average = tf.function(as_written(average))
+    events.subscribe(events.WeightsUpdated, lambda event: average(event.weights))
     probe.note(ESTIMATE)

@@ -1,94 +1,91 @@
-"""Times and replays the batches that Python takes from `tf.data`. A fetch inside a graph is not seen."""
+"""Replays the batches that Python takes from `tf.data`, in the windows that ask for it."""
 
-import threading
-import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends.tf_private import ITERATORS
+from orchestrator.entry_points import TF_DATA_FETCH, Layer
+from orchestrator.hooks.tensorflow.loaders import FetchObserver, gives_optional, source_of
 from orchestrator.measure.feed import Ring, drain
-from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 
 
-@dataclass(eq=False)
-class _Source:
-    """One pass over a data set."""
+@dataclass
+class _Reading:
+    """One pass over a data set, by one of its iterator's methods."""
 
     fetch: Callable[[Any], Any]
-    optional: bool
     ring: Ring = field(default_factory=Ring)
     held: list[Any] = field(default_factory=list)
 
-
-class Loaders:
-    def __init__(self, probe: Probe) -> None:
-        self._probe, self._thread = probe, threading.get_ident()
-        self._sources: weakref.WeakKeyDictionary[Any, _Source] = weakref.WeakKeyDictionary()
-        self.busy = False
-        for kind in ITERATORS:
-            for name in ("__next__", "get_next", "get_next_as_optional"):
-                around(kind, name, self._fetch)
-
-    def drain(self, step_time_s: float) -> None:
-        """Prefetched batches are put off until the data ends, so that an epoch keeps its length."""
-        if self._probe.process.world_size > 1:  # Each fetch can be a collective, which all ranks must make.
-            return
-        self.busy = True
-        for iterator, source in list(self._sources.items()):
-            if source in self._probe.feeders:
-                drain(iter(lambda: self._hold(iterator, source), False), step_time_s)  # noqa: B023
-        self.busy = False
-
-    def _hold(self, iterator: Any, source: _Source) -> bool:
-        batch = _next(iterator, source)
-        if batch is not None:
-            source.held.append(batch)
-        return batch is not None
-
-    def _fetch(self, original: Any, iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self.busy or threading.get_ident() != self._thread or not tf.executing_eagerly():
-            return original(iterator, *args, **kwargs)
-        probe, began = self._probe, time.perf_counter()
-        source = self._sources.get(iterator)
-        if source is None or source.fetch is not original:
-            source = self._sources[iterator] = _Source(original, original.__name__ == "get_next_as_optional")
-        if probe.window.replay and source in probe.feeders and source.ring:
-            return next(source.ring)
-        self.busy = True
+    def next_real(self, iterator: Any) -> Any:
+        """Return the iterator's next batch, or None at its end."""
         try:
-            with probe.stopwatch.fetching():
-                batch = _next(iterator, source)
-            if batch is None and source.held:
-                batch = source.held.pop()
-            probe.fetched(None if batch is None else source, began)
-            if batch is None:
-                source.ring = Ring()
-                return _ended(original, iterator)
-        finally:
-            self.busy = False
-        if probe.trial.explain:
-            source.ring.offer(batch)
+            batch = self.fetch(iterator)
+        except (StopIteration, tf.errors.OutOfRangeError):
+            return None
+        if gives_optional(self.fetch) and not batch.has_value():
+            return None
         return batch
 
+    def hold(self, iterator: Any) -> Iterator[bool]:
+        """Put one more real batch aside each time that this is advanced."""
+        while (batch := self.next_real(iterator)) is not None:
+            self.held.append(batch)
+            yield True
 
-def _next(iterator: Any, source: _Source) -> Any:
-    """None at the end."""
-    try:
-        batch = source.fetch(iterator)
-    except (StopIteration, tf.errors.OutOfRangeError):
-        return None
-    return None if source.optional and not batch.has_value() else batch
+    def end(self, iterator: Any) -> Any:
+        """Tell of the end, in the way of the method that fetches."""
+        if gives_optional(self.fetch):
+            return tf.experimental.Optional.empty(iterator.element_spec)
+        if self.fetch.__name__ == "__next__":
+            raise StopIteration
+        raise tf.errors.OutOfRangeError(None, None, "End of sequence")
 
 
-def _ended(original: Any, iterator: Any) -> Any:
-    """The end, as this way of fetching tells it."""
-    if original.__name__ == "get_next_as_optional":
-        return tf.experimental.Optional.empty(iterator.element_spec)
-    if original.__name__ == "__next__":
-        raise StopIteration
-    raise tf.errors.OutOfRangeError(None, None, "End of sequence")
+class DatasetReplay:
+    def __init__(self, probe: Probe, observer: FetchObserver) -> None:
+        self._probe = probe
+        self._observer = observer
+        self._readings: weakref.WeakKeyDictionary[Any, _Reading] = weakref.WeakKeyDictionary()
+        self._fetching = False
+        TF_DATA_FETCH.intercept(Layer.PROBE, self._fetch)
+
+    def drain(self, step_time_s: float) -> None:
+        """Take out the prefetched batches, and hold them until the data end, so that an epoch keeps its length."""
+        if self._probe.process.world_size > 1:  # Each fetch can be a collective, which all ranks must make.
+            return
+        self._fetching = self._observer.busy = True
+        for iterator, reading in list(self._readings.items()):
+            if source_of(iterator) in self._probe.feeders:
+                drain(reading.hold(iterator), step_time_s)
+        self._fetching = self._observer.busy = False
+
+    def _fetch(self, proceed: Any, iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._fetching or not self._observer.in_programs_loop():
+            return proceed(iterator, *args, **kwargs)
+        reading = self._readings.get(iterator)
+        if reading is None or reading.fetch is not proceed:
+            reading = self._readings[iterator] = _Reading(proceed)
+        if self._probe.window.replay and source_of(iterator) in self._probe.feeders and reading.ring:
+            return next(reading.ring)
+        self._fetching = True  # A distributed iterator fetches from plain ones.
+        try:
+            return self._fetch_real(reading, iterator)
+        finally:
+            self._fetching = False
+
+    def _fetch_real(self, reading: _Reading, iterator: Any) -> Any:
+        with self._probe.stopwatch.fetching():
+            batch = reading.next_real(iterator)
+        if batch is None and reading.held:
+            batch = reading.held.pop()
+        if batch is None:
+            reading.ring = Ring()
+            return reading.end(iterator)
+        if self._probe.instrument.replays:
+            reading.ring.offer(batch)
+        return batch

@@ -1,1 +1,1 @@
-"""How a PyTorch script is watched."""
+"""What a trial changes in a PyTorch script."""

@@ -2,13 +2,17 @@
 
 import inspect
 import os
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.errors import InputError
+from orchestrator.frameworks.torch.devices import device_module
 from orchestrator.patching import around
+from orchestrator.probe import lightning
 from orchestrator.probe.steps import Probe
 from orchestrator.spec.launch import RANK_VARIABLES
 from orchestrator.trial.trial import OWN_GPUS
@@ -18,48 +22,54 @@ NO_GPU = "The script insists on CUDA when it is given a rank, and this machine h
 
 
 def install(probe: Probe) -> None:
-    process = probe.process
-    torch.seed()  # Forked ranks would all draw the launcher's numbers.
-    place = {name: os.environ[name] for name in RANK_VARIABLES}
-    local = probe.local_size
-    elastic = {
+    rank_variables = {name: os.environ[name] for name in RANK_VARIABLES}
+    if probe.script.start == "copies":
+        probe.note(NO_GPU)
+    elif probe.ranked:
+        os.environ.update(_elastic_variables(probe))
+    if probe.script.pins_gpu:
+        os.environ[ACCELERATOR.visibility_variable] = os.environ[OWN_GPUS]
+        device_module.init()  # Now the script cannot undo that by setting the variable itself.
+    elif probe.resources.on_gpu:
+        device_module.set_device(probe.process.local_rank)  # what a single-process script means by its GPU
+    around(torch.multiprocessing, "spawn", partial(_spawn, probe))
+    around(torch.multiprocessing, "start_processes", partial(_spawn, probe))
+    INIT_PROCESS_GROUP.intercept(Layer.PROBE, partial(_init_process_group, probe, rank_variables))
+    lightning.install(probe)
+
+
+def _elastic_variables(probe: Probe) -> dict[str, str]:
+    """Return what `torchrun` sets beyond the rank variables."""
+    return {
         "ROLE_NAME": "default",
-        "ROLE_RANK": place["RANK"],
-        "ROLE_WORLD_SIZE": place["WORLD_SIZE"],
-        "GROUP_WORLD_SIZE": str(process.nodes),
+        "ROLE_RANK": os.environ["RANK"],
+        "ROLE_WORLD_SIZE": os.environ["WORLD_SIZE"],
+        "GROUP_WORLD_SIZE": str(probe.process.nodes),
         "TORCHELASTIC_RUN_ID": "none",
         "TORCHELASTIC_RESTART_COUNT": "0",
         "TORCHELASTIC_MAX_RESTARTS": "0",
     }
-    if probe.trial.start == "copies":
-        probe.note(NO_GPU)
-    elif probe.ranked:
-        os.environ.update(elastic)
-    if probe.trial.pins_gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[OWN_GPUS]
-        torch.cuda.init()  # Now the script cannot undo that by setting the variable itself.
-    elif probe.trial.device == "gpu":
-        torch.cuda.set_device(process.local_rank)  # what a single-process script means by "cuda"
 
-    def spawn(_: Any, fn: Any, args: Any = (), nprocs: int = 1, join: bool = True, *rest: Any, **more: Any) -> Any:
-        if nprocs != local:
-            probe.refuse(
-                InputError(f"the script spawns {nprocs} processes, where this trial has {local}. {_PASS_WORKERS}")
-            )
-        probe.note("mp.spawn was intercepted: its function ran in the trial's own processes.")
-        fn(process.local_rank, *args)
-        raise SystemExit
 
-    def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        probe.refuse_own_process()
-        given = inspect.signature(original).bind(*args, **kwargs).arguments
-        if (size := given.get("world_size", -1)) not in (-1, process.world_size):
-            error = f"the script asks for a world size of {size}, where this trial has {process.world_size}."
-            probe.refuse(InputError(f"{error} {_PASS_WORKERS}"))
-        os.environ.update(place)
-        ours = {"init_method": "env://", "store": None, "rank": process.rank, "world_size": process.world_size}
-        return original(**given | ours)
+def _spawn(probe: Probe, _original: Any, /, fn: Any, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> NoReturn:
+    """Run the function here as one of the processes that the script meant to spawn, and then end the script."""
+    if nprocs != probe.local_size:
+        mismatch = f"the script spawns {nprocs} processes, where this trial has {probe.local_size}."
+        probe.refuse(InputError(f"{mismatch} {_PASS_WORKERS}"))
+    probe.note("mp.spawn was intercepted: its function ran in the trial's own processes.")
+    fn(probe.process.local_rank, *args)
+    raise SystemExit
 
-    around(torch.multiprocessing, "spawn", spawn)
-    around(torch.multiprocessing, "start_processes", spawn)
-    around(dist, "init_process_group", connect)
+
+def _init_process_group(probe: Probe, rank_variables: dict[str, str], proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Join the trial's own rendezvous, whichever address and rank the script has chosen."""
+    probe.refuse_own_process()
+    process = probe.process
+    given = inspect.signature(proceed).bind(*args, **kwargs).arguments
+    size = given.get("world_size", -1)
+    if size not in (-1, process.world_size):
+        mismatch = f"the script asks for a world size of {size}, where this trial has {process.world_size}."
+        probe.refuse(InputError(f"{mismatch} {_PASS_WORKERS}"))
+    os.environ.update(rank_variables)
+    ours = {"init_method": "env://", "store": None, "rank": process.rank, "world_size": process.world_size}
+    return proceed(**given | ours)

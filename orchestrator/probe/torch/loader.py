@@ -1,182 +1,106 @@
-"""Times the wait for a `DataLoader`, and replays its batches. Epochs keep their length, or ranks would fall apart."""
+"""Replays a `DataLoader`'s batches in the windows that ask for it. Epochs keep their length, or ranks would part."""
 
 import contextlib
 import itertools
-import random
-import statistics
-import threading
-import time
+import math
 import weakref
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
-from orchestrator.backends.batches import map_arrays
+from orchestrator.entry_points import START_EPOCH, Layer
+from orchestrator.frameworks.batches import map_arrays
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE
+from orchestrator.hooks.torch.loaders import EpochIterator, source_of
 from orchestrator.measure.feed import Ring, drain
-from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
-from orchestrator.profiling.profiler import Journal
-from orchestrator.profiling.stacks import caller
-from orchestrator.spec.profile import Place
-
-VALIDATION_BATCHES = 6
-_SHUFFLES = [(torch, "randperm"), (np.random, "permutation")]
-_SHUFFLES += [(owner, "shuffle") for owner in (random, random.Random, np.random)]
 
 
-class Loaders:
+class LoaderReplay:
+    """Keeps a ring of batches from each source."""
+
     def __init__(self, probe: Probe) -> None:
-        self.probe = probe
-        self.fetches = 0
-        self.rings: dict[int, Ring] = {}
-        self.epochs: weakref.WeakSet[_Epoch] = weakref.WeakSet()
-        self.loading: set[int] = set()
-        """The threads in which a loader is at work. Models that run there are its transforms."""
-        around(DataLoader, "__iter__", lambda original, loader: _Epoch(self, original, loader))
-        self.built_at: weakref.WeakKeyDictionary[Any, Place] = weakref.WeakKeyDictionary()
-        self.true_length = DataLoader.__len__
-        if probe.journal:
-            self._cut_short(probe.journal.watch.epoch_batches)
-            for owner, name in _SHUFFLES:
-                around(owner, name, probe.journal.shuffling)
-
-    def _cut_short(self, most: int) -> None:
-        """In a watch every loader seems short, to trainers that count on its length too, so that its end is seen."""
-        ours = DataLoader.__iter__
-        by_data: dict[int, Place] = {}
-
-        def built(original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
-            original(loader, *args, **kwargs)
-            # Trainers build a loader again, with their own sampler. The user's line is the first.
-            self.built_at[loader] = by_data.setdefault(id(loader.dataset), caller())
-
-        def length(original: Any, loader: Any) -> int:
-            return min(original(loader), most) if type(loader).__iter__ is ours else int(original(loader))
-
-        around(DataLoader, "__init__", built)
-        around(DataLoader, "__len__", length)
+        self._probe = probe
+        self._rings: dict[Hashable, Ring] = {}
+        self._epochs: weakref.WeakSet[_ReplayedEpoch] = weakref.WeakSet()
+        START_EPOCH.intercept(Layer.PROBE, self._start_epoch)
 
     @property
     def replayable(self) -> bool:
-        return any(self.rings.get(key) for key in self.rings if key in self.probe.feeders)
+        """Whether training reads from a loader of which batches have been kept."""
+        return any(self._rings.get(source) for source in self._probe.feeders)
 
     def drain(self, step_time_s: float) -> None:
-        for epoch in list(self.epochs):
+        for epoch in list(self._epochs):
             epoch.drain(step_time_s)
 
-    def to_device(self, batch: Any) -> Any:
-        """Lengths and labels cost little to copy, and some scripts need them on the CPU."""
-        gpu = self.probe.trial.device == "gpu"
-        return map_arrays(lambda each: each.cuda() if gpu and torch.is_tensor(each) and each.dim() > 1 else each, batch)
+    def _start_epoch(self, proceed: Any, loader: Any) -> "_ReplayedEpoch":
+        ring = self._rings.setdefault(source_of(loader), Ring(self._to_device))
+        epoch = _ReplayedEpoch(self._probe, loader, proceed, ring)
+        self._epochs.add(epoch)
+        return epoch
+
+    def _to_device(self, batch: Any) -> Any:
+        """Copy a batch to the GPU, but for lengths and labels: they cost little, and may be needed on the CPU."""
+
+        def move(value: Any) -> Any:
+            if self._probe.resources.on_gpu and torch.is_tensor(value) and value.dim() > 1:
+                return value.to(DEVICE_TYPE)
+            return value
+
+        return map_arrays(move, batch)
 
 
-class _Epoch:
-    """Stands in for a loader's iterator."""
+class _ReplayedEpoch(EpochIterator):
+    """Gives real batches or replayed ones, as the window asks. The real iterator starts only once it is needed."""
 
-    def __init__(self, loaders: Loaders, start: Any, loader: Any) -> None:
-        self._loaders, self._probe, self._loader = loaders, loaders.probe, loader
-        self._key = id(loader.dataset)  # Some scripts build a new loader for each epoch.
-        self._ring = loaders.rings.setdefault(self._key, Ring(loaders.to_device))
-        self._start = lambda: start(loader)
-        self._real: Any = None
+    def __init__(self, probe: Probe, loader: Any, start: Any, ring: Ring) -> None:
+        super().__init__(loader, None)
+        self._probe = probe
+        self._start = start
+        self._ring = ring
         self._held: list[Any] = []
-        self._given = 0
-        self._by_step: Counter[int] = Counter()
-        self._replayed = False
-        self._first_at = 0.0
-        self._true_length = 0
-        with contextlib.suppress(TypeError):
-            self._true_length = loaders.true_length(loader)
-        loaders.epochs.add(self)
+        self._has_replayed = False
         if not self._replaying():
-            began = time.perf_counter()
-            with self._probe.stopwatch.fetching():
-                self._real = self._start()
-            self._probe.fetched(self._key, began)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__dict__.get("_real"), name)
+            with probe.stopwatch.fetching():
+                self._inner = start(loader)
 
     def __next__(self) -> Any:
-        began, source = time.perf_counter(), None
-        self._loaders.loading.add(threading.get_ident())
-        try:
-            with self._probe.stopwatch.fetching():
-                batch, source = self._fetch(), self._key
-        finally:
-            self._loaders.loading.discard(threading.get_ident())
-            self._probe.fetched(source, began, first=source is not None and not self._given)
+        with self._probe.stopwatch.fetching():
+            batch = self._fetch()
         self._given += 1
-        self._first_at = self._first_at or time.perf_counter()
-        self._loaders.fetches += 1
-        if not self._probe.done or source in self._probe.feeders:
-            self._probe.loader_batch = getattr(self._loader.batch_sampler, "batch_size", None)
         return batch
 
     def drain(self, step_time_s: float) -> None:
-        """Prefetched batches are put off until the end of the epoch."""
-        if self._key in self._probe.feeders and self._loader.num_workers and self._real is not None:
-            prefetched = itertools.islice(self._real, self._loader.num_workers * self._loader.prefetch_factor)
-            drain((self._held.append(batch) or True for batch in prefetched), step_time_s)  # type: ignore[func-returns-value]
+        """Take the prefetched batches out of the loader, and hold them until the end of the epoch."""
+        if self._source in self._probe.feeders and self._loader.num_workers and self._inner is not None:
+            drain(self._hold_prefetched(), step_time_s)
+
+    def _hold_prefetched(self) -> Iterator[bool]:
+        for batch in itertools.islice(self._inner, self._loader.num_workers * self._loader.prefetch_factor):
+            self._held.append(batch)
+            yield True
 
     def _replaying(self) -> bool:
-        return self._probe.window.replay and self._key in self._probe.feeders and bool(self._ring)
-
-    def _end_in_time(self, journal: Journal) -> None:
-        """Raises StopIteration where a watch cuts this pass short."""
-        validating, at = self._probe.stopwatch.standing, self._loaders.built_at.get(self._loader)
-        if at and self._given == 2 and validating:
-            journal.setting("validation", "sampler", "dataset", at=at)
-        elif self._given == 2 and at:
-            journal.setting("input", "num_workers", at=at)
-            journal.setting("repeated_data", "sampler", "shuffle", at=at)
-            if self._loader.num_workers and not self._loader.persistent_workers:
-                journal.setting("loader_start", "persistent_workers", "num_workers", at=at)
-        if self._given and not validating and self._true_length and self._key in self._probe.feeders:
-            # A rank may load more batches than it trains on, to hand them out or to skip the others' share.
-            self._by_step[len(self._probe.done)] += 1
-            whole = [*self._by_step.values()][1:-1]
-            if len(whole) >= 2 or not journal.found.epoch_steps:
-                per_step = statistics.median_low(whole) / journal.steps_at_once if whole[1:] else 0
-                journal.found.epoch_steps = self._true_length / max(per_step, journal.watch.accumulation)
-        most = journal.watch.epoch_batches
-        most = min(most, max(VALIDATION_BATCHES, most // 4)) if validating else most
-        last = min(most, self._true_length)
-        # A trainer that knows the length asks for no batch after the last.
-        if validating and self._true_length > last > 1 and self._given == last - 1:
-            each_s = (time.perf_counter() - self._first_at) / self._given
-            journal.step.left_out_s += each_s * (self._true_length - last)
-        if self._true_length > most and self._given >= most:
-            self._real = None  # Its workers end, as they would have.
-            raise StopIteration
+        return self._probe.window.replay and self._source in self._probe.feeders and bool(self._ring)
 
     def _fetch(self) -> Any:
-        if self._probe.journal:
-            self._end_in_time(self._probe.journal)
-        self._replayed |= self._replaying()
-        if self._replayed and self._given >= self._length():
+        self._has_replayed |= self._replaying()
+        if self._has_replayed and self._given >= self._length():  # The real iterator has fallen behind.
             raise StopIteration
         if self._replaying():
             return next(self._ring)
-        if self._real is None:
-            self._real = self._start()
+        if self._inner is None:
+            self._inner = self._start(self._loader)
         try:
-            batch = next(self._real)
+            batch = next(self._inner)
         except StopIteration:
             if self._held:
                 return self._held.pop()
             raise
-        if self._probe.trial.explain:
+        if self._probe.instrument.replays:
             self._ring.offer(batch)
         return batch
 
@@ -184,4 +108,4 @@ class _Epoch:
         if not isinstance(self._loader.dataset, IterableDataset):
             with contextlib.suppress(TypeError):
                 return len(self._loader)
-        return float("inf")
+        return math.inf

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from orchestrator.backends.torch_private import GROUP_MAKER
+from orchestrator.frameworks.torch.private import GROUP_MAKER
 from orchestrator.errors import cannot_rehearse
 from orchestrator.node import child
 from orchestrator.patching import around, on_import, replace

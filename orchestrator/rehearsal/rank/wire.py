@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from orchestrator.backends.torch_private import spin
+from orchestrator.frameworks.torch.private import spin
 
 _KEPT = 1000
 _OVERSLEEP_S = 1e-4  # by which a sleep ends late

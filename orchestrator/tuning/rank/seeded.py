@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader
 
-from orchestrator.backends.torch_private import MapFetcher
+from orchestrator.frameworks.torch.private import MapFetcher
 from orchestrator.patching import around
 
 

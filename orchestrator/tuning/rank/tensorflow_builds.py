@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends import tf_private
+from orchestrator.frameworks.tensorflow import private as tf_private
 from orchestrator.job import KerasJob
 from orchestrator.patching import around, on_import
 from orchestrator.spec.tuning import STEPS_PER_EXECUTION, Built, worst

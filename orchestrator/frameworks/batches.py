@@ -6,7 +6,7 @@ from typing import Any
 
 
 def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
-    """The same structure in new containers, with `function` applied to whatever is not a container."""
+    """Return the same structure in new containers, with `function` applied to whatever is not a container."""
     if isinstance(batch, Mapping):
         mapped = {key: map_arrays(function, value) for key, value in batch.items()}
         if type(batch) is dict or not isinstance(batch, MutableMapping):
@@ -21,6 +21,7 @@ def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def arrays(batch: Any) -> Iterator[Any]:
+    """Yield the tensors and arrays of a batch that have at least one dimension, in order."""
     if isinstance(batch, Mapping | tuple | list):
         for item in batch.values() if isinstance(batch, Mapping) else batch:
             yield from arrays(item)
@@ -29,6 +30,7 @@ def arrays(batch: Any) -> Iterator[Any]:
 
 
 def rows(batch: Any) -> int:
+    """Count a batch's samples, by the first dimension of its first array."""
     for array in arrays(batch):
         return int(array.shape[0])
     raise ValueError(

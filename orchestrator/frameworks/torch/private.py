@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch._dynamo
+import torch.distributed as dist
 from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.distributed import _functional_collectives
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
@@ -10,7 +11,6 @@ from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 MapFetcher = _MapDatasetFetcher
-functional_collectives = _functional_collectives
 
 try:
     from torch.distributed.fsdp import FSDPModule as FSDPModule
@@ -18,20 +18,36 @@ except ImportError:  # Private until torch 2.6.
     from torch.distributed._composable.fsdp import FSDPModule as FSDPModule
 
 
+def _first_of(module: Any, *names: str) -> tuple[Any, str]:
+    """Return the module with the first of a function's names that this version has."""
+    return module, next(name for name in names if hasattr(module, name))
+
+
+# The collectives that FSDP and DTensor call, each as its module and its name there.
+FSDP_GATHERS = [_first_of(dist, "all_gather_single", "all_gather_into_tensor")]
+FSDP_REDUCTIONS = [(dist, "all_reduce"), _first_of(dist, "reduce_scatter_single", "reduce_scatter_tensor")]
+DTENSOR_COLLECTIVES = [
+    (_functional_collectives, "all_reduce"),
+    _first_of(_functional_collectives, "all_gather_single", "all_gather_tensor"),
+    _first_of(_functional_collectives, "reduce_scatter_single", "reduce_scatter_tensor"),
+]
+
+
 def computed_types(node: Any) -> list[Any]:
-    """Of what an autograd node's operation gave. A compiled region is one node, which shows what it saved."""
+    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved."""
     saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
-    return [each.dtype for each in (*node._input_metadata, *saved) if each is not None]
+    return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
 
 
 def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
-    """The elements, and the bytes of one, of each trainable weight that a FullyShardedDataParallel has sharded."""
-    return [
-        (count, flat.element_size())
-        for flat in wrapper.params
-        for count, weight in zip(flat._numels, flat._params or [flat] * len(flat._numels), strict=True)
-        if weight.requires_grad
-    ]
+    """Return the elements, and the bytes of one, of each trainable weight that the older FSDP has sharded."""
+    sizes = []
+    for flat in wrapper.params:
+        weights = flat._params or [flat] * len(flat._numels)
+        for count, weight in zip(flat._numels, weights, strict=True):
+            if weight.requires_grad:
+                sizes.append((count, flat.element_size()))
+    return sizes
 
 
 def join_imagined_group(world_size: int) -> None:
@@ -42,7 +58,7 @@ def join_imagined_group(world_size: int) -> None:
 
 
 def leave_imagined_group() -> None:
-    """DTensor remembers meshes by their shape, so a later one of that shape would get this group's names."""
+    """Destroy the group, and clear DTensor's caches: a later mesh of the same shape would get this group's names."""
     from torch.distributed.tensor import DTensor
 
     torch.distributed.destroy_process_group()
@@ -52,29 +68,25 @@ def leave_imagined_group() -> None:
 
 
 def shape_inference() -> tuple[Any, str]:
-    """The method in which DTensor runs an operation on whole, imagined tensors, to learn the shape of its result."""
+    """Return the class and method in which DTensor runs an operation on imagined tensors, to learn its result's shape."""
     from torch.distributed.tensor._sharding_prop import ShardingPropagator
 
-    return ShardingPropagator, next(
-        name
-        for name in ("_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")
-        if hasattr(ShardingPropagator, name)
-    )
+    return _first_of(ShardingPropagator, "_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")
 
 
 def is_wait(operation: Any) -> bool:
-    """It returns its argument, though its fake form makes a copy."""
+    """Return whether this is the wait for a collective, which returns its argument though its fake form copies it."""
     return operation is torch.ops._c10d_functional.wait_tensor.default
 
 
 def cpu_attention() -> tuple[Any, Any]:
-    """The forward and the backward operation."""
+    """Return the forward and the backward operation of fused attention on CPUs."""
     aten = torch.ops.aten
     return aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward
 
 
 GROUP_MAKER = "_new_process_group_helper"
-"""In `distributed_c10d`: every process group comes from it."""
+"""The function of `distributed_c10d` that makes every process group."""
 
 
 def spin(cycles: int) -> None:

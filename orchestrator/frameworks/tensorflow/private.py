@@ -5,9 +5,7 @@ from typing import Any
 
 from keras.src.backend.common.variables import Variable
 from keras.src.optimizers.base_optimizer import BaseOptimizer
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.distribute.distribute_lib import StrategyBase
-from tensorflow.python.distribute.input_lib import DistributedIteratorBase
 from tensorflow.python.distribute.values import Mirrored
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
@@ -27,25 +25,29 @@ __all__ = [
     "StrategyBase",
 ]
 
-ITERATORS = (OwnedIterator, DistributedIteratorBase)
 KerasVariable = Variable  # In older releases, no weight is a `keras.Variable`.
 
 
 def stop_all_reducing(optimizer: Any) -> None:
-    """Keras 3 has no public way to say that the gradients have been summed already."""
+    """Tell a Keras 3 optimizer that its gradients are summed already, for which there is no public way."""
     replace(getattr(optimizer, "inner_optimizer", optimizer), "_all_reduce_sum_gradients", lambda pairs: pairs)
 
 
 def around_traced_calls(hook: Callable[..., Any]) -> None:
-    """Each call of a traced function, from Python or from another trace, with its tensors in a flat list."""
+    """Hook each call of a traced function, from Python or from another trace. Its tensors come in a flat list."""
     around(ConcreteFunction, "_call_flat", hook)
 
 
 def around_choice_to_validate(keras: Any, hook: Callable[..., bool]) -> None:
+    """Hook the method by which `fit` decides whether to validate after an epoch."""
     around(keras.Model, "_should_eval", hook)
 
 
 def captured_by(dataset: Any) -> list[Any]:
     """Return the tensors that a pipeline's functions have captured, in all its stages."""
-    own = [tensor for wrapper in dataset._functions() for tensor in wrapper.function.captured_inputs]
-    return own + [tensor for earlier in dataset._inputs() for tensor in captured_by(earlier)]
+    tensors = []
+    for wrapper in dataset._functions():
+        tensors += wrapper.function.captured_inputs
+    for earlier_stage in dataset._inputs():
+        tensors += captured_by(earlier_stage)
+    return tensors

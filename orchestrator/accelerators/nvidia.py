@@ -1,0 +1,158 @@
+"""NVIDIA's GPUs, read through NVML."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pynvml
+
+from orchestrator.accelerators.base import Accelerator, GpuMonitor, Interference, Inventory
+
+ROOT = Path("/")
+PCI_VENDOR = "0x10de"
+SLOWDOWNS = {
+    "thermal throttling": 0x20 | 0x40,
+    "power throttling": 0x80,
+    "a hardware slowdown": 0x08,
+}
+"""The bits of NVML's reasons for a lowered clock."""
+POWER_CAP = 0x04
+
+
+class Nvidia(Accelerator):
+    visibility_variable = "CUDA_VISIBLE_DEVICES"
+    collective_library = "nccl"
+    torch_device_type = "cuda"
+    first_with_tf32 = (8, 0)  # Ampere
+    utilization_period_s = 1.0
+
+    def import_time_variables(self) -> dict[str, str]:
+        return {
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # Asking whether there is a GPU must not start CUDA before the fork.
+            "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # the order of Ray and NVML
+        }
+
+    def inventory(self) -> Inventory:
+        inventory = Inventory()
+        with _nvml() as errors:
+            handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            inventory.names = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+            inventory.driver = pynvml.nvmlSystemGetDriverVersion()
+            with contextlib.suppress(pynvml.NVMLError):  # Not every GPU can tell.
+                inventory.peer_to_peer = [_readable_by(handle, handles) for handle in handles]
+            with contextlib.suppress(pynvml.NVMLError):
+                sizes = [pynvml.nvmlDeviceGetMemoryInfo(handle).total for handle in handles]
+                inventory.memory_bytes = min(sizes, default=None)
+        if errors and not _means_no_gpu(errors[0]):
+            inventory.error = str(errors[0])
+        return inventory
+
+    def utilization(self, gpu_ids: Sequence[str]) -> list[float] | None:
+        with _nvml():
+            return [pynvml.nvmlDeviceGetUtilizationRates(_handle(gpu_id)).gpu / 100 for gpu_id in gpu_ids]
+        return None
+
+    def monitor(self, gpu_id: str, notable_share: float) -> GpuMonitor:
+        return _NvmlMonitor(gpu_id, notable_share)
+
+
+class _NvmlMonitor(GpuMonitor):
+    def __init__(self, gpu_id: str, notable_share: float) -> None:
+        self.name = f"GPU {gpu_id}"
+        self.held = 0.0
+        self._id = gpu_id
+        self._notable_share = notable_share
+        self._looked_us = _now_us()
+        self._slowdowns = dict(SLOWDOWNS)
+        self._earlier_pids: set[int] = set()
+        """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
+        with _nvml():
+            handle = _handle(gpu_id)
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            self.held = memory.used / memory.total
+            self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+            # Any heavy job runs into the usual power limit, in its real run too, so only a lower one counts.
+            usual_limit = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
+            if pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual_limit:
+                self._slowdowns["a lowered power limit"] = POWER_CAP
+
+    def shares(self, trial_pids: set[int]) -> list[Interference]:
+        shares = []
+        with _nvml():
+            handle = _handle(self._id)
+            shares.append(Interference("other processes on the GPUs", self._used_by_others(handle, trial_pids)))
+            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+            shares += [Interference(what, 1.0) for what, mask in self._slowdowns.items() if reasons & mask]
+        return shares
+
+    def _used_by_others(self, handle: object, trial_pids: set[int]) -> float:
+        """Return the share of the time since the last look for which processes outside the trial used the GPU."""
+        since_us = self._looked_us
+        self._looked_us = _now_us()
+        occupied = self.held >= self._notable_share
+        if occupied and not self._earlier_pids:  # They are hidden from this container, so they may well be working.
+            return 1.0
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
+        except pynvml.NVMLError as error:
+            nothing_ran = error.value == pynvml.NVML_ERROR_NOT_FOUND
+            return 1.0 if occupied and not nothing_ran else 0.0
+        use = {sample.pid: sample.smUtil / 100 for sample in samples}
+        others = set(self._earlier_pids)
+        if not trial_pids.isdisjoint(use):  # Otherwise NVML may be giving the host's pids, and not this container's.
+            others |= use.keys() - trial_pids
+        return float(sum(share for pid, share in use.items() if pid in others))
+
+
+@contextlib.contextmanager
+def _nvml() -> Iterator[list[pynvml.NVMLError]]:
+    """End the block at an NVML call that fails, as all do without a driver. The list that is yielded gets the errors."""
+    errors = []
+    try:
+        _start_nvml()
+    except pynvml.NVMLError as error:
+        errors.append(error)
+    try:
+        yield errors
+    except pynvml.NVMLError as error:
+        errors.append(error)
+
+
+@functools.cache
+def _start_nvml() -> None:
+    """Start NVML once in a process, and never shut it down: starting can take a second, and holds the driver's lock."""
+    pynvml.nvmlInit()
+
+
+def _handle(gpu_id: str) -> object:
+    if gpu_id.isdigit():
+        return pynvml.nvmlDeviceGetHandleByIndex(int(gpu_id))
+    return pynvml.nvmlDeviceGetHandleByUUID(gpu_id)
+
+
+def _readable_by(reader: object, handles: Sequence[object]) -> str:
+    read = 0  # NVML_P2P_CAPS_INDEX_READ, which some releases of the bindings define as a tuple
+    row = ""
+    for other in handles:
+        can_read = other is reader or pynvml.nvmlDeviceGetP2PStatus(reader, other, read) == pynvml.NVML_P2P_STATUS_OK
+        row += "Y" if can_read else "N"
+    return row
+
+
+def _means_no_gpu(error: pynvml.NVMLError) -> bool:
+    """Return whether the error only shows that this node has no GPUs, and not that something is broken.
+
+    A container without GPUs may see the host's on the bus, or have the library, but not both.
+    """
+    if any(ROOT.glob("dev/nvidia[0-9]*")):
+        return False
+    if error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
+        return all(file.read_text().strip() != PCI_VENDOR for file in ROOT.glob("sys/bus/pci/devices/*/vendor"))
+    return bool(error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+
+def _now_us() -> int:
+    return int(time.time() * 1e6)

@@ -1,0 +1,76 @@
+"""The deep-learning frameworks: one record for each, and below it the device code that scripts and jobs share.
+
+Code elsewhere asks a `Framework` for what differs, and never tests its name. A record refers to code as
+`module:name`, because only a training process may import a framework.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    name: str
+    """Its package, which is also what `KERAS_BACKEND` calls it."""
+    libraries: frozenset[str]
+    """The packages whose import suggests that a script trains with it."""
+    job_class: str
+    """The class of `orchestrator.job` that a job written for it returns."""
+    default_backend: str
+    """Its data-parallel backend with one process for each worker. Links are measured by this one's all-reduce."""
+    trial_start_s: float
+    """What it takes to start a trial, once the launcher has imported the framework."""
+    cluster_variable: str | None = None
+    """A variable that must list all processes of a trial in TensorFlow's JSON format, beside `torchrun`'s variables."""
+
+    probe: str
+    """The class that follows a script's training for the probe. See `probe.steps.FrameworkProbe`."""
+    launch: str
+    """The function that gives a script its trial's ranks and devices, as its launcher would."""
+    tuning: str
+    """The function that hooks the calls which a remedy can change."""
+    seeding: str
+    """The function that makes a tuning trial's random numbers the same in every run."""
+    self_test_script: str
+    """The file in `workloads/known/` that `doctor` runs."""
+
+    can_trace: bool = False
+    can_rehearse: bool = False
+    can_estimate_memory: bool = False
+    has_tensor_parallel: bool = False
+
+
+TORCH = Framework(
+    name="torch",
+    libraries=frozenset(
+        {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
+    ),
+    job_class="TorchJob",
+    default_backend="torch-ddp",
+    trial_start_s=0.3,
+    probe="orchestrator.probe.torch.training:TorchProbe",
+    launch="orchestrator.probe.torch.launch:install",
+    tuning="orchestrator.tuning.rank.torch_builds:install",
+    seeding="orchestrator.tuning.rank.seeded:install",
+    self_test_script="known_torch.py",
+    can_trace=True,
+    can_rehearse=True,
+    can_estimate_memory=True,
+    has_tensor_parallel=True,
+)
+
+TENSORFLOW = Framework(
+    name="tensorflow",
+    libraries=frozenset({"tensorflow", "keras", "tf_keras"}),
+    job_class="KerasJob",
+    default_backend="tf-multiworker",
+    trial_start_s=1.2,
+    cluster_variable="TF_CONFIG",
+    probe="orchestrator.probe.tensorflow.training:TensorFlowProbe",
+    launch="orchestrator.probe.tensorflow.launch:install",
+    tuning="orchestrator.tuning.rank.tensorflow_builds:install",
+    seeding="orchestrator.tuning.rank.tensorflow_builds:seed",
+    self_test_script="known_tensorflow.py",
+)
+
+FRAMEWORKS = {framework.name: framework for framework in (TORCH, TENSORFLOW)}
+CLUSTER_VARIABLES = tuple(framework.cluster_variable for framework in FRAMEWORKS.values() if framework.cluster_variable)

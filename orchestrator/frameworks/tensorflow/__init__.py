@@ -1,0 +1,1 @@
+"""The TensorFlow code that scripts and jobs share. Only a training process imports it."""

@@ -1,0 +1,81 @@
+"""PyTorch's view of the accelerator, and the weights on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.frameworks.clocks import QueueClock
+from orchestrator.frameworks.weights import sampled
+from orchestrator.spec.report import Trained
+
+DEVICE_TYPE = ACCELERATOR.torch_device_type
+device_module = getattr(torch, DEVICE_TYPE)
+"""The module that drives the accelerator, such as `torch.cuda`."""
+
+
+class GpuClock(QueueClock):
+    """Stamps time with events in the training stream."""
+
+    def __init__(self, device: Any = None) -> None:
+        """With no device, it follows whichever is current."""
+        super().__init__()
+        self._device = device
+
+    def stamp(self, fetching: bool) -> Any:
+        if not fetching:  # A prefetcher fetches on a stream of its own, which is idle while training goes on.
+            self._stream = device_module.current_stream(self._device)
+        event = device_module.Event(enable_timing=True)
+        event.record(self._stream)
+        return event
+
+    def elapsed_s(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def synchronize(self) -> None:
+        device_module.synchronize(self._device)
+
+    def reset_peak_memory(self) -> None:
+        device_module.reset_peak_memory_stats(self._device)
+
+    def peak_memory_bytes(self) -> int:
+        return int(device_module.max_memory_allocated(self._device))
+
+
+def accelerator_group(store: Any, rank: int, size: int) -> Any:
+    """Make a process group of the accelerator's collective library, apart from `torch.distributed`'s own."""
+    group_class = getattr(torch.distributed, f"ProcessGroup{ACCELERATOR.collective_library.upper()}")
+    return group_class(store, rank, size)
+
+
+def has_tf32(device: Any) -> bool:
+    return bool(device_module.get_device_capability(device) >= ACCELERATOR.first_with_tf32)
+
+
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    torch.backends.cudnn.allow_tf32 = allowed
+
+
+def uses_tf32(weight: Any) -> bool:
+    """Return whether matrix products in fp32 are computed in TF32 on this weight's device."""
+    if not weight.is_cuda:
+        return False
+    matmul = torch.backends.cuda.matmul
+    # Reading the older flag raises once the newer has been set.
+    allowed = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
+    return bool(allowed) and has_tf32(weight.device)
+
+
+def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:
+    """Count the weights and their bytes. If `whole` is given, also sample the values of each `whole(weight)`."""
+    parameters = size_bytes = 0
+    values: list[float] = []
+    for weight in weights:
+        count = getattr(weight, "ds_numel", weight.numel())  # DeepSpeed empties what it shards.
+        parameters += count
+        size_bytes += count * weight.element_size()
+        if whole:
+            values += sampled(whole(weight).detach().reshape(-1)).float().tolist()
+    return Trained(parameters or None, size_bytes or None, [values])

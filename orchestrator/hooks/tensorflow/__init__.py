@@ -1,0 +1,1 @@
+"""Observes a TensorFlow program. Start with `steps.TensorFlowObserver`."""

@@ -1,0 +1,1 @@
+"""Observes a PyTorch program. Start with `steps.TorchObserver`."""

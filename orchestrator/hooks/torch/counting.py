@@ -1,0 +1,178 @@
+"""Counts the samples of a step, from the outermost forward passes that a backward pass went through."""
+
+import contextlib
+import itertools
+import math
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from orchestrator.frameworks.batches import arrays, digest, map_arrays
+from orchestrator.hooks import events
+from orchestrator.hooks.torch.autograd import precision
+from orchestrator.hooks.torch.splitting import Splitting
+
+MAX_OUTPUTS_HOOKED = 4
+
+
+@dataclass
+class _Pass:
+    order: int
+    model: int
+    batch: Hashable
+    """Passes of one model with no fetch and no backward pass between them see one batch: two views, or time steps."""
+    samples: int
+    tokens: int
+    derived: bool
+    """Whether its input came out of a model, as a generator's fakes or an encoder's features do."""
+
+
+class SampleCounter:
+    """Reads each forward pass's size from its first input, and hooks its outputs to learn whether it is trained on."""
+
+    def __init__(self, splitting: Splitting, declared_batch: int, count_tokens: bool) -> None:
+        self.loader_batch: int | None = None
+        self.precision: str | None = None
+        self.digest: str | None = None
+        """That of the first batch."""
+        self._splitting = splitting
+        self._declared_batch = declared_batch
+        self._count_tokens = count_tokens
+        self._order = itertools.count()
+        self._trained_on: dict[int, _Pass] = {}
+        self._latest: _Pass | None = None
+        self._latest_output: Any = None
+        self._batch_dimensions: dict[int, int] = {}
+        self._reads_tokens: dict[int, bool] = {}
+        self._sequence_first_shapes: set[tuple[int, ...]] = set()
+
+    def layer_called(self, layer: Any, args: Any) -> None:
+        """Note the input of a layer that takes sequences first. It is called for every layer, in the first steps."""
+        if _takes_sequences_first(layer) and args and getattr(args[0], "ndim", 0) == 3:
+            self._sequence_first_shapes.add(tuple(args[0].shape[:2]))
+
+    def forward(self, model: Any, args: Any, kwargs: Any, output: Any, batch: Hashable, closely: bool) -> None:
+        """Note an outermost forward pass. With `closely`, also read its precision, which is slow."""
+        first = next(arrays([kwargs.get("input_ids"), args, kwargs]), None)
+        if first is not None and torch.is_grad_enabled():
+            self.digest = self.digest or digest(first)
+            self._latest = _Pass(
+                order=next(self._order),
+                model=id(model),
+                batch=batch,
+                samples=self._listed_images(args, first) or self._samples(model, first),
+                tokens=self._tokens(model, first, kwargs),
+                derived=self._is_derived(first),
+            )
+            outputs = _with_gradients(output)
+            if closely and self.precision in (None, "fp32"):
+                self.precision = precision(outputs, next(model.parameters()))
+            self._await_backward(self._latest, outputs)
+        self._latest_output = _storage(output)
+
+    def take(self) -> events.Count:
+        """Return the count since the last call: that of the first model which was given the data itself."""
+        passes = [self._trained_on[order] for order in sorted(self._trained_on)]
+        if not passes and self._latest:
+            passes = [self._latest]
+        self._trained_on = {}
+        self._latest = None
+
+        passes = [one for one in passes if not one.derived] or passes
+        by_batch: dict[Hashable, _Pass] = {}
+        for one in passes:
+            if one.model == passes[0].model:
+                by_batch.setdefault(one.batch, one)
+        return events.Count(
+            samples=sum(one.samples for one in by_batch.values()),
+            tokens=sum(one.tokens for one in by_batch.values()),
+            batches=len(by_batch) or 1,
+            loader_batch=self.loader_batch,
+        )
+
+    def _await_backward(self, forward_pass: _Pass, outputs: list[Any]) -> None:
+        def reached(_gradient: Any) -> None:
+            self._trained_on[forward_pass.order] = forward_pass
+
+        for tensor in outputs[:MAX_OUTPUTS_HOOKED]:
+            tensor.register_hook(reached)
+        if not outputs:  # a distribution, or some other object that hides its tensors
+            reached(None)
+
+    def _is_derived(self, first: Any) -> bool:
+        if getattr(first, "grad_fn", None) is not None:
+            return True
+        storage = _storage(first)
+        return storage is not None and storage == self._latest_output
+
+    def _tokens(self, model: Any, first: Any, kwargs: Any) -> int:
+        """Return the tokens of a pass, or 0 if it is no language model's and tokens were not asked for."""
+        if getattr(first, "is_nested", False):
+            return int(first.size(0)) if self._count_tokens else 0
+        if id(model) not in self._reads_tokens:
+            self._reads_tokens[id(model)] = "input_ids" in kwargs or self._is_language_model(model, first)
+        if self._reads_tokens[id(model)] or self._count_tokens:
+            return math.prod(first.shape[:2])
+        return 0
+
+    def _is_language_model(self, model: Any, first: Any) -> bool:
+        """Return whether the model embeds rows of whole numbers, and predicts from the same vocabulary."""
+        if first.dtype not in (torch.int32, torch.int64) or len(first.shape) != 2:
+            return False
+        vocabularies = {module.num_embeddings for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+        if self._splitting.micro_batches:  # The head is in another stage of the pipeline.
+            return bool(vocabularies)
+        heads = {module.out_features for module in model.modules() if isinstance(module, torch.nn.Linear)}
+        return bool(vocabularies & heads)
+
+    def _listed_images(self, args: Any, first: Any) -> int | None:
+        """Return the batch of a detection model, which takes a list with one image for each sample."""
+        batch = self.loader_batch
+        if not args or not isinstance(args[0], list | tuple) or len(args[0]) != batch:
+            return None
+        return batch if len(first.shape) == 3 and first.shape[0] != batch else None
+
+    def _samples(self, model: Any, first: Any) -> int:
+        if getattr(first, "is_nested", False):
+            return int(first.size(0))
+        shape = first.shape
+        if len(shape) == 1:
+            return int(shape[0])
+        if id(model) not in self._batch_dimensions:
+            if shape[0] == shape[1]:  # A later batch will tell.
+                return int(shape[0])
+            self._batch_dimensions[id(model)] = self._batch_dimension(model, shape)
+        return int(shape[self._batch_dimensions[id(model)]])
+
+    def _batch_dimension(self, model: Any, shape: Any) -> int:
+        """Return 1 if the model's input has its sequence first and its samples second, and otherwise 0."""
+        batch = self.loader_batch or self._declared_batch
+        has_such_layers = any(map(_takes_sequences_first, model.modules()))
+        reached_one_unchanged = tuple(shape[:2]) in self._sequence_first_shapes and shape[0] != batch
+        if reached_one_unchanged or (has_such_layers and shape[1] == batch):
+            events.emit(events.BatchDimensionInDoubt(counted_second=True))
+            return 1
+        if has_such_layers and not batch and not self._sequence_first_shapes:
+            events.emit(events.BatchDimensionInDoubt(counted_second=False))
+        return 0
+
+
+def _takes_sequences_first(layer: Any) -> bool:
+    return getattr(layer, "batch_first", True) is False
+
+
+def _with_gradients(output: Any) -> list[Any]:
+    """Return the tensors of a model's output that a backward pass can go through."""
+    values: list[Any] = []
+    map_arrays(values.append, dict(output) if isinstance(output, dict) else output)
+    return [value for value in values if getattr(value, "grad_fn", None) is not None]
+
+
+def _storage(value: Any) -> Any:
+    """Return a reference that is equal for a tensor and its `detach()`, and keeps no memory alive."""
+    with contextlib.suppress(AttributeError, RuntimeError, NotImplementedError):
+        return weakref.ref(value.untyped_storage())
+    return None

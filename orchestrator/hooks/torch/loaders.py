@@ -1,0 +1,77 @@
+"""Emits an event for each batch that a `DataLoader` gives."""
+
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from orchestrator.entry_points import START_EPOCH, Layer
+from orchestrator.hooks import builders, events
+
+
+def source_of(loader: Any) -> Hashable:
+    """Identify a loader's data. The loaders that one line builds anew for each epoch are one source."""
+    return id(loader.dataset), builders.LOADER.origin_of(loader)
+
+
+class EpochIterator:
+    """The base of the iterators that stand in for a loader's own. It passes on whatever it does not define."""
+
+    def __init__(self, loader: Any, inner: Any) -> None:
+        self._loader = loader
+        self._inner = inner
+        self._source = source_of(loader)
+        self._given = 0
+        """The batches that it has given so far."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_inner"), name)
+
+
+class LoaderObserver:
+    def __init__(self) -> None:
+        self.fetches = 0
+        self.batch_size: int | None = None
+        """That of the loader which gave the latest batch."""
+        self.loading_threads: set[int] = set()
+        """The threads in which a loader is at work. Models that run there are its transforms."""
+        builders.LOADER.follow()
+        START_EPOCH.intercept(Layer.OBSERVE, self._start_epoch)
+
+    def _start_epoch(self, proceed: Any, loader: Any) -> "_ObservedEpoch":
+        began = time.perf_counter()
+        inner = proceed(loader)
+        events.emit(events.Fetched(source_of(loader), began))
+        return _ObservedEpoch(self, loader, inner)
+
+
+class _ObservedEpoch(EpochIterator):
+    def __init__(self, observer: LoaderObserver, loader: Any, inner: Any) -> None:
+        super().__init__(loader, inner)
+        self._observer = observer
+
+    def __next__(self) -> Any:
+        observer = self._observer
+        began = time.perf_counter()
+        observer.loading_threads.add(threading.get_ident())
+        try:
+            batch = next(self._inner)
+        except BaseException:
+            events.emit(events.Fetched(None, began))
+            raise
+        finally:
+            observer.loading_threads.discard(threading.get_ident())
+        events.emit(events.Fetched(self._source, began, starts_epoch=not self._given))
+        self._given += 1
+        observer.fetches += 1
+        observer.batch_size = getattr(self._loader.batch_sampler, "batch_size", None)
+        return batch

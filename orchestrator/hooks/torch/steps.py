@@ -1,0 +1,256 @@
+"""Finds a PyTorch program's passes and steps, whichever library runs its loop."""
+
+import os
+import threading
+import time
+import weakref
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from orchestrator import job
+from orchestrator.entry_points import Layer
+from orchestrator.hooks import builders, events
+from orchestrator.hooks.torch.autograd import weights_behind
+from orchestrator.hooks.torch.counting import SampleCounter
+from orchestrator.hooks.torch.loaders import LoaderObserver
+from orchestrator.hooks.torch.splitting import Splitting
+from orchestrator.patching import around, around_when_imported, substitute
+
+FIRST_STEPS = 2
+"""These are always warm-up, so slower looks at the model cost nothing in them."""
+MAX_STEPS_OF_OTHERS = 20
+"""After so many updates by other optimizers, the one that marked the steps is taken to have been put away."""
+
+
+class TorchObserver:
+    """Emits the events of `hooks.events` from the moment it is made. A process can have only one.
+
+    A step runs from one update by the first optimizer to its next, so a GAN's two updates are one step. If the program
+    builds no optimizer, each backward pass ends a step.
+    """
+
+    def __init__(self, declared_batch: int = 0, count_tokens: bool = False) -> None:
+        """`declared_batch` helps to find the dimension of the samples. `count_tokens` counts them for any model."""
+        self.splitting = Splitting()
+        self.counter = SampleCounter(self.splitting, declared_batch, count_tokens)
+        self.weights: dict[int, Any] = {}
+        """All that have been updated, by their ids."""
+        self.loss: Any = None
+        self._loaders = LoaderObserver()
+        self._pid = os.getpid()
+        self._thread = threading.get_ident()
+
+        self._inside_pass = False
+        self._in_first_steps = True
+        self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._trained_models: set[int] = set()
+        self._fetches_used = 0
+        self._backward_passes = 0
+        self._unscaled_loss: Any = None
+
+        self._has_optimizer = False
+        self._lead_optimizer: Any = None
+        self._ready_optimizer: Any = None
+        self._update_depth = 0
+        self._updates_by_others = 0
+        self._steps = 0
+        self._marked_steps = 0
+
+        self._hook_passes()
+        self._hook_updates()
+
+    def _hook_passes(self) -> None:
+        substitute(torch.nn.Module, "__call__", self._module_call)
+        around(torch.autograd, "backward", self._backward)
+        around(torch.amp.GradScaler, "scale", self._scale)
+        around_when_imported("torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.scale", self._scale)
+        for package in ("lightning.pytorch", "pytorch_lightning"):
+            around_when_imported(f"{package}.strategies.strategy:Strategy.training_step", self._lightning_step)
+
+    def _hook_updates(self) -> None:
+        builders.ANY_OPTIMIZER.before(Layer.OBSERVE, self._optimizer_built)
+        register_optimizer_step_pre_hook(self._before_update)
+        register_optimizer_step_post_hook(self._after_update)
+        around(torch.amp.GradScaler, "unscale_", self._unscale)
+        around(torch.amp.GradScaler, "step", self._scaler_step)
+        around_when_imported("deepspeed:DeepSpeedEngine.step", self._deepspeed_step)
+        job.step_listeners.append(self._step_marked)
+
+    # Forward and backward passes
+
+    def _module_call(self, call: Any) -> Any:
+        """Make the stand-in for `Module.__call__`.
+
+        Every layer comes through it, so it is a direct call with no chain of hooks, and its three tests are all that
+        an inner layer pays. Under `torch.compile` it must touch nothing of ours, which would become a guard.
+        """
+
+        def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return call(module, *args, **kwargs)
+            if self._in_first_steps:
+                self.counter.layer_called(module, args)
+            if self._inside_pass:
+                return call(module, *args, **kwargs)
+            return self._forward(call, module, args, kwargs)
+
+        return module_call
+
+    def _lightning_step(self, original: Any, strategy: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Treat one worker's `training_step` as a forward pass that is given the batch, as it is under DDP."""
+        if strategy.model is not strategy.lightning_module:
+            return original(strategy, *args, **kwargs)
+
+        def call(_model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return original(strategy, *args, **kwargs)
+
+        return self._forward(call, strategy.model, args, kwargs)
+
+    def _forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        """Run `call(model, ...)` as an outermost forward pass, announce it and count it."""
+        weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
+        in_loader = threading.get_ident() in self._loaders.loading_threads or os.getpid() != self._pid
+        if weight is None or in_loader:  # a loss, a metric, a frozen part or a transform
+            return self._as_one_pass(call, model, *args, **kwargs)
+        self._thread = threading.get_ident()
+        self._announce_forward(model, id(weight))
+        output = self._as_one_pass(call, model, *args, **kwargs)
+        batch = (self._loaders.fetches, self._backward_passes, self.splitting.micro_batches)
+        self.counter.forward(model, args, kwargs, output, batch, closely=self._is_early())
+        return output
+
+    def _announce_forward(self, model: Any, key: int) -> None:
+        """Tell training from inference. `key` is the id of a weight, so it is the same with or without wrappers."""
+        began = time.perf_counter()
+        evaluating = not model.training and key in self._trained_models
+        if evaluating or not torch.is_grad_enabled():
+            events.emit(events.InferencePass(key, began, evaluating))
+            if self._steps:  # What was fetched for this pass says nothing of the training loader.
+                self._fetches_used = self._loaders.fetches
+            return
+        events.emit(events.TrainingPass(began))
+        self._models[id(model)] = model
+        if model.training:
+            self._trained_models.add(key)
+        if self._fetches_used != self._loaders.fetches:
+            self._fetches_used = self._loaders.fetches
+            self.counter.loader_batch = self._loaders.batch_size
+
+    def _as_one_pass(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function, and take none of the modules that it calls for an outermost one."""
+        if threading.get_ident() != self._thread:  # A transform in a loading thread must not hide the training.
+            return function(*args, **kwargs)
+        self._inside_pass = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._inside_pass = False
+
+    def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        if self._inside_pass:
+            original(tensors, *args, **kwargs)
+            return
+        events.emit(events.BackwardBegan())
+        events.emit(events.TrainingPass(time.perf_counter()))
+        self._as_one_pass(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
+        self._backward_passes += 1
+        self._ready_optimizer = None
+        if _is_scalar(tensors):
+            self.loss = tensors.detach() if self._unscaled_loss is None else self._unscaled_loss
+        self._unscaled_loss = None
+        if not self._has_optimizer:
+            weights = [weight for model in self._models.values() for weight in model.parameters()]
+            self._gradients_ready(weights or weights_behind(tensors))
+            self._end_step()
+
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        """Keep the loss as it was before the scaler multiplied it."""
+        if _is_scalar(outputs):
+            self._unscaled_loss = outputs.detach()
+        return original(scaler, outputs)
+
+    # Updates
+
+    def _optimizer_built(self, _: builders.Construction) -> None:
+        self._has_optimizer = True
+
+    def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """Announce the gradients now, or after the closure that computes them. Return the arguments for `step`."""
+        self._update_depth += 1
+        if self._update_depth > 1:  # Subclasses and wrapping optimizers come through here twice.
+            return args, kwargs
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self._optimizer_ready(optimizer)
+            return args, kwargs
+
+        def closure_then_announce() -> Any:
+            loss = closure()
+            self._optimizer_ready(optimizer)
+            return loss
+
+        return args[:1], kwargs | {"closure": closure_then_announce}
+
+    def _after_update(self, optimizer: Any, *_: Any) -> None:
+        self._update_depth -= 1
+        if self._update_depth:
+            return
+        self._ready_optimizer = None
+        self._updates_by_others += 1
+        is_lead = self._lead_optimizer is None or self._lead_optimizer is optimizer
+        if is_lead or self._updates_by_others > MAX_STEPS_OF_OTHERS:
+            self._lead_optimizer = optimizer
+            self._updates_by_others = 0
+            self._end_step()
+
+    def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> None:
+        self._optimizer_ready(optimizer)  # If a listener syncs the gradients, all ranks must find the same overflows.
+        original(scaler, optimizer)
+
+    def _scaler_step(self, original: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Count a step even if the scaler skips the update."""
+        self._before_update(optimizer, (), {})
+        result = original(scaler, optimizer, *args, **kwargs)
+        self._after_update(optimizer)
+        return result
+
+    def _deepspeed_step(self, original: Any, engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Count the engine's steps. It calls its optimizer once for each parameter group, or not at all."""
+        updates = engine.is_gradient_accumulation_boundary()
+        self._update_depth += 1
+        result = original(engine, *args, **kwargs)
+        self._update_depth -= 1
+        if updates:
+            self._gradients_ready(list(engine.module.parameters()))
+            self._end_step()
+        return result
+
+    def _optimizer_ready(self, optimizer: Any) -> None:
+        """Announce an optimizer's gradients, once between a backward pass and its update."""
+        if self._ready_optimizer is not optimizer:
+            self._ready_optimizer = optimizer
+            self._gradients_ready([weight for group in optimizer.param_groups for weight in group["params"]])
+
+    def _gradients_ready(self, weights: list[Any]) -> None:
+        trainable = {id(weight): weight for weight in weights if weight.requires_grad}
+        self.weights |= trainable
+        self._in_first_steps = self._is_early()
+        if self._in_first_steps:
+            self.splitting.look_at(self._models.values(), trainable.values())
+        events.emit(events.GradientsReady(list(trainable.values())))
+
+    def _end_step(self) -> None:
+        self._steps += 1
+        events.emit(events.Stepped(self.counter.take()))
+
+    def _step_marked(self, _samples: int) -> None:
+        self._marked_steps += 1
+
+    def _is_early(self) -> bool:
+        return max(self._steps, self._marked_steps) < FIRST_STEPS
+
+
+def _is_scalar(value: Any) -> bool:
+    return bool(torch.is_tensor(value) and value.numel() == 1)
