@@ -1,5 +1,6 @@
 """What this package needs to know about a kind of accelerator."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,8 @@ class Accelerator(ABC):
     torch_device_type: str
     first_with_tf32: tuple[int, int]
     """The first compute capability that has TF32 and bf16."""
+    missing_error: re.Pattern[str]
+    """It matches the errors of a script that insists on such a GPU where there is none."""
     utilization_period_s: float
     """A reading of utilisation covers up to this much of the past."""
 

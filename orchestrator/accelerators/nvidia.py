@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,6 +28,11 @@ class Nvidia(Accelerator):
     collective_library = "nccl"
     torch_device_type = "cuda"
     first_with_tf32 = (8, 0)  # Ampere
+    missing_error = re.compile(
+        "not compiled with cuda|no cuda gpus|no nvidia driver|nccl|_cuda_setdevice|no supported gpu"
+        "|device_ids and output",
+        re.IGNORECASE,
+    )
     utilization_period_s = 1.0
 
     def import_time_variables(self) -> dict[str, str]:

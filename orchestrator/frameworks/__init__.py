@@ -30,6 +30,8 @@ class Framework:
     """The function that hooks the calls which a remedy can change."""
     seeding: str
     """The function that makes a tuning trial's random numbers the same in every run."""
+    fresh_seed: str | None = None
+    """The function that gives a forked rank random numbers of its own, if importing the framework seeds it."""
     self_test_script: str
     """The file in `workloads/known/` that `doctor` runs."""
 
@@ -51,6 +53,7 @@ TORCH = Framework(
     launch="orchestrator.probe.torch.launch:install",
     tuning="orchestrator.tuning.rank.torch_builds:install",
     seeding="orchestrator.tuning.rank.seeded:install",
+    fresh_seed="torch:seed",
     self_test_script="known_torch.py",
     can_trace=True,
     can_rehearse=True,

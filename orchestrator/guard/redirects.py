@@ -14,8 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from orchestrator.entry_points import MAKE_FOLDER, Layer
 from orchestrator.guard.paths import Paths
-from orchestrator.patching import around, on_import
+from orchestrator.patching import around, is_patched, on_import
 
 Redirect = Callable[[str], str]
 
@@ -94,11 +95,12 @@ def install(paths: Paths) -> None:
     around(os, "open", os_open)
     for names, redirect in (
         (("stat", "access", "listdir", "scandir"), paths.to_read),
-        (("mkdir", "remove", "unlink"), paths.to_name),
+        (("remove", "unlink"), paths.to_name),
         (("chdir", "rmdir", "truncate", "chmod", "chown", "utime"), paths.to_write),
     ):
         for name in names:
             around(os, name, _redirecting(redirect, (0, "path")))
+    MAKE_FOLDER.intercept(Layer.GUARD, _redirecting(paths.to_name, (0, "path")))
     for name in ("rename", "replace"):
         around(os, name, rename)
     for name in ("symlink", "link"):
@@ -154,7 +156,8 @@ def _hook(module: str, function: str, hook: Callable[..., Any]) -> None:
         *parents, name = function.split(".")
         for parent in parents:
             owner = getattr(owner, parent, None)
-        if hasattr(owner, name):  # Not every version has each.
+        # Not every version has each, and a module that is imported late copies the `open` that is hooked already.
+        if hasattr(owner, name) and not is_patched(getattr(owner, name)):
             around(owner, name, hook)
 
     on_import(module, patch)

@@ -6,7 +6,6 @@ call, when they may change its arguments, and in the opposite order after it.
 
 import contextlib
 import inspect
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ from orchestrator.entry_points import Layer
 from orchestrator.hooks import origins
 from orchestrator.hooks.origins import Origin
 from orchestrator.patching import around, when_imported
-from orchestrator.trial.frames import is_users, outward
+from orchestrator.trial.frames import current_stack, is_users
 
 
 class Construction:
@@ -138,8 +137,7 @@ class LoaderBuilder(Builder):
         }
         if not candidates:
             return None
-        frames = outward(sys._getframe())  # noqa: SLF001 (documented)
-        for frame in takewhile(lambda frame: not is_users(frame.f_code.co_filename), frames):
+        for frame in takewhile(lambda frame: not is_users(frame.f_code.co_filename), current_stack()):
             for value in frame.f_locals.values():
                 if id(value) in candidates:
                     return candidates[id(value)]

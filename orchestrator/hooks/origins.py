@@ -1,13 +1,12 @@
 """The one record of which line of the user's built what."""
 
-import sys
 from dataclasses import dataclass
 from itertools import islice
 from types import FrameType
 from typing import NamedTuple
 
 from orchestrator.spec.profile import Place
-from orchestrator.trial.frames import outward, users_frames
+from orchestrator.trial.frames import users_frames
 
 
 class CallSpan(NamedTuple):
@@ -39,7 +38,7 @@ _origins: dict[str, dict[CallSpan | None, Origin]] = {}
 
 def here(kind: str) -> Origin:
     """Return the origin of what the user's present call builds."""
-    frames = users_frames(outward(sys._getframe()))  # noqa: SLF001 (documented)
+    frames = users_frames()
     span = span_of(frames[0]) if frames else None
     known = _origins.setdefault(kind, {})
     return known.setdefault(span, Origin(kind, len(known), span))

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.frameworks.clocks import Clock
 from orchestrator.spec.report import Step, Timing
@@ -13,7 +13,14 @@ from orchestrator.spec.report import Step, Timing
 BUSY_S = 0.001  # A device that takes longer to synchronise was still working.
 
 
+class _StopwatchMark(NamedTuple):
+    on_device: Any
+    paused_s: float
+
+
 class Stopwatch(Clock):
+    """Wraps the device's clock, and takes the pauses out of all that it measures."""
+
     def __init__(self) -> None:
         self.device = Clock()
         self.paused_s = 0.0
@@ -31,16 +38,16 @@ class Stopwatch(Clock):
         return time.perf_counter() - self.paused_s
 
     def mark(self) -> Any:
-        return self.device.mark(), self.paused_s
+        return _StopwatchMark(self.device.mark(), self.paused_s)
 
     def between(self, start: Any, end: Any) -> float:
-        return self.device.between(start[0], end[0]) - float(end[1] - start[1])
+        return self.device.between(start.on_device, end.on_device) - float(end.paused_s - start.paused_s)
 
     def fetching(self) -> contextlib.AbstractContextManager[None]:
         return self.device.fetching()
 
     def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
-        return self.device.waited_s(start[0], end[0], on_host_s)
+        return self.device.waited_s(start.on_device, end.on_device, on_host_s)
 
     def synchronize(self) -> None:
         self.device.synchronize()
@@ -64,6 +71,7 @@ class Stopwatch(Clock):
         self._paused_at = None
 
     def _once_idle(self, since: float) -> float:
+        """Wait for the device. Return the present if it was still working, and otherwise `since`."""
         began = time.perf_counter()
         self.synchronize()
         now = time.perf_counter()
@@ -71,24 +79,26 @@ class Stopwatch(Clock):
 
 
 def without_waiting(timing: Timing, waited_s: Sequence[float]) -> Timing:
-    """Where only some ranks evaluate, the others wait for them in their next exchange. That is evaluation too."""
+    """Take out of each step the time for which this rank waited while another validated, down to a typical step.
+
+    Where only some ranks validate, the others wait for them in their next gradient sync. That is validation too.
+    """
     typical_s = statistics.median_low(step.time_s for step in timing.steps)
-    cuts_s = [max(0.0, min(each, step.time_s - typical_s)) for step, each in zip(timing.steps, waited_s, strict=True)]
-    steps = [replace(step, time_s=step.time_s - cut) for step, cut in zip(timing.steps, cuts_s, strict=True)]
-    return Timing(steps, timing.wall_s - sum(cuts_s))
+    steps = []
+    wall_s = timing.wall_s
+    for step, step_waited_s in zip(timing.steps, waited_s, strict=True):
+        cut_s = max(0.0, min(step_waited_s, step.time_s - typical_s))
+        steps.append(replace(step, time_s=step.time_s - cut_s))
+        wall_s -= cut_s
+    return Timing(steps, wall_s)
 
 
 def unrolled(timing: Timing, counts: Sequence[int]) -> Timing:
-    """One compiled call can hold several optimizer steps, which share its time and samples."""
-    steps = [
-        Step(
-            step.time_s / count,
-            step.wait_s and step.wait_s / count,
-            (step.samples + index) // count,
-            step.tokens // count,
-            step.new_epoch,
-        )
-        for step, count in zip(timing.steps, counts, strict=True)
-        for index in range(count)
-    ]
+    """Split each compiled call that held several optimizer steps into those steps, which share its time and samples."""
+    steps = []
+    for call, count in zip(timing.steps, counts, strict=True):
+        wait_s = None if call.wait_s is None else call.wait_s / count
+        for index in range(count):
+            samples = (call.samples + index) // count  # These add up to the call's, whatever the remainder.
+            steps.append(Step(call.time_s / count, wait_s, samples, call.tokens // count, call.new_epoch))
     return Timing(steps, timing.wall_s)

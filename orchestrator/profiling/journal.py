@@ -5,10 +5,9 @@ import contextlib
 import linecache
 import os
 import pickle
-import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType
@@ -16,120 +15,166 @@ from typing import Any
 
 import psutil
 
+from orchestrator.hooks import events
 from orchestrator.profiling import stacks
 from orchestrator.secrets import Listing
 from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, Schedule
+from orchestrator.trial.frames import current_stack
 
 CONTEXT_LINES = 2
 LONGEST_LINE = 300
+LOADERS_SAVE_EVERY_S = 0.25
 
 
 class Journal:
-    """What a profile learns from the hooks. Make it before the job is built, so that it sees who builds what."""
+    """Fills in one rank's profile. Make it before the job is built, so that it samples the job's loader processes."""
 
     def __init__(self, schedule: Schedule, scratch: Path, folder: Path) -> None:
         """The user's files are named relative to `folder`."""
-        self.schedule, self.found, self.step = schedule, RankProfile(), ProfiledStep()
+        self.schedule = schedule
+        self.profile = RankProfile()
+        self.step = ProfiledStep()
+        """The one that is under way."""
         self.validating: Callable[[], bool] = lambda: False
         self.steps_at_once = 1
-        """One compiled call can hold several, which are watched as one."""
-        self.loop: set[CodeType] = set()
-        self._scratch, self._folder, self._pid = scratch, folder, os.getpid()
-        self._written = 0
+        """One compiled call can hold several, which are profiled as one."""
+        self._scratch = scratch
+        self._folder = folder
+        self._pid = os.getpid()
+        self._loop: set[CodeType] = set()
+        self._bytes_written = 0
         self._shuffles: Counter[Place] = Counter()
-        os.register_at_fork(after_in_child=self._sample_loader)
+        os.register_at_fork(after_in_child=self._sample_loader_process)
+        events.subscribe(events.CollectiveCalled, self._collective_called)
 
     def start(self) -> None:
-        self.step, self._written = ProfiledStep(), _bytes_written()
+        """Start to sample this thread's stack."""
+        self.step = ProfiledStep()
+        self._bytes_written = _bytes_written()
         stacks.sample_thread(self._charge)
 
-    def setting(self, kind: str, *keywords: str, at: Place | None = None) -> None:
-        """The call that is being made, or the one `at`, answers for this kind of cost: at its first such keyword."""
-        file, line = at or stacks.caller()
-        if not file or kind in self.found.settings:
-            return
-        with contextlib.suppress(SyntaxError, ValueError):
-            calls = [
-                each for each in ast.walk(ast.parse("".join(linecache.getlines(file)))) if isinstance(each, ast.Call)
-            ]
-            lines = {word.arg: word.lineno for call in calls if call.lineno == line for word in call.keywords}
-            line = next((lines[name] for name in keywords if name in lines), line)
-        self.found.settings[kind] = (file, line)
-
-    def collective(self, operation: str, size_bytes: int) -> None:
-        if self.found.steps and not self.validating():
-            calls, total = self.found.collectives.get(key := (stacks.caller(), operation), (0, 0))
-            self.found.collectives[key] = (calls + 1, total + size_bytes)
-
-    def shuffling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A hook around a library's shuffle. One that the user calls between steps, and rarely, orders an epoch."""
-        frames = [*islice(stacks.outward(sys._getframe()), 3)]  # noqa: SLF001 (documented)
-        if self.found.steps and (own := stacks.own(frames)):
-            self._shuffles[stacks.place(own)] += 1
-        return original(*args, **kwargs)
+    def setting(self, kind: str, call: Place, *keywords: str) -> None:
+        """Blame a kind of cost on a call, at the line of the first of these keywords that it has. The first holds."""
+        file, line = call
+        if file and kind not in self.profile.settings:
+            lines = _keyword_lines(file, line)
+            self.profile.settings[kind] = (file, next((lines[name] for name in keywords if name in lines), line))
 
     def declared(self, kind: Kind, period: int) -> int:
-        """A trainer does this work every so many steps. Returns how often it should do so here."""
-        self.found.periods[kind] = period
+        """Note that a trainer does this work every so many steps, and return how often it should do so here."""
+        self.profile.periods[kind] = period
         return min(period, self.schedule.epoch_steps - 1)
 
+    def shuffling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Hook a library's shuffle, and count the calls that the user's own code makes once training has begun."""
+        this_hook_and_its_callers = list(islice(current_stack(), 3))
+        line = stacks.users_line(this_hook_and_its_callers)
+        if self.profile.steps and line != stacks.NOWHERE:
+            self._shuffles[line] += 1
+        return original(*args, **kwargs)
+
     def end_step(self, wall_s: float) -> ProfiledStep:
-        step, self.step = self.step, ProfiledStep()
-        step.wall_s, step.lines, written = wall_s, dict(step.lines), self._written
-        self.loop = {frame.f_code for frame in stacks.outward(sys._getframe())}  # noqa: SLF001 (documented)
+        """Return the step that has just ended, and begin the next."""
+        step = self.step
+        self.step = ProfiledStep()
+        step.wall_s = wall_s
+        step.lines = dict(step.lines)  # The sampling thread may still be adding to the original.
+        self._loop = {frame.f_code for frame in current_stack()}
         if any(kind == "checkpoint" for _, kind in step.lines):
-            self._written = _bytes_written()
-            self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, self._written - written)
+            total = _bytes_written()
+            self.profile.checkpoint_bytes = max(self.profile.checkpoint_bytes, total - self._bytes_written)
+            self._bytes_written = total
         return step
 
     def closed(self) -> RankProfile:
-        """Return what was seen, with the user's source less its secrets, under the names that the user knows."""
-        found = self.found
-        found.epoch_steps = found.epoch_steps and found.epoch_steps / self.steps_at_once
-        for place in (place for place, calls in self._shuffles.items() if calls < len(found.steps) / 4):
-            self.setting("order", at=place)
+        """Return the profile, with the user's source less its secrets, under the names that the user knows."""
+        profile = self.profile
+        if profile.epoch_steps:
+            profile.epoch_steps /= self.steps_at_once
+        for line, calls in self._shuffles.items():
+            if calls < len(profile.steps) / 4:  # A rare shuffle orders an epoch. A frequent one augments the data.
+                self.setting("order", line)
         for path in self._scratch.glob("loader-*.pickle"):
             for key, seconds in pickle.loads(path.read_bytes()).items():
-                found.in_loaders[key] = found.in_loaders.get(key, 0) + seconds
-        every: list[dict[Any, Any]] = [found.in_loaders, found.collectives]
-        every += [step.lines for step in (*found.steps, found.after_last) if step]
-        places = {place for keyed in every for place, _ in keyed} | {*found.settings.values()}
-        names = {place: (place[0] and os.path.relpath(place[0], self._folder), place[1]) for place in places}
-        listings = {file: Listing("".join(linecache.getlines(file))) for file in {file for file, _ in names}}
-        for (file, line), (name, _) in names.items():
+                _add(profile.in_loaders, [key], seconds)
+        self._name_files()
+        return profile
+
+    def _name_files(self) -> None:
+        """Copy the source around each line that the profile names, and make the files' names relative."""
+        profile = self.profile
+        tables: list[dict[Any, Any]] = [profile.in_loaders, profile.collectives]
+        tables += [step.lines for step in (*profile.steps, profile.after_last) if step]
+        places = {place for table in tables for place, _ in table} | set(profile.settings.values())
+        relative = {(file, line): (self._relative(file), line) for file, line in places}
+        self._copy_source(places)
+        for table in tables:
+            renamed = {(relative[place], kind): value for (place, kind), value in table.items()}
+            table.clear()
+            table.update(renamed)
+        profile.settings = {kind: relative[place] for kind, place in profile.settings.items()}
+
+    def _copy_source(self, places: set[Place]) -> None:
+        files = {file for file, _ in places}
+        listings = {file: Listing("".join(linecache.getlines(file))) for file in files}
+        for file, line in places:
             for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
                 if linecache.getline(file, number):
-                    found.source[name, number] = listings[file].line(number).rstrip()[:LONGEST_LINE]
-        for keyed in every:
-            renamed = {(names[place], kind): value for (place, kind), value in keyed.items()}
-            keyed.clear()
-            keyed.update(renamed)
-        found.settings = {kind: names[place] for kind, place in found.settings.items()}
-        return found
+                    text = listings[file].line(number).rstrip()
+                    self.profile.source[self._relative(file), number] = text[:LONGEST_LINE]
+
+    def _relative(self, file: str) -> str:
+        return os.path.relpath(file, self._folder) if file else ""
+
+    def _collective_called(self, event: events.CollectiveCalled) -> None:
+        if self.profile.steps and not self.validating():
+            key = (stacks.users_line(list(current_stack())), event.operation)
+            calls, size_bytes = self.profile.collectives.get(key, (0, 0))
+            self.profile.collectives[key] = (calls + 1, size_bytes + event.size_bytes)
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
-        lines = self.step.lines
-        for key in stacks.charged(frames, self.validating(), self.loop):
-            lines[key] = lines.get(key, 0) + seconds
+        _add(self.step.lines, stacks.charged(frames, self.validating(), self._loop), seconds)
 
-    def _sample_loader(self) -> None:
-        """In a forked process. Only a DataLoader's worker ever has anything to leave."""
+    def _sample_loader_process(self) -> None:
+        """Sample a process that this one has forked. If it is a loader's worker, its times are left in a file."""
+        if os.getppid() != self._pid:
+            return
         lines: Lines = {}
-        path, saved_at = self._scratch / f"loader-{os.getpid()}", time.monotonic()
+        path = self._scratch / f"loader-{os.getpid()}"
+        saved_at = time.monotonic()
 
         def charge(frames: list[FrameType], seconds: float) -> None:
             nonlocal saved_at
-            fetching = [n for n, frame in enumerate(frames) if frame.f_code.co_filename.endswith("_utils/fetch.py")]
-            if fetching and stacks.own(frames[: fetching[-1]]):
-                for key in stacks.charged(frames[: fetching[-1] + 1], False, ()):
-                    lines[key] = lines.get(key, 0) + seconds
-            if lines and time.monotonic() > saved_at + 0.25:
+            fetching = _inside_fetch(frames)
+            if stacks.users_line(fetching) != stacks.NOWHERE:
+                _add(lines, stacks.charged(fetching, False, ()), seconds)
+            if lines and time.monotonic() > saved_at + LOADERS_SAVE_EVERY_S:  # It may be killed at any moment.
                 path.write_bytes(pickle.dumps(lines))
                 path.replace(path.with_suffix(".pickle"))
                 saved_at = time.monotonic()
 
-        if os.getppid() == self._pid:
-            stacks.sample_thread(charge)
+        stacks.sample_thread(charge)
+
+
+def _add(lines: Lines, keys: Iterable[tuple[Place, Kind]], seconds: float) -> None:
+    for key in keys:
+        lines[key] = lines.get(key, 0) + seconds
+
+
+def _inside_fetch(frames: list[FrameType]) -> list[FrameType]:
+    """Return a loader worker's frames as far out as its fetcher. Those beyond are left over from the fork."""
+    fetchers = [index for index, frame in enumerate(frames) if frame.f_code.co_filename.endswith("_utils/fetch.py")]
+    return frames[: fetchers[-1] + 1] if fetchers else []
+
+
+def _keyword_lines(file: str, line: int) -> dict[str | None, int]:
+    """Return the line of each keyword argument in the calls that start at this line."""
+    lines = {}
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+            if isinstance(node, ast.Call) and node.lineno == line:
+                lines.update({keyword.arg: keyword.lineno for keyword in node.keywords})
+    return lines
 
 
 def _bytes_written() -> int:

@@ -41,15 +41,15 @@ class Profiler(Instrument):
         step.samples = samples
         step.wait_s = wait_s or 0
         step.new_epoch = new_epoch
-        self.journal.found.steps.append(step)
+        self.journal.profile.steps.append(step)
         return super().step_done(samples, wait_s, new_epoch)
 
     def cut_epoch(self, true_steps: float) -> int:
-        self.journal.found.epoch_steps = true_steps
+        self.journal.profile.epoch_steps = true_steps
         return self.journal.schedule.epoch_steps
 
     def ended_early(self, steps_so_far: Timing | None) -> bool:
-        self.journal.found.after_last = self._end_step()
+        self.journal.profile.after_last = self._end_step()
         self._finish()
         return True
 
@@ -65,12 +65,12 @@ class Profiler(Instrument):
         began = time.perf_counter()
         enough = False
         while not all(self._peers.gather(enough)):
-            count = min(round(AGREE_EVERY_S / step_s), len(self.journal.found.steps))
+            count = min(round(AGREE_EVERY_S / step_s), len(self.journal.profile.steps))
             step_s = self._agreed_step_s((yield from self._steps(max(1, count))))
             enough = self._has_enough(time.perf_counter() - began)
 
     def _has_enough(self, elapsed_s: float) -> bool:
-        schedule, profile = self.journal.schedule, self.journal.found
+        schedule, profile = self.journal.schedule, self.journal.profile
         steps = len(profile.steps)
         epochs_ended = sum(step.new_epoch for step in profile.steps[1:])
         if epochs_ended >= 3 and steps >= (schedule.enough_steps or math.inf):
@@ -95,7 +95,7 @@ class Profiler(Instrument):
     def _steps(self, count: int) -> Steps:
         timing = yield from super()._steps(count)
         if self._clock.runs_behind:
-            for profiled, timed in zip(self.journal.found.steps[-count:], timing.steps, strict=True):
+            for profiled, timed in zip(self.journal.profile.steps[-count:], timing.steps, strict=True):
                 _take_device_times(profiled, timed)
         return timing
 

@@ -1,21 +1,20 @@
-"""Samples a thread's stack, and charges its wall time to the user's lines."""
+"""Samples a thread's stack, and charges its wall time to the user's lines. Frames are listed innermost first."""
 
 import functools
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 
 from orchestrator.spec.profile import Kind, Place
-from orchestrator.trial.frames import is_users
+from orchestrator.trial.frames import is_users, outward
 
 INTERVAL_S = 0.004
 NOWHERE: Place = ("", 0)
 _SAVES = {"save", "save_file", "save_model", "save_weights", "save_pretrained", "save_state", "save_checkpoint"}
 _SAVES |= {"_save_checkpoint", "_save_model"}
 _SAVERS = ("/torch/", "/safetensors/", "/transformers/", "/accelerate/", "lightning", "keras/", "/deepspeed/")
-# The innermost of these decides what a thread is doing.
 _DOING: dict[str, Kind] = {
     "torch/utils/data/": "input",
     "measure/feed.py": "input",
@@ -28,73 +27,105 @@ _DOING: dict[str, Kind] = {
     "torch/autograd/": "backward",
     "torch/nn/modules/module.py": "compute",
 }
+"""What a thread is doing, by a part of the name of a file that it runs."""
 
 
 def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
-    """From now on, with this thread's frames, the innermost first, and the seconds that they stand for."""
+    """From now on, call `on_sample` every few milliseconds with this thread's frames and the seconds since the last."""
     thread = threading.get_ident()
 
     def run() -> None:
-        before = time.perf_counter()
-        while frame := sys._current_frames().get(thread):  # noqa: SLF001 (documented)
+        sampled_at = time.perf_counter()
+        while True:
+            frames = list(outward(sys._current_frames().get(thread)))  # noqa: SLF001 (documented)
+            if not frames:
+                return
             now = time.perf_counter()
-            on_sample(list(outward(frame)), now - before)
-            before, frame = now, None
+            on_sample(frames, now - sampled_at)
+            sampled_at = now
+            del frames  # They would keep the thread's variables alive meanwhile.
             time.sleep(INTERVAL_S)
 
     threading.Thread(target=run, daemon=True).start()
 
 
-def outward(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def own(frames: list[FrameType] | Iterator[FrameType]) -> list[FrameType]:
-    return [frame for frame in frames if _role(frame.f_code) == "own"]
-
-
-def place(frames: list[FrameType]) -> Place:
-    """Of the innermost."""
-    return (frames[0].f_code.co_filename, frames[0].f_lineno or 0) if frames else NOWHERE
-
-
-def caller() -> Place:
-    """The user's line that has led here."""
-    return place(own(outward(sys._getframe())))  # noqa: SLF001 (documented)
+def users_line(frames: Sequence[FrameType]) -> Place:
+    """Return the innermost line of the user's among these frames."""
+    return _line_of(_users(frames))
 
 
 def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType]) -> list[tuple[Place, Kind]]:
-    """`loop` is the code that was on the stack when the last step ended."""
+    """Return the lines that one sample is charged to, each with the kind of work.
+
+    Saving outranks validation, and that outranks loading. Otherwise the innermost frame with a role decides. There
+    can be two lines: the one that does the work, and the one that asks for it. `loop` is the code that was on the stack
+    when the last step ended, which is the training loop and its callers.
+    """
     roles = [_role(frame.f_code) for frame in frames]
     if "save" in roles:  # at the call, and not in a file object of the user's
-        return [(place(own(frames[len(roles) - roles[::-1].index("save") :])), "checkpoint")]
-    if validating:  # where the training loop hands over, and not in the model
-        at = next((n for n, frame in enumerate(frames) if roles[n] == "own" and frame.f_code in loop), len(frames))
-        # Where a trainer runs the loop, that line is `fit`, so the hook of the user's that it calls stands beside it.
-        hook = own(frames[:at])[-1:] if at and roles[at - 1] is None else []
-        return [(each, "validation") for each in {place(frames[at:]), place(hook or frames[at:])}]
+        return [(users_line(frames[_outermost(roles, "save") :]), "checkpoint")]
+    if validating:
+        return [(line, "validation") for line in _validation_lines(frames, roles, loop)]
     if "input" in roles:
-        inside = own(frames[: len(roles) - roles[::-1].index("input")])
-        # The line that takes the time, and the line of the data set that asks for it.
-        return (
-            [(each, "input") for each in {place(inside), place(inside[-1:])}]
-            if inside
-            else [(place(own(frames)), "input")]
-        )
-    doing = next((role for role in roles if role), "own")
-    if doing in ("sync", "backward"):
-        return [(place(own(frames)), "sync" if doing == "sync" else "backward")]
-    # Outside the model, the training loop's line that asks for the work stands beside the line that does it.
-    asking = [] if "compute" in roles else [frame for frame in own(frames) if frame.f_code in loop]
-    return [(each, "compute") for each in {place(own(frames)), place(asking or own(frames))}]
+        return [(line, "input") for line in _input_lines(frames, roles)]
+    innermost_role = next((role for role in roles if role), None)
+    if innermost_role == "sync":
+        return [(users_line(frames), "sync")]
+    if innermost_role == "backward":
+        return [(users_line(frames), "backward")]
+    return [(line, "compute") for line in _compute_lines(frames, roles, loop)]
+
+
+def _validation_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
+    """Return the line where the training loop hands over to validation, and none inside the model.
+
+    If a trainer runs the loop, that line is only `fit`. Then add the line in the user's function that the trainer calls.
+    """
+    in_loop = (index for index, frame in enumerate(frames) if roles[index] == "user" and frame.f_code in loop)
+    handover = next(in_loop, len(frames))
+    lines = {_line_of(frames[handover:])}
+    called_by_trainer = _users(frames[:handover])
+    if called_by_trainer and roles[handover - 1] is None:
+        lines.add(_line_of(called_by_trainer[-1:]))
+    return lines
+
+
+def _input_lines(frames: list[FrameType], roles: list[str | None]) -> set[Place]:
+    """Return the line that takes the time and the data set's line that asks for it, or else the one that fetches."""
+    inside_loader = _users(frames[: _outermost(roles, "input")])
+    if not inside_loader:
+        return {users_line(frames)}
+    return {_line_of(inside_loader), _line_of(inside_loader[-1:])}
+
+
+def _compute_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
+    """Return the line that does the work. Outside the model, add the training loop's line that asks for it."""
+    users = _users(frames)
+    lines = {_line_of(users)}
+    in_loop = [frame for frame in users if frame.f_code in loop]
+    if in_loop and "compute" not in roles:
+        lines.add(_line_of(in_loop))
+    return lines
+
+
+def _users(frames: Sequence[FrameType]) -> list[FrameType]:
+    return [frame for frame in frames if _role(frame.f_code) == "user"]
+
+
+def _line_of(frames: Sequence[FrameType]) -> Place:
+    return (frames[0].f_code.co_filename, frames[0].f_lineno or 0) if frames else NOWHERE
+
+
+def _outermost(roles: list[str | None], role: str) -> int:
+    return len(roles) - 1 - roles[::-1].index(role)
 
 
 @functools.cache
 def _role(code: CodeType) -> str | None:
-    if is_users(code.co_filename):
-        return "own"
-    if code.co_name in _SAVES and any(library in code.co_filename for library in _SAVERS):
-        return "save" if "/autograd/" not in code.co_filename else None
-    return next((kind for part, kind in _DOING.items() if part in code.co_filename), None)
+    """Return `user`, `save`, a kind of work, or None for code that tells nothing."""
+    file = code.co_filename
+    if is_users(file):
+        return "user"
+    if code.co_name in _SAVES and any(library in file for library in _SAVERS):
+        return None if "/autograd/" in file else "save"
+    return next((kind for part, kind in _DOING.items() if part in file), None)

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 from orchestrator.frameworks.torch.private import GROUP_MAKER
+from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.errors import cannot_rehearse
 from orchestrator.node import child
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE
 from orchestrator.patching import around, on_import, replace
 from orchestrator.rehearsal.group import BACKEND, Group
 from orchestrator.rehearsal.wire import Wire
@@ -42,8 +44,9 @@ class Stage:
             given = inspect.signature(original).bind(*args, **kwargs).arguments
             return original(**given | {"backend": dist.Backend(BACKEND), "device_id": None})
 
-        dist.Backend.register_backend(BACKEND, make, extended_api=True, devices=["cpu", "cuda"])
-        for module in (dist.distributed_c10d, dist.device_mesh, dist):  # Each holds the name.
+        dist.Backend.register_backend(BACKEND, make, extended_api=True, devices=["cpu", DEVICE_TYPE])
+        INIT_PROCESS_GROUP.intercept(Layer.REHEARSAL, connect)
+        for module in (dist.distributed_c10d, dist.device_mesh):  # Each holds the name too.
             around(module, "init_process_group", connect)
         around(dist.distributed_c10d, GROUP_MAKER, ours)
         replace(dist, "monitored_barrier", lambda group=None, *_, **__: dist.barrier(group))

@@ -1,7 +1,10 @@
 """Tells the user's code from ours, a library's and Python's."""
 
 import os
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 
 PACKAGE = str(Path(__file__).parent.parent)
 _NOT_USERS = (PACKAGE, str(Path(os.__file__).parent), "<")
@@ -12,3 +15,21 @@ def is_users(filename: str) -> bool:
     if filename.startswith(_NOT_USERS):
         return False
     return "/site-packages/" not in filename and "/dist-packages/" not in filename
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame, and then each of its callers."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def current_stack() -> Iterator[FrameType]:
+    """Return the frames of the caller and of its callers, the innermost first."""
+    return outward(sys._getframe(1))  # noqa: SLF001 (documented)
+
+
+def users_frames(frames: Iterable[FrameType] | None = None) -> list[FrameType]:
+    """Return those of the frames that run the user's code. By default, look at the present stack."""
+    frames = current_stack() if frames is None else frames
+    return [frame for frame in frames if is_users(frame.f_code.co_filename)]

@@ -178,7 +178,7 @@ class _SeededProfiler(_InspectingProfiler):
 
     def _follow(self) -> Generator[None, None, None]:
         yield
-        while len(self.journal.found.steps) * self.journal.steps_at_once < self._count:
+        while len(self.journal.profile.steps) * self.journal.steps_at_once < self._count:
             yield
 
 

@@ -4,7 +4,7 @@ Train is slow to import, so its names are imported where they are used.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -62,6 +62,7 @@ def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
         without_runtime_envs()
 
 
+@cache  # A process may run several sweeps, and is patched once.
 def without_runtime_envs() -> None:
     """A private Ray's workers inherit our variables. With a runtime environment each would import Ray twice."""
 
@@ -71,6 +72,7 @@ def without_runtime_envs() -> None:
     around(ray, "remote", remote)
 
 
+@cache
 def without_tunes_polling() -> None:
     """Its loop would go round ten times a second during a trial. A trial's result still wakes it at once."""
     from ray.air.execution._internal.actor_manager import RayActorManager

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from orchestrator.frameworks.batches import arrays, digest, map_arrays
+from orchestrator.frameworks.batches import arrays, map_arrays
+from orchestrator.measure.feed import digest
 from orchestrator.hooks import events
 from orchestrator.hooks.torch.autograd import precision
 from orchestrator.hooks.torch.splitting import Splitting

@@ -11,23 +11,24 @@ import runpy
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
 from importlib.machinery import SourceFileLoader
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from orchestrator.patching import around, on_import
+from orchestrator.patching import around, around_when_imported
+from orchestrator.entry_points import MODULE_CODE, Layer
 from orchestrator.probe.ending import reading
 from orchestrator.probe.steps import Probe
-from orchestrator.profiling.stacks import outward
+from orchestrator.trial.frames import outward
 from orchestrator.trial.frames import PACKAGE, is_users
 
-_CALLBACKS = {
-    "transformers.trainer_callback": "CallbackHandler",
-    "keras.src.callbacks.callback_list": "CallbackList",
-    "tf_keras.src.callbacks": "CallbackList",
-}
-_LIGHTNING = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
+_TRAINERS_ENDS = (
+    "transformers.trainer_callback:CallbackHandler.on_train_end",
+    "keras.src.callbacks.callback_list:CallbackList.on_train_end",
+    "tf_keras.src.callbacks:CallbackList.on_train_end",
+    "lightning.pytorch.loops.fit_loop:_FitLoop.on_run_end",
+    "pytorch_lightning.loops.fit_loop:_FitLoop.on_run_end",
+)
 _OUR_CALLERS = (f"{PACKAGE}/probe/task.py", f"{PACKAGE}/executors/")
 
 
@@ -53,30 +54,31 @@ class Training:
 
 
 def mark_statements() -> None:
-    """From now on, for the script itself and for the user's modules. Call it before the patched sources are set up."""
+    """From now on, put `with Training():` into the script and the user's modules as they are compiled."""
 
     def compile_module(original: Any, loader: Any, source: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         marked = reading.marked(source, path, __name__) if is_users(str(path)) else None
         return original(loader, marked or source, path, *args, **kwargs)
 
-    def get_code(original: Any, loader: Any, name: str) -> Any:
-        """A cached compilation has no marks."""
+    def module_code(proceed: Any, loader: Any, name: str) -> Any:
+        """Compile a module that may train from its source, since a cached compilation has no marks."""
         source = loader.get_data(loader.path) if is_users(loader.path) else b""
-        return (
-            loader.source_to_code(source, loader.path) if reading.mentions_training(source) else original(loader, name)
-        )
+        if reading.mentions_training(source):
+            return loader.source_to_code(source, loader.path)
+        return proceed(loader, name)
 
     def compile_script(source: bytes, path: str, mode: str) -> Any:
         return compile(reading.marked(source, path, __name__, is_script=True) or source, path, mode, dont_inherit=True)
 
     around(SourceFileLoader, "source_to_code", compile_module)
-    around(SourceFileLoader, "get_code", get_code)
-    vars(runpy)["compile"] = compile_script
+    MODULE_CODE.intercept(Layer.PROBE, module_code)
+    vars(runpy)["compile"] = compile_script  # It shadows the built-in for runpy alone, so there is nothing to wrap.
 
 
 def watch(probe: Probe, end: Callable[[BaseException | None], NoReturn]) -> None:
-    """`end` is called when training is over in this thread, with the error that ended it, if one did."""
-    _Watched.probe, _Watched.end = probe, end
+    """Call `end` when training is over in this thread, with the error that ended it, if one did."""
+    _Watched.probe = probe
+    _Watched.end = end
     _Watched.process_and_thread = (os.getpid(), threading.get_ident())
 
     def training_ends(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,30 +86,27 @@ def watch(probe: Probe, end: Callable[[BaseException | None], NoReturn]) -> None
             _end_unless_more_can_come(sys._getframe(), None)  # noqa: SLF001 (documented)
         return original(*args, **kwargs)
 
-    def hook(class_name: str, method: str, module: Any) -> None:
-        around(getattr(module, class_name), method, training_ends)
-
-    for module, class_name in _CALLBACKS.items():
-        on_import(module, partial(hook, class_name, "on_train_end"))
-    for module in _LIGHTNING:
-        on_import(module, partial(hook, "_FitLoop", "on_run_end"))
+    for reference in _TRAINERS_ENDS:
+        around_when_imported(reference, training_ends)
 
 
 def _end_unless_more_can_come(frame: FrameType, error: BaseException | None) -> None:
+    """End the trial, unless the user's or a library's frames from this one outward may train again."""
     if (os.getpid(), threading.get_ident()) != _Watched.process_and_thread:
         return
     frames = []
-    for each in outward(frame):
-        if each.f_code.co_filename.startswith(_OUR_CALLERS):
+    for caller in outward(frame):
+        file = caller.f_code.co_filename
+        if file.startswith(_OUR_CALLERS):
             break
-        if not each.f_code.co_filename.startswith((PACKAGE, "<frozen")):
-            frames.append(each)
+        if not file.startswith((PACKAGE, "<frozen")):
+            frames.append(caller)
     if not reading.may_train_again(frames, left=frame):
         _Watched.end(None if _is_a_normal_end(error, frames) else error)
 
 
 def _is_a_normal_end(error: BaseException | None, frames: list[FrameType]) -> bool:
-    """Scripts also leave their loop by `sys.exit(0)`, by running out of data, or by an exception of their own."""
+    """Return whether the loop was left on purpose: also by `sys.exit(0)`, the data's end, or the user's own exception."""
     if isinstance(error, SystemExit):
         return not error.code
     if error is None or isinstance(error, StopIteration):

@@ -6,6 +6,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -31,7 +32,7 @@ def mentions_training(source: bytes) -> bool:
 
 
 def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.Module | None:
-    """The source's tree, with `with module.Training():` around what may train. All keeps its line and column.
+    """Return the source's tree, with `with module.Training():` around what may train. All keeps its line and column.
 
     Nothing inside a loop is marked, nor the calls of a single step, which may be compiled. At the script's top level
     every call is, since that costs nothing.
@@ -43,27 +44,38 @@ def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.
 
     def mark(body: list[ast.stmt], at_top: bool, in_a_loop: bool) -> None:
         for index, statement in enumerate(body):
-            is_loop, blocks = isinstance(statement, _LOOPS), list(_blocks(statement))
-            called = set(_called(statement))
-            for block in blocks:
+            needs_mark = not in_a_loop and _needs_mark(statement, at_top, functions)
+            for block in _blocks(statement):
                 if isinstance(statement, _DEFINITIONS):
                     mark(block, at_top=False, in_a_loop=False)
                 else:
-                    mark(block, at_top, in_a_loop or is_loop)
-            if in_a_loop or not called or (blocks and not is_loop):
-                continue
-            if at_top or _may_train(called if is_loop else called - _ONE_STEP, functions):
-                context = ast.parse(f"__import__({module!r}, fromlist=['Training']).Training()", mode="eval").body
-                body[index] = ast.With([ast.withitem(context)], [statement])
-                for node in (body[index], *ast.walk(context)):
-                    ast.copy_location(node, statement)
+                    mark(block, at_top, in_a_loop or isinstance(statement, _LOOPS))
+            if needs_mark:
+                body[index] = _inside_training_block(statement, module)
 
     mark(tree.body, at_top=is_script, in_a_loop=False)
     return tree
 
 
+def _needs_mark(statement: ast.stmt, at_top: bool, functions: Functions) -> bool:
+    """Return whether a statement outside any loop gets a mark. An `if`, `with` or `try` has its parts marked instead."""
+    is_loop = isinstance(statement, _LOOPS)
+    called = set(_called(statement))
+    if not called or (any(_blocks(statement)) and not is_loop):
+        return False
+    return at_top or _may_train(called if is_loop else called - _ONE_STEP, functions)
+
+
+def _inside_training_block(statement: ast.stmt, module: str) -> ast.With:
+    context = ast.parse(f"__import__({module!r}, fromlist=['Training']).Training()", mode="eval").body
+    block = ast.With([ast.withitem(context)], [statement])
+    for node in (block, *ast.walk(context)):
+        ast.copy_location(node, statement)
+    return block
+
+
 def may_train_again(frames: Sequence[FrameType], left: FrameType) -> bool:
-    """Whether any of these frames is in a loop, or has a statement ahead of it that may train.
+    """Return whether any of these frames is in a loop, or has a statement ahead of it that may train.
 
     The frame `left` is at the first line of a statement that it has just finished.
     """
@@ -74,16 +86,24 @@ def may_train_again(frames: Sequence[FrameType], left: FrameType) -> bool:
             return True
         if is_users(frame.f_code.co_filename):
             ahead += later
+    functions = _functions_in(map(_tree, _users_files(frames)))
+    called: set[str] = set()
+    for statement in ahead:
+        called.update(_called(statement))
+        # A function that is only named may be handed to another, which calls it.
+        called |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id in functions}
+    return _may_train(called, functions)
+
+
+def _users_files(frames: Sequence[FrameType]) -> list[str]:
+    """Return the user's Python files that are imported, or that these frames run."""
     files = {vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType}
     files |= {frame.f_code.co_filename for frame in frames}
-    functions = _functions_in(_tree(file) for file in files if file and file.endswith(".py") and is_users(file))
-    called = {name for statement in ahead for name in _called(statement)}
-    mentioned = {node.id for statement in ahead for node in ast.walk(statement) if isinstance(node, ast.Name)}
-    return _may_train(called | (mentioned & functions.keys()), functions)  # A function can be handed to another.
+    return [file for file in files if file and file.endswith(".py") and is_users(file)]
 
 
 def is_caught_on_purpose(error: BaseException, frames: Sequence[FrameType]) -> bool:
-    """Whether its class is the user's own, and one of these frames' files has a handler that names it."""
+    """Return whether its class is the user's own, and one of these frames' files has a handler that names it."""
     home = getattr(sys.modules.get(type(error).__module__), "__file__", None)
     if not home or not is_users(home):
         return False
@@ -96,19 +116,23 @@ def is_caught_on_purpose(error: BaseException, frames: Sequence[FrameType]) -> b
 
 @functools.cache
 def _tree(path: str) -> ast.Module:
-    """Of the source as tracebacks show it, which in a tuning trial is the patched copy."""
+    """Parse a file as tracebacks show it, which in a tuning trial is the patched copy."""
     return ast.parse("".join(linecache.getlines(path)))
 
 
 @functools.cache
 def _position(code: CodeType, line: int, finished: bool) -> tuple[bool, tuple[ast.stmt, ...]]:
-    """Whether the statement at this line is repeated in its function, and the statements that can run after it."""
+    """Return whether the statement at this line is repeated in its function, and the statements that can follow it.
+
+    It descends through the blocks that hold the line. Each adds the statements after it, a loop makes the line repeat,
+    and a definition starts afresh, since what surrounds a function does not run after its body.
+    """
     body = _tree(code.co_filename).body
     if not body:  # With no source to read, anything may follow.
         return True, ()
     repeats = False
     ahead: list[ast.stmt] = []
-    while statement := next((each for each in body if _holds([each], line)), None):
+    while statement := next((candidate for candidate in body if _holds([candidate], line)), None):
         ahead += body[body.index(statement) + 1 :]
         inner = next((block for block in _blocks(statement) if _holds(block, line)), None)
         if inner is None or (finished and isinstance(statement, _LOOPS) and statement.lineno == line):
@@ -119,7 +143,7 @@ def _position(code: CodeType, line: int, finished: bool) -> tuple[bool, tuple[as
         elif isinstance(statement, _LOOPS):
             repeats = repeats or inner is statement.body
         elif isinstance(statement, ast.Try):
-            ahead += [each for block in _blocks(statement) if block[0].lineno > line for each in block]
+            ahead += chain.from_iterable(block for block in _blocks(statement) if block[0].lineno > line)
         body = inner
     return repeats, tuple(ahead)
 
@@ -129,15 +153,16 @@ def _holds(block: list[ast.stmt], line: int) -> bool:
 
 
 def _repeats_inside(statement: ast.stmt) -> bool:
-    """A loop's own header, a comprehension or a `map` can call the same function again."""
+    """Return whether the statement can make a call again, as a loop's header, a comprehension or a `map` can."""
     if isinstance(statement, _LOOPS) or "map" in _called(statement):
         return True
     return any(isinstance(node, _COMPREHENSIONS) for node in ast.walk(statement))
 
 
 def _may_train(called: Iterable[str], functions: Functions) -> bool:
-    """Follow these calls through the user's functions of the same names."""
-    waiting, seen = list(called), set()
+    """Return whether these calls lead to one that may train, through the user's functions of the same names."""
+    waiting = list(called)
+    seen = set()
     while waiting:
         name = waiting.pop()
         if name in seen:
@@ -153,8 +178,8 @@ def _functions_in(trees: Iterable[ast.Module]) -> Functions:
     functions: Functions = {}
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.ClassDef):
-            special = [each for each in node.body if getattr(each, "name", "") in ("__init__", "__call__")]
-            body = [statement for method in special for block in _blocks(method) for statement in block]
+            special = [member for member in node.body if getattr(member, "name", "") in ("__init__", "__call__")]
+            body = [statement for method in special for statement in getattr(method, "body", ())]
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             body = node.body
         else:
@@ -164,7 +189,7 @@ def _functions_in(trees: Iterable[ast.Module]) -> Functions:
 
 
 def _called(node: ast.AST) -> Iterator[str]:
-    """The last name of each call that running it makes."""
+    """Yield the last name of each call that running the node makes."""
     if isinstance(node, _DEFINITIONS):
         return
     if isinstance(node, ast.Call):
@@ -177,7 +202,7 @@ def _called(node: ast.AST) -> Iterator[str]:
 
 
 def _only_sounds_like_training(call: ast.Call, method: ast.Attribute) -> bool:
-    """As `subprocess.run(...)` and `model.train()` do, unlike `trainer.train()`."""
+    """Return True for the likes of `subprocess.run(...)` and `model.train()`, and False for `trainer.train()`."""
     if method.attr == "run":
         return ast.unparse(method.value) == "subprocess"
     if method.attr != "train" or call.keywords or call.args[1:]:

@@ -1,12 +1,14 @@
 """In a rank of a tuning trial: see what the job builds, and change it from outside."""
 
 import gc
-import importlib
+import random
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
-from orchestrator.backends import BACKENDS
+import numpy as np
+
+from orchestrator.backends import framework_of
 from orchestrator.spec.tuning import Tuning
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.target import Script
@@ -25,16 +27,14 @@ def install(process: Process, reporter: Reporter, tuning: Tuning, home: Path, fo
     builds = Builds(tuning, home, folder, reporter.guarded.root)
     if tuning.survey:
         builds.proofs.append(partial(setup.prove, builds))
-    hooks = importlib.import_module(f"{__package__}.{BACKENDS[target.backend].framework}_builds")
-    hooks.install(builds, isinstance(target, Script))
+    resolve_name(framework_of(target.backend).tuning)(builds, isinstance(target, Script))
     return builds
 
 
 def seed(process: Process, epoch_batches: int) -> None:
     """Make this rank's random numbers the same in every run. A job's session then seeds them again, in its own way."""
     target = process.trial.target
-    torch = BACKENDS[target.backend].framework == "torch"
-    if torch:
-        resolve_name(f"{__package__}.seeded:install")(epoch_batches)
-    for seeder in ("random:seed", "numpy.random:seed", "torch:manual_seed" if torch else "keras.utils:set_random_seed"):
-        resolve_name(seeder)((target.seed + process.rank) % 2**32)
+    number = (target.seed + process.rank) % 2**32
+    random.seed(number)
+    np.random.seed(number)
+    resolve_name(framework_of(target.backend).seeding)(number, epoch_batches)

@@ -1,73 +1,69 @@
 """Notes each `DataLoader` that a job builds and reads, and at the survey's end has it proved safe to change."""
 
 import contextlib
-import inspect
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
-from orchestrator.patching import around
-from orchestrator.profiling import stacks
+from orchestrator.entry_points import START_EPOCH, Layer
+from orchestrator.hooks import builders
 from orchestrator.spec.tuning import Built, Finding
-from orchestrator.tuning.rank.builds import Builds, frames
+from orchestrator.trial.frames import users_frames
+from orchestrator.tuning.rank.builds import Builds
 from orchestrator.tuning.rank.proofs import attempt, loaders
 from orchestrator.tuning.rank.proofs.program import Program, Running, running
 
 MOST_KEPT = 8  # loaders of one line, for a script that builds a new one in every epoch
 
 
-class Loaders:
+class LoaderSurvey:
+    """Its tables are keyed by the number of the loaders' `Built`."""
+
     def __init__(self, builds: Builds) -> None:
         self._builds = builds
-        self._by_data: dict[int, Built] = {}
-        self._by_loader: weakref.WeakKeyDictionary[Any, Built] = weakref.WeakKeyDictionary()
-        self._made: dict[int, list[Any]] = defaultdict(list)
-        self._sites: dict[int, list[Running]] = {}
+        self._loaders: dict[int, list[Any]] = defaultdict(list)
+        self._built_in: dict[int, list[Running]] = {}
         self._readings: dict[int, list[loaders.Reading]] = defaultdict(list)
-        self._trained = False
-        builds.watch("loader", DataLoader, then=self._loader_made, same_as=self._rebuilt)
-        around(DataLoader, "__iter__", self._read)
-        if builds.tuning.survey:
-            register_optimizer_step_pre_hook(self._step)
-            builds.proofs.append(self._prove)
+        self._has_stepped = False
+        builds.follow(builders.LOADER, then=self._loader_built)
+        START_EPOCH.intercept(Layer.TUNING, self._start_epoch)
+        register_optimizer_step_pre_hook(self._before_update)
+        builds.proofs.append(self._prove)
 
-    def _rebuilt(self, arguments: dict[str, Any]) -> Built | None:
-        """Trainers build the user's loader again, around the same data."""
-        by_library = not frames() or _nearest_outsider() is not frames()[0]
-        return self._by_data.get(id(arguments.get("dataset"))) if by_library else None
-
-    def _loader_made(self, built: Built, loader: Any, _: Any) -> None:
-        self._by_loader[loader] = self._by_data[id(loader.dataset)] = built
+    def _loader_built(self, built: Built, construction: builders.Construction) -> None:
+        loader = construction.instance
         built.facts["iterable"] = built.facts.get("iterable") or isinstance(loader.dataset, IterableDataset)
         built.facts.setdefault("unread", True)
-        if self._builds.tuning.survey and len(self._made[built.number]) < MOST_KEPT:
-            self._made[built.number].append(loader)
-            self._sites.setdefault(built.number, running(frames()[:1]))
+        if len(self._loaders[built.number]) < MOST_KEPT:
+            self._loaders[built.number].append(loader)
+            self._built_in.setdefault(built.number, running(users_frames()[:1]))
 
-    def _read(self, original: Any, loader: Any) -> Any:
-        if built := self._by_loader.get(loader):
+    def _start_epoch(self, proceed: Any, loader: Any) -> Any:
+        origin = builders.LOADER.origin_of(loader)
+        if origin:
+            built = self._builds.built(origin)
             built.facts["unread"] = False
-            readings = self._readings[built.number]
-            if (
-                self._builds.tuning.survey
-                and len(readings) < MOST_KEPT
-                and all(e.loader is not loader for e in readings)
-            ):
-                readings.append(reading := loaders.Reading(loader, running(frames())))
-                if not self._trained:  # Later, the walk would be taken for a pause of the job's own.
-                    with contextlib.suppress(Exception):  # The proof will meet the same error, and say so.
-                        reading.before = loaders.fetching_reach(self._builds.program(), loader)
-            if not self._trained:
+            self._note_reading(built, loader)
+            if not self._has_stepped:  # The last loader to start before the first update is the training loader.
                 for other in self._builds.survey.of("loader"):
                     other.facts["trains"] = other is built
-        return original(loader)
+        return proceed(loader)
 
-    def _step(self, *_: Any) -> None:
-        self._trained = True
+    def _note_reading(self, built: Built, loader: Any) -> None:
+        readings = self._readings[built.number]
+        if len(readings) >= MOST_KEPT or any(reading.loader is loader for reading in readings):
+            return
+        reading = loaders.Reading(loader, running(users_frames()))
+        readings.append(reading)
+        if not self._has_stepped:  # Later, the walk would be taken for a pause of the job's own.
+            with contextlib.suppress(Exception):  # The proof will meet the same error, and say so.
+                reading.before = loaders.fetching_reach(self._builds.program(), loader)
+
+    def _before_update(self, *_: Any) -> None:
+        self._has_stepped = True
 
     def _prove(self, program: Program) -> None:
         for built in self._builds.survey.of("loader"):
@@ -76,20 +72,18 @@ class Loaders:
                 built.findings["one_pass"] = attempt(self._passes_overlap(program, built))
 
     def _workers_differ(self, program: Program, built: Built) -> Iterator[str | Finding]:
-        """One line can build several loaders, and a patch changes those that were not yet read too."""
+        """Yield why more workers could change the data. A patch also changes the line's loaders that were not read."""
         readings = self._readings[built.number]
-        read = {id(each.loader.dataset) for each in readings}
-        unread = [each for each in self._made[built.number] if id(each.dataset) not in read]
-        for reading in (*readings, *(loaders.Reading(each, readings[0].stack) for each in unread)):
+        stack = readings[0].stack
+        datasets_read = {id(reading.loader.dataset) for reading in readings}
+        for reading in readings:
             yield from loaders.workers_differ(program, reading)
-        for site in self._sites[built.number]:
-            yield from loaders.built_again(program, readings[0].stack, site)
+        for loader in self._loaders[built.number]:
+            if id(loader.dataset) not in datasets_read:
+                yield from loaders.workers_differ(program, loaders.Reading(loader, stack))
+        for site in self._built_in[built.number]:
+            yield from loaders.built_again(program, stack, site)
 
     def _passes_overlap(self, program: Program, built: Built) -> Iterator[str]:
         for reading in self._readings[built.number]:
             yield from loaders.passes_overlap(program, reading)
-
-
-def _nearest_outsider() -> Any:
-    outward = stacks.outward(inspect.currentframe())
-    return next(frame for frame in outward if not frame.f_globals.get("__name__", "").startswith("orchestrator."))

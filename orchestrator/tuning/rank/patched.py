@@ -2,31 +2,35 @@
 
 import io
 import linecache
-from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
+from orchestrator.entry_points import MODULE_CODE, Layer
 from orchestrator.patching import around
 from orchestrator.spec.tuning import digest
 from orchestrator.trial.frames import is_users
 
 
 def install(sources: dict[str, bytes]) -> None:
-    def copy_of(path: str) -> bytes | None:
-        source = sources.get(digest(Path(path).read_bytes())) if is_users(path) and Path(path).is_file() else None
+    """`sources` are the patched files, by the digest of those that they stand in for."""
+
+    def patched_source(path: str) -> bytes | None:
+        if not is_users(path) or not Path(path).is_file():
+            return None
+        source = sources.get(digest(Path(path).read_bytes()))
         if source:  # for tracebacks and TorchScript
             linecache.cache[path] = (len(source), None, decode_source(source).splitlines(keepends=True), path)
         return source
 
-    def script(original: Any, path: str) -> Any:
-        return io.BytesIO(source) if (source := copy_of(path)) else original(path)
+    def open_script(original: Any, path: str) -> Any:
+        source = patched_source(path)
+        return io.BytesIO(source) if source else original(path)
 
-    def module(original: Any, loader: Any, name: str) -> Any:
-        return (
-            loader.source_to_code(source, loader.path) if (source := copy_of(loader.path)) else original(loader, name)
-        )
+    def module_code(proceed: Any, loader: Any, name: str) -> Any:
+        source = patched_source(loader.path)
+        return loader.source_to_code(source, loader.path) if source else proceed(loader, name)
 
     if sources:
-        around(io, "open_code", script)
-        around(SourceFileLoader, "get_code", module)
+        around(io, "open_code", open_script)
+        MODULE_CODE.intercept(Layer.TUNING, module_code)

@@ -13,16 +13,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader
+from torch.utils.data import BatchSampler
 
 from orchestrator.frameworks.torch.private import MapFetcher
+from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.patching import around
 
 
-def install(epoch_batches: int) -> None:
-    def start(original: Any, loader: Any) -> Any:
+def install(number: int, epoch_batches: int) -> None:
+    """Seed PyTorch with this number. `epoch_batches` is the length to which epochs are cut."""
+
+    def start(proceed: Any, loader: Any) -> Any:
         with _own_numbers(0):
-            return original(loader)
+            return proceed(loader)
 
     def fetch(original: Any, fetcher: Any, indices: Any) -> Any:
         with _own_numbers(zlib.crc32(str(indices).encode())):
@@ -38,19 +41,23 @@ def install(epoch_batches: int) -> None:
         yield from sampler.orchestrator_first if sampler.orchestrator_epoch == 2 else ahead
         yield from batches
 
-    around(DataLoader, "__iter__", start)
+    torch.manual_seed(number)
+    START_EPOCH.intercept(Layer.SEEDING, start)
     around(MapFetcher, "fetch", fetch)
     around(BatchSampler, "__iter__", sample)
 
 
 @contextlib.contextmanager
 def _own_numbers(seed: int) -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    """Seed the global generators for one block, and then put them back as they were."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    torch_state = torch.get_rng_state()
     for seeder in (random.seed, np.random.seed, torch.default_generator.manual_seed):
         seeder(seed % 2**32)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

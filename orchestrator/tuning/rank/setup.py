@@ -3,19 +3,21 @@
 import gc
 import os
 import time
-from collections.abc import Callable
 from typing import Any
 
-from orchestrator.tuning.rank.builds import Builds, frames
+from orchestrator.hooks import origins
+from orchestrator.trial.frames import users_frames
+from orchestrator.tuning.rank.builds import Builds
 from orchestrator.tuning.rank.proofs import settings
 from orchestrator.tuning.rank.proofs.program import Program, running
 
 
 def reached(builds: Builds) -> None:
+    """Run the statements that go just before training. Only the first call does anything."""
     if not builds.survey.of("setup"):
-        builds.run_statements(builds.here("setup"))
+        builds.run_statements(builds.built(origins.here("setup")))
         if builds.tuning.survey:
-            builds.stacks["setup"] = running(frames())
+            builds.stacks["setup"] = running(users_frames())
 
 
 def prove(builds: Builds, program: Program) -> None:
@@ -23,23 +25,29 @@ def prove(builds: Builds, program: Program) -> None:
     builds.survey.findings |= settings.findings(program, builds.stacks.get("step", []), builds.stacks.get("setup", []))
 
 
-def step_listener(builds: Builds) -> Callable[[], dict[str, Any]]:
-    """To be called at each step of a survey. It returns the facts of the process."""
-    spent_s = began = first = 0.0
+class ProcessSurvey:
+    """Notes the cores that this process has, and the share of its training time that goes to garbage collection."""
 
-    def collecting(phase: str, _: Any) -> None:
-        nonlocal spent_s, began
-        spent_s += time.perf_counter() - began if phase == "stop" and first and began else 0
-        began = time.perf_counter()
+    def __init__(self, builds: Builds) -> None:
+        self._builds = builds
+        self._first_step_at: float | None = None
+        self._collection_began: float | None = None
+        self._collecting_s = 0.0
+        gc.callbacks.append(self._collecting)
 
-    def step() -> dict[str, Any]:
-        nonlocal first
-        if not first:
-            first, builds.stacks["step"] = time.perf_counter(), running(frames())
-        facts = builds.survey.of("setup")[0].facts
+    def step(self, threads: int) -> None:
+        """Bring the facts up to date. Call it at each step, with the framework's number of compute threads."""
+        if self._first_step_at is None:
+            self._first_step_at = time.perf_counter()
+            self._builds.stacks["step"] = running(users_frames())
+        training_s = time.perf_counter() - self._first_step_at + 1e-9
+        facts = self._builds.survey.of("setup")[0].facts
         facts["cores"] = max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-        facts["gc_share"] = spent_s / (time.perf_counter() - first + 1e-9) * gc.isenabled()
-        return facts
+        facts["gc_share"] = self._collecting_s / training_s if gc.isenabled() else 0.0
+        facts["threads"] = threads
 
-    gc.callbacks.append(collecting)
-    return step
+    def _collecting(self, phase: str, _: Any) -> None:
+        if phase == "start":
+            self._collection_began = time.perf_counter()
+        elif self._first_step_at and self._collection_began:
+            self._collecting_s += time.perf_counter() - self._collection_began

@@ -1,95 +1,114 @@
 """What a PyTorch job builds, itself or through Hugging Face's or Lightning's trainer."""
 
-import inspect
 from functools import partial
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed import fsdp
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from orchestrator.patching import around, on_import
-from orchestrator.profiling import stacks
+from orchestrator.entry_points import Layer
+from orchestrator.hooks import builders, origins
+from orchestrator.hooks.builders import Construction
 from orchestrator.spec.tuning import PROVED, Built, Finding, worst
+from orchestrator.trial.frames import current_stack, users_frames
 from orchestrator.tuning.rank import setup
-from orchestrator.tuning.rank.builds import PLAIN, Builds, frames, names_in
-from orchestrator.tuning.rank.ddp import Wrapped
-from orchestrator.tuning.rank.loaders import Loaders
+from orchestrator.tuning.rank.builds import Builds, names_in, plain_values, value_of
+from orchestrator.tuning.rank.ddp import ddp_built
+from orchestrator.tuning.rank.loaders import LoaderSurvey
+
+
+class _NamedModel(NamedTuple):
+    name: str
+    model: Any
 
 
 def install(builds: Builds, is_script: bool) -> None:
-    Loaders(builds)
-    builds.watch("ddp", DistributedDataParallel, then=lambda built, ddp, _: Wrapped(builds, built, ddp))
-    builds.watch("fsdp1", fsdp.FullyShardedDataParallel, then=_fsdp_made)
-    for module in ("torch.distributed.fsdp", "orchestrator.backends.torch_fsdp") * hasattr(fsdp, "fully_shard"):
-        on_import(module, lambda found: builds.watch("fsdp2", found, "fully_shard"))
-    for optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
-        builds.watch("optimizer", optimizer, then=_fusable)
-    if is_script:
-        builds.watch("threads", torch, "set_num_threads")
-    around(torch.optim.Optimizer, "__init__", partial(_optimizer_made, builds))
-    on_import("transformers.training_args", partial(_hugging_face, builds))
-    for package in ("lightning.pytorch", "pytorch_lightning"):
-        on_import(f"{package}.trainer.trainer", lambda module: builds.watch("lightning", module.Trainer))
-        on_import(f"{package}.strategies.ddp", lambda module: builds.watch("lightning_ddp", module.DDPStrategy))
+    builds.follow(builders.DDP, then=partial(ddp_built, builds))
+    builds.follow(builders.FSDP1, then=_fsdp1_built)
+    if hasattr(fsdp, "fully_shard"):
+        builds.follow(builders.FSDP2)
+    builds.follow(builders.FUSABLE_OPTIMIZER, then=_check_fusable)
+    builds.follow(builders.LIGHTNING_TRAINER)
+    builds.follow(builders.LIGHTNING_DDP)
+    if is_script:  # A job's threads are set by its session.
+        builds.follow(builders.THREADS)
+    builders.ANY_OPTIMIZER.after(Layer.TUNING, partial(_optimizer_built, builds))
+    builders.TRAINING_ARGUMENTS.before(Layer.TUNING, partial(_training_arguments_built, builds))
     if builds.tuning.survey:
-        step = setup.step_listener(builds)
-        register_optimizer_step_pre_hook(lambda *_: step().update(threads=torch.get_num_threads()))
+        LoaderSurvey(builds)
+        process = setup.ProcessSurvey(builds)
+        register_optimizer_step_pre_hook(lambda *_: process.step(torch.get_num_threads()))
+    else:
+        builds.follow(builders.LOADER)
 
 
-def _fsdp_made(built: Built, _: Any, arguments: dict[str, Any]) -> None:
-    built.facts["strategy"] = getattr(arguments.get("sharding_strategy"), "name", "FULL_SHARD")
+def _fsdp1_built(built: Built, construction: Construction) -> None:
+    built.facts["strategy"] = getattr(construction.given.get("sharding_strategy"), "name", "FULL_SHARD")
 
 
-def _fusable(built: Built, optimizer: Any, _: Any) -> None:
-    """The fused kernels take dense, real weights. A subclass may have an update of its own."""
+def _check_fusable(built: Built, construction: Construction) -> None:
+    """Find whether a fused kernel can do this optimizer's update. It takes dense, real weights."""
+    optimizer = construction.instance
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         finding = Finding("unproved", f"{type(optimizer).__name__} may have an update of its own")
-    elif not all(each.is_floating_point() and each.is_contiguous() for each in weights):
+    elif not all(weight.is_floating_point() and weight.is_contiguous() for weight in weights):
         finding = Finding("unproved", "some weights are complex, or not contiguous")
     else:
         finding = PROVED
     built.findings["fusable"] = worst([built.findings.get("fusable", PROVED), finding])
 
 
-def _optimizer_made(builds: Builds, original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
-    original(optimizer, *args, **kwargs)
+def _optimizer_built(builds: Builds, construction: Construction) -> None:
+    """Run the statements that go before training, on the model whose weights this optimizer was given."""
     setup.reached(builds)
-    weight = optimizer.param_groups[0]["params"][0] if optimizer.param_groups[0]["params"] else None
-    for frame in stacks.outward(inspect.currentframe()):
-        models = [
-            (name + ".module", value.module) if isinstance(value, DistributedDataParallel) else (name, value)
-            for name, value in names_in(frame)
-            if issubclass(type(value), torch.nn.Module) and any(each is weight for each in value.parameters())
-        ]
-        if models:
-            name, model = max(models, key=lambda pair: (len(list(pair[1].modules())), -len(pair[0])))
-            built = builds.here("model")
-            built.name = name if frame in frames()[:1] else None
-            built.facts = {
-                "convolutions": any(each.dim() == 4 for each in model.parameters()),
-                "batch_norm": any(hasattr(each, "running_mean") for each in model.modules()),
-                "wrapped": any(map(builds.survey.of, ("ddp", "fsdp1", "fsdp2"))),
-                "sharded": sum(isinstance(each, getattr(fsdp, "FSDPModule", ())) for each in model.modules()),
-            }
-            builds.run_statements(built, model)
+    weights = construction.instance.param_groups[0]["params"]
+    if not weights:
+        return
+    for frame in current_stack():
+        named = _model_holding(weights[0], frame)
+        if named:
+            built = builds.built(origins.here("model"))
+            # A patch can use the name only if the line that builds the optimizer can.
+            built.name = named.name if frame in users_frames()[:1] else None
+            built.facts = _model_facts(builds, named.model)
+            builds.run_statements(built, named.model)
             return
 
 
-def _hugging_face(builds: Builds, module: Any) -> None:
-    """Each subclass of its arguments has a constructor of its own, and all end here."""
+def _model_holding(weight: Any, frame: FrameType) -> _NamedModel | None:
+    """Return the largest module that holds the weight and has a name in the frame, by its shortest name."""
+    candidates = []
+    for name, value in names_in(frame):
+        # Not `isinstance`, which would wake a lazy proxy.
+        if not issubclass(type(value), torch.nn.Module) or not any(held is weight for held in value.parameters()):
+            continue
+        if isinstance(value, DistributedDataParallel):
+            candidates.append(_NamedModel(f"{name}.module", value.module))
+        else:
+            candidates.append(_NamedModel(name, value))
+    return max(candidates, key=lambda named: (len(list(named.model.modules())), -len(named.name)), default=None)
 
-    def settle(original: Any, arguments: Any) -> None:
-        built = builds.here("hugging_face", type(arguments).__name__)
-        built.facts = {key: value for key, value in vars(arguments).items() if isinstance(value, PLAIN)}
-        built.facts["optim"] = str(getattr(arguments.optim, "value", arguments.optim))
-        built.facts["parsed"] = any(
-            frame.f_code.co_filename.endswith("hf_argparser.py") for frame in stacks.outward(inspect.currentframe())
-        )
-        for edit in builds.edits(built):
-            setattr(arguments, str(edit.keyword), builds.value(edit))
-        original(arguments)
 
-    around(module.TrainingArguments, "__post_init__", settle)
+def _model_facts(builds: Builds, model: Any) -> dict[str, Any]:
+    sharded_class = getattr(fsdp, "FSDPModule", ())
+    return {
+        "convolutions": any(weight.dim() == 4 for weight in model.parameters()),
+        "batch_norm": any(hasattr(module, "running_mean") for module in model.modules()),
+        "wrapped": any(map(builds.survey.of, ("ddp", "fsdp1", "fsdp2"))),
+        "sharded": sum(isinstance(module, sharded_class) for module in model.modules()),
+    }
+
+
+def _training_arguments_built(builds: Builds, construction: Construction) -> None:
+    """Note and edit Hugging Face's arguments, which by now are the attributes of their object."""
+    arguments = construction.instance
+    built = builds.built(construction.origin, construction.called)
+    built.facts = plain_values(vars(arguments))
+    built.facts["optim"] = str(getattr(arguments.optim, "value", arguments.optim))
+    built.facts["parsed"] = any(frame.f_code.co_filename.endswith("hf_argparser.py") for frame in current_stack())
+    for edit in builds.edits(built.kind, built.number):
+        setattr(arguments, str(edit.keyword), value_of(edit))

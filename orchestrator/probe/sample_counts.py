@@ -1,0 +1,70 @@
+"""Holds the samples that the hooks counted against the batch that the sweep, or the script's loader, declares."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from orchestrator.errors import InputError
+from orchestrator.hooks.events import Count
+from orchestrator.spec.report import Report, Step, Timing
+from orchestrator.trial.target import Script
+
+WAYS_OUT = "Set `count: declared` to trust the batch keys, or call orchestrator.step(samples=...) after each step."
+
+
+class CountCheck:
+    def __init__(self, script: Script, workers_here: int, warn: Callable[[str], None]) -> None:
+        self._script = script
+        self._workers_here = workers_here
+        self._warn = warn
+        self._declared = script.batch_per_worker * script.grad_accumulation * workers_here
+        """This process's samples in a step by the sweep's batch keys, or 0 if it has none."""
+
+    def in_unit(self, count: Count, steps: int) -> Count:
+        """Return the count with `samples` holding what the sweep asks to count."""
+        if self._script.count == "tokens":
+            return count._replace(samples=count.tokens)
+        if self._script.count == "declared":
+            return count._replace(samples=self._declared * steps)
+        return count
+
+    def checked(self, timing: Timing, counts: Sequence[Count], report: Report, marked_by_script: bool) -> Timing:
+        """Warn of doubtful counts in the timed window, and report the batch. With no count, use the declared one."""
+        if self._script.count == "tokens":
+            report.trained = replace(report.trained, unit="tokens")
+        samples = {step.samples for step in timing.steps}
+        if not any(samples):
+            return self._as_declared(timing, report.trained.unit)
+        if marked_by_script:
+            return timing
+        if not all(samples):
+            self._warn(f"The samples of some steps were not seen, so throughput reads low. {WAYS_OUT}")
+        if self._script.count == "samples":
+            fullest = max(counts, key=lambda count: count.samples)
+            batch = math.ceil(max(samples) / fullest.batches / self._workers_here)
+            report.trained = replace(report.trained, batch=batch, accumulation=fullest.batches)
+            self._compare(samples, batch, counts[-1].loader_batch)
+        return timing
+
+    def _as_declared(self, timing: Timing, unit: str) -> Timing:
+        if not self._declared or self._script.count == "tokens":
+            raise InputError(
+                f"the probe saw the script's steps, but could not count its {unit}. Give "
+                "batch_per_worker and set `count: declared`, or call orchestrator.step(samples=...) after each step."
+            )
+        self._warn(f"The probe could not count the script's samples, so it trusts the declared batch. {WAYS_OUT}")
+        return Timing([Step(step.time_s, step.wait_s, self._declared) for step in timing.steps], timing.wall_s)
+
+    def _compare(self, samples: set[int], counted_batch: int, loader_batch: int | None) -> None:
+        """Warn if no step's samples fit the declared batch or, with none declared, the loader's."""
+        if self._declared:
+            if self._declared not in samples and counted_batch != self._script.batch_per_worker:
+                self._warn(
+                    f"A process trained on {max(samples)} samples a step, where the sweep declares {self._declared}; "
+                    "the count is used. Check the script's batch flag and grad_accumulation. "
+                    f"If the count is wrong: {WAYS_OUT}"
+                )
+        elif loader_batch and all(count % loader_batch for count in samples):
+            self._warn(
+                f"The model saw {max(samples)} rows a step, but its loader's batch is {loader_batch}. {WAYS_OUT}"
+            )
