@@ -8,6 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.node import hardware
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
@@ -62,7 +63,7 @@ def this_machine() -> ClusterNode:
     """What a private Ray would offer, so that a sweep has the same points under either executor."""
     machine = hardware.describe()
     gpus = len(machine.gpus)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    if (visible := os.environ.get(ACCELERATOR.visibility_variable)) is not None:
         gpus = min(gpus, sum(name not in ("", "-1") for name in visible.split(",")))
     kind = re.match(r"\w+\s+((?:[A-Z]+\s+)*[A-Z0-9]*\d[A-Z0-9]*)", machine.gpus[0]) if gpus else None
     cpus = float(min(machine.cores, hardware.cpu_quota() or machine.cores))

@@ -28,14 +28,15 @@ class Framework:
     """The function that gives a script its trial's ranks and devices, as its launcher would."""
     tuning: str
     """The function that hooks the calls which a remedy can change."""
-    seeding: str
-    """The function that makes a tuning trial's random numbers the same in every run."""
-    fresh_seed: str | None = None
-    """The function that gives a forked rank random numbers of its own, if importing the framework seeds it."""
+    seeder: str
+    """The function that seeds its random numbers."""
+    loader_seeding: str | None = None
+    """The function that makes a batch's random numbers independent of the process that loads it, if one is needed."""
+    tracer: str | None = None
+    """The context manager that takes a profiler's trace, if there is one."""
     self_test_script: str
     """The file in `workloads/known/` that `doctor` runs."""
 
-    can_trace: bool = False
     can_rehearse: bool = False
     can_estimate_memory: bool = False
     has_tensor_parallel: bool = False
@@ -52,10 +53,10 @@ TORCH = Framework(
     probe="orchestrator.probe.torch.training:TorchProbe",
     launch="orchestrator.probe.torch.launch:install",
     tuning="orchestrator.tuning.rank.torch_builds:install",
-    seeding="orchestrator.tuning.rank.seeded:install",
-    fresh_seed="torch:seed",
+    seeder="torch:manual_seed",
+    loader_seeding="orchestrator.tuning.rank.seeded:install",
+    tracer="orchestrator.frameworks.torch.tracing:traced",
     self_test_script="known_torch.py",
-    can_trace=True,
     can_rehearse=True,
     can_estimate_memory=True,
     has_tensor_parallel=True,
@@ -71,7 +72,7 @@ TENSORFLOW = Framework(
     probe="orchestrator.probe.tensorflow.training:TensorFlowProbe",
     launch="orchestrator.probe.tensorflow.launch:install",
     tuning="orchestrator.tuning.rank.tensorflow_builds:install",
-    seeding="orchestrator.tuning.rank.tensorflow_builds:seed",
+    seeder="keras.utils:set_random_seed",
     self_test_script="known_tensorflow.py",
 )
 

@@ -12,9 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import psutil
-import pynvml
 
-from orchestrator.node.hardware import gpu_handle, nvml
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.spec.hardware import Disturbance
 
 LOOK_S = 0.25
@@ -23,12 +22,6 @@ NOTABLE_CORES = 0.15
 NOTABLE_DELAY = 0.05  # of the time: as much as a verdict calls the same
 NOTABLE_SHARE = 0.1  # of a GPU's time or memory
 CROWDED = 1 / 3  # Others that use this much of the cores slow a computing trial through the caches and sibling threads.
-SLOWDOWNS = {
-    "thermal throttling": 0x20 | 0x40,  # the bits of NVML's reasons for a lowered clock
-    "power throttling": 0x80,
-    "a hardware slowdown": 0x08,
-}
-POWER_CAP = 0x04
 THROTTLED_MS = "/sys/devices/system/cpu/cpu{}/thermal_throttle/package_throttle_total_time_ms"
 _RAY = re.compile(r"^ray(::|-)|-packages/ray/|orchestrator\.executors\.ray\.driver")
 
@@ -41,7 +34,7 @@ class DisturbanceMonitor:
 
     def __init__(self, launcher: int, gpus: Sequence[str]) -> None:
         self._cores = _Cores(launcher)
-        self._gpus = [_Gpu(name) for name in gpus]
+        self._gpus = [ACCELERATOR.monitor(name, NOTABLE_SHARE) for name in gpus]
         self._looks: list[tuple[float, Amounts]] = [(time.monotonic(), {})]
 
     def look(self) -> None:
@@ -135,44 +128,6 @@ class _Cores:
                     if figures := _read(f"/proc/{pid}/task/{thread}/schedstat").split():
                         counts["waited", thread] = int(figures[1]) / 1e9
         return counts
-
-
-class _Gpu:
-    def __init__(self, name: str) -> None:
-        self.name, self._id, self._looked_us = f"GPU {name}", name, int(time.time() * 1e6)
-        self.held, self._power_lowered = 0.0, False
-        self._earlier: set[int] = set()
-        """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
-        with nvml():
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle := gpu_handle(name))
-            self.held = memory.used / memory.total
-            self._earlier = {each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
-            usual = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
-            self._power_lowered = pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual
-
-    def shares(self, trial: set[int]) -> Iterator[tuple[str, float]]:
-        """Of the time since the last call."""
-        with nvml():
-            yield "other processes on the GPUs", self._others(handle := gpu_handle(self._id), trial)
-            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-            # Any heavy job runs into the usual power limit, in its real run too.
-            masks = SLOWDOWNS | {"a lowered power limit": POWER_CAP * self._power_lowered}
-            yield from ((what, 1.0) for what, mask in masks.items() if reasons & mask)
-
-    def _others(self, handle: object, trial: set[int]) -> float:
-        since_us, self._looked_us = self._looked_us, int(time.time() * 1e6)
-        occupied = float(self.held >= NOTABLE_SHARE)
-        if occupied and not self._earlier:  # They are hidden from this container, so they may well be working.
-            return occupied
-        try:
-            samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
-        except pynvml.NVMLError as error:
-            return 0.0 if error.value == pynvml.NVML_ERROR_NOT_FOUND else occupied
-        use = {each.pid: each.smUtil / 100 for each in samples}
-        same_pids = not trial.isdisjoint(use)  # In a container NVML may give the host's.
-        return float(
-            sum(share for pid, share in use.items() if pid in self._earlier or (same_pids and pid not in trial))
-        )
 
 
 def _is_rays(pid: int) -> bool:

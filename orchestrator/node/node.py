@@ -10,6 +10,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.guard.trial import TrialGuard, this_host
 from orchestrator.node.environment import import_time_variables, inherited_variables, launcher_variables
 from orchestrator.node.hardware import interface_of
@@ -106,7 +107,7 @@ class Node:
         launcher = self._launcher(following, Launch())
         launcher.load(following.task.modules())
         launcher.await_loaded(IMPORT_S)
-        process = Process(following, "the launch line", self.address, {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})
+        process = Process(following, "the launch line", self.address, {ACCELERATOR.visibility_variable: ",".join(gpus)})
         outcome = self._run_one(launcher, process)
         if outcome.report.status != "ok":
             return outcome
@@ -157,5 +158,5 @@ def _import_key(trial: Trial[Any]) -> tuple[Any, ...]:
 
 
 def _visible_gpus(count: int) -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = os.environ.get(ACCELERATOR.visibility_variable)
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]

@@ -41,11 +41,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
     """Run the script under the task's instrument, and end the process once that has had enough steps."""
     script = script_of(process.trial)
     check(script)
-    framework = framework_of(script.backend)
-    # Forked ranks would all draw the launcher's numbers. A task that wants a fixed seed sets it after this.
-    np.random.seed()
-    if framework.fresh_seed:
-        resolve_name(framework.fresh_seed)()
+    np.random.seed()  # Forked ranks would all draw the launcher's numbers.
 
     home = Path.cwd()
     guarded = reporter.guarded
@@ -55,7 +51,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
     stage = resolve_name(Rehearsal.stage)(process, reporter) if process.rehearses else None
     probe = attach(process, Peers(process), reporter, instrument, child.leave)
     probe.stage = stage
-    resolve_name(framework.launch)(probe)
+    resolve_name(framework_of(script.backend).launch)(probe)
     _notice_other_starts(probe)
     if not probe.ranked:
         for name in RANK_VARIABLES:
@@ -63,6 +59,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
 
     end = partial(_end, probe, reporter)
     ending.watch(probe, end)
+    instrument.script_starts()
     try:
         interpreter.run_script(process.launch, process.local_rank if probe.ranked else None, guarded)
     except BaseException as error:

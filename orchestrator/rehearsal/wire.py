@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE, device_module
 from orchestrator.frameworks.torch.private import spin
 
 _KEPT = 1000
@@ -16,6 +17,8 @@ _OVERSLEEP_S = 1e-4  # by which a sleep ends late
 
 
 class Wire:
+    """Delays each collective until the link would have carried it, and all those before it."""
+
     def __init__(self) -> None:
         self._free_at = 0.0
         self._kept: deque[Any] = deque(maxlen=_KEPT)  # torch's C++ holds a Work without its Python part.
@@ -23,8 +26,8 @@ class Wire:
         self._stream: Any = None
 
     def carry(self, seconds: float, result: list[Any]) -> Any:
-        """The Work of a collective whose `result` is in place already."""
-        if result and result[0].is_cuda:
+        """Return a `Work` that ends once the link has been busy for so long. The `result` is in place already."""
+        if result and result[0].device.type == DEVICE_TYPE:
             work: Any = _OnDevice(self._occupy(seconds), result)
         else:
             self._free_at = max(self._free_at, time.perf_counter()) + seconds
@@ -33,30 +36,32 @@ class Wire:
         return work
 
     def complete(self, at: float, future: Any, result: Any) -> None:
+        """Have a background thread give the future its result at that time."""
         if self._due is None:
             self._due = SimpleQueue()
             threading.Thread(target=_complete_all, args=(self._due,), daemon=True).start()
         self._due.put((at, future, result))
 
     def _occupy(self, seconds: float) -> Any:
-        """A stream of its own, as NCCL has, which waits for the work so far and is then busy for so long."""
+        """Keep a side stream, such as NCCL has, busy for so long after the work queued so far, and return it."""
         if self._stream is None:
-            self._stream, cycles = torch.cuda.Stream(), 20_000_000
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self._stream, cycles = device_module.Stream(), 20_000_000
+            start, end = (device_module.Event(enable_timing=True) for _ in range(2))
             spin(cycles)  # The first wakes the clock.
             start.record()
             spin(cycles)
             end.record()
             end.synchronize()
             self._cycles_per_s = cycles / start.elapsed_time(end) * 1000
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        self._stream.wait_stream(device_module.current_stream())
+        with device_module.stream(self._stream):
             spin(int(seconds * self._cycles_per_s))
         return self._stream
 
 
 def _sleep_until(at: float) -> None:
-    if (left_s := at - time.perf_counter() - _OVERSLEEP_S) > 0:
+    left_s = at - time.perf_counter() - _OVERSLEEP_S
+    if left_s > 0:
         time.sleep(left_s)
 
 
@@ -93,7 +98,7 @@ class _OnDevice(dist.Work):
         self._stream, self._event, self._result = stream, stream.record_event(), result
 
     def wait(self, timeout: Any = None) -> bool:
-        torch.cuda.current_stream().wait_event(self._event)
+        device_module.current_stream().wait_event(self._event)
         self._result = []
         return True
 
@@ -102,6 +107,6 @@ class _OnDevice(dist.Work):
 
     def get_future(self) -> Any:
         future, result, self._result = torch.futures.Future(devices=[self._stream.device]), self._result, []
-        with torch.cuda.stream(self._stream):  # Whoever takes the result waits for this stream.
+        with device_module.stream(self._stream):  # Whoever takes the result waits for this stream.
             future.set_result(result)
         return future

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from orchestrator.backends import framework_of
 from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
 from orchestrator.backends import BACKENDS
@@ -94,7 +95,7 @@ class Profiles:
             self._progress.say(f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}")
 
     def _worst_and_baseline(self, points: Sequence[Point]) -> list[Point]:
-        traceable = {point.id: point for point in points if BACKENDS[point.backend].framework == "torch"}
+        traceable = {point.id: point for point in points if framework_of(point.backend).tracer}
         curves = summarize(read_tables(self._store.folder)).curves
         pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in traceable]
         if not pairs:

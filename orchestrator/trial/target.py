@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from orchestrator.backends import framework_of
 from orchestrator import workloads
 from orchestrator.backends import BACKENDS, session_name
 from orchestrator.spec.launch import Start
@@ -119,8 +120,7 @@ class Script(Target):
         return True
 
     def modules(self) -> list[str]:
-        framework = BACKENDS[self.backend].framework
-        return [f"orchestrator.probe.{framework}.steps", _module_of(self.trainer)]
+        return [_module_of(framework_of(self.backend).probe), _module_of(self.trainer)]
 
     def started_as(self, start: Start) -> "Script":
         if start == "copies" and BACKENDS[self.backend].one_process:  # Copies need a process each.

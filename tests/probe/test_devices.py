@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.probe.torch.layout import precision
+from orchestrator.hooks.torch.autograd import precision
 from tests.probe.test_counting import KERAS, PLAIN
 
 BEHIND = """

@@ -29,7 +29,7 @@ _TRAINERS_ENDS = (
     "lightning.pytorch.loops.fit_loop:_FitLoop.on_run_end",
     "pytorch_lightning.loops.fit_loop:_FitLoop.on_run_end",
 )
-_OUR_CALLERS = (f"{PACKAGE}/probe/task.py", f"{PACKAGE}/executors/")
+_OUR_CALLERS = (f"{PACKAGE}/probe/interpreter.py", f"{PACKAGE}/executors/")
 
 
 class _Watched:

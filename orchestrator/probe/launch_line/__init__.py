@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.frameworks import CLUSTER_VARIABLES
 from orchestrator.errors import InputError
 from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
@@ -28,63 +30,93 @@ from orchestrator.trial.trial import Process
 STARTUP = Path(__file__).with_name("startup")
 ORDER = "ORCHESTRATOR_LAUNCH_LINE"
 # The worker count is ours, and so are the ranks and their devices.
-_OURS = re.compile(r"--(nproc.per.node|nnodes|node.rank|master.(addr|port)|rdzv.\w+)(=|$)")
+_OUR_FLAGS = re.compile(r"--(nproc.per.node|nnodes|node.rank|master.(addr|port)|rdzv.\w+)(=|$)")
+_RANKS_OWN = (*RANK_VARIABLES, *CLUSTER_VARIABLES)
 _NOT_KEPT = re.compile(
-    rf"{'|'.join(RANK_VARIABLES)}|CUDA_VISIBLE_DEVICES|TF_CONFIG|(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"
+    "|".join([*_RANKS_OWN, ACCELERATOR.visibility_variable, "(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"])
 )
 
 
 def follow(process: Process, reporter: Reporter) -> None:
+    """Run the line, and report how it starts its training process."""
     assert reporter.guarded
     try:
-        reporter.report.launch, reporter.report.status = _record(process, reporter.folder, reporter.guarded), "ok"
+        reporter.report.launch = _launch_of(process, reporter.folder, reporter.guarded)
+        reporter.report.status = "ok"
         reporter.save()
     except BaseException as error:
         scripts.fail(process.trial, reporter, error)
         child.leave(1)
 
 
-def _record(process: Process, folder: Path, guarded: Guarded) -> Launch:
-    home = Path.cwd()
-    base = {name: value for name, value in os.environ.items() if name not in (*RANK_VARIABLES, "TF_CONFIG")}
-    path = os.pathsep.join([str(Path(sys.executable).parent), base.get("PATH", "")])
-    base["PATH"] = os.pathsep.join([str(_stand_ins(folder, path)), path])
+def _launch_of(process: Process, folder: Path, guarded: Guarded) -> Launch:
+    """Return the training process's arguments and folder, and the variables and files that the line gave it."""
+    home = guarded.as_user_knows(str(Path.cwd()))
+    base_env = {name: value for name, value in os.environ.items() if name not in _RANKS_OWN}
+    path = os.pathsep.join([str(Path(sys.executable).parent), base_env.get("PATH", "")])
+    base_env["PATH"] = os.pathsep.join([str(_stand_ins(folder, path)), path])
     variables, words = without_variables(process.trial.target.launch_line)
     words, is_python = _command(words, variables.get("PATH", path))
+
     # A line that is one Python program has no earlier steps, whose files would have to be kept.
-    order = {"folder": str(folder), "prefix": sys.prefix, "files": None if is_python else str(folder.parent / "files")}
-    order["guard"] = str(guard.STARTUP / "sitecustomize.py")
-    env = base | variables | {ORDER: json.dumps(order)}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
+    env = _with_startup_hook(base_env | variables, folder, keep_files=not is_python)
+    record = _run(words, env, folder / "launch.json")
+    if record["prefix"] != sys.prefix:
+        raise InputError(f"the line trains with the Python of {record['prefix']}. Install scaling-orchestrator there.")
+    if record["argv"][0] == "-c":
+        raise InputError("the line trains in `python -c`. Put that code in a file.")
+
+    changed = _set_by_line(record["env"], base_env, folder)
+    files_read = guarded.as_user_knows((folder / "read").read_text()).splitlines()
+    return Launch(
+        argv=tuple(map(guarded.as_user_knows, record["argv"])),
+        env={name: guarded.as_user_knows(value) for name, value in changed.items()},
+        cwd=os.path.relpath(guarded.as_user_knows(record["cwd"]), home),
+        ranked="LOCAL_RANK" in record["env"],
+        files=_kept(record["files"], folder),
+        read=tuple(dict.fromkeys(files_read)),
+    )
+
+
+def _with_startup_hook(env: dict[str, str], folder: Path, keep_files: bool) -> dict[str, str]:
+    """Return the environment in which each Python of the line first runs `startup/sitecustomize.py`."""
+    order = {
+        "folder": str(folder),
+        "prefix": sys.prefix,
+        "files": str(folder.parent / "files") if keep_files else None,
+        "guard": str(guard.STARTUP / "sitecustomize.py"),
+    }
     libraries = Path(sysconfig.get_path("purelib")).resolve()
     if takes_write(libraries, overlays_of(folder.parent)):  # A hook there holds even if the line sets PYTHONPATH.
         with contextlib.suppress(OSError):
             hook = f"import runpy; runpy.run_path({str(STARTUP / 'sitecustomize.py')!r})"
             (libraries / "~orchestrator.pth").write_text(hook)
-    found = _run(words, env, folder / "launch.json")
-    if found["prefix"] != sys.prefix:
-        raise InputError(f"the line trains with the Python of {found['prefix']}. Install scaling-orchestrator there.")
-    if found["argv"][0] == "-c":
-        raise InputError("the line trains in `python -c`. Put that code in a file.")
-    changed = {name: value for name, value in found["env"].items() - base.items() if not _NOT_KEPT.fullmatch(name)}
+    python_path = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
+    return env | {ORDER: json.dumps(order), "PYTHONPATH": python_path}
+
+
+def _set_by_line(env: dict[str, str], base_env: dict[str, str], folder: Path) -> dict[str, str]:
+    """Return the variables that the line changed, less those that we set ourselves and our entries in search paths."""
     ours = ("", str(STARTUP), str(guard.STARTUP), str(folder / "bin"))
+
+    def users_entries(search_path: str) -> list[str]:
+        return [entry for entry in search_path.split(os.pathsep) if entry not in ours]
+
+    changed = {name: value for name, value in env.items() - base_env.items() if not _NOT_KEPT.fullmatch(name)}
     for name in ("PYTHONPATH", "PATH"):
-        entries = [entry for entry in changed.pop(name, "").split(os.pathsep) if entry not in ours]
-        if entries and entries != [entry for entry in base.get(name, "").split(os.pathsep) if entry not in ours]:
+        entries = users_entries(changed.pop(name, ""))
+        if entries and entries != users_entries(base_env.get(name, "")):
             changed[name] = os.pathsep.join(entries)
-    files = found["files"] and str(Path(found["files"]).rename(folder.parent.with_suffix(".files")))
-    return Launch(
-        argv=tuple(guarded.as_user_knows(word) for word in found["argv"]),
-        env={name: guarded.as_user_knows(value) for name, value in changed.items()},
-        cwd=os.path.relpath(guarded.as_user_knows(found["cwd"]), guarded.as_user_knows(str(home))),
-        ranked="LOCAL_RANK" in found["env"],
-        files=files,
-        read=tuple(dict.fromkeys(guarded.as_user_knows((folder / "read").read_text()).splitlines())),
-    )
+    return changed
+
+
+def _kept(files: str | None, folder: Path) -> str | None:
+    """Move what the line wrote out of this trial's scratch, which is about to be deleted, and return where it is."""
+    return str(Path(files).rename(folder.parent.with_suffix(".files"))) if files else None
 
 
 def _command(words: list[str], path: str) -> tuple[list[str], bool]:
-    """As it can be started, and whether it is a Python program."""
+    """Return the line in a form that can be started, and whether it is a Python program."""
     if words[0] == "-m" or words[0].endswith(".py"):
         words = [sys.executable, *words]
     elif not shutil.which(words[0], path=path):
@@ -92,18 +124,31 @@ def _command(words: list[str], path: str) -> tuple[list[str], bool]:
             raise InputError(f"{words[0]}: no such command. Install it beside scaling-orchestrator, on every node.")
         words = ["bash", *words]
     if re.search(r"torchrun|torch\.distributed\.", " ".join(words[:4])):
-        # These are the trial's to set, so they need not be valid here, nor be expanded by a shell.
-        end = next((n for n, word in enumerate(words) if word.endswith(".py")), len(words))
-        ours = {
-            n + step for n, word in enumerate(words[:end]) if _OURS.match(word) for step in range(2 - ("=" in word))
-        }
-        words = [word for n, word in enumerate(words) if n not in ours]
-    with Path(program := shutil.which(words[0], path=path) or words[0]).open("rb") as file:
-        return words, Path(program).name.startswith("python") or bool(re.match(rb"#!.*python", file.readline(500)))
+        words = _without_our_flags(words)
+    program = Path(shutil.which(words[0], path=path) or words[0])
+    with program.open("rb") as file:
+        first_line = file.readline(500)
+    return words, program.name.startswith("python") or bool(re.match(rb"#!.*python", first_line))
+
+
+def _without_our_flags(words: list[str]) -> list[str]:
+    """Drop the flags of `torchrun` that are the trial's to set. They need not be valid here, nor be expanded."""
+    dropped = set()
+    for index, word in enumerate(words):
+        if word.endswith(".py"):  # The rest is the script's.
+            break
+        if _OUR_FLAGS.match(word):
+            dropped.add(index)
+            if "=" not in word:
+                dropped.add(index + 1)
+    return [word for index, word in enumerate(words) if index not in dropped]
 
 
 def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
-    """Until its training process has left a record. All that the line starts holds a pipe, even in the background."""
+    """Run the line until its training process has left a record, and return that.
+
+    Every process of the line inherits a pipe, so its end shows that none is left, even in the background.
+    """
     ended, held = os.pipe()
     line = subprocess.Popen(words, env=env, pass_fds=[held])
     os.close(held)
@@ -119,13 +164,14 @@ def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
 
 
 def _stand_ins(folder: Path, path: str) -> Path:
-    """Commands for the front of PATH: refusals, and Pythons that keep the hook though the line sets PYTHONPATH."""
+    """Write commands for the front of PATH: refusals, and Pythons that keep the hook though the line sets PYTHONPATH."""
     refusal = (
         "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs.'; exit 1"
     )
     commands = {name: refusal.format(name) for name in REMOTE_STARTERS}
     for name in ("python", "python3", "torchrun", "accelerate", "deepspeed"):
-        if real := shutil.which(name, path=path):
+        real = shutil.which(name, path=path)
+        if real:
             commands[name] = f'PYTHONPATH={shlex.quote(str(STARTUP))}:$PYTHONPATH exec {shlex.quote(real)} "$@"'
     (folder / "bin").mkdir()
     for name, command in commands.items():

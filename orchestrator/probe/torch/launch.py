@@ -22,6 +22,7 @@ NO_GPU = "The script insists on CUDA when it is given a rank, and this machine h
 
 
 def install(probe: Probe) -> None:
+    torch.seed()  # Forked ranks would all draw the launcher's numbers.
     rank_variables = {name: os.environ[name] for name in RANK_VARIABLES}
     if probe.script.start == "copies":
         probe.note(NO_GPU)

@@ -31,10 +31,17 @@ def install(process: Process, reporter: Reporter, tuning: Tuning, home: Path, fo
     return builds
 
 
-def seed(process: Process, epoch_batches: int) -> None:
-    """Make this rank's random numbers the same in every run. A job's session then seeds them again, in its own way."""
+def seed_loaders(process: Process, epoch_batches: int) -> None:
+    """Make each batch's random numbers the same, whichever process loads it."""
+    loader_seeding = framework_of(process.trial.target.backend).loader_seeding
+    if loader_seeding:
+        resolve_name(loader_seeding)(epoch_batches)
+
+
+def seed(process: Process) -> None:
+    """Seed a script's random numbers, as a session does a job's."""
     target = process.trial.target
     number = (target.seed + process.rank) % 2**32
     random.seed(number)
     np.random.seed(number)
-    resolve_name(framework_of(target.backend).seeding)(number, epoch_batches)
+    resolve_name(framework_of(target.backend).seeder)(number)

@@ -20,8 +20,8 @@ from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.patching import around
 
 
-def install(number: int, epoch_batches: int) -> None:
-    """Seed PyTorch with this number. `epoch_batches` is the length to which epochs are cut."""
+def install(epoch_batches: int) -> None:
+    """`epoch_batches` is the length to which epochs are cut."""
 
     def start(proceed: Any, loader: Any) -> Any:
         with _own_numbers(0):
@@ -41,7 +41,6 @@ def install(number: int, epoch_batches: int) -> None:
         yield from sampler.orchestrator_first if sampler.orchestrator_epoch == 2 else ahead
         yield from batches
 
-    torch.manual_seed(number)
     START_EPOCH.intercept(Layer.SEEDING, start)
     around(MapFetcher, "fetch", fetch)
     around(BatchSampler, "__iter__", sample)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from orchestrator.entry_points import Layer
@@ -38,11 +37,6 @@ def install(builds: Builds, is_script: bool) -> None:
         builds.follow(builders.KERAS_JOB)
     if builds.tuning.survey:
         _FitSurvey(builds, is_script)
-
-
-def seed(number: int, epoch_batches: int) -> None:
-    """Seed Keras and TensorFlow. A pipeline gives the same elements however it is read ahead, so it needs no more."""
-    keras.utils.set_random_seed(number)
 
 
 class _FitSurvey:
