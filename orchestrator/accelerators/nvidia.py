@@ -115,7 +115,7 @@ class _NvmlMonitor(GpuMonitor):
 
 @contextlib.contextmanager
 def _nvml() -> Iterator[list[pynvml.NVMLError]]:
-    """End the block at an NVML call that fails, as all do without a driver. The list that is yielded gets the errors."""
+    """End the block at an NVML call that fails, as all do without a driver. The yielded list gets the errors."""
     errors = []
     try:
         _start_nvml()

@@ -68,7 +68,7 @@ class Loop(Protocol):
 class Session(ABC):
     """Trains a job in one process under one backend.
 
-    It is made first, so that it can set up devices and connect. Then come `build`, `prepare` and `train`, in that order.
+    It is made first, so that it can set up devices and connect. Then come `build`, `prepare` and `train`.
     """
 
     job: TorchJob | KerasJob

@@ -20,7 +20,7 @@ class CentralStorage(TensorFlowSession):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Make variables take the first replica's update. Keras 3 does not say whose counts for BatchNorm's statistics."""
+        """Make variables take the first replica's update. Keras 3 does not say whose counts in BatchNorm."""
 
         def create(make: Callable[..., Any], **settings: Any) -> Any:
             if self.distributed and settings.get("aggregation") in (None, tf.VariableAggregation.NONE):

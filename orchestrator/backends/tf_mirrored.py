@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.frameworks.tensorflow import private
 from orchestrator.backends.tf_session import TensorFlowSession
+from orchestrator.frameworks.tensorflow import private
 
 COLLECTIVES = {
     "nccl": tf.distribute.NcclAllReduce,

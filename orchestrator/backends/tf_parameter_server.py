@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from orchestrator.backends.session import Setup
-from orchestrator.frameworks.clocks import Clock
 from orchestrator.backends.tf_session import TensorFlowSession, configure
+from orchestrator.frameworks.clocks import Clock
 
 SERVER_INTER_OP_THREADS = 4  # With one, a remote call waits for the thread that its own operations need.
 

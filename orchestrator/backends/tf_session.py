@@ -10,10 +10,10 @@ import keras
 import tensorflow as tf
 
 from orchestrator.backends import tf_keras_loops
-from orchestrator.frameworks.tensorflow import devices, private
 from orchestrator.backends.session import DEFAULT_LEARNING_RATE, Loop, Session, Setup, not_a_job
-from orchestrator.frameworks.tensorflow.devices import GpuClock, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.errors import Unsupported
+from orchestrator.frameworks.tensorflow import devices, private
+from orchestrator.frameworks.tensorflow.devices import GpuClock, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.report import Trained
 

@@ -112,7 +112,9 @@ class TorchSession(Session):
 
     def _make_weights(self, first_batch: Any) -> None:
         """Give the model real weights on the device, unless `wrap` will. A lazy model needs a forward pass for it."""
-        has_lazy_weights = any(isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters())
+        has_lazy_weights = any(
+            isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters()
+        )
         lazy = has_lazy_weights or not getattr(self.job.model, "built", True)
         self.weights = torch_layout.Weights(self.job.model, self.device, self.setup.context.seed)
         if self.distributed and self.moves_the_model and not lazy:

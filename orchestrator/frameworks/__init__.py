@@ -34,9 +34,12 @@ class Framework:
     """The function that makes a batch's random numbers independent of the process that loads it, if one is needed."""
     tracer: str | None = None
     """The context manager that takes a profiler's trace, if there is one."""
-    self_test_script: str
-    """The file in `workloads/known/` that `doctor` runs."""
+    known_jobs: str
+    """The file in `workloads/known/` with the jobs of known results that `doctor` runs."""
+    has_all_known_jobs: bool = False
+    """Whether those include a timed kernel, a fork, a script, and an all-reduce that needs only one GPU."""
 
+    defaults_to_tf32: bool = False
     can_rehearse: bool = False
     can_estimate_memory: bool = False
     has_tensor_parallel: bool = False
@@ -56,7 +59,8 @@ TORCH = Framework(
     seeder="torch:manual_seed",
     loader_seeding="orchestrator.tuning.rank.seeded:install",
     tracer="orchestrator.frameworks.torch.tracing:traced",
-    self_test_script="known_torch.py",
+    known_jobs="known_torch.py",
+    has_all_known_jobs=True,
     can_rehearse=True,
     can_estimate_memory=True,
     has_tensor_parallel=True,
@@ -73,7 +77,8 @@ TENSORFLOW = Framework(
     launch="orchestrator.probe.tensorflow.launch:install",
     tuning="orchestrator.tuning.rank.tensorflow_builds:install",
     seeder="keras.utils:set_random_seed",
-    self_test_script="known_tensorflow.py",
+    known_jobs="known_tensorflow.py",
+    defaults_to_tf32=True,
 )
 
 FRAMEWORKS = {framework.name: framework for framework in (TORCH, TENSORFLOW)}

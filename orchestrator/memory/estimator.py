@@ -11,9 +11,9 @@ from torch.utils import flop_counter
 
 from orchestrator import workloads
 from orchestrator.backends import torch_layout
-from orchestrator.frameworks.torch import private as torch_private
-from orchestrator.frameworks.batches import map_arrays
 from orchestrator.errors import OrchestratorError, Unsupported
+from orchestrator.frameworks.batches import map_arrays
+from orchestrator.frameworks.torch import private as torch_private
 from orchestrator.memory.task import Configuration
 from orchestrator.memory.timeline import BATCH, Timeline
 from orchestrator.spec.footprint import Footprint, NoFootprint

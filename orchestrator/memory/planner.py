@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.backends import framework_of
 from orchestrator.analysis.words import size
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.memory.task import Configuration, MemoryResult, MemoryTask
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint

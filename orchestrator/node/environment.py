@@ -8,7 +8,6 @@ from typing import Any
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import framework_of
 from orchestrator.frameworks import CLUSTER_VARIABLES
-from orchestrator.backends import BACKENDS
 from orchestrator.guard import caches, plan
 from orchestrator.spec.launch import Launch, without_variables
 from orchestrator.trial.trial import Trial

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.backends import BACKENDS
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.spec.host import Host
 from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 

@@ -79,7 +79,7 @@ def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType
 def _validation_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
     """Return the line where the training loop hands over to validation, and none inside the model.
 
-    If a trainer runs the loop, that line is only `fit`. Then add the line in the user's function that the trainer calls.
+    If a trainer runs the loop, that line is only `fit`. Then add the line in the user's function that it calls.
     """
     in_loop = (index for index, frame in enumerate(frames) if roles[index] == "user" and frame.f_code in loop)
     handover = next(in_loop, len(frames))

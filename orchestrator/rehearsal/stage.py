@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from orchestrator.frameworks.torch.private import GROUP_MAKER
 from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.errors import cannot_rehearse
-from orchestrator.node import child
 from orchestrator.frameworks.torch.devices import DEVICE_TYPE
+from orchestrator.frameworks.torch.private import GROUP_MAKER
+from orchestrator.node import child
 from orchestrator.patching import around, on_import, replace
 from orchestrator.rehearsal.group import BACKEND, Group
 from orchestrator.rehearsal.wire import Wire

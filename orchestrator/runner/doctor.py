@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.analysis.words import counted, placed
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.measure.tasks import CheckTask
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.dispatcher import Dispatcher
-from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
+from orchestrator.runner.links import TIMEOUT_S, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
 from orchestrator.runner.self_test import Answer, self_test
@@ -64,9 +66,9 @@ class _Doctor:
         with_gpus = [node for node in self._dispatcher.nodes if node.gpus and node.hardware.gpus]
         nodes = with_gpus or self._dispatcher.nodes
         backends = [
-            backend
-            for framework, backend in WITH_ALL_REDUCE.items()
-            if all(node.hardware.versions[framework] for node in nodes)
+            framework.default_backend
+            for framework in FRAMEWORKS.values()
+            if all(node.hardware.versions[framework.name] for node in nodes)
         ]
         if not backends:
             self.failures.append("Nothing could be tried: neither PyTorch nor TensorFlow is installed on every node.")
@@ -166,7 +168,7 @@ def _mismatches(nodes: list[ClusterNode]) -> list[str]:
         if machine.gpus and not node.gpus:
             warnings.append(
                 f"{node.address} has {counted(len(machine.gpus), 'GPU')} and offers none, so none was tried. "
-                "See CUDA_VISIBLE_DEVICES, and Ray's --num-gpus."
+                f"See {ACCELERATOR.visibility_variable}, and Ray's --num-gpus."
             )
         if any("N" in row for row in machine.peer_to_peer):
             warnings.append(f"Some GPUs on {node.address} cannot reach each other, so their traffic crosses the host.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.backends import framework_of
-from orchestrator.backends import BACKENDS
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.memory.planner import MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
@@ -23,7 +22,6 @@ from orchestrator.sweep.trials import profile_s, trial_of
 # Rough, and for small jobs: a large model's build and warm-up come on top.
 START_S = 20
 USUAL_GPUS = 8
-TRIAL_START_S = {"torch": 0.3, "tensorflow": 1.2}
 DEFAULT_WINDOW_S = 1.0
 WARM_UP_SHARE, EXPLAIN_SHARE_ALONE, EXPLAIN_SHARE = 0.3, 0.3, 1.3
 

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.backends import framework_of
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.spec.point import Point

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.backends import framework_of
 from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.task import ProfileTask

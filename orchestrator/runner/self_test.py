@@ -10,8 +10,8 @@ from typing import Any
 
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import framework_of
-from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
+from orchestrator.frameworks import Framework
 from orchestrator.guard.plan import CHOICE
 from orchestrator.measure.tasks import CheckTask, TimeTask
 from orchestrator.runner.dispatcher import Dispatcher
@@ -60,7 +60,7 @@ def self_test(executor: Executor, progress: Progress, one: Point, several: Point
         one, several = (replace(point, env=point.env | {CHOICE: "none"}) for point in (one, several))
     answers, remarks = [], []
     with tempfile.TemporaryDirectory() as folder:
-        file = framework_of(one.backend).self_test_script
+        file = framework_of(one.backend).known_jobs
         shutil.copy(Path(known.__file__).with_name(file), folder)
 
         def dispatcher_for(**target: Any) -> Dispatcher:
@@ -104,15 +104,16 @@ def _all_right(questions: list[_Question], result: TimeResult) -> bool:
 
 def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Question]]]:
     """Yield each trial as its function in `workloads/known/`, its point, and the questions that it answers."""
-    torch = BACKENDS[one.backend].framework == "torch"
+    framework = framework_of(one.backend)
     gpu = one.device == "gpu"
     yield "stalled", one, _timing("input stall", PLANTED_S, PLANTED_S)
     yield "too_large", one, [_Question("out of memory", "oom", lambda result: result.status)]
-    yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and (torch or several.workers > 1))
-    for precision in _precisions(torch, gpu):
+    communicates = several.workers > 1 or framework.has_all_known_jobs
+    yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and communicates)
+    for precision in _precisions(framework, gpu):
         point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
         yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", MANTISSA_BITS[precision], _loss)]
-    if torch:
+    if framework.has_all_known_jobs:
         yield "timed", one, _timing("timed kernel", PLANTED_S, 0)
         yield "forked", one, [_Question("fork after preload", "forked", _whether_forked)]
         yield "script", one, _timing("script", 2 * PLANTED_S, PLANTED_S)
@@ -126,11 +127,11 @@ def _all_reduce(workers: int, over_nccl: bool) -> list[_Question]:
     ]
 
 
-def _precisions(torch: bool, gpu: bool) -> list[str]:
+def _precisions(framework: Framework, gpu: bool) -> list[str]:
     """List those whose mantissa is known. On a GPU, TensorFlow decides for itself when fp32 is TF32."""
     if not gpu:
         return ["fp32", "bf16", "fp16"]
-    return list(MANTISSA_BITS) if torch else ["bf16", "fp16"]
+    return ["bf16", "fp16"] if framework.defaults_to_tf32 else list(MANTISSA_BITS)
 
 
 def _whether_forked(result: TimeResult) -> str:

@@ -7,11 +7,10 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from orchestrator.backends import Framework
 from orchestrator.sweep.values import SweepError, quoted, suggestion
 from orchestrator.workloads import WORKLOADS
 
-_JOBS: dict[str, Framework] = {"TorchJob": "torch", "KerasJob": "tensorflow"}
+_JOBS: dict[str, str] = {"TorchJob": "torch", "KerasJob": "tensorflow"}
 
 
 def job_file(reference: str, base_dir: Path) -> Path | None:
@@ -30,7 +29,7 @@ def job_file(reference: str, base_dir: Path) -> Path | None:
     return Path(origin) if origin else None
 
 
-def job_framework(reference: str, base_dir: Path) -> Framework | None:
+def job_framework(reference: str, base_dir: Path) -> str | None:
     """`torch` for a TorchJob, `tensorflow` for a KerasJob, None if the source does not say. Refuses a missing job."""
     module, colon, function = reference.rpartition(":")
     if not colon and reference.endswith(".py"):
@@ -73,7 +72,7 @@ def missing_file(name: str, base_dir: Path) -> str:
     return f"{path} does not exist. {suggestion(path.name, neighbours) if neighbours else 'Check the path.'}"
 
 
-def _framework(tree: ast.Module, functions: dict[str, ast.FunctionDef], function: str) -> Framework | None:
+def _framework(tree: ast.Module, functions: dict[str, ast.FunctionDef], function: str) -> str | None:
     """By the job class that the function, or those that it calls, names; else that the whole file names."""
     renamed = {node.asname: node.name for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
     reached: set[str] = set()

@@ -10,8 +10,8 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-from orchestrator.accelerators import ACCELERATOR
 from orchestrator import workloads
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import BACKENDS, session_name
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context

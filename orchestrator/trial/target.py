@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from orchestrator.backends import framework_of
 from orchestrator import workloads
-from orchestrator.backends import BACKENDS, session_name
+from orchestrator.backends import BACKENDS, framework_of, session_name
 from orchestrator.spec.launch import Start
 
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.frameworks.clocks import BacklogClock
 from orchestrator.backends.session import Session
+from orchestrator.frameworks.clocks import BacklogClock
 from orchestrator.frameworks.torch.devices import GpuClock
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine

@@ -4,8 +4,8 @@ import psutil
 import pynvml
 import pytest
 
-from orchestrator.measure import usage
 from orchestrator.accelerators import nvidia
+from orchestrator.measure import usage
 from orchestrator.node import hardware, supervisor
 from orchestrator.trial.trial import OWN_GPUS
 from tests import fake_nvml

@@ -219,3 +219,22 @@ def test_a_job_that_scales_only_in_its_steps_is_told_so_with_the_line_and_a_trac
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
     assert {names[event["pid"]] for event in events if "all_reduce" in event["name"]} == {"rank 0", "rank 1"}
+
+
+def test_two_loaders_of_one_data_set_are_each_blamed_at_their_own_line(measure):
+    source = script("""
+        from torch.utils.data import SubsetRandomSampler
+        rows = Rows(400)
+        training = DataLoader(rows, 2, sampler=SubsetRandomSampler(range(300)))
+        held_out = DataLoader(rows, 2, sampler=SubsetRandomSampler(range(300, 400)))
+        for epoch in range(999):
+            for batch in training:
+                net(batch).sum().backward(); time.sleep(0.01); optimizer.step()
+            with torch.no_grad():
+                for batch in held_out:
+                    net(batch); time.sleep(0.01)
+    """)
+    sites = measure(source=source, task=ProfileTask(SCHEDULE)).sites
+    settings = {site.operation: site.code.partition(" =")[0] for site in sites if site.kind == "setting"}
+    assert settings["validation"] == "held_out"
+    assert settings["input"] == "training"

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 import shutil
 import textwrap
 from dataclasses import replace
@@ -204,3 +205,25 @@ def test_a_job_takes_the_same_remedies(surveyed, tmp_path, backend, own):
     assert added(bench, changes) == "num_workers=4,"
     assert (bench.apart(changes, {}), bench.warnings) == (PROVED, [])
     assert bench.rate({"micro_batch": 64}, 0) > 0
+
+
+PATCHES_CHECKED = """
+from orchestrator import patching
+from torch.utils.data import DataLoader
+from transformers import Trainer, TrainingArguments
+shared = [(DataLoader, "__iter__"), (DataLoader, "__init__"), (TrainingArguments, "__post_init__")]
+for owner, name in shared:
+    assert not hasattr(getattr(owner, name).__wrapped__, "__wrapped__"), name
+    try:
+        patching.around(owner, name, print)
+    except patching.PatchedTwice:
+        print("REFUSED", name)
+"""
+
+
+def test_no_function_is_patched_twice_in_a_tuned_trainers_ranks(surveyed, tmp_path):
+    """A seeded run of a Hugging Face script has the most hooks: tuning's, the profile's and the probe's."""
+    bench = surveyed(PATCHES_CHECKED + (SCRIPTS / "hf_trainer.py").read_text(), script="train.py 4")
+    assert bench.apart({"num_workers": 2}, {}) == PROVED
+    logs = "".join(log.read_text() for log in (tmp_path / "out/logs").glob("*seeded*"))
+    assert set(re.findall(r"REFUSED (\w+)", logs)) == {"__iter__", "__init__", "__post_init__"}

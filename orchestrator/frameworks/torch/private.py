@@ -68,7 +68,7 @@ def leave_imagined_group() -> None:
 
 
 def shape_inference() -> tuple[Any, str]:
-    """Return the class and method in which DTensor runs an operation on imagined tensors, to learn its result's shape."""
+    """Return the class and method in which DTensor runs an operation on imagined tensors, to learn a shape."""
     from torch.distributed.tensor._sharding_prop import ShardingPropagator
 
     return _first_of(ShardingPropagator, "_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")

@@ -47,8 +47,8 @@ class Tally:
     """Running totals that eager code, graphs and XLA functions all add to.
 
     Eager code adds to an array, and a graph to a variable on the CPU. An XLA function keeps to one device, so its
-    additions are put off, and its caller makes them. Only where the caller cannot know the amounts does the XLA function
-    add to a variable on its own device.
+    additions are put off, and its caller makes them. Only where the caller cannot know the amounts does the
+    function add to a variable on its own device.
     """
 
     def __init__(self) -> None:
@@ -94,7 +94,9 @@ class Tally:
                     self._variables[in_xla] = private.ResourceVariable(tf.zeros(3, tf.int64), trainable=False)
             return self._variables[in_xla]
 
-    def _traced_function_called(self, original: Any, function: Any, tensor_inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def _traced_function_called(
+        self, original: Any, function: Any, tensor_inputs: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         """Make the additions that the function has put off, with the tensors that it was really given."""
         result = original(function, tensor_inputs, *args, **kwargs)
         for addition in self._put_off.get(function.graph, ()):

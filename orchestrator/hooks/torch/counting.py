@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from orchestrator.frameworks.batches import arrays, map_arrays
-from orchestrator.measure.feed import digest
 from orchestrator.hooks import events
 from orchestrator.hooks.torch.autograd import precision
 from orchestrator.hooks.torch.splitting import Splitting
+from orchestrator.measure.feed import digest
 
 MAX_OUTPUTS_HOOKED = 4
 

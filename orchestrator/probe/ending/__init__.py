@@ -15,12 +15,11 @@ from importlib.machinery import SourceFileLoader
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from orchestrator.patching import around, around_when_imported
 from orchestrator.entry_points import MODULE_CODE, Layer
+from orchestrator.patching import around, around_when_imported
 from orchestrator.probe.ending import reading
 from orchestrator.probe.steps import Probe
-from orchestrator.trial.frames import outward
-from orchestrator.trial.frames import PACKAGE, is_users
+from orchestrator.trial.frames import PACKAGE, is_users, outward
 
 _TRAINERS_ENDS = (
     "transformers.trainer_callback:CallbackHandler.on_train_end",
@@ -106,7 +105,7 @@ def _end_unless_more_can_come(frame: FrameType, error: BaseException | None) -> 
 
 
 def _is_a_normal_end(error: BaseException | None, frames: list[FrameType]) -> bool:
-    """Return whether the loop was left on purpose: also by `sys.exit(0)`, the data's end, or the user's own exception."""
+    """Return whether the loop was left on purpose, be it by `sys.exit(0)`, the data's end or a user's exception."""
     if isinstance(error, SystemExit):
         return not error.code
     if error is None or isinstance(error, StopIteration):

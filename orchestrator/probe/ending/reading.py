@@ -58,7 +58,7 @@ def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.
 
 
 def _needs_mark(statement: ast.stmt, at_top: bool, functions: Functions) -> bool:
-    """Return whether a statement outside any loop gets a mark. An `if`, `with` or `try` has its parts marked instead."""
+    """Return whether a statement outside any loop gets a mark. An `if`, `with` or `try` has only its parts marked."""
     is_loop = isinstance(statement, _LOOPS)
     called = set(_called(statement))
     if not called or (any(_blocks(statement)) and not is_loop):

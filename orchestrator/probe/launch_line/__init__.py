@@ -16,8 +16,8 @@ from typing import Any
 import psutil
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.frameworks import CLUSTER_VARIABLES
 from orchestrator.errors import InputError
+from orchestrator.frameworks import CLUSTER_VARIABLES
 from orchestrator.guard import entry as guard
 from orchestrator.guard.entry import Guarded
 from orchestrator.guard.overlay import overlays_of, takes_write
@@ -33,7 +33,9 @@ ORDER = "ORCHESTRATOR_LAUNCH_LINE"
 _OUR_FLAGS = re.compile(r"--(nproc.per.node|nnodes|node.rank|master.(addr|port)|rdzv.\w+)(=|$)")
 _RANKS_OWN = (*RANK_VARIABLES, *CLUSTER_VARIABLES)
 _NOT_KEPT = re.compile(
-    "|".join([*_RANKS_OWN, ACCELERATOR.visibility_variable, "(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"])
+    "|".join(
+        [*_RANKS_OWN, ACCELERATOR.visibility_variable, "(CROSS|LOCAL)_(RANK|SIZE)|ORCHESTRATOR_.*|_|SHLVL|(OLD)?PWD"]
+    )
 )
 
 
@@ -164,7 +166,7 @@ def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
 
 
 def _stand_ins(folder: Path, path: str) -> Path:
-    """Write commands for the front of PATH: refusals, and Pythons that keep the hook though the line sets PYTHONPATH."""
+    """Write commands for the front of PATH: refusals, and Pythons that keep our hook if the line sets PYTHONPATH."""
     refusal = (
         "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs.'; exit 1"
     )

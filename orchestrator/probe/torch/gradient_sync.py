@@ -133,7 +133,9 @@ class GradientSync:
             return proceed(ddp, *args, **kwargs)
         if ddp.device_ids:  # DDP would have moved the inputs.
             device = torch.device(ddp.device_type, ddp.device_ids[0])
-            args, kwargs = map_arrays(lambda value: value.to(device) if torch.is_tensor(value) else value, (args, kwargs))
+            args, kwargs = map_arrays(
+                lambda value: value.to(device) if torch.is_tensor(value) else value, (args, kwargs)
+            )
         return ddp.module(*args, **kwargs)
 
     def _collective(self, name: str, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:

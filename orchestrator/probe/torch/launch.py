@@ -62,7 +62,9 @@ def _spawn(probe: Probe, _original: Any, /, fn: Any, args: Any = (), nprocs: int
     raise SystemExit
 
 
-def _init_process_group(probe: Probe, rank_variables: dict[str, str], proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _init_process_group(
+    probe: Probe, rank_variables: dict[str, str], proceed: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """Join the trial's own rendezvous, whichever address and rank the script has chosen."""
     probe.refuse_own_process()
     process = probe.process

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler
 
-from orchestrator.frameworks.torch.private import MapFetcher
 from orchestrator.entry_points import START_EPOCH, Layer
+from orchestrator.frameworks.torch.private import MapFetcher
 from orchestrator.patching import around
 
 

@@ -15,7 +15,6 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.probe.interpreter import run_script
 from orchestrator.errors import InputError
 from orchestrator.executors.ray import private
 from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
@@ -25,6 +24,7 @@ from orchestrator.node import child
 from orchestrator.node.environment import THREAD_VARIABLES
 from orchestrator.patching import around, on_import
 from orchestrator.probe import script as scripts
+from orchestrator.probe.interpreter import run_script
 from orchestrator.probe.steps import script_of
 from orchestrator.spec.result import Result
 from orchestrator.threads import in_background

@@ -54,7 +54,9 @@ def _snapshot(files: str | None, folder: Path) -> str | None:
 
 def _is_a_read(event: str, arguments: tuple[Any, ...]) -> bool:
     """Return whether an audit event opens a file outside the installed libraries for reading."""
-    return event == "open" and isinstance(arguments[0], str) and arguments[1] == "r" and "-packages/" not in arguments[0]
+    return (
+        event == "open" and isinstance(arguments[0], str) and arguments[1] == "r" and "-packages/" not in arguments[0]
+    )
 
 
 def watch(order: dict[str, Any]) -> None:
