@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+NOTABLE_SHARE = 0.1
+"""The share of a GPU's time or memory from which another's use of it counts."""
+
 
 @dataclass
 class Inventory:
@@ -21,22 +24,23 @@ class Inventory:
     """Why GPUs that seem to be there cannot be read."""
 
 
-class Interference(NamedTuple):
+class Slowdown(NamedTuple):
+    """Something that slowed one device, such as `thermal throttling` on `GPU 0`."""
+
     what: str
-    share: float
-    """Of the time since the last look."""
+    where: str
 
 
-class GpuMonitor(ABC):
-    """Looks for whatever slows one GPU during a trial. Make it before the trial's processes use the GPU."""
+class GpuLoad(ABC):
+    """Follows other processes' use of one GPU, and its throttling. Make it before the trial's processes start."""
 
     name: str
-    held: float
-    """The share of its memory that was taken before the trial."""
+    held_share: float
+    """The share of its memory that others held at the start."""
 
     @abstractmethod
-    def shares(self, trial_pids: set[int]) -> list[Interference]:
-        """Return what has slowed the GPU since the last call: other processes, or throttling."""
+    def slowdowns(self, trial_pids: set[int]) -> list[tuple[Slowdown, float]]:
+        """Return what slowed the GPU, each with its share of the time since the last call."""
 
 
 class Accelerator(ABC):
@@ -69,5 +73,5 @@ class Accelerator(ABC):
         """Return the share of recent time in which any kernel ran on each GPU, or None if that cannot be read."""
 
     @abstractmethod
-    def monitor(self, gpu_id: str, notable_share: float) -> GpuMonitor:
-        """Start to monitor a GPU. Unseen processes that hold `notable_share` of its memory are taken to be working."""
+    def load(self, gpu_id: str) -> GpuLoad:
+        """Start to follow what slows a GPU."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pynvml
 
-from orchestrator.accelerators.base import Accelerator, GpuMonitor, Interference, Inventory
+from orchestrator.accelerators.base import NOTABLE_SHARE, Accelerator, GpuLoad, Inventory, Slowdown
 
 ROOT = Path("/")
 PCI_VENDOR = "0x10de"
@@ -61,16 +61,15 @@ class Nvidia(Accelerator):
             return [pynvml.nvmlDeviceGetUtilizationRates(_handle(gpu_id)).gpu / 100 for gpu_id in gpu_ids]
         return None
 
-    def monitor(self, gpu_id: str, notable_share: float) -> GpuMonitor:
-        return _NvmlMonitor(gpu_id, notable_share)
+    def load(self, gpu_id: str) -> GpuLoad:
+        return _NvmlLoad(gpu_id)
 
 
-class _NvmlMonitor(GpuMonitor):
-    def __init__(self, gpu_id: str, notable_share: float) -> None:
+class _NvmlLoad(GpuLoad):
+    def __init__(self, gpu_id: str) -> None:
         self.name = f"GPU {gpu_id}"
-        self.held = 0.0
+        self.held_share = 0.0
         self._id = gpu_id
-        self._notable_share = notable_share
         self._looked_us = _now_us()
         self._slowdowns = dict(SLOWDOWNS)
         self._earlier_pids: set[int] = set()
@@ -78,27 +77,28 @@ class _NvmlMonitor(GpuMonitor):
         with _nvml():
             handle = _handle(gpu_id)
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            self.held = memory.used / memory.total
+            self.held_share = memory.used / memory.total
             self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
             # Any heavy job runs into the usual power limit, in its real run too, so only a lower one counts.
             usual_limit = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
             if pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual_limit:
                 self._slowdowns["a lowered power limit"] = POWER_CAP
 
-    def shares(self, trial_pids: set[int]) -> list[Interference]:
+    def slowdowns(self, trial_pids: set[int]) -> list[tuple[Slowdown, float]]:
         shares = []
         with _nvml():
             handle = _handle(self._id)
-            shares.append(Interference("other processes on the GPUs", self._used_by_others(handle, trial_pids)))
+            others = Slowdown("other processes on the GPUs", self.name)
+            shares.append((others, self._used_by_others(handle, trial_pids)))
             reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-            shares += [Interference(what, 1.0) for what, mask in self._slowdowns.items() if reasons & mask]
+            shares += [(Slowdown(what, self.name), 1.0) for what, mask in self._slowdowns.items() if reasons & mask]
         return shares
 
     def _used_by_others(self, handle: object, trial_pids: set[int]) -> float:
         """Return the share of the time since the last look for which processes outside the trial used the GPU."""
         since_us = self._looked_us
         self._looked_us = _now_us()
-        occupied = self.held >= self._notable_share
+        occupied = self.held_share >= NOTABLE_SHARE
         if occupied and not self._earlier_pids:  # They are hidden from this container, so they may well be working.
             return 1.0
         try:

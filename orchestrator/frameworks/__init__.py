@@ -15,6 +15,8 @@ class Framework:
     """The packages whose import suggests that a script trains with it."""
     job_class: str
     """The class of `orchestrator.job` that a job written for it returns."""
+    trains: tuple[str, ...]
+    """The classes of all the jobs that its backends can train."""
     default_backend: str
     """Its data-parallel backend with one process for each worker. Links are measured by this one's all-reduce."""
     trial_start_s: float
@@ -34,6 +36,8 @@ class Framework:
     """The function that makes a batch's random numbers independent of the process that loads it, if one is needed."""
     tracer: str | None = None
     """The context manager that takes a profiler's trace, if there is one."""
+    workloads: str
+    """The module with its built-in workloads."""
     known_jobs: str
     """The file in `workloads/known/` with the jobs of known results that `doctor` runs."""
     has_all_known_jobs: bool = False
@@ -51,6 +55,7 @@ TORCH = Framework(
         {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
     ),
     job_class="TorchJob",
+    trains=("TorchJob", "KerasJob"),
     default_backend="torch-ddp",
     trial_start_s=0.3,
     probe="orchestrator.probe.torch.training:TorchProbe",
@@ -59,6 +64,7 @@ TORCH = Framework(
     seeder="torch:manual_seed",
     loader_seeding="orchestrator.tuning.rank.seeded:install",
     tracer="orchestrator.frameworks.torch.tracing:traced",
+    workloads="orchestrator.workloads.torch_jobs",
     known_jobs="known_torch.py",
     has_all_known_jobs=True,
     can_rehearse=True,
@@ -70,6 +76,7 @@ TENSORFLOW = Framework(
     name="tensorflow",
     libraries=frozenset({"tensorflow", "keras", "tf_keras"}),
     job_class="KerasJob",
+    trains=("KerasJob",),
     default_backend="tf-multiworker",
     trial_start_s=1.2,
     cluster_variable="TF_CONFIG",
@@ -77,6 +84,7 @@ TENSORFLOW = Framework(
     launch="orchestrator.probe.tensorflow.launch:install",
     tuning="orchestrator.tuning.rank.tensorflow_builds:install",
     seeder="keras.utils:set_random_seed",
+    workloads="orchestrator.workloads.keras_jobs",
     known_jobs="known_tensorflow.py",
     defaults_to_tf32=True,
 )
