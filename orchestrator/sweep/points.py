@@ -54,7 +54,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
     default_size = defaults.model_size if defaults else None
     accelerator_types = sweep.accelerator_type if device == "gpu" else ()
     swept_options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
-    can_split_layers = not sweep.script and framework_of(backend).has_tensor_parallel
+    can_be_large = not sweep.script and framework_of(backend).can_estimate_memory
 
     combinations = itertools.product(
         accelerator_types or [None],
@@ -84,7 +84,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
             options=_implied_options(sweep, backend, device, precision) | options,
             env=env,
             tensor_parallel=tensor_parallel,
-            large=sweep.large and can_split_layers,
+            large=sweep.large and can_be_large,
             **batch._asdict(),
         )
 
