@@ -96,7 +96,7 @@ def test_gpu_use_leaves_out_readings_that_reach_back_into_the_warm_up(monkeypatc
     fake_nvml.install(
         monkeypatch, [FakeGpu(), FakeGpu(use=lambda: 90 if window_s and time.monotonic() > began + 0.4 else 10)]
     )
-    monkeypatch.setattr(usage, "NVML_PERIOD_S", 0.4)
+    monkeypatch.setattr(usage.ACCELERATOR, "utilization_period_s", 0.4)
     monkeypatch.setenv(OWN_GPUS, "GPU-1,0")
     running = usage.Usage(gpu=True)
     time.sleep(window_s)
