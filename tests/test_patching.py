@@ -46,7 +46,7 @@ def test_a_second_patch_is_refused_through_a_subclass_an_instance_or_another_wra
             around(owner, "method", passing)
 
 
-@pytest.mark.parametrize("layers", itertools.permutations([Layer.OBSERVE, Layer.PROBE, Layer.GUARD]))
+@pytest.mark.parametrize("layers", list(itertools.permutations([Layer.OBSERVE, Layer.PROBE, Layer.GUARD])))
 def test_an_entry_point_is_patched_once_and_calls_its_layers_in_their_order(monkeypatch, layers):
     monkeypatch.setattr(Library, "method", Library.method)
     entry_point = EntryPoint(f"{__name__}:Library.method")
