@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
-from orchestrator.backends.session import Clock
+from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.pauses import pauses, without
 from orchestrator.measure.peers import Peers
 from orchestrator.spec.report import Step, Timing, Trained

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.measure.peers import Peers
 from orchestrator.node import nccl
 from orchestrator.spec.report import Report
@@ -14,6 +15,6 @@ def name_transport(resources: Resources, peers: Peers, report: Report) -> None:
         return
     own_links = nccl.own_links()
     links = sorted({link for theirs in peers.gather(own_links) for link in theirs})
-    if links and report.trained.transport in (None, "nccl"):
+    if links and report.trained.transport in (None, ACCELERATOR.collective_library):
         report.trained = replace(report.trained, transport=f"nccl ({', '.join(links)})")
         report.warnings += nccl.fallbacks(own_links, peers.nodes)

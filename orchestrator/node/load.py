@@ -1,39 +1,21 @@
-"""Reads how a node's cores and GPUs were used, by a trial and by everything else."""
+"""Reads how a node's cores were used, by a trial and by everything else."""
 
 import contextlib
 import os
 import re
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import psutil
-import pynvml
 
-from orchestrator.node.hardware import gpu_handle, nvml
+from orchestrator.accelerators.base import Slowdown
 
-NOTABLE_SHARE = 0.1
-"""The share of a GPU's time or memory from which another's use of it counts."""
-_THROTTLE_BITS = {
-    "thermal throttling": 0x20 | 0x40,
-    "power throttling": 0x80,
-    "a hardware slowdown": 0x08,
-}
-"""The bits of NVML's reasons for a lowered clock."""
-_POWER_CAP_BIT = 0x04
 _THROTTLED_MS = "/sys/devices/system/cpu/cpu{}/thermal_throttle/package_throttle_total_time_ms"
 _RAY_COMMAND = re.compile(r"^ray(::|-)|-packages/ray/|orchestrator\.executors\.ray\.driver")
 
 K = TypeVar("K")
-
-
-class Slowdown(NamedTuple):
-    """Something that slowed one device, such as `thermal throttling` on `GPU 0`."""
-
-    what: str
-    where: str
 
 
 @dataclass
@@ -141,59 +123,6 @@ class CoreLoad:
         for pid in self.trial_pids:
             counters.waited_s |= _run_queue_waits(pid)
         return counters
-
-
-class GpuLoad:
-    """Follows other processes' use of one GPU, and its throttling. Make it before the trial's processes start."""
-
-    def __init__(self, gpu_id: str) -> None:
-        self.name = f"GPU {gpu_id}"
-        self.held_share = 0.0
-        """The share of its memory that others held at the start."""
-        self._id = gpu_id
-        self._sampled_at_us = int(time.time() * 1e6)
-        self._throttle_bits = dict(_THROTTLE_BITS)
-        self._earlier_pids: set[int] = set()
-        """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
-        with nvml():
-            handle = gpu_handle(gpu_id)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            self.held_share = memory.used / memory.total
-            self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
-            # Any heavy job runs into the usual power limit, in its real run too, so only a lowered one counts.
-            usual_limit = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
-            if pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual_limit:
-                self._throttle_bits["a lowered power limit"] = _POWER_CAP_BIT
-
-    def slowdowns(self, trial_pids: set[int]) -> Iterator[tuple[Slowdown, float]]:
-        """Yield what slowed the GPU, each with its share of the time since the last call."""
-        with nvml():
-            handle = gpu_handle(self._id)
-            yield Slowdown("other processes on the GPUs", self.name), self._others_share(handle, trial_pids)
-            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-            for what, bits in self._throttle_bits.items():
-                if reasons & bits:
-                    yield Slowdown(what, self.name), 1.0
-
-    def _others_share(self, handle: object, trial_pids: set[int]) -> float:
-        """Return others' share of the GPU's time. Where NVML cannot tell, whoever holds memory is taken to work."""
-        since_us = self._sampled_at_us
-        self._sampled_at_us = int(time.time() * 1e6)
-        occupied = self.held_share >= NOTABLE_SHARE
-        if occupied and not self._earlier_pids:  # They are hidden from this container.
-            return 1.0
-        try:
-            samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
-        except pynvml.NVMLError as error:
-            was_idle = error.value == pynvml.NVML_ERROR_NOT_FOUND
-            return 1.0 if occupied and not was_idle else 0.0
-
-        shares = {sample.pid: sample.smUtil / 100 for sample in samples}
-        others = self._earlier_pids & shares.keys()
-        # In a container NVML may give the host's ids, so an unknown one is another's only if the trial's are seen too.
-        if trial_pids & shares.keys():
-            others |= shares.keys() - trial_pids
-        return float(sum(shares[pid] for pid in others))
 
 
 def _cpu_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _ProcessTime], pids: set[int]) -> float:

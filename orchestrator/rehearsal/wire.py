@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from orchestrator.backends.torch_private import spin
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE, device_module
+from orchestrator.frameworks.torch.private import spin
 
 _KEPT = 1000
 _OVERSLEEP_S = 1e-4  # by which a sleep ends late
@@ -26,7 +27,7 @@ class Wire:
 
     def carry(self, seconds: float, result: list[Any]) -> Any:
         """Return a `Work` that ends once the link has been busy for so long. The `result` is in place already."""
-        if result and result[0].is_cuda:
+        if result and result[0].device.type == DEVICE_TYPE:
             work: Any = _OnDevice(self._occupy(seconds), result)
         else:
             self._free_at = max(self._free_at, time.perf_counter()) + seconds
@@ -44,16 +45,16 @@ class Wire:
     def _occupy(self, seconds: float) -> Any:
         """Keep a side stream, such as NCCL has, busy for so long after the work queued so far, and return it."""
         if self._stream is None:
-            self._stream, cycles = torch.cuda.Stream(), 20_000_000
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self._stream, cycles = device_module.Stream(), 20_000_000
+            start, end = (device_module.Event(enable_timing=True) for _ in range(2))
             spin(cycles)  # The first wakes the clock.
             start.record()
             spin(cycles)
             end.record()
             end.synchronize()
             self._cycles_per_s = cycles / start.elapsed_time(end) * 1000
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        self._stream.wait_stream(device_module.current_stream())
+        with device_module.stream(self._stream):
             spin(int(seconds * self._cycles_per_s))
         return self._stream
 
@@ -97,7 +98,7 @@ class _OnDevice(dist.Work):
         self._stream, self._event, self._result = stream, stream.record_event(), result
 
     def wait(self, timeout: Any = None) -> bool:
-        torch.cuda.current_stream().wait_event(self._event)
+        device_module.current_stream().wait_event(self._event)
         self._result = []
         return True
 
@@ -106,6 +107,6 @@ class _OnDevice(dist.Work):
 
     def get_future(self) -> Any:
         future, result, self._result = torch.futures.Future(devices=[self._stream.device]), self._result, []
-        with torch.cuda.stream(self._stream):  # Whoever takes the result waits for this stream.
+        with device_module.stream(self._stream):  # Whoever takes the result waits for this stream.
             future.set_result(result)
         return future

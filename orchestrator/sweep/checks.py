@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import workloads
-from orchestrator.backends import BACKENDS, Framework
+from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.errors import InputError
+from orchestrator.frameworks import TORCH, Framework
 from orchestrator.spec.point import GROUPS
 from orchestrator.sweep.job_source import job_file, job_framework
 from orchestrator.sweep.model import Sweep
@@ -96,26 +97,27 @@ def _check_size(sweep: Sweep) -> None:
 
 def _resolve_backends(sweep: Sweep) -> tuple[str, ...]:
     """Return the sweep's backends if they suit its jobs. If it gives none, return the default of each framework."""
-    frameworks = {job: _framework_of(job, sweep.base_dir) for job in sweep.workload}
+    frameworks = {job: _needed_framework(job, sweep.base_dir) for job in sweep.workload}
     if not sweep.backend:
-        defaults = {"tf-multiworker" if framework == "tensorflow" else "torch-ddp" for framework in frameworks.values()}
+        defaults = {(framework or TORCH).default_backend for framework in frameworks.values()}
         return tuple(sorted(defaults, reverse=True))
-    only_tensorflow = all(BACKENDS[name].framework == "tensorflow" for name in sweep.backend)
+    trainable = {name for backend in sweep.backend for name in framework_of(backend).trains}
     for job, framework in frameworks.items():
-        if only_tensorflow and framework == "torch":
+        if framework and framework.job_class not in trainable:
             raise SweepError(
-                f"backend: {job} builds a TorchJob, which {sweep.backend[0]} cannot train. Use torch-ddp.",
+                f"backend: {job} builds a {framework.job_class}, which {sweep.backend[0]} cannot train. "
+                f"Use {framework.default_backend}.",
                 "backend",
             )
     return sweep.backend
 
 
-def _framework_of(workload: str, base_dir: Path) -> Framework | None:
+def _needed_framework(workload: str, base_dir: Path) -> Framework | None:
     """Return the one framework that the workload needs, or None if it has both or its source does not say."""
     if workload in workloads.WORKLOADS:
         return None
     if workloads.hf_source(workload):
-        return "torch"
+        return TORCH
     return job_framework(workload, base_dir)
 
 

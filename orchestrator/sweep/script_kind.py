@@ -4,10 +4,10 @@ import ast
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.frameworks import TENSORFLOW, TORCH
 from orchestrator.sweep.sources import imported_packages, script_entry, sources
 
-_TORCH_PACKAGES = {"torch", "lightning", "pytorch_lightning", "accelerate", "transformers", "timm", "torchvision"}
-_TENSORFLOW_PACKAGES = {"tensorflow", "keras", "tf_keras"}
 _RAY_TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
 _STRATEGIES = {
     "MultiWorkerMirroredStrategy": "tf-multiworker",
@@ -63,15 +63,15 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
     for strategy, backend in _STRATEGIES.items():
         if strategy in called:
             return ScriptKind(backend, env=env)
-    if variables.get("KERAS_BACKEND") != "torch" and _trains_with_tensorflow(nodes, packages, called):
+    if variables.get("KERAS_BACKEND") != TORCH.name and _trains_with_tensorflow(nodes, packages, called):
         return ScriptKind("tf-mirrored", env=env)
     return ScriptKind("torch-ddp", pins_gpu=_pins_gpu(nodes, called))
 
 
 def _trains_with_tensorflow(nodes: list[ast.AST], packages: set[str], called: set[str]) -> bool:
-    if packages.isdisjoint(_TENSORFLOW_PACKAGES):
+    if packages.isdisjoint(TENSORFLOW.libraries):
         return False
-    if packages.isdisjoint(_TORCH_PACKAGES):
+    if packages.isdisjoint(TORCH.libraries):
         return True
     # It imports both: PyTorch scripts use TensorFlow's summaries, and Keras scripts use PyTorch's loaders.
     if "GradientTape" in called:
@@ -98,12 +98,12 @@ def _pins_gpu(nodes: list[ast.AST], called: set[str]) -> bool:
     user_classes = {node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.bases}
     if (called - user_classes) & _DISTRIBUTED_CALLS or "LOCAL_RANK" in strings:
         return False
-    if "DataParallel" in called or "CUDA_VISIBLE_DEVICES" in strings:
+    if "DataParallel" in called or ACCELERATOR.visibility_variable in strings:
         return True
-    if any(string.startswith("cuda:") for string in strings):
+    if any(string.startswith(f"{ACCELERATOR.torch_device_type}:") for string in strings):
         return True
     called_with_arguments = {_last_name(node.func) for node in nodes if isinstance(node, ast.Call) and node.args}
-    return "cuda" in called_with_arguments or "set_device" in called_with_arguments
+    return ACCELERATOR.torch_device_type in called_with_arguments or "set_device" in called_with_arguments
 
 
 def _called_names(nodes: list[ast.AST]) -> set[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from orchestrator import workloads
-from orchestrator.backends import BACKENDS, session_name
+from orchestrator.backends import BACKENDS, framework_of, session_name
 from orchestrator.spec.launch import Start
 
 
@@ -119,8 +119,7 @@ class Script(Target):
         return True
 
     def modules(self) -> list[str]:
-        framework = BACKENDS[self.backend].framework
-        return [f"orchestrator.probe.{framework}.steps", _module_of(self.trainer)]
+        return [_module_of(framework_of(self.backend).probe), _module_of(self.trainer)]
 
     def started_as(self, start: Start) -> "Script":
         if start == "copies" and BACKENDS[self.backend].one_process:  # Copies need a process each.

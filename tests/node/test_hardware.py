@@ -4,6 +4,7 @@ import psutil
 import pynvml
 import pytest
 
+from orchestrator.accelerators import nvidia
 from orchestrator.measure import usage
 from orchestrator.node import hardware, supervisor
 from orchestrator.trial.trial import OWN_GPUS
@@ -21,6 +22,7 @@ def files(tmp_path, monkeypatch):
             (tmp_path / name).write_text(str(text))
 
     monkeypatch.setattr(hardware, "ROOT", tmp_path)
+    monkeypatch.setattr(nvidia, "ROOT", tmp_path)
     return write
 
 
@@ -94,7 +96,7 @@ def test_gpu_use_leaves_out_readings_that_reach_back_into_the_warm_up(monkeypatc
     fake_nvml.install(
         monkeypatch, [FakeGpu(), FakeGpu(use=lambda: 90 if window_s and time.monotonic() > began + 0.4 else 10)]
     )
-    monkeypatch.setattr(usage, "NVML_PERIOD_S", 0.4)
+    monkeypatch.setattr(usage.ACCELERATOR, "utilization_period_s", 0.4)
     monkeypatch.setenv(OWN_GPUS, "GPU-1,0")
     running = usage.Usage(gpu=True)
     time.sleep(window_s)

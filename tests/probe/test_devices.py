@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.probe.torch.layout import precision
+from orchestrator.hooks.torch.autograd import precision
 from tests.probe.test_counting import KERAS, PLAIN
 
 BEHIND = """
 import time, torch
 from orchestrator import job
-from orchestrator.backends.queue_clock import QueueClock
+from orchestrator.frameworks.clocks import QueueClock
 class Device(QueueClock):
     free_at, seen = 0, []
     def stamp(self, fetching): return max(time.perf_counter(), self.free_at)

@@ -34,17 +34,43 @@ TRAINING = {
 }
 
 
+def _arguments() -> list[str]:
+    """Return this Python's arguments, less the interpreter's own flags."""
+    words = list(getattr(sys, "orig_argv", sys.argv)[1:])
+    while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
+        takes_value = words[0] in ("-W", "-X")
+        del words[: 2 if takes_value else 1]
+    return words
+
+
+def _snapshot(files: str | None, folder: Path) -> str | None:
+    """Link the files that the line has written so far, and not those that this process will."""
+    if not files or not Path(files).exists():
+        return None
+    copy = str(folder / f"files-{os.getpid()}")
+    subprocess.run(["cp", "-al", files, copy], check=False)
+    return copy
+
+
+def _is_a_read(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Return whether an audit event opens a file outside the installed libraries for reading."""
+    return (
+        event == "open" and isinstance(arguments[0], str) and arguments[1] == "r" and "-packages/" not in arguments[0]
+    )
+
+
 def watch(order: dict[str, Any]) -> None:
-    folder, words = Path(order["folder"]), list(getattr(sys, "orig_argv", sys.argv)[1:])
-    while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):  # the interpreter's own flags
-        del words[: 2 if words[0] in ("-W", "-X") else 1]
-    record = {"argv": words, "cwd": str(Path.cwd()), "env": dict(os.environ), "prefix": sys.prefix, "files": None}
+    """Note the files that this Python reads, and stop it with a record of itself once it is known to train."""
+    folder = Path(order["folder"])
+    words = _arguments()
+    record = {
+        "argv": words,
+        "cwd": str(Path.cwd()),
+        "env": dict(os.environ),
+        "prefix": sys.prefix,
+        "files": _snapshot(order["files"], folder),
+    }
     launched = LAUNCHED in os.environ or "LOCAL_RANK" in os.environ
-    if (
-        order["files"] and Path(order["files"]).exists()
-    ):  # What the line has written so far, and not what this process will.
-        record["files"] = str(folder / f"files-{os.getpid()}")
-        subprocess.run(["cp", "-al", order["files"], str(record["files"])], check=False)
     read = os.open(folder / "read", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def stop(*_: Any, **__: Any) -> None:
@@ -54,12 +80,7 @@ def watch(order: dict[str, Any]) -> None:
         threading.Event().wait()  # If it ended, the line would go on to whatever follows training.
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if (
-            event == "open"
-            and isinstance(arguments[0], str)
-            and arguments[1] == "r"
-            and "-packages/" not in arguments[0]
-        ):
+        if _is_a_read(event, arguments):
             os.write(read, os.fsencode(f"{Path(arguments[0]).absolute()}\n"))
         elif event == "import" and sys.prefix != order["prefix"] and arguments[0] in ("torch", "tensorflow"):
             stop()
@@ -72,10 +93,11 @@ def watch(order: dict[str, Any]) -> None:
 
 
 def _hook(stop: Any) -> None:
+    """Stop at the first sign of training, and have each launcher start just one process, on this node."""
     from wrapt import register_post_import_hook, wrap_function_wrapper
 
     def torchrun(original: Any, _: Any, given: Any, named: Any) -> None:
-        """One process here, in place of the rendezvous."""
+        """Start one process here, in place of the rendezvous."""
         _, program, words = given[:3]
         command = [program, *words] if isinstance(program, str) else [sys.executable, *words]
         command = [str(word).replace("${local_rank}", "0") for word in command]
@@ -91,7 +113,7 @@ def _hook(stop: Any) -> None:
         return original(*given, **named)
 
     def deepspeed(original: Any, _: Any, given: Any, named: Any) -> Any:
-        """On this node, whatever hosts it was given."""
+        """Keep it on this node, whatever hosts it was given."""
         flags = original(*given, **named)
         vars(flags).update(hostfile="", include="", exclude="", num_nodes=-1, num_gpus=-1, force_multi=False)
         flags.bind_cores_to_rank = False  # It would give this one process, and so each rank, a thread for every core.
