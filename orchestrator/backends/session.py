@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from orchestrator.errors import Unsupported
 from orchestrator.frameworks.clocks import Clock
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 
 DEFAULT_LEARNING_RATE = 0.01
@@ -80,7 +81,7 @@ class Session(ABC):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.replicas = setup.context.workers // setup.context.world_size
         """Workers that this process drives."""
 
@@ -93,7 +94,7 @@ class Session(ABC):
         if not has_tf32 and self.setup.precision == "tf32":
             raise Unsupported("this GPU has no TF32, which came with Ampere. It would compute in plain fp32.")
         if not has_tf32 and self.setup.precision == "bf16":
-            self.notes.append("This GPU is older than Ampere, so bf16 is emulated. Its fast precision is fp16.")
+            self.notes.append(Note("trial.bf16_emulated"))
 
     @abstractmethod
     def build(self, build: Callable[[Context], Any]) -> None:

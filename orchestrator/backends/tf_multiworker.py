@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from orchestrator.backends.session import ALL_WINDOWS
 from orchestrator.backends.tf_session import TensorFlowSession
+from orchestrator.spec.note import Note
 
 
 class MultiWorker(TensorFlowSession):
@@ -15,7 +16,7 @@ class MultiWorker(TensorFlowSession):
         collective = options.get("collective", "auto")
         self.transport = "nccl" if collective == "nccl" else "ring"
         if self.setup.gpu and collective == "auto":
-            self.notes.append("TensorFlow's default collective is a ring over gRPC. Try the option collective: nccl.")
+            self.notes.append(Note("trial.grpc_ring"))
         self.windows = ALL_WINDOWS
         communication = tf.distribute.experimental.CommunicationOptions(
             bytes_per_pack=int(options.get("bucket_mb", 0) * 2**20),

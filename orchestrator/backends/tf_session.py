@@ -15,6 +15,7 @@ from orchestrator.errors import Unsupported
 from orchestrator.frameworks.tensorflow import devices, private
 from orchestrator.frameworks.tensorflow.devices import GpuClock, local_gpus, on_gpu, replica_devices, weigh
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 
 POLICIES = {"fp16": "mixed_float16", "bf16": "mixed_bfloat16"}
@@ -98,7 +99,7 @@ class TensorFlowSession(Session):
         self.check_placement()
         self._step_gradients = tf.autograph.experimental.do_not_convert(self._gradients)
         if self.setup.precision == "fp32" and devices.uses_tf32():
-            self.notes.append("TensorFlow computed fp32 in TF32. For plain fp32, set the option tf32: false.")
+            self.notes.append(Note("trial.tf32"))
         if self.loop != "step":
             self.windows = ("replay",)
             tf_keras_loops.prepare(self)
@@ -126,9 +127,9 @@ class TensorFlowSession(Session):
             except tf.errors.ResourceExhaustedError:
                 raise
             except (tf.errors.OpError, ValueError, TypeError):
-                self.notes.append("Keras would use XLA on one GPU, but XLA cannot compile this job, so it ran without.")
+                self.notes.append(Note("trial.xla_failed"))
                 return
-            self.notes.append("One GPU ran with XLA, as Keras does by default. Under a strategy Keras does without.")
+            self.notes.append(Note("trial.xla_on_one_gpu"))
         self._step_gradients = compiled
 
     def check_placement(self) -> None:

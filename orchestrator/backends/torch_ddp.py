@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from orchestrator.backends.session import ALL_WINDOWS
 from orchestrator.backends.torch_session import TorchSession
+from orchestrator.spec.note import Note
 
 HOOKS = {"fp16": default_hooks.fp16_compress_hook, "bf16": default_hooks.bf16_compress_hook}
 
@@ -19,7 +20,7 @@ class DDP(TorchSession):
         self.windows = ALL_WINDOWS
         unused = self._leaves_parameters_unused(first_batch)
         if unused:
-            self.notes.append("Some parameters get no gradient, so DDP ran with find_unused_parameters=True.")
+            self.notes.append(Note("trial.unused_parameters"))
         options = self.setup.options
         wrapped = DistributedDataParallel(
             self.plain, bucket_cap_mb=options.get("bucket_mb"), find_unused_parameters=unused

@@ -192,4 +192,4 @@ def _highest(values: Iterable[Number | None]) -> Number | None:
 def _remarks(reports: Sequence[Report]) -> tuple[Note, ...]:
     """Return each of the ranks' remarks once, less the errors that only follow from another rank's."""
     notes = dict.fromkeys(note for report in reports for note in report.notes)
-    return tuple(note for note in notes if not is_echo(getattr(note, "values", {}).get("error", "")))
+    return tuple(note for note in notes if not is_echo(note.values.get("error", "")))

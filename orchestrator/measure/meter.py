@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from orchestrator.measure.instrument import TRAIN, Instrument, Steps, Window
 from orchestrator.measure.transport import name_transport
 from orchestrator.measure.usage import Usage
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import TRAFFIC, Report, Step, Timing
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
@@ -69,9 +70,7 @@ class Meter(Instrument):
         warmup_steps = len(steps_so_far.steps) // 4
         timed = steps_so_far.steps[warmup_steps:]
         self._report.warmup = steps_so_far.steps[:warmup_steps]
-        self._report.warnings.append(
-            "The script ended before the usual window did, so only its last steps were timed. Let it train longer."
-        )
+        self._report.warnings.append(Note("trial.window_cut_short"))
         self._conclude(Timing(timed, sum(step.time_s for step in timed)))
         self._peers.gather()
         return True

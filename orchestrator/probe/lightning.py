@@ -10,6 +10,7 @@ from orchestrator.hooks import builders
 from orchestrator.patching import existing, on_import
 from orchestrator.probe.steps import Probe
 from orchestrator.profiling.journal import Journal
+from orchestrator.spec.note import Note
 
 
 def install(probe: Probe) -> None:
@@ -36,7 +37,7 @@ def _impose_workers(probe: Probe, flagged_strategy: str, trainer: builders.Const
         probe.refuse(Unsupported("Lightning needs the same number of workers on each node."))
     strategy = _strategy(trainer.kwargs.get("strategy", flagged_strategy), probe.process.world_size)
     name = strategy if isinstance(strategy, str) else type(strategy).__name__
-    probe.note(f"Lightning's devices, num_nodes and strategy were set to {devices}, {nodes} and {name}.")
+    probe.note(Note("probe.lightning_set", devices=devices, nodes=nodes, strategy=name))
     trainer.kwargs.update(devices=devices, num_nodes=nodes, strategy=strategy)
 
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.hooks.events import Count
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report, Step, Timing
 from orchestrator.trial.target import Script
 
-WAYS_OUT = "Set `count: declared` to trust the batch keys, or call orchestrator.step(samples=...) after each step."
-
 
 class CountCheck:
-    def __init__(self, script: Script, workers_here: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, script: Script, workers_here: int, warn: Callable[[Note], None]) -> None:
         self._script = script
         self._workers_here = workers_here
         self._warn = warn
@@ -38,7 +37,7 @@ class CountCheck:
         if marked_by_script:
             return timing
         if not all(samples):
-            self._warn(f"The samples of some steps were not seen, so throughput reads low. {WAYS_OUT}")
+            self._warn(Note("probe.some_steps_uncounted"))
         if self._script.count == "samples":
             fullest = max(counts, key=lambda count: count.samples)
             batch = math.ceil(max(samples) / fullest.batches / self._workers_here)
@@ -52,19 +51,13 @@ class CountCheck:
                 f"the probe saw the script's steps, but could not count its {unit}. Give "
                 "batch_per_worker and set `count: declared`, or call orchestrator.step(samples=...) after each step."
             )
-        self._warn(f"The probe could not count the script's samples, so it trusts the declared batch. {WAYS_OUT}")
+        self._warn(Note("probe.uncounted"))
         return Timing([Step(step.time_s, step.wait_s, self._declared) for step in timing.steps], timing.wall_s)
 
     def _compare(self, samples: set[int], counted_batch: int, loader_batch: int | None) -> None:
         """Warn if no step's samples fit the declared batch or, with none declared, the loader's."""
         if self._declared:
             if self._declared not in samples and counted_batch != self._script.batch_per_worker:
-                self._warn(
-                    f"A process trained on {max(samples)} samples a step, where the sweep declares {self._declared}; "
-                    "the count is used. Check the script's batch flag and grad_accumulation. "
-                    f"If the count is wrong: {WAYS_OUT}"
-                )
+                self._warn(Note("probe.not_as_declared", counted=max(samples), declared=self._declared))
         elif loader_batch and all(count % loader_batch for count in samples):
-            self._warn(
-                f"The model saw {max(samples)} rows a step, but its loader's batch is {loader_batch}. {WAYS_OUT}"
-            )
+            self._warn(Note("probe.not_as_loaded", counted=max(samples), loader_batch=loader_batch))

@@ -20,6 +20,7 @@ from orchestrator.probe.sample_counts import CountCheck
 from orchestrator.probe.stopwatch import Stopwatch, unrolled, without_waiting
 from orchestrator.profiling.profiler import Profiler
 from orchestrator.spec.launch import Start
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Step, Timing, Trained
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.target import Script
@@ -145,7 +146,7 @@ class Probe:
             counts = [seen.count for seen in done]
             timing = self._counts.checked(timing, counts, self.report, self._marked_by_script)
             if any(seen.paused_s for seen in done):
-                self.note("Validation is left out of the steady figure.")
+                self.note(Note("probe.validation_left_out"))
         return timing
 
     def _waited_for_others_s(self, done: list[_SeenStep]) -> list[float]:
@@ -155,13 +156,13 @@ class Probe:
 
     # Telling the user, and ending the trial
 
-    def note(self, text: str) -> None:
-        if text not in self.report.notes:
-            self.report.notes.append(text)
+    def note(self, note: Note) -> None:
+        if note not in self.report.notes:
+            self.report.notes.append(note)
 
-    def warn(self, text: str) -> None:
-        if text not in self.report.warnings:
-            self.report.warnings.append(text)
+    def warn(self, note: Note) -> None:
+        if note not in self.report.warnings:
+            self.report.warnings.append(note)
 
     def refuse(self, error: BaseException) -> NoReturn:
         """End the trial. Raising would not do: scripts catch exceptions."""
@@ -181,9 +182,9 @@ class Probe:
 
     def _batch_dimension_in_doubt(self, event: events.BatchDimensionInDoubt) -> None:
         if event.counted_second:
-            self.note("The model takes sequences first, so samples were counted along the second dimension.")
+            self.note(Note("probe.sequences_first"))
         else:
-            self.warn("The model may take sequences first. Give batch_per_worker, so the count can be checked.")
+            self.warn(Note("probe.maybe_sequences_first"))
 
     # Steps
 
@@ -248,7 +249,7 @@ class Probe:
                 self._all_ended_alike()
             return True
         if self.report.status == "ok":
-            self.note("The script ended before it was fully explained. Give it more epochs or steps.")
+            self.note(Note("probe.ended_before_explained"))
             self._reporter.save()
             return True
         if len(self.done) < MIN_STEPS_OF_SHORT_RUN:

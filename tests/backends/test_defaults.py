@@ -7,6 +7,7 @@ from orchestrator.backends.torch_ddp import DDP
 from orchestrator.errors import Unsupported
 from orchestrator.trial.sessions import setup_of
 from orchestrator.trial.trial import Process
+from tests.notes import codes
 from tests.trials import make_trial
 
 
@@ -44,7 +45,7 @@ def test_the_sweep_sets_pytorchs_kernels(bench, settings, flags):
 def test_a_gpu_before_ampere_has_no_tf32_and_emulates_bf16(on_gpu):
     with pytest.raises(Unsupported, match="no TF32"):
         on_gpu((7, 5), precision="tf32")
-    assert "emulated" in on_gpu((7, 5), precision="bf16").notes[0]
+    assert codes(on_gpu((7, 5), precision="bf16").notes) == ["trial.bf16_emulated"]
     assert not on_gpu((8, 0), precision="bf16").notes
 
 
@@ -64,7 +65,9 @@ def test_keras_keeps_tf32_and_uses_xla_on_one_gpu(bench, settings, xla, tf32):
 
 
 def test_a_job_that_xla_cannot_compile_runs_without_it(bench):
-    assert "ran without" in bench.measured("tf-mirrored", "beside_a_gpu", steps=2, params={"calls_python": 1}).notes
+    assert "trial.xla_failed" in codes(
+        bench.measured("tf-mirrored", "beside_a_gpu", steps=2, params={"calls_python": 1}).notes
+    )
 
 
 def test_mirrored_uses_tensorflows_own_collective(bench):

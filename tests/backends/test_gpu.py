@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.backends import BACKENDS
 from orchestrator.node.hardware import describe, version_of
+from tests.notes import codes
 
 pytestmark = pytest.mark.gpu
 
@@ -63,7 +64,8 @@ def test_nccl_names_its_links_and_its_fallback(bench, backend):
     forced = bench.measured(
         backend, env={"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NET": "Socket"}, **settings
     )
-    assert (forced.transport, "fell back to TCP" in forced.warnings) == ("nccl (TCP)", True)
+    assert forced.transport == "nccl (TCP)"
+    assert "trial.nccl_tcp_inside_node" in codes(forced.warnings)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

@@ -11,6 +11,7 @@ import pytest
 
 from orchestrator.guard.plan import CHOICE, REACHABLE, WRITABLE
 from tests.guard import machines, servers
+from tests.notes import codes
 
 LARGE = b"weights" * 20_000  # too large to be copied in advance
 QUICK = [("mounts", "user"), ("linux-5.15", "root")]
@@ -387,7 +388,7 @@ def test_datagrams_are_held_back_and_the_scripts_own_servers_are_reached(machine
             local = socket.create_server(path := tempfile.mktemp(), family=socket.AF_UNIX)
             socket.socket(socket.AF_UNIX).connect(path)
             """
-        assert "Datagrams" in machine.succeeds(source).measured.warnings
+        assert "trial.held_back" in codes(machine.succeeds(source).measured.warnings)
         with pytest.raises(BlockingIOError):
             tracker.recv(100)
 

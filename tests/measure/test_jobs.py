@@ -5,6 +5,8 @@ import time
 import psutil
 import pytest
 
+from tests.notes import codes
+
 FRAMEWORKS = ["torch-ddp", "tf-multiworker"]
 
 
@@ -32,7 +34,7 @@ def test_data_that_cannot_start_again_is_explained(bench):
 
 
 def test_unused_parameters_need_no_word_from_the_user(bench):
-    assert "find_unused_parameters" in bench.measured(workers=2, params={"unused": 1}, steps=3).notes
+    assert "trial.unused_parameters" in codes(bench.measured(workers=2, params={"unused": 1}, steps=3).notes)
 
 
 @pytest.mark.parametrize("backend", ["torch-ddp", "torch-fsdp"])
@@ -46,9 +48,9 @@ def test_a_fast_wrong_run_is_no_result(bench):
 
 
 def test_doubts_are_warnings(bench):
-    assert bench.measured(workers=2, steps=3).warnings is None
-    assert "same samples" in bench.measured(workers=2, params={"unsharded": 1}, steps=3).warnings
-    assert "not finite" in bench.measured(workers=2, params={"loss_scale": "nan"}, steps=3).warnings
+    assert bench.measured(workers=2, steps=3).warnings == ()
+    assert "trial.same_samples" in codes(bench.measured(workers=2, params={"unsharded": 1}, steps=3).warnings)
+    assert "trial.loss_not_finite" in codes(bench.measured(workers=2, params={"loss_scale": "nan"}, steps=3).warnings)
 
 
 def test_env_and_threads_reach_the_job(bench):

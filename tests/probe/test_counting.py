@@ -2,6 +2,9 @@
 
 import pytest
 
+from orchestrator.spec.note import Note
+from tests.notes import codes
+
 TORCH = """
 import torch
 from torch import nn
@@ -151,7 +154,7 @@ def test_torch_loop(measure, loop):
     outcome = measure(source=TORCH + "torch.seed(); x.normal_()\n" + LOOPS[loop], workers=2, batch_per_worker=6)
     assert {step.samples for step in outcome.steps} == {6}
     assert not outcome.measured.warnings
-    assert ("estimates" in (outcome.measured.notes or "")) == ("init_process_group" not in LOOPS[loop])
+    assert ("probe.estimates_ddp" in codes(outcome.measured.notes)) == ("init_process_group" not in LOOPS[loop])
 
 
 def test_accumulation_with_loader_processes(measure):
@@ -167,24 +170,26 @@ def test_tokens(measure):
 def test_a_count_that_disagrees_with_the_declared_batch_is_used_and_flagged(measure):
     measured = measure(source=PLAIN, batch_per_worker=32).measured
     assert measured.samples_per_step == 6
-    assert all(words in measured.warnings for words in ("6 samples", "declares 32", "count:", "orchestrator.step"))
+    assert Note("probe.not_as_declared", counted=6, declared=32) in measured.warnings
 
 
 def test_count_declared_trusts_the_batch_keys(measure):
     measured = measure(source=PLAIN, batch_per_worker=32, count="declared").measured
-    assert (measured.samples_per_step, measured.warnings) == (32, None)
+    assert measured.samples_per_step == 32
+    assert measured.warnings == ()
 
 
 def test_samples_that_cannot_be_counted(sweep, measure):
     outcome = sweep(source=UNSEEN)
     assert outcome.status == "failed" and "count: declared" in outcome.error
     measured = measure(source=UNSEEN, batch_per_worker=5).measured
-    assert measured.samples_per_step == 5 and "could not count" in measured.warnings
+    assert measured.samples_per_step == 5 and "probe.uncounted" in codes(measured.warnings)
 
 
 def test_the_script_may_mark_its_own_steps(measure):
     outcome = measure(source=UNSEEN + "    import orchestrator; orchestrator.step(samples=5)\n", workers=2)
-    assert (outcome.measured.samples_per_step, outcome.measured.warnings) == (10, None)
+    assert outcome.measured.samples_per_step == 10
+    assert outcome.measured.warnings == ()
 
 
 def test_precision_is_observed(measure):
@@ -194,7 +199,8 @@ def test_precision_is_observed(measure):
 
 def test_precision_is_not_what_was_asked_for(measure):
     measured = measure(source=PLAIN, precision="bf16").measured
-    assert (measured.precision, "The sweep says bf16" in measured.warnings) == ("fp32", True)
+    assert measured.precision == "fp32"
+    assert "trial.other_precision" in codes(measured.warnings)
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
@@ -205,7 +211,7 @@ def test_lightnings_mixed_precision_is_seen_on_any_number_of_workers(measure, fo
 
 def test_a_process_group_with_no_exchange_is_not_counted_as_one(measure):
     measured = measure(source="import torch; torch.distributed.init_process_group('gloo')" + PLAIN, workers=2).measured
-    assert "syncs no gradients" in measured.warnings
+    assert "probe.gradients_not_synced" in codes(measured.warnings)
 
 
 def test_ddp_that_never_synchronises_fails(sweep):
@@ -254,7 +260,8 @@ while True: steps()
 @pytest.mark.parametrize("loop", TF_LOOPS)
 def test_tensorflow_loop(measure, loop):
     measured = measure(source=KERAS + TF_LOOPS[loop], backend="tf-mirrored", batch_per_worker=6, explain=True).measured
-    assert (measured.samples_per_step, measured.warnings) == (6, None)
+    assert measured.samples_per_step == 6
+    assert measured.warnings == ()
 
 
 @pytest.mark.parametrize(
@@ -264,7 +271,9 @@ def test_tensorflow_loop(measure, loop):
 def test_tensorflow_with_no_strategy_gets_an_estimate(measure, backend, loop):
     """Its copies have unlike weights and data, so the trial's check of the weights passes only if they are averaged."""
     measured = measure(source=KERAS + TF_LOOPS[loop], backend=backend, workers=2).measured
-    assert (measured.samples_per_step, measured.backend, "estimates a port" in measured.notes) == (12, None, True)
+    assert measured.samples_per_step == 12
+    assert measured.backend is None
+    assert "probe.estimates_mirrored" in codes(measured.notes)
 
 
 def test_unseeded_ranks_draw_their_own_numbers(measure):

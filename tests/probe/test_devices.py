@@ -99,7 +99,8 @@ def test_counting_xla_steps_reads_from_the_device_only_if_they_loop(measure, loo
     """The one variable of a plain graph is on the CPU."""
     source, variables = XLA_LOOPS[loop]
     outcome = measure(source=KERAS + COUNTS_READS + source, backend="tf-mirrored")
-    assert (outcome.measured.samples_per_step, outcome.measured.warnings) == (6, None)
+    assert outcome.measured.samples_per_step == 6
+    assert outcome.measured.warnings == ()
     assert len({line for line in outcome.log.splitlines() if line.startswith("READ ")}) == variables
 
 

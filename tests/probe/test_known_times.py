@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.notes import codes
+
 KERAS = """
 import time, keras, numpy as np, tensorflow as tf
 x = np.random.rand(40, 16).astype("float32")
@@ -36,9 +38,9 @@ def test_throughput_of_a_sleeping_keras_script_that_validates(measure):
 def test_a_script_that_ends_before_the_window_is_timed_from_its_last_steps(measure):
     measured = measure("ddp.py --batch-size 8 --samples 256 --epochs 1 --step-s 0.02", workers=2, seconds=60).measured
     assert measured.samples_per_step == 16 and measured.step_time_s >= 0.02
-    assert "train longer" in measured.warnings
+    assert "trial.window_cut_short" in codes(measured.warnings)
 
 
 def test_a_script_that_ends_while_being_explained_says_so(measure):
     outcome = measure("ddp.py --batch-size 8 --samples 176 --epochs 1", workers=2, steps=5, explain=True)
-    assert outcome.measured.notes == "The script ended before it was fully explained. Give it more epochs or steps."
+    assert codes(outcome.measured.notes) == ["probe.ended_before_explained"]

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.guard.plan import CHOICE
 from orchestrator.node.preloading import forgetting_if_it_reads_a_rank, libraries
 from orchestrator.spec.launch import Launch
+from tests.notes import codes
 
 slow = pytest.mark.slow
 TRAIN = """
@@ -35,9 +36,11 @@ def test_a_script_that_needs_a_rank_all_the_same_gets_one(measure):
 
 
 def test_a_distributed_branch_that_insists_on_cuda_is_swept_as_copies(measure):
-    assert measure(source=RANK_MEANS_GPU).measured.notes is None
+    assert measure(source=RANK_MEANS_GPU).measured.notes == ()
     found = measure(workers=2).measured
-    assert (found.samples_per_step, "insists on CUDA" in found.notes, "estimates" in found.notes) == (6, True, True)
+    assert found.samples_per_step == 6
+    assert "probe.insists_on_cuda" in codes(found.notes)
+    assert "probe.estimates_ddp" in codes(found.notes)
 
 
 def test_torchrun_with_its_flags_is_followed_once_for_all_arguments(measure, node):
@@ -108,7 +111,7 @@ def test_a_line_that_starts_no_training_says_why(sweep, folder, shell, words):
 
 
 def test_a_trainer_that_the_script_does_not_use_changes_nothing(sweep, measure):
-    assert measure(source=TRAIN, own_trainer=True).measured.notes is None
+    assert measure(source=TRAIN, own_trainer=True).measured.notes == ()
 
 
 def test_the_files_and_secrets_that_a_script_loads_are_reported(measure, folder):

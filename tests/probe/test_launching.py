@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.notes import codes
+
 LOOP = """
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
     optimizer = torch.optim.SGD(model.parameters(), 1e-4)
@@ -34,7 +36,7 @@ if __name__ == "__main__":
 
 def test_spawn_is_intercepted(measure):
     measured = measure("train.py 2", SPAWN, workers=2).measured
-    assert measured.samples_per_step == 6 and "mp.spawn" in measured.notes
+    assert measured.samples_per_step == 6 and "probe.spawn_intercepted" in codes(measured.notes)
 
 
 def test_spawning_another_number_is_refused_with_what_to_pass(sweep):

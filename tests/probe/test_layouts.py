@@ -83,12 +83,10 @@ while True:
 def test_ranks_that_share_a_batch_count_it_once(measure, split, workers, backend, replicas, tensor_parallel):
     found = measure(source=START + split + LOOP, workers=workers).measured
     assert (found.backend, found.replicas, found.tensor_parallel) == (backend, replicas, tensor_parallel)
-    assert (found.samples_per_step, found.counted_batch, found.parameters, found.warnings) == (
-        6 * replicas,
-        6,
-        280,
-        None,
-    )
+    assert found.samples_per_step == 6 * replicas
+    assert found.counted_batch == 6
+    assert found.parameters == 280
+    assert found.warnings == ()
 
 
 @pytest.mark.parametrize("views", [False, True])
@@ -106,7 +104,10 @@ model[0] = FSDP(model[0], **how); model = FSDP(model, **how); replica = rank
 def test_a_pipelines_stages_share_their_micro_batches_and_no_gradients(measure, workers):
     found = measure(source=START + PIPELINE, workers=workers).measured
     assert (found.samples_per_step, found.pipeline_parallel, found.parameters) == (6, workers, 144)
-    assert (found.counted_batch, found.counted_accumulation, found.warnings, found.notes) == (2, 3, None, None)
+    assert found.counted_batch == 2
+    assert found.counted_accumulation == 3
+    assert found.warnings == ()
+    assert found.notes == ()
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,8 @@ def test_a_pipelines_stages_share_their_micro_batches_and_no_gradients(measure, 
 )
 def test_sequences_and_their_tokens(measure, turn, outputs, samples, tokens):
     found = measure(source=LANGUAGE.replace("TURN", turn).replace("OUTPUTS", str(outputs))).measured
-    assert (found.samples_per_step, found.warnings) == (samples, None)
+    assert found.samples_per_step == samples
+    assert found.warnings == ()
     assert (found.tokens_per_s or 0) * found.step_time_s == pytest.approx(tokens)
 
 
@@ -126,4 +128,5 @@ def test_deepspeed_by_its_own_launcher_steps_once_for_all_parameter_groups(measu
     line = "deepspeed --num_gpus 8 --bind_cores_to_rank train.py"
     found = measure(line, source, workers=workers, timeout_s=400).measured
     assert (found.backend, found.samples_per_step, found.counted_accumulation) == ("deepspeed", 6 * workers, 2)
-    assert (found.parameters, found.warnings) == (72, None)
+    assert found.parameters == 72
+    assert found.warnings == ()

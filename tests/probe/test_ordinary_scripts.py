@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.notes import codes
+
 slow = pytest.mark.slow
 ALL_WINDOWS = {"train", "replay", "apart_replay", "solo", "apart"}
 
@@ -18,7 +20,7 @@ def assert_counted(outcome, samples_per_process, workers, processes=None):
 
 def assert_no_doubt(outcome):
     """On a busy machine, an epoch's checkpoint or its new iterator can take long enough to be a true pause."""
-    assert [line for line in (outcome.measured.warnings or "").splitlines() if "pauses" not in line] == []
+    assert set(codes(outcome.measured.warnings)) <= {"trial.pauses_left_out"}
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -26,7 +28,7 @@ def test_plain_ddp(measure, workers):
     outcome = measure("ddp.py --batch-size 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
     assert outcome.measured.parameters == 16 * 32 + 32 + 32 + 1 + 1
-    assert "estimates" not in (outcome.measured.notes or "")
+    assert {"probe.estimates_ddp", "probe.estimates_mirrored"}.isdisjoint(codes(outcome.measured.notes))
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -35,7 +37,7 @@ def test_single_process_pytorch(measure, workers):
     """Its copies have unlike weights and data, so the trial's check of the weights passes only if they are averaged."""
     outcome = measure("single.py --batch-size 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
-    assert ("estimates a port to DDP" in (outcome.measured.notes or "")) == (workers > 1)
+    assert ("probe.estimates_ddp" in codes(outcome.measured.notes)) == (workers > 1)
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -46,7 +48,7 @@ def test_hugging_face_trainer(measure, workers):
     assert_counted(outcome, 8, workers)
     assert "eval_loss" in outcome.log
     assert outcome.measured.tokens_per_s == pytest.approx(12 * outcome.measured.samples_per_s)
-    assert outcome.measured.notes == "Validation is left out of the steady figure."
+    assert codes(outcome.measured.notes) == ["probe.validation_left_out"]
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 
@@ -62,8 +64,10 @@ def test_accelerate(measure, workers):
 def test_lightning(measure, workers):
     outcome = measure("lit.py 8", workers=workers, batch_per_worker=8, explain=True)
     assert_counted(outcome, 8, workers)
-    assert f"devices, num_nodes and strategy were set to {workers}, 1 and" in outcome.measured.notes
-    assert "estimates" not in outcome.measured.notes
+    [settings] = [note for note in outcome.measured.notes if note.code == "probe.lightning_set"]
+    assert settings["devices"] == workers
+    assert settings["nodes"] == 1
+    assert {"probe.estimates_ddp", "probe.estimates_mirrored"}.isdisjoint(codes(outcome.measured.notes))
     assert windows(outcome) == (ALL_WINDOWS if workers > 1 else {"train", "replay"})
 
 

@@ -18,7 +18,8 @@ def two_workers(measure, flags):
             name = {"trial_id": f"{workers}-{repeat}"}
             settings = {"workload": "ddp.py", "backend": "torch-ddp", "device": "cpu", "scaling": "weak", "nodes": 1}
             settings |= {"workers": workers, "batch_per_worker": 8, "global_batch": 8 * workers, "grad_accumulation": 1}
-            trials.append(name | settings | vars(outcome.measured) | {"repeat": repeat, "looks": 1, "status": "ok"})
+            figures = vars(outcome.measured) | dict.fromkeys(["warnings", "notes", "assumes"])
+            trials.append(name | settings | figures | {"repeat": repeat, "looks": 1, "status": "ok"})
             diagnostics += [name | row._asdict() for row in outcome.diagnostics]
     columns = [column.name for column in schema.TRIALS]
     tables = Tables(trials=pd.DataFrame(trials, columns=columns), diagnostics=pd.DataFrame(diagnostics))

@@ -9,6 +9,7 @@ import pytest
 from orchestrator.profiling.task import ProfileTask
 from orchestrator.spec.profile import Schedule
 from tests.executors.test_local import local
+from tests.notes import codes
 
 SCHEDULE = Schedule(0.5, epoch_steps=12)
 START = """
@@ -133,7 +134,7 @@ def test_a_pause_is_kept_out_of_the_steady_figure(measure):
     """)
     measured = measure(source=source, seconds=0.7, explain=False).measured
     assert measured.step_time_s == pytest.approx(0.05, rel=0.25)
-    assert "pauses" in measured.warnings
+    assert "trial.pauses_left_out" in codes(measured.warnings)
 
 
 TRAINERS = {

@@ -13,6 +13,7 @@ from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Link, Rehearsal
 from orchestrator.spec.placement import Placement, Share
 from tests.large import config, layout
+from tests.notes import codes
 from tests.ray_head import COMMAND, KNOWN
 from tests.trials import make_trial
 
@@ -110,7 +111,7 @@ print("SAW", size, ones.tolist(), names == ["me"] * size)
 
 def test_a_single_process_script_is_rehearsed_as_copies(rehearse, tmp_path):
     outcome = rehearse(2, **script(tmp_path, "import torch\nmodel = torch.nn.Linear(2, 250_000)" + TRAINS))
-    assert 0.29 < outcome.measured.step_time_s < 0.6 and "copies" in outcome.measured.notes
+    assert 0.29 < outcome.measured.step_time_s < 0.6 and "probe.estimates_ddp" in codes(outcome.measured.notes)
 
 
 @pytest.mark.parametrize(

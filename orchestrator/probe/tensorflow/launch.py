@@ -11,11 +11,7 @@ from orchestrator.frameworks.tensorflow.devices import intra_op_threads, replica
 from orchestrator.hooks import events
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
-
-ESTIMATE = (
-    "The script has no strategy, so copies of it ran with their weights averaged after each step. This estimates a "
-    "port to a mirrored strategy, which would all-reduce as many bytes of gradients, and also shard the data."
-)
+from orchestrator.spec.note import Note
 
 
 def install(probe: Probe) -> None:
@@ -40,7 +36,7 @@ def _impose_devices(probe: Probe) -> None:
 
     def on_our_devices(original: Any, strategy: Any, devices: Any = None, *args: Any, **kwargs: Any) -> None:
         if devices or kwargs.pop("compute_devices", None):
-            probe.note("The strategy's devices were replaced by the trial's.")
+            probe.note(Note("probe.devices_replaced"))
         original(strategy, ours, *args, **kwargs)
 
     around(tf.distribute.MirroredStrategy, "__init__", on_our_devices)
@@ -65,4 +61,4 @@ def _connect_copies(probe: Probe) -> None:
             weight.assign(strategy.experimental_local_results(value)[0])
 
     events.subscribe(events.WeightsUpdated, lambda event: average(event.weights))
-    probe.note(ESTIMATE)
+    probe.note(Note("probe.estimates_mirrored"))

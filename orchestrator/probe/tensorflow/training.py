@@ -10,6 +10,7 @@ from orchestrator.hooks.tensorflow.steps import TensorFlowObserver
 from orchestrator.probe.steps import Probe
 from orchestrator.probe.tensorflow import short_epochs
 from orchestrator.probe.tensorflow.loader import DatasetReplay
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 
 STRATEGIES = {
@@ -43,7 +44,7 @@ class TensorFlowProbe:
         if must_be_on_gpu and weights and not on_gpu(weights):
             raise InputError("this is a GPU trial, but the script's weights are not on a GPU.")
         if probe.resources.workers > 1 and not weights:
-            probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
+            probe.warn(Note("probe.no_gradients"))
         if probe.instrument.replays:
             self._offer_windows()
         precision = observer.precision
@@ -54,9 +55,8 @@ class TensorFlowProbe:
     def _offer_windows(self) -> None:
         probe = self._probe
         self.windows = ("replay",) if probe.feeders else ()
-        hidden = "gradient sync" if probe.feeders else "gradient sync and data loading"
         if probe.resources.workers > 1 or not probe.feeders:
-            probe.note(f"The probe cannot take {hidden} out of this script's step, so the explanation is partial.")
+            probe.note(Note("probe.partly_explained", can_replay=bool(probe.feeders)))
 
     def _check_replicas(self, seen: events.ReplicasSeen) -> None:
         probe = self._probe

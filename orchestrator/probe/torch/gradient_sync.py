@@ -17,17 +17,10 @@ from orchestrator.hooks import events
 from orchestrator.hooks.torch.collectives import intercept_all
 from orchestrator.hooks.torch.splitting import Splitting
 from orchestrator.probe.steps import Probe
+from orchestrator.spec.note import Note
 
 # The trial's own timeout ends a hang, and can tell which rank caused it.
 PATIENCE = timedelta(days=1)
-ESTIMATE = (
-    "The script ran as a single process, so copies of it ran with their gradients averaged before each optimizer step. "
-    "This estimates a port to DDP, which would also shard the data and overlap the all-reduce with the backward pass."
-)
-UNCONNECTED = (
-    "The script forms a process group but syncs no gradients: is the model wrapped in DistributedDataParallel, "
-    "and called through it? The probe averaged them before each optimizer step, which estimates a port to DDP."
-)
 
 
 class GradientSync:
@@ -75,9 +68,9 @@ class GradientSync:
             self.transport = by_device.get(DEVICE_TYPE if probe.resources.on_gpu else "cpu")
             return
         if dist.is_initialized():
-            probe.warn(UNCONNECTED)
+            probe.warn(Note("probe.gradients_not_synced"))
         else:
-            probe.note(ESTIMATE)
+            probe.note(Note("probe.estimates_ddp"))
         self._connect()
 
     def _connect(self) -> None:

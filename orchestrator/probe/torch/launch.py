@@ -15,17 +15,17 @@ from orchestrator.patching import around
 from orchestrator.probe import lightning
 from orchestrator.probe.steps import Probe
 from orchestrator.spec.launch import RANK_VARIABLES
+from orchestrator.spec.note import Note
 from orchestrator.trial.trial import OWN_GPUS
 
 _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for the number of processes."
-NO_GPU = "The script insists on CUDA when it is given a rank, and this machine has none, so it ran as with no launcher."
 
 
 def install(probe: Probe) -> None:
     torch.seed()  # Forked ranks would all draw the launcher's numbers.
     rank_variables = {name: os.environ[name] for name in RANK_VARIABLES}
     if probe.script.start == "copies":
-        probe.note(NO_GPU)
+        probe.note(Note("probe.insists_on_cuda"))
     elif probe.ranked:
         os.environ.update(_elastic_variables(probe))
     if probe.script.pins_gpu:
@@ -57,7 +57,7 @@ def _spawn(probe: Probe, _original: Any, /, fn: Any, args: Any = (), nprocs: int
     if nprocs != probe.local_size:
         mismatch = f"the script spawns {nprocs} processes, where this trial has {probe.local_size}."
         probe.refuse(InputError(f"{mismatch} {_PASS_WORKERS}"))
-    probe.note("mp.spawn was intercepted: its function ran in the trial's own processes.")
+    probe.note(Note("probe.spawn_intercepted"))
     fn(probe.process.local_rank, *args)
     raise SystemExit
 

@@ -22,6 +22,7 @@ from orchestrator.probe.torch import short_epochs
 from orchestrator.probe.torch.gradient_sync import GradientSync
 from orchestrator.probe.torch.loader import LoaderReplay
 from orchestrator.profiling.journal import Journal
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 
 _SHUFFLES = [
@@ -56,7 +57,7 @@ class TorchProbe:
         several = probe.process.world_size > 1
         self._check_device(weights)
         if several and not weights:
-            probe.warn("The probe saw no gradients, so it could not check that the workers sync any.")
+            probe.warn(Note("probe.no_gradients"))
         if probe.instrument.replays and probe.metering:
             self.windows = self._possible_windows(apart=several and bool(weights) and splitting.can_run_apart)
         return replace(
@@ -99,7 +100,7 @@ class TorchProbe:
     def _possible_windows(self, apart: bool) -> Sequence[str]:
         """Agree with the other ranks on the diagnostic windows. `apart` says that ranks can do without each other."""
         if not all(self._probe.peers.gather(self._replay.replayable)):
-            self._probe.note("The script's batches come from no DataLoader, so data loading is part of compute.")
+            self._probe.note(Note("probe.no_data_loader"))
             return ("apart",) if apart else ()
         if not apart:
             return ("replay",)

@@ -13,6 +13,7 @@ from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.spec.placement import Placement, Share
 from tests.guard import servers
 from tests.needs import ROOT
+from tests.notes import codes
 from tests.ray_head import until
 from tests.trials import make_trial
 
@@ -101,7 +102,7 @@ def test_the_scripts_workers_and_tasks_harm_nothing(run, home):
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
     assert (log.read_text(), log.stat().st_mode) == ("before", mode)
     assert store.seen == ["GET /", "GET /"]
-    assert "held back" in outcome.measured.warnings
+    assert "trial.held_back" in codes(outcome.measured.warnings)
 
 
 @slow
@@ -128,4 +129,4 @@ def test_samples_per_step(run, script, backend, workers):
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
     assert outcome.measured.samples_per_step == 8 * workers
     assert {step.rank for step in outcome.steps} == set(range(workers))
-    assert "own Ray Train trainer" in outcome.measured.notes
+    assert "probe.own_ray_trainer" in codes(outcome.measured.notes)

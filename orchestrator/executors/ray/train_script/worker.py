@@ -25,6 +25,7 @@ from orchestrator.probe import script as scripts
 from orchestrator.probe.steps import Probe
 from orchestrator.secrets import found_in
 from orchestrator.spec.launch import Launch
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import OWN_GPUS, Process, Trial
@@ -105,7 +106,7 @@ def train(order: Order, queue: Any, function: bytes) -> None:
         assert isinstance(task, TrainingTask)
         instrument = task.instrument(process, courier, Path.cwd(), Path.cwd())
         probe = scripts.attach(process, peers, courier, instrument, courier.leave)
-        probe.note("The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.")
+        probe.note(Note("probe.own_ray_trainer"))
         _watch_reports(probe)
         ending.watch(probe, end)
         cloudpickle.loads(function)()
@@ -145,9 +146,6 @@ def _watch_reports(probe: Probe) -> None:
         began = time.perf_counter()
         original(metrics)
         if time.perf_counter() - began > SLOW_REPORT_S and probe.report.status is None:
-            probe.warn(
-                "ray.train.report held up training: Ray takes one report about every 2 s. That time is counted, and "
-                "makes short windows noisy. Report less often."
-            )
+            probe.warn(Note("probe.slow_reports"))
 
     private.around_reports(report)
