@@ -1,4 +1,15 @@
-"""Other people's timings, read into the table of trials that a sweep would have written."""
+"""Reads other people's timings into the table of trials that a sweep would have written.
+
+A source passes through these modules in turn:
+
+1. `sources` (or `runs`, for several files) reads it into a sheet of text cells.
+2. `roles` and `choices` decide what each column holds, and `shapes` brings the table to one timing a row.
+3. `records` and `rates` parse the cells, and `settings` finds the columns that tell curves apart.
+4. `meaning` decides what the batch and the epoch are, and `curves` builds the trials.
+5. `reader` drives steps 2 to 4, and tries another reading where `doubts` finds the speed-ups unlikely.
+
+An export of a sweep's own trials needs none of the guessing, and goes through `own`.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,40 +19,57 @@ import pandas as pd
 
 from orchestrator.errors import InputError
 from orchestrator.importing import meaning, own, runs, sources
-from orchestrator.importing.reader import Ambiguous, Reader
+from orchestrator.importing.reader import Ambiguous, TimingsReader
 from orchestrator.results.tables import Tables
-from orchestrator.spreadsheet import Sheet
+from orchestrator.spec.note import Note
 
 __all__ = ["Ambiguous", "read_timings"]
 
+_UNNAMED = "timings"
+
 
 def read_timings(
-    source: sources.Source | Sequence[str | os.PathLike[str]],
+    source: sources.TimingsSource | Sequence[str | os.PathLike[str]],
     *,
     batch_is: str | None = None,
     epoch_is: str | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Tables:
-    """Reads a file, several or a folder of them, standard input (`-`) or a DataFrame.
+    """Read a file, several files, a folder of them, standard input (`-`) or a DataFrame.
 
-    Every assumption becomes one of the `warnings`.
+    Every assumption becomes one of the result's `warnings`.
     """
-    for flag, value in (("--batch-is", batch_is), ("--epoch-is", epoch_is)):
-        if value not in (None, *meaning.CHOICES[flag]):
-            raise InputError(f"{flag} {value}: expected {' or '.join(meaning.CHOICES[flag])}.")
-    table: Sheet | pd.DataFrame
-    if isinstance(source, list | tuple):
-        place, name = f"{source[0]} and the others", "timings"
-        table = runs.joined([*map(Path, source)], place)
-    else:
-        assert isinstance(source, str | os.PathLike | pd.DataFrame)
-        place = sources.name_of(source)
-        name = "timings" if isinstance(source, pd.DataFrame) or source == "-" else Path(place).absolute().stem
-        is_folder = not isinstance(source, pd.DataFrame) and os.path.isdir(os.path.expanduser(source))  # noqa: PTH111, PTH112
-        table = runs.joined([Path(place)], place) if is_folder else sources.open_table(source)
-    if own.is_own(table):
-        trials, warnings = own.own_trials(table, place)
+    _check_flag("--batch-is", batch_is, meaning.BATCH_MEANINGS)
+    _check_flag("--epoch-is", epoch_is, meaning.EPOCH_MEANINGS)
+    opened, name = _open(source)
+
+    if own.is_own(opened.table):
+        trials, notes = own.own_trials(opened.table, opened.place)
         if batch_is or epoch_is or columns:
-            warnings.append("This is a sweep's own table of trials, so the flags for reading tables were not used.")
-        return Tables(trials, name=name, warnings=tuple(warnings))
-    return Reader(sources.as_sheet(table, place), name, batch_is, epoch_is, dict(columns or {})).checked()
+            notes.append(Note("timings.flags_unused"))
+        return Tables(trials, name=name, warnings=tuple(notes))
+
+    sheet = sources.as_sheet(opened.table, opened.place)
+    return TimingsReader(sheet, opened.notes, name, batch_is, epoch_is, dict(columns or {})).read()
+
+
+def _check_flag(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{flag} {value}: expected {' or '.join(choices)}.")
+
+
+def _open(source: sources.TimingsSource | Sequence[str | os.PathLike[str]]) -> tuple[sources.OpenedTable, str]:
+    """Return the source as one table, and the name that its report is given."""
+    if isinstance(source, list | tuple):
+        paths = [Path(path) for path in source]
+        return runs.joined(paths, f"{source[0]} and the others"), _UNNAMED
+    assert isinstance(source, str | os.PathLike | pd.DataFrame)
+    if isinstance(source, pd.DataFrame) or source == "-":
+        return sources.open_table(source), _UNNAMED
+
+    path = Path(source)
+    name = path.absolute().stem
+    # Unlike pathlib, os.path raises nothing for an unknown user or a name that is too long.
+    if os.path.isdir(os.path.expanduser(source)):  # noqa: PTH111, PTH112
+        return runs.joined([path], os.fspath(source)), name
+    return sources.open_table(source), name

@@ -1,149 +1,149 @@
-"""Which column plays each part, where names alone leave a doubt."""
+"""Corrects the roles that the columns' names suggested, by looking at their cells and at each other."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from orchestrator.errors import InputError
 from orchestrator.importing import cells
-from orchestrator.importing.roles import HELD_OUT, MEASURES, SINGLE_ROLES, Column, quoted, with_role
-from orchestrator.importing.units import ITEM, STEP, TIME_UNIT, WORKER, Unit, has, unit_of, words_of
-from orchestrator.results.tables import Note
+from orchestrator.importing.roles import REPEAT_NAME, SINGLE_ROLES, TimingsColumn, names_of, with_role
+from orchestrator.importing.units import COUNT_IN_TEXT, has, unit_of, words_of
+from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
-COUNT_IN_TEXT = re.compile(rf"(?<![\w.])\d+[ _-]?(?:x ?)?(?:{WORKER}|nodes?)(?![a-z])|(?:{WORKER})[ =_:]+\d+$", re.I)
-_TIMES_A_CARD = re.compile(r"\d+ ?[x\u00d7] ?[a-z]|single", re.IGNORECASE)
-_SIDE_FIGURE = rf"^min|minimum|max|maximum|best|worst|peak|first|p\d\d|{HELD_OUT}"
-REPEAT_NAME = re.compile(r"(?:run|trial|rep|repeat|try|attempt|seed) ?\d+")
-_BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
-_BEST_WITHOUT = ("item", "pass", "job", "step", "epoch", None)
+_SAMPLE_ROWS = 500
+_TIMES_A_CARD = re.compile(r"\d+ ?[x\u00d7] ?[a-z]|single", re.IGNORECASE)  # `4x V100`, `single GPU`
+_MAYBE_WORKERS = "workers?"
+"""The passing role of a column whose cells count workers, though its name does not say so."""
 
 
-def settle(columns: list[Column], sheet: Sheet, warnings: list[str]) -> None:
-    """Corrects the roles and units that the names suggested."""
+class _CellSample:
+    """Holds the distinct cells at the top of a column, without those such as `OOM`, and tests what they look like."""
+
+    def __init__(self, column: TimingsColumn, sheet: Sheet) -> None:
+        distinct = dict.fromkeys(column.cells[:_SAMPLE_ROWS])
+        self.cells = [cell for cell in distinct if cells.outcome(cell) is None]
+        self._number = sheet.number
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        passing = [cell for cell in self.cells if test(cell)]
+        return len(passing) > len(self.cells) / 2
+
+    def is_numeric(self) -> bool:
+        return self.mostly(lambda cell: cell[0].isdigit())
+
+    def counts_workers(self, cell: str) -> bool:
+        try:
+            cells.parse_workers(cell, self._number)
+        except ValueError:
+            return False
+        return True
+
+    def has_unit(self, cell: str) -> bool:
+        if re.fullmatch(r"[\d.]+[Mmd]", cell):  # `350M` is more likely a model's size than minutes.
+            return False
+        try:
+            return cells.parse_figure(cell, self._number).unit is not None
+        except ValueError:
+            return False
+
+
+def settle(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> None:
+    """Correct the columns' roles and units in place. A role that the user stated is not judged by its cells."""
     for column in columns:
-        _by_content(column, sheet)
-    _one_of_each(columns, warnings)
-    bare = [column for column in with_role(columns, "unknown") if words_of(column.name) in ("count", "n")]
-    if len(bare) == 1 and not with_role(columns, "workers", "nodes"):
-        warnings.append(f"Took '{bare[0].name}' as the count of workers.")
-        bare[0].role = "workers"
-    # Under the title `Minutes per epoch`, a column headed `time` is that.
-    if (above := unit_of(sheet.title[:200])) and above.counts:
-        for column in columns:
-            if (unit := column.unit) and unit.counts is None and unit.is_rate == above.is_rate and not column.stated:
-                column.unit = replace(above, seconds=unit.seconds or above.seconds, per=unit.per or above.per)
+        sample = _CellSample(column, sheet)
+        if sample.cells and not column.stated:
+            column.role = _role_borne_out(column.role, sample)
+            _find_role_in_cells(column, sample, sheet.title)
+
+    has_count = bool(with_role(columns, "workers", "nodes"))
+    for column in with_role(columns, _MAYBE_WORKERS):
+        column.role = "setting" if has_count else "workers"
+    for role in (*SINGLE_ROLES, "unit", "scaling"):
+        _keep_one_claimant(with_role(columns, role), role, notes)
+    _take_bare_count_as_workers(columns, notes)
+    _complete_units_from_title(columns, sheet.title)
 
 
-def _by_content(column: Column, sheet: Sheet) -> None:
-    """`GPU` may hold `4` or `V100`, and `result` may hold `1.25 it/s`."""
-    sample = [cell for cell in dict.fromkeys(column.cells[:500]) if cells.outcome(cell) is None]
-    if column.stated or not sample:
+def _role_borne_out(role: str, sample: _CellSample) -> str:
+    """Return the role if the cells fit it, and a weaker one if not: `GPU` may hold `4`, but also `V100`."""
+    if role in ("workers", "nodes"):
+        holds_counts = sample.is_numeric() or any(map(sample.counts_workers, sample.cells))
+        return role if holds_counts else "setting"
+    if role == "repeat" and not sample.mostly(_numbers_a_repeat):
+        return "unknown"
+    if role == "scaling" and not all(map(_names_a_scaling, sample.cells)):
+        return "ignore" if sample.is_numeric() else "setting"
+    if role == "status" and sample.is_numeric():
+        return "unknown"
+    if role in ("steps", "epochs") and sample.mostly(sample.has_unit):
+        return "unknown"
+    return role
+
+
+def _numbers_a_repeat(cell: str) -> bool:
+    return bool(re.fullmatch(r"\D{0,8}\d+(\.0)?", cell)) and not COUNT_IN_TEXT.search(cell)
+
+
+def _names_a_scaling(cell: str) -> bool:
+    return words_of(cell).split(" ")[0] in ("weak", "strong")
+
+
+def _find_role_in_cells(column: TimingsColumn, sample: _CellSample, title: str) -> None:
+    """Give a role to a column whose name says little: `setup` may hold `4 GPUs`, and `result` may hold `1.25 it/s`."""
+    if column.role not in ("unknown", "setting") or COUNT_IN_TEXT.search(column.name):
+        return
+    names_counts = sample.mostly(lambda cell: COUNT_IN_TEXT.search(cell) or _TIMES_A_CARD.match(cell))
+    if names_counts and sample.mostly(sample.counts_workers):
+        column.role = _MAYBE_WORKERS
+    if column.role != "unknown":
         return
 
-    def most(test: Callable[[str], object]) -> bool:
-        return sum(map(bool, map(test, sample))) > len(sample) / 2
-
-    def counts_workers(cell: str) -> bool:
-        try:
-            return bool(cells.parse_workers(cell, sheet.number))
-        except ValueError:
-            return False
-
-    def has_unit(cell: str) -> bool:
-        try:
-            return cells.parse_figure(cell, sheet.number).unit is not None and not re.fullmatch(r"[\d.]+[Mmd]", cell)
-        except ValueError:
-            return False
-
-    role, is_numeric = column.role, most(lambda cell: cell[0].isdigit())
-    if role in ("workers", "nodes") and not most(lambda cell: cell[0].isdigit() or counts_workers(cell)):
-        role = "setting" if not any(map(counts_workers, sample)) else role
-    elif role == "repeat" and not most(
-        lambda cell: re.fullmatch(r"\D{0,8}\d+(\.0)?", cell) and not COUNT_IN_TEXT.search(cell)
-    ):
-        role = "unknown"
-    elif role == "scaling" and not all(words_of(cell).split(" ")[0] in ("weak", "strong") for cell in sample):
-        role = "ignore" if is_numeric else "setting"
-    elif (role == "status" and is_numeric) or (role in ("steps", "epochs") and most(has_unit)):
-        role = "unknown"
-    if role in ("unknown", "setting") and not COUNT_IN_TEXT.search(column.name):
-        if most(lambda cell: COUNT_IN_TEXT.search(cell) or _TIMES_A_CARD.match(cell)) and most(counts_workers):
-            role = "workers?"
-        elif role == "unknown" and most(has_unit):  # `epoch` over `25 min` is the time of one.
-            named = unit_of(f"time {column.name}")
-            role, column.unit = "measure", named if named and named.counts else None
-        elif role == "unknown" and REPEAT_NAME.fullmatch(words_of(column.name)) and is_numeric:
-            role, column.unit = "measure", unit_of(sheet.title)
-    column.role = role
+    if sample.mostly(sample.has_unit):
+        column.role = "measure"
+        unit = unit_of(f"time {column.name}")  # `epoch` over `25 min` is the time of one.
+        column.unit = unit if unit and unit.counts else None
+    elif REPEAT_NAME.fullmatch(words_of(column.name)) and sample.is_numeric():
+        column.role = "measure"
+        column.unit = unit_of(title)
 
 
-def _one_of_each(columns: list[Column], warnings: list[str]) -> None:
-    """Of two columns that claim a role, such as `gpus` and a loader's `num_workers`, one keeps it."""
-    counted = with_role(columns, "workers", "nodes")
-    for column in with_role(columns, "workers?"):
-        column.role = "setting" if counted else "workers"
+def _keep_one_claimant(claimants: list[TimingsColumn], role: str, notes: list[Note]) -> None:
+    """Leave the role to one of the columns that claim it, such as `gpus` beside a loader's `num_workers`."""
+    if len(claimants) < 2:
+        return
+    best = max(claimants, key=_strength_of_claim)
+    differing = [column for column in claimants if column.cells != best.cells]
+    if differing:
+        notes.append(Note("timings.role_contested", column=best.name, role=role, others=names_of(differing)))
+    for column in claimants:
+        if column is not best:
+            column.role = "unknown" if column in differing else "ignore"
 
-    def merit(column: Column) -> tuple[bool, bool, bool]:
-        named = has(r"\w*gpus?|world\w*", words_of(column.name))
-        return column.stated, all(cell[:1].isdigit() for cell in column.cells), bool(named)
 
-    for role in (*SINGLE_ROLES, "unit", "scaling"):
-        if len(others := with_role(columns, role)) < 2:
+def _strength_of_claim(column: TimingsColumn) -> tuple[bool, bool, bool]:
+    is_numeric = all(cell[:1].isdigit() for cell in column.cells)
+    names_gpus = bool(has(r"\w*gpus?|world\w*", words_of(column.name)))
+    return column.stated, is_numeric, names_gpus
+
+
+def _take_bare_count_as_workers(columns: list[TimingsColumn], notes: list[Note]) -> None:
+    if with_role(columns, "workers", "nodes"):
+        return
+    bare = [column for column in with_role(columns, "unknown") if words_of(column.name) in ("count", "n")]
+    if len(bare) == 1:
+        notes.append(Note("timings.count_as_workers", column=bare[0].name))
+        bare[0].role = "workers"
+
+
+def _complete_units_from_title(columns: list[TimingsColumn], title: str) -> None:
+    """Let the table's title say what a vague heading counts: under `Minutes per epoch`, a column `time` is that."""
+    title_unit = unit_of(title[:200])
+    if title_unit is None or title_unit.counts is None:
+        return
+    for column in columns:
+        unit = column.unit
+        if unit is None or column.stated:
             continue
-        others.remove(best := max(others, key=merit))
-        if differing := [column.name for column in others if column.cells != best.cells]:
-            warnings.append(
-                f"Took '{best.name}' as {role}, not {quoted(differing)}. --column NAME={role} changes that."
-            )
-        for other in others:
-            other.role = "ignore" if other.cells == best.cells else "unknown"
-
-
-def best_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> list[Column]:
-    """The columns that say the most about throughput."""
-    found = with_role(columns, "measure")
-    if not found:
-        return _unnamed_measures(columns, sheet, warnings)
-
-    def rank(column: Column) -> tuple[bool, bool, int, bool]:
-        unit = column.unit or Unit(False)
-        order = _BEST_WITH_BATCH if with_role(columns, "batch-per-worker", "global-batch") else _BEST_WITHOUT
-        counts = unit.counts or ("item" if unit.is_rate else None)
-        return not column.stated, is_aside(column.name) and not column.stated, order.index(counts), unit.per is not None
-
-    best = min(map(rank, found))
-    chosen = [column for column in found if rank(column) == best]
-    # Columns that differ only in their unit, or in mean and median, are one measurement.
-    topics = {_topic(column.name): column for column in reversed(chosen)}
-    chosen = [column for column in chosen if column.stated or topics[_topic(column.name)] is column]
-    unused = [column.name for column in with_role(columns, "measure", "speed-up") if column not in chosen]
-    if unused:
-        warnings.append(Note(f"Used {quoted([column.name for column in chosen])}, and not {quoted(unused)}."))
-    return chosen
-
-
-def is_aside(name: str) -> bool:
-    """A figure of evaluation, or an extreme."""
-    return bool(has(_SIDE_FIGURE, words_of(name)))
-
-
-def _topic(name: str) -> str:
-    common = rf"per|time|throughput|speed|mean|avg|average|median|total|{TIME_UNIT}|{ITEM}|{STEP}"
-    return " ".join(re.sub(rf"\b(?:{common})\b", "", words_of(name)).split())
-
-
-def _unnamed_measures(columns: list[Column], sheet: Sheet, warnings: list[str]) -> list[Column]:
-    unknown = with_role(columns, "unknown")
-    numeric = [column for column in unknown if all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)]
-    if numeric and (with_role(columns, "unit") or unit_of(sheet.title)):
-        return [replace(column, role="measure", unit=unit_of(sheet.title)) for column in numeric]
-    speedups = with_role(columns, "speed-up")
-    if speedups and not numeric:
-        warnings.append(f"The table has no times or rates, so '{speedups[0].name}' is taken at its word.")
-        return [replace(c, role="measure", unit=Unit(True, 1.0, "item", noun="baselines")) for c in speedups]
-    example = numeric[0].name if numeric else "NAME"
-    raise InputError(
-        f"{sheet.name}: no column is known to hold a time or a rate, among {quoted(sheet.header)}. "
-        f"Say which with --column '{example}=ROLE', where ROLE is one of {', '.join(MEASURES)}."
-    )
+        if unit.counts is None and unit.is_rate == title_unit.is_rate:
+            seconds = unit.seconds or title_unit.seconds
+            column.unit = replace(title_unit, seconds=seconds, per=unit.per or title_unit.per)

@@ -1,73 +1,115 @@
-"""What the figures themselves call into question: a warm-up, a rate that may be each GPU's, columns that disagree."""
+"""Finds what the figures call into question: a warm-up, a rate that may be each GPU's, or columns that disagree."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.importing.records import Records
-from orchestrator.importing.settings import groups
+from orchestrator.importing.grouping import groups, held_batch
+from orchestrator.importing.records import BATCHES, Records
 from orchestrator.results import schema
-from orchestrator.results.tables import Note
+from orchestrator.spec.note import Note
 
-COLD, SETTLED = 0.8, 0.9
-"""A run whose first rate is under the one share of its last rates is warming up, until it reaches the other."""
-TOO_GOOD, FLAT, DIFFERENT = 1.2, 1.05, 1.15
-_MEASURED = {column.name for column in schema.MEASUREMENTS} - schema.OBSERVED | {"workers", "nodes"}
+_COLD = 0.8
+"""A run is warming up if its first rate is under this share of its last ones."""
+_SETTLED = 0.9
+"""The warm-up ends when the rate reaches this share of the last ones."""
+_TOO_GOOD = 1.2
+"""An efficiency over this is more likely a misreading than real."""
+_FLAT = 1.05
+"""A speed-up within this factor of 1 is neither a gain nor a loss."""
+_DIFFERENT = 1.15
+"""Two columns disagree if their speed-ups differ by more than this factor."""
+
+_MEASURED = {column.name for column in schema.MEASUREMENTS} - schema.OBSERVED
+_NO_SETTINGS = _MEASURED | {"workers", "nodes", "batch_per_worker", "global_batch", "grad_accumulation"}
 
 
-def without_warm_up(records: Records, settings: pd.DataFrame, said: list[str]) -> Records:
-    table = records.table
+class SpeedupGap(NamedTuple):
+    """This is the point at which the speed-ups of two columns differ most."""
+
+    workers: float
+    speedup: float
+    other_speedup: float
+    opposed: bool
+    """Whether one is a gain and the other a loss."""
+
+
+def without_warm_up(records: Records, settings: pd.DataFrame, notes: list[Note]) -> Records:
+    """Drop the slow timings at the start of each run, where the rows are a run's steps or epochs in order."""
     if not records.in_turn:
         return records
-    cold = []
-    run = groups(settings, table[["workers", "nodes", "batch", "batch-per-worker", "global-batch"]])
+    table = records.table
+    run = groups(settings, table[["workers", "nodes", *BATCHES]])
+    cold_rows = []
     for _, rates in table["rate"].dropna().groupby(run):
-        late = rates.iloc[1:].tail(max(3, len(rates) // 3)).median()
-        if rates.iloc[0] < COLD * late:
-            cold += list(rates.index[: (rates >= SETTLED * late).argmax()])
-    if cold:
-        said.append(Note(f"Left out {len(cold)} of {len(table)} timings as warm-up: the slow ones at a run's start."))
-    return replace(records, table=table.drop(index=cold))
+        cold_rows += _warm_up_rows(rates)
+    if cold_rows:
+        notes.append(Note("timings.warm_up", left_out=len(cold_rows), total=len(table)))
+    return replace(records, table=table.drop(index=cold_rows))
+
+
+def _warm_up_rows(rates: pd.Series) -> list[int]:
+    last_third = rates.iloc[1:].tail(max(3, len(rates) // 3))
+    steady_rate = last_third.median()
+    if rates.iloc[0] < _COLD * steady_rate:
+        first_settled = (rates >= _SETTLED * steady_rate).argmax()
+        return list(rates.index[:first_settled])
+    return []
 
 
 def speedups(trials: pd.DataFrame) -> pd.DataFrame:
-    """Of each curve's counts, over its fewest: `speedup` and `growth`. Curves are numbered as they first appear."""
+    """Return each point's `speedup` and its `growth` in workers, over its curve's fewest workers.
+
+    The index is the curve and the workers. Curves are numbered as they first appear, and their baselines are left out.
+    """
     timed = trials[trials["samples_per_s"] > 0]
-    held = timed["global_batch"].where(timed["scaling"] == "strong", timed["batch_per_worker"])
-    batches = ("batch_per_worker", "global_batch", "grad_accumulation")
-    curve = groups(timed[[name for name in timed if name not in (*_MEASURED, *batches)]], held)
-    logs = np.log(timed["samples_per_s"].astype(float)).groupby([curve.rename("curve"), timed["workers"].astype(float)])
-    points = logs.mean().rename("log").reset_index()
-    first = points.groupby("curve").transform("first")
-    points = points.assign(speedup=np.exp(points["log"] - first["log"]), growth=points["workers"] / first["workers"])
+    settings = [name for name in timed if name not in _NO_SETTINGS]
+    curve = groups(timed[settings], held_batch(timed)).rename("curve")
+    log_rates = np.log(timed["samples_per_s"].astype(float))
+    by_point = log_rates.groupby([curve, timed["workers"].astype(float)])
+    points = by_point.mean().rename("log_rate").reset_index()
+
+    baseline = points.groupby("curve").transform("first")
+    points["speedup"] = np.exp(points["log_rate"] - baseline["log_rate"])
+    points["growth"] = points["workers"] / baseline["workers"]
     return points[points["growth"] > 1].set_index(["curve", "workers"])[["speedup", "growth"]]
 
 
-def too_good(found: pd.DataFrame) -> str | None:
-    efficiency = (found["speedup"] / found["growth"]).max()
-    return f"Efficiency reaches {efficiency:.0%}, which is seldom real" if efficiency > TOO_GOOD else None
-
-
-def flat(found: pd.DataFrame) -> str | None:
-    """As a rate for each GPU would be."""
-    by_curve = found["speedup"].groupby("curve")
-    if len(found) and (by_curve.last() <= FLAT).all():
-        return "The rate does not rise with the workers"
-    if len(found) and (by_curve.agg(lambda own: own.duplicated().any())).all():
-        return "The rate is exactly the same on different counts"
+def too_good(points: pd.DataFrame) -> Note | None:
+    """Return a doubt if any of these `speedups` is well above linear."""
+    efficiency = (points["speedup"] / points["growth"]).max()
+    if efficiency > _TOO_GOOD:
+        return Note("timings.too_good", efficiency=float(efficiency))
     return None
 
 
-def gap(used: pd.DataFrame, other: pd.DataFrame) -> tuple[float, float, float] | None:
-    """The workers, and the two speed-ups, where they differ most. Opposite verdicts come first."""
-    if not len(used) or not used.index.equals(other.index):
+def flat(points: pd.DataFrame) -> Note | None:
+    """Return a doubt if every curve of these `speedups` is flat, as it would be if the rate were each GPU's."""
+    if points.empty:
         return None
-    ours, theirs = used["speedup"], other["speedup"]
-    distance = np.log(ours / theirs).abs() + 100 * opposed(ours, theirs)
-    at = distance.idxmax()
-    return (at[1], ours[at], theirs[at]) if distance[at] > np.log(DIFFERENT) else None
+    by_curve = points["speedup"].groupby("curve")
+    if (by_curve.last() <= _FLAT).all():
+        return Note("timings.does_not_rise")
+    if by_curve.agg(lambda curve: curve.duplicated().any()).all():
+        return Note("timings.exactly_the_same")
+    return None
 
 
-def opposed(one: pd.Series | float, other: pd.Series | float) -> pd.Series | bool:
-    return (np.maximum(one, other) > FLAT) & (np.minimum(one, other) < 1 / FLAT)
+def widest_gap(points: pd.DataFrame, other_points: pd.DataFrame) -> SpeedupGap | None:
+    """Return where two columns' `speedups` differ most, or None if they agree or cannot be matched."""
+    if points.empty or not points.index.equals(other_points.index):
+        return None
+    ours = points["speedup"]
+    theirs = other_points["speedup"]
+    opposed = (np.maximum(ours, theirs) > _FLAT) & (np.minimum(ours, theirs) < 1 / _FLAT)
+    distance = np.log(ours / theirs).abs()
+    if opposed.any():  # Opposite verdicts matter more than any gap between two gains.
+        point = distance[opposed].idxmax()
+    elif distance.max() > np.log(_DIFFERENT):
+        point = distance.idxmax()
+    else:
+        return None
+    _, workers = point
+    return SpeedupGap(float(workers), float(ours[point]), float(theirs[point]), bool(opposed[point]))

@@ -1,83 +1,116 @@
-"""The product's own trials table, or an export of it, which needs no guessing."""
+"""Reads a sweep's own table of trials, or an export of it, which needs no guessing."""
 
 import pandas as pd
 
 from orchestrator.errors import InputError
 from orchestrator.importing.sources import as_sheet
 from orchestrator.results import schema
+from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
-_TELLING = {"trial_id", "scaling", "workers", "status", "samples_per_s"}
-_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "time": "datetime64[us, UTC]"}
+_OWN_COLUMNS = {"trial_id", "scaling", "workers", "status", "samples_per_s"}
+"""A table that has all of these is taken for a sweep's own."""
 _TYPES = {column.name: column.type for column in schema.TRIALS}
+_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "time": "datetime64[us, UTC]"}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_CONVERSION_ERRORS = (ValueError, TypeError, KeyError, OverflowError)
 
 
 def is_own(table: Sheet | pd.DataFrame) -> bool:
     names = table.header if isinstance(table, Sheet) else table.columns
-    return {str(name).lower() for name in names} >= _TELLING and len(set(names)) == len(names)
+    are_distinct = len(set(names)) == len(names)
+    return are_distinct and {str(name).lower() for name in names} >= _OWN_COLUMNS
 
 
-def own_trials(table: Sheet | pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
-    """The trials, and warnings."""
+def own_trials(table: Sheet | pd.DataFrame, place: str) -> tuple[pd.DataFrame, list[Note]]:
+    """Return the trials in their types, and a note of any columns that somebody added and that were left out."""
     if isinstance(table, pd.DataFrame) and _has_types(table):
         trials = table.reset_index(drop=True)
     else:
-        trials = _from_text(as_sheet(table, name))
+        trials = _from_text(as_sheet(table, place))
     if "format_version" in trials and (trials["format_version"].dropna() > schema.FORMAT_VERSION).any():
-        raise InputError(f"{name}: written by a newer version of scaling-orchestrator. Upgrade to read it.")
-    added = [c for c in trials.columns if c not in _TYPES and not str(c).startswith(schema.SWEPT_PREFIXES)]
-    added = [column for column in added if not _labels_curves(trials, column)]
-    named = [f"'{column}'" for column in added if column and not str(column).startswith("Unnamed")]
-    warnings = [f"Left out {', '.join(named)}: no part of a table of trials."] if named else []
-    return complete(trials.drop(columns=added)), warnings
+        raise InputError(f"{place}: written by a newer version of scaling-orchestrator. Upgrade to read it.")
+
+    added = [name for name in trials.columns if name not in _TYPES and not str(name).startswith(schema.SWEPT_PREFIXES)]
+    left_out = [name for name in added if not _labels_curves(trials, name)]
+    named = tuple(name for name in left_out if not _is_unnamed(name))
+    notes = [Note("timings.not_of_trials", columns=named)] if named else []
+    return with_all_columns(trials.drop(columns=left_out)), notes
 
 
-def _labels_curves(trials: pd.DataFrame, column: str) -> bool:
-    """True of a label added to joined sweeps. An exported index, or a figure worked out, would split every curve."""
-    counts = trials["workers"].groupby(trials[column].astype(str), dropna=False).nunique()
-    is_figure = pd.api.types.is_float_dtype(trials[column]) or not column or str(column).startswith("Unnamed")
-    return not is_figure and len(counts) < len(trials) and counts.min() >= min(2, trials["workers"].nunique())
+def _is_unnamed(name: str) -> bool:
+    return not name or str(name).startswith("Unnamed")
 
 
-def complete(trials: pd.DataFrame) -> pd.DataFrame:
-    """Every column of the schema, in its type, and then the other settings."""
-    absent = [name for name in _TYPES if name not in trials]
-    missing = {name: pd.Series(None, trials.index, dtype=_DTYPES.get(_TYPES[name], object)) for name in absent}
+def _labels_curves(trials: pd.DataFrame, name: str) -> bool:
+    """Return whether an added column labels whole curves, as where sweeps were joined.
+
+    An exported index, or a figure that somebody worked out, would cut every curve into single points.
+    """
+    if _is_unnamed(name) or pd.api.types.is_float_dtype(trials[name]):
+        return False
+    worker_counts = trials["workers"].groupby(trials[name].astype(str), dropna=False).nunique()
+    needed_for_curve = min(2, trials["workers"].nunique())
+    return len(worker_counts) < len(trials) and worker_counts.min() >= needed_for_curve
+
+
+def with_all_columns(trials: pd.DataFrame) -> pd.DataFrame:
+    """Return the trials with every column of the schema, empty where it was missing, and then the other settings."""
+    missing = {}
+    for name, kind in _TYPES.items():
+        if name not in trials:
+            missing[name] = pd.Series(None, trials.index, dtype=_DTYPES.get(kind, object))
     whole = pd.concat([trials, pd.DataFrame(missing, index=trials.index)], axis=1)
-    return whole[[*_TYPES, *(name for name in trials.columns if name not in _TYPES)]]
+    other_settings = [name for name in trials.columns if name not in _TYPES]
+    return whole[[*_TYPES, *other_settings]]
 
 
 def _has_types(frame: pd.DataFrame) -> bool:
-    numeric = [name for name in frame.columns if _TYPES.get(name) in ("int", "float") and frame[name].notna().any()]
-    return set(frame.columns) >= _TELLING and all(pd.api.types.is_numeric_dtype(frame[name]) for name in numeric)
+    """Return whether the frame has the schema's spelling of the names, and numbers wherever the schema has them."""
+    if not set(frame.columns) >= _OWN_COLUMNS:
+        return False
+    numeric = [name for name in frame.columns if _TYPES.get(name) in ("int", "float")]
+    return all(pd.api.types.is_numeric_dtype(frame[name]) or frame[name].isna().all() for name in numeric)
 
 
 def _from_text(sheet: Sheet) -> pd.DataFrame:
     columns = {}
     for title, cells in zip(sheet.header, sheet.columns, strict=True):
         name = title.lower() if title.lower() in _TYPES else title
-        kind = _TYPES.get(name, "text" if name.startswith("env.") else "swept")
-        try:
-            columns[name] = _typed(cells, kind, sheet)
-        except (ValueError, TypeError, KeyError, OverflowError):
-            if kind == "swept":
-                columns[name] = _typed(cells, "text", sheet)
-                continue
-            raise InputError(
-                f"{sheet.name}: column '{title}' should hold only {kind} values. Export the trials again."
-            ) from None
+        if name in _TYPES:
+            try:
+                columns[name] = _as_type(cells, _TYPES[name], sheet)
+            except _CONVERSION_ERRORS:
+                raise InputError(
+                    f"{sheet.name}: column '{title}' should hold only {_TYPES[name]} values. Export the trials again."
+                ) from None
+        elif name.startswith("env."):
+            columns[name] = _as_type(cells, "text", sheet)
+        else:
+            columns[name] = _as_likeliest_type(cells, sheet)
     return pd.DataFrame(columns)
 
 
-def _typed(cells: list[str], kind: str, sheet: Sheet) -> pd.Series:
-    distinct = set(cells) - {""}
+def _as_type(cells: list[str], kind: str, sheet: Sheet) -> pd.Series:
+    """Convert cells to one of the schema's types. A blank is a missing value."""
     if kind == "text":
         return pd.Series([cell or None for cell in cells], dtype=object)
     if kind == "time":
         return pd.to_datetime(pd.Series(cells), utc=True, errors="coerce", format="ISO8601")
-    if kind == "bool" or (kind == "swept" and {cell.lower() for cell in distinct} <= {"true", "false"}):
+    if kind == "bool":
         return pd.Series([_BOOLEANS[cell.lower()] if cell else None for cell in cells], dtype="boolean")
-    values = {cell: sheet.number(cell) for cell in distinct}
-    whole = kind == "int" or (kind == "swept" and all(value.is_integer() for value in values.values()))
-    return pd.Series([values.get(cell) for cell in cells], dtype="float64").astype("Int64" if whole else "float64")
+    numbers = {cell: sheet.number(cell) for cell in set(cells) if cell}
+    floats = pd.Series([numbers.get(cell) for cell in cells], dtype="float64")
+    return floats.astype("Int64") if kind == "int" else floats
+
+
+def _as_likeliest_type(cells: list[str], sheet: Sheet) -> pd.Series:
+    """Convert the cells of a swept setting, which the schema does not know, to booleans, numbers or text."""
+    if {cell.lower() for cell in cells} <= {"true", "false", ""}:
+        return _as_type(cells, "bool", sheet)
+    try:
+        numbers = _as_type(cells, "float", sheet)
+        are_whole = (numbers.dropna() % 1 == 0).all()
+        return numbers.astype("Int64") if are_whole else numbers
+    except _CONVERSION_ERRORS:
+        return _as_type(cells, "text", sheet)

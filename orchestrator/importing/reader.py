@@ -1,121 +1,173 @@
-"""From a table of text to trials, read again in another way where the figures call for it."""
+"""Reads a sheet into trials, and reads it again in another way where the speed-ups look wrong."""
 
 import contextlib
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from orchestrator.errors import InputError
-from orchestrator.importing import choices, doubts, layout, meaning, settings
+from orchestrator.importing import doubts, meaning, settings, shapes
+from orchestrator.importing.measures import SPEED_UP_NOUN
 from orchestrator.importing.records import Records, read_records
-from orchestrator.importing.roles import MEASURES, recognise
-from orchestrator.importing.units import has, words_of
-from orchestrator.results.tables import Note, Tables
+from orchestrator.importing.roles import MEASURES, is_side_figure, recognise
+from orchestrator.importing.units import Unit, has, words_of
+from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
-_MOST_CHECKED = 3
-_TOTALS = ("samples_per_s", "train_samples_per_second")  # this product's, and the Hugging Face Trainer's
+_MOST_CROSS_CHECKS = 3
+_KNOWN_TOTALS = ("samples_per_s", "train_samples_per_second")  # This product's, and the Hugging Face Trainer's.
 
 
 class Ambiguous(InputError):
-    """The table can be read in two ways that give different speed-ups."""
+    """Raised for a table that can be read in two ways, which give different speed-ups."""
 
     def __init__(self, message: str, readings: dict[str, Tables]) -> None:
         super().__init__(message)
         self.readings = readings
-        """By the flag that chooses each, such as `--epoch-is dataset`."""
+        """The readings, by the flag that chooses each, such as `--epoch-is dataset`."""
 
     def __reduce__(self) -> tuple[type, tuple[str, dict[str, Tables]]]:
         return type(self), (str(self), self.readings)
 
 
-class Reader:
-    def __init__(
-        self, sheet: Sheet, name: str, batch_is: str | None, epoch_is: str | None, stated: dict[str, str]
-    ) -> None:
-        self._sheet, self._name, self._batch_is, self._epoch_is, self._stated = sheet, name, batch_is, epoch_is, stated
+@dataclass(frozen=True)
+class TimingsReader:
+    """Reads one sheet under the user's flags."""
 
-    def checked(self) -> Tables:
-        """The likeliest reading. Where its figures cast doubt on it, it says so, and holds the other."""
-        tables, records = self._read({}, self._epoch_is)
-        found, measure = doubts.speedups(tables.trials), records.measure
-        if measure in self._stated or any(words_of(name) == words_of(measure) for name in self._stated):
-            return _warned(tables, f"{why}.") if (why := doubts.too_good(found)) else tables
-        is_total = has("total|global|all|overall|aggregate", words_of(measure)) or measure in _TOTALS
-        may_be_each = records.counts == "item" and not (records.per or is_total or records.noun == "baselines")
-        if why := doubts.too_good(found) or (doubts.flat(found) if may_be_each else None):
-            roles = ("throughput", "throughput-per-worker")[:: -1 if records.per else 1]
+    sheet: Sheet
+    notes: tuple[Note, ...]
+    """What was left out in opening the sheet."""
+    name: str
+    batch_is: str | None
+    epoch_is: str | None
+    stated: dict[str, str]
+    """The roles given with `--column`, by column."""
+
+    def read(self) -> Tables:
+        """Return the likeliest reading. If its figures cast doubt on it, its first warning says so.
+
+        Where another reading would settle the doubt, both are in `other_readings`.
+        """
+        tables, records = self._read_with({}, self.epoch_is)
+        speedups = doubts.speedups(tables.trials)
+        doubt = doubts.too_good(speedups)
+        if any(words_of(name) == words_of(records.measure) for name in self.stated):
+            # The user has said what the measure is, so no other reading is offered.
+            return _with_warning(tables, Note("timings.doubt", doubt=doubt)) if doubt else tables
+
+        if doubt is None and _may_be_per_worker(records):
+            doubt = doubts.flat(speedups)
+        if doubt:
+            return self._question_the_rate(tables, records, doubt)
+        return self._cross_check(tables, records.measure, speedups)
+
+    def _question_the_rate(self, tables: Tables, records: Records, doubt: Note) -> Tables:
+        """Offer the rate both as the total and as each worker's, if it can be either. Otherwise only warn."""
+        measure = records.measure
+        can_be_either = _may_be_per_worker(records) or records.per == "worker"
+        if can_be_either and self.sheet.header.count(measure) == 1:
+            as_read, other = "throughput", "throughput-per-worker"
+            if records.per:
+                as_read, other = other, as_read
             with contextlib.suppress(InputError):
-                if (may_be_each or records.per == "worker") and self._sheet.header.count(measure) == 1:
-                    asked = f"{why}. Is '{measure}' the total, or each GPU's?"
-                    return self._both(tables, asked, {measure: roles[0]}, {measure: roles[1]}, self._epoch_is)
-            return _warned(tables, f"{why}. Check that '{measure}' is what it is taken for.")
-        for name, role in list(self._other_measures(measure))[:_MOST_CHECKED]:
-            epoch_is = self._epoch_is or "dataset"
-            with contextlib.suppress(InputError):
-                if gap := doubts.gap(found, doubts.speedups(self._read({name: role}, epoch_is)[0].trials)):
-                    said = (
-                        f"On {gap[0]:g} {tables.worker_noun}s, '{measure}' gives {gap[1]:.2f}x"
-                        + f" and '{name}' {gap[2]:.2f}x"
-                    )
-                    if doubts.opposed(*gap[1:]):
-                        return self._both(
-                            tables, f"The columns disagree. {said}.", {name: "ignore"}, {name: role}, epoch_is
-                        )
-                    return _warned(tables, f"{said}, so they time different things. The figures are of '{measure}'.")
+                other_tables, _ = self._read_with({measure: other}, self.epoch_is)
+                readings = {_column_flag(measure, as_read): tables, _column_flag(measure, other): other_tables}
+                question = Note("timings.total_or_each", doubt=doubt, column=measure, flags=tuple(readings))
+                return replace(_with_warning(tables, question), other_readings=readings)
+        return _with_warning(tables, Note("timings.check_measure", doubt=doubt, column=measure))
+
+    def _cross_check(self, tables: Tables, measure: str, speedups: pd.DataFrame) -> Tables:
+        """Warn of the first other measure that gives different speed-ups. If its verdict is opposite, offer both."""
+        for name, role in list(self._other_measures(measure))[:_MOST_CROSS_CHECKS]:
+            try:
+                other_tables, _ = self._read_with({name: role}, self.epoch_is or "dataset")
+            except InputError:
+                continue
+            gap = doubts.widest_gap(speedups, doubts.speedups(other_tables.trials))
+            if gap is None:
+                continue
+            difference = Note("timings.gap", noun=tables.worker_noun, column=measure, other=name, **gap._asdict())
+            if not gap.opposed:
+                return _with_warning(tables, Note("timings.columns_differ", gap=difference, column=measure))
+
+            other_flags = _column_flag(name, role)
+            if role == "epoch-time" and not self.epoch_is:
+                other_flags += " --epoch-is dataset"
+            readings = {_column_flag(name, "ignore"): tables, other_flags: other_tables}
+            question = Note("timings.columns_disagree", gap=difference, flags=tuple(readings))
+            return replace(_with_warning(tables, question), other_readings=readings)
         return tables
 
     def _other_measures(self, measure: str) -> Iterator[tuple[str, str]]:
-        """Columns that time the same training in another way, each with its role."""
-        used = recognise(measure)[1]
-        for name in self._sheet.header:
-            kind, unit = recognise(name)
-            if kind == "measure" and unit and used and name not in self._stated and not choices.is_aside(name):
-                for role, meant in MEASURES.items():
-                    alike = (meant.is_rate, meant.counts, meant.per) == (unit.is_rate, unit.counts, unit.per)
-                    if alike and unit.counts not in ("job", used.counts or "item"):
-                        yield name, role
+        """Yield the name and role of each column that times the same training by another kind of work."""
+        used = recognise(measure).unit
+        if used is None:
+            return
+        for name in self.sheet.header:
+            unit = recognise(name).unit
+            if unit is None or name in self.stated or is_side_figure(name):
+                continue
+            role = _role_for(unit)
+            if role and unit.counts not in ("job", used.counts or "item"):
+                yield name, role
 
-    def _both(
-        self, tables: Tables, why: str, own: dict[str, str], other: dict[str, str], epoch_is: str | None
-    ) -> Tables:
-        flags = [
-            " ".join(f"--column {shlex.quote(f'{name}={role}')}" for name, role in each.items())
-            for each in (own, other)
-        ]
-        flags[1] += " --epoch-is dataset" * ("epoch-time" in other.values() and not self._epoch_is)
-        readings = {flags[0]: tables, flags[1]: self._read(other, epoch_is)[0]}
-        return replace(_warned(tables, f"{why} Add {' or '.join(flags)}."), other_readings=readings)
-
-    def _read(self, roles: dict[str, str], epoch_is: str | None) -> tuple[Tables, Records]:
-        warnings = list(self._sheet.notes)
-        sheet, found = layout.arrange(self._sheet, self._stated | roles, warnings)
-        settings.fill_down(found, warnings)
-        records = read_records(sheet, found, warnings)
+    def _read_with(self, roles: dict[str, str], epoch_is: str | None) -> tuple[Tables, Records]:
+        """Read the sheet once, with these roles added to the user's. Raise `Ambiguous` if it has two readings."""
+        notes = list(self.notes)
+        sheet, columns = shapes.arrange(self.sheet, self.stated | roles, notes)
+        settings.fill_down(columns, notes)
+        records = read_records(sheet, columns, notes)
         if sheet.prose:
-            warnings.append(Note(f"Read as lines of text, taking '{records.measure}' from each."))
+            notes.append(Note("timings.read_as_log", column=records.measure))
             if records.counts == "epoch" and not epoch_is:
-                warnings.append(
-                    "Took an epoch as a pass over the data. If it has a fixed number of steps, add --epoch-is steps."
-                )
+                notes.append(Note("timings.epoch_as_pass"))
                 epoch_is = "dataset"
-        apart = settings.read_settings(sheet, found, records.table, warnings)
-        records = doubts.without_warm_up(records, apart, warnings)
-        apart, rows = settings.share_baselines(apart.loc[records.table.index], records.table, warnings)
-        readings = {
-            flag: replace(tables, name=self._name, warnings=tuple(dict.fromkeys((*warnings, *tables.warnings))))
-            for flag, tables in meaning.readings(replace(records, table=rows), apart, self._batch_is, epoch_is).items()
-        }
-        if "" in readings:
-            return readings[""], records
-        doubt = (
-            "covers a full pass over the data or a fixed number of steps"
-            if "--epoch-is steps" in readings
-            else "was measured at one batch for each worker or at one global batch"
-        )
-        message = f"the speed-ups depend on whether '{records.measure}' {doubt}. Add {' or '.join(readings)}."
-        raise Ambiguous(f"{sheet.name}: {message}", readings)
+
+        row_settings = settings.read_settings(sheet, columns, records.table, notes)
+        records = doubts.without_warm_up(records, row_settings, notes)
+        row_settings, rows = settings.share_baselines(row_settings.loc[records.table.index], records.table, notes)
+        records = replace(records, table=rows)
+
+        readings = {}
+        for flag, tables in meaning.readings(records, row_settings, self.batch_is, epoch_is).items():
+            distinct_notes = dict.fromkeys([*notes, *tables.warnings])
+            readings[flag] = replace(tables, name=self.name, warnings=tuple(distinct_notes))
+        if meaning.NO_FLAG not in readings:
+            raise _ambiguous(sheet.name, records.measure, readings)
+        return readings[meaning.NO_FLAG], records
 
 
-def _warned(tables: Tables, warning: str) -> Tables:
+def _may_be_per_worker(records: Records) -> bool:
+    """Return whether the measure is a rate of items that says neither that it is the total nor that it is a share."""
+    if records.counts != "item" or records.per or records.noun == SPEED_UP_NOUN:
+        return False
+    is_total = records.measure in _KNOWN_TOTALS or has("total|global|all|overall|aggregate", words_of(records.measure))
+    return not is_total
+
+
+def _role_for(unit: Unit) -> str | None:
+    """Return the role by which `--column` would name a measure in this unit."""
+    for role, meant in MEASURES.items():
+        if meant.is_rate == unit.is_rate and meant.counts == unit.counts and meant.per == unit.per:
+            return role
+    return None
+
+
+def _column_flag(name: str, role: str) -> str:
+    return "--column " + shlex.quote(f"{name}={role}")
+
+
+def _with_warning(tables: Tables, warning: Note) -> Tables:
     return replace(tables, warnings=(warning, *tables.warnings))
+
+
+def _ambiguous(place: str, measure: str, readings: dict[str, Tables]) -> Ambiguous:
+    if "--epoch-is steps" in readings:
+        doubt = "covers a full pass over the data or a fixed number of steps"
+    else:
+        doubt = "was measured at one batch for each worker or at one global batch"
+    flags = " or ".join(readings)
+    return Ambiguous(f"{place}: the speed-ups depend on whether '{measure}' {doubt}. Add {flags}.", readings)

@@ -1,134 +1,208 @@
-"""Several files or folders, one for each run, as one table."""
+"""Joins several files or folders, one for each run, into one table."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.importing import sources
-from orchestrator.importing.choices import COUNT_IN_TEXT
 from orchestrator.importing.roles import recognise
-from orchestrator.importing.units import WORKER
+from orchestrator.importing.sources import OpenedTable
+from orchestrator.importing.units import COUNT_IN_TEXT, WORKER
+from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
 MOST_FILES = 5000
-_NAME = "benchmark"
-_TIMINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".log", ".out", ".md", ".xlsx", ".parquet")
-_TRAINERS = ("train_results.json", "all_results.json", "trainer_state.json")
-_IN_NAME = re.compile(
-    rf"(?i)(?<![a-z\d])(\d+) ?[_x-]?(?:{WORKER})(?![a-z])|(?<![a-z])(?:n?_?(?:{WORKER})|np|ws|world_?size)[_=-]?(\d+)"
+_JOB_COLUMN = "benchmark"
+"""The column that holds the other words of a run's path, such as `resnet` in `resnet_8gpu.log`."""
+_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".log", ".out", ".md", ".xlsx", ".parquet")
+_TRAINER_FILES = ("train_results.json", "all_results.json", "trainer_state.json")  # Hugging Face's, the best first.
+_COUNT_IN_PATH = re.compile(
+    rf"(?i)(?<![a-z\d])(\d+) ?[_x-]?(?:{WORKER})(?![a-z])"  # 8gpu
+    rf"|(?<![a-z])(?:n?_?(?:{WORKER})|np|ws|world_?size)[_=-]?(\d+)"  # gpus=8, np8
 )
 
 
-def joined(paths: Sequence[Path], name: str) -> Sheet:
-    """A run whose own content does not say how many workers it had must say so in its path."""
-    frames, notes, places, prose = [], [], [], False
-    files = [(file, path) for path in paths for file in _files(path.expanduser())]
-    if len(files) > MOST_FILES:
-        raise InputError(f"{name}: over {MOST_FILES:,} files. Name those that hold timings.")
-    for file, given in files:
+class _RunFile(NamedTuple):
+    path: Path
+    given: Path
+    """The path that the user gave: the file itself, or a folder above it."""
+
+
+def joined(paths: Sequence[Path], place: str) -> OpenedTable:
+    """Join the runs in these files and folders. A run that does not count its workers must do so in its path.
+
+    A file that cannot be read is an error if the user named it, and is passed over if it was found in a folder.
+    """
+    sheets = []
+    frames = []
+    notes: list[Note] = []
+    for file in _run_files(paths, place):
         try:
-            sheet = _run(file)
-            if (
-                not any(recognise(title)[0] == "measure" or COUNT_IN_TEXT.search(title) for title in sheet.header)
-                and given.is_dir()
-            ):
-                raise InputError(f"{file}: no time or rate.")
+            sheet, file_notes = _open_run(file)
         except InputError as error:
-            if not given.is_dir():
+            if not file.given.is_dir():
                 raise
-            notes.append(f"Passed over {error}")
+            notes.append(Note("timings.passed_over", error=str(error)))
             continue
-        frame = pd.DataFrame(sheet.rows, columns=sheet.header).loc[:, lambda table: ~table.columns.duplicated()]
-        counted = [title for title in frame if recognise(title)[0] in ("workers", "nodes")]
-        if not counted:
-            frame["gpus"] = _count_in(file, given)
-        elif recognise(counted[0])[0] == "workers" and len(counted) == 1:
-            frame = frame.rename(columns={counted[0]: "gpus"})
-        frames.append(frame.assign(**_other_words(file, given)) if not counted else frame)
-        places += [f"{file}:{line}" for line in sheet.lines]
-        notes += sheet.notes
-        prose |= sheet.prose
+        sheets.append(sheet)
+        frames.append(_with_workers(sheet, file))
+        notes += file_notes
     if not frames:
-        raise InputError(f"{name}: holds no trials.parquet, and no file of timings. {' '.join(notes[:1])}".strip())
+        example = f" Passed over {notes[0]['error']}" if notes else ""
+        raise InputError(f"{place}: holds no trials.parquet, and no file of timings.{example}")
+    return OpenedTable(_join(sheets, frames, place), place, tuple(dict.fromkeys(notes)))
+
+
+def _join(sheets: list[Sheet], frames: list[pd.DataFrame], place: str) -> Sheet:
+    """Stack the runs' frames into a sheet that remembers which line of which file each row came from."""
     table = pd.concat(frames).fillna("")
-    if _NAME in table and not (table[_NAME].nunique() > 1 < table.groupby(_NAME)["gpus"].nunique().max()):
-        del table[_NAME]  # Such names tell runs apart, and not jobs.
-    rows = table.to_numpy().tolist()
+    if _JOB_COLUMN in table and not _names_tell_jobs_apart(table):
+        del table[_JOB_COLUMN]
+    places = []
+    for sheet in sheets:
+        places += [f"{sheet.name}:{line}" for line in sheet.lines]
     return Sheet(
-        name,
-        list(table),
-        rows,
-        list(range(1, len(rows) + 1)),
-        notes=tuple(dict.fromkeys(notes)),
+        place,
+        header=list(table),
+        rows=table.to_numpy().tolist(),
+        lines=list(range(1, len(table) + 1)),
         line_noun="row",
         places=places,
-        prose=prose,
+        prose=any(sheet.prose for sheet in sheets),
     )
 
 
-def _files(path: Path) -> Iterator[Path]:
-    """A Trainer's folder is one run, whatever checkpoints and events it holds besides."""
+def _names_tell_jobs_apart(table: pd.DataFrame) -> bool:
+    """Return whether the paths have several names, of which one recurs at several counts. If not, they name runs."""
+    if table[_JOB_COLUMN].nunique() < 2:
+        return False
+    return bool(table.groupby(_JOB_COLUMN)["gpus"].nunique().max() > 1)
+
+
+def _run_files(paths: Sequence[Path], place: str) -> list[_RunFile]:
+    files = []
+    for given in paths:
+        files += [_RunFile(path, given) for path in _files_under(given.expanduser())]
+    if len(files) > MOST_FILES:
+        raise InputError(f"{place}: over {MOST_FILES:,} files. Name those that hold timings.")
+    return files
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Yield the files that may hold timings. A Trainer's folder gives one, whatever checkpoints it holds besides."""
     if not path.is_dir():
         yield path
-    elif trainer := next((path / name for name in _TRAINERS if (path / name).is_file()), None):
-        yield trainer
+        return
+    for name in _TRAINER_FILES:
+        if (path / name).is_file():
+            yield path / name
+            return
+    for entry in sorted(path.iterdir()):
+        if entry.name.startswith((".", "README")):
+            continue
+        is_folder = entry.is_dir() and not entry.is_symlink()
+        if is_folder or entry.suffix.lower() in _SUFFIXES or _holds_events(entry):
+            yield from _files_under(entry)
+
+
+def _holds_events(path: Path) -> bool:
+    return "tfevents" in path.name
+
+
+def _open_run(file: _RunFile) -> tuple[Sheet, tuple[Note, ...]]:
+    """Return one run's table, and what was left out in opening it."""
+    if _holds_events(file.path):
+        table, place, notes = OpenedTable(_read_events(file.path), str(file.path))
     else:
-        for each in sorted(path.iterdir()):
-            wanted = (
-                each.suffix.lower() in _TIMINGS or "tfevents" in each.name or (each.is_dir() and not each.is_symlink())
-            )
-            if wanted and not each.name.startswith((".", "README")):
-                yield from _files(each)
+        table, place, notes = sources.open_table(file.path, one_run=True)
+    if file.path.name in _TRAINER_FILES and isinstance(table, pd.DataFrame):
+        table = _trainer_timings(table, file.path.with_name("README.md"))
+
+    sheet = sources.as_sheet(table, place)
+    has_timings = any(recognise(title).role == "measure" or COUNT_IN_TEXT.search(title) for title in sheet.header)
+    if not has_timings and file.given.is_dir():
+        raise InputError(f"{file.path}: no time or rate.")
+    return sheet, notes
 
 
-def _run(file: Path) -> Sheet:
-    table = _events(file) if "tfevents" in file.name else sources.open_table(file, one_run=True)
-    if file.name in _TRAINERS and isinstance(table, pd.DataFrame):
-        table = table.filter(["train_samples_per_second"]).dropna()
-        card = file.with_name("README.md")  # The Trainer's model card names its devices only if there were several.
-        if card.is_file() and "- train_batch_size:" in (text := card.read_text(errors="replace")):
-            table["gpus"] = int(found[1]) if (found := re.search(r"- num_devices: (\d+)", text)) else 1
-    return sources.as_sheet(table, str(file))
+def _trainer_timings(results: pd.DataFrame, model_card: Path) -> pd.DataFrame:
+    """Return a Hugging Face Trainer's throughput, with its count of devices if it wrote a model card."""
+    timings = results.filter(["train_samples_per_second"]).dropna()
+    card = decode(model_card.read_bytes()) if model_card.is_file() else None
+    if card and "- train_batch_size:" in card:
+        devices = re.search(r"- num_devices: (\d+)", card)  # The card names its devices only if there were several.
+        timings["gpus"] = int(devices[1]) if devices else 1
+    return timings
 
 
-def _events(file: Path) -> pd.DataFrame:
-    """The scalars that are times or rates. With none, the time between steps."""
+def _read_events(path: Path) -> pd.DataFrame:
+    """Return TensorBoard's scalars that are times or rates, by step. If there is none, return the time a step took."""
     try:
         from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
         from tensorboard.util.tensor_util import make_ndarray
     except ImportError:
-        raise InputError(f"{file}: reading TensorBoard's events needs it: pip install tensorboard") from None
+        raise InputError(f"{path}: reading TensorBoard's events needs it: pip install tensorboard") from None
     rows: dict[int, dict[str, float]] = {}
-    for event in EventFileLoader(str(file)).Load():
+    wall_times: dict[int, float] = {}
+    for event in EventFileLoader(str(path)).Load():
         for value in event.summary.value:
-            if value.metadata.plugin_data.plugin_name in ("scalars", "") and not value.tensor.tensor_shape.dim:
-                row = rows.setdefault(event.step, {"step": event.step, "": event.wall_time})
-                if recognise(tag := re.sub(r"/(?!s\b|sec|it\b|step\b|gpu)", " ", value.tag))[0] == "measure":
-                    row[tag] = float(make_ndarray(value.tensor))
-    table = pd.DataFrame([*rows.values()] or None, columns=None if rows else ["step", ""])
-    if len(table.columns) == 2:
-        table = table.assign(**{"step time (s)": table[""].diff() / table["step"].diff()})
-    table = table.drop(columns="")
+            if value.metadata.plugin_data.plugin_name not in ("scalars", "") or value.tensor.tensor_shape.dim:
+                continue
+            wall_times.setdefault(event.step, event.wall_time)
+            row = rows.setdefault(event.step, {"step": event.step})
+            # A slash parts a tag's folders, as in `train/speed`, unless it is that of a unit, as in `img/s`.
+            name = re.sub(r"/(?!s\b|sec|it\b|step\b|gpu)", " ", value.tag)
+            if recognise(name).role == "measure":
+                row[name] = float(make_ndarray(value.tensor))
+    return _timed_steps(list(rows.values()), list(wall_times.values()))
+
+
+def _timed_steps(rows: list[dict[str, float]], wall_times: list[float]) -> pd.DataFrame:
+    """Return the rows that have a timing. If none has, each is timed from the wall time of the row before it."""
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["step"])
+    if list(table.columns) == ["step"]:
+        table["step time (s)"] = pd.Series(wall_times, dtype=float).diff() / table["step"].diff()
     return table.dropna(how="all", subset=table.columns[1:])
 
 
-def _path_of(file: Path, given: Path) -> str:
-    return str(file.relative_to(given.expanduser().parent) if given.is_dir() else Path(*file.parts[-3:]))
+def _with_workers(sheet: Sheet, file: _RunFile) -> pd.DataFrame:
+    """Return a run's rows with their count of workers under one name for all runs, from its path if need be."""
+    frame = pd.DataFrame(sheet.rows, columns=sheet.header)
+    frame = frame.loc[:, ~frame.columns.duplicated()]
+    counts = [title for title in frame if recognise(title).role in ("workers", "nodes")]
+    if not counts:
+        path = _telling_path(file)
+        return frame.assign(**{"gpus": _count_in(path, file), _JOB_COLUMN: _job_name(path)})
+    if len(counts) == 1 and recognise(counts[0]).role == "workers":
+        return frame.rename(columns={counts[0]: "gpus"})
+    return frame
 
 
-def _count_in(file: Path, given: Path) -> str:
-    if found := _IN_NAME.findall(_path_of(file, given)):
-        return "".join(found[-1])
-    raise InputError(
-        f"{file}: nothing says how many GPUs this run had. Put that in its name or its folder's, as in 8gpu."
-    )
+def _telling_path(file: _RunFile) -> Path:
+    """Return the end of a file's path that may describe the run: from the given folder on, or the last three names."""
+    if file.given.is_dir():
+        return file.path.relative_to(file.given.expanduser().parent)
+    return Path(*file.path.parts[-3:])
 
 
-def _other_words(file: Path, given: Path) -> dict[str, str]:
-    """`resnet_8gpu.log` and `vgg_8gpu.log` are two jobs, and `8gpu_run1.log` and `8gpu_run2.log` are one."""
-    part = next(part for part in reversed(Path(_path_of(file, given)).parts) if _IN_NAME.search(part))
-    rest = re.sub(r"(?i)(run|rep|seed|trial)[_-]?\d+|\.[a-z]+$", " ", _IN_NAME.sub(" ", part))
-    return {_NAME: " ".join(re.findall(r"[^\W_]+", rest))}
+def _count_in(path: Path, file: _RunFile) -> str:
+    counts = _COUNT_IN_PATH.findall(str(path))
+    if not counts:
+        raise InputError(
+            f"{file.path}: nothing says how many GPUs this run had. Put that in its name or its folder's, as in 8gpu."
+        )
+    before_noun, after_noun = counts[-1]
+    return before_noun or after_noun
+
+
+def _job_name(path: Path) -> str:
+    """Return the words beside the count: `resnet` for `resnet_8gpu.log`, and none for `8gpu_run2.log`."""
+    name = next(part for part in reversed(path.parts) if _COUNT_IN_PATH.search(part))
+    name = _COUNT_IN_PATH.sub(" ", name)
+    name = re.sub(r"(?i)(run|rep|seed|trial)[_-]?\d+|\.[a-z]+$", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", name))

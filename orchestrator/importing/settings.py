@@ -1,5 +1,6 @@
-"""The other columns: which are settings that tell curves apart, and which are notes or further measurements."""
+"""Sorts the remaining columns into settings, which tell curves apart, and remarks or further measurements."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -8,141 +9,194 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.importing.roles import Column, quoted, with_role
+from orchestrator.importing.grouping import groups, placements, varies_within
+from orchestrator.importing.records import BATCHES
+from orchestrator.importing.roles import TimingsColumn, with_role
 from orchestrator.importing.units import words_of
 from orchestrator.results import schema
-from orchestrator.results.tables import Note
+from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
-_FREE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", *schema.OBSERVED}
-_TAKEN = {column.name for column in schema.TRIALS} - _FREE | {"fix", "fix_of"}
-_ALIKE_WITHIN = 1.2
-_FILLED_DOWN = ("setting", "unknown", "model-size", "batch", "batch-per-worker", "global-batch")
-_NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (ddp|dp|parallel\w*|strategy|distrib\w*)")
+# A setting may fill one of these columns of the trials. The names of all others are reserved.
+_FILLABLE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", *schema.OBSERVED}
+_RESERVED = ({column.name for column in schema.TRIALS} - _FILLABLE) | {"fix", "fix_of"}
+_REPEATS_WITHIN = 1.2
+"""Rows whose rates are within this factor may be repeats of one point."""
+_FILLED_DOWN = ("setting", "unknown", "model-size", *BATCHES)
 _STRATEGY = re.compile(r"strategy|backend|method|mode|parallel|distrib|launcher|connect|link|label|setup|config")
+_NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (ddp|dp|parallel\w*|strategy|distrib\w*)")
 
 
-def fill_down(columns: list[Column], warnings: list[str]) -> None:
-    """Merged cells, and labels typed only on a group's first row, are saved as blanks under the label."""
-    counts = (with_role(columns, "workers") or with_role(columns, "nodes"))[0].cells
-    for column in columns:
-        if column.role in _FILLED_DOWN and column.cells[0] and not all(column.cells):
-            starts = [row for row, cell in enumerate(column.cells) if cell]
-            lengths = np.diff([*starts, len(counts)])
-            if lengths.min() > 1 and all(_leading(counts[row]) <= _leading(counts[row - 1]) for row in starts[1:]):
-                warnings.append(Note(f"Blank cells of '{column.name}' take the value above them."))
-                column.cells = pd.Series([cell or None for cell in column.cells]).ffill().tolist()
+def fill_down(columns: list[TimingsColumn], notes: list[Note]) -> None:
+    """Fill the blanks that merged cells, or labels typed only on a group's first row, leave under a label."""
+    counts = with_role(columns, "workers") or with_role(columns, "nodes")
+    for column in with_role(columns, *_FILLED_DOWN):
+        if _labels_groups(column.cells, counts[0].cells):
+            notes.append(Note("timings.filled_down", column=column.name))
+            column.cells = pd.Series([cell or None for cell in column.cells]).ffill().tolist()
 
 
-def _leading(cell: str) -> int:
-    return int(found[0]) if (found := re.search(r"\d{1,9}", cell)) else 1
+def _labels_groups(cells: list[str], counts: list[str]) -> bool:
+    """Return whether each filled cell heads a group: blanks follow it, and the count of workers starts anew there."""
+    if not cells[0] or all(cells):
+        return False
+    starts = [row for row, cell in enumerate(cells) if cell]
+    lengths = np.diff([*starts, len(counts)])
+    if lengths.min() < 2:
+        return False
+    return all(_first_number(counts[row]) <= _first_number(counts[row - 1]) for row in starts[1:])
 
 
-def read_settings(sheet: Sheet, columns: list[Column], table: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
-    """The columns that tell curves apart, for the rows of `table`."""
-    candidates = with_role(columns, "setting", "model-size", "unknown")
-    kept = pd.DataFrame(index=table.index)
-    left_out = [column.name for column in columns if column.role == "ignore" and not column.stated and column.name]
-    for column in sorted(candidates, key=lambda column: column.role == "unknown"):
-        values = pd.Series(_values(column, sheet, warnings), dtype=object).loc[table.index]
-        if column.role == "unknown" and not _is_setting(values, kept, table):
-            warnings.append(
-                Note(
-                    f"Left out '{column.name}', which changes from row to row like a note or a measurement. "
-                    f"If it tells curves apart, add --column '{column.name}=setting'."
-                )
-            )
+def _first_number(cell: str) -> int:
+    digits = re.search(r"\d{1,9}", cell)
+    return int(digits[0]) if digits else 1
+
+
+def read_settings(sheet: Sheet, columns: list[TimingsColumn], table: pd.DataFrame, notes: list[Note]) -> pd.DataFrame:
+    """Return the columns that tell curves apart, for the rows of `table`."""
+    settings = pd.DataFrame(index=table.index)
+    for column in with_role(columns, "setting", "model-size"):
+        settings[_free_name(column, settings)] = _values(column, sheet, notes).loc[table.index]
+
+    # Columns of unknown meaning come after those, because each is judged by what it does to the curves so far.
+    for column in with_role(columns, "unknown"):
+        values = _values(column, sheet, notes).loc[table.index]
+        if not _is_setting(values, settings, table):
+            notes.append(Note("timings.not_a_setting", column=column.name))
             continue
-        if column.role == "unknown" and values.nunique(dropna=False) > 1:
-            warnings.append(
-                f"'{column.name}' tells curves apart. If it should not, add --column '{column.name}=ignore'."
-            )
-        kept[_name(column, kept)] = values
-    if table["label"].any():  # What the workers' cells say besides a count, as in `4x V100`.
-        labels = Column("label", table["label"].tolist(), "setting")
-        values = pd.Series(_values(labels, sheet, warnings), table.index, dtype=object)
-        if _is_setting(values, kept, table):
-            kept[_name(labels, kept)] = values
-        else:
-            remarks = quoted(list(values.dropna().astype(str).unique()))
-            warnings.append(f"Took {remarks} as remarks. If they are different jobs, put them in a 'model' column.")
-    if left_out:
-        warnings.append(Note(f"Left out {quoted(left_out)}. --column NAME=setting makes a column tell curves apart."))
-    return kept
+        if values.nunique(dropna=False) > 1:
+            notes.append(Note("timings.tells_curves_apart", column=column.name))
+        settings[_free_name(column, settings)] = values
+
+    if table["label"].any():
+        _add_labels(settings, sheet, table, notes)
+    ignored = tuple(column.name for column in with_role(columns, "ignore") if column.name and not column.stated)
+    if ignored:
+        notes.append(Note("timings.columns_ignored", columns=ignored))
+    return settings
 
 
-def _name(column: Column, kept: pd.DataFrame) -> str:
-    name = column.name if column.name.startswith(schema.SWEPT_PREFIXES) else column.setting_name or "label"
-    name = f"params.{name}" if name in _TAKEN else name
-    while name in kept:
+def _add_labels(settings: pd.DataFrame, sheet: Sheet, table: pd.DataFrame, notes: list[Note]) -> None:
+    """Add what the workers' cells say besides a count, such as `V100` in `4x V100`, if it behaves as a setting."""
+    column = TimingsColumn("label", table["label"].tolist(), "setting")
+    values = _values(column, sheet, notes).set_axis(table.index)
+    if _is_setting(values, settings, table):
+        settings[_free_name(column, settings)] = values
+    else:
+        remarks = tuple(values.dropna().astype(str).unique())
+        notes.append(Note("timings.labels_as_remarks", labels=remarks))
+
+
+def _free_name(column: TimingsColumn, settings: pd.DataFrame) -> str:
+    """Return a name for the setting that neither the trials' own columns nor an earlier setting has."""
+    name = column.setting_name or "label"
+    if column.name.startswith(schema.SWEPT_PREFIXES):
+        name = column.name
+    if name in _RESERVED:
+        name = f"params.{name}"
+    while name in settings:
         name += "_"
     return name
 
 
-def _values(column: Column, sheet: Sheet, warnings: list[str]) -> list[Any]:
-    """Numbers if all are, else text with one spelling of each value. A blank is None."""
-    seen = Counter(filter(None, column.cells))
-    meant: dict[str, Any]
-    try:
-        meant = {cell: int(value) if (value := sheet.number(cell)).is_integer() else value for cell in seen}
-        if "version" in column.name.lower():  # 1.10 is not 1.1
-            raise ValueError
-    except ValueError:
-        spellings: dict[str, str] = {}
-        meant = {}
-        for cell, _ in seen.most_common():
-            folded = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".")
-            meant[cell] = spellings.setdefault(folded, unicodedata.normalize("NFC", cell))
-        if odd := next((cell for cell in seen if meant[cell] != unicodedata.normalize("NFC", cell)), None):
-            warnings.append(Note(f"In '{column.name}', took '{odd}' to be '{meant[odd]}'."))
-    return [meant.get(cell) for cell in column.cells]
+def _values(column: TimingsColumn, sheet: Sheet, notes: list[Note]) -> pd.Series:
+    """Return the cells as numbers if all are, and otherwise as text with one spelling of each. A blank is None."""
+    frequency = Counter(cell for cell in column.cells if cell)
+    meanings: dict[str, Any] | None = None
+    if "version" not in column.name.lower():  # Version 1.10 is not 1.1.
+        with contextlib.suppress(ValueError):
+            meanings = {cell: _as_number(cell, sheet) for cell in frequency}
+    if meanings is None:
+        meanings = _commonest_spellings(frequency, column.name, notes)
+    return pd.Series([meanings.get(cell) for cell in column.cells], dtype=object)
 
 
-def groups(*parts: pd.DataFrame | pd.Series) -> pd.Series:
-    """A number for each row, the same for rows that are equal in every part."""
-    table = pd.concat(parts, axis=1)
-    if table.columns.empty:
-        return pd.Series(0, table.index)
-    codes = pd.DataFrame({at: pd.factorize(table.iloc[:, at])[0] for at in range(table.shape[1])}, table.index)
-    return codes.groupby(list(codes.columns), sort=False).ngroup()
+def _as_number(cell: str, sheet: Sheet) -> float:
+    value = sheet.number(cell)
+    return int(value) if value.is_integer() else value
 
 
-def _is_setting(values: pd.Series, kept: pd.DataFrame, table: pd.DataFrame) -> bool:
-    """A setting holds still along curves. A note or a measurement cuts them into single points."""
+def _commonest_spellings(frequency: Counter[str], column_name: str, notes: list[Note]) -> dict[str, str]:
+    """Map each cell to the commonest of those that differ from it only in case, spacing or a final full stop."""
+    commonest: dict[str, str] = {}
+    spellings = {}
+    for cell, _ in frequency.most_common():
+        words = unicodedata.normalize("NFKC", cell).casefold().split()
+        folded = " ".join(words).rstrip(".")
+        spellings[cell] = commonest.setdefault(folded, unicodedata.normalize("NFC", cell))
+    for cell in frequency:
+        if spellings[cell] != unicodedata.normalize("NFC", cell):
+            notes.append(Note("timings.respelt", column=column_name, cell=cell, spelling=spellings[cell]))
+            break
+    return spellings
+
+
+def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame) -> bool:
+    """Judge whether a column of unknown meaning is a setting, given the `settings` found so far.
+
+    A setting holds still along curves, while a remark or a measurement cuts them into single points. So the test is
+    how many rows still lie on a curve once the column tells curves apart.
+    """
     if values.nunique(dropna=False) == 1:
         return True
-    place = groups(table[["workers", "nodes"]])
-    without, with_it = groups(kept), groups(kept, values)
-    on_curves = [(place.groupby(curve).transform("nunique") > 1).sum() for curve in (without, with_it)]
-    point = groups(without, place, table[["batch", "batch-per-worker", "global-batch", "repeat"]])
-    parts_rows = bool((groups(values).groupby(point).nunique() > 1).any())
+    placement = placements(table)
+    curves_without = groups(settings)
+    curves_with = groups(settings, values)
+    on_curves_without = varies_within(placement, curves_without).sum()
+    on_curves_with = varies_within(placement, curves_with).sum()
     is_text = any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
-    if parts_rows:  # Without it rows are averaged, so a few curves will do as proof, or rows too unlike for repeats.
-        rates = table["rate"].groupby(point)
-        spread = (rates.max() / rates.min())[rates.count() > 1]
-        return bool(on_curves[1] * 3 >= on_curves[0] or (is_text and spread.median() > _ALIKE_WITHIN))
-    # Numbers that part no rows follow from the rest, like a scaled learning rate. Scattered words are remarks.
-    if on_curves[1] == on_curves[0] and (is_text or with_it.nunique() == without.nunique()):
+
+    point = groups(curves_without, placement, table[[*BATCHES, "repeat"]])
+    if varies_within(groups(values), point).any():
+        # Without it rows would be averaged, so a few curves will do as proof, or rows too unlike for repeats.
+        if on_curves_with * 3 >= on_curves_without:
+            return True
+        return is_text and _median_spread(table["rate"], point) > _REPEATS_WITHIN
+
+    if not is_text:
+        # Numbers that part no rows, yet would make more curves, follow from the rest like a scaled learning rate.
+        return bool(on_curves_with == on_curves_without and curves_with.nunique() == curves_without.nunique())
+    if on_curves_with == on_curves_without:
         return True
-    return bool(is_text and values.notna().all() and on_curves[1] * 4 > on_curves[0] * 3)
+    # Scattered words are remarks.
+    return bool(values.notna().all() and on_curves_with * 4 > on_curves_without * 3)
+
+
+def _median_spread(rates: pd.Series, point: pd.Series) -> float:
+    """Return the median ratio of the highest rate to the lowest, over the points that have several."""
+    by_point = rates.groupby(point)
+    spread = by_point.max() / by_point.min()
+    return float(spread[by_point.count() > 1].median())
 
 
 def share_baselines(
-    settings: pd.DataFrame, table: pd.DataFrame, warnings: list[str]
+    settings: pd.DataFrame, table: pd.DataFrame, notes: list[Note]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """One worker has no strategy, so its row is the baseline of every strategy that lacks one."""
-    for name in [name for name in settings.columns if _STRATEGY.search(name)]:
-        plain = [value for value in settings[name].unique() if _NO_STRATEGY.fullmatch(words_of(str(value or "")))]
-        is_plain = settings[name].isin(plain)
-        if not is_plain.any() or (table["workers"][is_plain] > 1).any():
-            continue
-        rows = pd.DataFrame({"rest": groups(settings.drop(columns=name)), "curve": groups(settings)})
-        lacking = rows[table["workers"].groupby(rows["curve"]).transform("min") > 1].drop_duplicates()
-        pairs = rows[is_plain].reset_index(names="base").merge(lacking.reset_index(names="of"), on="rest")
+    """Copy a one-worker row with no strategy to every strategy that lacks one, and return the new settings and rows.
+
+    One worker needs no strategy, so people time it once, and leave its strategy blank or write `none`.
+    """
+    for name in filter(_STRATEGY.search, settings.columns):
+        pairs = _baseline_pairs(settings, name, table["workers"])
         if pairs.empty:
             continue
-        warnings.append(Note(f"The one-worker row is the baseline for each value of '{name}'."))
-        others = table.index.difference(pairs["base"])
-        settings = settings.loc[[*pairs["of"], *others]].reset_index(drop=True)
-        table = table.loc[[*pairs["base"], *others]].reset_index(drop=True)
+        notes.append(Note("timings.shared_baseline", setting=name))
+        other_rows = table.index.difference(pairs["baseline"])
+        # Each copy has the figures of the baseline, and the settings of the curve that it joins.
+        settings = settings.loc[[*pairs["curve_row"], *other_rows]].reset_index(drop=True)
+        table = table.loc[[*pairs["baseline"], *other_rows]].reset_index(drop=True)
     return settings, table
+
+
+def _baseline_pairs(settings: pd.DataFrame, strategy: str, workers: pd.Series) -> pd.DataFrame:
+    """Pair each `baseline` row with a `curve_row` of every curve that lacks one and differs only in `strategy`."""
+    blanks = [value for value in settings[strategy].unique() if _NO_STRATEGY.fullmatch(words_of(str(value or "")))]
+    has_no_strategy = settings[strategy].isin(blanks)
+    if not has_no_strategy.any() or (workers[has_no_strategy] > 1).any():
+        return pd.DataFrame()
+
+    rows = pd.DataFrame({"other_settings": groups(settings.drop(columns=strategy)), "curve": groups(settings)})
+    lacks_baseline = workers.groupby(rows["curve"]).transform("min") > 1
+    baselines = rows[has_no_strategy].reset_index(names="baseline")
+    curves = rows[lacks_baseline].drop_duplicates().reset_index(names="curve_row")
+    return baselines.merge(curves, on="other_settings")

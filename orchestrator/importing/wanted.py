@@ -1,4 +1,4 @@
-"""A table of the points that somebody wants predicted, under the column names of the timings."""
+"""Reads a table of the points that somebody wants predicted, under the column names of the timings."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pandas as pd
 
 from orchestrator.errors import InputError
 from orchestrator.importing import cells, roles, sources
-from orchestrator.importing.records import each_cell
+from orchestrator.importing.roles import TimingsColumn
 from orchestrator.importing.units import words_of
 from orchestrator.results.tables import Tables
 from orchestrator.spreadsheet import Sheet
@@ -18,55 +18,85 @@ _PASSED_OVER = ("measure", "ignore", "speed-up", "unit", "status", "repeat")
 
 
 def read_wanted(
-    source: sources.Source, tables: Tables, batch_is: str | None = None, columns: Mapping[str, str] | None = None
+    source: sources.TimingsSource,
+    tables: Tables,
+    batch_is: str | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """One row a point. `batch_is` and `columns` are those that the timings were read with."""
-    sheet = sources.as_sheet(sources.open_table(source), sources.name_of(source))
+    """Return a row for each wanted point. `batch_is` and `columns` are those that the timings were read with."""
+    opened = sources.open_table(source)
+    sheet = sources.as_sheet(opened.table, opened.place)
     titles = {words_of(title) for title in sheet.header}
     stated = {name: role for name, role in (columns or {}).items() if words_of(name) in titles}
-    settings = [name for name in tables.trials.columns if tables.trials[name].notna().any()]
-    wanted: dict[str, list[Any]] = {}
-    for column in roles.assign(sheet, stated):
-        values: list[Any]
-        role = column.role
-        if role == "batch":
-            role = "global-batch" if batch_is == "global" else "batch-per-worker"
-        if role in _COUNTS:
-            name, values = role.replace("-", "_"), _counts(sheet, column)
-        elif role not in _PASSED_OVER or (role == "ignore" and "." in column.name and column.name in settings):
-            name, values = _setting_name(column, settings), [_setting(sheet, cell) for cell in column.cells]
-        else:
-            continue
-        if name in wanted:
-            raise InputError(f"{sheet.name}: two columns give {name}, and '{column.name}' is the second. Keep one.")
-        wanted[name] = values
+    settings = list(tables.trials.dropna(axis="columns", how="all").columns)
 
-    points = pd.DataFrame(wanted, dtype=object)
-    per_node = points.pop("workers_per_node") if "workers_per_node" in points else None
-    if "workers" not in points and "nodes" in points:
-        if per_node is not None:
-            points["workers"] = points["nodes"] * per_node
-        elif tables.worker_noun == "node":
-            points["workers"] = points.pop("nodes")
-    if "workers" not in points:
-        raise InputError(f"{sheet.name}: no column counts workers. Name one 'workers' or 'gpus'.")
-    for row, missing in enumerate(points["workers"].isna()):
-        if missing:
-            raise InputError(f"{sheet.place(row)}: no count of workers. Fill it in.")
+    values_by_name: dict[str, list[Any]] = {}
+    for column in roles.assign(sheet, stated):
+        named_values = _read_column(sheet, column, batch_is, settings)
+        if named_values is None:
+            continue
+        name, values = named_values
+        if name in values_by_name:
+            raise InputError(f"{sheet.name}: two columns give {name}, and '{column.name}' is the second. Keep one.")
+        values_by_name[name] = values
+
+    points = pd.DataFrame(values_by_name, dtype=object)
+    _fill_in_workers(points, tables.worker_noun)
+    _check_workers(points, sheet)
     return points
 
 
-def _counts(sheet: Sheet, column: roles.Column) -> list[int | None]:
-    return each_cell(column, sheet, lambda cell: cells.parse_count(cell, sheet.number) if cell else None)
+def _read_column(
+    sheet: Sheet, column: TimingsColumn, batch_is: str | None, settings: Collection[str]
+) -> tuple[str, list[Any]] | None:
+    """Return the column's name among the trials and its values, or None if it says nothing about a point."""
+
+    def parse_count(cell: str) -> int | None:
+        return cells.parse_count(cell, sheet.number) if cell else None
+
+    role = column.role
+    if role == "batch":
+        role = "global-batch" if batch_is == "global" else "batch-per-worker"
+    if role in _COUNTS:
+        return role.replace("-", "_"), cells.parse_column(column, sheet, parse_count)
+
+    # A swept setting, such as `params.loss`, can have the name of something to ignore.
+    is_swept = role == "ignore" and "." in column.name and column.name in settings
+    if role in _PASSED_OVER and not is_swept:
+        return None
+    return _setting_name(column, settings), [_setting_value(sheet, cell) for cell in column.cells]
 
 
-def _setting_name(column: roles.Column, settings: Collection[str]) -> str:
+def _fill_in_workers(points: pd.DataFrame, worker_noun: str) -> None:
+    """Work out `workers` from the nodes where the table has no such column, and drop `workers_per_node`."""
+    per_node = points.pop("workers_per_node") if "workers_per_node" in points else None
+    if "workers" in points or "nodes" not in points:
+        return
+    if per_node is not None:
+        points["workers"] = points["nodes"] * per_node
+    elif worker_noun == "node":
+        points["workers"] = points.pop("nodes")
+
+
+def _check_workers(points: pd.DataFrame, sheet: Sheet) -> None:
+    if "workers" not in points:
+        raise InputError(f"{sheet.name}: no column counts workers. Name one 'workers' or 'gpus'.")
+    for row, is_missing in enumerate(points["workers"].isna()):
+        if is_missing:
+            raise InputError(f"{sheet.place(row)}: no count of workers. Fill it in.")
+
+
+def _setting_name(column: TimingsColumn, settings: Collection[str]) -> str:
+    """Return the name that the timings have for this setting, or else the column's own."""
     plain = column.setting_name
-    spellings = (column.name, f"params.{plain}", plain, f"options.{plain}")
-    return next((name for name in spellings if name in settings), column.name)
+    for name in (column.name, f"params.{plain}", plain, f"options.{plain}"):
+        if name in settings:
+            return name
+    return column.name
 
 
-def _setting(sheet: Sheet, cell: str) -> str | float | None:
+def _setting_value(sheet: Sheet, cell: str) -> str | float | None:
+    """Return the cell as typed. Only a number with a comma is read here, where the file's decimal mark is known."""
     if "," in cell:
         with suppress(ValueError):
             return sheet.number(cell)

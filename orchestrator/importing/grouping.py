@@ -1,0 +1,34 @@
+"""Groups rows into curves and points. A group is given as a series with one number for each row."""
+
+import pandas as pd
+
+
+def groups(*parts: pd.DataFrame | pd.Series) -> pd.Series:
+    """Number the rows so that those equal in every part share a number. Missing values equal each other."""
+    table = pd.concat(parts, axis=1)
+    if table.columns.empty:
+        return pd.Series(0, table.index)
+    codes = pd.DataFrame(index=table.index)
+    for position, (_, values) in enumerate(table.items()):
+        codes[position], _ = pd.factorize(values)
+    return codes.groupby(list(codes.columns), sort=False).ngroup()
+
+
+def placements(table: pd.DataFrame) -> pd.Series:
+    """Group the rows by their workers and nodes."""
+    return groups(table[["workers", "nodes"]])
+
+
+def varies_within(values: pd.Series, group: pd.Series) -> pd.Series:
+    """Return, for each row, whether its group has more than one of these values."""
+    return values.groupby(group).transform("nunique") > 1
+
+
+def on_curve(family: pd.Series, held: pd.Series, along: pd.Series) -> pd.Series:
+    """Return, for each row, whether another of its family has the same `held` and a different `along`."""
+    return varies_within(along, groups(family, held)) & held.notna()
+
+
+def held_batch(trials: pd.DataFrame) -> pd.Series:
+    """Return the batch that each trial's curve holds: the global one in strong scaling, and else each worker's."""
+    return trials["global_batch"].where(trials["scaling"] == "strong", trials["batch_per_worker"])

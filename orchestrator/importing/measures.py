@@ -1,0 +1,81 @@
+"""Chooses the columns of times or rates that the speed-ups are worked out from."""
+
+import re
+from dataclasses import replace
+
+from orchestrator.errors import InputError
+from orchestrator.importing import cells
+from orchestrator.importing.roles import MEASURES, TimingsColumn, is_side_figure, names_of, quoted, with_role
+from orchestrator.importing.units import ITEM, STEP, TIME_UNIT, Unit, unit_of, words_of
+from orchestrator.spec.note import Note
+from orchestrator.spreadsheet import Sheet
+
+# What a measure may count, with the best first. A step's time gives the throughput only if its batch is known.
+_BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
+_BEST_WITHOUT_BATCH = ("item", "pass", "job", "step", "epoch", None)
+_WORDS_OF_ANY_MEASURE = rf"per|time|throughput|speed|mean|avg|average|median|total|{TIME_UNIT}|{ITEM}|{STEP}"
+
+SPEED_UP_NOUN = "baselines"
+"""A speed-up that stands in for a rate is read as this many a second."""
+
+
+def best_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> list[TimingsColumn]:
+    """Return the columns that say the most about throughput. There are several for `fp32 img/s, fp16 img/s`."""
+    measures = with_role(columns, "measure")
+    if not measures:
+        return _unnamed_measures(columns, sheet, notes)
+
+    has_batch = bool(with_role(columns, "batch-per-worker", "global-batch"))
+    best_rank = min(_rank(column, has_batch) for column in measures)
+    best = [column for column in measures if _rank(column, has_batch) == best_rank]
+    chosen = _one_for_each_topic(best)
+
+    unused = [column for column in with_role(columns, "measure", "speed-up") if column not in chosen]
+    if unused:
+        notes.append(Note("timings.measures_used", used=names_of(chosen), unused=names_of(unused)))
+    return chosen
+
+
+def _rank(column: TimingsColumn, has_batch: bool) -> tuple[bool, bool, int, bool]:
+    """Return a key that sorts first what the user named, then main figures, the best kind of work, and totals."""
+    unit = column.unit or Unit(is_rate=False)
+    order = _BEST_WITH_BATCH if has_batch else _BEST_WITHOUT_BATCH
+    is_aside = is_side_figure(column.name) and not column.stated
+    return not column.stated, is_aside, order.index(unit.likely_counts), unit.per is not None
+
+
+def _one_for_each_topic(measures: list[TimingsColumn]) -> list[TimingsColumn]:
+    """Keep the first of columns that differ only in their unit, or as mean and median: they are one measurement."""
+    kept = []
+    topics = set()
+    for column in measures:
+        other_words = re.sub(rf"\b(?:{_WORDS_OF_ANY_MEASURE})\b", "", words_of(column.name))
+        topic = tuple(other_words.split())
+        if column.stated or topic not in topics:
+            kept.append(column)
+        topics.add(topic)
+    return kept
+
+
+def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> list[TimingsColumn]:
+    """Find measures where no name gives one: numbers whose unit stands in a column or the title, or else speed-ups."""
+    numeric = [column for column in with_role(columns, "unknown") if _holds_figures(column)]
+    title_unit = unit_of(sheet.title)
+    if numeric and (title_unit or with_role(columns, "unit")):
+        return [replace(column, role="measure", unit=title_unit) for column in numeric]
+
+    speedups = with_role(columns, "speed-up")
+    if speedups and not numeric:
+        notes.append(Note("timings.speedup_as_rate", column=speedups[0].name))
+        unit = Unit(is_rate=True, seconds=1.0, counts="item", noun=SPEED_UP_NOUN)
+        return [replace(column, role="measure", unit=unit) for column in speedups]
+
+    example = numeric[0].name if numeric else "NAME"
+    raise InputError(
+        f"{sheet.name}: no column is known to hold a time or a rate, among {quoted(sheet.header)}. "
+        f"Say which with --column '{example}=ROLE', where ROLE is one of {', '.join(MEASURES)}."
+    )
+
+
+def _holds_figures(column: TimingsColumn) -> bool:
+    return all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)
