@@ -1,120 +1,108 @@
-"""The columns of a CSV, Excel or Parquet file, each as numbers or as text."""
+"""Reads a CSV, Excel or Parquet file into a DataFrame whose columns are floats or categories."""
 
+import logging
 import math
-import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from orchestrator.errors import InputError
 from orchestrator.spreadsheet import UnclearNumber, read_sheet
 
 _MISSING = ("", "NA", "NaN", "nan", "NULL")  # As R, NumPy and databases write it.
-_SIGNS = re.compile("[%$\u20ac\u00a3\u00a5]")
-_ACCOUNTANTS_MINUS = re.compile(r"\((.+)\)|(.+)-")
+_UNIT_SIGNS = "[%$\u20ac\u00a3\u00a5]"  # Columns are standardised, so their unit doesn't matter.
+_ACCOUNTANTS_MINUS = r"^\( *(.+)\)$|^(.+)-$"
+_log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    values: np.ndarray
-    """Floats, NaN where a cell is empty. Text is numbered from 0, in alphabetical order."""
-    is_text: bool = False
-
-
-@dataclass(frozen=True)
-class Columns:
-    columns: list[Column]
-    rows: Sequence[int]
-    """Each row's number as the user sees it: its line, in a text file."""
-    notes: tuple[str, ...] = ()
-
-
-def place(path: Path, row: int, column: str) -> str:
+def place(path: Path, row: object, column: object) -> str:
     return f"{path}, row {row}, column {column!r}"
 
 
 def folded(text: str) -> str:
+    """Return the text without its differences of case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def read_columns(path: Path) -> Columns:
+def read_columns(path: Path) -> pd.DataFrame:
+    """Return the file's table, indexed by each row's number as the user sees it: its line, in a text file."""
     return _read_once(path.absolute(), path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=2)  # A sweep is checked value by value.
-def _read_once(path: Path, changed_ns: int) -> Columns:
+def _read_once(path: Path, changed_ns: int) -> pd.DataFrame:
     if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
-        return _read_parquet(path)
-    sheet = read_sheet(path)
-    columns = [
-        _from_cells(path, name, cells, sheet.lines, sheet.number)
-        for name, cells in zip(sheet.header, zip(*sheet.rows, strict=True), strict=True)
-    ]
-    return Columns(columns, sheet.lines, sheet.notes)
+        columns = [_from_parquet(path, values) for _, values in _read_parquet(path).items()]
+    else:
+        # `pandas.read_csv` must be told the separator, the decimal mark and the header's line. `read_sheet` finds them.
+        sheet = read_sheet(path)
+        if sheet.other_worksheets:
+            others = ", ".join(map(repr, sheet.other_worksheets))
+            _log.warning("%s: Read the worksheet %r, and not %s.", path.name, sheet.worksheet, others)
+        text = pd.DataFrame(sheet.rows, index=sheet.lines, columns=sheet.header)
+        columns = [_from_text(path, cells, sheet.number) for _, cells in text.items()]
+    return pd.concat(columns, axis="columns") if columns else pd.DataFrame()
 
 
-def _read_parquet(path: Path) -> Columns:
-    import pyarrow as pa
-    from pyarrow import parquet, types
-
+def _read_parquet(path: Path) -> pd.DataFrame:
     try:
-        table = parquet.read_table(path)
+        frame = pd.read_parquet(path)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: cannot be read as Parquet ({error}). Give a Parquet or CSV file.") from None
-    columns, rows = [], range(1, table.num_rows + 1)
-    for name, data in zip(table.column_names, table.columns, strict=True):
-        if name.startswith("__index_level_") or data.null_count == len(data):
-            continue
-        if types.is_integer(data.type) or types.is_floating(data.type):
-            values = data.to_numpy().astype(np.float64)
-            if len(infinite := np.flatnonzero(np.isinf(values))):
-                raise InputError(f"{place(path, rows[infinite[0]], name)}: the number is infinite. Correct it.")
-            columns.append(Column(name, values))
-        else:
-            cells = ["" if value is None else str(value).strip() for value in data.to_pylist()]
-            columns.append(_from_cells(path, name, cells, rows, float))
-    return Columns(columns, rows)
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)  # A named index is data.
+    frame.index += 1
+    frame.columns = [str(name) for name in frame.columns]
+    return frame.dropna(axis="columns", how="all")
 
 
-def _from_cells(
-    path: Path, name: str, cells: Sequence[str], rows: Sequence[int], number: Callable[[str], float]
-) -> Column:
-    counts, numbers, unread = Counter(cells), dict.fromkeys(_MISSING, math.nan), {}
-    for cell in [cell for cell in counts if cell not in numbers]:
-        try:
-            numbers[cell] = _finite(number, cell)
-        except UnclearNumber as error:
-            raise InputError(f"{place(path, rows[cells.index(cell)], name)}: {error}") from None
-        except ValueError:
-            unread[cell] = counts[cell]
-    if not unread:
-        return Column(name, np.array([numbers[cell] for cell in cells]))
+def _from_parquet(path: Path, values: pd.Series) -> pd.Series:
+    if not pd.api.types.is_any_real_numeric_dtype(values):
+        cells = values.astype(object).map(str).str.strip()
+        return _from_text(path, cells.mask(values.isna(), ""), float)
+    numbers = values.astype(float)
+    is_infinite = np.isinf(numbers)
+    if is_infinite.any():
+        raise InputError(f"{place(path, is_infinite.idxmax(), values.name)}: the number is infinite. Correct it.")
+    return numbers
+
+
+def _from_text(path: Path, cells: pd.Series, number: Callable[[str], float]) -> pd.Series:
+    """Return the cells as floats if all are numbers, and as categories if many are not. A few words are an error."""
+    is_filled = ~cells.isin(_MISSING)
+    numbers = _as_numbers(path, cells, number)
+    words = cells[is_filled & numbers.isna()]
+    if words.empty:
+        return numbers
+
     # A few slips of the hand must not turn numbers into text. Many unlike words do: ticket numbers, postcodes.
-    share_unread = sum(unread.values()) / (len(cells) - sum(counts[cell] for cell in _MISSING))
-    if share_unread <= (0.5 if len(unread) <= 3 else 0.1):
-        cell = next(iter(unread))
+    largest_share_of_slips = 0.5 if words.nunique() <= 3 else 0.1
+    if len(words) / is_filled.sum() <= largest_share_of_slips:
         raise InputError(
-            f"{place(path, rows[cells.index(cell)], name)}: {cell!r} is not a number, as the others there are. "
+            f"{place(path, words.index[0], cells.name)}: {words.iloc[0]!r} is not a number, as the others there are. "
             "Correct it, or leave the cell empty."
         )
-    words = {cell: folded(cell) for cell in counts if cell}
-    codes = {word: code for code, word in enumerate(sorted(set(words.values())))}
-    return Column(name, np.array([codes[words[cell]] if cell else math.nan for cell in cells], float), is_text=True)
+    categories = {cell: folded(cell) for cell in cells.unique() if cell}
+    return cells.map(categories).astype("category")
 
 
-def _finite(number: Callable[[str], float], cell: str) -> float:
-    try:
-        value = number(cell)
-    except ValueError:
-        bare = _SIGNS.sub("", cell).strip()  # Columns are standardised, so their unit doesn't matter.
-        owed = _ACCOUNTANTS_MINUS.fullmatch(bare)
-        value = -number((owed[1] or owed[2]).strip()) if owed else number(bare)
-    if not math.isfinite(value):
-        raise ValueError(cell)
-    return value
+def _as_numbers(path: Path, cells: pd.Series, number: Callable[[str], float]) -> pd.Series:
+    """Read each distinct cell once. One that is no finite number gives NaN."""
+    distinct = cells.drop_duplicates()
+    bare = distinct.str.replace(_UNIT_SIGNS, "", regex=True).str.strip()
+    bare = bare.str.replace(_ACCOUNTANTS_MINUS, r"-\1\2", regex=True)
+    numbers = {}
+    for row, cell, bare_cell in zip(distinct.index, distinct.tolist(), bare.tolist(), strict=True):
+        try:
+            value = number(bare_cell)
+        except UnclearNumber as error:
+            raise InputError(f"{place(path, row, cells.name)}: {error}") from None
+        except ValueError:
+            continue
+        if math.isfinite(value):
+            numbers[cell] = value
+    return cells.map(numbers).astype(float)
