@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from orchestrator.errors import InputError
 from orchestrator.importing.roles import TimingsColumn
 from orchestrator.importing.units import MULTIPLES, NODE, TIME_UNIT, WORKER, Unit, has, seconds_in, unit_of, words_of
 from orchestrator.spreadsheet import Sheet
 from orchestrator.spreadsheet.numbers import FOOTNOTE_MARK
-from typing import TypeVar
 
 NumberParser = Callable[[str], float]
 """Reads a plain number with the file's decimal mark."""

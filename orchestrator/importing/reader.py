@@ -89,7 +89,15 @@ class TimingsReader:
             gap = doubts.widest_gap(speedups, doubts.speedups(other_tables.trials))
             if gap is None:
                 continue
-            difference = Note("timings.gap", noun=tables.worker_noun, column=measure, other=name, **gap._asdict())
+            difference = Note(
+                "timings.gap",
+                workers=gap.workers,
+                noun=tables.worker_noun,
+                column=measure,
+                speedup=gap.speedup,
+                other=name,
+                other_speedup=gap.other_speedup,
+            )
             if not gap.opposed:
                 return _with_warning(tables, Note("timings.columns_differ", gap=difference, column=measure))
 

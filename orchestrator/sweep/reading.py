@@ -83,7 +83,10 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Give the path of a sweep file.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, which is too large for a sweep file. Is it the right file?")
-    text = re.sub(r"\r\n?", "\n", decode(data))
+    text = decode(data)
+    if text is None:
+        raise InputError(f"{path}: this is not a text file. Save the sweep as UTF-8 text.")
+    text = re.sub(r"\r\n?", "\n", text)
     # Text pasted from a web page brings its code fence, and no-break spaces, which YAML takes for letters.
     return re.sub(r"(?m)^```\w*$", "", text).replace("\xa0", " ")
 

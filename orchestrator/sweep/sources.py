@@ -19,7 +19,7 @@ def script_entry(line: str, base_dir: Path) -> tuple[list[Path], list[Path]]:
         return [file], [file.parent, base_dir]
     # Which of them trains is known only once the line has run, so all that it and its shell scripts name are taken.
     shells = shell_scripts(line, base_dir)
-    text = " ".join([*script_words(line), *(decode(path.read_bytes()) for path in shells)])
+    text = " ".join([*script_words(line), *(decode(path.read_bytes()) or "" for path in shells)])
     files = _named(text, r"\.py", [base_dir, *(path.parent for path in shells)])
     for module in re.findall(r"(?:-m|--module) +([\w.]+)", text):
         files += _files_of(module, base_dir) + _files_of(f"{module}.__main__", base_dir)
@@ -32,7 +32,7 @@ def shell_scripts(line: str, base_dir: Path) -> list[Path]:
     for path in found:  # It grows.
         found += [
             each
-            for each in _named(decode(path.read_bytes()), r"\.(?:sh|env)", [base_dir, path.parent])
+            for each in _named(decode(path.read_bytes()) or "", r"\.(?:sh|env)", [base_dir, path.parent])
             if each not in found
         ]
     return found

@@ -109,7 +109,7 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
     # Imported here, since NumPy would slow every command's start.
     from orchestrator.workloads.columns import read_columns
     from orchestrator.workloads.images import list_folder
-    from orchestrator.workloads.table import read_table
+    from orchestrator.workloads.training_table import read_table
 
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if _reads_images(name):

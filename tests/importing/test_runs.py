@@ -107,17 +107,19 @@ def test_a_run_of_unknown_size_is_named(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "said", "readings"),
+    ("text", "code", "readings"),
     [
-        ("gpus,words/s // 1,200 // 2,80", "does not rise", [0.4, 0.8]),
-        ("gpus,tokens/s // 1,10 // 2,19 // 4,19", "exactly the same", [1.9, 7.6]),
-        ("gpus,img/s/GPU // 1,100 // 4,380", "reaches 380%", [15.2, 3.8]),
-        ("gpus,global batch,ms/step,s/epoch // 1,8,100,1000 // 2,16,250,800", "disagree", [0.8, 1.25]),
+        ("gpus,words/s // 1,200 // 2,80", "timings.does_not_rise", [0.4, 0.8]),
+        ("gpus,tokens/s // 1,10 // 2,19 // 4,19", "timings.exactly_the_same", [1.9, 7.6]),
+        ("gpus,img/s/GPU // 1,100 // 4,380", "timings.too_good", [15.2, 3.8]),
+        ("gpus,global batch,ms/step,s/epoch // 1,8,100,1000 // 2,16,250,800", "timings.columns_disagree", [0.8, 1.25]),
     ],
 )
-def test_a_doubtful_reading_says_so_and_its_flags_give_each(read, text, said, readings):
+def test_a_doubtful_reading_says_so_and_its_flags_give_each(read, text, code, readings):
     tables = read(text)
-    assert said in tables.warnings[0]
+    question = tables.warnings[0]
+    assert question.values.get("doubt", question).code == code
+    assert question["flags"] == tuple(tables.other_readings)
     assert [speedups(each)[0][-1] for each in tables.other_readings.values()] == readings
     for flags, reading in tables.other_readings.items():
         name, role = flags.split()[1].strip("'").split("=")
@@ -127,4 +129,8 @@ def test_a_doubtful_reading_says_so_and_its_flags_give_each(read, text, said, re
 
 def test_columns_that_differ_but_agree_on_the_verdict_get_a_warning(read):
     tables = read("gpus,img/s,epoch time // 1,100,20 // 2,150,10.5")
-    assert "gives 1.50x and 'epoch time' 1.90x" in tables.warnings[0] and not tables.other_readings
+    warning = tables.warnings[0]
+    assert warning.code == "timings.columns_differ"
+    assert warning["gap"]["speedup"] == pytest.approx(1.5)
+    assert warning["gap"]["other_speedup"] == pytest.approx(20 / 10.5)
+    assert not tables.other_readings

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from orchestrator.analysis.scaling import scaling
 from orchestrator.errors import InputError
-from orchestrator.importing import Ambiguous, read_timings, sources
+from orchestrator.importing import Ambiguous, limits, read_timings
 from orchestrator.importing.wanted import read_wanted
 from orchestrator.results import schema
+from orchestrator.spec.note import Note
 from tests.needs import ROOT
 from tests.simulate import Step, point, simulate
 
@@ -125,13 +126,15 @@ def test_wanted_points_take_the_timings_names(read):
 def test_different_models_are_never_one_curve(read):
     tables = read("model,gpus,img/s // a,1,100 // b,2,150")
     assert speedups(tables) == [[1], [1]]
-    assert "No two rows differ only" in tables.warnings[0]
+    assert tables.warnings[0].code == "timings.no_curve"
 
 
 def test_what_is_left_out_is_said_and_can_be_overruled(read):
     text = "gpus,img/s,tag,accuracy // 1,100,a,76 // 2,150,b,75"
-    said = " ".join(read(text).warnings)
-    assert "'tag'" in said and "'accuracy'" in said
+    assert read(text).warnings == (
+        Note("timings.not_a_setting", column="tag"),
+        Note("timings.columns_ignored", columns=("accuracy",)),
+    )
     assert speedups(read(text, columns={"TAG": "setting"})) == [[1], [1]]
 
 
@@ -144,11 +147,13 @@ def test_repeats_are_unpaired_and_give_an_interval(read):
 
 
 def test_repeats_that_are_far_apart_are_doubted(read):
-    assert "3.0x" in read("gpus,img/s // 1,100 // 1,300 // 2,150").warnings[-1]
+    tables = read("gpus,img/s // 1,100 // 1,300 // 2,150")
+    assert tables.warnings[-1] == Note("timings.unlike_repeats", workers=1, spread=3)
 
 
 def test_a_point_that_may_part_thousands_is_doubted(read):
-    assert "'1.480'" in read("gpus\timg/s // 1\t950 // 2\t1.480").warnings[-1]
+    tables = read("gpus\timg/s // 1\t950 // 2\t1.480")
+    assert tables.warnings[-1] == Note("timings.point_as_decimal", cell="1.480")
 
 
 def test_times_headed_epoch_have_two_readings(read):
@@ -249,17 +254,17 @@ def test_a_label_on_joined_sweeps_parts_them_and_a_derived_column_does_not():
     joined = pd.concat([trials.assign(site="a"), trials.assign(site="b")])
     tables = read_timings(joined.assign(each=joined["samples_per_s"] / joined["workers"]))
     assert [(curve.key["site"], len(curve.points)) for curve in scaling(tables.trials)] == [("a", 2), ("b", 2)]
-    assert "'each'" in tables.warnings[0]
+    assert tables.warnings[0] == Note("timings.not_of_trials", columns=("each",))
 
 
 def test_the_size_limit(tmp_path, read, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(sources.MAX_BYTES + 1)
+        file.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(InputError, match="100 MB"):
         read_timings(tmp_path / "huge.csv")
-    monkeypatch.setattr(sources, "MAX_ROWS", 1000)
+    monkeypatch.setattr(limits, "MAX_ROWS", 1000)
     with pytest.raises(InputError, match="1,000 rows"):
-        read("gpus,img/s\n" + "1,2\n" * (sources.MAX_ROWS + 1))
+        read("gpus,img/s\n" + "1,2\n" * (limits.MAX_ROWS + 1))
 
 
 @pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the published measurements are not in ../shared/data")
@@ -271,7 +276,8 @@ def test_published_files_are_read_as_they_stand():
         curves = scaling(tables.trials)
         found = {(p.workers, round(p.samples_per_s, 3)) for curve in curves for p in curve.points}
         assert found == {(n, round(rate, 3)) for n, rate in zip(plain["workers"], plain["samples_per_s"], strict=True)}
-        assert ["122%" in warning for warning in tables.warnings] == [True] * (path.stem == "mosaic_mpt")
+        doubted_efficiencies = [round(warning["doubt"]["efficiency"], 2) for warning in tables.warnings]
+        assert doubted_efficiencies == ([1.22] if path.stem == "mosaic_mpt" else [])
     curves = scaling(read_timings(PUBLISHED / "mxnet_k80.csv").trials)
     at_256 = {curve.key["model"]: round(curve.points[-1].speedup, 1) for curve in curves}
     assert at_256 == {"alexnet": 135.5, "inception-v3": 219.1, "resnet-152": 230.6}

@@ -80,7 +80,8 @@ def test_excel_finds_the_table_among_worksheets():
     sheet = read_sheet(saved.getvalue())
     assert (sheet.header, sheet.lines) == (["a", "b"], [4, 5, 6])
     assert sheet.rows == [["1", "1.234"], ["2", "120.000000 s"], ["3", "3723.000000 s"]]
-    assert "'Data'" in sheet.notes[0]
+    assert sheet.worksheet == "Data"
+    assert sheet.other_worksheets == ("Sheet",)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,11 @@ def test_each_language_keeps_its_letters(read, encoding, comment, name):
         assert read(f"# {comment}\n{MLP}name: {name}\n".encode(saved_as)).name == name
 
 
+def test_a_binary_file_is_no_sweep(read):
+    with pytest.raises(InputError, match="not a text file"):
+        read(bytes(range(256)))
+
+
 def test_a_sweep_pasted_with_its_code_fence(read):
     assert read(f"```yaml\n{MLP}workers:\t2\t# a tab is a space here\n```\n").workers == (2,)
 

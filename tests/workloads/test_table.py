@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from orchestrator import InputError
-from orchestrator.workloads.table import read_table
+from orchestrator.workloads.training_table import read_table
 from tests.workloads.sample_data import table_rows, write_table
 
 ROWS = list(table_rows())

@@ -129,7 +129,7 @@ def _names_in(files: Iterable[Path]) -> set[str]:
     for file in files:
         if file.suffix not in (".py", *_SETTINGS) or file.stat().st_size > 1_000_000:
             continue
-        text = decode(file.read_bytes())
+        text = decode(file.read_bytes()) or ""
         try:
             texts += list(_strings_and_imports(ast.parse(text))) if file.suffix == ".py" else [text]
         except (SyntaxError, ValueError):
@@ -167,4 +167,4 @@ def _too_large(root: Path, files: Iterable[Path]) -> InputError:
 
 
 def _lines(path: Path) -> list[str]:
-    return decode(path.read_bytes()).splitlines() if path.is_file() else []
+    return (decode(path.read_bytes()) or "").splitlines() if path.is_file() else []
