@@ -2,7 +2,7 @@
 
 # These are the encodings that docs/timings.md promises. Each further candidate makes more short files read wrongly:
 # with Korean among them, `250 µs` in cp1252 is a Hangul syllable.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WINDOWS = ("cp1252", "cp1254", "cp1251", "cp932", "gb18030")
 
 # Logs are full of escapes (colours) and backspaces (progress bars), and DOS ends a file with Ctrl-Z.

@@ -6,6 +6,7 @@ from orchestrator.decoding import decode
 
 TEXTS = {
     "table": "model,gpus,time\nréseau,1,250 µs\n",
+    "blank line": "\n",
     "coloured log": "\x1b[1mréseau\x1b[0m on 2 GPUs\n\x1b[32m250 µs/step\x1b[0m\n",
     "progress bar": "réseau 1/2 250 µs/step" + "\b" * 22 + "réseau 2/2 240 µs/step\n",
     "DOS end of file": "model,gpus,time\r\nréseau,1,250 µs\r\n\x1a",
