@@ -105,4 +105,5 @@ def _as_numbers(path: Path, cells: pd.Series, number: Callable[[str], float]) ->
             continue
         if math.isfinite(value):
             numbers[cell] = value
-    return cells.map(numbers).astype(float)
+    values = [numbers.get(cell, math.nan) for cell in cells.tolist()]
+    return pd.Series(values, cells.index, dtype=float, name=cells.name)

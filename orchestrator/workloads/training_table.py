@@ -43,7 +43,8 @@ def read_table(path: Path, label: str | int | None) -> TrainingTable:
             inputs.append(_encoded(path, values))
     if not inputs:
         raise InputError(f"{path}: there is nothing to predict {labels.name!r} from. Add columns of numbers.")
-    return TrainingTable(np.hstack(inputs, dtype=np.float32), targets, outputs)
+    matrix = np.hstack(inputs, dtype=np.float32)
+    return TrainingTable(np.ascontiguousarray(matrix), targets, outputs)  # Batches are rows; pandas stores columns.
 
 
 def _label_position(path: Path, names: list[str], label: str | int | None) -> int:
