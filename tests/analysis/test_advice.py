@@ -1,9 +1,10 @@
 import pytest
 
-from orchestrator.analysis.advice import ACCURACY, Goal, advise
+from orchestrator.analysis.advice import Goal, advise
 from orchestrator.analysis.summary import summarize
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
 from tests.report.sweeps import frame, trial
 
 # 360,000 samples take 1 h, 0.55 h, 0.33 h and 0.4 h.
@@ -46,8 +47,8 @@ def test_the_best_is_over_backends_and_batches_within_the_limit():
     (free,), (bounded,), (small,) = (advice(rows, max_global_batch=limit) for limit in (None, 512, 32))
     assert (free.best.workers, free.best.global_batch) == (4, 1024)
     assert (bounded.best.workers, bounded.best.key["backend"]) == (2, "tf-multiworker")
-    assert ACCURACY in free.notes
-    assert ACCURACY not in small.notes
+    assert Note("advice.larger_batch") in free.notes
+    assert Note("advice.larger_batch") not in small.notes
     assert advice(rows, max_global_batch=8)[0].best is None
 
 
@@ -61,9 +62,9 @@ def test_an_unproven_gain_is_not_the_best():
 def test_a_deadline_inside_the_interval_is_flagged():
     rows = [trial(1, 100, repeat=repeat) for repeat in range(3)]
     rows += [trial(2, rate, repeat=repeat) for repeat, rate in enumerate((170, 180, 190))]
-    close, roomy = (" ".join(advice(rows, samples=180_000, deadline=time)[0].notes) for time in (1020, 1500))
-    assert "close to the deadline" in close
-    assert "close to the deadline" not in roomy
+    close, roomy = (advice(rows, samples=180_000, deadline=time)[0].notes for time in (1020, 1500))
+    assert Note("advice.near_deadline") in close
+    assert Note("advice.near_deadline") not in roomy
 
 
 @pytest.mark.parametrize("setting", ["workload", "model_size", "params.depth", "model", "hardware"])

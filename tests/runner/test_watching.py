@@ -145,7 +145,10 @@ def test_compare_warns_where_only_the_work_between_steps_has_changed(run, tmp_pa
     run(saving(0.2), output="b")
     before, after = (read_tables(Folder(tmp_path / name)) for name in "ab")
     (warning,) = compare(before, after).warnings
-    assert "on 2 workers is at 0.24x of the first, not 1.00x" in warning
+    assert warning.code == "compare.whole_run_differs"
+    assert warning["workers"] == 2
+    assert warning["whole_run"] == pytest.approx(0.24, abs=0.005)
+    assert warning["steady"] == pytest.approx(1)
     assert not compare(before, before).warnings
 
 
