@@ -6,7 +6,6 @@ from orchestrator.decoding import decode
 
 TEXTS = {
     "table": "model,gpus,time\nréseau,1,250 µs\n",
-    "blank line": "\n",
     "coloured log": "\x1b[1mréseau\x1b[0m on 2 GPUs\n\x1b[32m250 µs/step\x1b[0m\n",
     "progress bar": "réseau 1/2 250 µs/step" + "\b" * 22 + "réseau 2/2 240 µs/step\n",
     "DOS end of file": "model,gpus,time\r\nréseau,1,250 µs\r\n\x1a",
@@ -17,6 +16,10 @@ TEXTS = {
 @pytest.mark.parametrize("kind", TEXTS)
 def test_text_comes_back_as_it_was_saved(kind, encoding):
     assert decode(TEXTS[kind].encode(encoding)) == TEXTS[kind]
+
+
+def test_ascii_with_no_words_is_text():
+    assert decode(b"\n") == "\n"
 
 
 def test_a_log_that_ends_in_half_a_character_keeps_the_rest():

@@ -6,10 +6,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.results import schema
-
-
-class Note(str):
-    """Among warnings, one that only tells what was done, and gives no reason to doubt the answer."""
+from orchestrator.spec.note import Note
 
 
 def empty(table: str) -> pd.DataFrame:
@@ -33,7 +30,7 @@ class Tables:
     """The results folder, if there is one."""
     environment: dict[str, Any] = field(default_factory=dict)
     """`environment.json`: `{"job": {"workload", "code"}, "nodes": [{"address", **Hardware}, ...]}`."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
     """What the reader had to assume or leave out."""
     worker_noun: str = "worker"
     """What `workers` counts: `node` for a table that gives nodes and no GPUs."""
