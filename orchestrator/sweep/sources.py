@@ -29,7 +29,7 @@ def script_entry(line: str, base_dir: Path) -> EntryFiles:
 
     # Which file trains is known only once the line has run, so all that it and its shell scripts name are taken.
     shells = shell_scripts(line, base_dir)
-    shell_texts = [decode(path.read_bytes()) for path in shells]
+    shell_texts = [decode(path.read_bytes()) or "" for path in shells]
     text = " ".join(script_words(line) + shell_texts)
     files = _files_named_in(text, r"\.py", [base_dir, *(path.parent for path in shells)])
     for module in re.findall(r"(?:-m|--module) +([\w.]+)", text):
@@ -44,7 +44,7 @@ def shell_scripts(line: str, base_dir: Path) -> list[Path]:
     """Find the shell scripts that the line names, and the scripts and `.env` files that those name in turn."""
     scripts = _files_named_in(line, r"\.sh", [base_dir])
     for script in scripts:  # The list grows while it is walked.
-        named = _files_named_in(decode(script.read_bytes()), r"\.(?:sh|env)", [base_dir, script.parent])
+        named = _files_named_in(decode(script.read_bytes()) or "", r"\.(?:sh|env)", [base_dir, script.parent])
         scripts += [path for path in named if path not in scripts]
     return scripts
 
