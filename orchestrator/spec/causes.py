@@ -1,0 +1,68 @@
+"""The registry of causes: everything that a training run can spend or lose time on.
+
+A cause has one name, which remedies, tuning, the analysis and the JSON all use. The stored tables spell a few of them
+otherwise, and those spellings are mapped here. Its words are in `report/wording/causes.py`.
+
+Ranks import this module, so it must stay free of heavy imports.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    site_kinds: tuple[str, ...] = ()
+    """The values of `kind` in `sites.parquet` that are time spent on this cause."""
+    part: str | None = None
+    """For work that recurs between steps: its key in a whole run's `share`. It is stored in the column `<part>_s`."""
+    packages: tuple[str, ...] = ()
+    """The stack sampler files the time spent inside these packages under this cause. It needs no column."""
+
+    @property
+    def column(self) -> str | None:
+        """The column of `whole_run.parquet` that holds its seconds a step, if it has one."""
+        return f"{self.part}_s" if self.part else None
+
+
+_ALL = (
+    # Within a step. The diagnostic windows tell these apart.
+    Cause("compute", site_kinds=("compute",)),
+    Cause("input", site_kinds=("input",)),
+    Cause("communication", site_kinds=("sync", "backward")),
+    Cause("contention"),
+    Cause("straggler"),
+    Cause("small_batch"),
+    Cause("unexplained"),
+    # Between steps. The profile times these.
+    Cause("validation", site_kinds=("validation",), part="validation"),
+    Cause("checkpoint", site_kinds=("checkpoint",), part="checkpoint"),
+    Cause("loader_start", site_kinds=("loader_start",), part="loader_start"),
+    Cause("pause", site_kinds=("pause",), part="other"),
+    # The ranks train on the same samples.
+    Cause("repeated_data"),
+    # Python's garbage collector, which only the survey of `tune` times.
+    Cause("gc"),
+)
+
+CAUSES: dict[str, Cause] = {cause.name: cause for cause in _ALL}
+"""Every cause by name, in the order in which tables and charts list them."""
+
+RECURRING: tuple[Cause, ...] = tuple(cause for cause in _ALL if cause.part)
+"""The work between steps that `whole_run.parquet` has a column for."""
+
+SAMPLED: tuple[Cause, ...] = tuple(cause for cause in _ALL if cause.packages)
+"""The causes that only the stack sampler finds. Their sites are stored under the cause's own name."""
+
+_BY_SITE_KIND = {kind: cause for cause in _ALL for kind in cause.site_kinds} | {cause.name: cause for cause in SAMPLED}
+_BY_PACKAGE = {package: cause for cause in SAMPLED for package in cause.packages}
+
+
+def cause_of_site(kind: str) -> Cause | None:
+    """Return the cause that a stored site's `kind` is time for. Rows that hold no time, such as settings, have none."""
+    return _BY_SITE_KIND.get(kind)
+
+
+def cause_of_package(package: str) -> Cause | None:
+    """Return the cause that time inside a top-level package counts as, if one claims it."""
+    return _BY_PACKAGE.get(package)
