@@ -1,11 +1,15 @@
-"""What the analysis answers with. The fields are those of the JSON; None is unknown. Intervals are 95%."""
+"""The records that the analysis answers with. None is unknown, and intervals are 95%.
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+They hold notes, not sentences. `report/document.py` turns them into the JSON.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from orchestrator.spec.note import Note
 
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
-CAUSES = ("input", "communication", "contention", "straggler", "small_batch", "unexplained")
-CAUSES_BETWEEN_STEPS = ("validation", "checkpoint", "loader_start", "pause", "repeated_data")
+CostSource = Literal["samples", "experiment", "trace"]
 
 MIN_EFFICIENCY = 0.7
 """By default, no worker count that is less efficient is recommended."""
@@ -15,12 +19,41 @@ def is_efficient(efficiency: float | None, min_efficiency: float) -> bool:
     return (efficiency or 0) >= min_efficiency - 1e-9  # Exactly 70% must not lose to rounding.
 
 
+class Scale(NamedTuple):
+    """Where a point lies on its curve."""
+
+    workers: int
+    nodes: int | None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The seconds a step that one point loses to one cause, against perfect scaling."""
+
+    point_id: str | None
+    cause: str
+    """A name in `spec.causes.CAUSES`."""
+    seconds: float
+    """It can be negative: a gain, or noise."""
+    low: float | None
+    high: float | None
+    source: CostSource
+    """The diagnostic windows are an `experiment`, and the profile takes `samples`."""
+    file: str | None = None
+    """With `line`, the costliest of the point's sites that has this cause."""
+    line: int | None = None
+    significant: bool = False
+    """Whether it is large and sure enough to be among the point's `causes`."""
+    overlaps: bool = False
+    """Whether the point's other costs already hold this time. Those that do not overlap add up."""
+
+
 @dataclass(frozen=True)
 class Fix:
     """A remedy for one point, and what it gained if it was tried."""
 
     name: str
-    advice: str
+    advice: Note
     changes_optimisation: bool
     sweep_lines: tuple[str, ...] = ()
     flags: str | None = None
@@ -32,52 +65,72 @@ class Fix:
     gain_high: float | None = None
     verdict: Verdict | None = None
     """Against the unchanged job."""
-    error: str | None = None
+    error: Note | str | None = None
     """Why a remedy that was tried has no gain."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class CurveFinding:
     """Something worth knowing about a curve that its speed-ups do not show."""
 
     kind: Literal["waits_for_data", "slow_input", "same_samples", "start_up", "separate_experiments"]
-    text: str
+    text: Note
     workers: int
     nodes: int | None
 
 
 @dataclass(frozen=True)
-class WholeRun:
-    """Steps and all that recurs between them. A sample that several ranks train on in one step counts once."""
+class Steady:
+    """A point's figures from its steady steps alone, without the work that recurs between them."""
 
-    samples_per_s: float
-    speedup: float
-    speedup_low: float | None
-    speedup_high: float | None
-    verdict: Verdict
+    samples_per_s: float | None = None
+    tokens_per_s: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    efficiency: float | None = None
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    """What a point's run consists of: its steps, and all that recurs between them."""
+
+    step_s: float
+    """A steady step, plus the recurring work spread over its period."""
+    samples_per_step: float
+    distinct_share: float
+    """The share of a step's samples that are not copies of another rank's."""
     epoch_s: float | None
     passes_per_epoch: float
-    watched_steps: int
+    profiled_steps: int
     share: dict[str, float]
+    """Of the run: `steps`, and the `part` of each recurring cause."""
+    repeats_can_settle: bool
+    """False where the error of the recurring work, which repeats do not narrow, rules out a clear verdict."""
 
 
 @dataclass(frozen=True)
 class Site:
-    """A line of the user's. Its times are for a step, with recurring work spread over its period."""
+    """A line of the user's source. Its times are for a step, with recurring work spread over its period."""
 
     file: str
     line: int
     code: str
     lost_s: float
     """Against perfect scaling."""
-    what: str
+    what: Note
     time_s: float
     kind: str
 
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """With no `ok` trial, a point has only its settings, `status` and `error`."""
+    """One worker count of a curve. With no `ok` trial, it has only its settings, `status` and `error`.
+
+    It has one verdict. Throughput, speed-up, efficiency and `verdict` are the whole run's where the point was
+    profiled, and otherwise those of the steady steps, which `steady` keeps in either case.
+    """
 
     workers: int
     nodes: int | None
@@ -87,12 +140,14 @@ class CurvePoint:
     grad_accumulation: int | None = None
     status: str = "ok"
     """`ok` if any of its trials is."""
-    error: str | None = None
+    error: Note | str | None = None
     repeats: int = 0
     """Its `ok` trials."""
     samples_per_s: float | None = None
+    """In a whole run, a sample that several ranks train on in one step counts once."""
     tokens_per_s: float | None = None
     step_time_s: float | None = None
+    """Of a steady step."""
     data_wait_s: float | None = None
     setup_s: float | None = None
     warmup_s: float | None = None
@@ -103,26 +158,24 @@ class CurvePoint:
     """None for the baseline, and where there are no repeats to take an interval from."""
     speedup_high: float | None = None
     marginal_speedup: float | None = None
-    """Against the fastest placement of the previous worker count."""
+    """Of the steady steps, against the fastest placement of the previous worker count."""
     efficiency: float | None = None
     verdict: Verdict | None = None
+    steady: Steady = Steady()
     bottleneck: str | None = None
     """The largest entry of `step_breakdown_s`."""
     step_breakdown_s: dict[str, float] | None = None
     """`input`, `compute`, `communication`, `contention` and `straggler`, as far as they were separated. The rest
     is `unexplained`, or with no one-worker baseline `compute_and_communication`. They add up to `step_time_s`."""
     cause: str | None = None
-    """`none`, or one of `CAUSES` and `CAUSES_BETWEEN_STEPS`. None where nothing was measured that could tell."""
+    """The first of `causes`, or `none`. None where nothing was measured that could tell."""
     ideal_step_time_s: float | None = None
-    """The step under perfect scaling. With all of `lost_s`, it adds up to `step_time_s`."""
-    lost_s: dict[str, float] | None = None
-    """Seconds a step, by cause. An entry can be negative: a gain, or noise."""
-    lost_low_s: dict[str, float] | None = None
-    lost_high_s: dict[str, float] | None = None
+    """The steady step under perfect scaling. With all of `step_costs`, it adds up to `step_time_s`."""
+    costs: tuple[Cost, ...] = ()
     causes: tuple[str, ...] = ()
-    """Every cause that passes the test, the largest first."""
-    evidence: tuple[str, ...] = ()
-    """Whole sentences. The first says why, where there is a cause."""
+    """The causes of the significant costs, the largest first."""
+    evidence: tuple[Note, ...] = ()
+    """The first says why, where there is a cause."""
     fixes: tuple[Fix, ...] = ()
     whole_run: WholeRun | None = None
     sites: tuple[Site, ...] = ()
@@ -139,20 +192,33 @@ class CurvePoint:
     """False if it ran out of memory, or would."""
 
     @property
-    def overall(self) -> "CurvePoint":
-        """With the whole run's figures in place of the steady ones, where it is known. Advice follows these."""
-        if not (run := self.whole_run):
-            return self
-        figures = {
-            name: getattr(run, name) for name in ("samples_per_s", "speedup", "speedup_low", "speedup_high", "verdict")
-        }
-        tokens = self.tokens_per_s and self.tokens_per_s * run.samples_per_s / (self.samples_per_s or 1)
-        efficiency = (self.efficiency or 0) * run.speedup / (self.speedup or 1)
-        return replace(self, **figures, efficiency=efficiency, tokens_per_s=tokens)
+    def scale(self) -> Scale:
+        return Scale(self.workers, self.nodes)
+
+    @property
+    def step_costs(self) -> dict[str, Cost]:
+        """The costs that the diagnostic windows found within a steady step, by cause."""
+        return {cost.cause: cost for cost in self.costs if cost.source == "experiment"}
+
+    @property
+    def worth_repeating(self) -> bool:
+        """Whether the verdict is inconclusive, and more trials could settle it."""
+        if self.verdict != "inconclusive":
+            return False
+        return self.whole_run is None or self.whole_run.repeats_can_settle
+
+    @property
+    def main_traffic(self) -> str | None:
+        """The kind of communication that takes longest, where the kinds were timed apart."""
+        if not self.communication_s:
+            return None
+        return max(self.communication_s, key=self.communication_s.__getitem__)
 
 
 @dataclass(frozen=True)
 class Curve:
+    """Points that differ only in their workers and nodes."""
+
     key: dict[str, Any]
     label: str
     """The settings that tell it from the other curves; empty if it is alone."""
@@ -168,18 +234,14 @@ class Curve:
     fastest_nodes: int | None = None
     recommended_workers: int | None = None
     recommended_nodes: int | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     """Limits of this curve's verdicts. `Summary.warnings` has them too."""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[CurveFinding, ...] = ()
     """The most pressing first. `waits_for_data` comes before the verdict."""
 
     @property
     def measured(self) -> tuple[CurvePoint, ...]:
         return tuple(point for point in self.points if point.status == "ok")
-
-    @property
-    def overall(self) -> "Curve":
-        return replace(self, points=tuple(point.overall for point in self.points))
 
     @property
     def baseline(self) -> CurvePoint | None:
@@ -194,7 +256,10 @@ class Curve:
         return self.point(self.recommended_workers, self.recommended_nodes)
 
     def point(self, workers: int | None, nodes: int | None) -> CurvePoint | None:
-        return next((point for point in self.points if (point.workers, point.nodes) == (workers, nodes)), None)
+        for point in self.points:
+            if point.workers == workers and point.nodes == nodes:
+                return point
+        return None
 
 
 @dataclass(frozen=True)
@@ -243,7 +308,7 @@ class BreakEven:
     """The measured values on either side of the crossing that have a clear verdict."""
     measured: tuple[Any, ...] = ()
     """The axis's values, in order."""
-    text: str = ""
+    text: Note | str = ""
     """All this as a clause: `2 workers break even from about 90 samples per worker (70 to 120)`."""
 
 

@@ -1,27 +1,24 @@
-"""Where speed-up crosses 1: along workers, batch size and model size. Only between values that were measured."""
+"""Finds where speed-up crosses 1: along workers, batch size and model size, and only between measured values."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from statistics import median_low
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint
-from orchestrator.analysis.words import counted, figure, placed
+from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, Scale
+from orchestrator.spec.note import Note
 
-_PHRASES = {
-    "batch_per_worker": "{} samples per worker",
-    "global_batch": "a global batch of {}",
-    "model_size": "model size {}",
-}
+_SETTING_AXES = ("batch_per_worker", "global_batch", "model_size")
 _NEARLY_PERFECT = 0.95
+
+_Edge = Literal["speedup", "speedup_low", "speedup_high"]
 
 
 @dataclass(frozen=True)
-class _Stop:
+class _AxisPoint:
     """One measured value of an axis."""
 
     at: Any
@@ -30,121 +27,180 @@ class _Stop:
     """The speed-up of perfect scaling."""
     parameters: int | None = None
 
-    def speedup(self, field: str) -> float:
-        return float(getattr(self.point, field) or self.point.speedup or 1)
+    @property
+    def faster(self) -> bool:
+        return self.point.verdict == "faster"
+
+    def speedup(self, edge: _Edge = "speedup") -> float:
+        return float(getattr(self.point, edge) or self.point.speedup or 1)
+
+
+class _LineKey(NamedTuple):
+    """What the points of one line have in common. Speed-ups over unlike baselines do not lie on one line."""
+
+    axis: str
+    held: tuple[tuple[str, Any], ...]
+    scale: Scale
+    baseline: Scale
 
 
 def break_even(curves: Sequence[Curve], noun: str = "worker") -> list[BreakEven]:
-    found: list[BreakEven] = []
-    lines: dict[tuple[Any, ...], list[_Stop]] = defaultdict(list)
+    """Return the break-evens along each curve's workers, and then those along the settings that curves differ in."""
+    entries: list[BreakEven] = []
     for curve in curves:
-        if not (baseline := curve.baseline_workers):
+        line = _line_of_workers(curve)
+        if line:
+            entries += _along(line, curve.key, "workers", noun)
+    for key, line in _lines_of_settings(curves).items():
+        if len(line) > 1:
+            entries += _along(line, dict(key.held), key.axis, noun)
+    return entries
+
+
+def _line_of_workers(curve: Curve) -> list[_AxisPoint]:
+    """Return the fastest placement of each worker count above the baseline's."""
+    line = []
+    for workers, placements in groupby(curve.measured, key=lambda point: point.workers):
+        if curve.baseline_workers and workers > curve.baseline_workers:
+            fastest = max(placements, key=lambda point: point.speedup or 0)
+            line.append(_AxisPoint(workers, fastest, workers / curve.baseline_workers))
+    return line
+
+
+def _lines_of_settings(curves: Sequence[Curve]) -> dict[_LineKey, list[_AxisPoint]]:
+    lines = defaultdict(list)
+    for curve in curves:
+        baseline = curve.baseline
+        if baseline is None:
             continue
-        others = [point for point in curve.measured if point.verdict != "baseline"]
-        best = [max(same, key=lambda p: p.speedup or 0) for _, same in groupby(others, key=lambda p: p.workers)]
-        if stops := [_Stop(p.workers, p, p.workers / baseline) for p in best if p.workers > baseline]:
-            found += _along(stops, curve.key, "workers", noun)
-        for axis in _PHRASES:
-            if axis in curve.key:
-                held = tuple(item for item in curve.key.items() if item[0] != axis)
-                for point in others:  # Speed-ups over unlike baselines do not lie on one line.
-                    line = (axis, held, point.workers, point.nodes, baseline, curve.baseline_nodes)
-                    lines[line].append(_Stop(curve.key[axis], point, point.workers / baseline, curve.parameters))
-    for (axis, held, *_), stops in lines.items():
-        if len(stops) > 1:
-            found += _along(stops, dict(held), axis, noun)
-    return found
+        for axis in _SETTING_AXES:
+            if axis not in curve.key:
+                continue
+            held = tuple(item for item in curve.key.items() if item[0] != axis)
+            for point in curve.measured[1:]:
+                on_axis = _AxisPoint(curve.key[axis], point, point.workers / baseline.workers, curve.parameters)
+                lines[_LineKey(axis, held, point.scale, baseline.scale)].append(on_axis)
+    return lines
 
 
-def _along(stops: list[_Stop], key: dict[str, Any], axis: str, noun: str) -> Iterator[BreakEven]:
-    numeric = all(isinstance(stop.at, int | float) and not isinstance(stop.at, bool) for stop in stops)
-    ordered = numeric or all(stop.parameters for stop in stops)
-    if ordered:
-        stops = sorted(stops, key=lambda stop: stop.at if numeric else stop.parameters or 0)
-    first = stops[0].point
-    workers, nodes = (None, None) if axis == "workers" else (first.workers, first.nodes)
-    entry = partial(BreakEven, key, workers, nodes, axis, measured=tuple(stop.at for stop in stops))
-    who = f"more {noun}s" if axis == "workers" else placed(first.workers, first.nodes, noun)
-    phrase = (_PHRASES.get(axis) or f"{{}} {noun}s").format
+def _along(line: list[_AxisPoint], key: dict[str, Any], axis: str, noun: str) -> Iterator[BreakEven]:
+    """Yield each crossing of one line, or else one entry that says which side the line stays on."""
+    numeric = all(_is_number(entry.at) for entry in line)
+    ordered = numeric or all(entry.parameters for entry in line)  # Named sizes go by their parameter counts.
+    if numeric:
+        line = sorted(line, key=lambda entry: entry.at)
+    elif ordered:
+        line = sorted(line, key=lambda entry: entry.parameters or 0)
 
-    # `same` counts as no gain. `inconclusive` takes no side.
-    clear = [index for index, stop in enumerate(stops) if stop.point.verdict != "inconclusive"]
-    faster = [stop.point.verdict == "faster" for stop in stops]
-    turns = [(left, right) for left, right in pairwise(clear) if faster[left] != faster[right]]
-    if not turns or not ordered:
-        span = phrase(f"{stops[0].at} to {stops[-1].at}" if ordered and len(stops) > 1 else _listed(stops))
-        if all(faster):
-            yield entry("always", text=f"{who} are faster throughout the range measured ({span})")
-        elif len(clear) == len(stops) and not any(faster):
-            yield entry("never", text=f"{who} gain nothing within the range measured ({span})")
-        else:
-            yield entry("inconclusive", text=f"{who} {_what_is_known(stops, phrase)}")
-        return
-
+    values = tuple(entry.at for entry in line)
+    workers, nodes = (None, None) if axis == "workers" else line[0].point.scale
+    undecided = BreakEven(key, workers, nodes, axis, "inconclusive", measured=values)
+    turns = _turns(line) if ordered else []
+    if not turns:
+        yield _without_crossing(undecided, line, ordered, noun)
     for left, right in turns:
-        rising, between = faster[right], (stops[left].at, stops[right].at)
-        slow, fast, step = (left, right, 1) if rising else (right, left, -1)
-        value, low, high = _locate(stops, slow, fast, step) if numeric else (None, None, None)
-        if value is None or axis == "workers":
-            where = f"between {phrase(f'{between[0]} and {between[1]}')}"
-        else:
-            bounds = f" ({_range(low, high)})" if low is not None or high is not None else ""
-            where = f"{'from' if rising else 'at'} about {phrase(figure(value))}{bounds}"
-        text = f"{who} {'break even' if rising else 'stop being faster than the baseline'} {where}"
-        yield entry("crosses", "above" if rising else "below", value, low, high, between, text=text)
+        yield _crossing(undecided, line, left, right, noun)
 
 
-def _locate(stops: list[_Stop], slow: int, fast: int, step: int) -> tuple[float, float | None, float | None]:
-    """The crossing and its interval: from where the intervals' upper edge reaches 1 to where their lower edge does."""
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _turns(line: list[_AxisPoint]) -> list[tuple[int, int]]:
+    """Return the pairs of indices between which the verdict changes sides.
+
+    `same` counts as no gain, and `inconclusive` takes no side.
+    """
+    clear = [index for index, entry in enumerate(line) if entry.point.verdict != "inconclusive"]
+    return [(left, right) for left, right in pairwise(clear) if line[left].faster != line[right].faster]
+
+
+def _without_crossing(undecided: BreakEven, line: list[_AxisPoint], ordered: bool, noun: str) -> BreakEven:
+    verdicts = tuple(entry.point.verdict for entry in line)
+    about = _subject(undecided, noun) | {"values": undecided.measured}
+    if set(verdicts) == {"faster"}:
+        return replace(undecided, status="always", text=Note("break_even.always", ordered=ordered, **about))
+    if set(verdicts) <= {"slower", "same"}:
+        return replace(undecided, status="never", text=Note("break_even.never", ordered=ordered, **about))
+    return replace(undecided, text=Note("break_even.inconclusive", verdicts=verdicts, **about))
+
+
+def _crossing(undecided: BreakEven, line: list[_AxisPoint], left: int, right: int, noun: str) -> BreakEven:
+    rising = line[right].faster
+    between = (line[left].at, line[right].at)
+    entry = replace(undecided, status="crosses", faster_side="above" if rising else "below", between=between)
+    if all(map(_is_number, entry.measured)):
+        slow, fast = (left, right) if rising else (right, left)
+        entry = _located(entry, _path(line, slow, fast), rising)
+
+    about = _subject(entry, noun) | {"rising": rising}
+    if entry.value is None or entry.axis == "workers":
+        return replace(entry, text=Note("break_even.between", between=between, **about))
+    return replace(entry, text=Note("break_even.at", value=entry.value, low=entry.low, high=entry.high, **about))
+
+
+def _subject(entry: BreakEven, noun: str) -> dict[str, Any]:
+    """Return the values that every note on a break-even has."""
+    return {"axis": entry.axis, "workers": entry.workers, "nodes": entry.nodes, "noun": noun}
+
+
+def _path(line: list[_AxisPoint], slow: int, fast: int) -> list[_AxisPoint]:
+    """Return the points that lead from the slow side of a crossing to its fast side."""
+    step = 1 if fast > slow else -1
     # A `same` point may itself be above 1, so start from the nearest that is surely below.
-    while stops[slow].speedup("speedup_high") >= 1 and 0 <= slow - step < len(stops):
-        if stops[slow - step].point.verdict == "faster":
+    while line[slow].speedup("speedup_high") >= 1 and 0 <= slow - step < len(line):
+        if line[slow - step].faster:
             break
         slow -= step
-    path = [stops[index] for index in range(slow, fast + step, step)]
-    level = min(path, key=lambda stop: stop.speedup("speedup")).at
-    value = median_low(_crossings(path, "speedup", by_overhead=True) or [level])
-    if any(stop.point.speedup_low is None for stop in path):
-        return value, None, None
+    return [line[index] for index in range(slow, fast + step, step)]
+
+
+def _located(entry: BreakEven, path: list[_AxisPoint], rising: bool) -> BreakEven:
+    """Add the crossing's value and interval, which runs from where the upper edge reaches 1 to where the lower does."""
+    slowest = min(path, key=lambda step: step.speedup())
+    value = median_low(_crossings(path, "speedup", by_overhead=True) or [slowest.at])
+    if any(step.point.speedup_low is None for step in path):
+        return replace(entry, value=value)
+
     # The shape between two measured values is unknown too, so the interval spans both ways of drawing it.
-    earliest = [x for way in (True, False) for x in _crossings(path, "speedup_high", way)[:1]]
-    latest = [x for way in (True, False) for x in _crossings(path, "speedup_low", way)[-1:]]
-    before, after = (min, max) if step > 0 else (max, min)
-    near = before([value, *earliest]) if path[0].speedup("speedup_high") < 1 else None
-    far = after([value, *latest])
-    return (value, near, far) if step > 0 else (value, far, near)
+    earliest = [value]
+    latest = [value]
+    for by_overhead in (True, False):
+        earliest += _crossings(path, "speedup_high", by_overhead)[:1]
+        latest += _crossings(path, "speedup_low", by_overhead)[-1:]
+    slow_side_bounded = path[0].speedup("speedup_high") < 1
+    if rising:
+        return replace(entry, value=value, low=min(earliest) if slow_side_bounded else None, high=max(latest))
+    return replace(entry, value=value, low=min(latest), high=max(earliest) if slow_side_bounded else None)
 
 
-def _crossings(path: list[_Stop], field: str, by_overhead: bool) -> list[float]:
-    """Where a line through the stops passes 1, straight in the logarithm of the speed-up or of the overhead.
+def _crossings(path: list[_AxisPoint], edge: _Edge, by_overhead: bool) -> list[float]:
+    """Return where a line through the points passes 1, straight in the logarithm of the speed-up or of the overhead.
 
     Overhead, time lost over time of use, falls as a power of the work in a step, so its line is the straighter.
     """
-    found = []
-    for a, b in pairwise(path):
-        ya, yb = a.speedup(field), b.speedup(field)
-        if (ya < 1) == (yb < 1):
+    crossings = []
+    for start, end in pairwise(path):
+        at_start, at_end = start.speedup(edge), end.speedup(edge)
+        if (at_start < 1) == (at_end < 1):
             continue
-        most = _NEARLY_PERFECT * a.ideal
-        if by_overhead and a.ideal == b.ideal > 1 and max(a.speedup("speedup"), b.speedup("speedup")) < most:
-            ya, yb = ((a.ideal - 1) / (a.ideal / min(y, most) - 1) for y in (ya, yb))
-        share = math.log(ya) / math.log(ya / yb)
-        found.append(a.at * (b.at / a.at) ** share if min(a.at, b.at) > 0 else a.at + (b.at - a.at) * share)
-    return found
+        if by_overhead and _has_overhead(start, end):
+            at_start = _inverse_overhead(at_start, start.ideal)
+            at_end = _inverse_overhead(at_end, start.ideal)
+        share = math.log(at_start) / math.log(at_start / at_end)
+        if min(start.at, end.at) > 0:
+            crossings.append(start.at * (end.at / start.at) ** share)
+        else:
+            crossings.append(start.at + (end.at - start.at) * share)
+    return crossings
 
 
-def _what_is_known(stops: list[_Stop], phrase: Callable[[str], str]) -> str:
-    sides = (("are faster", ("faster",)), ("gain nothing", ("slower", "same")), ("are inconclusive", ("inconclusive",)))
-    groups = ((words, [stop for stop in stops if stop.point.verdict in verdicts]) for words, verdicts in sides)
-    return "; ".join(f"{words} at {phrase(_listed(group))}" for words, group in groups if group)
+def _has_overhead(start: _AxisPoint, end: _AxisPoint) -> bool:
+    """Return whether both points aim at the same ideal, and fall clearly short of it."""
+    return start.ideal == end.ideal > 1 and max(start.speedup(), end.speedup()) < _NEARLY_PERFECT * start.ideal
 
 
-def _listed(stops: list[_Stop]) -> str:
-    shown = ", ".join(str(stop.at) for stop in stops[:6])
-    return shown if len(stops) <= 6 else f"{shown} and {counted(len(stops) - 6, 'other')}"
-
-
-def _range(low: float | None, high: float | None) -> str:
-    if low is not None and high is not None:
-        return f"{figure(low)} to {figure(high)}"
-    return f"at least {figure(low)}" if low is not None else f"at most {figure(high or 0)}"
+def _inverse_overhead(speedup: float, ideal: float) -> float:
+    """Return the overhead at break-even over the overhead at this speed-up. Like the speed-up, it is 1 there."""
+    overhead = ideal / min(speedup, _NEARLY_PERFECT * ideal) - 1
+    return (ideal - 1) / overhead

@@ -1,8 +1,15 @@
-"""Ratios of throughput, with intervals from the spread between trials: log throughput = point + round."""
+"""Ratios of throughput between points, with intervals from the spread between trials.
+
+The model is a two-way analysis of variance: log throughput = the point's level + the round's drift + noise. A machine
+that is slow for a whole round therefore does not widen the intervals. Where the rounds cannot be used, each point's
+trials are taken as independent repeats.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -11,8 +18,11 @@ from orchestrator.analysis.answers import Verdict
 
 ALPHA = 0.05
 SAME_WITHIN = 0.05
-START_NOISE, START_NOISE_WEIGHT = 0.03, 4
-"""The least that two starts are taken to differ by, until more have been seen, and how many starts that counts as."""
+START_NOISE = 0.03
+"""The least that two starts of a job are taken to differ by, until more have been seen."""
+START_NOISE_WEIGHT = 4
+"""How many starts that assumption counts as."""
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -21,19 +31,26 @@ class Ratio:
     low: float | None = None
     high: float | None = None
 
-    def widened(self, *shares: float) -> "Ratio":
-        """By errors that are independent of the trials' noise, and of each other."""
-        if not (self.low and self.high and any(shares)):
+    def widened(self, *errors: float) -> "Ratio":
+        """Return the ratio with relative errors added in quadrature. They must be independent of the trials' noise."""
+        if not (self.low and self.high and any(errors)):
             return self
-        factor = math.exp(math.hypot(math.log(self.high / self.value), *shares))
+        half_width = math.hypot(math.log(self.high / self.value), *errors)
+        factor = math.exp(half_width)
         return Ratio(self.value, self.value / factor, self.value * factor)
 
     @property
     def verdict(self) -> Verdict:
-        low, high = (self.value, self.value) if self.low is None or self.high is None else (self.low, self.high)
-        if low >= 1 - SAME_WITHIN - 1e-9 and high <= 1 + SAME_WITHIN + 1e-9:
+        low, high = self.low, self.high
+        if low is None or high is None:
+            low = high = self.value
+        if low >= 1 - SAME_WITHIN - _ROUNDING and high <= 1 + SAME_WITHIN + _ROUNDING:
             return "same"
-        return "faster" if low > 1 else "slower" if high < 1 else "inconclusive"
+        if low > 1:
+            return "faster"
+        if high < 1:
+            return "slower"
+        return "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -44,100 +61,161 @@ class Fit:
     ratios: list[Ratio]
 
 
+class _Levels(NamedTuple):
+    """A least-squares fit of each point's log throughput."""
+
+    levels: np.ndarray
+    gap_variances: np.ndarray
+    """The variance of each level's gap to the first, in units of the noise's variance."""
+    residuals: np.ndarray
+    degrees_of_freedom: int
+
+
+class _Effects(NamedTuple):
+    """The solution of the two-way model."""
+
+    levels: np.ndarray
+    drifts: np.ndarray
+    gap_variances: np.ndarray
+
+
 @cache
 def t_quantile(degrees_of_freedom: int, alpha: float = ALPHA) -> float:
-    """How many standard errors a two-sided interval reaches."""
+    """Return the half-width of a two-sided interval, in standard errors."""
     return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
+
+
+def point_numbers(groups: Sequence[Sequence[object] | np.ndarray]) -> np.ndarray:
+    """Return `fit`'s `point` for trials that are given as one group for each point."""
+    return np.repeat(np.arange(len(groups)), [len(group) for group in groups])
 
 
 def fit(
     throughput: np.ndarray, point: np.ndarray, rounds: np.ndarray, looks: float = 1, starts: np.ndarray | None = None
 ) -> Fit:
-    """One entry a trial. `point` counts from 0 with no gaps; `rounds` is NaN for unpaired repeats.
+    """Estimate each point's throughput, and its ratio to that of point 0, from arrays with one entry a trial.
 
-    Trials with the same number in `starts` ran in the same processes.
+    `point` counts from 0 with no gaps. `rounds` is NaN for unpaired repeats. Trials with the same number in `starts`
+    ran in the same processes. The intervals hold over `looks` examinations of the growing data (Bonferroni).
     """
-    logs, counts = np.log(throughput), np.bincount(point)
-    two_way = _two_way(logs, point, rounds) if len(logs) > len(counts) > 1 else None
-    if starts is not None and len(set(starts)) < len(starts):
-        level, variance, residuals, freedom = _by_start(logs, point, starts)
-    elif two_way:
-        level, variance, residuals, freedom = two_way
-    else:
-        level = np.bincount(point, logs) / counts
-        variance, residuals, freedom = 1 / counts + 1 / counts[0], logs - level[point], len(logs) - len(counts)
+    model = _fit_levels(np.log(throughput), point, rounds, starts)
     # Twelve digits undo the round trip through logarithms, so that a lone timing comes back as it was given.
-    throughputs = [float(f"{value:.12g}") for value in np.exp(level).tolist()]
+    throughputs = [float(f"{value:.12g}") for value in np.exp(model.levels).tolist()]
     values = [value / throughputs[0] for value in throughputs]
-    if freedom < 1:
+    if model.degrees_of_freedom < 1:
         return Fit(throughputs, [Ratio(value) for value in values])
-    reach = t_quantile(freedom, ALPHA / looks) * np.sqrt(np.maximum(variance, 0) * (residuals @ residuals) / freedom)
-    factors = [math.exp(min(value, 100)) for value in reach.tolist()]
-    ratios = [Ratio(value, value / factor, value * factor) for value, factor in zip(values, factors, strict=True)]
-    return Fit(throughputs, [Ratio(1.0), *ratios[1:]])
+
+    noise_variance = (model.residuals @ model.residuals) / model.degrees_of_freedom
+    standard_errors = np.sqrt(np.maximum(model.gap_variances, 0) * noise_variance)
+    half_widths = t_quantile(model.degrees_of_freedom, ALPHA / looks) * standard_errors
+    ratios = [Ratio(1.0)]
+    for value, half_width in zip(values[1:], half_widths[1:].tolist(), strict=True):
+        factor = math.exp(min(half_width, 100))
+        ratios.append(Ratio(value, value / factor, value * factor))
+    return Fit(throughputs, ratios)
 
 
-def _by_start(
-    logs: np.ndarray, point: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """As `_two_way`, where repeats share their processes' luck and are not paired in time. Each start counts once.
+def _fit_levels(logs: np.ndarray, point: np.ndarray, rounds: np.ndarray, starts: np.ndarray | None) -> _Levels:
+    """Fit the model that suits how the trials were run."""
+    if starts is not None and len(set(starts)) < len(starts):
+        return _by_start(logs, point, starts)
+    counts = np.bincount(point)
+    if len(logs) > len(counts) > 1:
+        paired = _two_way(logs, point, rounds)
+        if paired:
+            return paired
+    levels = np.bincount(point, logs) / counts
+    return _Levels(levels, 1 / counts + 1 / counts[0], logs - levels[point], len(logs) - len(counts))
+
+
+def _by_start(logs: np.ndarray, point: np.ndarray, starts: np.ndarray) -> _Levels:
+    """Fit repeats that share their processes' luck and are not paired in time. Each start counts once.
 
     One start says nothing of the next, so starts are taken to differ at least as much as the windows within one do.
     """
-    _, first, start = np.unique(starts, return_index=True, return_inverse=True)
-    means, counts = np.bincount(start, logs) / np.bincount(start), np.bincount(point[first])
-    level = np.bincount(point[first], means) / counts
-    within = math.sqrt(((logs - means[start]) ** 2).sum() / (len(logs) - len(means)))
-    assumed = np.full(START_NOISE_WEIGHT, math.hypot(START_NOISE, within))
-    residuals = np.concatenate([means - level[point[first]], assumed])
-    return level, 1 / counts + 1 / counts[0], residuals, len(residuals) - len(counts)
+    _, first_trial, start = np.unique(starts, return_index=True, return_inverse=True)
+    start_means = np.bincount(start, logs) / np.bincount(start)
+    point_of_start = point[first_trial]
+    counts = np.bincount(point_of_start)
+    levels = np.bincount(point_of_start, start_means) / counts
+
+    squares_within = ((logs - start_means[start]) ** 2).sum()
+    deviation_within = math.sqrt(squares_within / (len(logs) - len(start_means)))
+    assumed = np.full(START_NOISE_WEIGHT, math.hypot(START_NOISE, deviation_within))
+    residuals = np.concatenate([start_means - levels[point_of_start], assumed])
+    return _Levels(levels, 1 / counts + 1 / counts[0], residuals, len(residuals) - len(counts))
 
 
-def _two_way(
-    logs: np.ndarray, point: np.ndarray, rounds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int] | None:
-    """Levels, the variance of each one's gap to the first in units of the noise, residuals, and degrees of freedom.
-
-    None where the rounds do not tie all points together.
-    """
+def _two_way(logs: np.ndarray, point: np.ndarray, rounds: np.ndarray) -> _Levels | None:
+    """Fit a level for each point and a drift for each round. Return None unless the rounds tie all points together."""
     if np.isnan(rounds).any():
         return None
-    round_ = np.unique(rounds, return_inverse=True)[1]
-    points, round_count = int(point.max()) + 1, int(round_.max()) + 1
-    if points * round_count > 50 * len(logs):  # Hardly any round holds two points.
+    round_number = np.unique(rounds, return_inverse=True)[1]
+    point_count = int(point.max()) + 1
+    round_count = int(round_number.max()) + 1
+    if point_count * round_count > 50 * len(logs):  # Hardly any round holds two points.
         return None
-    cells = np.bincount(point * round_count + round_, minlength=points * round_count).reshape(points, round_count)
-    if cells.min() == cells.max():
-        per_point = len(logs) / points
-        level = np.bincount(point, logs) / per_point
-        drift = np.bincount(round_, logs) / (len(logs) / round_count) - level.mean()
-        variance = np.full(points, 2 / per_point)
+
+    cells = np.bincount(point * round_count + round_number, minlength=point_count * round_count)
+    solve = _balanced if cells.min() == cells.max() else _with_missing_cells
+    effects = solve(cells.reshape(point_count, round_count), np.bincount(point, logs), np.bincount(round_number, logs))
+    if effects is None:
+        return None
+    residuals = logs - effects.levels[point] - effects.drifts[round_number]
+    return _Levels(effects.levels, effects.gap_variances, residuals, len(logs) - point_count - round_count + 1)
+
+
+def _balanced(cells: np.ndarray, point_sums: np.ndarray, round_sums: np.ndarray) -> _Effects | None:
+    """Solve the two-way model by plain means, which needs every point equally often in every round."""
+    trials_per_point = cells.sum(axis=1)
+    levels = point_sums / trials_per_point
+    drifts = round_sums / cells.sum(axis=0) - levels.mean()
+    return _Effects(levels, drifts, 2 / trials_per_point)
+
+
+def _with_missing_cells(cells: np.ndarray, point_sums: np.ndarray, round_sums: np.ndarray) -> _Effects | None:
+    """Solve the two-way model by least squares. `cells` counts the trials of each point in each round.
+
+    The more numerous of the two factors is eliminated first, so that the cost follows the number of trials.
+    """
+    more_points = cells.shape[0] > cells.shape[1]
+    if more_points:
+        solution = _eliminate_columns(cells.T, round_sums, point_sums)
     else:
-        solved = _with_missing_cells(cells, np.bincount(point, logs), np.bincount(round_, logs))
-        if solved is None:
-            return None
-        level, drift, variance = solved
-    return level, variance, logs - level[point] - drift[round_], len(logs) - points - round_count + 1
+        solution = _eliminate_columns(cells, point_sums, round_sums)
+    if solution is None:
+        return None
+
+    root = solution.root
+    if more_points:
+        levels, drifts = solution.column_effects, solution.row_effects
+        counts = cells.sum(axis=1)
+        shares = cells / counts[:, None]
+        from_drifts = (((shares - shares[0]) @ root) ** 2).sum(axis=1)
+        gap_variances = 1 / counts + 1 / counts[0] + from_drifts
+    else:
+        levels, drifts = solution.row_effects, solution.column_effects
+        gap_variances = ((root - root[0]) ** 2).sum(axis=1)
+    typical = np.average(drifts, weights=cells.sum(axis=0))
+    return _Effects(levels + typical, drifts - typical, gap_variances)
 
 
-def _with_missing_cells(
-    cells: np.ndarray, point_sums: np.ndarray, round_sums: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Least squares with the longer side eliminated first, so that the cost follows the number of trials."""
-    by_round = cells.shape[0] > cells.shape[1]
-    table, kept_sums, other_sums = (cells.T, round_sums, point_sums) if by_round else (cells, point_sums, round_sums)
-    shares = table / table.sum(axis=0)
-    information = np.diag(table.sum(axis=1)) - shares @ table.T
+class _Solution(NamedTuple):
+    row_effects: np.ndarray
+    column_effects: np.ndarray
+    root: np.ndarray
+    """`root @ root.T` is the covariance of the row effects, in units of the noise's variance."""
+
+
+def _eliminate_columns(counts: np.ndarray, row_sums: np.ndarray, column_sums: np.ndarray) -> _Solution | None:
+    """Solve the normal equations for the rows, and then the columns. Return None if the design is disconnected."""
+    column_counts = counts.sum(axis=0)
+    shares = counts / column_counts
+    information = np.diag(counts.sum(axis=1)) - shares @ counts.T
     eigenvalues, vectors = np.linalg.eigh(information)
-    if (eigenvalues < 1e-8).sum() > 1:
+    if (eigenvalues < 1e-8).sum() > 1:  # One is always zero, since a constant can move between rows and columns.
         return None
-    root = vectors[:, 1:] / np.sqrt(eigenvalues[1:])  # root @ root.T is the pseudo-inverse
-    kept = root @ (root.T @ (kept_sums - shares @ other_sums))
-    other = (other_sums - kept @ table) / table.sum(axis=0)
-    if by_round:
-        level, drift, counts = other, kept, cells.sum(axis=1)
-        variance = 1 / counts + 1 / counts[0] + (((shares.T - shares.T[0]) @ root) ** 2).sum(axis=1)
-    else:
-        level, drift, variance = kept, other, ((root - root[0]) ** 2).sum(axis=1)
-    typical = np.average(drift, weights=cells.sum(axis=0))
-    return level + typical, drift - typical, variance
+    root = vectors[:, 1:] / np.sqrt(eigenvalues[1:])
+    row_effects = root @ (root.T @ (row_sums - shares @ column_sums))
+    column_effects = (column_sums - row_effects @ counts) / column_counts
+    return _Solution(row_effects, column_effects, root)

@@ -1,6 +1,8 @@
-"""Speed-up, efficiency and the verdict of every point, and how many workers to use."""
+"""Judges the steady steps: the speed-up, efficiency and verdict of every point, and how many workers to use."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -8,118 +10,209 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis import ratios
-from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, is_efficient
-from orchestrator.analysis.curves import CurveRows, numbers, split, start_numbers, succeeded, telling_failure, texts
-from orchestrator.analysis.words import placed
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Steady, is_efficient
+from orchestrator.analysis.curves import (
+    CurveRows,
+    most_looks,
+    numbers,
+    split,
+    start_numbers,
+    succeeded,
+    telling_failure,
+    texts,
+)
 from orchestrator.errors import InputError
 from orchestrator.spec.footprint import WOULD_NOT_FIT
+from orchestrator.spec.note import Note
 
-SINGLE_TIMINGS = "Single timings: the verdicts have no interval, and noise could change a close one."
+SINGLE_TIMINGS = Note("scaling.single_timings")
 _MEANS = ("tokens_per_s", "mfu", "link_error", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
+"""The fields of a point that are the mean of its successful trials."""
 _HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers", "link_bits_per_s")
+"""Those that are the highest of all its trials."""
+
+
+class Timings:
+    """The columns of a table of trials that speed-ups are fitted from."""
+
+    def __init__(self, trials: pd.DataFrame) -> None:
+        self.ok = succeeded(trials)
+        self.rate = numbers(trials, "samples_per_s")
+        self._rounds = numbers(trials, "repeat")
+        self._looks = numbers(trials, "looks")
+        self._starts = start_numbers(trials)
+
+    def usable(self, rows: np.ndarray) -> np.ndarray:
+        """Return those of the rows whose trial succeeded."""
+        return np.asarray(rows[self.ok[rows]])
+
+    def fit(self, rows_by_point: Sequence[np.ndarray], rates: np.ndarray | None = None) -> ratios.Fit:
+        """Compare each point with the first. `rates`, one for each row given, replace the stored throughputs."""
+        rows = np.concatenate(rows_by_point)
+        if rates is None:
+            rates = self.rate[rows]
+        point = ratios.point_numbers(rows_by_point)
+        return ratios.fit(rates, point, self._rounds[rows], most_looks(self._looks[rows]), self._starts[rows])
 
 
 def scaling(trials: pd.DataFrame, min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
-    """The curves of a table of trials, without causes: `summary.summarize` adds those."""
+    """Return the curves of a table of trials, judged by their steady steps."""
     return judge(trials, split(trials), min_efficiency)
 
 
 def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, noun: str = "worker") -> list[Curve]:
+    """Return a curve for each of `curves`, judged by its steady steps. `whole_run.py` adds what recurs between them."""
     if not 0 <= min_efficiency <= 1:
         raise InputError(f"The minimum efficiency is {min_efficiency}. Give a share of perfect scaling, such as 0.7.")
     if not curves:
         return []
-    ok, unit = succeeded(trials), texts(trials, "unit")
-    rate, rounds = numbers(trials, "samples_per_s"), numbers(trials, "repeat")
-    looks, parameters, gradient_bytes = (numbers(trials, name) for name in ("looks", "parameters", "gradient_bytes"))
-    facts = _facts(trials, curves, ok)
-    starts = start_numbers(trials)
+    timings = Timings(trials)
+    units = texts(trials, "unit")
+    parameters = numbers(trials, "parameters")
+    gradient_bytes = numbers(trials, "gradient_bytes")
+    every_point = _unjudged_points(trials, curves, timings.ok)
+
     judged = []
-    for curve in curves:
-        points = list(islice(facts, len(curve.points)))
-        fields: dict[str, Any] = {}
-        usable = ok[curve.rows]
-        if measured := [point for point in points if point["repeats"]]:
-            rows = curve.rows[usable]
-            index = (np.cumsum([point["repeats"] > 0 for point in points]) - 1)[curve.point_of[usable]]
-            fit = ratios.fit(
-                rate[rows], index, rounds[rows], float(np.fmax.reduce(looks[rows], initial=1)), starts[rows]
+    for curve_rows in curves:
+        points = tuple(islice(every_point, len(curve_rows.points)))
+        curve = Curve(curve_rows.key, curve_rows.label, curve_rows.key.get("scaling"), points)
+        rows = timings.usable(curve_rows.rows)
+        if len(rows):
+            points = _with_speedups(points, curve_rows, timings)
+            curve = replace(
+                curve,
+                points=points,
+                unit=units[rows[0]] or "samples",
+                parameters=_number(np.fmax.reduce(parameters[rows])),
+                gradient_bytes=_number(np.fmax.reduce(gradient_bytes[rows])),
+                notes=tuple(_notes(points, noun)),
             )
-            _add_speedups(measured, fit)
-            fields = choices(measured, min_efficiency) | {
-                "unit": unit[rows[0]] or "samples",
-                "parameters": _number(np.fmax.reduce(parameters[rows])),
-                "gradient_bytes": _number(np.fmax.reduce(gradient_bytes[rows])),
-                "notes": tuple(_notes(points[0], measured, noun)),
-            }
-        made = tuple(CurvePoint(**point) for point in points)
-        judged.append(Curve(curve.key, curve.label, curve.key.get("scaling"), made, **fields))
+            curve = with_choices(curve, min_efficiency)
+        judged.append(curve)
     return judged
 
 
-def _facts(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Iterator[dict[str, Any]]:
-    """The fields of each point that need no baseline, for the whole table at once."""
-    places = [place for curve in curves for place in curve.points]
-    by_point = [own for curve in curves for own in curve.rows_by_point()]
-    rows, point = np.concatenate(by_point), np.repeat(np.arange(len(places)), [len(own) for own in by_point])
-    timed = np.column_stack([np.where(ok, numbers(trials, name), np.nan)[rows] for name in _MEANS])
-    means = pd.DataFrame(timed).groupby(point).mean()
-    highest = pd.DataFrame(np.column_stack([numbers(trials, name)[rows] for name in _HIGHEST])).groupby(point).max()
-    known = np.column_stack([means, highest, np.bincount(point, ok[rows])]).tolist()
-    names = ("point_id", "status", "error", "basis", "assumes")
-    point_id, status, error, basis, assumes = (texts(trials, name) for name in names)
-    for (workers, nodes), own, values in zip(places, by_point, known, strict=True):
-        named = zip((*_MEANS, *_HIGHEST, "repeats"), values, strict=True)
-        fact: dict[str, Any] = {name: x if name in _MEANS else _number(x) for name, x in named if x == x}
-        if not fact["repeats"]:
-            row = telling_failure(own, status)
-            fact["status"] = "failed" if row is None else status[row]
-            fact["error"] = "No throughput was recorded." if row is None else error[row]
-        too_large = fact.get("status") == "oom" or str(fact.get("error")).startswith(WOULD_NOT_FIT)
-        fact["fits"] = True if fact["repeats"] else False if too_large else None
-        if basis[own[0]] == "rehearsed":
-            fact |= {"basis": "rehearsed", "assumes": tuple(next(filter(None, assumes[own]), "").splitlines())}
-        yield fact | {"workers": workers, "nodes": nodes, "point_id": point_id[own[0]]}
+def with_choices(curve: Curve, min_efficiency: float) -> Curve:
+    """Choose a measured curve's baseline, its fastest point, and the fastest that is also efficient enough."""
+    measured = curve.measured
+    baseline = measured[0]
+    faster = [point for point in measured if point.verdict == "faster"]
+    worthwhile = [point for point in faster if is_efficient(point.efficiency, min_efficiency)]
+    fastest = _fastest(measured)
+    recommended = _fastest([baseline, *worthwhile])
+    return replace(
+        curve,
+        baseline_workers=baseline.workers,
+        baseline_nodes=baseline.nodes,
+        fastest_workers=fastest.workers,
+        fastest_nodes=fastest.nodes,
+        recommended_workers=recommended.workers,
+        recommended_nodes=recommended.nodes,
+    )
 
 
-def _add_speedups(measured: list[dict[str, Any]], fit: ratios.Fit) -> None:
-    for point, throughput, ratio in zip(measured, fit.throughputs, fit.ratios, strict=True):
-        ratio = ratio.widened(point.get("link_error") or 0, measured[0].get("link_error") or 0)
-        point.update(
+def _fastest(points: Sequence[CurvePoint]) -> CurvePoint:
+    return max(points, key=lambda point: round(point.speedup or 0, 9))  # of equals, the first: the smallest
+
+
+def _unjudged_points(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Iterator[CurvePoint]:
+    """Yield the points of all curves in order, with the fields that need no baseline."""
+    scales = []
+    rows_by_point = []
+    for curve in curves:
+        scales += curve.points
+        rows_by_point += curve.rows_by_point()
+    point_ids = texts(trials, "point_id")
+    statuses = texts(trials, "status")
+    errors = texts(trials, "error")
+    bases = texts(trials, "basis")
+    assumptions = texts(trials, "assumes")
+
+    for scale, rows, fields in zip(scales, rows_by_point, _aggregates(trials, rows_by_point, ok), strict=True):
+        if fields["repeats"]:
+            fields["fits"] = True
+        else:
+            fields |= _failure(rows, statuses, errors)
+        if bases[rows[0]] == "rehearsed":
+            assumed = next(filter(None, assumptions[rows]), "")
+            fields |= {"basis": "rehearsed", "assumes": tuple(assumed.splitlines())}
+        yield CurvePoint(scale.workers, scale.nodes, point_ids[rows[0]], **fields)
+
+
+def _aggregates(trials: pd.DataFrame, rows_by_point: list[np.ndarray], ok: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Yield each point's `_MEANS`, `_HIGHEST` and `repeats`. Grouping the whole table at once keeps this fast."""
+    rows = np.concatenate(rows_by_point)
+    point = ratios.point_numbers(rows_by_point)
+    timed = pd.DataFrame({name: np.where(ok, numbers(trials, name), np.nan)[rows] for name in _MEANS})
+    sized = pd.DataFrame({name: numbers(trials, name)[rows] for name in _HIGHEST})
+    all_means = timed.groupby(point).mean().to_numpy().tolist()
+    all_highest = sized.groupby(point).max().to_numpy().tolist()
+    all_repeats = np.bincount(point, ok[rows]).tolist()
+
+    for means, highest, repeats in zip(all_means, all_highest, all_repeats, strict=True):
+        fields: dict[str, Any] = {"repeats": int(repeats)}
+        fields |= {name: mean for name, mean in zip(_MEANS, means, strict=True) if not math.isnan(mean)}
+        fields |= {name: _number(value) for name, value in zip(_HIGHEST, highest, strict=True)}
+        yield fields
+
+
+def _failure(rows: np.ndarray, statuses: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
+    """Return the fields of a point that has no successful trial."""
+    row = telling_failure(rows, statuses)
+    if row is None:
+        return {"status": "failed", "error": Note("scaling.no_throughput")}
+    too_large = statuses[row] == "oom" or str(errors[row]).startswith(WOULD_NOT_FIT)
+    return {"status": statuses[row], "error": errors[row], "fits": False if too_large else None}
+
+
+def _with_speedups(points: Sequence[CurvePoint], curve_rows: CurveRows, timings: Timings) -> tuple[CurvePoint, ...]:
+    """Judge each measured point against the first of them."""
+    measured = [point for point in points if point.repeats]
+    usable = map(timings.usable, curve_rows.rows_by_point())
+    fit = timings.fit([rows for rows in usable if len(rows)])
+    baseline = measured[0]
+    marginals = _marginal_speedups(measured, fit)
+
+    judged = {}
+    for point, throughput, ratio, marginal in zip(measured, fit.throughputs, fit.ratios, marginals, strict=True):
+        ratio = ratio.widened(point.link_error or 0, baseline.link_error or 0)
+        steady = Steady(
             samples_per_s=throughput,
+            tokens_per_s=point.tokens_per_s,
             speedup=ratio.value,
             speedup_low=ratio.low,
             speedup_high=ratio.high,
-            efficiency=ratio.value * measured[0]["workers"] / point["workers"],
-            verdict="baseline" if point is measured[0] else ratio.verdict,
+            efficiency=ratio.value * baseline.workers / point.workers,
+            verdict="baseline" if point is baseline else ratio.verdict,
         )
+        judged[point.scale] = replace(point, **vars(steady), steady=steady, marginal_speedup=marginal)
+    return tuple(judged.get(point.scale, point) for point in points)
+
+
+def _marginal_speedups(measured: list[CurvePoint], fit: ratios.Fit) -> list[float | None]:
+    """Return each point's speed-up over the fastest placement of the previous worker count."""
+    marginals: list[float | None] = []
     previous = None
-    for _, group in groupby(measured, key=lambda point: point["workers"]):
-        placements = list(group)
-        for point in placements:
-            point["marginal_speedup"] = previous and point["speedup"] / previous
-        previous = max(point["speedup"] for point in placements)
+    for _, placements in groupby(zip(measured, fit.ratios, strict=True), key=lambda pair: pair[0].workers):
+        speedups = [ratio.value for _, ratio in placements]
+        marginals += [speedup / previous if previous else None for speedup in speedups]
+        previous = max(speedups)
+    return marginals
 
 
-def choices(measured: list[dict[str, Any]], min_efficiency: float) -> dict[str, Any]:
-    def fastest(points: list[dict[str, Any]]) -> dict[str, Any]:
-        return max(points, key=lambda point: round(point["speedup"], 9))  # of equals, the first: the smallest
-
-    worthwhile = [p for p in measured if p["verdict"] == "faster" and is_efficient(p["efficiency"], min_efficiency)]
-    chosen = {"baseline": measured[0], "fastest": fastest(measured), "recommended": fastest([measured[0], *worthwhile])}
-    return {f"{role}_{name}": point[name] for role, point in chosen.items() for name in ("workers", "nodes")}
-
-
-def _notes(first: dict[str, Any], measured: list[dict[str, Any]], noun: str) -> Iterator[str]:
-    baseline = measured[0]
-    if first is not baseline:
-        yield (
-            f"The baseline of {placed(first['workers'], first['nodes'], noun)} has no timing ({first['status']}), "
-            f"so speed-ups are against {placed(baseline['workers'], baseline['nodes'], noun)}."
+def _notes(points: Sequence[CurvePoint], noun: str) -> Iterator[Note]:
+    measured = [point for point in points if point.repeats]
+    smallest = points[0]
+    if smallest is not measured[0]:
+        yield Note(
+            "scaling.other_baseline", wanted=smallest.scale, status=smallest.status, used=measured[0].scale, noun=noun
         )
-    if len(measured) > 1 and measured[1]["speedup_low"] is None:
+    if len(measured) > 1 and measured[1].speedup_low is None:
         yield SINGLE_TIMINGS
 
 
-def _number(value: float) -> float | None:
-    return None if value != value else int(value) if value == int(value) else float(value)
+def _number(value: float) -> Any:
+    """Return None for NaN, and an int for a whole number."""
+    if math.isnan(value):
+        return None
+    return int(value) if value == int(value) else float(value)

@@ -1,189 +1,236 @@
-"""The time that one point loses against perfect scaling, split by cause, with intervals."""
+"""Splits the time that a point's steady step loses against perfect scaling by cause, with intervals.
 
-import math
+A cause's loss is its gap in the point's ladder, less the same gap in the baseline's, scaled to the point's share of
+the work. Each loss is thus a contrast of the two ladders' rungs, and the losses add up to the whole.
+"""
+
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.analysis.ratios import t_quantile
+from orchestrator.diagnosis.contrasts import Contrasts, Seconds
 from orchestrator.diagnosis.windows import RUNGS, Ladder, low_median
 
 FLOOR = 0.05
 """The share of the step below which a loss is not worth naming."""
-_BORROWED_FREEDOM = 4
-"""How much the noise of all windows counts beside a cause's own repeats, in degrees of freedom."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    def exceeds(self, bound: float) -> bool:
-        return self.low is not None and self.low > bound
 
 
 @dataclass(frozen=True)
 class Losses:
-    """Seconds a step."""
+    """What one point's step loses."""
 
-    total: Estimate
-    by_cause: dict[str, Estimate]
-    named: tuple[str, ...]
-    """The largest first."""
+    total: Seconds
+    by_cause: dict[str, Seconds]
+    significant: tuple[str, ...]
+    """The causes that are large and sure enough to name, the largest first."""
     likeliest: str
-    """The largest loss, sure or not, leaving aside the lesser of `named`."""
+    """The largest loss, sure or not, leaving aside the lesser of `significant`."""
     breakdown: dict[str, float]
+    """The point's own step, by cause."""
     rungs: tuple[str, ...]
     """Those that could be set against the baseline."""
     late_rank: int | None
     """The index of a rank whose batches alone are slow."""
 
 
-def parts(ladder: Ladder, step_s: float) -> dict[str, float]:
-    """A baseline's own step. Its bottom rung is `compute`, whatever else that holds."""
-    means = [float(rung.mean() * step_s / ladder.rungs["train"].mean()) for rung in ladder.rungs.values()]
-    return dict(zip(_labels(list(ladder.rungs)), np.diff(means, prepend=0).tolist(), strict=True))
+class Reference(NamedTuple):
+    """The baseline that a point is set against."""
+
+    ladder: Ladder
+    shrink: float
+    """The factor that turns the baseline's step into the point's ideal one."""
+    strong: bool
+    """Whether each worker's batch shrinks as workers are added."""
+    one_worker: bool
 
 
-def losses(own: Ladder, base: Ladder, step_s: float, shrink: float, strong: bool, alone: bool) -> Losses | None:
-    """`shrink` turns the baseline's step into the ideal one; `alone` says that the baseline is one worker.
+@dataclass
+class _Split:
+    """A point's loss as contrasts, while time is still being moved between causes."""
 
-    Every quantity is a weighted sum of the rungs of both ladders, so each has a value in every round.
-    """
-    _, own_rows, base_rows = np.intersect1d(own.rounds, base.rounds, return_indices=True)
-    if not len(own_rows):
+    contrasts: Contrasts
+    rungs: list[str]
+    total: np.ndarray
+    between_rungs: dict[str, np.ndarray]
+    """By cause: the losses that show between windows of one trial."""
+    rest: np.ndarray
+    """The loss of the bottom rung, which shows only between trials."""
+    breakdown: dict[str, float]
+
+    def seconds(self, cause: str) -> float:
+        return self.contrasts.value(self.between_rungs[cause]) if cause in self.between_rungs else 0.0
+
+
+def breakdown(ladder: Ladder, step_s: float) -> dict[str, float]:
+    """Split a step by its own ladder alone, as for a baseline. The bottom rung is `compute`, whatever else it holds."""
+    scale = step_s / ladder.rungs["train"].mean()
+    heights = [float(rung.mean() * scale) for rung in ladder.rungs.values()]
+    gaps = np.diff(heights, prepend=0).tolist()
+    return dict(zip(_causes_of(list(ladder.rungs)), gaps, strict=True))
+
+
+def losses(ladder: Ladder, reference: Reference, step_s: float) -> Losses | None:
+    """Return what a point loses against its baseline, or None if they never ran in the same round."""
+    split = _split(ladder, reference, step_s)
+    if split is None:
         return None
-    shared = [name for name in own.rungs if name in base.rungs]
+    _fold_shared_straggling(split, step_s)
+    late_rank = _move_late_batches(split, ladder, step_s)
+
+    contrasts = split.contrasts
+    by_cause = {cause: contrasts.estimate(weights, "borrow") for cause, weights in split.between_rungs.items()}
+    rest_cause = _cause_of_rest(split.rungs, reference.strong)
+    by_cause[rest_cause] = contrasts.estimate(split.rest, "floor")
+    if split.rungs[0] != "solo" and reference.one_worker:  # The baseline stands in for solo.
+        split.breakdown[rest_cause] = max(by_cause[rest_cause].value, 0)
+        split.breakdown["compute"] -= split.breakdown[rest_cause]
+
+    total = contrasts.estimate(split.total)
+    within_trials = contrasts.estimate(split.total - split.rest, "borrow")
+    significant = _significant(by_cause, total, within_trials, FLOOR * step_s)
+    likeliest = _likeliest(by_cause, significant)
+    if significant[:1] == ("unexplained",) and likeliest != "unexplained":
+        by_cause = _with_unsure_pooled(split, rest_cause, by_cause, significant[1:])
+    return Losses(total, by_cause, significant, likeliest, split.breakdown, tuple(split.rungs), late_rank)
+
+
+def _split(ladder: Ladder, reference: Reference, step_s: float) -> _Split | None:
+    baseline_rungs = [name for name in ladder.rungs if name in reference.ladder.rungs]
     # If only one of the two has its input taken away, its lower rungs have no counterpart.
-    comparable = alone and ("replay" in own.rungs) == ("replay" in base.rungs)
-    names = list(own.rungs) if comparable else shared
-    columns = [own.rungs[name][own_rows] for name in names] + [base.rungs[name][base_rows] for name in shared]
-    times = np.maximum(np.column_stack(columns), 1e-12) * step_s / own.rungs["train"][own_rows].mean()
-    sums = _Sums(times, names, shared)
+    comparable = reference.one_worker and ("replay" in ladder.rungs) == ("replay" in reference.ladder.rungs)
+    rungs = list(ladder.rungs) if comparable else baseline_rungs
+    contrasts = _paired(ladder, rungs, reference.ladder, baseline_rungs, step_s)
+    if contrasts is None:
+        return None
 
-    unit = np.eye(times.shape[1])
-    mine, theirs = _gaps(names, unit[: len(names)]), _gaps(shared, unit[len(names) :])
-    lost = {label: weights - shrink * theirs.get(label, 0) for label, weights in mine.items()}
-    whole = unit[len(names) - 1] - shrink * unit[-1]
-    del lost["compute"]
-    rest = whole - sum(lost.values())
-    breakdown = {label: sums.value(weights) for label, weights in mine.items()}
+    picks = np.eye(len(rungs) + len(baseline_rungs))  # Each row is the contrast that picks out one rung.
+    gaps = _gaps(rungs, picks[: len(rungs)])
+    baseline_gaps = _gaps(baseline_rungs, picks[len(rungs) :])
+    between_rungs = {cause: gap - reference.shrink * baseline_gaps.get(cause, 0) for cause, gap in gaps.items()}
+    del between_rungs["compute"]
+    total = picks[len(rungs) - 1] - reference.shrink * picks[-1]
+    parts = {cause: contrasts.value(gap) for cause, gap in gaps.items()}
+    return _Split(contrasts, rungs, total, between_rungs, total - sum(between_rungs.values()), parts)
 
-    # Straggling that the baseline has too: its one worker is the straggler, and the others look faster than solo.
-    if "straggler" in lost and sums.value(lost.get("contention", 0 * whole)) < -FLOOR * step_s:
-        lost["straggler"], lost["contention"] = lost["straggler"] + lost["contention"], 0 * whole
-    late_rank, late_s = _late_batches(own, step_s)
-    input_s = sums.value(lost.get("input", 0 * whole))
+
+def _paired(
+    ladder: Ladder, rungs: list[str], baseline: Ladder, baseline_rungs: list[str], step_s: float
+) -> Contrasts | None:
+    """Line up the rounds that both ladders ran in, scaled so that the point's top rung is `step_s`."""
+    _, rows, baseline_rows = np.intersect1d(ladder.rounds, baseline.rounds, return_indices=True)
+    if not len(rows):
+        return None
+    columns = [ladder.rungs[name][rows] for name in rungs]
+    columns += [baseline.rungs[name][baseline_rows] for name in baseline_rungs]
+    times = np.maximum(np.column_stack(columns), 1e-12) * step_s / ladder.rungs["train"][rows].mean()
+    return Contrasts(times, rungs, baseline_rungs)
+
+
+def _fold_shared_straggling(split: _Split, step_s: float) -> None:
+    """Cancel straggling that the baseline has too.
+
+    The baseline's one worker is then the straggler, and the point's other ranks look faster than solo.
+    """
+    lost = split.between_rungs
+    if "straggler" in lost and split.seconds("contention") < -FLOOR * step_s:
+        lost["straggler"] = lost["straggler"] + lost["contention"]
+        lost["contention"] = np.zeros_like(split.total)
+
+
+def _move_late_batches(split: _Split, ladder: Ladder, step_s: float) -> int | None:
+    """Count data loading that is slow on one rank alone as straggling, and return that rank's index."""
+    late = _late_batches(ladder, step_s)
+    lost = split.between_rungs
+    input_s = split.seconds("input")
     # Behind a shared lock one rank always goes last, which looks late in a short window. But then all ranks lose more.
-    if "straggler" not in lost or not 0 < input_s < 2 * late_s:
-        late_rank = None
-    else:
-        moved = lost["input"] * min(1.0, late_s / input_s)
-        lost["input"], lost["straggler"] = lost["input"] - moved, lost["straggler"] + moved
-        breakdown["input"] -= sums.value(moved)
-        breakdown["straggler"] += sums.value(moved)
-
-    by_cause = {label: sums.estimate(weights, scatter="borrow") for label, weights in lost.items()}
-    label = _label_of_rest(names, strong)
-    by_cause[label] = sums.estimate(rest, scatter="floor")
-    if names[0] != "solo" and alone:  # The baseline stands in for solo.
-        breakdown[label] = max(by_cause[label].value, 0)
-        breakdown["compute"] -= breakdown[label]
-
-    total = sums.estimate(whole)
-    named = _named(by_cause, total, sums.estimate(whole - rest, scatter="borrow"), FLOOR * step_s)
-    likeliest = max((name for name in by_cause if name not in named[1:]), key=lambda name: by_cause[name].value)
-    if named[:1] == ("unexplained",) and likeliest != "unexplained":  # No part of it is sure, so it stays whole.
-        weights = sum((lost | {label: rest})[name] for name in named[1:])
-        by_cause = {name: by_cause[name] for name in named[1:]}
-        by_cause["unexplained"] = sums.estimate(whole - weights)
-    return Losses(total, by_cause, named, likeliest, breakdown, tuple(names), late_rank)
+    if late is None or "straggler" not in lost or not 0 < input_s < 2 * late.seconds:
+        return None
+    moved = lost["input"] * min(1.0, late.seconds / input_s)
+    lost["input"] = lost["input"] - moved
+    lost["straggler"] = lost["straggler"] + moved
+    split.breakdown["input"] -= split.contrasts.value(moved)
+    split.breakdown["straggler"] += split.contrasts.value(moved)
+    return late.rank
 
 
-def _named(by_cause: dict[str, Estimate], total: Estimate, within: Estimate, floor_s: float) -> tuple[str, ...]:
-    """`within` is the part of `total` that shows between windows of one trial, free of the noise between trials."""
+class _LateRank(NamedTuple):
+    rank: int
+    seconds: float
+
+
+def _late_batches(ladder: Ladder, step_s: float) -> _LateRank | None:
+    """Return the rank that real data slows more than the others in every trial, if there is one."""
+    input_s = ladder.input_by_rank()
+    if input_s is None:
+        return None
+    rank = int(input_s.mean(axis=0).argmax())
+    late_s = input_s[:, rank] - low_median(input_s)
+    waits = ladder.by_rank("apart", "wait_s").mean(axis=0)
+    contradicted = waits[rank] - low_median(waits) < late_s.mean() / 2  # Unknown waits contradict nothing.
+    if contradicted or late_s.min() <= FLOOR * step_s:
+        return None
+    return _LateRank(rank, float(late_s.mean()))
+
+
+def _significant(by_cause: dict[str, Seconds], total: Seconds, within: Seconds, floor_s: float) -> tuple[str, ...]:
+    """Return the causes to name, the largest first.
+
+    `within` is the part of `total` that shows between windows of one trial, free of the noise between trials.
+    """
     if total.value <= floor_s:
         return ()
-    named = [name for name, loss in by_cause.items() if loss.exceeds(0) and loss.value > floor_s]
-    margin_s = floor_s / 2  # Every job loses a little, so a loss must be surely more than that.
-    if not total.exceeds(margin_s):
-        named = [name for name in named if by_cause[name].exceeds(margin_s)]
-        named = [name for name in named if name == "small_batch" or within.exceeds(margin_s)]
-    named.sort(key=lambda name: -by_cause[name].value)
-    placed = [name for name in named if name != "unexplained"]
+    named = _large_and_sure(by_cause, total, within, floor_s)
+    placed = [cause for cause in named if cause != "unexplained"]
     # Chance differences between trials land in `unexplained`, so it needs the surest loss.
-    if not total.exceeds(floor_s):
+    if not total.surely_exceeds(floor_s):
         return tuple(placed)
-    unplaced_s = total.value - sum(by_cause[name].value for name in placed)
+    unplaced_s = total.value - sum(by_cause[cause].value for cause in placed)
     if not placed or unplaced_s > 2 * by_cause[placed[0]].value:
         return ("unexplained", *placed)
     return tuple(named)
 
 
-class _Sums:
-    """Weighted sums of the columns of `times`, whose rows are rounds: first a point's rungs, then its baseline's."""
-
-    def __init__(self, times: np.ndarray, own: list[str], base: list[str]) -> None:
-        self._means, self._rounds = times.mean(axis=0), len(times)
-        logs = np.log(times / self._means)
-        self._steady = times / np.exp(logs.mean(axis=1, keepdims=True))  # with each round's drift taken out
-        squares, self._freedom = 0.0, 0
-        for start, names in ((0, own), (len(own), base)):
-            # `slowest` comes from the same window as `median`, so it says nothing more of the noise.
-            block = logs[:, [start + index for index, name in enumerate(names) if name != "slowest"]]
-            residuals = block - block.mean(axis=0) - block.mean(axis=1, keepdims=True) + block.mean()
-            squares += float((residuals**2).sum())
-            self._freedom += (block.shape[0] - 1) * (block.shape[1] - 1)
-        self._window_variance = squares / max(self._freedom, 1)
-
-    def value(self, weights: np.ndarray) -> float:
-        return float(self._means @ weights)
-
-    def estimate(self, weights: np.ndarray, scatter: Literal["ignore", "borrow", "floor"] = "ignore") -> Estimate:
-        """Three repeats say little of their own spread, so a gap between windows of one trial may borrow from how
-        much all the windows scatter (a moderated t). Trials differ by more: between them it is only a floor."""
-        value, freedom = self.value(weights), self._rounds - 1
-        if freedom < 1:
-            return Estimate(value)
-        variance = float((self._steady @ weights).var(ddof=1))
-        expected = self._window_variance * float(((self._means * weights) ** 2).sum())
-        extra = max(0, min(_BORROWED_FREEDOM, self._freedom - freedom))
-        if scatter == "borrow":
-            variance, freedom = (freedom * variance + extra * expected) / (freedom + extra), freedom + extra
-        elif scatter == "floor" and expected > 0:
-            variance = max(variance, expected)
-            freedom += int(extra * expected / variance / 2)
-        reach = t_quantile(freedom) * math.sqrt(variance / self._rounds)
-        return Estimate(value, value - reach, value + reach)
+def _large_and_sure(by_cause: dict[str, Seconds], total: Seconds, within: Seconds, floor_s: float) -> list[str]:
+    named = [cause for cause, loss in by_cause.items() if loss.surely_exceeds(0) and loss.value > floor_s]
+    margin_s = floor_s / 2  # Every job loses a little, so a loss must be surely more than that.
+    if not total.surely_exceeds(margin_s):
+        named = [cause for cause in named if by_cause[cause].surely_exceeds(margin_s)]
+        named = [cause for cause in named if cause == "small_batch" or within.surely_exceeds(margin_s)]
+    return sorted(named, key=lambda cause: -by_cause[cause].value)
 
 
-def _labels(rungs: list[str]) -> list[str]:
-    top = "input" if "replay" in rungs else "communication"
-    return ["compute", *(top if name == "train" else RUNGS[name] for name in rungs[1:])]
+def _likeliest(by_cause: dict[str, Seconds], significant: tuple[str, ...]) -> str:
+    candidates = [cause for cause in by_cause if cause not in significant[1:]]
+    return max(candidates, key=lambda cause: by_cause[cause].value)
 
 
-def _gaps(rungs: list[str], columns: np.ndarray) -> dict[str, np.ndarray]:
-    return dict(zip(_labels(rungs), [columns[0], *(upper - lower for lower, upper in pairwise(columns))], strict=True))
+def _with_unsure_pooled(
+    split: _Split, rest_cause: str, by_cause: dict[str, Seconds], sure: tuple[str, ...]
+) -> dict[str, Seconds]:
+    """Keep the sure causes, and pool all others as `unexplained`: their sum is sure, though no part of it is."""
+    weights = split.between_rungs | {rest_cause: split.rest}
+    unsure = split.total - sum(weights[cause] for cause in sure)
+    return {cause: by_cause[cause] for cause in sure} | {"unexplained": split.contrasts.estimate(unsure)}
 
 
-def _label_of_rest(rungs: list[str], strong: bool) -> str:
-    """What to call the gap between the bottom rung and the baseline's."""
+def _causes_of(rungs: list[str]) -> list[str]:
+    """Return the cause that each rung adds, given which other rungs there are."""
+    causes = RUNGS if "replay" in rungs else RUNGS | {"train": "communication"}
+    return ["compute", *(causes[name] for name in rungs[1:])]
+
+
+def _gaps(rungs: list[str], picks: np.ndarray) -> dict[str, np.ndarray]:
+    """Return, by cause, the contrast between each rung and the one below."""
+    gaps = [picks[0], *(upper - lower for lower, upper in pairwise(picks))]
+    return dict(zip(_causes_of(rungs), gaps, strict=True))
+
+
+def _cause_of_rest(rungs: list[str], strong: bool) -> str:
+    """Return the cause of the gap between the point's bottom rung and the baseline's."""
     if rungs[0] == "solo":
         return "small_batch" if strong else "unexplained"
-    return "unexplained" if strong or "replay" not in rungs else RUNGS[rungs[0]]
-
-
-def _late_batches(ladder: Ladder, step_s: float) -> tuple[int | None, float]:
-    """A rank that real data slows more than the others in every trial, and by how much."""
-    input_s = ladder.input_by_rank()
-    if input_s is None:
-        return None, 0.0
-    rank = int(input_s.mean(axis=0).argmax())
-    late_s = input_s[:, rank] - low_median(input_s)
-    waits = ladder.by_rank("apart", "wait_s").mean(axis=0)
-    contradicted = waits[rank] - low_median(waits) < late_s.mean() / 2  # Unknown waits contradict nothing.
-    return (None, 0.0) if contradicted or late_s.min() <= FLOOR * step_s else (rank, float(late_s.mean()))
+    if strong or "replay" not in rungs:
+        return "unexplained"
+    return RUNGS[rungs[0]]

@@ -1,134 +1,201 @@
-"""The lines of the user's source that a point loses its time in."""
+"""Finds the lines of the user's source that a point loses its time in, from the stack samples of its profile."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
-from orchestrator.analysis.answers import CurvePoint, Site
-from orchestrator.analysis.words import duration, figure, size
+from orchestrator.analysis.answers import CurvePoint, Site, WholeRun
+from orchestrator.analysis.whole_run import StoredProfile
+from orchestrator.diagnosis.repeated_data import repeats_data
+from orchestrator.spec.causes import cause_of_site
+from orchestrator.spec.note import Note
 
 LEAST_LOSS = 0.02
+"""The share of a step that a line must lose against perfect scaling to be named."""
 LEAST_WASTE = 0.1
-"""Shares of a step: what a line must lose against perfect scaling, or else spend on anything but training."""
-_DOES = {
-    "compute": "computes for {}",
-    "backward": "runs the backward pass, with any gradient sync, for {}",
-    "sync": "waits for other ranks for {}",
-    "input": "loads data, which holds up training for {}",
-    "loader_start": "waits for the data loader to start each epoch, which comes to {}",
-    "validation": "validates, which comes to {}",
-    "checkpoint": "saves a checkpoint, which comes to {}",
-    "pause": "holds up training now and then, which comes to {}",
+"""Or else the share that it must spend on anything but training."""
+_TRAINING = ("compute", "backward")
+_WORK_OF_SETTING = {
+    "loader_start": "loader_start",
+    "validation": "validation",
+    "checkpoint": "checkpoint",
+    "input": "input",
+    "dispatch": "input",
+    "backward": "backward",
 }
-_BUILDS = {
-    "loader_start": "builds a loader whose workers start anew each epoch; persistent_workers=True keeps them",
-    "validation": "sets up a validation pass that added workers do not shorten",
-    "checkpoint": "sets up checkpoints, during which all ranks wait",
-    "input": "builds the loader that training waits for",
-    "dispatch": "has rank 0 load every rank's batches; with dispatch_batches=False each loads its own",
-    "backward": "wraps the model in DDP, whose settings decide how gradients and buffers are synced",
-}
-_ORDERS = {"input": "builds a loader whose", "order": "orders the data, whose"}
+"""For each role that a stored setting can have, the kind of site whose time it decides."""
+_WHOLE_CAUSE = ("loader_start", "dispatch")
+"""The settings that are the whole cause of that time."""
+_ORDER_BATCHES = ("input", "order")
+"""The settings that decide which samples make a batch."""
+
+StoredSite = dict[str, Any]
+"""A row of `sites.parquet`."""
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
 
 
 @dataclass(frozen=True)
-class Seen:
+class ProfiledPoint:
     """A point, with its rows of `whole_run.parquet` and `sites.parquet`."""
 
     point: CurvePoint
-    watch: dict[str, Any]
-    lines: list[dict[str, Any]]
-    whole_s: float
-    per_step: float
-    distinct: float
+    run: WholeRun
+    profile: StoredProfile
+    rows: list[StoredSite]
 
-    def shrink(self, base: "Seen") -> float:
-        """Turns the baseline's time a step into this point's under perfect scaling."""
-        return self.per_step / base.per_step * base.point.workers / self.point.workers
+    def shrink(self, baseline: "ProfiledPoint") -> float:
+        """Return the factor that turns the baseline's time a step into this point's under perfect scaling."""
+        more_samples = self.run.samples_per_step / baseline.run.samples_per_step
+        return more_samples * baseline.point.workers / self.point.workers
 
-    def of_kind(self, *kinds: str) -> list[dict[str, Any]]:
-        return [row for row in self.lines if row["kind"] in kinds]
+    def of_kind(self, kind: str) -> list[StoredSite]:
+        return [row for row in self.rows if row["kind"] == kind]
 
-    def by_line(self) -> dict[tuple[str, int], dict[str, float]]:
-        """Seconds a step by kind, scaled from the watch's pace to that of all the trials."""
-        scale = self.whole_s / (self.watch["step_time_s"] + self.watch["recurring_s"])
-        found: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-        for row in self.of_kind(*_DOES):
-            found[row["file"], row["line"]][row["kind"]] = row["time_s"] * scale
-        return found
+    def seconds_by_line(self) -> dict[SourceLine, dict[str, float]]:
+        """Return each line's seconds a step by kind, scaled from the profile's pace to that of all the trials."""
+        scale = self.run.step_s / (self.profile.step_time_s + self.profile.recurring_s)
+        by_line: dict[SourceLine, dict[str, float]] = defaultdict(dict)
+        for row in self.rows:
+            if cause_of_site(row["kind"]):
+                by_line[_line_of(row)][row["kind"]] = row["time_s"] * scale
+        return by_line
 
 
-def sites(seen: Seen, base: Seen, repeats_data: bool) -> tuple[Site, ...]:
-    """The costliest first. A line that only wastes time, here as on the baseline, has no loss."""
-    code = {(row["file"], row["line"]): row["code"].strip() for row in seen.lines}
-    before, found = base.by_line(), []
-    for place, kinds in seen.by_line().items():
-        ideal = {kind: seen.shrink(base) * seconds for kind, seconds in before.get(place, {}).items()}
-        time_s = sum(kinds.values())
-        lost_s = max(0.0, time_s - sum(ideal.values()))
-        waste = {kind: seconds for kind, seconds in kinds.items() if kind not in ("compute", "backward")}
-        if lost_s > LEAST_LOSS * seen.whole_s:
-            kind = max(kinds, key=lambda kind: kinds[kind] - ideal.get(kind, 0))
-        elif sum(waste.values()) > LEAST_WASTE * seen.whole_s:
-            kind = max(waste, key=waste.__getitem__)
-        else:
+class _Precedence(IntEnum):
+    """A setting has the same seconds as the line that does its work. This says which of the two comes first."""
+
+    AFTER = -1
+    PLAIN = 0
+    BEFORE = 1
+
+
+class _Ranked(NamedTuple):
+    site: Site
+    precedence: _Precedence = _Precedence.PLAIN
+
+    def weight(self) -> tuple[float, float, int]:
+        return self.site.lost_s, self.site.time_s, self.precedence
+
+
+def sites(profiled: ProfiledPoint, baseline: ProfiledPoint) -> tuple[Site, ...]:
+    """Return a point's sites, one a line and the costliest first.
+
+    A line that only wastes time, here as on the baseline, has no loss. Where a setting is at fault, the line that
+    built the object stands beside the line that spends the time.
+    """
+    ranked = _working_lines(profiled, baseline)
+    for row in profiled.of_kind("setting"):
+        setting = _setting(row, profiled, baseline, ranked)
+        if setting:
+            ranked.append(setting)
+    heaviest_of_line = {(entry.site.file, entry.site.line): entry for entry in sorted(ranked, key=_Ranked.weight)}
+    return tuple(entry.site for entry in sorted(heaviest_of_line.values(), key=_Ranked.weight, reverse=True))
+
+
+def _line_of(row: StoredSite) -> SourceLine:
+    return SourceLine(row["file"], row["line"])
+
+
+def _working_lines(profiled: ProfiledPoint, baseline: ProfiledPoint) -> list[_Ranked]:
+    """Return the lines that lose or waste enough of the step."""
+    code = {_line_of(row): row["code"].strip() for row in profiled.rows}
+    on_baseline = baseline.seconds_by_line()
+    shrink = profiled.shrink(baseline)
+    ranked = []
+    for line, seconds in profiled.seconds_by_line().items():
+        ideal = {kind: shrink * baseline_s for kind, baseline_s in on_baseline.get(line, {}).items()}
+        kind = _blamed_kind(seconds, ideal, profiled.run.step_s)
+        if kind is None:
             continue
-        kind, what = _what(seen, place, kind, time_s, sum(ideal.values()))
-        found.append(Site(*place, code[place], lost_s, what, time_s, kind))
-    found += _settings(seen, base, found, repeats_data)
-    best = {(site.file, site.line): site for site in sorted(found, key=lambda site: (site.lost_s, site.time_s))}
-    return tuple(sorted(best.values(), key=lambda site: (-site.lost_s, -site.time_s)))
+        time_s = sum(seconds.values())
+        ideal_s = sum(ideal.values())
+        work = _work(profiled, line, kind, time_s, ideal_s)
+        ranked.append(_Ranked(Site(*line, code[line], max(0.0, time_s - ideal_s), work.what, time_s, work.kind)))
+    return ranked
 
 
-def _what(seen: Seen, place: tuple[str, int], kind: str, time_s: float, ideal_s: float) -> tuple[str, str]:
-    calls = [row for row in seen.of_kind("collective") if (row["file"], row["line"]) == place]
-    if calls and kind in ("sync", "backward", "compute"):
-        if (ddp := calls[0])["operation"] == "DDP" and ddp["calls"] > 1.5:
-            each = size(ddp["bytes"] / ddp["calls"])
-            return "no_sync", f"all-reduces {each} on each of {ddp['calls']:.0f} micro-batches"
-        said = "; ".join(map(_collective, calls))
-        return ("backward" if calls[0]["operation"] == "DDP" else "sync"), said
-    what = _DOES[kind].format(f"{duration(time_s)} a step")
+def _blamed_kind(seconds: dict[str, float], ideal: dict[str, float], step_s: float) -> str | None:
+    """Return the kind of work that a line loses most in, or else wastes most in. None if neither is worth naming."""
+    if sum(seconds.values()) - sum(ideal.values()) > LEAST_LOSS * step_s:
+        return max(seconds, key=lambda kind: seconds[kind] - ideal.get(kind, 0))
+    waste = {kind: waste_s for kind, waste_s in seconds.items() if kind not in _TRAINING}
+    if sum(waste.values()) > LEAST_WASTE * step_s:
+        return max(waste, key=waste.__getitem__)
+    return None
+
+
+class _Work(NamedTuple):
+    kind: str
+    what: Note
+
+
+def _work(profiled: ProfiledPoint, line: SourceLine, kind: str, time_s: float, ideal_s: float) -> _Work:
+    """Describe what a line does. The collectives that it was seen to call say more than its samples do."""
+    calls = [row for row in profiled.of_kind("collective") if _line_of(row) == line]
+    if calls and kind in ("sync", *_TRAINING):
+        return _communication(calls)
     if kind == "compute":
-        what += f" on the rank that the others wait for, where perfect scaling allows {duration(ideal_s)}"
-    return kind, what
+        return _Work(kind, Note("sites.computes", time_s=time_s, ideal_s=ideal_s))
+    return _Work(kind, Note("sites.spends", kind=kind, time_s=time_s))
 
 
-def _collective(row: dict[str, Any]) -> str:
-    if row["operation"] == "DDP":
-        return f"all-reduces {size(row['bytes'])} of gradients a step"
-    often = f"{figure(row['calls'])} times a step" if row["calls"] > 1.05 else f"every {figure(1 / row['calls'])} steps"
-    often = "once a step" if 0.95 <= row["calls"] <= 1.05 else often
-    return f"calls {row['operation']} {often}" + (
-        f", on {size(row['bytes'] / row['calls'])} each" if row["bytes"] else ""
-    )
+def _communication(calls: list[StoredSite]) -> _Work:
+    first = calls[0]
+    by_ddp = first["operation"] == "DDP"
+    if by_ddp and first["calls"] > 1.5:
+        return _Work("no_sync", Note("sites.no_sync", calls=first["calls"], total_bytes=first["bytes"]))
+    notes = []
+    for row in calls:
+        if row["operation"] == "DDP":
+            notes.append(Note("sites.gradients", total_bytes=row["bytes"]))
+        else:
+            notes.append(Note("sites.calls", operation=row["operation"], calls=row["calls"], total_bytes=row["bytes"]))
+    return _Work("backward" if by_ddp else "sync", Note("sites.collectives", collectives=tuple(notes)))
 
 
-def _settings(seen: Seen, base: Seen, found: list[Site], repeats_data: bool) -> Iterator[Site]:
-    """Where a setting is at fault, the line that built the object stands beside the line that spends the time."""
-    for row in seen.of_kind("setting"):
-        role, place = row["operation"], (row["file"], row["line"], row["code"].strip())
-        alike = [site for site in found if site.kind == ("input" if role == "dispatch" else role)]
-        if role == "repeated_data" and repeats_data:
-            what = "builds a loader that gives every rank all the data; a DistributedSampler would split it"
-            passes = max(1 / seen.distinct, seen.point.workers / base.point.workers)
-            yield Site(*place, seen.whole_s * (1 - 1 / passes), what, seen.whole_s, role)
-        elif (
-            role == "threads"
-            and (lost_s := seen.whole_s - seen.shrink(base) * base.whole_s) > 5 * LEAST_LOSS * seen.whole_s
-        ):
-            yield Site(*place, lost_s, "gives the ranks more compute threads in all than there are cores", lost_s, role)
-        elif role in _ORDERS and seen.watch["uneven"] and found and _worst(found).kind == "compute":
-            top = _worst(found)
-            what = f"{_ORDERS[role]} batches take unequal time, so each step waits for the rank with the longest"
-            yield Site(*place, top.lost_s * 0.9999, what, top.time_s * 0.9999, "uneven_batches")
-        elif role in _BUILDS and alike:
-            worst = _worst(alike)
-            # First where the setting is the whole cause, and otherwise just after the line that does the work.
-            nudge = 1.0001 if role in ("loader_start", "dispatch") else 0.9999
-            yield Site(*place, worst.lost_s * nudge, _BUILDS[role], worst.time_s * nudge, role)
+def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, known: list[_Ranked]) -> _Ranked | None:
+    """Return a site for the line that built an object, if the object is at fault. `known` are the sites so far."""
+    role = row["operation"]
+    if role == "repeated_data":
+        return _unsharded_loader(row, profiled, baseline)
+    if role == "threads":
+        return _too_many_threads(row, profiled, baseline)
+
+    if role in _ORDER_BATCHES and profiled.profile.uneven and known:
+        worst = max(known, key=_Ranked.weight).site
+        if worst.kind == "compute":
+            what = Note("sites.uneven_batches", role=role)
+            return _Ranked(_site(row, worst.lost_s, what, worst.time_s, "uneven_batches"), _Precedence.AFTER)
+
+    working = [entry for entry in known if entry.site.kind == _WORK_OF_SETTING.get(role)]
+    if not working:
+        return None
+    worst = max(working, key=_Ranked.weight).site
+    precedence = _Precedence.BEFORE if role in _WHOLE_CAUSE else _Precedence.AFTER
+    return _Ranked(_site(row, worst.lost_s, Note("sites.builds", role=role), worst.time_s, role), precedence)
 
 
-def _worst(found: list[Site]) -> Site:
-    return max(found, key=lambda site: (site.lost_s, site.time_s))
+def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
+    run = profiled.run
+    if not repeats_data(run):
+        return None
+    passes = max(1 / run.distinct_share, profiled.point.workers / baseline.point.workers)
+    lost_s = run.step_s * (1 - 1 / passes)
+    return _Ranked(_site(row, lost_s, Note("repeated_data.loader"), run.step_s, "repeated_data"))
+
+
+def _too_many_threads(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
+    """Blame the whole loss on the thread count, which slows every line alike."""
+    lost_s = profiled.run.step_s - profiled.shrink(baseline) * baseline.run.step_s
+    if lost_s <= 5 * LEAST_LOSS * profiled.run.step_s:
+        return None
+    return _Ranked(_site(row, lost_s, Note("sites.threads"), lost_s, "threads"))
+
+
+def _site(row: StoredSite, lost_s: float, what: Note, time_s: float, kind: str) -> Site:
+    return Site(row["file"], row["line"], row["code"].strip(), lost_s, what, time_s, kind)

@@ -13,25 +13,20 @@ from dataclasses import dataclass
 class Cause:
     name: str
     site_kinds: tuple[str, ...] = ()
-    """The values of `kind` in `sites.parquet` that are time spent on this cause."""
+    """The values of a site's `kind` that belong to this cause, in `sites.parquet` and in the JSON."""
     part: str | None = None
     """For work that recurs between steps: its key in a whole run's `share`. It is stored in the column `<part>_s`."""
     packages: tuple[str, ...] = ()
     """The stack sampler files the time spent inside these packages under this cause. It needs no column."""
 
-    @property
-    def column(self) -> str | None:
-        """The column of `whole_run.parquet` that holds its seconds a step, if it has one."""
-        return f"{self.part}_s" if self.part else None
-
 
 _ALL = (
     # Within a step. The diagnostic windows tell these apart.
     Cause("compute", site_kinds=("compute",)),
-    Cause("input", site_kinds=("input",)),
-    Cause("communication", site_kinds=("sync", "backward")),
-    Cause("contention"),
-    Cause("straggler"),
+    Cause("input", site_kinds=("input", "dispatch")),
+    Cause("communication", site_kinds=("sync", "backward", "no_sync")),
+    Cause("contention", site_kinds=("threads",)),
+    Cause("straggler", site_kinds=("uneven_batches",)),
     Cause("small_batch"),
     Cause("unexplained"),
     # Between steps. The profile times these.
@@ -40,7 +35,7 @@ _ALL = (
     Cause("loader_start", site_kinds=("loader_start",), part="loader_start"),
     Cause("pause", site_kinds=("pause",), part="other"),
     # The ranks train on the same samples.
-    Cause("repeated_data"),
+    Cause("repeated_data", site_kinds=("repeated_data",)),
     # Python's garbage collector, which only the survey of `tune` times.
     Cause("gc"),
 )
@@ -59,7 +54,7 @@ _BY_PACKAGE = {package: cause for cause in SAMPLED for package in cause.packages
 
 
 def cause_of_site(kind: str) -> Cause | None:
-    """Return the cause that a stored site's `kind` is time for. Rows that hold no time, such as settings, have none."""
+    """Return the cause that a site's `kind` belongs to. The stored rows that hold no time, such as context, have none."""
     return _BY_SITE_KIND.get(kind)
 
 

@@ -1,0 +1,53 @@
+"""Runs every step of the analysis and the diagnosis on one set of tables."""
+
+from dataclasses import replace
+
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve
+from orchestrator.analysis.break_even import break_even
+from orchestrator.analysis.cautions import Disturbed, cautions
+from orchestrator.analysis.curves import CurveRows, split
+from orchestrator.analysis.layouts import best_layouts
+from orchestrator.analysis.link_speed import pay_off
+from orchestrator.analysis.scaling import judge
+from orchestrator.analysis.summary import Summary
+from orchestrator.analysis.whole_run import stored_profiles, with_whole_run
+from orchestrator.diagnosis.fixes import with_fixes
+from orchestrator.diagnosis.profile_costs import with_profile_costs
+from orchestrator.diagnosis.step_costs import with_step_costs
+from orchestrator.results.tables import Tables
+
+
+def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
+    """Return every curve, break-even and warning of the tables."""
+    curve_rows = split(tables.trials)
+    curves = diagnose(tables, curve_rows, min_efficiency)
+    curves = with_fixes(curves, tables)
+    curves = _with_disturbances(tables, curve_rows, curves)
+    noun = tables.worker_noun
+    return Summary(
+        name=tables.name,
+        output=tables.output,
+        worker_noun=noun,
+        min_efficiency=min_efficiency,
+        warnings=cautions(tables, curve_rows, curves),
+        curves=tuple(curves),
+        break_even=(*pay_off(curves, min_efficiency, noun), *break_even(curves, noun)),
+        best_layouts=best_layouts(tables.trials, curve_rows, curves),
+    )
+
+
+def diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
+    """Return the curves with their verdicts and costs: first of the steady steps, and then of the whole run."""
+    curves = judge(tables.trials, curve_rows, min_efficiency, tables.worker_noun)
+    curves = with_step_costs(tables, curve_rows, curves)
+    profiles = stored_profiles(tables.whole_runs)
+    curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
+    return with_profile_costs(profiles, tables.sites, curves)
+
+
+def _with_disturbances(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) -> list[Curve]:
+    disturbed = Disturbed(tables.trials)
+    noted = []
+    for rows, curve in zip(curve_rows, curves, strict=True):
+        noted.append(replace(curve, notes=(*curve.notes, *disturbed.notes(rows.rows))))
+    return noted
