@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.cautions import Disturbed, cautions
 from orchestrator.analysis.curves import CurveRows, split
@@ -11,7 +11,7 @@ from orchestrator.analysis.link_speed import pay_off
 from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.whole_run import stored_profiles, with_whole_run
-from orchestrator.diagnosis.fixes import with_fixes
+from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
 from orchestrator.diagnosis.profile_costs import with_profile_costs
 from orchestrator.diagnosis.step_costs import with_step_costs
 from orchestrator.results.tables import Tables
@@ -20,7 +20,7 @@ from orchestrator.results.tables import Tables
 def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
     """Return every curve, break-even and warning of the tables."""
     curve_rows = split(tables.trials)
-    curves = diagnose(tables, curve_rows, min_efficiency)
+    curves = _diagnose(tables, curve_rows, min_efficiency)
     curves = with_fixes(curves, tables)
     curves = _with_disturbances(tables, curve_rows, curves)
     noun = tables.worker_noun
@@ -36,7 +36,15 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     )
 
 
-def diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float = MIN_EFFICIENCY) -> list[Curve]:
+def to_try(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> list[tuple[CurvePoint, tuple[str, ...]]]:
+    """Return the points on which `try_fixes` should measure remedies, each with the causes to mend."""
+    chosen = []
+    for curve in _diagnose(tables, split(tables.trials), min_efficiency):
+        chosen += [(point, suspects(point)) for point in worth_trying(curve, min_efficiency)]
+    return chosen
+
+
+def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float) -> list[Curve]:
     """Return the curves with their verdicts and costs: first of the steady steps, and then of the whole run."""
     curves = judge(tables.trials, curve_rows, min_efficiency, tables.worker_noun)
     curves = with_step_costs(tables, curve_rows, curves)

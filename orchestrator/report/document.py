@@ -1,26 +1,51 @@
-"""The JSON of `run --json`, `analyze --json` and `summary.json`."""
+"""The one adapter from a summary to the JSON of `run --json`, `analyze --json` and `summary.json`.
+
+The JSON's shape is a promise, and differs from the records of `analysis/answers.py` in three ways. Notes are sentences.
+A point's own figures are those of its steady steps, with the whole run's under `whole_run`. And of its costs it has
+those within a step, as three tables by cause.
+"""
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from orchestrator.analysis.advice import Goal, advise
+from orchestrator.analysis.answers import Cost, CurvePoint
 from orchestrator.analysis.summary import Summary
+from orchestrator.report.wording import worded
 from orchestrator.results.schema import FORMAT_VERSION
 
 
+@dataclass(frozen=True)
+class WordedSummary(Summary):
+    """A summary as Python's users get it, with a sentence for each note."""
+
+    @classmethod
+    def of(cls, summary: Summary) -> "WordedSummary":
+        return cls(**vars(worded(summary)))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields of `analyze --json` as plain Python values, with None for what is unknown."""
+        curves = []
+        for curve in self.curves:
+            curves.append(vars(curve) | {"points": [point_fields(point) for point in curve.points]})
+        return _plain_values({"format_version": FORMAT_VERSION} | vars(self) | {"curves": curves})
+
+
 def document(summary: Summary, goal: Goal | None = None) -> dict[str, Any]:
+    """Return the whole JSON: the summary, and the advice for the goal."""
     goal = goal or Goal()
-    # Without the job's size the configurations would only repeat the curves.
-    advice = [one if goal.samples else replace(one, configurations=()) for one in advise(summary, goal)]
-    return summary.to_json() | to_jsonable_python({"goal": goal, "advice": advice})
+    advice = advise(summary, goal)
+    if not goal.samples:  # Without the job's size the configurations would only repeat the curves.
+        advice = tuple(replace(job, configurations=()) for job in advice)
+    return WordedSummary.of(summary).to_json() | _plain_values({"goal": goal, "advice": worded(advice)})
 
 
 def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | None = None) -> dict[str, Any]:
-    """No verdict of its own, but a whole document under each flag that would settle the matter."""
+    """Return a document with no verdict of its own, but a whole one under each flag that would settle the matter."""
     return {
         "format_version": FORMAT_VERSION,
         "output": None,
@@ -34,3 +59,44 @@ def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | N
 
 def dumps(content: Any) -> str:
     return json.dumps(content, indent=2, allow_nan=False)
+
+
+def point_fields(point: CurvePoint) -> dict[str, Any]:
+    """Return a point's fields, under the names and in the order of the JSON."""
+    fields: dict[str, Any] = {}
+    for name, value in vars(point).items():
+        if name == "costs":
+            fields |= _losses(point.step_costs)
+        elif name != "steady":
+            fields[name] = value
+    return fields | vars(point.steady) | {"whole_run": whole_run_fields(point)}
+
+
+def whole_run_fields(point: CurvePoint) -> dict[str, Any] | None:
+    """Return the JSON's `whole_run`, or None for a point that was not profiled."""
+    run = point.whole_run
+    if run is None:
+        return None
+    return {
+        "samples_per_s": point.samples_per_s,
+        "speedup": point.speedup,
+        "speedup_low": point.speedup_low,
+        "speedup_high": point.speedup_high,
+        "verdict": point.verdict,
+        "epoch_s": run.epoch_s,
+        "passes_per_epoch": run.passes_per_epoch,
+        "watched_steps": run.profiled_steps,
+        "share": run.share,
+    }
+
+
+def _losses(costs: Mapping[str, Cost]) -> dict[str, dict[str, float] | None]:
+    return {
+        "lost_s": {cause: cost.seconds for cause, cost in costs.items()} or None,
+        "lost_low_s": {cause: cost.low for cause, cost in costs.items() if cost.low is not None} or None,
+        "lost_high_s": {cause: cost.high for cause, cost in costs.items() if cost.high is not None} or None,
+    }
+
+
+def _plain_values(fields: dict[str, Any]) -> dict[str, Any]:
+    return dict(to_jsonable_python(fields, inf_nan_mode="null"))

@@ -1,26 +1,26 @@
-"""The answer at a glance: one sentence, one table, and what to do next."""
+"""Renders the answer at a glance: one sentence, one table, the main reason, and what to do next."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
-from orchestrator.analysis.answers import Curve, CurvePoint
-from orchestrator.analysis.cautions import DISTURBED, RETAKEN
+from orchestrator.analysis.answers import BreakEven, CurvePoint
 from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted, placed
-from orchestrator.report import reasons
-from orchestrator.report import verdict as told
+from orchestrator.report import phrases, reasons
+from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
-from orchestrator.report.text import Grid, Line, spaced
+from orchestrator.report.text import Grid, Line, joined, spaced
+from orchestrator.report.wording import word
+from orchestrator.report.wording.causes import main_cause
 
 MOST_ROWS = 12
+_MOST_CURVES_BY_POINT = 3
 _MOST_BREAK_EVENS = 4
 _MOST_JOBS = 2
 _LONGEST_NAME = 40
-_PRESSING = ("waits_for_data", "same_samples", "slow_input")
 
 
 @dataclass(frozen=True)
@@ -31,124 +31,172 @@ class Glance:
     next: tuple[Line, ...]
 
 
-def glance(steady: Summary, goal: Goal) -> Glance:
-    summary = steady.overall
-    curves, differing = summary.curves, labels.varying(curve.key for curve in summary.curves)
-    best = layouts(steady)
-    if best:
-        grid = best.grid
-    elif (len(curves) <= 3 and sum(len(curve.points) for curve in curves) <= MOST_ROWS) or len(curves) == 1:
-        grid = _by_point(summary, differing)
+def glance(summary: Summary, goal: Goal) -> Glance:
+    """Render a summary's answer in a few lines. A sweep of layouts is about those, and not about worker counts."""
+    answer = Answer(summary)
+    best_layouts = layouts(summary)
+    if best_layouts:
+        conclusion = _fastest_layout(answer)
+        grid = best_layouts.grid
+        why = list(best_layouts.lines[-1:])
     else:
-        grid = told.overview(summary, differing, MOST_ROWS)
-    entries = [entry for entry in summary.break_even if entry.status == "crosses" or entry.axis == "link"]
-    why = [*best.lines[-1:]] if best else [*told.break_even(entries, differing, _MOST_BREAK_EVENS)]
-    steps: list[Line] = []
-    if subject := _most_telling(summary):
-        curve, point = subject
-        where = ", ".join(
-            filter(None, [label(curve.key, differing), placed(point.workers, point.nodes, summary.worker_noun)])
-        )
-        before = next(
-            p
-            for c in steady.curves
-            for p in c.points
-            if c.key == curve.key and (p.workers, p.nodes) == (point.workers, point.nodes)
-        )
-        short = told.falls_short(point, summary.min_efficiency)
-        facts = [*reasons.why(point), *reasons.between_steps(point, before, curve.unit), *reasons.sites(point, short)]
-        if point.sites and point.evidence[:1] and point.sites[0].what in point.evidence[0]:  # The site says it.
-            facts = facts[len(reasons.why(point)) :]
-        why = [Line(f"{where}:"), *facts, *why] if facts and not best else why
-        steps += (
-            [replace(line, depth=line.depth - 1) for line in reasons.best_remedy(point)]
-            if short or point.causes or told.waits(curve)
-            else []
-        )
-        steps += [Line(plain(finding.text), "bad") for finding in curve.findings if finding.kind in _PRESSING][:1]
-    if any(note.startswith(RETAKEN) for curve in curves for note in curve.notes):
+        link = _link_to_lead_with(answer)
+        conclusion = word(link.text) if link else _conclusion(answer)
+        grid = _grid(answer)
+        why = _main_reason(answer) + _break_evens(answer)
+
+    if any(curve.retakes for curve in answer.curves):
         why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
-    advice = recommendation(steady, goal, _MOST_JOBS)
-    said = [line for line in advice.lines if line.kind != "aside" or goal != Goal()]
-    steps = [*said, *steps]
-    sentence = _sentence(summary, differing, bool(best))
-    why = [line for line in why if not sentence.endswith(f"{line.text}.")]
-    return Glance(sentence, grid, tuple(why), tuple(steps or _plainly(summary)))
+    if any(curve.disturbances for curve in answer.curves):
+        conclusion += ", though the machine was disturbed"
+    next_steps = _advice(summary, goal) + _remedy(answer)
+    return Glance(f"{_subject(answer)}: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)))
 
 
-def _sentence(summary: Summary, differing: set[str], about_layouts: bool) -> str:
-    curves, noun = summary.curves, summary.worker_noun
-    common = {name: value for name, value in curves[0].key.items() if name not in differing}
-    if len(line := str(common.get("workload", ""))) > _LONGEST_NAME:  # A launch line goes by its script.
-        common["workload"] = next((word for word in line.split() if word.endswith((".py", ".sh"))), line)
-    subject = plain(summary.name) if {"workload", "model"}.isdisjoint(common) else ""
-    subject = ", ".join(filter(None, [subject, label(common, {"model", *labels.MAIN_SETTINGS})]))
-    compared = [curve for curve in curves if len(curve.measured) > 1]
-    by_link = [entry for entry in summary.break_even if entry.axis == "link"]
-    if not any(curve.measured for curve in curves):
-        said = "nothing could be measured"
-    elif about_layouts:
-        best = max(summary.best_layouts, key=lambda each: (each.workers, each.samples_per_s))
-        name = label(best.key, (differing | {"backend", "batch_per_worker"}) - {"max_batch"})
-        said = f"on {counted(best.workers, noun)} the fastest layout is {name}" + ", with ties" * bool(best.ties)
-    elif by_link and differing == {"link"}:
-        said = max(by_link, key=lambda entry: (entry.status in ("crosses", "always"), entry.workers or 0)).text
-    elif not compared:
-        said = "no two worker counts were measured alike, so there is no verdict on scaling"
-    elif len(curves) == 1:
-        said = "speed up data loading first; " * told.waits(curves[0]) + told.use(curves[0], summary)
-        if (most := curves[0].fastest) is not curves[0].recommended and most and most.verdict == "faster":
-            gain = labels.times(most.speedup or 1)
-            said += (
-                f", since {most.workers:,} are {gain} as fast but only {int(100 * (most.efficiency or 0))}% efficient"
-            )
-    else:
-        paying = sum(curve.recommended is not curve.baseline for curve in compared)
-        unsure = sum(told.use(curve, summary).endswith("for now") for curve in compared)
-        said = f"more {noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
-        said += f"; on {unsure:,} the answer is not yet sure" * bool(unsure)
-    disturbed = any(note.startswith(DISTURBED) for curve in curves for note in curve.notes)
-    return f"{subject}: {said}{', though the machine was disturbed' * disturbed}."
+def _subject(answer: Answer) -> str:
+    """Name the job by the settings that all its curves share."""
+    common = {name: value for name, value in answer.curves[0].curve.key.items() if name not in answer.differing}
+    workload = str(common.get("workload", ""))
+    if len(workload) > _LONGEST_NAME:  # A launch line goes by its script.
+        scripts = [part for part in workload.split() if part.endswith((".py", ".sh"))]
+        common["workload"] = scripts[0] if scripts else workload
+    settings = label(common, {"model", *labels.MAIN_SETTINGS})
+    if "workload" in common or "model" in common:
+        return settings
+    return joined(plain(answer.summary.name), settings)
 
 
-def _by_point(summary: Summary, differing: set[str]) -> Grid:
+def _fastest_layout(answer: Answer) -> str:
+    summary = answer.summary
+    best = max(summary.best_layouts, key=lambda layout: (layout.workers, layout.samples_per_s))
+    name = label(best.key, (answer.differing | {"backend", "batch_per_worker"}) - {"max_batch"})
+    ties = ", with ties" if best.ties else ""
+    return f"on {counted(best.workers, summary.worker_noun)} the fastest layout is {name}{ties}"
+
+
+def _link_to_lead_with(answer: Answer) -> BreakEven | None:
+    """Return the break-even of the most workers that pay off, where the curves differ in nothing but their link."""
+    if answer.differing != {"link"}:
+        return None
+    by_link = [entry for entry in answer.summary.break_even if entry.axis == "link"]
+    return max(by_link, key=lambda entry: (entry.status in ("crosses", "always"), entry.workers or 0), default=None)
+
+
+def _conclusion(answer: Answer) -> str:
+    compared = [curve for curve in answer.curves if curve.compared]
+    if not answer.measured():
+        return "nothing could be measured"
+    if not compared:
+        return "no two worker counts were measured alike, so there is no verdict on scaling"
+    if len(answer.curves) == 1:
+        return _conclusion_of_curve(compared[0])
+
+    paying = sum(one.curve.recommended is not one.curve.baseline for one in compared)
+    provisional = sum(one.provisional for one in compared)
+    conclusion = f"more {answer.summary.worker_noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
+    if provisional:
+        conclusion += f"; on {provisional:,} the answer is not yet sure"
+    return conclusion
+
+
+def _conclusion_of_curve(answer: CurveAnswer) -> str:
+    conclusion = phrases.after_data_loading(answer, f"use {phrases.recommended(answer)}")
+    fastest = answer.curve.fastest
+    if fastest and fastest is not answer.curve.recommended and fastest.verdict == "faster":
+        gain = labels.times(fastest.speedup or 1)
+        percent = int(100 * (fastest.efficiency or 0))  # Rounded down, so that it never reads as the minimum.
+        conclusion += f", since {fastest.workers:,} are {gain} as fast but only {percent}% efficient"
+    return conclusion
+
+
+def _grid(answer: Answer) -> Grid:
+    """Return a row for each point if they are few, and otherwise one for each curve."""
+    curves = answer.curves
+    point_count = sum(len(one.curve.points) for one in curves)
+    if len(curves) > 1 and (len(curves) > _MOST_CURVES_BY_POINT or point_count > MOST_ROWS):
+        return phrases.overview(answer, MOST_ROWS)
     rows = []
-    for curve in summary.curves:
-        several = len(summary.curves) > 1 and len(curve.measured) > 1
-        for point in spaced(curve.points, MOST_ROWS):
-            compared, cause = point.verdict != "baseline", labels.cause(point.cause or "", point)
-            rows.append(
-                {
-                    "curve": label(curve.key, differing) if point is curve.points[0] else None,
-                    f"{summary.worker_noun}s": told.where(curve, point, summary.worker_noun),
-                    "throughput": labels.rate(point.samples_per_s, curve.unit),
-                    "speed-up": labels.speedup(point) if compared else None,
-                    "efficiency": f"{point.efficiency:.0%}" if compared and point.efficiency else None,
-                    "verdict": point.verdict or told.OUTCOMES.get(point.status, point.status),
-                    "why": cause or "waits for data" * (point.bottleneck == "input"),
-                    "advice": told.use(curve, summary) if several and point is curve.recommended else None,
-                }
-            )
-    return Grid.of(rows, sum(len(curve.points) for curve in summary.curves))
+    for curve_answer in curves:
+        rows += [_point_row(answer, curve_answer, point) for point in spaced(curve_answer.curve.points, MOST_ROWS)]
+    return Grid.of(rows, point_count)
 
 
-def _most_telling(summary: Summary) -> tuple[Curve, CurvePoint] | None:
-    """The least efficient point whose cause is known, or else one that wastes its time."""
-    known = [(curve, point) for curve in summary.curves for point in curve.measured]
-    return min(
-        known,
-        key=lambda pair: (not pair[1].causes, not (pair[1].sites or pair[0].findings), pair[1].efficiency or 1),
-        default=None,
-    )
+def _point_row(answer: Answer, curve_answer: CurveAnswer, point: CurvePoint) -> dict[str, str | None]:
+    curve = curve_answer.curve
+    compared = point.verdict != "baseline"
+    why = main_cause(point)
+    if not why and point.bottleneck == "input":
+        why = "waits for data"
+    # A lone curve's advice is in the sentence above.
+    advised = len(answer.curves) > 1 and curve_answer.compared and point is curve.recommended
+    return {
+        "curve": label(curve.key, answer.differing) if point is curve.points[0] else None,
+        f"{curve_answer.noun}s": phrases.where(curve_answer, point),
+        "throughput": labels.rate(point.samples_per_s, curve.unit),
+        "speed-up": labels.speedup(point) if compared else None,
+        "efficiency": f"{point.efficiency:.0%}" if compared and point.efficiency else None,
+        "verdict": point.verdict or phrases.outcome(point),
+        "why": why,
+        "advice": f"use {phrases.recommended(curve_answer)}" if advised else None,
+    }
 
 
-def _plainly(summary: Summary) -> Iterator[Line]:
-    points = [point for curve in summary.curves for point in curve.measured]
-    if any(point.assumes for point in points):
-        yield Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")
-    elif any(point.verdict == "inconclusive" for point in points):
-        yield Line("More repeats would settle what is inconclusive.")
-    elif any(told.falls_short(point, summary.min_efficiency) and not point.point_id for point in points):
-        yield Line("To see where the time goes, measure the job itself: orchestrator run -- YOUR LAUNCH LINE")
-    elif points[1:] and len(summary.curves) == 1 and summary.curves[0].recommended is summary.curves[0].points[-1]:
-        yield Line("It has not stopped scaling. `orchestrator rehearse` or `predict` can tell where it would.")
+def _main_reason(answer: Answer) -> list[Line]:
+    """Return the cause and the costliest lines of the most telling point."""
+    telling = answer.most_telling()
+    if telling is None:
+        return []
+    curve_answer, point = telling
+    curve = curve_answer.curve
+    site_says_why = bool(point.evidence) and point.evidence[0].code == "evidence.site"
+    facts = [] if site_says_why else reasons.why(point)
+    facts += reasons.between_steps(point, curve.unit)
+    facts += reasons.sites(point, curve_answer.falls_short(point))
+    if not facts:
+        return []
+    heading = joined(label(curve.key, answer.differing), placed(point.workers, point.nodes, curve_answer.noun))
+    return [Line(f"{heading}:"), *facts]
+
+
+def _break_evens(answer: Answer) -> list[Line]:
+    """Return the crossings and the verdicts on links, but for the one that the sentence tells."""
+    lead = _link_to_lead_with(answer)
+    entries = [entry for entry in answer.summary.break_even if entry.status == "crosses" or entry.axis == "link"]
+    entries = [entry for entry in entries if entry is not lead]
+    most = _MOST_BREAK_EVENS - 1 if lead else _MOST_BREAK_EVENS
+    return list(phrases.break_evens(entries, answer.differing, most))
+
+
+def _advice(summary: Summary, goal: Goal) -> list[Line]:
+    """Return the best configuration. Its caveats are left out unless the user has given a goal."""
+    lines = recommendation(summary, goal, _MOST_JOBS).lines
+    return [line for line in lines if line.kind != "aside" or goal != Goal()]
+
+
+def _remedy(answer: Answer) -> list[Line]:
+    """Return the best remedy for the most telling point, and its curve's most pressing finding."""
+    telling = answer.most_telling()
+    if telling is None:
+        return []
+    curve_answer, point = telling
+    lines = []
+    if curve_answer.falls_short(point) or point.causes or curve_answer.data_waits:
+        lines += reasons.best_remedy(point)
+    if curve_answer.pressing:
+        lines.append(Line(plain(word(curve_answer.pressing[0].text)), "bad"))
+    return lines
+
+
+def _way_on(answer: Answer) -> list[Line]:
+    """Suggest how to learn more, where there is nothing to advise or mend."""
+    measured = answer.measured()
+    first = answer.curves[0].curve
+    if any(point.assumes for _, point in measured):
+        return [Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")]
+    if any(point.verdict == "inconclusive" for _, point in measured):
+        return [Line("More repeats would settle what is inconclusive.")]
+    if any(curve.falls_short(point) and not point.point_id for curve, point in measured):
+        return [Line("To see where the time goes, measure the job itself: orchestrator run -- YOUR LAUNCH LINE")]
+    if len(answer.curves) == 1 and len(measured) > 1 and first.recommended is first.points[-1]:
+        return [Line("It has not stopped scaling. `orchestrator rehearse` or `predict` can tell where it would.")]
+    return []

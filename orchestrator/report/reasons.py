@@ -1,99 +1,142 @@
-"""What is said under a point: its cause, the evidence, and the remedies."""
+"""The lines under a point: its cause, the evidence, the lines of source at fault, and the remedies."""
 
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.answers import CurvePoint, Fix
-from orchestrator.analysis.labels import CAUSES, plain, rate, speedup, with_interval
+from orchestrator.analysis.labels import plain, rate, with_interval
 from orchestrator.analysis.words import duration
-from orchestrator.report.text import Line
+from orchestrator.report.text import Line, joined
+from orchestrator.report.wording import word
+from orchestrator.report.wording.causes import WORDS
+from orchestrator.spec.causes import RECURRING
 
 _MOST_UNTRIED = 3
+_LEAST_DIFFERENCE = 0.05
+"""How much the whole run's throughput must differ from the steady steps' for both to be told."""
+_LEAST_SHARE = 0.02
+_NO_GAIN = {"same": "made no difference", "slower": "was slower", "inconclusive": "was inconclusive"}
 
 
 def why(point: CurvePoint) -> list[Line]:
-    if point.cause in (None, "none") or not point.evidence:
+    """Return the line that gives a point's cause, if it has one."""
+    if not (point.causes and point.evidence):
         return []
-    return [Line(f"why: {_clause(point.evidence[0])}", depth=1)]
+    return [Line(f"why: {_clause(word(point.evidence[0]))}", depth=1)]
 
 
 def evidence(point: CurvePoint, said: set[str]) -> list[Line]:
-    """The cause, then those sentences that are not yet in `said`."""
-    cause = why(point)
-    new = [sentence for sentence in point.evidence[len(cause) :] if sentence not in said]
-    said.update(new)
-    return [*cause, *([Line(plain(" ".join(new)), "aside", 1)] if new else [])]
+    """Return the cause, and then the other evidence that is not yet in `said`, to which it is added."""
+    lines = why(point)
+    sentences = map(word, point.evidence[len(lines) :])
+    unsaid = [sentence for sentence in sentences if sentence not in said]
+    said.update(unsaid)
+    if unsaid:
+        lines.append(Line(plain(" ".join(unsaid)), "aside", 1))
+    return lines
 
 
-def between_steps(point: CurvePoint, steady: CurvePoint | None, unit: str) -> Iterator[Line]:
-    """The steady figure, where the whole run's is not the same."""
-    if not (point.whole_run and steady) or abs((point.samples_per_s or 0) / (steady.samples_per_s or 1) - 1) < 0.05:
-        return
-    shares = {name: share for name, share in point.whole_run.share.items() if name != "steps" and share >= 0.02}
-    parts = ", ".join(f"{CAUSES.get(name, 'pauses')} {share:.0%}" for name, share in shares.items())
-    alone = ", ".join([*[speedup(steady)] * (steady.verdict != "baseline"), rate(steady.samples_per_s, unit)])
-    yield Line(f"steady steps alone: {alone}" + (f"; of the whole run, {parts}" if parts else ""), "aside", 1)
+def between_steps(point: CurvePoint, unit: str) -> list[Line]:
+    """Return the steady steps' figures and what else the run is spent on, where the whole run's differ."""
+    steady = point.steady
+    if not (point.whole_run and point.samples_per_s and steady.samples_per_s and steady.speedup):
+        return []
+    if abs(point.samples_per_s / steady.samples_per_s - 1) < _LEAST_DIFFERENCE:
+        return []
+    figures = rate(steady.samples_per_s, unit)
+    if steady.verdict != "baseline":
+        figures = f"{with_interval(steady.speedup, steady.speedup_low, steady.speedup_high)}, {figures}"
+
+    parts = []
+    for cause in RECURRING:
+        share = point.whole_run.share[str(cause.part)]
+        if share >= _LEAST_SHARE:
+            parts.append(f"{WORDS[cause.name].label} {share:.0%}")
+    rest = f"; of the whole run, {joined(*parts)}" if parts else ""
+    return [Line(f"steady steps alone: {figures}{rest}", "aside", 1)]
 
 
 def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
-    """The top two lines where scaling is lost, or the one in which the baseline wastes most."""
-    for site in point.sites[: 2 if falls_short or point.causes else 1 if point.verdict == "baseline" else 0]:
-        if site.lost_s >= point.sites[0].lost_s / 4:
+    """Yield the top two lines where scaling is lost, or the one in which the baseline wastes most."""
+    if falls_short or point.causes:
+        shown = point.sites[:2]
+    elif point.verdict == "baseline":
+        shown = point.sites[:1]
+    else:
+        return
+    for site in shown:
+        if site.lost_s >= shown[0].lost_s / 4:
             cost = f" (loses {duration(site.lost_s)} a step)" if site.lost_s else ""
-            yield Line(plain(f"{site.file}:{site.line} {site.what}{cost}"), depth=1)
+            yield Line(plain(f"{site.file}:{site.line} {word(site.what)}{cost}"), depth=1)
             yield from _code([site.code], depth=2)
 
 
 def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:
-    """All that were tried, the best first. With `suggest`, a few that were not, unless they are in `said`."""
-    tried = [fix for fix in point.fixes if fix.gain is not None or fix.error]
-    untried = [fix for fix in point.fixes if fix not in tried][: _MOST_UNTRIED if suggest else 0]
-    for fix in sorted(tried, key=lambda fix: -(fix.gain or 0)):
+    """Yield the remedies that were tried, the best first. With `suggest`, add a few others that are not in `said`."""
+    tried = [fix for fix in point.fixes if _was_tried(fix)]
+    for fix in tried:
         yield from _tried(fix)
-    for fix in untried:
+    said.update(fix.name for fix in tried)
+    if not suggest:
+        return
+    untried = [fix for fix in point.fixes if not _was_tried(fix)]
+    for fix in untried[:_MOST_UNTRIED]:
         if fix.name not in said:
-            advice, _, caveat = fix.advice.partition(". ")
-            advice = advice if caveat in said else fix.advice
-            said.add(caveat)
-            yield Line(f"try ({_marks(fix, 'not measured')}): {_clause(advice)}", depth=1)
-            yield from _code([fix.flags] if fix.flags else fix.code_lines, depth=2)
-    said.update(fix.name for fix in tried + untried)
+            said.add(fix.name)
+            yield Line(f"try ({_marks(fix, 'not measured')}): {_advice_once(fix, said)}", depth=1)
+            yield from _shortest_form(fix, depth=2)
 
 
-def best_remedy(point: CurvePoint) -> Iterator[Line]:
-    """The one that gained most, or else the first that was not tried."""
-    for fix in point.fixes:
-        if fix.verdict == "faster" or (fix.gain is None and not fix.error):
-            gain = (
-                "not measured"
-                if fix.gain is None
-                else f"measured: {with_interval(fix.gain, fix.gain_low, fix.gain_high)}"
-            )
-            yield Line(
-                f"{'fix' if fix.gain else 'try'} ({_marks(fix, gain)}): {_clause(fix.advice.partition('. ')[0])}",
-                depth=1,
-            )
-            yield from _code([fix.flags] if fix.flags else fix.code_lines, depth=2)
-            return
+def best_remedy(point: CurvePoint) -> list[Line]:
+    """Return the remedy that gained most, or else the first that was not tried."""
+    promising = [fix for fix in point.fixes if fix.verdict == "faster" or not _was_tried(fix)]
+    if not promising:
+        return []
+    fix = promising[0]
+    if fix.gain is None:
+        heading = f"try ({_marks(fix, 'not measured')})"
+    else:
+        gain = with_interval(fix.gain, fix.gain_low, fix.gain_high)
+        heading = f"fix ({_marks(fix, f'measured: {gain}')})"
+    first_sentence = word(fix.advice).partition(". ")[0]
+    return [Line(f"{heading}: {_clause(first_sentence)}"), *_shortest_form(fix, depth=1)]
+
+
+def _was_tried(fix: Fix) -> bool:
+    return fix.gain is not None or bool(fix.error)
+
+
+def _advice_once(fix: Fix, said: set[str]) -> str:
+    """Return a remedy's advice, cut to its first sentence if another remedy has had the same caveat."""
+    advice = word(fix.advice)
+    first_sentence, _, caveat = advice.partition(". ")
+    if caveat in said:
+        return _clause(first_sentence)
+    said.add(caveat)
+    return _clause(advice)
 
 
 def _tried(fix: Fix) -> Iterator[Line]:
     if fix.gain is None:
-        yield Line(plain(f"{fix.name} could not be measured: {fix.error}"), "aside", 1)
+        yield Line(plain(f"{fix.name} could not be measured: {word(fix.error or '')}"), "aside", 1)
         return
     gain = with_interval(fix.gain, fix.gain_low, fix.gain_high)
-    if fix.verdict != "faster":
-        outcome = {"same": "made no difference", "slower": "was slower"}.get(fix.verdict or "", "was inconclusive")
-        yield Line(plain(f"{fix.name} {outcome}: {gain}"), "aside", 1)
+    if fix.verdict in _NO_GAIN:
+        yield Line(plain(f"{fix.name} {_NO_GAIN[fix.verdict]}: {gain}"), "aside", 1)
         return
-    yield Line(f"fix, {gain} ({_marks(fix, 'measured')}): {_clause(fix.advice)}", "good", 1)
-    for place, lines in (
-        ("in the sweep file:", fix.sweep_lines),
-        ("or on the command line:", (fix.flags,) if fix.flags else ()),
-        ("in your code:", fix.code_lines),
-    ):
+    yield Line(f"fix, {gain} ({_marks(fix, 'measured')}): {_clause(word(fix.advice))}", "good", 1)
+    forms = {
+        "in the sweep file:": fix.sweep_lines,
+        "or on the command line:": (fix.flags,) if fix.flags else (),
+        "in your code:": fix.code_lines,
+    }
+    for place, lines in forms.items():
         if lines:
             yield Line(place, "aside", 2)
             yield from _code(lines, depth=3)
+
+
+def _shortest_form(fix: Fix, depth: int) -> list[Line]:
+    return _code([fix.flags] if fix.flags else fix.code_lines, depth)
 
 
 def _code(lines: Sequence[str], depth: int) -> list[Line]:
@@ -105,6 +148,6 @@ def _marks(fix: Fix, first: str) -> str:
 
 
 def _clause(sentence: str) -> str:
-    """A sentence, to follow a colon. `GPU` keeps its capital."""
+    """Turn a sentence into a clause that can follow a colon. `GPU` keeps its capital."""
     text = plain(sentence).rstrip(".")
     return text if text[1:2].isupper() else text[:1].lower() + text[1:]

@@ -1,43 +1,73 @@
-"""The user's source, with the cost beside each line."""
+"""Lists the user's source, with the cost beside each line."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
 
 from orchestrator.analysis import labels
+from orchestrator.analysis.answers import CurvePoint, Site
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
+from orchestrator.report.text import joined
+from orchestrator.report.wording import word
 from orchestrator.results.tables import Tables
 
-_MOST_LISTINGS, _MOST_SITES, _CONTEXT = 4, 5, 2
+_MOST_LISTINGS = 4
+_MOST_SITES = 5
+_CONTEXT_LINES = 2
+
+
+class ListedLine(NamedTuple):
+    """An empty one stands for lines that are left out."""
+
+    place: str = ""
+    code: str = ""
+    cost: str = ""
+    what: str = ""
 
 
 @dataclass(frozen=True)
-class Listing:
+class SourceListing:
     title: str
-    rows: list[tuple[str, str, str, str]]
-    """Place, code, cost and what happens there. An empty row stands for lines left out."""
+    rows: list[ListedLine]
 
 
-def listings(tables: Tables, summary: Summary) -> list[Listing]:
-    """For each curve's least efficient point that has sites, the worst first."""
-    blamed = [(curve, [point for point in curve.measured if point.sites]) for curve in summary.curves]
-    worst = [
-        (curve, min(points, key=lambda point: point.overall.efficiency or 1)) for curve, points in blamed if points
-    ]
+def listings(tables: Tables, summary: Summary) -> list[SourceListing]:
+    """Return a listing for each curve's least efficient point that has sites, the worst first."""
+    worst = []
+    for curve in summary.curves:
+        with_sites = [point for point in curve.measured if point.sites]
+        if with_sites:
+            worst.append((curve, min(with_sites, key=lambda point: point.efficiency or 1)))
+    worst.sort(key=lambda pair: pair[1].efficiency or 1)
+
     made = []
-    for curve, point in sorted(worst, key=lambda pair: pair[1].overall.efficiency or 1)[:_MOST_LISTINGS]:
-        own = tables.sites[tables.sites["point_id"] == point.point_id]
-        code = dict(zip(zip(own["file"], own["line"], strict=True), own["code"], strict=True))
-        sites = {(site.file, site.line): site for site in point.sites[:_MOST_SITES]}
-        near = {(file, line + offset) for file, line in sites for offset in range(-_CONTEXT, _CONTEXT + 1)}
-        rows: list[tuple[str, str, str, str]] = []
-        for file, line in sorted(near & code.keys()):
-            if rows and (file, line - 1) not in near:
-                rows.append(("", "", "", ""))
-            site = sites.get((file, line))
-            cost = (
-                (f"loses {duration(site.lost_s)}" if site.lost_s else f"takes {duration(site.time_s)}") if site else ""
-            )
-            rows.append((f"{file}:{line}", code[file, line], cost, site.what if site else ""))
-        title = ", ".join(filter(None, [labels.plain(curve.label), placed(point.workers, point.nodes)]))
-        made.append(Listing(title, rows))
+    for curve, point in worst[:_MOST_LISTINGS]:
+        title = joined(labels.plain(curve.label), placed(point.workers, point.nodes))
+        made.append(SourceListing(title, _lines(point, tables.sites)))
     return made
+
+
+def _lines(point: CurvePoint, site_table: pd.DataFrame) -> list[ListedLine]:
+    """Return a point's costliest lines and the stored lines around them, in the order of the source."""
+    stored = site_table[site_table["point_id"] == point.point_id]
+    code = {(row["file"], row["line"]): row["code"] for row in stored.to_dict("records")}
+    sites = {(site.file, site.line): site for site in point.sites[:_MOST_SITES]}
+    near: set[tuple[str, int]] = set()
+    for file, line in sites:
+        near.update((file, line + offset) for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1))
+
+    lines: list[ListedLine] = []
+    for file, line in sorted(near & code.keys()):
+        if lines and (file, line - 1) not in near:
+            lines.append(ListedLine())
+        lines.append(_listed(f"{file}:{line}", code[file, line], sites.get((file, line))))
+    return lines
+
+
+def _listed(place: str, code: str, site: Site | None) -> ListedLine:
+    if site is None:
+        return ListedLine(place, code)
+    cost = f"loses {duration(site.lost_s)}" if site.lost_s else f"takes {duration(site.time_s)}"
+    return ListedLine(place, code, cost, word(site.what))

@@ -18,6 +18,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Block:
+    """A subject and its answer on one line, with the details under them."""
+
     subject: str
     answer: str
     lines: tuple[Line, ...] = ()
@@ -31,14 +33,27 @@ class Grid:
 
     @classmethod
     def of(cls, rows: Sequence[Mapping[str, object]], total: int = 0) -> "Grid":
-        """Without the columns that hold nothing. `total` counts the rows that were left out too."""
-        texts = [{name: "" if value is None else plain(value) for name, value in row.items()} for row in rows]
-        header = tuple(name for name in (texts[0] if texts else ()) if any(row[name] for row in texts))
-        return cls(header, tuple(tuple(row[name] for name in header) for row in texts), max(total - len(rows), 0))
+        """Build a table without the columns that hold nothing. `total` counts the rows that were left out too."""
+        columns = {}
+        for name in rows[0] if rows else ():
+            cells = [_cell(row[name]) for row in rows]
+            if any(cells):
+                columns[name] = cells
+        body = tuple(zip(*columns.values(), strict=True))
+        return cls(tuple(columns), body, max(total - len(rows), 0))
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else plain(value)
+
+
+def joined(*parts: str | None, by: str = ", ") -> str:
+    """Join the parts that are not empty."""
+    return by.join(part for part in parts if part)
 
 
 def spaced(items: Sequence[T], most: int) -> list[T]:
-    """What to show when there is too much: at most this many, evenly spaced, with both ends."""
+    """Choose at most `most` of the items to show, evenly spaced and with both ends."""
     if len(items) <= most:
         return list(items)
     return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

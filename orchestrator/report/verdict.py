@@ -1,27 +1,27 @@
-"""The answer in words: what to do, the figure, the reason, the evidence. The terminal and the page both show this."""
+"""Renders the answer in full, for `--verbose` and the page: every point's figure, reason, evidence and remedies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.analysis import labels
-from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint, is_efficient
-from orchestrator.analysis.cautions import DISTURBED, RETAKEN
+from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
-from orchestrator.report import reasons
+from orchestrator.report import phrases, reasons
+from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.text import Block, Grid, Line, spaced
+from orchestrator.report.wording import word
 
 IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""
 _EXAMPLES = 3
 _POINTS_TOLD = 16
 _BREAK_EVENS_TOLD = 16
-OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FullAnswer:
     title: str
     overview: Grid | None
     curves: tuple[Block, ...]
@@ -29,205 +29,164 @@ class Verdict:
     """Those that no block tells."""
 
 
-def verdict(summary: Summary, most_rows: int) -> Verdict:
-    steady = {point.point_id: point for curve in summary.curves for point in curve.points if point.whole_run}
-    summary = summary.overall
-    curves = summary.curves
-    differing = labels.varying(curve.key for curve in curves)
-    if len(curves) <= IN_FULL:
-        shown = differing | set(labels.MAIN_SETTINGS)
-        told, title, rows = curves, "", None
-    else:
-        shown, told = differing, _examples(curves, summary.min_efficiency)
-        common = label(curves[0].key, set(labels.MAIN_SETTINGS) - differing)
-        title = f"{plain(summary.name)}: {len(curves):,} curves" + (f" ({common})" if common else "")
-        if waiting := sum(map(waits, curves)):
-            title += f". {waiting:,} mostly wait for data: speed up data loading first"
-        if disturbed := sum(bool(_noted(curve, DISTURBED)) for curve in curves):
-            title += f". {DISTURBED} in {disturbed:,} of them"
-        if retaken := sum(bool(_noted(curve, RETAKEN)) for curve in curves):
-            title += f". Disturbed trials were measured again in {retaken:,}"
-        rows = overview(summary, shown, most_rows)
-    said: set[str] = set()
-    blocks = tuple(
-        _block(curve, label(curve.key, shown) or plain(summary.name), summary, said, steady) for curve in told
-    )
+def verdict(summary: Summary, most_rows: int) -> FullAnswer:
+    """Render a summary's answer in full. A table of curves has at most `most_rows`."""
+    answer = Answer(summary)
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
-    return Verdict(title, rows, blocks, tuple(break_even(entries, differing, _BREAK_EVENS_TOLD)))
+    break_even = tuple(phrases.break_evens(entries, answer.differing, _BREAK_EVENS_TOLD))
+    if len(answer.curves) <= IN_FULL:
+        blocks = _blocks(summary, answer.curves, answer.differing | set(labels.MAIN_SETTINGS))
+        return FullAnswer("", None, blocks, break_even)
+    blocks = _blocks(summary, answer.examples()[:_EXAMPLES], answer.differing)
+    return FullAnswer(_title(answer), phrases.overview(answer, most_rows), blocks, break_even)
 
 
-def _examples(curves: Sequence[Curve], min_efficiency: float) -> tuple[Curve, ...]:
-    """For each thing that goes wrong, the curve that shows it best."""
-    chosen: dict[str, Curve] = {}
-    for curve in sorted(curves, key=_telling):
-        troubles: list[str] = [one.kind for one in curve.findings if one.kind in ("waits_for_data", "same_samples")]
-        troubles += [
-            p.cause for p in curve.measured if p.cause not in (None, "none") and falls_short(p, min_efficiency)
-        ]
-        if new := [trouble for trouble in troubles if trouble not in chosen]:
-            chosen |= dict.fromkeys(new, curve)
-    return tuple({id(curve): curve for curve in chosen.values()}.values())[:_EXAMPLES]
+def _title(answer: Answer) -> str:
+    """Return the heading of a table of many curves, with the troubles that they share."""
+    curves = answer.curves
+    title = f"{plain(answer.summary.name)}: {len(curves):,} curves"
+    common = label(curves[0].curve.key, set(labels.MAIN_SETTINGS) - answer.differing)
+    waiting = sum(bool(curve.data_waits) for curve in curves)
+    disturbed = sum(bool(curve.disturbances) for curve in curves)
+    retaken = sum(bool(curve.retakes) for curve in curves)
+    if common:
+        title += f" ({common})"
+    if waiting:
+        title += f". {waiting:,} mostly wait for data: speed up data loading first"
+    if disturbed:
+        title += f". The machine was disturbed in {disturbed:,} of them"
+    if retaken:
+        title += f". Disturbed trials were measured again in {retaken:,}"
+    return title
 
 
-def waits(curve: Curve) -> bool:
-    return any(finding.kind == "waits_for_data" for finding in curve.findings)
+def _blocks(summary: Summary, curves: list[CurveAnswer], shown: set[str]) -> tuple[Block, ...]:
+    said: set[str] = set()  # What one curve has told need not be told again for the next.
+    blocks = []
+    for answer in curves:
+        subject = label(answer.curve.key, shown) or plain(summary.name)
+        lines = (*_curve_lines(answer, said), *_break_even_along_workers(summary, answer.curve))
+        blocks.append(Block(subject, phrases.after_data_loading(answer, _advice(answer)), lines))
+    return tuple(blocks)
 
 
-def _noted(curve: Curve, beginning: str) -> list[str]:
-    return [note for note in curve.notes if note.startswith(beginning)]
+def _advice(answer: CurveAnswer) -> str:
+    if answer.compared:
+        return f"use {phrases.recommended(answer)}"
+    if answer.curve.baseline:
+        return f"only {phrases.where(answer, answer.curve.baseline)} measured, so no verdict on scaling"
+    return "nothing could be measured"
 
 
-def _telling(curve: Curve) -> tuple[float, float]:
-    gain = max((fix.gain or 0 for point in curve.points for fix in point.fixes), default=0)
-    return -gain, min((point.efficiency or 1 for point in curve.measured), default=1)
-
-
-def overview(summary: Summary, shown: set[str], most_rows: int) -> Grid:
-    noun, rows = summary.worker_noun, []
-    by_job = sorted(summary.curves, key=lambda curve: [str(curve.key.get(name)) for name in ("workload", "model")])
-    for curve in spaced(by_job, most_rows):
-        chosen, last = curve.recommended, curve.measured[-1] if len(curve.measured) > 1 else None
-        why = [labels.cause(last.cause or "", last)] if last else []
-        if waits(curve):
-            why = ["mostly waits for data"]
-        why += dict.fromkeys(OUTCOMES.get(p.status, p.status) for p in curve.points if p.status != "ok")
-        why += ["disturbed machine"] if _noted(curve, DISTURBED) else []
-        fixes = [fix for point in curve.points for fix in point.fixes if fix.verdict == "faster"]
-        gains = [(fix.gain, f"{fix.name}: {labels.times(fix.gain)}") for fix in fixes if fix.gain]
-        rows.append(
-            {
-                "curve": label(curve.key, shown),
-                "use": use(curve, summary).removeprefix("use ") if last else None,
-                "throughput": chosen and labels.rate(chosen.samples_per_s, curve.unit),
-                f"most {noun}s": last and _briefly(curve, last),
-                "why": ", ".join(filter(None, why)),
-                "best fix measured": max(gains)[1] if gains else None,
-            }
-        )
-    return Grid.of(rows, len(summary.curves))
-
-
-def _briefly(curve: Curve, point: CurvePoint) -> str:
-    against = "" if curve.baseline_workers == 1 else f" against {curve.baseline_workers:,}"
-    efficiency = f", {point.efficiency:.0%} efficient" if point.verdict == "faster" else ""
-    return f"{point.workers:,}{against} at {labels.speedup(point)}, {point.verdict}{efficiency}"
-
-
-def use(curve: Curve, summary: Summary) -> str:
-    assert curve.recommended
-    open_ = curve.recommended is curve.baseline and any(
-        point.verdict == "inconclusive" and (point.speedup or 0) > 1 for point in curve.measured
-    )
-    quicker = [point for point in curve.measured if (point.speedup or 0) > (curve.recommended.speedup or 0)]
-    open_ |= any(point.verdict == "faster" and _borderline(point, summary.min_efficiency) for point in quicker)
-    return f"use {where(curve, curve.recommended, summary.worker_noun)}" + (" for now" if open_ else "")
-
-
-def _borderline(point: CurvePoint, min_efficiency: float) -> bool:
-    """Whether another run could well put its efficiency on the other side."""
-    if not (point.efficiency and point.speedup and point.speedup_low and point.speedup_high):
-        return False
-    return point.speedup_low < min_efficiency * point.speedup / point.efficiency < point.speedup_high
-
-
-def where(curve: Curve, point: CurvePoint, noun: str) -> str:
-    """A count that was placed in several ways says which, even for one node."""
-    if point.nodes == 1 and sum(other.workers == point.workers for other in curve.points) > 1:
-        return f"{placed(point.workers, None, noun)} on 1 node"
-    return placed(point.workers, point.nodes, noun)
-
-
-def _block(curve: Curve, subject: str, summary: Summary, said: set[str], steady: dict[str | None, CurvePoint]) -> Block:
-    """`said` gathers what need not be said again for the next curve. `steady` has the points' steady figures."""
-    noun = summary.worker_noun
-    waiting = [finding for finding in curve.findings if finding.kind == "waits_for_data"]
-    if not curve.measured:
-        answer = "nothing could be measured"
-    elif len(curve.measured) == 1:
-        answer = f"only {where(curve, curve.measured[0], noun)} measured, so no verdict on scaling"
-    else:
-        answer = use(curve, summary)
-    lines = [Line(plain(finding.text), "bad") for finding in waiting]
-    lines += [Line(plain(note), "bad") for note in _noted(curve, DISTURBED)]
-    points = curve.points
-    if len(points) > _POINTS_TOLD:
-        kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(points, _POINTS_TOLD)]
-        points = tuple(point for point in points if point in kept)
-    short = [point for point in curve.measured if falls_short(point, summary.min_efficiency)]
-    explained = [point for point in short if point.evidence]
+def _curve_lines(answer: CurveAnswer, said: set[str]) -> Iterator[Line]:
+    curve = answer.curve
+    for note in [finding.text for finding in answer.data_waits] + answer.disturbances:
+        yield Line(plain(word(note)), "bad")
+    points = _points_told(curve)
     for point in points:
-        lines += _point(curve, point, summary)
-        lines += reasons.between_steps(point, steady.get(point.point_id), curve.unit)
-        in_full = point in explained[:1] + explained[-1:] or len(curve.measured) == 1
-        lines += reasons.evidence(point, said) if in_full else reasons.why(point) if point in short else []
-        lines += reasons.sites(point, point in short)
-        lines += reasons.remedies(point, said, suggest=point in short or bool(waiting))
-    if (watched := [point.whole_run.watched_steps for point in points if point.whole_run]) and "watched" not in said:
-        lines.append(
-            Line(f"Each point was watched for {min(watched):,} steps or more. `watch` finds rarer pauses.", "aside")
-        )
-        said.add("watched")
-    lines += [Line(note, "aside") for note in _noted(curve, RETAKEN)]
+        yield from _point_lines(answer, point, said)
+    yield from _profile_length(points, said)
+    for note in answer.retakes:
+        yield Line(word(note), "aside")
     if len(points) < len(curve.points):
-        lines.append(Line(f"and {len(curve.points) - len(points):,} more points, which --json lists", "aside"))
+        yield Line(f"and {len(curve.points) - len(points):,} more points, which --json lists", "aside")
     for finding in curve.findings:
-        if finding not in waiting and finding.kind not in said:
-            lines.append(Line(plain(finding.text)))
+        if finding not in answer.data_waits and finding.kind not in said:
             said.add(finding.kind)
-    lines += [
-        Line(plain(entry.text))
-        for entry in summary.break_even
-        if entry.axis == "workers" and entry.status == "crosses" and entry.key == curve.key
-    ]
-    return Block(subject, f"speed up data loading first; {answer}" if waiting else answer, tuple(lines))
+            yield Line(plain(word(finding.text)))
 
 
-def falls_short(point: CurvePoint, min_efficiency: float) -> bool:
-    return point.verdict != "baseline" and not is_efficient(point.efficiency, min_efficiency)
+def _points_told(curve: Curve) -> list[CurvePoint]:
+    kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(curve.points, _POINTS_TOLD)]
+    scales = {point.scale for point in kept if point}
+    return [point for point in curve.points if point.scale in scales]
 
 
-def _point(curve: Curve, point: CurvePoint, summary: Summary) -> Iterator[Line]:
-    who = where(curve, point, summary.worker_noun)
+def _profile_length(points: list[CurvePoint], said: set[str]) -> Iterator[Line]:
+    steps = [point.whole_run.profiled_steps for point in points if point.whole_run]
+    if steps and "profile_length" not in said:
+        said.add("profile_length")
+        yield Line(f"Each point was watched for {min(steps):,} steps or more. `watch` finds rarer pauses.", "aside")
+
+
+def _break_even_along_workers(summary: Summary, curve: Curve) -> Iterator[Line]:
+    for entry in summary.break_even:
+        if entry.axis == "workers" and entry.status == "crosses" and entry.key == curve.key:
+            yield Line(plain(word(entry.text)))
+
+
+def _point_lines(answer: CurveAnswer, point: CurvePoint, said: set[str]) -> Iterator[Line]:
+    falls_short = answer.falls_short(point)
+    yield _figures(answer, point)
+    yield from reasons.between_steps(point, answer.curve.unit)
+    if _gets_all_evidence(answer, point):
+        yield from reasons.evidence(point, said)
+    elif falls_short:
+        yield from reasons.why(point)
+    yield from reasons.sites(point, falls_short)
+    yield from reasons.remedies(point, said, suggest=falls_short or bool(answer.data_waits))
+
+
+def _gets_all_evidence(answer: CurveAnswer, point: CurvePoint) -> bool:
+    """Return whether this is a curve's only point, or the first or last that falls short and has evidence."""
+    if not answer.compared:
+        return True
+    explained = [other.scale for other in answer.curve.measured if other.evidence and answer.falls_short(other)]
+    return point.scale in explained[:1] + explained[-1:]
+
+
+def _figures(answer: CurveAnswer, point: CurvePoint) -> Line:
+    """Return a point's first line: its verdict, speed-up and throughput."""
+    who = phrases.where(answer, point)
     if point.status != "ok":
-        yield Line(f"{who}: {OUTCOMES.get(point.status, point.status)}", "bad")
-        return
-    rate = labels.rate(point.samples_per_s, curve.unit)
-    if point.tokens_per_s and curve.unit != "tokens":
+        return Line(f"{who}: {phrases.outcome(point)}", "bad")
+    rate = labels.rate(point.samples_per_s, answer.curve.unit)
+    if point.tokens_per_s and answer.curve.unit != "tokens":
         rate += f" ({labels.rate(point.tokens_per_s, 'tokens')})"
     if point.verdict == "baseline":
-        step = f", {duration(point.step_time_s)} a step" if point.step_time_s else ""
-        if point.step_time_s and point.data_wait_s is not None:
-            # Data loading can slow a step without being waited for, and the causes go by all that it costs.
-            loading_s = (point.step_breakdown_s or {}).get("input", 0)
-            if loading_s > point.data_wait_s + point.step_time_s / 10:
-                step += f", {loading_s / point.step_time_s:.0%} of it data loading"
-            else:
-                step += f", {point.data_wait_s / point.step_time_s:.0%} of it waiting for data"
-        yield Line(f"{who}: {rate}{step}")
-        return
-    said = {"same": "are no faster", "inconclusive": "are inconclusive"}.get(
-        point.verdict or "", f"are {point.verdict}"
-    )
-    text = f"{who} {said}: {labels.speedup(point)}, {rate}"
-    efficient = not falls_short(point, summary.min_efficiency)
-    if point.verdict == "faster":
-        bar = f"{summary.min_efficiency:.0%}"
-        remark = f" (within noise of the {bar} asked for)" if _borderline(point, summary.min_efficiency) else ""
-        text += f", {point.efficiency:.0%} efficient" + (remark or ("" if efficient else f" (under {bar})"))
-    previous = max((other.workers for other in curve.measured if other.workers < point.workers), default=None)
-    if previous != curve.baseline_workers and point.marginal_speedup and point.marginal_speedup < 1:
-        text += f"; {labels.times(point.marginal_speedup)} against {placed(previous or 0, None, summary.worker_noun)}"
-    yield Line(
-        text, "bad" if point.verdict == "slower" else "good" if point.verdict == "faster" and efficient else "plain"
-    )
+        return Line(f"{who}: {rate}{_baseline_step(point)}")
+
+    verdict_words = "no faster" if point.verdict == "same" else point.verdict
+    text = f"{who} are {verdict_words}: {labels.speedup(point)}, {rate}"
+    text += _efficiency(answer, point) + _against_previous(answer, point)
+    if point.verdict == "slower":
+        return Line(text, "bad")
+    if point.verdict == "faster" and not answer.falls_short(point):
+        return Line(text, "good")
+    return Line(text)
 
 
-def break_even(entries: list[BreakEven], shown: set[str], most: int) -> Iterator[Line]:
-    crossings = [entry for entry in entries if entry.status == "crosses"]
-    others = [entry for entry in entries if entry.status != "crosses"]
-    told = [*spaced(crossings, most), *others][:most]
-    for entry in told:
-        yield Line(": ".join(filter(None, [label(entry.key, shown), plain(entry.text)])))
-    if len(entries) > len(told):
-        yield Line(f"and {len(entries) - len(told):,} more, which --json lists", "aside")
+def _baseline_step(point: CurvePoint) -> str:
+    step_s = point.step_time_s
+    if not step_s:
+        return ""
+    step = f", {duration(step_s)} a step"
+    if point.data_wait_s is None:
+        return step
+    # Data loading can slow a step without being waited for, and the causes go by all that it costs.
+    loading_s = (point.step_breakdown_s or {}).get("input", 0)
+    if loading_s > point.data_wait_s + step_s / 10:
+        return f"{step}, {loading_s / step_s:.0%} of it data loading"
+    return f"{step}, {point.data_wait_s / step_s:.0%} of it waiting for data"
+
+
+def _efficiency(answer: CurveAnswer, point: CurvePoint) -> str:
+    if point.verdict != "faster":
+        return ""
+    efficient = f", {point.efficiency:.0%} efficient"
+    if answer.is_borderline(point):
+        return f"{efficient} (within noise of the {answer.min_efficiency:.0%} asked for)"
+    if answer.falls_short(point):
+        return f"{efficient} (under {answer.min_efficiency:.0%})"
+    return efficient
+
+
+def _against_previous(answer: CurveAnswer, point: CurvePoint) -> str:
+    """Tell of a loss against the previous worker count, unless that is the baseline."""
+    if not point.marginal_speedup or point.marginal_speedup >= 1:
+        return ""
+    previous = max(other.workers for other in answer.curve.measured if other.workers < point.workers)
+    if previous == answer.curve.baseline_workers:
+        return ""
+    return f"; {labels.times(point.marginal_speedup)} against {placed(previous, None, answer.noun)}"

@@ -1,5 +1,6 @@
 """What a whole run is spent on, for each worker count."""
 
+from functools import partial
 from typing import Any
 
 import altair as alt
@@ -9,35 +10,46 @@ from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import duration, placed
 from orchestrator.report.charts.figure import Figure, colors, marks, panel
+from orchestrator.report.charts.subjects import curve_subtitle
+from orchestrator.report.wording.causes import WORDS
+from orchestrator.spec.causes import RECURRING
 
-_PARTS = {
-    "steps": "training steps",
-    "validation": "validation",
-    "checkpoint": "checkpoints",
-    "loader_start": "loader restarts",
-    "other": "pauses",
-}
+_PARTS = {"steps": "training steps"} | {str(cause.part): WORDS[cause.name].label for cause in RECURRING}
 
 
 def whole_run(summary: Summary) -> Figure:
-    def draw(curve: Curve) -> Any:
-        runs = {placed(p.workers, p.nodes, summary.worker_noun): p.whole_run for p in curve.measured if p.whole_run}
-        epochs = all(run.epoch_s for run in runs.values())
-        bars = []
-        for name, run in runs.items():
-            total_s = (run.epoch_s or 0) if epochs else 1000 / run.samples_per_s
-            for order, (part, title) in enumerate(_PARTS.items()):
-                tip = f"{name}, {title}: {duration(seconds := run.share[part] * total_s)}"
-                bars.append({"name": name, "part": title, "seconds": seconds, "order": order, "tip": tip})
-        x = alt.X("seconds:Q", title=labels.plain(f"seconds for {'an epoch' if epochs else f'1,000 {curve.unit}'}"))
-        y = alt.Y("name:N", sort=list(runs), title=None)
-        layer = marks("bar", bars, x, y, colors("part", list(_PARTS.values())), alt.Order("order:Q"), tips=True)
-        about = labels.label(curve.key, labels.varying(each.key for each in summary.curves) | set(labels.MAIN_SETTINGS))
-        return panel([layer], "The whole run", about, height=34 * len(runs), width=310)
-
-    def recurring(curve: Curve) -> float:
-        return max((1 - point.whole_run.share["steps"] for point in curve.measured if point.whole_run), default=-1)
-
+    profiled = [curve for curve in summary.curves if _step_shares(curve)]
+    profiled.sort(key=lambda curve: min(_step_shares(curve)))
     caption = "Training steps, and the work that recurs between them. Start-up is left out."
-    watched = sorted((curve for curve in summary.curves if recurring(curve) >= 0), key=recurring, reverse=True)
-    return Figure("whole-run", "The whole run", caption, watched, draw, 2)
+    return Figure("whole-run", "The whole run", caption, profiled, partial(_draw, summary), 2)
+
+
+def _step_shares(curve: Curve) -> list[float]:
+    """Return the share of the run that training steps take, for each profiled point."""
+    return [point.whole_run.share["steps"] for point in curve.measured if point.whole_run]
+
+
+def _draw(summary: Summary, curve: Curve) -> Any:
+    by_epoch = all(point.whole_run.epoch_s for point in curve.measured if point.whole_run)
+    names = []
+    bars = []
+    for point in curve.measured:
+        if point.whole_run and point.samples_per_s:
+            names.append(placed(point.workers, point.nodes, summary.worker_noun))
+            total_s = point.whole_run.epoch_s if by_epoch else 1000 / point.samples_per_s
+            bars += _stacked_bar(names[-1], point.whole_run.share, total_s or 0)
+
+    amount = "an epoch" if by_epoch else f"1,000 {curve.unit}"
+    x = alt.X("seconds:Q", title=labels.plain(f"seconds for {amount}"))
+    y = alt.Y("name:N", sort=names, title=None)
+    layer = marks("bar", bars, x, y, colors("part", list(_PARTS.values())), alt.Order("order:Q"), tips=True)
+    return panel([layer], "The whole run", curve_subtitle(curve, summary), height=34 * len(names), width=310)
+
+
+def _stacked_bar(name: str, shares: dict[str, float], total_s: float) -> list[dict[str, Any]]:
+    segments = []
+    for order, (part, title) in enumerate(_PARTS.items()):
+        seconds = shares[part] * total_s
+        tip = f"{name}, {title}: {duration(seconds)}"
+        segments.append({"name": name, "part": title, "seconds": seconds, "order": order, "tip": tip})
+    return segments

@@ -1,0 +1,133 @@
+"""The answer that the terminal and the page give, before it is put into words.
+
+What to advise, how sure that is, and which points to dwell on are decided here, once. `glance.py` renders the answer
+in a few lines, and `verdict.py` in full.
+"""
+
+from dataclasses import dataclass
+
+from orchestrator.analysis import labels
+from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint, is_efficient
+from orchestrator.analysis.cautions import DISTURBED, RETAKEN
+from orchestrator.analysis.summary import Summary
+from orchestrator.spec.note import Note
+
+_TROUBLES = ("waits_for_data", "same_samples")
+"""The findings that earn a curve a place among the examples."""
+_PRESSING = (*_TROUBLES, "slow_input")
+"""Those that are told even at a glance."""
+
+
+@dataclass(frozen=True, eq=False)
+class CurveAnswer:
+    """The answer for one curve."""
+
+    curve: Curve
+    min_efficiency: float
+    noun: str
+    """What its `workers` counts."""
+
+    @property
+    def compared(self) -> bool:
+        """Whether two points were measured, so that there is a verdict on scaling."""
+        return len(self.curve.measured) > 1
+
+    @property
+    def provisional(self) -> bool:
+        """Whether more trials could well change the recommendation to a larger point."""
+        curve, recommended = self.curve, self.curve.recommended
+        if recommended is None:
+            return False
+        for point in curve.measured:
+            if (point.speedup or 0) <= (recommended.speedup or 0):
+                continue
+            if point.verdict == "inconclusive" and recommended is curve.baseline:
+                return True
+            if point.verdict == "faster" and self.is_borderline(point):
+                return True
+        return False
+
+    @property
+    def data_waits(self) -> list[CurveFinding]:
+        """The finding that the job mostly waits for data, if it does. That comes before any advice on workers."""
+        return [finding for finding in self.curve.findings if finding.kind == "waits_for_data"]
+
+    @property
+    def pressing(self) -> list[CurveFinding]:
+        return [finding for finding in self.curve.findings if finding.kind in _PRESSING]
+
+    @property
+    def disturbances(self) -> list[Note]:
+        return [note for note in self.curve.notes if note.code == DISTURBED]
+
+    @property
+    def retakes(self) -> list[Note]:
+        return [note for note in self.curve.notes if note.code == RETAKEN]
+
+    @property
+    def troubles(self) -> set[str]:
+        """What goes wrong on it: kinds of findings, and the causes of the points that fall short."""
+        troubles: set[str] = {finding.kind for finding in self.curve.findings if finding.kind in _TROUBLES}
+        for point in self.curve.measured:
+            if point.causes and self.falls_short(point):
+                troubles.add(point.causes[0])
+        return troubles
+
+    @property
+    def best_gain(self) -> float:
+        """The largest gain that any remedy was measured to have, or 0."""
+        gains = [0.0]
+        for point in self.curve.points:
+            gains += [fix.gain for fix in point.fixes if fix.gain]
+        return max(gains)
+
+    @property
+    def least_efficiency(self) -> float:
+        return min((point.efficiency or 1 for point in self.curve.measured), default=1)
+
+    def falls_short(self, point: CurvePoint) -> bool:
+        """Return whether a point was measured, and scales less well than was asked for."""
+        return point.verdict not in (None, "baseline") and not is_efficient(point.efficiency, self.min_efficiency)
+
+    def is_borderline(self, point: CurvePoint) -> bool:
+        """Return whether another run could well put the point's efficiency on the other side of the minimum."""
+        if not (point.efficiency and point.speedup and point.speedup_low and point.speedup_high):
+            return False
+        speedup_needed = self.min_efficiency * point.speedup / point.efficiency
+        return point.speedup_low < speedup_needed < point.speedup_high
+
+
+class Answer:
+    """The answer for all the curves of a summary."""
+
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
+        self.curves = [CurveAnswer(curve, summary.min_efficiency, summary.worker_noun) for curve in summary.curves]
+        self.differing = labels.varying(curve.key for curve in summary.curves)
+        """The settings that tell the curves apart."""
+
+    def measured(self) -> list[tuple[CurveAnswer, CurvePoint]]:
+        pairs = []
+        for answer in self.curves:
+            pairs += [(answer, point) for point in answer.curve.measured]
+        return pairs
+
+    def most_telling(self) -> tuple[CurveAnswer, CurvePoint] | None:
+        """Return the least efficient point whose cause is known, or else one that wastes its time."""
+
+        def rank(pair: tuple[CurveAnswer, CurvePoint]) -> tuple[bool, bool, float]:
+            answer, point = pair
+            wastes_time = bool(point.sites or answer.curve.findings)
+            return not point.causes, not wastes_time, point.efficiency or 1
+
+        return min(self.measured(), key=rank, default=None)
+
+    def examples(self) -> list[CurveAnswer]:
+        """Return, for each thing that goes wrong, the curve that shows it best: by a remedy's gain, or its loss."""
+        examples = []
+        shown: set[str] = set()
+        for answer in sorted(self.curves, key=lambda answer: (-answer.best_gain, answer.least_efficiency)):
+            if answer.troubles - shown:
+                examples.append(answer)
+                shown |= answer.troubles
+        return examples

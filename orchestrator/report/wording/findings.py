@@ -1,0 +1,48 @@
+"""Notes on what is worth knowing about a curve beyond its speed-ups."""
+
+from orchestrator.analysis.answers import Scale
+from orchestrator.analysis.words import counted, duration, figure, placed
+from orchestrator.report.wording import Wording
+
+
+def _waits_for_data(input_s: float, step_s: float, scale: Scale, noun: str) -> str:
+    gain = ""
+    if step_s - input_s > step_s / 100:  # A larger gain would be mostly noise.
+        gain = f" With data at hand it could run up to {figure(step_s / (step_s - input_s))}x as fast."
+    return (
+        f"The job mostly waits for data: loading takes {duration(input_s)} of each {duration(step_s)} step on "
+        f"{placed(*scale, noun)}.{gain} Mend that before adding {noun}s."
+    )
+
+
+def _slow_input(share: float, scale: Scale, noun: str) -> str:
+    return (
+        f"Data loading takes {share:.0%} of a step on {placed(*scale, noun)}. Loading ahead on spare cores "
+        f"(num_workers, prefetch) could make it up to {figure(1 / (1 - share))}x as fast."
+    )
+
+
+def _start_up(
+    scale: Scale, extra_s: float, payback_s: float, baseline_workers: int, samples: float, unit: str, noun: str
+) -> str:
+    return (
+        f"{placed(*scale, noun)} take {duration(extra_s)} longer to start. A job that trains for under "
+        f"{duration(payback_s)} on {counted(baseline_workers, noun)} ({figure(samples)} {unit}) finishes sooner there."
+    )
+
+
+def _separate_experiments(
+    copies: int, baseline_workers: int, workers: int, gain: float, measured: bool, unit: str, noun: str
+) -> str:
+    jobs = f"{copies:,} jobs of {counted(baseline_workers, noun)}"
+    amount = f"{figure(gain)}x as many {unit} a second as one job on {counted(workers, noun)}"
+    claim = f"trained {amount}" if measured else f"could train up to {amount} (not measured)"
+    return f"If you have several experiments, run them side by side: {jobs} {claim}."
+
+
+REMARKS: dict[str, Wording] = {
+    "waits_for_data": _waits_for_data,
+    "slow_input": _slow_input,
+    "start_up": _start_up,
+    "separate_experiments": _separate_experiments,
+}
