@@ -107,6 +107,9 @@ class Store:
     def row(self, point: Point, repeat: int) -> Row | None:
         return self.rows.get(trial_id(point, repeat))
 
+    def profile(self, point: Point) -> Row | None:
+        return next((row for row in self.whole_runs.rows() if row["point_id"] == point.id), None)
+
     def add(self, trials: Sequence[TrialRow]) -> None:
         """Their rows go last: a trial is stored once its row is."""
         for trial in trials:

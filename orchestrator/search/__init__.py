@@ -1,1 +1,1 @@
-"""Which trial comes next. Pure: no process, no Ray."""
+"""Chooses the trial that comes next, from the stored rows alone. It starts no process and needs no Ray."""

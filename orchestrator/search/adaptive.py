@@ -1,6 +1,8 @@
-"""Which trial runs next when the search brackets each break-even instead of filling the grid.
+"""The search that brackets each break-even instead of filling the grid.
 
-Every choice follows from the trials so far, so the search resumes from any history, a grid's included.
+A *map* is a group of curves that differ only along the axis searched, and a *line* is one worker count across a map.
+On each line the search bisects with single rounds until two neighbours lie on either side of a speed-up of 1, and then
+repeats those. Every choice follows from the trials so far, so it resumes from any history, a grid's included.
 """
 
 import heapq
@@ -10,23 +12,25 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
 from math import log
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.analysis.answers import CurvePoint
 from orchestrator.search.rounds import LOOKS, CurveLog, History, Request, allowance, curves_of
 from orchestrator.spec.point import Point
 
 
-class Need(IntEnum):
-    """Why a point should run. In this order, a sweep that is cut short has a rough answer everywhere.
+class Priority(IntEnum):
+    """Why a point should run, the most urgent first. In this order, a sweep that is cut short has a rough answer.
 
-    From `SETTLE` on, it runs only within the allowance.
+    From `SETTLE` on, a point runs only within the allowance.
     """
 
     FINISH = 0
     """Its repeats have begun, and stopping between two looks would bend its interval."""
     SCOUT = 1
+    """It has not run, and is the next step of a bisection."""
     CONFIRM = 2
+    """An answer rests on it, and it lacks the rounds for a first look."""
     SETTLE = 3
     """Its verdict is open after a look, and its line has no answer without it."""
     BOUND = 4
@@ -36,8 +40,8 @@ class Need(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class _Stop:
-    """One point of a line."""
+class _LinePoint:
+    """One point of a line, and what its trials say so far."""
 
     curve: CurveLog
     point: Point
@@ -52,146 +56,220 @@ class _Stop:
 
     @property
     def judged(self) -> CurvePoint:
-        return self.curve.judged()[self.point.workers, self.point.nodes]
+        return self.curve.judged(self.point)
 
     @property
     def gains(self) -> bool:
         return (self.judged.speedup or 0) > 1 and self.judged.verdict != "same"
 
     @property
-    def open(self) -> bool:
+    def is_open(self) -> bool:
         return self.judged.verdict == "inconclusive"
 
+    @property
+    def has_speedup(self) -> bool:
+        """Whether it can have one: it needs the curve's own baseline, and the baseline itself has none."""
+        baseline = self.curve.points[0]
+        return self.curve.live()[0] is baseline and self.point is not baseline
 
-Wants = Iterator[tuple[Need, _Stop]]
+    @property
+    def distance(self) -> float:
+        """How far it is from breaking even. Of open verdicts, the furthest is the likeliest to be settled."""
+        return abs(log(self.judged.speedup or 1)) if self.rounds else 0
+
+
+class _Wish(NamedTuple):
+    """A point that a line needs another round of."""
+
+    priority: Priority
+    target: _LinePoint
+
+
+class _NextRound(NamedTuple):
+    """A map's next round. The fields before `curve` are its place in the queue."""
+
+    priority: Priority
+    trials_of_map: int
+    map_index: int
+    curve: CurveLog
+    points: list[Point]
 
 
 def adaptive(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
-    """Bisect with single rounds, then repeat the points on either side of each crossing."""
+    """Ask for rounds, always of the map whose need is the most urgent, until no line needs any."""
     curves = curves_of(points, history, seed)
     for curve in curves:
         yield from curve.skip_again(curve.points[:1])
     looks = (repeats,) if repeats else LOOKS
     maps = _maps(curves)
-    spare = allowance(points) - sum(curve.trials for curve in curves)
-    queue: list[tuple[Need, int, int, CurveLog, list[Point]]] = []
+    spare_trials = allowance(points) - sum(curve.trials for curve in curves)
+    queue: list[_NextRound] = []
 
-    def plan(index: int) -> None:
-        if found := _next_round(maps[index], looks):
-            need, curve, due = found
-            heapq.heappush(queue, (need, sum(curve.trials for curve in maps[index]), index, curve, due))
+    def plan(map_index: int) -> None:
+        next_round = _next_round(maps[map_index], map_index, looks)
+        if next_round:
+            heapq.heappush(queue, next_round)
 
-    for index in range(len(maps)):
-        plan(index)
+    for map_index in range(len(maps)):
+        plan(map_index)
     while queue:
-        need, _, index, curve, due = heapq.heappop(queue)
-        if need >= Need.SETTLE and not repeats and _trials_to_next_look(curve, due) > spare:
+        due = heapq.heappop(queue)
+        if due.priority >= Priority.SETTLE and not repeats and _trials_to_next_look(due) > spare_trials:
             continue
-        before = curve.trials
-        yield from curve.measure(due, curve.next_round)
-        spare -= curve.trials - before
-        plan(index)
+        trials_before = due.curve.trials
+        yield from due.curve.measure(due.points, due.curve.next_round)
+        spare_trials -= due.curve.trials - trials_before
+        plan(due.map_index)
 
 
-def _trials_to_next_look(curve: CurveLog, due: list[Point]) -> int:
-    rounds = [min(look - done for look in LOOKS if look > done) for done in map(curve.paired, due)]
+def _trials_to_next_look(due: _NextRound) -> int:
+    rounds = []
+    for done in map(due.curve.paired, due.points):
+        rounds.append(min(look - done for look in LOOKS if look > done))
     return sum(rounds) + max(rounds)  # The baseline runs in every round.
 
 
 def _maps(curves: list[CurveLog]) -> list[list[CurveLog]]:
-    """Groups of curves in order along the axis searched: the batch, or the model size if that has more values."""
-
-    def along(axis_of: Callable[[Point], str]) -> list[list[CurveLog]]:
-        found = defaultdict(list)
-        for curve in sorted(curves, key=lambda curve: getattr(curve.points[0], axis_of(curve.points[0]))):
-            blank: dict[str, Any] = {axis_of(curve.points[0]): 0}
-            found[replace(curve.points[0], **blank).curve_id].append(curve)
-        return list(found.values())
-
-    by_batch = along(lambda p: "batch_per_worker" if p.scaling == "weak" or p.auto_accumulation else "global_batch")
+    """Group the curves along the axis to search: the batch, or a numeric model size if that has more values."""
+    by_batch = _maps_along(curves, _held_batch)
     if all(isinstance(curve.points[0].model_size, int | float) for curve in curves):
-        return min(by_batch, along(lambda point: "model_size"), key=len)
+        return min(by_batch, _maps_along(curves, lambda point: "model_size"), key=len)
     return by_batch
 
 
-def _next_round(curves: list[CurveLog], looks: tuple[int, ...]) -> tuple[Need, CurveLog, list[Point]] | None:
+def _held_batch(point: Point) -> str:
+    """Return the name of the batch setting that is the same all along the point's curve."""
+    return "batch_per_worker" if point.scaling == "weak" or point.auto_accumulation else "global_batch"
+
+
+def _maps_along(curves: list[CurveLog], axis_of: Callable[[Point], str]) -> list[list[CurveLog]]:
+    """Group the curves that differ only in the setting that `axis_of` names, each group in order along it."""
+    maps = defaultdict(list)
+    for curve in sorted(curves, key=lambda curve: getattr(curve.points[0], axis_of(curve.points[0]))):
+        baseline = curve.points[0]
+        without_axis: dict[str, Any] = {axis_of(baseline): 0}
+        maps[replace(baseline, **without_axis).curve_id].append(curve)
+    return list(maps.values())
+
+
+def _next_round(curves: list[CurveLog], map_index: int, looks: tuple[int, ...]) -> _NextRound | None:
+    """Return the round that one map needs most, or None if it is finished."""
+    lines = _lines(curves)
+    wishes: list[_Wish] = []
+    for line in lines:
+        wishes += _wishes(line, looks, alone=len(lines) == 1)
+    if not wishes:
+        return None
+    first = min(wishes, key=lambda wish: (wish.priority, wish.target.rounds, -wish.target.distance))
+    curve = first.target.curve
+
+    # Others of that curve join the round, where they share its baseline. Repeats past a look wait for their turn.
+    least_urgent = max(first.priority, Priority.CONFIRM)
+    points = {}
+    for priority, target in wishes:
+        if target.curve is curve and priority <= least_urgent:
+            points[target.point.id] = target.point
+    trials_of_map = sum(member.trials for member in curves)
+    return _NextRound(first.priority, trials_of_map, map_index, curve, list(points.values()))
+
+
+def _lines(curves: list[CurveLog]) -> list[list[_LinePoint]]:
     lines = defaultdict(list)
     for curve in curves:
         for point in curve.points:
-            lines[point.workers, point.nodes].append(_Stop(curve, point))
-    wants = [want for line in lines.values() for want in _wants(line, looks, alone=len(lines) == 1)]
-    if not wants:
-        return None
-    need, first = min(wants, key=lambda want: (want[0], want[1].rounds, -_distance(want[1])))
-    # Others of that curve join the round, where they share its baseline. Repeats past a look wait for their turn.
-    due = [stop.point for why, stop in wants if stop.curve is first.curve and why <= max(need, Need.CONFIRM)]
-    return need, first.curve, list({point.id: point for point in due}.values())
+            lines[point.workers, point.nodes].append(_LinePoint(curve, point))
+    return list(lines.values())
 
 
-def _wants(line: list[_Stop], looks: tuple[int, ...], alone: bool) -> Wants:
-    """What one count of workers still needs along the axis."""
-    too_large = next((index for index, stop in enumerate(line) if "oom" in stop.statuses), len(line))
-    fitting = [stop for stop in line[:too_large] if stop.statuses <= {"ok"}]
+def _wishes(line: list[_LinePoint], looks: tuple[int, ...], alone: bool) -> Iterator[_Wish]:
+    """Yield what one line still needs: first the largest value that fits in memory, then its break-evens."""
+    too_large = next((index for index, entry in enumerate(line) if "oom" in entry.statuses), len(line))
+    fitting = [entry for entry in line[:too_large] if entry.statuses <= {"ok"}]
     if not fitting:
         return
-    if not fitting[-1].statuses:  # The largest is tried first. If it does not fit, the limit is bisected.
-        fits = max((index for index, stop in enumerate(fitting) if stop.statuses), default=-1)
-        yield Need.SCOUT, fitting[-1 if too_large == len(line) else (fits + len(fitting)) // 2]
+    largest = fitting[-1]
+    if not largest.statuses:  # The largest is tried first. If it does not fit, the limit is bisected.
+        yield _Wish(Priority.SCOUT, largest if too_large == len(line) else _halfway_to_limit(fitting))
         return
-    if alone and fitting[-1].rounds < looks[0]:
-        yield Need.CONFIRM, fitting[-1]
-    # A speed-up needs the curve's own baseline, and the baseline has none.
-    stops = [s for s in fitting if s.curve.live()[0] is s.curve.points[0] and s.point is not s.curve.points[0]]
-    for stop in stops:
-        if stop.statuses and stop.rounds not in (1, *looks) and stop.rounds < looks[-1]:
-            yield Need.FINISH if stop.rounds > looks[0] else Need.CONFIRM if stop.rounds else Need.SCOUT, stop
-    if stops:
-        yield from _bracket(stops, looks)
+    if alone and largest.rounds < looks[0]:
+        yield _Wish(Priority.CONFIRM, largest)
+    comparable = [entry for entry in fitting if entry.has_speedup]
+    if comparable:
+        yield from _between_looks(comparable, looks)
+        yield from _bracket(comparable, looks)
 
 
-def _bracket(stops: list[_Stop], looks: tuple[int, ...]) -> Wants:
-    seen = [index for index, stop in enumerate(stops) if stop.rounds]
-    if not seen or seen[-1] < len(stops) - 1:
-        yield Need.SCOUT, stops[-1]
+def _halfway_to_limit(fitting: list[_LinePoint]) -> _LinePoint:
+    """Return the point between the largest that is known to fit and the smallest that does not."""
+    known_to_fit = max((index for index, entry in enumerate(fitting) if entry.statuses), default=-1)
+    return fitting[(known_to_fit + len(fitting)) // 2]
+
+
+def _between_looks(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
+    """Yield the points whose rounds have begun, and have stopped at neither a single one nor a look."""
+    for entry in line:
+        if not entry.statuses or entry.rounds in (1, *looks) or entry.rounds >= looks[-1]:
+            continue
+        if entry.rounds > looks[0]:
+            yield _Wish(Priority.FINISH, entry)
+        elif entry.rounds:
+            yield _Wish(Priority.CONFIRM, entry)
+        else:  # It has run, but never beside the baseline.
+            yield _Wish(Priority.SCOUT, entry)
+
+
+def _bracket(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
+    """Yield what it takes to find the line's crossings, or to show that it has none."""
+    if not line[-1].rounds:
+        yield _Wish(Priority.SCOUT, line[-1])
         return
-    turns = [(left, right) for left, right in pairwise(seen) if stops[left].gains != stops[right].gains]
-    for left, right in turns:
-        if right - left > 1:
-            yield Need.SCOUT, stops[(left + right) // 2]
-        elif young := [stop for stop in stops[left : right + 1] if stop.rounds < looks[0]]:
-            yield from ((Need.CONFIRM, stop) for stop in young)
-        else:
-            # A point next to the crossing may never get a verdict. Its neighbour bounds the crossing sooner.
-            near, far = sorted([stops[left::-1], stops[right:]], key=lambda side: _distance(side[0]))
-            yield from _bound(near[1:] if near[0].open and near[1:] else near, looks)
-            yield from _bound(far, looks)
+    tried = [index for index, entry in enumerate(line) if entry.rounds]
+    turns = [(left, right) for left, right in pairwise(tried) if line[left].gains != line[right].gains]
     if turns:
-        return
-    if seen[0] > 0:  # Gains usually end somewhere below. With none at the top, the other end is the one to try.
-        yield Need.SCOUT, stops[(seen[0] - 1) // 2 if stops[-1].gains else 0]
-        return
-    # One side throughout: that stands or falls with the end nearer to 1, and with any verdict that is open.
-    closest = min(stops[0], stops[-1], key=_distance)
-    for index in seen:
-        if stops[index] is closest or stops[index].open:
-            yield from _bound([stops[index]], looks)
+        for left, right in turns:
+            yield from _close_in(line, left, right, looks)
+    elif tried[0] > 0:  # Gains usually end somewhere below. With none at the top, the other end is the one to try.
+        index = (tried[0] - 1) // 2 if line[-1].gains else 0
+        yield _Wish(Priority.SCOUT, line[index])
+    else:
+        yield from _confirm_one_side([line[index] for index in tried], looks)
 
 
-def _bound(side: list[_Stop], looks: tuple[int, ...]) -> Wants:
-    """Works for a clear verdict on one side of a crossing. `side` leads away from it."""
-    for index, stop in enumerate(side):
-        bounded = any(further.rounds and not further.open for further in side[index:])
-        if stop.rounds < looks[0]:
-            yield Need.BOUND if bounded and len(side) > 1 else Need.CONFIRM, stop
+def _close_in(line: list[_LinePoint], left: int, right: int, looks: tuple[int, ...]) -> Iterator[_Wish]:
+    """Bisect the crossing between two indices. Once they are neighbours, repeat them, and then bound each side."""
+    if right - left > 1:
+        yield _Wish(Priority.SCOUT, line[(left + right) // 2])
+        return
+    unconfirmed = [entry for entry in (line[left], line[right]) if entry.rounds < looks[0]]
+    if unconfirmed:
+        yield from (_Wish(Priority.CONFIRM, entry) for entry in unconfirmed)
+        return
+    near, far = sorted([line[left::-1], line[right:]], key=lambda side: side[0].distance)
+    # A point next to the crossing may never get a verdict. Its neighbour bounds the crossing sooner.
+    if near[0].is_open and len(near) > 1:
+        near = near[1:]
+    yield from _bound(near, looks)
+    yield from _bound(far, looks)
+
+
+def _confirm_one_side(tried: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
+    """Test a line that seems not to cross. That rests on the end nearer to 1, and on any verdict that is open."""
+    closest = min(tried[0], tried[-1], key=lambda entry: entry.distance)
+    for entry in tried:
+        if entry is closest or entry.is_open:
+            yield from _bound([entry], looks)
+
+
+def _bound(side: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
+    """Work for a clear verdict on one side of a crossing. `side` leads away from the crossing."""
+    for index, entry in enumerate(side):
+        bounded = any(further.rounds and not further.is_open for further in side[index:])
+        if entry.rounds < looks[0]:
+            yield _Wish(Priority.BOUND if bounded and len(side) > 1 else Priority.CONFIRM, entry)
             return
-        if not stop.open:
+        if not entry.is_open:
             return
-        if stop.rounds in looks[:-1]:
-            yield Need.NARROW if bounded else Need.SETTLE, stop
+        if entry.rounds in looks[:-1] and entry.judged.worth_repeating:
+            yield _Wish(Priority.NARROW if bounded else Priority.SETTLE, entry)
         if bounded:
             return
-
-
-def _distance(stop: _Stop) -> float:
-    """From break-even. Of open verdicts, the furthest is the likeliest to be settled."""
-    return abs(log(stop.judged.speedup or 1)) if stop.rounds else 0

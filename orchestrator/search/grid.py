@@ -8,13 +8,17 @@ from orchestrator.spec.point import Point
 
 
 def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
-    """Every point, round by round. With `repeats=None` a curve goes on while one of its verdicts is open."""
+    """Ask for every point, round by round, taking the curves in turn.
+
+    With `repeats=None`, a curve goes on from one look to the next while repeats could settle an open verdict.
+    """
     curves = curves_of(points, history, seed)
     for curve in curves:
         yield from curve.skip_again(curve.points)
         yield from _finish_round(curve, repeats)
 
     def turn(index: int) -> tuple[int, int, bytes, int]:
+        """Return a curve's place in the queue: the one with the fewest rounds goes first."""
         curve = curves[index]
         # Smaller batches go first at the start, so that running out of memory spares the larger ones.
         batch = curve.points[0].batch_per_worker if curve.next_round == 0 else 0
@@ -24,16 +28,16 @@ def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed
     while queue:
         index = heapq.heappop(queue)[-1]
         curve = curves[index]
-        done = curve.progress()
-        if repeats is None and done in LOOKS and not curve.has_open_verdict():
+        if repeats is None and curve.progress() in LOOKS and not curve.is_worth_repeating():
             continue
-        if due := _due(curve, repeats, curve.next_round):
+        due = _due(curve, repeats, curve.next_round)
+        if due:
             yield from curve.measure(due, curve.next_round, baseline_last=repeats == 1)
             heapq.heappush(queue, turn(index))
 
 
 def _due(curve: CurveLog, repeats: int | None, repeat: int) -> list[Point]:
-    """The points that lack rounds before `repeat`: up to `repeats`, or to the curve's next look."""
+    """Return the points that lack rounds before `repeat`: up to `repeats`, or to the curve's next look."""
     done = curve.progress(before=repeat)
     wanted = repeats or next((look for look in LOOKS if look > done), LOOKS[-1])
     return [point for point in curve.live() if curve.paired(point, before=repeat) < wanted]
@@ -45,9 +49,10 @@ def _finish_round(curve: CurveLog, repeats: int | None) -> Iterator[Request]:
     if last < 0 or not curve.live():
         return
     due = _due(curve, repeats, last)
+    baseline_ran = bool(curve.rows[curve.live()[0].id])
     # A lone round runs its baseline last, since nothing else would tell a finished one from an interrupted one.
-    if last > 0 or (repeats == 1 and curve.rows[curve.live()[0].id]):
-        due = [point for point in due if curve.rows[point.id]]
-        if not curve.rows[curve.live()[0].id]:
+    if last > 0 or (repeats == 1 and baseline_ran):
+        if not baseline_ran:
             return
+        due = [point for point in due if curve.rows[point.id]]
     yield from curve.measure(due, last, baseline_last=repeats == 1)

@@ -13,18 +13,24 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from orchestrator.analysis.answers import CurvePoint
-from orchestrator.analysis.scaling import scaling
+from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint
+from orchestrator.analysis.curves import split
+from orchestrator.analysis.scaling import judge
+from orchestrator.analysis.whole_run import StoredProfile, with_whole_run
 from orchestrator.spec.point import Point
 
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.
 LOOKS = (3, 6, 12)
-LAYOUT_SHARE, FINALISTS = 3, 2
-"""A search for the best layout tries one in so many, and repeats so many."""
+LAYOUT_SHARE = 3
+"""A search for the best layout tries one in so many."""
+FINALISTS = 2
+"""It then repeats so many of the fastest."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """A trial that a search asks for."""
+
     point: Point
     repeat: int
     skip: str | None = None
@@ -32,16 +38,39 @@ class Request:
 
 
 class History(Protocol):
+    """What is stored so far, from this run or an earlier one."""
+
     def row(self, point: Point, repeat: int) -> Mapping[str, Any] | None:
-        """The stored row of `trials.parquet`, from this run or an earlier one."""
+        """Return a trial's row of `trials.parquet`."""
+
+    def profile(self, point: Point) -> Mapping[str, Any] | None:
+        """Return a point's row of `whole_run.parquet`."""
+
+
+def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: History) -> dict[str, CurvePoint]:
+    """Judge some points' trials as the report will: by the whole run, where it is known. The keys are point ids."""
+    profiles = {}
+    for point in points:
+        row = history.profile(point)
+        if row:
+            profiles[point.id] = StoredProfile.from_row(row)
+    trials = pd.DataFrame(list(rows))
+    curve_rows = split(trials)
+    steady = judge(trials, curve_rows, MIN_EFFICIENCY)
+    by_id = {}
+    for curve in with_whole_run(trials, profiles, curve_rows, steady, MIN_EFFICIENCY):
+        by_id |= {str(point.point_id): point for point in curve.points}
+    return by_id
 
 
 def looks(repeats: int | None) -> int:
-    """The `looks` column. Both searches stop repeating by the same rule."""
+    """Return the `looks` column: how often the data may be examined. The grid and the adaptive search agree on it."""
     return len(LOOKS) if repeats is None else 1
 
 
 def has_layouts(points: Sequence[Point]) -> bool:
+    """Return whether the points differ in how the model is split, sharded or checkpointed."""
+
     def layout(point: Point) -> tuple[object, ...]:
         return point.tensor_parallel, point.options.get("shard_size"), point.options.get("activation_checkpointing")
 
@@ -49,31 +78,44 @@ def has_layouts(points: Sequence[Point]) -> bool:
 
 
 def expected_trials(points: Sequence[Point], repeats: int | None, search: str) -> tuple[int, int]:
-    """The fewest and the most trials of a new sweep in which nothing fails.
+    """Return the fewest and the most trials of a new sweep in which nothing fails.
 
     For an adaptive search it is the usual range, which a noisy job can exceed.
     """
-    fewest, most = (LOOKS[0], LOOKS[-1]) if repeats is None else (repeats, repeats)
+    fewest_rounds = repeats or LOOKS[0]
+    most_rounds = repeats or LOOKS[-1]
     if search != "adaptive":
-        return len(points) * fewest, len(points) * most
+        return len(points) * fewest_rounds, len(points) * most_rounds
     if has_layouts(points):
-        counts = Counter((point.workload, str(point.model_size), point.workers) for point in points).values()
-        trials = sum(max(n // LAYOUT_SHARE, min(n, FINALISTS)) + min(n, FINALISTS) * (fewest - 1) for n in counts)
+        trials = _layout_trials(points, fewest_rounds)
         return trials, trials
+
     batches = {point.batch_per_worker if point.scaling == "weak" else point.global_batch for point in points}
-    values = max(len(batches), len({str(point.model_size) for point in points}), 1)
+    sizes = {str(point.model_size) for point in points}
+    axis_values = max(len(batches), len(sizes), 1)
     # Along the axis searched, at least one value is repeated. Usually two or three are, and a few more run once.
-    usual = len(points) * min(2 * fewest + 6, values * fewest) // values
-    return len(points) * fewest // values, usual if repeats else max(usual, allowance(points))
+    fewest = len(points) * fewest_rounds // axis_values
+    usual = len(points) * min(2 * fewest_rounds + 6, axis_values * fewest_rounds) // axis_values
+    if repeats:
+        return fewest, usual
+    return fewest, max(usual, allowance(points))
+
+
+def _layout_trials(points: Sequence[Point], rounds: int) -> int:
+    trials = 0
+    for layouts in Counter((point.workload, str(point.model_size), point.workers) for point in points).values():
+        finalists = min(layouts, FINALISTS)
+        trials += max(layouts // LAYOUT_SHARE, finalists) + finalists * (rounds - 1)
+    return trials
 
 
 def allowance(points: Sequence[Point]) -> int:
-    """An adaptive search repeats open verdicts only within this many trials: under half a grid's, unless tiny."""
+    """Return the trials within which an adaptive search repeats open verdicts: under half a grid's, unless tiny."""
     return max(int(0.45 * len(points) * LOOKS[0]), min(len(points), 6) * LOOKS[-1])
 
 
 class MemoryLimits:
-    """The smallest batch that ran out of memory, among points that are otherwise the same."""
+    """Remembers the smallest batch that ran out of memory, among points that are otherwise the same."""
 
     def __init__(self) -> None:
         self._smallest: dict[str, int] = {}
@@ -83,6 +125,7 @@ class MemoryLimits:
         self._smallest[family] = min(point.batch_per_worker, self._smallest.get(family, point.batch_per_worker))
 
     def obstacle(self, point: Point) -> str | None:
+        """Return why the point need not be tried, as the `error` of its skipped row."""
         batch = self._smallest.get(self._family(point)) if self._smallest else None
         if batch is None or point.batch_per_worker <= batch:
             return None
@@ -103,13 +146,16 @@ class CurveLog:
         """By the point's id, then by round."""
         self.next_round = 0
         self._ended: set[str] = set()
-        self._judged: dict[tuple[int, int | None], CurvePoint] | None = None
-        self._history, self._limits, self._seed = history, limits, seed
+        self._judged: dict[str, CurvePoint] | None = None
+        self._history = history
+        self._limits = limits
+        self._seed = seed
 
     def catch_up(self) -> None:
         """Take in the rounds that the history already holds."""
         for repeat in itertools.count():
-            if not sum(self._read(point, repeat) for point in self.points):
+            stored = [self._read(point, repeat) for point in self.points]
+            if not any(stored):
                 return
 
     @property
@@ -117,55 +163,68 @@ class CurveLog:
         return sum(map(len, self.rows.values()))
 
     def live(self) -> list[Point]:
-        """The points that may still be repeated. The first is the baseline."""
+        """Return the points that may still be repeated. The first is the baseline."""
         return [point for point in self.points if point.id not in self._ended]
 
     def paired(self, point: Point, before: int | None = None) -> int:
-        """In how many rounds a live point ran beside the baseline."""
-        baseline = self.rows[self.live()[0].id]
-        return sum(repeat in baseline and (before is None or repeat < before) for repeat in self.rows[point.id])
+        """Count the rounds in which a live point ran beside the baseline, up to the round `before` if given."""
+        rounds = self.rows[point.id].keys() & self.rows[self.live()[0].id].keys()
+        return sum(before is None or repeat < before for repeat in rounds)
 
     def progress(self, before: int | None = None) -> int:
+        """Return the fewest paired rounds that any live point has."""
         return min((self.paired(point, before) for point in self.live()), default=0)
 
-    def judged(self) -> dict[tuple[int, int | None], CurvePoint]:
-        """What the analysis makes of the trials so far, by workers and nodes."""
+    def judged(self, point: Point) -> CurvePoint:
+        """Return the verdict that the report would show on a point, from the trials so far."""
         if self._judged is None:
-            trials = pd.DataFrame([row for rounds in self.rows.values() for row in rounds.values()])
-            self._judged = {(point.workers, point.nodes): point for curve in scaling(trials) for point in curve.points}
-        return self._judged
+            rows = itertools.chain.from_iterable(rounds.values() for rounds in self.rows.values())
+            self._judged = judged(rows, self.points, self._history)
+        return self._judged[point.id]
 
-    def has_open_verdict(self) -> bool:
-        return any(self.judged()[point.workers, point.nodes].verdict == "inconclusive" for point in self.live()[1:])
+    def is_worth_repeating(self) -> bool:
+        """Return whether more rounds could settle a verdict that is still open."""
+        return any(self.judged(point).worth_repeating for point in self.live()[1:])
 
     def measure(self, points: Sequence[Point], repeat: int, *, baseline_last: bool = False) -> Iterator[Request]:
-        """One round of `points` and the baseline."""
+        """Ask for one round of `points` and the baseline, in a shuffled order."""
         if not points:
             return
         baseline = self.live()[0]
-        order = sorted({p.id: p for p in (baseline, *points)}.values(), key=lambda point: self.lot(repeat, point.id))
+        distinct = {point.id: point for point in (baseline, *points)}
+        order = sorted(distinct.values(), key=lambda point: self.lot(repeat, point.id))
         if repeat == 0:  # A job that cannot run at all is best seen on the fewest workers.
-            order.sort(key=lambda point: (point is baseline) == baseline_last)
+            others = [point for point in order if point.id != baseline.id]
+            order = [*others, baseline] if baseline_last else [baseline, *others]
         for point in order:
             if self._read(point, repeat):
                 continue
-            untried = not self.rows[point.id]
-            yield Request(point, repeat, point.obstacle or (self._limits.obstacle(point) if untried else None))
+            yield Request(point, repeat, self._obstacle(point))
             if not self._read(point, repeat):
                 raise RuntimeError(f"Trial {point.id}-{repeat} must be stored before the next one is asked for.")
 
     def skip_again(self, points: Sequence[Point]) -> Iterator[Request]:
-        """Resuming drops `skipped` rows. Those that still cannot run come back at no cost of a baseline's trial."""
-        for point in points if self.next_round else ():
-            if not self.rows[point.id] and (obstacle := point.obstacle or self._limits.obstacle(point)):
+        """Ask again for the `skipped` rows that resuming dropped, without spending a baseline's trial on them."""
+        if not self.next_round:
+            return
+        for point in points:
+            obstacle = self._obstacle(point)
+            if obstacle and not self.rows[point.id]:
                 yield Request(point, 0, obstacle)
                 self._read(point, 0)
 
     def lot(self, repeat: int, name: str) -> bytes:
-        """A place in a seeded shuffle, which neither resuming nor added points disturb."""
+        """Return a place in a seeded shuffle, which neither resuming nor added points disturb."""
         return hashlib.sha256(f"{self._seed} {repeat} {name}".encode()).digest()
 
+    def _obstacle(self, point: Point) -> str | None:
+        """Return why a point cannot run. One that has run before is not ruled out by another's want of memory."""
+        if point.obstacle or self.rows[point.id]:
+            return point.obstacle
+        return self._limits.obstacle(point)
+
     def _read(self, point: Point, repeat: int) -> bool:
+        """Take in a trial's row from the history, and return whether there is one."""
         row = self._history.row(point, repeat)
         if row is None:
             return False
@@ -180,6 +239,7 @@ class CurveLog:
 
 
 def curves_of(points: Sequence[Point], history: History, seed: int) -> list[CurveLog]:
+    """Group the points into curves, each with the trials that the history holds."""
     by_curve: dict[str, list[Point]] = {}
     for point in points:
         by_curve.setdefault(point.curve_id, []).append(point)
