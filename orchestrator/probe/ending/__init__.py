@@ -16,11 +16,11 @@ from importlib.machinery import SourceFileLoader
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from orchestrator.node.child import PACKAGE, is_users
 from orchestrator.patching import around, on_import
 from orchestrator.probe.ending import reading
 from orchestrator.probe.steps import Probe
 from orchestrator.profiling.stacks import outward
+from orchestrator.trial.frames import PACKAGE, is_users
 
 _CALLBACKS = {
     "transformers.trainer_callback": "CallbackHandler",
@@ -28,7 +28,7 @@ _CALLBACKS = {
     "tf_keras.src.callbacks": "CallbackList",
 }
 _LIGHTNING = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
-_OUR_CALLERS = (f"{PACKAGE}/probe/task.py", f"{PACKAGE}/executors/")
+_OUR_CALLERS = (f"{PACKAGE}/probe/script.py", f"{PACKAGE}/executors/")
 
 
 class _Watched:
