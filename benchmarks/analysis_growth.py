@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.results.tables import Tables
 
 MOST_GROWTH = 15

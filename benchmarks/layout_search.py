@@ -37,7 +37,7 @@ def searched(table):
         for r in table.itertuples()
     ]
     times, rows = {point.id: step_s for point, step_s in zip(points, table["step_s"], strict=True)}, {}
-    history = SimpleNamespace(row=lambda point, repeat: rows.get(point.id))
+    history = SimpleNamespace(row=lambda point, repeat: rows.get(point.id), profile=lambda point: None)
     for request in best_layout(points, history, repeats=1, seed=0):
         rows[request.point.id] = {"status": "ok", "samples_per_s": 1 / times[request.point.id]}
     return [times[point_id] for point_id in rows]

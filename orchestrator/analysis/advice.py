@@ -157,7 +157,6 @@ def _cheapest_in_time(frontier: tuple[Configuration, ...], goal: Goal) -> Config
 
 
 def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: float) -> Configuration:
-    point = point.overall
     rate = point.samples_per_s or math.nan
     servers = point.servers or 0
     start_up_parts = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]

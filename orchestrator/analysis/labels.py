@@ -4,29 +4,11 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from orchestrator.analysis.answers import CurvePoint
+from orchestrator.analysis.answers import CurvePoint, Steady
 from orchestrator.analysis.words import figure
 
 BATCHES = ("batch_per_worker", "global_batch")
 MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "max_batch", "backend", "basis", "link")
-CAUSES = {
-    "input": "data loading",
-    "communication": "gradient sync",
-    "contention": "contention",
-    "straggler": "straggler",
-    "small_batch": "smaller batches",
-    "unexplained": "unexplained",
-    "validation": "validation",
-    "checkpoint": "checkpoints",
-    "loader_start": "loader restarts",
-    "pause": "pauses",
-    "repeated_data": "repeated data",
-}
-TRAFFIC = {
-    "gradient_sync": "gradient sync",
-    "weight_gathers": "weight gathers",
-    "tensor_parallel": "tensor-parallel traffic",
-}
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BARE_WORDS = {"true", "false", "none", "auto", "default"}
@@ -100,13 +82,6 @@ def _phrase(name: str, value: Any) -> str:
     return f"{short_name}={text}"
 
 
-def cause(name: str, point: CurvePoint) -> str:
-    """Return a cause's name for people. Communication goes by its largest kind."""
-    if name == "communication" and (kinds := point.communication_s):
-        return TRAFFIC[max(kinds, key=kinds.__getitem__)]
-    return CAUSES.get(name, "")
-
-
 def times(ratio: float) -> str:
     return f"{_ratio(ratio)}x"
 
@@ -117,7 +92,7 @@ def with_interval(ratio: float, low: float | None, high: float | None) -> str:
     return f"{times(ratio)} ({_ratio(low)} to {_ratio(high)})"
 
 
-def speedup(point: CurvePoint) -> str:
+def speedup(point: CurvePoint | Steady) -> str:
     if point.speedup is None:
         return ""
     return with_interval(point.speedup, point.speedup_low, point.speedup_high)

@@ -10,7 +10,7 @@ import pandas as pd
 from orchestrator.analysis import labels, ratios
 from orchestrator.analysis.answers import BestLayout, Curve, CurvePoint, LayoutPoint
 from orchestrator.analysis.curves import CurveRows, numbers, succeeded
-from orchestrator.diagnosis import traffic
+from orchestrator.analysis.traffic import traffic_by_kind
 from orchestrator.spec.note import Note
 
 # Settings that change how a job is run. Any other, known or not, may make it another job, or change a worker's price.
@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
 
     @property
     def samples_per_s(self) -> float:
-        return self.point.overall.samples_per_s or 0
+        return self.point.samples_per_s or 0
 
 
 def job_of(key: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +102,6 @@ def _ratios_to_first(group: list[Candidate], trial_rates: dict[int, np.ndarray])
 
 
 def layout(curve: Curve, point: CurvePoint) -> LayoutPoint:
-    point = point.overall
     key = dict(curve.key)
     if point.batch_per_worker:
         key["batch_per_worker"] = point.batch_per_worker
@@ -134,9 +133,9 @@ def _why_slower(slow: Candidate, fast: Candidate) -> Note | None:
         label=labels.label(slow_key, labels.varying([layout(*fast).key, slow_key])),
         speed=speed,
         share=slow_share,
-        kinds=tuple(traffic.kinds(slow.point)),
+        kinds=traffic_by_kind(slow.point),
         best_share=fast_share,
-        best_kinds=tuple(traffic.kinds(fast.point)),
+        best_kinds=traffic_by_kind(fast.point),
     )
 
 

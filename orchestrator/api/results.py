@@ -12,8 +12,10 @@ import pandas as pd
 
 from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import MIN_EFFICIENCY
-from orchestrator.analysis.summary import Summary, summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.report import frames
+from orchestrator.report.document import WordedSummary
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
@@ -26,7 +28,7 @@ class Results:
     def __init__(self, tables: Tables, folder: Folder | None = None) -> None:
         self.tables, self.folder = tables, folder
         self.output = tables.output
-        self._summaries: dict[float, Summary] = {}
+        self._summaries: dict[float, WordedSummary] = {}
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -38,35 +40,35 @@ class Results:
         """One row for each trial, rank and step, read when first asked for. Empty for a table of timings."""
         return read_steps(self.folder) if self.folder else empty("steps")
 
-    def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> Summary:
+    def summary(self, min_efficiency: float = MIN_EFFICIENCY) -> WordedSummary:
         """Every curve, break-even and warning. Its `to_json()` has the fields of `analyze --json`."""
         if min_efficiency not in self._summaries:
-            self._summaries[min_efficiency] = summarize(self.tables, min_efficiency)
+            self._summaries[min_efficiency] = WordedSummary.of(summarize(self.tables, min_efficiency))
         return self._summaries[min_efficiency]
 
     def scaling(self, min_efficiency: float = MIN_EFFICIENCY) -> pd.DataFrame:
         """One row a point: throughput, speed-up with its interval, efficiency and verdict."""
-        return self.summary(min_efficiency).scaling_frame()
+        return frames.scaling(self.summary(min_efficiency))
 
     def break_even(self) -> pd.DataFrame:
         """Where speed-up crosses 1: along workers, batch and model size."""
-        return self.summary().break_even_frame()
+        return frames.break_even(self.summary())
 
     def causes(self) -> pd.DataFrame:
         """The seconds that each step loses against perfect scaling: one row for each cause of each point."""
-        return self.summary().causes_frame()
+        return frames.causes(self.summary())
 
     def whole_run(self) -> pd.DataFrame:
         """One row a watched point: its rate and speed-up with all that recurs between steps, and each part's share."""
-        return self.summary().whole_run_frame()
+        return frames.whole_run(self.summary())
 
     def sites(self) -> pd.DataFrame:
         """The lines of your source that each point loses time in, the costliest first."""
-        return self.summary().sites_frame()
+        return frames.sites(self.summary())
 
     def best_layouts(self) -> pd.DataFrame:
         """For each job and worker count, the fastest point that fitted, and those that tie with it."""
-        return self.summary().best_layouts_frame()
+        return frames.best_layouts(self.summary())
 
     def advice(
         self,

@@ -30,8 +30,8 @@ def analyze(
     options.check_report(report)
 
     from orchestrator.analysis.advice import Goal
-    from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
+    from orchestrator.diagnosis.summarize import summarize
     from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
 

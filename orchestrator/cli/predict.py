@@ -55,8 +55,8 @@ def predict(
 
     from orchestrator.analysis import prediction
     from orchestrator.analysis.advice import Goal
-    from orchestrator.analysis.summary import summarize
     from orchestrator.api.results import load
+    from orchestrator.diagnosis.summarize import summarize
     from orchestrator.importing.wanted import read_wanted
     from orchestrator.report import files, predictions, terminal
     from orchestrator.report.document import dumps

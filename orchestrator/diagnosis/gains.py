@@ -9,10 +9,10 @@ import pandas as pd
 
 from orchestrator.analysis import ratios
 from orchestrator.analysis.answers import Curve, CurvePoint
-from orchestrator.analysis.cautions import gist
 from orchestrator.analysis.curves import most_looks, numbers, succeeded, texts
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.results.schema import SWEPT_PREFIXES, UNCHANGED
+from orchestrator.results.stored_notes import gist
 from orchestrator.spec.note import Note
 
 BY_FIX = {remedy.fix: remedy for remedy in REMEDIES.values()}

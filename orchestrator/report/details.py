@@ -34,10 +34,10 @@ def _point_row(curve: Curve, point: CurvePoint, shown: set[str], noun: str) -> d
     if noun != "node":
         row["nodes"] = point.nodes
     return row | {
-        "throughput": labels.rate(point.samples_per_s, curve.unit),
-        "speed-up": labels.speedup(point),
-        "efficiency": point.efficiency and f"{point.efficiency:.0%}",
-        "verdict": point.verdict or point.status,
+        "throughput": labels.rate(point.steady.samples_per_s, curve.unit),
+        "speed-up": labels.speedup(point.steady),
+        "efficiency": point.steady.efficiency and f"{point.steady.efficiency:.0%}",
+        "verdict": point.steady.verdict or point.status,
         "step": point.step_time_s and duration(point.step_time_s),
         "largest part": point.bottleneck and point.bottleneck.replace("_", " "),
         "start-up": point.setup_s and duration(point.setup_s + (point.warmup_s or 0)),

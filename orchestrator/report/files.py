@@ -11,7 +11,8 @@ import pandas as pd
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
-from orchestrator.analysis.summary import Summary, summarize
+from orchestrator.analysis.summary import Summary
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report import pictures
 from orchestrator.report.charts import NAMES, figures
 from orchestrator.report.document import document, dumps

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import BreakEven, CurvePoint
-from orchestrator.analysis.labels import label, plain
+from orchestrator.analysis.labels import joined, label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import counted, placed
 from orchestrator.report import phrases, reasons
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
-from orchestrator.report.text import Grid, Line, joined, spaced
+from orchestrator.report.text import Grid, Line, spaced
 from orchestrator.report.wording import word
 from orchestrator.report.wording.causes import main_cause
 
@@ -93,7 +93,9 @@ def _conclusion(answer: Answer) -> str:
 
     paying = sum(one.curve.recommended is not one.curve.baseline for one in compared)
     provisional = sum(one.provisional for one in compared)
-    conclusion = f"more {answer.summary.worker_noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
+    conclusion = (
+        f"more {answer.summary.worker_noun}s pay off on {paying or 'none'} of {counted(len(compared), 'curve')}"
+    )
     if provisional:
         conclusion += f"; on {provisional:,} the answer is not yet sure"
     return conclusion

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.answers import CurvePoint, Fix
-from orchestrator.analysis.labels import plain, rate, with_interval
+from orchestrator.analysis.labels import joined, plain, rate, with_interval
 from orchestrator.analysis.words import duration
-from orchestrator.report.text import Line, joined
+from orchestrator.report.text import Line
 from orchestrator.report.wording import word
 from orchestrator.report.wording.causes import WORDS
 from orchestrator.spec.causes import RECURRING

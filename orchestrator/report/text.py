@@ -47,11 +47,6 @@ def _cell(value: object) -> str:
     return "" if value is None else plain(value)
 
 
-def joined(*parts: str | None, by: str = ", ") -> str:
-    """Join the parts that are not empty."""
-    return by.join(part for part in parts if part)
-
-
 def spaced(items: Sequence[T], most: int) -> list[T]:
     """Choose at most `most` of the items to show, evenly spaced and with both ends."""
     if len(items) <= most:

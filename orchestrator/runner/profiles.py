@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
 from orchestrator.backends import BACKENDS
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.task import ProfileTask
@@ -99,7 +99,7 @@ class Profiles:
         pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in traceable]
         if not pairs:
             return []
-        worst = min(pairs, key=lambda pair: (pair[0].overall.efficiency or 1, -pair[0].workers))
+        worst = min(pairs, key=lambda pair: (pair[0].efficiency or 1, -pair[0].workers))
         point_ids = dict.fromkeys(point.point_id for point in worst if point)
         return [traceable[point_id] for point_id in point_ids if point_id in traceable]
 

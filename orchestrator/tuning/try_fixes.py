@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.fixes import to_try
+from orchestrator.diagnosis.summarize import to_try
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.remedies.remedy import Case, changed
 from orchestrator.remedies.table import remedies_for

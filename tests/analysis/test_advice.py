@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.analysis.advice import ACCURACY, Goal, advise
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import InputError
 from orchestrator.results.tables import Tables
 from tests.report.sweeps import frame, trial

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from orchestrator.analysis.differences import Difference
 
 from orchestrator.analysis.compare import compare
-from orchestrator.analysis.differences import Difference
 from orchestrator.errors import InputError
 from orchestrator.importing import read_timings
 from tests.simulate import Step, point, simulate

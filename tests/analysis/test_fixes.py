@@ -5,9 +5,8 @@ import pytest
 import yaml
 
 from orchestrator.analysis.answers import CAUSES
-from orchestrator.analysis.fixes import to_try
-from orchestrator.analysis.summary import summarize
 from orchestrator.backends import BACKENDS
+from orchestrator.diagnosis.summarize import summarize, to_try
 from orchestrator.remedies.remedy import Case, changed
 from orchestrator.remedies.table import remedies_for
 from orchestrator.sweep.reading import read_sweep

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.results.tables import Tables, empty
 from tests.simulate import WINDOWS, Step, frame, point, simulate
 

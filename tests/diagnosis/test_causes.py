@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from tests.simulate import WINDOWS, Step, frame, point, simulate
 
 HEALTHY = Step(0.06, input=0.003)

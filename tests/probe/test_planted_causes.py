@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.results import schema
 from orchestrator.results.tables import Tables
 

@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.prediction import predict
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report.charts import NAMES, figures
 from orchestrator.results.tables import Tables
 from tests.report.sweeps import frame, sweep, trial

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report.files import write_page, write_report
 from orchestrator.results.folder import Folder
 from orchestrator.results.tables import Tables, empty

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Fix
-from orchestrator.analysis.summary import summarize
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report import terminal
 from orchestrator.results.tables import Tables
 from tests.report.sweeps import frame, sweep, trial, with_failure

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.diagnosis.evidence import sent_bytes
+from orchestrator.analysis.traffic import sent_bytes
 from orchestrator.spec.link import Link
 from orchestrator.sweep.links import measured
 

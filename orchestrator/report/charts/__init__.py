@@ -28,20 +28,19 @@ NAMES = (
 
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list["Figure"]:
     # These import Altair, which is slow, and which a report can do without.
-    from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, scaling, whole_run
+    from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, ranks, scaling, whole_run
 
-    overall = summary.overall
     every = [
         predicted.predictions(summary, predictions),
         layouts.layouts(summary),
-        scaling.speedup(overall),
-        break_even.break_even(overall),
+        scaling.speedup(summary),
+        break_even.break_even(summary),
         whole_run.whole_run(summary),
         causes.lost_time(summary),
         choices.time_and_cost(summary, goal),
-        scaling.throughput(overall),
+        scaling.throughput(summary),
         choices.backends(summary),
-        causes.ranks(tables, summary),
-        causes.gpu_use(tables, summary),
+        ranks.ranks(tables, summary),
+        ranks.gpu_use(tables, summary),
     ]
     return [figure for figure in every if figure.subjects]

@@ -72,8 +72,8 @@ def _bars(name: str, curve: Curve, ticks: dict[tuple[int, int], str]) -> list[di
     for point in curve.measured:
         tick = ticks.get((point.workers, point.nodes or 1))
         if tick:
-            tip = f"{name}, {placed(point.workers, point.nodes)}: {labels.rate(point.samples_per_s, curve.unit)}"
-            bars.append({"series": name, "place": tick, "rate": point.samples_per_s, "tip": tip})
+            tip = f"{name}, {placed(point.workers, point.nodes)}: {labels.rate(point.steady.samples_per_s, curve.unit)}"
+            bars.append({"series": name, "place": tick, "rate": point.steady.samples_per_s, "tip": tip})
     return bars
 
 

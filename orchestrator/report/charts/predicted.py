@@ -67,8 +67,8 @@ def _layers(measured: Dots, predicted: Dots, noun: str, unit: str) -> list[Any]:
 def _measured_dots(curve: Curve, noun: str) -> Dots:
     dots = []
     for point in spaced(curve.measured, _MOST_POINTS):
-        tip = f"{placed(point.workers, point.nodes, noun)}: {labels.rate(point.samples_per_s, curve.unit)}"
-        dots.append({"kind": _MEASURED, "workers": point.workers, "rate": point.samples_per_s, "tip": tip})
+        tip = f"{placed(point.workers, point.nodes, noun)}: {labels.rate(point.steady.samples_per_s, curve.unit)}"
+        dots.append({"kind": _MEASURED, "workers": point.workers, "rate": point.steady.samples_per_s, "tip": tip})
     return dots
 
 

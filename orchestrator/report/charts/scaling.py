@@ -8,11 +8,12 @@ import altair as alt
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve
+from orchestrator.analysis.labels import joined
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.words import placed
 from orchestrator.report.charts.figure import COLORS, GREY, INK, Figure, colors, log_axis, marks, panel, workers_axis
 from orchestrator.report.charts.grouping import legible_groups, scaling_of, subject
-from orchestrator.report.text import joined, spaced
+from orchestrator.report.text import spaced
 
 _MOST_POINTS = 64
 _LONGEST_BAR = 4  # One wild interval would otherwise flatten every line of its panel.

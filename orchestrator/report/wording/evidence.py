@@ -142,6 +142,8 @@ REMARKS: dict[str, Wording] = {
     ),
     # From the profile.
     "share_of_run": _share_of_run,
-    "uneven_steps": lambda lost_s: f"Steps take unequal time, and waiting for the slowest rank adds {duration(lost_s)}.",
+    "uneven_steps": lambda lost_s: (
+        f"Steps take unequal time, and waiting for the slowest rank adds {duration(lost_s)}."
+    ),
     "site": lambda file, line, what, lost_s: f"{file}:{line} {what}, which adds {duration(lost_s)} to each step.",
 }

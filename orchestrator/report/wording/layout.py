@@ -1,21 +1,18 @@
 """Why one layout is slower than the best."""
 
-from collections.abc import Sequence
-
 from orchestrator.analysis.labels import times
-from orchestrator.report.wording import Wording, word
-from orchestrator.spec.note import Note
+from orchestrator.report.wording import Wording
 
 
 def _slower_by_communication(
-    label: str, speed: float, share: float, kinds: Sequence[Note], best_share: float, best_kinds: Sequence[Note]
+    label: str, speed: float, share: float, kinds: str, best_share: float, best_kinds: str
 ) -> str:
     of_best = f"{best_share:.0%}"
     if best_kinds:
-        of_best += f": {', '.join(map(word, best_kinds))}"
+        of_best += f": {best_kinds}"
     return (
         f"With {label or 'another placement'} it is {times(speed)} as fast, since {share:.0%} of its step is "
-        f"communication: {', '.join(map(word, kinds))}. Of the best it is {of_best}."
+        f"communication: {kinds}. Of the best it is {of_best}."
     )
 
 
