@@ -54,7 +54,7 @@ _BY_PACKAGE = {package: cause for cause in SAMPLED for package in cause.packages
 
 
 def cause_of_site(kind: str) -> Cause | None:
-    """Return the cause that a site's `kind` belongs to. The stored rows that hold no time, such as context, have none."""
+    """Return the cause that a site's `kind` belongs to. Stored rows that hold no time have none."""
     return _BY_SITE_KIND.get(kind)
 
 

@@ -29,7 +29,7 @@ def worst_first(subjects: list[PanelPoint]) -> list[PanelPoint]:
     """Put the least efficient of each cause first, then the second of each, so that a cap hides no cause."""
     counts: Counter[str | None] = Counter()
     turns = []
-    for subject in sorted(subjects, key=lambda subject: subject.point.efficiency or 1):
+    for subject in sorted(subjects, key=lambda subject: subject.point.steady.efficiency or 1):
         counts[subject.point.cause] += 1
         turns.append((counts[subject.point.cause], subject))
     turns.sort(key=lambda turn: turn[0])
