@@ -16,6 +16,7 @@ from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.report import frames
 from orchestrator.report.document import WordedSummary
+from orchestrator.report.wording import worded
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
@@ -79,7 +80,8 @@ class Results:
         min_efficiency: float = MIN_EFFICIENCY,
     ) -> tuple[Advice, ...]:
         """For each job: the best configuration, and with `samples` the time and cost of each."""
-        return advise(self.summary(min_efficiency), Goal.parse(samples, price_per_hour, deadline, max_global_batch))
+        goal = Goal.parse(samples, price_per_hour, deadline, max_global_batch)
+        return worded(advise(self.summary(min_efficiency), goal))
 
     def predict(
         self,
@@ -94,7 +96,7 @@ class Results:
         from orchestrator.analysis.prediction import predict
 
         found = predict(self.tables, workers=workers, nodes=nodes, batch_per_worker=batch_per_worker, at=at, link=link)
-        return pd.DataFrame([row.pop("key") | row for row in map(asdict, found)])
+        return pd.DataFrame([row.pop("key") | row for row in map(asdict, worded(found))])
 
     def chart(self, name: str | None = None) -> Any:
         """One of the report's figures as an Altair chart: the first, or one named as its file in `charts/` is."""
