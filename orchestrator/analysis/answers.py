@@ -8,8 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 from orchestrator.spec.note import Note
 
-from orchestrator.spec.note import Note
-
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
 CostSource = Literal["samples", "experiment", "trace"]
 

@@ -3,6 +3,7 @@ import pytest
 
 from orchestrator.analysis.break_even import break_even
 from orchestrator.analysis.scaling import scaling
+from orchestrator.report.wording import word
 from tests.simulate import Step, frame, point, simulate
 
 
@@ -68,7 +69,7 @@ def test_an_inconclusive_value_lies_inside_the_interval():
 def test_a_bound_that_the_data_do_not_set_is_null():
     (entry,) = along("batch_per_worker", {32: 1.01, 256: 1.6}, spread=0.01)
     assert (entry.status, entry.value, entry.low) == ("crosses", 32, None)
-    assert "at most" in entry.text
+    assert "at most" in word(entry.text)
 
 
 def test_a_line_that_crosses_twice_has_two_entries():
@@ -85,7 +86,7 @@ def test_named_sizes_are_ordered_by_parameters_or_not_at_all():
     assert entry.between == ("medium", "large")
     (entry,) = along("model_size", speedups)
     assert entry.status == "inconclusive"
-    assert "faster at model size large" in entry.text
+    assert "faster at model size large" in word(entry.text)
 
 
 def test_along_workers_the_baseline_is_no_crossing():

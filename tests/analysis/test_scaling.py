@@ -78,7 +78,8 @@ def test_a_failed_baseline_gives_way_and_is_reported():
     (curve,) = scaling(trials)
     assert (curve.points[0].status, curve.points[0].error, curve.points[0].verdict) == ("oom", "no room", None)
     assert (curve.baseline_workers, curve.points[2].efficiency) == (2, pytest.approx(0.9))
-    assert "against 2 workers" in curve.notes[0]
+    assert curve.notes[0].code == "scaling.other_baseline"
+    assert curve.notes[0]["used"].workers == 2
 
 
 def test_drift_widens_only_unpaired_repeats():

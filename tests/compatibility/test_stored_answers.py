@@ -11,6 +11,16 @@ from orchestrator.cli.main import app
 
 KINDS = Path(__file__).parent / "format-1/kinds"
 
+NUDGED = {
+    "script": {
+        "/curves/0/points/0/sites/0": 1.0001,
+        "/curves/0/points/1/sites/0": 1.0001,
+        "/curves/0/points/1/sites/3": 0.9999,
+    },
+    "rehearsed": {"/curves/0/points/0/sites/0": 1.0001, "/curves/0/points/1/sites/0": 1.0001},
+}
+"""That release multiplied the seconds of these sites, to put a setting before or after the line that does its work."""
+
 
 def leaves(value, path=""):
     if isinstance(value, dict | list) and value:
@@ -30,5 +40,8 @@ def test_analyze_answers_as_the_release_did(kind, tmp_path, monkeypatch):
     for path in now:
         if path.endswith("/advice"):  # That release left out the condition under which a remedy is right.
             now[path] = now[path].partition(" This is right only if ")[0]
+    for site, factor in NUDGED.get(kind, {}).items():
+        then[f"{site}/lost_s"] /= factor
+        then[f"{site}/time_s"] /= factor
     for path, value in then.items():
         assert now[path] == (pytest.approx(value, rel=1e-6) if isinstance(value, float) else value), path

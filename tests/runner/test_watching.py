@@ -51,7 +51,7 @@ def test_the_advice_follows_the_whole_run_and_names_the_line(run):
     results = run(saving(0.2))
     (curve,) = results.summary().curves
     two = curve.points[1]
-    assert (two.speedup, two.whole_run.speedup, two.whole_run.epoch_s) == pytest.approx((2, 1.2, 25))
+    assert (two.steady.speedup, two.speedup, two.whole_run.epoch_s) == pytest.approx((2, 1.2, 25))
     assert two.whole_run.share["checkpoint"] == pytest.approx(0.8)
     assert (curve.recommended_workers, two.cause) == (1, "checkpoint")
     assert results.sites().query("workers == 2")[["line", "lost_s"]].values.tolist() == [[7, pytest.approx(0.2)]]
@@ -84,7 +84,7 @@ def test_samples_that_two_ranks_share_count_once(run):
     results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.resources.workers)))
     (curve,) = results.summary().curves
     two = curve.points[1]
-    assert (two.whole_run.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
+    assert (two.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
     assert (curve.recommended_workers, two.cause) == (1, "repeated_data")
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from orchestrator.analysis.answers import CAUSES
 from orchestrator.backends import BACKENDS
 from orchestrator.diagnosis.summarize import summarize, to_try
 from orchestrator.remedies.remedy import Case, changed
 from orchestrator.remedies.table import remedies_for
+from orchestrator.spec.causes import CAUSES
 from orchestrator.sweep.reading import read_sweep
 from tests.simulate import WINDOWS, Step, point, simulate
 
@@ -115,7 +115,8 @@ def test_a_worker_with_one_thread_is_not_told_to_limit_its_threads():
 
 def test_a_script_that_keeps_its_own_batch_is_given_no_figure_for_it():
     larger = advised(point(2, workload="train.py --fast"), communication=0.05)["larger_batch"]
-    assert (larger.flags, larger.advice.startswith("Raise each worker's batch to 64")) == (None, True)
+    assert larger.flags is None
+    assert larger.advice["value"] == "64"
     [(_, value)] = remedies_for(Case(point(2, batch=0, workload="train.py")), ["small_batch"])
     assert value == "twice its size"
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.api.results import Results
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report.wording import worded
 from orchestrator.results.tables import Tables, empty
@@ -25,7 +26,7 @@ def types_in(value):
 
 
 def test_json_has_the_public_fields_in_plain_types(tables):
-    document = summarize(tables).to_json()
+    document = Results(tables).summary().to_json()
     assert json.loads(json.dumps(document, allow_nan=False)) == document
     assert types_in(document) <= {dict, list, str, int, float, bool, type(None)}
     small, large = document["curves"]
@@ -42,26 +43,28 @@ def test_nullable_types_and_the_order_of_rows_change_nothing(tables):
         diagnostics=tables.diagnostics.convert_dtypes().iloc[::-1],
     )
     for ours, theirs in zip(summarize(tables).curves, summarize(typed).curves, strict=True):
-        assert (ours.key, ours.points[1].evidence) == (theirs.key, theirs.points[1].evidence)
-        assert ours.points[1].lost_high_s == pytest.approx(theirs.points[1].lost_high_s)
+        assert ours.key == theirs.key
+        assert worded(ours.points[1].evidence) == worded(theirs.points[1].evidence)
+        for our_cost, their_cost in zip(ours.points[1].costs, theirs.points[1].costs, strict=True):
+            assert our_cost.high == pytest.approx(their_cost.high)
 
 
 def test_frames_are_flat(tables):
-    summary = summarize(tables)
-    assert summary.scaling_frame().query("recommended")[["batch_per_worker", "workers"]].values.tolist() == [
+    results = Results(tables)
+    assert results.scaling().query("recommended")[["batch_per_worker", "workers"]].values.tolist() == [
         [16, 1],
         [256, 2],
     ]
-    assert summary.break_even_frame().status.tolist() == ["never", "always", "crosses"]
-    assert summary.causes_frame().query("main").cause.tolist() == ["communication"] * 2
+    assert results.break_even().status.tolist() == ["never", "always", "crosses"]
+    assert results.causes().query("main").cause.tolist() == ["communication"] * 2
 
 
 @pytest.mark.parametrize("trials", [empty("trials"), frame([{"workers": 1, "status": "failed"}])])
 def test_nothing_measured_is_no_error(trials):
-    summary = summarize(Tables(trials))
-    assert all(curve["recommended_workers"] is None for curve in summary.to_json()["curves"])
-    assert summary.causes_frame().empty
-    assert summary.break_even_frame().empty
+    results = Results(Tables(trials))
+    assert all(curve["recommended_workers"] is None for curve in results.summary().to_json()["curves"])
+    assert results.causes().empty
+    assert results.break_even().empty
 
 
 def test_warnings_are_gathered_once_each(tables):
