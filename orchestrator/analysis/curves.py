@@ -1,6 +1,6 @@
 """Groups a table's trials into points, and its points into curves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis.answers import Scale
-from orchestrator.analysis.labels import BATCHES, label
+from orchestrator.analysis.labels import BATCHES, label, varying
 from orchestrator.results import schema
 
 _MEASUREMENTS = {column.name for column in schema.MEASUREMENTS} | {"fix", "fix_of"}
@@ -52,7 +52,6 @@ def split(trials: pd.DataFrame) -> list[CurveRows]:
     if not len(rows):
         return []
     settings = _settings(trials)
-    shown = _shown_in_labels(settings)
     curve_number = _curve_numbers(settings, len(trials))
 
     # Once the rows are sorted, a curve or a point begins wherever a row differs from the one before.
@@ -66,8 +65,8 @@ def split(trials: pd.DataFrame) -> list[CurveRows]:
         begins = begins_point[start:end]
         key = _key_of(settings, curve_rows[0])
         points = tuple(Scale(int(workers[row]), int(nodes[row]) or None) for row in curve_rows[begins])
-        curves.append(CurveRows(key, label(key, shown), points, curve_rows, np.cumsum(begins) - 1))
-    return curves
+        curves.append(CurveRows(key, "", points, curve_rows, np.cumsum(begins) - 1))
+    return _labelled(curves, settings)
 
 
 def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -129,11 +128,14 @@ def _key_of(settings: dict[str, _Setting], row: int) -> dict[str, Any]:
     return {name: values[codes[row]] for name, (codes, values) in settings.items() if codes[row] >= 0}
 
 
-def _shown_in_labels(settings: dict[str, _Setting]) -> set[str]:
-    varying = {name for name, setting in settings.items() if len(setting.values) > 1}
-    if "scaling" in varying:  # A label says weak or strong by the batch that it names.
-        return varying | set(BATCHES)
-    return varying
+def _labelled(curves: list[CurveRows], settings: dict[str, _Setting]) -> list[CurveRows]:
+    """Label each curve by the settings that tell it from the others."""
+    shown = {name for name, setting in settings.items() if len(setting.values) > 1}
+    if "scaling" in shown:  # A label says weak or strong by the batch that it names.
+        shown |= set(BATCHES)
+    # An option may be all that tells a curve from one that ran with the default.
+    shown |= {name for name in varying(curve.key for curve in curves) if name.startswith("options.")}
+    return [replace(curve, label=label(curve.key, shown)) for curve in curves]
 
 
 def _settings(trials: pd.DataFrame) -> dict[str, _Setting]:

@@ -134,7 +134,7 @@ def test_break_evens_and_their_charts_follow_the_whole_run(run):
         FakeExecutor(watch=lambda t: quiet(t, other_s=t.resources.workers - 1, recurring_s=t.resources.workers - 1))
     )
     summary = results.summary()
-    assert summary.curves[0].points[1].speedup == pytest.approx(2)
+    assert summary.curves[0].points[1].steady.speedup == pytest.approx(2)
     assert [entry.status for entry in summary.break_even] == ["never"]
     (drawn,) = (figure for figure in figures(results.tables, summary, Goal()) if figure.name == "speedup")
     assert "2 workers: 0.18x" in str(drawn.chart().to_dict())
@@ -145,7 +145,10 @@ def test_compare_warns_where_only_the_work_between_steps_has_changed(run, tmp_pa
     run(saving(0.2), output="b")
     before, after = (read_tables(Folder(tmp_path / name)) for name in "ab")
     (warning,) = compare(before, after).warnings
-    assert "on 2 workers is at 0.24x of the first, not 1.00x" in warning
+    assert warning.code == "compare.whole_run_differs"
+    assert warning["workers"] == 2
+    assert warning["whole_run"] == pytest.approx(0.24, abs=0.005)
+    assert warning["steady"] == pytest.approx(1)
     assert not compare(before, before).warnings
 
 

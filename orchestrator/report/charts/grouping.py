@@ -13,9 +13,10 @@ _MOST_TOGETHER = 6
 
 def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]:
     """Group the curves that differ only in the settings `within`. A job's weak and strong groups are neighbours."""
+    separating = varying(curve.key for curve in curves) - {*within, "scaling"}
     by_job: dict[tuple, dict[tuple, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
-        settings = tuple((name, value) for name, value in curve.key.items() if name not in (*within, "scaling"))
+        settings = tuple((name, value) for name, value in curve.key.items() if name in separating)
         weak_first = (curve.scaling != "weak", curve.scaling or "", curve.unit)
         by_job[settings][weak_first].append(curve)
     jobs = list(by_job.values())
