@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis import ratios
-from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Steady, is_efficient
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Scale, Steady, is_efficient
 from orchestrator.analysis.curves import (
     CurveRows,
     most_looks,
@@ -117,7 +117,7 @@ def _fastest(points: Sequence[CurvePoint]) -> CurvePoint:
 
 def _unjudged_points(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarray) -> Iterator[CurvePoint]:
     """Yield the points of all curves in order, with the fields that need no baseline."""
-    scales = []
+    scales: list[Scale] = []
     rows_by_point = []
     for curve in curves:
         scales += curve.points

@@ -120,7 +120,7 @@ def with_whole_run(
 def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: Mapping[str, StoredProfile]) -> Curve:
     profiled = []
     for point, rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
-        if point.repeats and point.point_id in profiles:
+        if point.repeats and point.point_id and point.point_id in profiles:
             profiled.append(steps.profiled(point, steps.timings.usable(rows), profiles[point.point_id]))
     rates = np.concatenate([run.rates for run in profiled])
     fit = steps.timings.fit([run.rows for run in profiled], rates)

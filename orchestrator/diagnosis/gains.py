@@ -127,4 +127,8 @@ def _swept_keys(curve: Curve) -> Iterator[str]:
 
 def _all_but(key: str, curve: Curve, point: CurvePoint) -> str:
     """Return a text that is equal for the points which differ in nothing but this key."""
-    return repr((key, point.workers, point.nodes, [item for item in curve.key.items() if item[0] != key]))
+    ignored = {key}
+    if key == "options.compile":
+        ignored.add("options.compile_blocks")  # It follows from `compile`.
+    rest = [item for item in curve.key.items() if item[0] not in ignored]
+    return repr((key, point.workers, point.nodes, rest))

@@ -57,7 +57,7 @@ def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: 
     trials = pd.DataFrame(list(rows))
     curve_rows = split(trials)
     steady = judge(trials, curve_rows, MIN_EFFICIENCY)
-    by_id = {}
+    by_id: dict[str, CurvePoint] = {}
     for curve in with_whole_run(trials, profiles, curve_rows, steady, MIN_EFFICIENCY):
         by_id |= {str(point.point_id): point for point in curve.points}
     return by_id

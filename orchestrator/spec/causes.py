@@ -50,7 +50,6 @@ SAMPLED: tuple[Cause, ...] = tuple(cause for cause in _ALL if cause.packages)
 """The causes that only the stack sampler finds. Their sites are stored under the cause's own name."""
 
 _BY_SITE_KIND = {kind: cause for cause in _ALL for kind in cause.site_kinds} | {cause.name: cause for cause in SAMPLED}
-_BY_PACKAGE = {package: cause for cause in SAMPLED for package in cause.packages}
 
 
 def cause_of_site(kind: str) -> Cause | None:
@@ -58,6 +57,9 @@ def cause_of_site(kind: str) -> Cause | None:
     return _BY_SITE_KIND.get(kind)
 
 
-def cause_of_package(package: str) -> Cause | None:
-    """Return the cause that time inside a top-level package counts as, if one claims it."""
-    return _BY_PACKAGE.get(package)
+def cause_of_file(file: str) -> Cause | None:
+    """Return the cause that claims the time spent in a file of Python code, by the package that the file is in."""
+    for cause in SAMPLED:
+        if any(f"/{package}/" in file for package in cause.packages):
+            return cause
+    return None
