@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
 
+from orchestrator.spec.causes import cause_of_file, cause_of_site
 from orchestrator.spec.profile import Kind, Place
 from orchestrator.trial.frames import is_users
 
@@ -84,8 +85,8 @@ def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType
             else [(place(own(frames)), "input")]
         )
     doing = next((role for role in roles if role), "own")
-    if doing in ("sync", "backward"):
-        return [(place(own(frames)), "sync" if doing == "sync" else "backward")]
+    if doing != "compute" and cause_of_site(doing):
+        return [(place(own(frames)), doing)]
     # Outside the model, the training loop's line that asks for the work stands beside the line that does it.
     asking = [] if "compute" in roles else [frame for frame in own(frames) if frame.f_code in loop]
     return [(each, "compute") for each in {place(own(frames)), place(asking or own(frames))}]
@@ -97,4 +98,7 @@ def _role(code: CodeType) -> str | None:
         return "own"
     if code.co_name in _SAVES and any(library in code.co_filename for library in _SAVERS):
         return "save" if "/autograd/" not in code.co_filename else None
+    cause = cause_of_file(code.co_filename)
+    if cause:
+        return cause.name
     return next((kind for part, kind in _DOING.items() if part in code.co_filename), None)

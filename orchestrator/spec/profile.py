@@ -1,11 +1,12 @@
 """The records of a profile: one long look at a point, apart from its timed trials. The manual calls it a watch."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 Place = tuple[str, int]
 """A file of the user's, and a line."""
-Kind = Literal["compute", "backward", "sync", "input", "loader_start", "validation", "checkpoint", "pause"]
+Kind = str
+"""What a line's time went to: a kind of site that has a cause in `spec/causes.py`."""
 Lines = dict[tuple[Place, Kind], float]
 """The seconds that were spent at each line, on each kind of work."""
 
