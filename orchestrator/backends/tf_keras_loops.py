@@ -16,6 +16,7 @@ ENDLESS = 2**31 - 1
 
 
 def prepare(session: "TensorFlowSession") -> None:
+    """Refuse the settings that the chosen loop cannot run, and build what it cannot build itself."""
     if session.setup.grad_accumulation > 1 or session.setup.options.get("compression", "none") != "none":
         raise Unsupported(f"Keras's {session.loop} can neither accumulate nor compress gradients. Use loop: step.")
     if session.setup.context.world_size > 1 and session.keras is keras:
@@ -38,7 +39,10 @@ def train_on_batch(session: "TensorFlowSession", batches: list[Any]) -> None:
 
 
 def fit(session: "TensorFlowSession", loop: Loop) -> None:
-    """`fit` fetches batches inside its graph, so the wait for data is not seen, and samples are counted there too."""
+    """Train with Keras's `fit`, which is called again whenever a window switches between real and replayed batches.
+
+    It fetches batches inside its graph, so the wait for data is not seen, and samples must be counted there too.
+    """
     model = session.job.model
     with session.strategy.scope():
         seen = tf.Variable(
@@ -57,7 +61,9 @@ def fit(session: "TensorFlowSession", loop: Loop) -> None:
     object.__setattr__(model, "train_step", counting_step)
 
     class Timer(session.keras.callbacks.Callback):  # type: ignore[name-defined]
-        counted, going_on, replaying = 0, True, False
+        counted = 0
+        going_on = True
+        replaying = False
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             total = sum(int(part) for part in getattr(seen, "values", [seen]))
@@ -72,7 +78,7 @@ def fit(session: "TensorFlowSession", loop: Loop) -> None:
     while timer.going_on:
         timer.replaying = loop.replay
         dataset = _ring(session) if loop.replay else _real(session, loop.stream())
-        distributed = session.strategy.distribute_datasets_from_function(lambda _, each=dataset: each)
+        distributed = session.strategy.distribute_datasets_from_function(lambda _, chosen=dataset: chosen)
         model.fit(
             distributed if session.distributed else dataset, steps_per_epoch=ENDLESS, callbacks=[timer], verbose=0
         )

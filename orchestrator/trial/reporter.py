@@ -25,7 +25,7 @@ OUT_OF_MEMORY = (
     "status_alloc_failed",  # cuBLAS and cuDNN
     "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
 )
-_HOOKS = (f"{PACKAGE}/probe", f"{PACKAGE}/guard", f"{PACKAGE}/patching.py")
+_HOOKS = tuple(f"{PACKAGE}/{part}" for part in ("probe", "hooks", "guard", "patching.py", "entry_points.py"))
 """Their frames stand between the user's and a library's, and would only confuse a traceback."""
 
 

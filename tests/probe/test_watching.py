@@ -9,6 +9,7 @@ import pytest
 from orchestrator.profiling.task import ProfileTask
 from orchestrator.spec.profile import Schedule
 from tests.executors.test_local import local
+from tests.notes import codes
 
 SCHEDULE = Schedule(0.5, epoch_steps=12)
 START = """
@@ -133,7 +134,7 @@ def test_a_pause_is_kept_out_of_the_steady_figure(measure):
     """)
     measured = measure(source=source, seconds=0.7, explain=False).measured
     assert measured.step_time_s == pytest.approx(0.05, rel=0.25)
-    assert "pauses" in measured.warnings
+    assert "trial.pauses_left_out" in codes(measured.warnings)
 
 
 TRAINERS = {
@@ -219,3 +220,22 @@ def test_a_job_that_scales_only_in_its_steps_is_told_so_with_the_line_and_a_trac
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
     names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
     assert {names[event["pid"]] for event in events if "all_reduce" in event["name"]} == {"rank 0", "rank 1"}
+
+
+def test_two_loaders_of_one_data_set_are_each_blamed_at_their_own_line(measure):
+    source = script("""
+        from torch.utils.data import SubsetRandomSampler
+        rows = Rows(400)
+        training = DataLoader(rows, 2, sampler=SubsetRandomSampler(range(300)))
+        held_out = DataLoader(rows, 2, sampler=SubsetRandomSampler(range(300, 400)))
+        for epoch in range(999):
+            for batch in training:
+                net(batch).sum().backward(); time.sleep(0.01); optimizer.step()
+            with torch.no_grad():
+                for batch in held_out:
+                    net(batch); time.sleep(0.01)
+    """)
+    sites = measure(source=source, task=ProfileTask(SCHEDULE)).sites
+    settings = {site.operation: site.code.partition(" =")[0] for site in sites if site.kind == "setting"}
+    assert settings["validation"] == "held_out"
+    assert settings["input"] == "training"
