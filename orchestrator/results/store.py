@@ -121,6 +121,9 @@ class Store:
     def row(self, point: Point, repeat: int) -> Row | None:
         return self.rows.get(trial_id(point, repeat))
 
+    def profile(self, point: Point) -> Row | None:
+        return next((row for row in self.whole_runs.rows() if row["point_id"] == point.id), None)
+
     def add(self, trials: Sequence[TrialRow]) -> None:
         """Store finished trials. Their rows are written last, so a trial that has a row has its steps too."""
         for trial in trials:

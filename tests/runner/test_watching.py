@@ -51,7 +51,7 @@ def test_the_advice_follows_the_whole_run_and_names_the_line(run):
     results = run(saving(0.2))
     (curve,) = results.summary().curves
     two = curve.points[1]
-    assert (two.speedup, two.whole_run.speedup, two.whole_run.epoch_s) == pytest.approx((2, 1.2, 25))
+    assert (two.steady.speedup, two.speedup, two.whole_run.epoch_s) == pytest.approx((2, 1.2, 25))
     assert two.whole_run.share["checkpoint"] == pytest.approx(0.8)
     assert (curve.recommended_workers, two.cause) == (1, "checkpoint")
     assert results.sites().query("workers == 2")[["line", "lost_s"]].values.tolist() == [[7, pytest.approx(0.2)]]
@@ -84,7 +84,7 @@ def test_samples_that_two_ranks_share_count_once(run):
     results = run(FakeExecutor(lambda trial: timed(trial, distinct_share=1 / trial.resources.workers)))
     (curve,) = results.summary().curves
     two = curve.points[1]
-    assert (two.whole_run.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
+    assert (two.speedup, two.whole_run.passes_per_epoch) == pytest.approx((1, 2))
     assert (curve.recommended_workers, two.cause) == (1, "repeated_data")
 
 
@@ -134,7 +134,7 @@ def test_break_evens_and_their_charts_follow_the_whole_run(run):
         FakeExecutor(watch=lambda t: quiet(t, other_s=t.resources.workers - 1, recurring_s=t.resources.workers - 1))
     )
     summary = results.summary()
-    assert summary.curves[0].points[1].speedup == pytest.approx(2)
+    assert summary.curves[0].points[1].steady.speedup == pytest.approx(2)
     assert [entry.status for entry in summary.break_even] == ["never"]
     (drawn,) = (figure for figure in figures(results.tables, summary, Goal()) if figure.name == "speedup")
     assert "2 workers: 0.18x" in str(drawn.chart().to_dict())

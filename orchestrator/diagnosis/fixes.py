@@ -1,0 +1,184 @@
+"""Matches each point's costs with remedies, and adds the gain of those that were measured."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
+from orchestrator.backends import BACKENDS
+from orchestrator.diagnosis.gains import BY_FIX, Attempt, SweptValues, TriedFixes
+from orchestrator.diagnosis.losses import FLOOR
+from orchestrator.remedies.remedy import Case, Remedy
+from orchestrator.remedies.table import remedies_for
+from orchestrator.results.tables import Tables
+from orchestrator.spec.note import Note
+from orchestrator.spec.point import GROUPS, Point
+
+WASTE = 0.1
+"""The share of the run from which a cost is worth mending, though the baseline has it too."""
+_FOR_OWN_COLLECTIVES = {"no_sync": "no_sync", "sync": "fewer_collectives"}
+"""The remedy for each kind of site at which the script communicates by itself."""
+
+
+def causes_to_mend(point: CurvePoint) -> tuple[str, ...]:
+    """Return a point's causes, and then what it wastes however well it scales."""
+    causes = list(point.causes)
+    if point.bottleneck == "input":
+        causes.append("input")
+    if point.whole_run and point.whole_run.share["loader_start"] > WASTE:
+        causes.append("loader_start")
+    return tuple(dict.fromkeys(causes))
+
+
+def suspects(point: CurvePoint) -> tuple[str, ...]:
+    """Return the causes whose remedies are worth measuring on a point, which takes less proof than naming them."""
+    causes = []
+    step_s = point.step_time_s or 0
+    if point.cause is None and point.step_costs:  # One repeat names no cause, but it does show the largest loss.
+        largest = max(point.step_costs.values(), key=lambda cost: cost.seconds)
+        if largest.seconds > FLOOR * step_s:
+            causes.append(largest.cause)
+    causes += causes_to_mend(point)
+    if point.verdict == "baseline" and (point.data_wait_s or 0) > WASTE * (step_s or 1):
+        causes.append("input")
+    return tuple(dict.fromkeys(causes))
+
+
+def worth_trying(curve: Curve, min_efficiency: float = MIN_EFFICIENCY) -> list[CurvePoint]:
+    """Return where to measure remedies: of the points with suspects, the first inefficient one and the largest."""
+    suspected = [point for point in curve.measured if suspects(point)]
+    inefficient = [point for point in suspected if not is_efficient(point.efficiency, min_efficiency)]
+    chosen = {point.point_id: point for point in inefficient[:1] + suspected[-1:]}
+    return list(chosen.values())
+
+
+def with_fixes(curves: list[Curve], tables: Tables) -> list[Curve]:
+    """Add remedies to the points of every curve that one of our own backends ran."""
+    tried = TriedFixes(tables.fixes)
+    swept = SweptValues(curves, tables.trials)
+    return [_with_fixes(curve, tried, swept) if curve.key.get("backend") in BACKENDS else curve for curve in curves]
+
+
+def _with_fixes(curve: Curve, tried: TriedFixes, swept: SweptValues) -> Curve:
+    fixes_by_point = [list(_fixes(curve, point, tried.of(point), swept)) for point in curve.points]
+    refuted = _refuted(fixes_by_point)
+    points = []
+    for point, fixes in zip(curve.points, fixes_by_point, strict=True):
+        kept = [fix for fix in fixes if fix.verdict or fix.error or fix.name not in refuted]
+        kept.sort(key=lambda fix: -(fix.gain or 0))
+        points.append(replace(point, fixes=tuple(kept)) if kept else point)
+    return replace(curve, points=tuple(points))
+
+
+def _refuted(fixes_by_point: list[list[Fix]]) -> set[str]:
+    """Return the remedies that were measured on a curve and helped nowhere. Its other points are not advised them."""
+    measured: set[str] = set()
+    helped: set[str] = set()
+    for fixes in fixes_by_point:
+        measured.update(fix.name for fix in fixes if fix.verdict)
+        helped.update(fix.name for fix in fixes if fix.verdict == "faster")
+    return measured - helped
+
+
+def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: SweptValues) -> Iterator[Fix]:
+    """Yield the remedies that suit the point or were tried on it, and then the user's own values that were faster."""
+    causes = causes_to_mend(point)
+    if not causes and not tried:
+        return
+    case = Case(_settings(curve, point))
+    from_lists = swept.best(curve, point)
+    for name in dict.fromkeys([*_advised(case, point, causes), *tried]):
+        remedy = BY_FIX.get(name) or Remedy(name, (), "")  # A stored name may no longer be in the table.
+        yield _fix_by_remedy(remedy, case, tried.get(name), from_lists)
+    for key, attempt in from_lists.items():
+        if attempt.gain and attempt.gain.verdict == "faster":
+            advice = Note("fixes.set_key", key=key, value=str(attempt.value))
+            yield _with_outcome(_with_keys(Fix(key, advice, False), {key: attempt.value}), attempt)
+
+
+def _advised(case: Case, point: CurvePoint, causes: tuple[str, ...]) -> list[str]:
+    """Return the names of the remedies for these causes, the most promising first."""
+    remedies = [remedy for remedy, _ in remedies_for(case, causes)]
+    for_own_collectives = None
+    if "communication" in causes and point.sites:
+        for_own_collectives = _FOR_OWN_COLLECTIVES.get(point.sites[0].kind)
+    if for_own_collectives:
+        remedies.insert(0, BY_FIX[for_own_collectives])
+
+    # The advice for one all-reduce of the gradients is beside the point where other traffic takes the time.
+    names = []
+    for remedy in remedies:
+        beside_the_point = point.main_traffic == "tensor_parallel" or for_own_collectives not in (None, remedy.fix)
+        if not (beside_the_point and "communication" in remedy.causes):
+            names.append(remedy.fix)
+    return names
+
+
+def _fix_by_remedy(remedy: Remedy, case: Case, attempt: Attempt | None, from_lists: dict[str, Attempt]) -> Fix:
+    """Describe one remedy. If the user's own lists vary its key, that key is taken out of `from_lists`."""
+    value = attempt.value if attempt else None
+    if value is None:
+        value = next(iter(remedy.offers(case)), True)
+    change = remedy.change(case, value)
+    keys = change.keys if change else {}
+
+    listed = [key for key in keys if key in from_lists]
+    if listed:
+        users_attempt = from_lists.pop(listed[0])
+        if attempt is None:  # The sweep has measured it, though `try_fixes` has not.
+            attempt = users_attempt
+            value = attempt.value
+            keys = {listed[0]: value}
+
+    advice = Note("fixes.remedy", advice=remedy.advice, value=str(value), only_if=remedy.condition.only_if)
+    changes_optimisation = remedy.changes not in (None, "hardware")
+    fix = Fix(remedy.fix, advice, changes_optimisation, code_lines=remedy.lines(case, value))
+    return _with_outcome(_with_keys(fix, keys), attempt)
+
+
+def _with_keys(fix: Fix, keys: dict[str, Any]) -> Fix:
+    """Add the sweep keys that apply a fix, as lines of a sweep file and as flags."""
+    lines = []
+    flags = []
+    for key, value in keys.items():
+        group, _, name = key.partition(".")
+        text = json.dumps(value) if group == "env" else value
+        lines.append(f"{group}: {{{name}: {text}}}" if name else f"{key}: {text}")
+        flags += ["--set", f"{key}={value}"]
+    return replace(fix, sweep_lines=tuple(lines), flags=shlex.join(flags) or None)
+
+
+def _with_outcome(fix: Fix, attempt: Attempt | None) -> Fix:
+    if attempt is None:
+        return fix
+    gain = attempt.gain
+    if gain is None:
+        return replace(fix, error=attempt.error)
+    return replace(fix, gain=gain.value, gain_low=gain.low, gain_high=gain.high, verdict=gain.verdict)
+
+
+def _settings(curve: Curve, point: CurvePoint) -> Point:
+    """Rebuild the settings that a point was run with, as far as the remedies ask about them."""
+    key = curve.key
+    groups: dict[str, Any] = {group: {} for group in GROUPS}
+    for column, value in key.items():
+        group, dot, name = column.partition(".")
+        if dot and group in groups:
+            groups[group][name] = value
+    return Point(
+        workload=str(key.get("workload", "")),
+        backend=key.get("backend", ""),
+        device=key.get("device", "cpu"),
+        scaling=key.get("scaling", "weak"),
+        workers=point.workers,
+        nodes=point.nodes or 1,
+        batch_per_worker=int(point.batch_per_worker or 0),
+        global_batch=int(point.global_batch or 0),
+        grad_accumulation=point.grad_accumulation or 1,
+        auto_accumulation=bool(key.get("auto_accumulation")),
+        cpus_per_worker=key.get("cpus_per_worker", 1),
+        tensor_parallel=key.get("tensor_parallel", 1),
+        **groups,
+    )
