@@ -77,7 +77,7 @@ def _about_curves(trials: pd.DataFrame, rows: list[CurveRows], curves: list[Curv
     labels_by_note: dict[Note, list[str]] = defaultdict(list)
     for curve_rows, curve in zip(rows, curves, strict=True):
         # Disturbance is counted over the whole sweep instead.
-        notes = [note for note in curve.notes if getattr(note, "code", None) not in (DISTURBED, RETAKEN)]
+        notes = [note for note in curve.notes if note.code not in (DISTURBED, RETAKEN)]
         ok_rows = curve_rows.rows[ok[curve_rows.rows]]
         devices = _devices(hardware[ok_rows])
         if len(devices) > 1:

@@ -22,7 +22,7 @@ from orchestrator.analysis.curves import (
     texts,
 )
 from orchestrator.errors import InputError
-from orchestrator.spec.footprint import WOULD_NOT_FIT
+from orchestrator.results.stored_notes import would_not_fit
 from orchestrator.spec.note import Note
 
 SINGLE_TIMINGS = Note("scaling.single_timings")
@@ -161,7 +161,7 @@ def _failure(rows: np.ndarray, statuses: np.ndarray, errors: np.ndarray) -> dict
     row = telling_failure(rows, statuses)
     if row is None:
         return {"status": "failed", "error": Note("scaling.no_throughput")}
-    too_large = statuses[row] == "oom" or str(errors[row]).startswith(WOULD_NOT_FIT)
+    too_large = statuses[row] == "oom" or would_not_fit(errors[row])
     return {"status": statuses[row], "error": errors[row], "fits": False if too_large else None}
 
 

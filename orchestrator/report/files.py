@@ -62,10 +62,12 @@ def write_page(
     print(f"Report: {path}", file=sys.stderr)
 
 
-def write_readings(why: Note, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal) -> None:
+def write_readings(
+    why: Note | str, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal
+) -> None:
     """Write the page for a table that can be read in several ways. Each reading makes curves of its own."""
     frames = []
-    warnings = [why]
+    warnings = [why if isinstance(why, Note) else Note("stored.warning", text=why)]
     for flag, reading in readings.items():
         frames.append(reading.trials.assign(reading=f"with {flag}"))
         warnings += reading.warnings
