@@ -1,125 +1,177 @@
 """The remedies for time that goes to the step itself."""
 
-from orchestrator.remedies import conditions
-from orchestrator.remedies.remedy import Case, Facts, Remedy
-from orchestrator.remedies.routes import argument, key, option, when
-from orchestrator.spec.tuning import STEPS_PER_EXECUTION, Edit
+from typing import Any
+
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.conditions import ALWAYS, Condition, proved_by
+from orchestrator.remedies.remedy import Facts, Remedy
+from orchestrator.remedies.routes import argument, key, when
+from orchestrator.spec.point import Point
+from orchestrator.spec.tuning import PROVED, STEPS_PER_EXECUTION, UNPROVED, Built, Edit, Finding, Survey
+
+MICRO_BATCH = "micro_batch"
+"""The remedy whose value is the size of a micro-batch, and which so changes how many of them make a step."""
 
 
-def _micro_batches(facts: Facts, case: Case) -> list[int]:
-    batch, steps = case.micro_batches
-    sizes = dict.fromkeys([batch * steps, batch * 2, batch // 2]) if batch else {}
-    return [size for size in sizes if size and size != batch and batch * steps % size == 0]
-
-
-def _threads(facts: Facts, case: Case) -> list[int]:
-    now, cores = facts.get("threads", case.point.threads), facts.get("cores", 1)
+def _thread_counts(facts: Facts, case: Case) -> list[int]:
+    now = facts.get("threads", case.point.threads)
+    cores = facts.get("cores", 1)
     return [count for count in dict.fromkeys([cores, 1, cores // 2]) if count not in (0, now)]
 
 
-def _unfused(facts: Facts, case: Case) -> bool:
-    """Hugging Face's `optim` names the optimizer too, so it may only replace the same one."""
-    same = all(each.facts.get("optim") == "adamw_torch" for each in case.built("hugging_face"))
-    return same and not facts.get("fused") and not facts.get("foreach")
+def _thread_keys(point: Point, threads: int) -> dict[str, Any]:
+    """Set a job's threads by a variable. A script gets a line of code, which a patch can hold."""
+    return {"env.OMP_NUM_THREADS": str(threads)} if Case(point).is_job else {}
+
+
+def _twice_the_cpus(_: Facts, case: Case) -> list[float]:
+    cpus = 2 * case.point.cpus_per_worker
+    return [int(cpus) if cpus % 1 == 0 else cpus]
+
+
+def _collects_much_garbage(facts: Facts, _: Case) -> bool:
+    return bool(facts.get("gc_share", 0) > 0.01)
+
+
+def _is_unfused(facts: Facts, case: Case) -> bool:
+    # Hugging Face's `optim` names the optimizer too, so it may only replace the same one.
+    if any(trainer.facts.get("optim") != "adamw_torch" for trainer in case.built("hugging_face")):
+        return False
+    return not facts.get("fused") and not facts.get("foreach")
+
+
+def _runs_short_steps_singly(facts: Facts, case: Case) -> bool:
+    return (facts.get("steps_per_execution") or 1) == 1 and case.step_time_s < 0.02
+
+
+def _micro_batch_sizes(_: Facts, case: Case) -> list[int]:
+    """Offer the whole step as one batch, and twice and half the present size, where they divide a step's samples."""
+    now = case.micro_batches
+    sizes = dict.fromkeys([now.samples_per_step, now.size * 2, now.size // 2])
+    return [size for size in sizes if size not in (0, now.size) and now.samples_per_step % size == 0]
+
+
+def _micro_batch_keys(point: Point, size: int) -> dict[str, Any]:
+    if not point.batch_per_worker:
+        return {}
+    return {"batch_per_worker": size, "grad_accumulation": point.batch_per_worker * point.grad_accumulation // size}
+
+
+def _takes_bfloat16(survey: Survey, built: Built) -> Finding:
+    """A job's loop and Hugging Face's hand back float32. Lightning's steps see bfloat16, which NumPy refuses."""
+    if survey.of("hugging_face") or built.facts.get("is_job"):
+        return PROVED
+    if survey.of("lightning"):
+        return proved_by("no_numpy")(survey, built)
+    return UNPROVED
+
+
+def _takes_any_strides(survey: Survey, model: Built) -> Finding:
+    """DDP lays out its buckets when it is built, and scrambles the gradients of weights that are reordered later."""
+    if model.facts.get("wrapped"):
+        return Finding("unproved", "the model is wrapped before the optimizer is built")
+    return proved_by("any_strides")(survey, model)
+
+
+def _has_no_batch_norm(survey: Survey, _: Built) -> Finding:
+    models = survey.of("model") + survey.of("keras_job")
+    if any(model.facts.get("batch_norm") for model in models):
+        return Finding("unproved", "the model has batch normalisation")
+    return PROVED if models else UNPROVED
 
 
 COMPUTE = (
     Remedy(
         "num_threads",
-        ("contention",),
-        "Give each worker's compute {value} of the threads, so that their pools do not fight for the cores.",
-        "setup",
-        _threads,
-        [
-            argument("threads", "num", 0),
-            lambda point, value: {"env.OMP_NUM_THREADS": str(value)} if Case(point).is_job else {},
+        causes=("contention",),
+        advice="Give each worker's compute {value} of the threads, so that their pools do not fight for the cores.",
+        about="setup",
+        values=_thread_counts,
+        routes=[
+            argument("threads", "num", position=0),
+            _thread_keys,
             Edit("setup", "torch.set_num_threads({value})", imports="import torch"),
         ],
-        as_fix="thread_limits",
-        condition=conditions.THREADS_UNREAD,
+        condition=Condition("no result depends on the number of threads", proved_by("threads_unread")),
     ),
     Remedy(
         "more_cpus",
-        ("input", "contention"),
-        "Reserve {value} CPUs for each worker, if the nodes have them.",
-        values=lambda _, case: [int(cpus) if (cpus := 2 * case.point.cpus_per_worker) % 1 == 0 else cpus],
+        causes=("input", "contention"),
+        advice="Reserve {value} CPUs for each worker, if the nodes have them.",
+        values=_twice_the_cpus,
         routes=[key("cpus_per_worker")],
         changes="hardware",
     ),
-    *(
-        Remedy(
-            name,
-            ("gc",),
-            advice,
-            "setup",
-            when(lambda facts, _: facts.get("gc_share", 0) > 0.01),
-            [Edit("setup", code, imports="import gc")],
-            condition=condition,
-        )
-        for name, advice, code, condition in (
-            (
-                "gc_freeze",
-                "Keep what set-up made out of Python's garbage collections.",
-                "gc.freeze()",
-                conditions.SET_UP_ONCE,
-            ),
-            (
-                "gc_threshold",
-                "Have Python collect garbage less often.",
-                "gc.set_threshold(100_000)",
-                conditions.GARBAGE_FITS,
-            ),
-        )
+    Remedy(
+        "gc_freeze",
+        causes=("gc",),
+        advice="Keep what set-up made out of Python's garbage collections.",
+        about="setup",
+        values=when(_collects_much_garbage),
+        routes=[Edit("setup", "gc.freeze()", imports="import gc")],
+        condition=Condition("nothing that set-up made has to be freed later", proved_by("set_up_once")),
+    ),
+    Remedy(
+        "gc_threshold",
+        causes=("gc",),
+        advice="Have Python collect garbage less often.",
+        about="setup",
+        values=when(_collects_much_garbage),
+        routes=[Edit("setup", "gc.set_threshold(100_000)", imports="import gc")],
+        condition=Condition("the garbage that gathers between two collections fits in memory"),
     ),
     Remedy(
         "fused",
-        ("compute",),
-        "Update all the weights in one fused kernel.",
-        "optimizer",
-        when(_unfused),
-        [Edit("hugging_face", "'adamw_torch_fused'", "optim"), argument("optimizer", "fused")],
-        condition=conditions.FUSABLE,
+        causes=("compute",),
+        advice="Update all the weights in one fused kernel.",
+        about="optimizer",
+        values=when(_is_unfused),
+        routes=[Edit("hugging_face", "'adamw_torch_fused'", "optim"), argument("optimizer", "fused")],
+        condition=Condition(
+            "the optimizer is PyTorch's own, its gradients stay dense, and no older state is loaded beside a scaler",
+            proved_by("fusable", "weights_fixed", "resumable_fused"),
+        ),
     ),
     Remedy(
         "steps_per_execution",
-        ("compute",),
-        "Run {value} steps in each call from Python. Callbacks then hear only of the last.",
-        "compile",
-        when(
-            lambda facts, case: (facts.get("steps_per_execution") or 1) == 1 and case.step_time_s < 0.02,
-            STEPS_PER_EXECUTION,
+        causes=("compute",),
+        advice="Run {value} steps in each call from Python. Callbacks then hear only of the last.",
+        about="compile",
+        values=when(_runs_short_steps_singly, STEPS_PER_EXECUTION),
+        routes=[argument("compile", "steps_per_execution")],
+        condition=Condition(
+            "no callback acts on single steps, and every given number of steps is a multiple of the value",
+            proved_by("steps_unwatched"),
         ),
-        [argument("compile", "steps_per_execution")],
-        condition=conditions.STEPS_UNWATCHED,
     ),
     Remedy(
         "compiled_step",
-        ("small_batch", "unexplained"),
-        "Train with one compiled step, in place of Keras's own loop.",
-        values=when(lambda _, case: option(case, "loop") not in (None, "step"), "step"),
+        causes=("small_batch", "unexplained"),
+        advice="Train with one compiled step, in place of Keras's own loop.",
+        values=when(lambda _, case: case.option("loop") not in (None, "step"), "step"),
         routes=[key("options.loop")],
-        condition=conditions.ALWAYS,
+        condition=ALWAYS,
     ),
     Remedy(
         "tf32",
-        ("compute",),
-        "Multiply matrices in TF32.",
+        causes=("compute",),
+        advice="Multiply matrices in TF32.",
         values=when(lambda _, case: case.gpu and case.precision == "fp32"),
         routes=[
-            key("precision", lambda _: "tf32"),
+            key("precision", fixed="tf32"),
             argument("hugging_face", "tf32"),
             Edit("setup", "torch.set_float32_matmul_precision('high')", imports="import torch"),
         ],
         changes="numerics",
-        condition=conditions.ALWAYS,
+        condition=ALWAYS,
     ),
     Remedy(
         "bf16",
-        ("compute",),
-        "Compute the forward pass in bfloat16, as under torch.autocast.",
+        causes=("compute",),
+        advice="Compute the forward pass in bfloat16, as under torch.autocast.",
         values=when(lambda _, case: case.precision in ("fp32", "tf32")),
         routes=[
-            key("precision", lambda _: "bf16"),
+            key("precision", fixed="bf16"),
             argument("hugging_face", "bf16"),
             Edit("lightning", "'bf16-mixed'", "precision"),
             Edit(  # On the class, since a copy of the model would share a function that is bound to the original.
@@ -129,13 +181,13 @@ COMPUTE = (
             ),
         ],
         changes="numerics",
-        condition=conditions.TAKES_BFLOAT16,
+        condition=Condition("all that reads the model's outputs takes bfloat16", _takes_bfloat16),
     ),
     Remedy(
         "compile",
-        ("compute",),
-        "Compile the model, with torch.compile or XLA. Start-up takes longer.",
-        values=when(lambda _, case: not option(case, "compile")),
+        causes=("compute",),
+        advice="Compile the model, with torch.compile or XLA. Start-up takes longer.",
+        values=when(lambda _, case: not case.option("compile")),
         routes=[
             key("options.compile"),
             argument("hugging_face", "torch_compile"),
@@ -143,36 +195,35 @@ COMPUTE = (
             Edit("model", "{model}.compile()"),
         ],
         changes="numerics",
-        condition=conditions.COMPILABLE,
+        slow_to_start=True,
+        condition=Condition(
+            "the model gets no hook later, and is neither exported nor differentiated twice", proved_by("compilable")
+        ),
     ),
     Remedy(
         "channels_last",
-        ("compute",),
-        "Keep the convolutions' weights in channels-last order.",
-        "model",
-        when(lambda facts, _: facts["convolutions"]),
-        [Edit("model", "{model}.to(memory_format=torch.channels_last)", imports="import torch")],
+        causes=("compute",),
+        advice="Keep the convolutions' weights in channels-last order.",
+        about="model",
+        values=when(lambda facts, _: facts["convolutions"]),
+        routes=[Edit("model", "{model}.to(memory_format=torch.channels_last)", imports="import torch")],
         changes="numerics",
-        condition=conditions.ANY_STRIDES,
+        condition=Condition(
+            "it is done before DDP or FSDP wraps the model, and no code needs a contiguous tensor, as view does",
+            _takes_any_strides,
+        ),
     ),
     Remedy(
-        "micro_batch",
-        ("compute",),
-        "Train on {value} samples at a time, at the same global batch.",
-        values=_micro_batches,
+        MICRO_BATCH,
+        causes=("compute",),
+        advice="Train on {value} samples at a time, at the same global batch.",
+        values=_micro_batch_sizes,
         routes=[
-            lambda point, value: (
-                {
-                    "batch_per_worker": value,
-                    "grad_accumulation": point.batch_per_worker * point.grad_accumulation // value,
-                }
-                if point.batch_per_worker
-                else {}
-            ),
+            _micro_batch_keys,
             argument("hugging_face", "per_device_train_batch_size"),
             Edit("hugging_face", "{steps}", "gradient_accumulation_steps"),
         ],
         changes="batch",
-        condition=conditions.SAMPLES_APART,
+        condition=Condition("no layer mixes the samples of a batch", _has_no_batch_norm),
     ),
 )

@@ -2,74 +2,145 @@
 
 from typing import Any
 
-from orchestrator.remedies import conditions
-from orchestrator.remedies.remedy import Case, Facts, Remedy
-from orchestrator.remedies.routes import argument, key, option, several, when
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.conditions import ALWAYS, Condition, proved_by, refuted_by
+from orchestrator.remedies.remedy import Facts, Remedy
+from orchestrator.remedies.routes import argument, key, when
 from orchestrator.spec.point import Point
 from orchestrator.spec.tuning import Edit
 
-SYNC = ("communication",)
+_COMMUNICATION = ("communication",)
 _RETUNE = "The global batch grows, so the learning rate may need retuning, and a sample may teach less."
-_HOOKS = "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks"
+_KEEP_WEIGHTS = "Keep the gathered weights from the forward pass for the backward pass. It takes more memory."
+_WEIGHTS_FIT = Condition("the gathered weights fit in memory beside the run's largest batch")
+_NONE_UNUSED = refuted_by("unused", "some parameters got no gradient in a step")
+_IMPORT_HOOKS = "from torch.distributed.algorithms.ddp_comm_hooks import default_hooks"
+_IMPORT_STRATEGY = "from torch.distributed.fsdp import ShardingStrategy"
 _PREFETCH_LAYERS = """layers = [layer for layer in {model}.modules() if isinstance(layer, FSDPModule)]
 for layer, following in zip(layers, layers[1:]):
     layer.set_modules_to_forward_prefetch([following])"""
 
 
-def _ddp(keyword: str, hugging_face: bool = True) -> list[Edit]:
-    own = [argument("hugging_face", f"ddp_{keyword}")] * hugging_face
-    return [*own, argument("lightning_ddp", keyword), argument("ddp", keyword)]
+def _ddp_routes(keyword: str) -> list[Edit]:
+    """Return the routes to an argument of DDP: through Hugging Face, through Lightning, or directly."""
+    return [argument("hugging_face", f"ddp_{keyword}"), argument("lightning_ddp", keyword), argument("ddp", keyword)]
 
 
-def _scaled(point: Point, name: str, value: int) -> dict[str, Any]:
-    """Where the global batch is held along the curve, it is that which must grow."""
-    held = point.scaling == "strong" or point.auto_accumulation
-    follows = point.auto_accumulation if name == "grad_accumulation" else held and not point.auto_accumulation
-    total = {"global_batch": point.global_batch * value // getattr(point, name)} if held else {}
-    return ({} if follows else {name: value}) | total
+def _accumulation_keys(point: Point, accumulation: int) -> dict[str, Any]:
+    """Where the sweep holds the global batch along a curve, it is that which must grow."""
+    global_batch = point.global_batch * accumulation // point.grad_accumulation
+    if point.auto_accumulation:
+        return {"global_batch": global_batch}
+    if point.scaling == "strong":
+        return {"grad_accumulation": accumulation, "global_batch": global_batch}
+    return {"grad_accumulation": accumulation}
 
 
-def _buckets(facts: Facts, case: Case) -> list[int]:
-    now = facts.get("bucket_cap_mb") or option(case, "bucket_mb") or 25
-    return [size for size in ((100, 25, 5) if now < 100 else (25, 5)) if size != now and several(case)]
+def _larger_batch_keys(point: Point, batch: int) -> dict[str, Any]:
+    """Where the sweep holds the global batch along a curve, it is that which must grow."""
+    if not point.batch_per_worker:  # The script keeps its own batch.
+        return {}
+    global_batch = point.global_batch * batch // point.batch_per_worker
+    if point.auto_accumulation:
+        return {"batch_per_worker": batch, "global_batch": global_batch}
+    if point.scaling == "strong":
+        return {"global_batch": global_batch}
+    return {"batch_per_worker": batch}
 
 
-def _broadcasts(facts: Facts, _: Case) -> bool:
+def _more_accumulation(_: Facts, case: Case) -> list[int]:
+    if case.option("loop") not in (None, "step"):  # Keras's own loop does not accumulate.
+        return []
+    return [4 * case.point.grad_accumulation]
+
+
+def _bucket_sizes(facts: Facts, case: Case) -> list[int]:
+    if not case.is_distributed:
+        return []
+    now = facts.get("bucket_cap_mb") or case.option("bucket_mb") or 25
+    sizes = (100, 25, 5) if now < 100 else (25, 5)
+    return [size for size in sizes if size != now]
+
+
+def _broadcasts_buffers(facts: Facts, _: Case) -> bool:
     return bool(facts.get("buffers")) and False not in (facts["broadcast_buffers"], facts.get("forward_sync_buffers"))
 
 
-def _nccl(name: str, *values: str, between_nodes: bool = False, beside: dict[str, str] | None = None) -> Remedy:
-    def applies(_: Facts, case: Case) -> bool:
-        return bool(case.survey) and case.gpu and several(case) and (case.point.nodes > 1 or not between_nodes)
+def _gathers_layers_late(_: Facts, case: Case) -> bool:
+    if any(not wrapper.facts["forward_prefetch"] for wrapper in case.built("fsdp1")):
+        return True
+    return any(model.facts["sharded"] > 2 for model in case.built("model"))
 
-    others = {f"env.{other}": value for other, value in (beside or {}).items()}
+
+def _shards_across_nodes(_: Facts, case: Case) -> bool:
+    return 1 < case.point.nodes < case.point.workers and case.option("sharding") != "hybrid"
+
+
+def _uses_grpc_on_gpus(_: Facts, case: Case) -> bool:
+    return case.gpu and case.point.backend == "tf-multiworker" and not case.option("collective")
+
+
+def _half_the_nodes(_: Facts, case: Case) -> list[int]:
+    return [case.point.nodes // 2] if case.point.nodes > 1 else []
+
+
+def _other_placement(_: Facts, case: Case) -> list[str]:
+    if not case.gpu or case.point.backend != "tf-central-storage":
+        return []
+    return ["cpu" if case.option("variables") == "gpu" else "gpu"]
+
+
+def _twice_the_servers(_: Facts, case: Case) -> list[int]:
+    if case.point.backend != "tf-parameter-server":
+        return []
+    return [2 * int(case.option("servers") or 1)]
+
+
+def _nccl(name: str, *values: str, between_nodes: bool = False, beside: dict[str, str] | None = None) -> Remedy:
+    """Return the remedy that sets one of NCCL's variables, and with it those in `beside`."""
+
+    def applies(_: Facts, case: Case) -> bool:
+        if between_nodes and case.point.nodes == 1:
+            return False
+        return bool(case.survey) and case.gpu and case.is_distributed
+
+    def keys(_: Point, value: str) -> dict[str, Any]:
+        return {f"env.{variable}": setting for variable, setting in variables(value).items()}
+
+    def variables(value: str) -> dict[str, str]:
+        return {name: value, **(beside or {})}
+
+    assignments = " and ".join(f"{variable}={setting}" for variable, setting in variables("{value}").items())
     return Remedy(
         f"env.{name}",
-        SYNC,
-        f"Set {name}={{value}}{''.join(f' and {other}={value}' for other, value in (beside or {}).items())}.",
+        causes=_COMMUNICATION,
+        advice=f"Set {assignments}.",
         values=when(applies, *values),
-        routes=[lambda _, value: {f"env.{name}": value} | others],
+        routes=[keys],
         long_shot=True,
-        condition=conditions.ALWAYS,
+        condition=ALWAYS,
     )
 
 
 GRADIENT_SYNC = (
     Remedy(
         "no_sync",
-        SYNC,
-        "Sync gradients only on the last micro-batch of a step, as inside model.no_sync().",
-        "accumulation",
-        when(lambda facts, case: facts["syncs"] > 1 and several(case)),
-        [Edit("accumulation", "{syncs}")],
-        condition=conditions.SYNCED_READS,
+        causes=_COMMUNICATION,
+        advice="Sync gradients only on the last micro-batch of a step, as inside model.no_sync().",
+        about="accumulation",
+        values=when(lambda facts, case: facts["syncs"] > 1 and case.is_distributed),
+        routes=[Edit("accumulation", "{syncs}")],
+        condition=Condition(
+            "every use of the gradients follows a synced backward pass, also after an epoch's leftover micro-batches",
+            proved_by("synced_reads"),
+        ),
     ),
     Remedy(
         "accumulation",
-        SYNC,
-        f"Accumulate {{value}} batches for each optimizer step, to sync gradients less often. {_RETUNE}",
-        values=lambda _, case: [4 * case.point.grad_accumulation] * (option(case, "loop") in (None, "step")),
-        routes=[lambda point, value: _scaled(point, "grad_accumulation", value)],
+        causes=_COMMUNICATION,
+        advice=f"Accumulate {{value}} batches for each optimizer step, to sync gradients less often. {_RETUNE}",
+        values=_more_accumulation,
+        routes=[_accumulation_keys],
         by_hand={
             "torch": (
                 "last = (index + 1) % {value} == 0  # step the optimizer only then",
@@ -82,115 +153,105 @@ GRADIENT_SYNC = (
     ),
     Remedy(
         "larger_batch",
-        (*SYNC, "small_batch"),
-        f"Raise each worker's batch to {{value}}, if memory allows. {_RETUNE}",
+        causes=("communication", "small_batch"),
+        advice=f"Raise each worker's batch to {{value}}, if memory allows. {_RETUNE}",
         values=lambda _, case: [2 * case.point.batch_per_worker or "twice its size"],
-        routes=[lambda point, value: _scaled(point, "batch_per_worker", value) if point.batch_per_worker else {}],
+        routes=[_larger_batch_keys],
         changes="global_batch",
     ),
     Remedy(
         "compression",
-        SYNC,
-        "All-reduce gradients in 16 bits, which halves their bytes and rounds them.",
-        values=when(lambda _, case: several(case) and option(case, "compression") in (None, "none"), "fp16"),
+        causes=_COMMUNICATION,
+        advice="All-reduce gradients in 16 bits, which halves their bytes and rounds them.",
+        values=when(lambda _, case: case.is_distributed and case.option("compression") in (None, "none"), "fp16"),
         routes=[
             key("options.compression"),
-            Edit("ddp", "{model}.register_comm_hook(None, default_hooks.{value}_compress_hook)", imports=_HOOKS),
+            Edit("ddp", "{model}.register_comm_hook(None, default_hooks.{value}_compress_hook)", imports=_IMPORT_HOOKS),
         ],
         changes="numerics",
-        condition=conditions.HALF_RANGE,
+        condition=Condition("the gradients stay within the range of float16 for the whole run"),
     ),
     Remedy(
         "broadcast_buffers",
-        SYNC,
-        "Stop broadcasting the model's buffers before each forward pass.",
-        "ddp",
-        when(_broadcasts, False),
-        _ddp("broadcast_buffers"),
-        condition=conditions.CONSTANT_BUFFERS,
+        causes=_COMMUNICATION,
+        advice="Stop broadcasting the model's buffers before each forward pass.",
+        about="ddp",
+        values=when(_broadcasts_buffers, False),
+        routes=_ddp_routes("broadcast_buffers"),
+        condition=Condition(
+            "the model's buffers are the same on every rank, after any checkpoint is loaded too, and never change",
+            refuted_by("buffers_change", "the buffers change in training"),
+        ),
     ),
     Remedy(
         "find_unused_parameters",
-        SYNC,
-        "Stop DDP's search for unused parameters.",
-        "ddp",
-        when(lambda facts, _: facts.get("find_unused_parameters"), False),
-        _ddp("find_unused_parameters"),
-        condition=conditions.ALL_PARAMETERS_USED,
+        causes=_COMMUNICATION,
+        advice="Stop DDP's search for unused parameters.",
+        about="ddp",
+        values=when(lambda facts, _: facts.get("find_unused_parameters"), False),
+        routes=_ddp_routes("find_unused_parameters"),
+        condition=Condition("every parameter gets a gradient in every step of the run", _NONE_UNUSED),
     ),
     Remedy(
         "bucket_cap_mb",
-        SYNC,
-        "All-reduce in buckets of {value} MiB. Larger ones pay the latency less often; smaller ones start sooner.",
-        values=_buckets,
-        routes=[key("options.bucket_mb"), *_ddp("bucket_cap_mb")],
-        as_fix="bucket_size",
+        causes=_COMMUNICATION,
+        advice="All-reduce in buckets of {value} MiB. Larger ones pay the latency less often; smaller ones start "
+        "sooner.",
+        values=_bucket_sizes,
+        routes=[key("options.bucket_mb"), *_ddp_routes("bucket_cap_mb")],
         long_shot=True,
-        condition=conditions.NO_GRADIENT_HOOK,
+        condition=Condition("no communication hook depends on the buckets", proved_by("no_gradient_hook")),
     ),
     Remedy(
         "gradient_as_bucket_view",
-        SYNC,
-        "Keep the gradients in DDP's buckets, which saves copying them.",
-        "ddp",
-        when(lambda facts, _: facts.get("gradient_as_bucket_view") is False),
-        _ddp("gradient_as_bucket_view", hugging_face=False),
+        causes=_COMMUNICATION,
+        advice="Keep the gradients in DDP's buckets, which saves copying them.",
+        about="ddp",
+        values=when(lambda facts, _: facts.get("gradient_as_bucket_view") is False),
+        # Hugging Face has no argument for it.
+        routes=[argument("lightning_ddp", "gradient_as_bucket_view"), argument("ddp", "gradient_as_bucket_view")],
         long_shot=True,
-        condition=conditions.GRADIENTS_UNTOUCHED,
+        condition=Condition("the script neither keeps nor detaches a gradient", proved_by("gradients_untouched")),
     ),
     Remedy(
         "static_graph",
-        SYNC,
-        "Tell DDP that every step uses the same parameters.",
-        "ddp",
-        when(lambda facts, _: facts.get("static_graph") is False),
-        _ddp("static_graph"),
+        causes=_COMMUNICATION,
+        advice="Tell DDP that every step uses the same parameters.",
+        about="ddp",
+        values=when(lambda facts, _: facts.get("static_graph") is False),
+        routes=_ddp_routes("static_graph"),
         long_shot=True,
-        condition=conditions.SAME_GRAPH,
+        condition=Condition("every step of the run uses the same parameters, in the same order", _NONE_UNUSED),
     ),
     Remedy(
         "reshard_after_forward",
-        SYNC,
-        "Keep the gathered weights from the forward pass for the backward pass. It takes more memory.",
-        "fsdp2",
-        when(lambda facts, case: facts.get("reshard_after_forward") is not False and several(case), False),
-        [argument("fsdp2", "reshard_after_forward")],
-        condition=conditions.WEIGHTS_FIT,
+        causes=_COMMUNICATION,
+        advice=_KEEP_WEIGHTS,
+        about="fsdp2",
+        values=when(lambda facts, case: facts.get("reshard_after_forward") is not False and case.is_distributed, False),
+        routes=[argument("fsdp2", "reshard_after_forward")],
+        condition=_WEIGHTS_FIT,
     ),
     Remedy(
         "shard_grad_op",
-        SYNC,
-        "Keep the gathered weights from the forward pass for the backward pass. It takes more memory.",
-        "fsdp1",
-        when(lambda facts, _: facts.get("strategy") == "FULL_SHARD"),
-        routes=[
-            Edit(
-                "fsdp1",
-                "ShardingStrategy.SHARD_GRAD_OP",
-                "sharding_strategy",
-                2,
-                "from torch.distributed.fsdp import ShardingStrategy",
-            )
-        ],
-        condition=conditions.WEIGHTS_FIT,
+        causes=_COMMUNICATION,
+        advice=_KEEP_WEIGHTS,
+        about="fsdp1",
+        values=when(lambda facts, _: facts.get("strategy") == "FULL_SHARD"),
+        routes=[Edit("fsdp1", "ShardingStrategy.SHARD_GRAD_OP", "sharding_strategy", 2, _IMPORT_STRATEGY)],
+        condition=_WEIGHTS_FIT,
     ),
     Remedy(
         "forward_prefetch",
-        SYNC,
-        "Gather the next layer's weights while this one computes.",
-        values=lambda _, case: (
-            [True]
-            * (
-                any(not each.facts["forward_prefetch"] for each in case.built("fsdp1"))
-                or any(each.facts["sharded"] > 2 for each in case.built("model"))
-            )
-        ),
+        causes=_COMMUNICATION,
+        advice="Gather the next layer's weights while this one computes.",
+        values=when(_gathers_layers_late),
         routes=[
             argument("fsdp1", "forward_prefetch"),
             Edit("model", _PREFETCH_LAYERS, imports="from torch.distributed.fsdp import FSDPModule"),
         ],
         long_shot=True,
-        condition=conditions.WEIGHTS_FIT,
+        condition=_WEIGHTS_FIT,
     ),
     # Only all-reduce has a tree, and any other collective fails if it is told to use one.
     _nccl("NCCL_ALGO", "Ring", "allreduce:tree"),
@@ -199,52 +260,43 @@ GRADIENT_SYNC = (
     _nccl("NCCL_SOCKET_NTHREADS", "4", between_nodes=True, beside={"NCCL_NSOCKS_PERTHREAD": "4"}),
     Remedy(
         "collective",
-        SYNC,
-        "All-reduce with NCCL, in place of TensorFlow's ring over gRPC.",
-        values=when(
-            lambda _, case: case.gpu and case.point.backend == "tf-multiworker" and not option(case, "collective"),
-            "nccl",
-        ),
+        causes=_COMMUNICATION,
+        advice="All-reduce with NCCL, in place of TensorFlow's ring over gRPC.",
+        values=when(_uses_grpc_on_gpus, "nccl"),
         routes=[key("options.collective")],
-        condition=conditions.ALWAYS,
+        condition=ALWAYS,
     ),
     Remedy(
         "fewer_nodes",
-        SYNC,
-        "Put the same workers on fewer nodes, if they fit, so that less crosses the network.",
-        values=lambda _, case: [case.point.nodes // 2] * (case.point.nodes > 1),
+        causes=_COMMUNICATION,
+        advice="Put the same workers on fewer nodes, if they fit, so that less crosses the network.",
+        values=_half_the_nodes,
         routes=[key("nodes")],
         changes="hardware",
     ),
     Remedy(
         "hybrid_sharding",
-        SYNC,
-        "Shard inside each node, so that weights are not gathered over the network. It takes more memory.",
-        "fsdp2",
-        when(
-            lambda _, case: 1 < case.point.nodes < case.point.workers and option(case, "sharding") != "hybrid",
-            "hybrid",
-        ),
-        [key("options.sharding")],
-        condition=conditions.WEIGHTS_FIT,
+        causes=_COMMUNICATION,
+        advice="Shard inside each node, so that weights are not gathered over the network. It takes more memory.",
+        about="fsdp2",
+        values=when(_shards_across_nodes, "hybrid"),
+        routes=[key("options.sharding")],
+        condition=_WEIGHTS_FIT,
     ),
     Remedy(
         "variable_placement",
-        SYNC,
-        "Keep the variables on the {value}. Which is faster depends on the links between the GPUs.",
-        values=lambda _, case: (
-            ["cpu" if option(case, "variables") == "gpu" else "gpu"]
-            * (case.gpu and case.point.backend == "tf-central-storage")
-        ),
+        causes=_COMMUNICATION,
+        advice="Keep the variables on the {value}. Which is faster depends on the links between the GPUs.",
+        values=_other_placement,
         routes=[key("options.variables")],
         long_shot=True,
-        condition=conditions.ALWAYS,
+        condition=ALWAYS,
     ),
     Remedy(
         "more_servers",
-        SYNC,
-        "Spread the variables over {value} parameter servers.",
-        values=lambda _, case: [2 * int(option(case, "servers") or 1)] * (case.point.backend == "tf-parameter-server"),
+        causes=_COMMUNICATION,
+        advice="Spread the variables over {value} parameter servers.",
+        values=_twice_the_servers,
         routes=[key("options.servers")],
         changes="hardware",
     ),

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
-
-import libcst as cst
+from typing import NamedTuple
 
 from orchestrator.remedies import no_sync
 from orchestrator.remedies.remedy import Change
@@ -15,52 +14,73 @@ from orchestrator.remedies.source import Source, Unsafe
 from orchestrator.secrets import Listing
 from orchestrator.spec.tuning import Built, Edit, Survey, digest
 
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+"""A line as `patch` sees it. Unlike for `splitlines`, a lone carriage return does not end one."""
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 
 @dataclass
 class Patch:
     sources: dict[str, bytes] = field(default_factory=dict)
-    """By the digest of the original."""
+    """The patched files, by the digest of the original."""
     diff: bytes = b""
     left: list[Edit] = field(default_factory=list)
-    """What could not be written safely, or only by showing a secret."""
+    """The edits that could not be written safely, or only by showing a secret."""
+
+
+class _PatchedFile(NamedTuple):
+    edits: list[Edit]
+    source: Source
+    diff: bytes
 
 
 def write(changes: Sequence[Change], survey: Survey, base_dir: Path) -> Patch:
+    """Return the patch that holds as many of these changes' edits as can be written. No file is touched."""
     patch = Patch()
-    written: dict[str, list[Edit]] = {}
-    edited: dict[str, tuple[Source, bytes]] = {}
-    for edit in (edit for change in changes for edit in change.edits):
-        at = target(edit, survey).at
-        try:
-            if not at or at.file.startswith(".."):
-                raise Unsafe
-            # An edit cannot be taken back, so each is tried on a fresh copy, after those that were safe.
-            edits = [*written.get(at.file, ()), edit]
-            source = Source.read(base_dir / survey.folder / at.file, survey.digests.get(at.file))
-            for each in edits:
-                _write(source, each, target(each, survey))
-            edited[at.file] = source, _diff(at.file, source.original, source.patched())
-            written[at.file] = edits
-        except Unsafe:
-            patch.left.append(edit)
-    for _, (source, diff) in sorted(edited.items()):
-        if diff:
-            patch.sources[digest(source.original)] = source.patched()
-            patch.diff += diff
+    files: dict[str, _PatchedFile] = {}
+    for change in changes:
+        for edit in change.edits:
+            try:
+                file = _file_of(edit, survey)
+                # An edit cannot be taken back, so each is tried on a fresh copy, after those that were safe.
+                earlier = files[file].edits if file in files else []
+                files[file] = _patched_file(file, [*earlier, edit], survey, base_dir)
+            except Unsafe:
+                patch.left.append(edit)
+    for _, patched in sorted(files.items()):
+        if patched.diff:
+            patch.sources[digest(patched.source.original)] = patched.source.patched()
+            patch.diff += patched.diff
     return patch
 
 
 def target(edit: Edit, survey: Survey) -> Built:
+    """Return the object that an edit changes."""
     return next(built for built in survey.of(edit.kind) if built.number == edit.number)
 
 
+def _file_of(edit: Edit, survey: Survey) -> str:
+    """Return the file to edit. It is unsafe if a library built the object, or the file is outside the job's folder."""
+    at = target(edit, survey).at
+    if not at or at.file.startswith(".."):
+        raise Unsafe
+    return at.file
+
+
+def _patched_file(file: str, edits: list[Edit], survey: Survey, base_dir: Path) -> _PatchedFile:
+    source = Source.read(base_dir / survey.folder / file, survey.digests.get(file))
+    for edit in edits:
+        _write(source, edit, target(edit, survey))
+    return _PatchedFile(edits, source, _diff(file, source.original, source.patched()))
+
+
 def _write(source: Source, edit: Edit, built: Built) -> None:
+    """Make one edit at the call that built an object: set its argument, or put a statement beside it."""
     assert built.at
     call = source.call(built.at)
     if edit.kind == "accumulation":
-        return no_sync.write(source, call, built)
+        no_sync.write(source, call, built)
+        return
     if (edit.keyword or edit.kind == "ddp") and built.called not in source.names_of(call):
         raise Unsafe  # A library makes the call, on the user's behalf.
     if edit.keyword:
@@ -70,19 +90,22 @@ def _write(source: Source, edit: Edit, built: Built) -> None:
     elif built.name or "{model}" not in edit.code:
         source.insert(call, edit.code.replace("{model}", built.name or ""))
     else:
-        raise Unsafe
+        raise Unsafe  # The model has no name here.
     if edit.imports:
-        source.need(call, cst.parse_statement(edit.imports))
+        source.add_import(call, edit.imports)
 
 
 def _diff(file: str, old: bytes, new: bytes) -> bytes:
     """Return the diff with as much context as gives no secret away. It is unsafe if a changed line holds one."""
-    before, after = (f"{side}/{file}".encode() + b"\t" * (" " in file) for side in "ab")
-    old_lines, new_lines = (re.findall(rb"[^\n]*\n|[^\n]+", each) for each in (old, new))
+    name = file.encode()
+    if " " in file:  # A tab tells `patch` where such a name ends.
+        name += b"\t"
+    old_lines = _LINE.findall(old)
+    new_lines = _LINE.findall(new)
     listing = Listing(decode_source(old))
     withheld = {line for number, line in enumerate(old.splitlines(), 1) if listing.holds_secret(number)}
     for context in (3, 2, 1, 0):
-        lines = list(difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, before, after, n=context))
+        lines = list(difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name, n=context))
         if all(withheld.isdisjoint(line[1:].splitlines()) for line in lines):
             return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
     raise Unsafe

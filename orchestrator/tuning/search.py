@@ -1,322 +1,179 @@
-"""The search for the changes that speed a job up, and their confirmation.
-
-It asks its bench for every figure, and the bench answers from stored trials where it can. So a second run takes the
-same path at no cost, and goes on from where the first one stopped.
-
-A change that is not proved right never joins the best. It is timed on top of the best, and becomes a suggestion.
-"""
+"""The search for the changes that speed a job up."""
 
 import contextlib
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterable
 
-import numpy as np
-import optuna
+from orchestrator.runner.dispatcher import BudgetSpent
+from orchestrator.spec.note import Note
+from orchestrator.tuning.bench import Bench
+from orchestrator.tuning.candidates import Candidate, Choice, Dimension, Dimensions
+from orchestrator.tuning.confirmation import trials_to_confirm
+from orchestrator.tuning.guessing import Guesser
+from orchestrator.tuning.screening import Screening
+from orchestrator.tuning.standings import Standings
 
-from orchestrator.analysis import ratios
-from orchestrator.analysis.labels import with_interval
-from orchestrator.analysis.ratios import Ratio
-from orchestrator.spec.tuning import Finding
-
-Candidate = Mapping[str, Any]
-"""The values that differ from the job's own."""
-
-SUSPECT = 0.08  # of the run: the remedies for a larger cost are all in the first guess
-LEAST_SHARE, LEAST_GAIN = 1.03, 1.05  # of one change, and of all together
-LEAST_NOISE = 0.015
-PATIENCE = 6  # Optuna's guesses in a row that gain nothing
-ROUNDS = (3, 6)
-_UNCONFIRMED = "looked faster, but the budget ran out before that was confirmed"
-
-
-class OutOfTime(Exception):
-    """The budget allows no further trial."""
-
-
-@dataclass(frozen=True)
-class Dimension:
-    name: str
-    values: Sequence[Any]
-    """The likeliest first."""
-    weight: float = 0
-    """The share of the run that goes to what it is a remedy for."""
-    needs: str | None = None
-    proved: bool = True
-
-
-class Bench(Protocol):
-    """A text in place of a rate says why there is none."""
-
-    def rate(self, candidate: Candidate, repeat: int) -> float | str: ...
-
-    def compare(self, candidate: Candidate) -> Finding:
-        """Tell whether a seeded run gives the job's own results. It is `unproved` if there was nothing to compare."""
-
-    def affords(self, candidate: Candidate, best: Candidate, suggestions: int) -> bool:
-        """Tell whether trying it would leave the time to confirm the best and so many suggestions."""
-
-    def afresh(self, arms: Sequence[Candidate], round_: int) -> Sequence[float | str]:
-        """One round, with the changes patched in."""
+GUESSES_PER_DIMENSION = 10
+PATIENCE = 6
+"""The search ends when so many of Optuna's guesses in a row have gained nothing."""
 
 
 class Search:
-    def __init__(self, dimensions: Sequence[Dimension], bench: Bench, seed: int = 0) -> None:
-        self.dimensions = {each.name: each for each in sorted(dimensions, key=lambda each: -each.weight)}
-        self.best: Candidate = {}
-        self.in_vain: dict[tuple[str, int], str] = {}
-        """Why, by a dimension's name and the index of its value."""
-        self.promising: dict[str, Any] = {}
-        """The values that looked faster, but are not proved right."""
-        self.unchecked: dict[str, str] = {}
-        """By name, why a seeded run could not vouch for a change."""
-        self.finished = False
-        self._bench, self._seed = bench, seed
-        self._rates: dict[tuple[int, ...], list[float]] = {}
-        self._failed: dict[tuple[int, ...], str] = {}
-        self._banned: set[tuple[str, int]] = set()
-        self._tried_on_best: set[tuple[str, int]] = set()
+    """A hill climb from the job as it is, in three phases:
 
-    def run(self) -> None:
-        with contextlib.suppress(OutOfTime):
-            suspects = [each for each in self.dimensions.values() if each.weight >= SUSPECT]
-            self._consider({each.name: each.values[0] for each in suspects if each.proved})
-            self._one_at_a_time()
-            self._optuna()
-            self.finished = True
+    1. The first guess has the likeliest value of every suspect at once. Most jobs need no more.
+    2. Each value of each dimension is tried alone, on top of the best so far. After every gain this begins again,
+       since one fault can hide another.
+    3. Optuna guesses combinations, to find changes that pay only together.
 
-    def confirm(self) -> tuple[list[float], dict[str, Ratio], Ratio] | str:
-        """The rates before and after, each change's share and the gain, or why there is none. `best` loses what does
-        not matter. The best of many noisy trials is too good, so none of the search's is used."""
-        while self.best:
-            arms = [{}, self.best, *(self._without(self.best, name) for name in self.best)]
-            distinct = list({self._key(arm): arm for arm in arms}.values())
-            rounds: list[Sequence[Any]] = []
-            with contextlib.suppress(OutOfTime):
-                while len(rounds) < ROUNDS[-1] and not (
-                    len(rounds) == ROUNDS[0] and self._clear(arms, distinct, rounds)
-                ):
-                    rounds.append(self._bench.afresh(distinct, len(rounds)))
-                    if failure := next((each for each in rounds[-1] if isinstance(each, str)), None):
-                        return self._give_up(f"failed when it was confirmed: {failure}")
-            if len(rounds) < 2:
-                return self._give_up(_UNCONFIRMED)
-            rates, (gain, *shares) = self._gains(arms, distinct, rounds)
-            name, weakest = min(
-                zip(self.best, shares, strict=True), key=lambda pair: (_matters(pair[1]), pair[1].value)
-            )
-            if len(self.best) > 1 and not _matters(weakest):
-                kept = self._without(self.best, name)
-                self.in_vain |= {self._item(each, self.best): _no_gain(weakest) for each in self.best.keys() - kept}
-                self.best = kept
-            elif _matters(gain) and gain.value >= LEAST_GAIN:
-                return rates, dict(zip(self.best, shares, strict=True)), gain
-            else:
-                return self._give_up(_no_gain(gain))
-        return ""
+    A candidate becomes the best if it is faster, once the changes that add nothing are taken out of it, and if a seeded
+    run ends with the job's own results. A change that is not proved to leave training as it was never joins the best.
+    It is timed on top of the best, and noted as promising.
 
-    def confirm_suggestions(self) -> dict[str, Ratio]:
-        """Time each promising change afresh on top of the best, and return the gains of those that matter."""
-        promising = {name: value for name, value in self.promising.items() if name not in self.best}
-        pairs = {name: (self._base_for(name), {**self._base_for(name), name: promising[name]}) for name in promising}
-        arms = {self._key(arm): arm for pair in pairs.values() for arm in pair}
-        rounds: list[dict[tuple[int, ...], Any]] = []
-        with contextlib.suppress(OutOfTime):
-            while arms and len(rounds) < ROUNDS[0]:
-                rounds.append(dict(zip(arms, self._bench.afresh(list(arms.values()), len(rounds)), strict=True)))
-        gains = {}
-        for name, pair in pairs.items():
-            rates = [[each[self._key(arm)] for arm in pair] for each in rounds]
-            item = self._item(name, promising)
-            if failure := next((rate for each in rates for rate in each if isinstance(rate, str)), None):
-                self.in_vain[item] = f"failed when it was confirmed: {failure}"
-            elif len(rounds) < 2:
-                self.in_vain[item] = _UNCONFIRMED
-            elif _matters(gain := self._gains(list(pair), list(pair), rates, looks=1)[1][0]):
-                gains[name] = gain
-            else:
-                self.in_vain[item] = _no_gain(gain)
-        return gains
+    Every figure comes from the bench, which answers from stored trials where it can. So a second run takes the same
+    path at no cost, and goes on from where the first one stopped.
+    """
 
-    def _gains(
-        self,
-        arms: list[Candidate],
-        distinct: list[Candidate],
-        rounds: Sequence[Sequence[float]],
-        looks: int = len(ROUNDS),
-    ) -> tuple[list[float], list[Ratio]]:
-        """Of the best over each other arm."""
-        order = [1, 0, *range(2, len(distinct))]
-        table = np.array(rounds)[:, order]
-        fit = ratios.fit(
-            table.ravel(),
-            np.tile(range(len(order)), len(table)),
-            np.repeat(range(len(table)), len(order)).astype(float),
-            looks,
+    def __init__(self, dimensions: Iterable[Dimension], bench: Bench, seed: int = 0) -> None:
+        self._dimensions = Dimensions(dimensions)
+        self._bench = bench
+        self._seed = seed
+        self._standings = Standings(self._dimensions)
+        self._screening = Screening(self._dimensions, bench)
+        self._banned: set[Choice] = set()
+        """The values that made a trial fail, or changed the results. They are never tried again."""
+        self._tried_on_best: set[Choice] = set()
+
+    def run(self) -> Standings:
+        """Search until nothing more is gained, or until only the time to confirm the best is left."""
+        with contextlib.suppress(BudgetSpent):
+            self._try_suspects_together()
+            self._try_each_alone()
+            self._try_combinations()
+            self._standings.finished = True
+        return self._standings
+
+    def _try_suspects_together(self) -> None:
+        suspects = [dimension for dimension in self._dimensions if dimension.is_suspect and dimension.proved]
+        self._challenge_best({dimension.name: dimension.values[0] for dimension in suspects})
+
+    def _try_each_alone(self) -> None:
+        """Try every value that has not been tried on the present best: suspects first, and likelier values first."""
+        in_order = sorted(
+            self._dimensions.choices(),
+            key=lambda choice: (not self._dimensions[choice.name].is_suspect, choice.position),
         )
-        by_key = {self._key(distinct[index]): ratio for index, ratio in zip(order, fit.ratios, strict=True)}
-        others = [by_key[self._key(arm)] for arm in (arms[0], *arms[2:])]
-        inverted = [
-            Ratio(1 / each.value, 1 / (each.high or each.value), 1 / (each.low or each.value)) for each in others
-        ]
-        return [fit.throughputs[1], fit.throughputs[0]], inverted
+        while True:
+            passed_over = self._tried_on_best | self._banned
+            choice = next((choice for choice in in_order if choice not in passed_over), None)
+            if choice is None:
+                return
+            self._tried_on_best.add(choice)
+            candidate = {**self._standings.base_for(choice.name), choice.name: self._dimensions.value(choice)}
+            if all(self._standings.is_proved(name) for name in candidate):
+                self._challenge_best(candidate, choice)
+            elif choice.name not in self._standings.promising:
+                self._try_unproved(candidate, choice)
 
-    def _clear(self, arms: list[Candidate], distinct: list[Candidate], rounds: list[Sequence[float]]) -> bool:
-        return all(_matters(each) or each.value < LEAST_SHARE for each in self._gains(arms, distinct, rounds)[1])
-
-    def _give_up(self, why: str) -> str:
-        self.in_vain |= {self._item(name, self.best): why for name in self.best}
-        self.best = {}
-        return why
-
-    def _one_at_a_time(self) -> None:
-        """Again after each gain, since one fault can hide another."""
-        items = [(name, n) for name, each in self.dimensions.items() for n in range(len(each.values))]
-        items.sort(key=lambda item: (self.dimensions[item[0]].weight < SUSPECT, item[1]))
-        while item := next((each for each in items if each not in self._tried_on_best | self._banned), None):
-            self._tried_on_best.add(item)
-            dimension = self.dimensions[item[0]]
-            candidate = {**self._base_for(dimension.name), dimension.name: dimension.values[item[1]]}
-            if all(map(self._is_proved, candidate)):
-                self._consider(candidate, item)
-            elif dimension.name not in self.promising:
-                self._screen(candidate, item)
-
-    def _is_proved(self, name: str) -> bool:
-        return self.dimensions[name].proved and name not in self.unchecked
-
-    def _base_for(self, name: str) -> Candidate:
-        """Return the best, with what this dimension needs."""
-        needs = self.dimensions[name].needs
-        needed = {needs: self.promising.get(needs, self.dimensions[needs].values[0])} if needs else {}
-        return {**needed, **self.best}
-
-    def _screen(self, candidate: Candidate, item: tuple[str, int]) -> None:
-        """Note an unproved change as promising if it is faster, and is not seen to change the results."""
-        name = item[0]
-        if not self._bench.affords(candidate, self.best, len(self.promising)):
-            raise OutOfTime
-        if why := self._not_faster(candidate, self._base_for(name)):
-            self._blame(item, why, ban=self._key(candidate) in self._failed)
-        elif (seeded := self._bench.compare(candidate)).verdict == "failed":
-            self._blame(item, seeded.why, ban=True)
-        else:
-            self.promising[name] = candidate[name]
-
-    def _optuna(self) -> None:
-        """For changes that pay only together. It learns from every trial so far."""
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        choices: dict[str, Any] = {
-            name: optuna.distributions.CategoricalDistribution(range(-1, len(each.values)))
-            for name, each in self.dimensions.items()
-            if each.proved
-        }
-        study = optuna.create_study(
-            direction="maximize", sampler=optuna.samplers.TPESampler(seed=self._seed, n_startup_trials=0)
-        )
-        told: set[tuple[int, ...]] = set()
-        idle = 0
-        for _ in range(10 * len(choices)):
-            for key in [key for key in (*self._rates, *self._failed) if key not in told]:
-                told.add(key)
-                rate = 0 if key in self._failed else math.exp(np.mean(self._rates[key]))
-                indices = dict(zip(self.dimensions, key, strict=True))
-                if all(index < 0 for name, index in indices.items() if name not in choices):
-                    params = {name: indices[name] for name in choices}
-                    study.add_trial(optuna.trial.create_trial(params=params, distributions=choices, value=rate))
-            asked = study.ask(choices)
-            study.tell(asked, state=optuna.trial.TrialState.FAIL)  # It is added again, as it was really tried.
-            picks = [item for item in asked.params.items() if item[1] >= 0 and item not in self._banned]
-            picks = [item for item in picks if self._is_proved(item[0])]
-            candidate = self._without({name: self.dimensions[name].values[index] for name, index in picks})
-            if self._key(candidate) not in told:
-                idle = 0 if self._consider(candidate) else idle + 1
-                self._one_at_a_time()
-            if idle == PATIENCE:
+    def _try_combinations(self) -> None:
+        guesser = Guesser(self._dimensions, self._screening, self._seed)
+        proved_count = sum(dimension.proved for dimension in self._dimensions)
+        misses = 0
+        for _ in range(GUESSES_PER_DIMENSION * proved_count):
+            candidate = self._usable(guesser.guess())
+            if guesser.was_tried(self._dimensions.key(candidate)):
+                continue
+            if self._challenge_best(candidate):
+                misses = 0
+            else:
+                misses += 1
+            self._try_each_alone()
+            if misses == PATIENCE:
                 return
 
-    def _consider(self, candidate: Candidate, item: tuple[str, int] | None = None) -> bool:
-        """Whether it, less what it does not need, is the new best. `item` answers for it."""
-        candidate = self._without(candidate)
-        if self._key(candidate) == self._key(self.best):
+    def _usable(self, guess: Iterable[Choice]) -> Candidate:
+        """Return a guess as a candidate, without the changes that may not join the best."""
+        allowed = [choice for choice in guess if choice not in self._banned and self._standings.is_proved(choice.name)]
+        return self._dimensions.pruned({choice.name: self._dimensions.value(choice) for choice in allowed})
+
+    def _try_unproved(self, candidate: Candidate, choice: Choice) -> None:
+        """Note an unproved change as promising if it is faster, and is not seen to change the results."""
+        if not self._is_faster(candidate, self._standings.base_for(choice.name), choice):
+            return
+        check = self._bench.check(candidate)
+        if check.verdict == "failed":
+            self._reject(choice, check.why, ban=True)
+        else:
+            self._standings.promising[choice.name] = candidate[choice.name]
+
+    def _challenge_best(self, candidate: Candidate, tested: Choice | None = None) -> bool:
+        """Make a candidate the best if it is faster and keeps the results, and return whether it became the best.
+
+        `tested` is the one change that the candidate is meant to test, if there is one. It is blamed for a failure.
+        """
+        best = self._standings.best
+        candidate = self._dimensions.pruned(candidate)
+        if self._dimensions.key(candidate) == self._dimensions.key(best):
             return False
-        if not self._bench.affords(candidate, self.best, len(self.promising)):
-            raise OutOfTime
-        if why := self._not_faster(candidate, self.best):
-            self._blame(item, why, ban=self._key(candidate) in self._failed)
+        if not self._is_faster(candidate, best, tested):
             return False
-        needless = set()
-        for name in sorted(candidate, key=lambda name: self.dimensions[name].weight):
-            fewer = self._without(candidate, name)
-            new = name in candidate and (item is None or self._item(name, candidate) != item) and name not in self.best
-            if new and (why := self._not_faster(candidate, fewer)) and self._key(fewer) not in self._failed:
-                needless.add(self._item(name, candidate))
-                self._blame(self._item(name, candidate), why)
-                candidate = fewer
-        if self._not_faster(candidate, self.best):
+        candidate, needless = self._drop_needless(candidate, tested)
+        if self._screening.why_not_faster(candidate, best):
             return False
-        seeded = self._bench.compare(candidate)
-        if seeded.verdict == "failed":
-            self._failed[self._key(candidate)] = seeded.why
-            self._blame(item, seeded.why, ban=True)
+        if not self._keeps_results(candidate, tested):
             return False
-        if seeded.verdict == "unproved":
-            added = {name: value for name, value in candidate.items() if name not in self.best}
-            self.unchecked |= dict.fromkeys(added, seeded.why)
-            self.promising |= added
-            return False
-        self.best, self._tried_on_best = candidate, needless
+        self._standings.best = candidate
+        self._tried_on_best = needless
         return True
 
-    def _blame(self, item: tuple[str, int] | None, why: str, ban: bool = False) -> None:
-        if item:
-            self.in_vain[item] = why
-            self._banned |= {item} if ban else set()
+    def _is_faster(self, candidate: Candidate, than: Candidate, tested: Choice | None) -> bool:
+        """Time a candidate against another, and reject the tested change if it is not faster.
 
-    def _not_faster(self, candidate: Candidate, than: Candidate) -> str | None:
-        """A gain that noise could have made is measured a second time."""
-        for repeats in (1, 2):
-            ours, base = self._logs(candidate, repeats), self._logs(than, repeats)
-            if not (ours and base):
-                return self._failed[self._key(than if ours else candidate)]
-            gain, error = np.mean(ours) - np.mean(base), self._noise() * math.sqrt(1 / len(ours) + 1 / len(base))
-            if gain < math.log(LEAST_SHARE) or gain > math.log(LEAST_SHARE) + 4 * error:
-                break
-        if gain > max(math.log(LEAST_SHARE), 1.5 * error):
-            return None
-        return _no_gain(Ratio(*(math.exp(gain + reach * error) for reach in (0, -2, 2))))
+        This raises `BudgetSpent` if the trial would use up the time that the confirmation needs.
+        """
+        reserved = trials_to_confirm(self._standings)
+        if not self._bench.affords(candidate, reserved):
+            raise BudgetSpent
+        why = self._screening.why_not_faster(candidate, than)
+        if why:
+            self._reject(tested, why, ban=self._screening.has_failed(candidate))
+        return not why
 
-    def _logs(self, candidate: Candidate, repeats: int) -> list[float]:
-        key = self._key(candidate)
-        while key not in self._failed and len(self._rates.get(key, ())) < (repeats if candidate else max(2, repeats)):
-            rate = self._bench.rate(candidate, len(self._rates.get(key, ())))
-            if isinstance(rate, str):
-                self._failed[key] = rate
-            else:
-                self._rates.setdefault(key, []).append(math.log(rate))
-        return [] if key in self._failed else self._rates[key]
+    def _drop_needless(self, candidate: Candidate, tested: Choice | None) -> tuple[Candidate, set[Choice]]:
+        """Take each new change out in turn, the lightest first, and leave it out if the candidate is as fast without.
 
-    def _noise(self) -> float:
-        spreads = [np.var(logs, ddof=1) for logs in self._rates.values() if len(logs) > 1]
-        return max(LEAST_NOISE, math.sqrt(np.mean(spreads)) if spreads else 0)
+        Return what remains, and the changes that were found needless.
+        """
+        needless = set()
+        for name in sorted(candidate, key=lambda name: self._dimensions[name].weight):
+            if name not in candidate or name in self._standings.best:
+                continue
+            choice = self._dimensions.choice(name, candidate)
+            if choice == tested:
+                continue
+            fewer = self._dimensions.without(candidate, name)
+            why = self._screening.why_not_faster(candidate, fewer)
+            if why and not self._screening.has_failed(fewer):
+                needless.add(choice)
+                self._reject(choice, why)
+                candidate = fewer
+        return candidate, needless
 
-    def _without(self, candidate: Candidate, name: str | None = None) -> Candidate:
-        """And without what then lacks its need."""
-        kept = [each for each in self.dimensions.values() if each.name in candidate and each.name != name]
-        return {each.name: candidate[each.name] for each in kept if each.needs in (None, *(one.name for one in kept))}
+    def _keeps_results(self, candidate: Candidate, tested: Choice | None) -> bool:
+        """Check a candidate by a seeded run. If the run can show nothing, its new changes are only promising."""
+        check = self._bench.check(candidate)
+        if check.verdict == "failed":
+            self._screening.failures[self._dimensions.key(candidate)] = check.why
+            self._reject(tested, check.why, ban=True)
+        elif check.verdict == "unproved":
+            for name, value in candidate.items():
+                if name not in self._standings.best:
+                    self._standings.unchecked[name] = check.why
+                    self._standings.promising[name] = value
+        return check.verdict == "proved"
 
-    def _item(self, name: str, candidate: Candidate) -> tuple[str, int]:
-        return name, self.dimensions[name].values.index(candidate[name])
-
-    def _key(self, candidate: Candidate) -> tuple[int, ...]:
-        return tuple(self._item(name, candidate)[1] if name in candidate else -1 for name in self.dimensions)
-
-
-def _matters(gain: Ratio) -> bool:
-    return gain.value >= LEAST_SHARE and (gain.low or 0) > 1
-
-
-def _no_gain(gain: Ratio) -> str:
-    verdict = "slower" if (gain.high or 1) < 1 else "too small a gain" if (gain.low or 0) > 1 else "no gain"
-    return f"{verdict}: {with_interval(gain.value, gain.low, gain.high)}"
+    def _reject(self, choice: Choice | None, why: Note, ban: bool = False) -> None:
+        if choice is None:  # A combination has no one change to blame.
+            return
+        self._standings.rejected[choice] = why
+        if ban:
+            self._banned.add(choice)

@@ -2,68 +2,98 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from orchestrator.analysis.cautions import gist
 from orchestrator.results.parquet import Row
-from orchestrator.spec.tuning import PROVED, Finding
+from orchestrator.spec.note import Note
 
-STEPS, EPOCH_STEPS = 16, 8
+STEPS = 16
+EPOCH_STEPS = 8
 ROUNDING = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 5e-3, "bf16": 2e-2}
 """How far runs may end apart. In a short format, a weight's last bit flips a coarse rounding, and that grows."""
-MOST_SELF_DISTANCE = 10  # times the rounding. A job that differs more from itself would hide a real change.
-_NOTHING = Finding("unproved", "the seeded run gave neither a loss nor weights to compare")
+MOST_SELF_DISTANCE = 10
+"""In units of the rounding. A job whose runs differ more from each other would hide a real change."""
 
 
-def compared(ours: Row, theirs: Row, theirs_again: Callable[[], Row], precision: str) -> Finding:
-    """Compare a candidate's run with the job's own, which is repeated only if they differ by more than rounding."""
+class SeededCheck(NamedTuple):
+    """What seeded runs showed about a candidate. It is `unproved` if there was nothing to compare."""
+
+    verdict: Literal["proved", "unproved", "failed"]
+    why: Note
+
+
+PASSED = SeededCheck("proved", Note("tune.same_results"))
+_NOTHING_TO_COMPARE = SeededCheck("unproved", Note("tune.nothing_to_compare"))
+
+
+def worst_check(checks: Iterable[SeededCheck]) -> SeededCheck:
+    """Return the first check that failed, or else the first that showed nothing, or else `PASSED`."""
+    return max(checks, key=lambda check: ("proved", "unproved", "failed").index(check.verdict), default=PASSED)
+
+
+def compared(ours: Row, theirs: Row, theirs_again: Callable[[], Row], precision: str) -> SeededCheck:
+    """Check that a candidate's run ends as the job's own does.
+
+    If they differ by more than rounding, the job's own run is repeated, to learn how much it differs from itself.
+    """
     if theirs["status"] != "ok":
-        return Finding("unproved", f"the seeded run of the unchanged job failed: {gist(theirs['error'])}")
+        return SeededCheck("unproved", Note("tune.own_run_failed", error=gist(theirs["error"])))
     if ours["status"] != "ok":
-        return Finding("failed", failure(ours))
-    if is_finite(theirs).verdict != "proved":
-        return _NOTHING if not _values(theirs).size else Finding("unproved", "the job's own loss is not finite")
-    rounding, apart = ROUNDING.get(precision, ROUNDING["fp32"]), distance(ours, theirs)
-    if apart <= rounding:
-        return PROVED
+        return SeededCheck("failed", failure(ours))
+    if not _values(theirs).size:
+        return _NOTHING_TO_COMPARE
+    if check_finite(theirs) != PASSED:
+        return SeededCheck("unproved", Note("tune.own_loss_not_finite"))
+
+    rounding = ROUNDING.get(precision, ROUNDING["fp32"])
+    from_theirs = distance(ours, theirs)
+    if from_theirs <= rounding:
+        return PASSED
     again = theirs_again()
     from_itself = distance(again, theirs) if again["status"] == "ok" else math.inf
     if from_itself > MOST_SELF_DISTANCE * rounding:
-        return Finding("unproved", "two seeded runs of the unchanged job differ too much to show a change")
-    if apart <= 3 * from_itself:
-        return PROVED
-    losses = [row.get("loss") for row in (ours, theirs)]
-    figures = f": loss {losses[0]:.6g} against {losses[1]:.6g}" if None not in losses and losses[0] != losses[1] else ""
-    return Finding("failed", f"changes the results of a seeded run{figures}")
+        return SeededCheck("unproved", Note("tune.not_repeatable"))
+    if from_theirs <= 3 * from_itself:
+        return PASSED
+    return SeededCheck("failed", Note("tune.changes_results", loss=ours.get("loss"), own_loss=theirs.get("loss")))
 
 
-def is_finite(row: Row) -> Finding:
-    """Make the one check that is left for a change which is allowed to alter the results."""
+def check_finite(row: Row) -> SeededCheck:
+    """Check that the loss and weights are finite, which is all that can be asked of a change that may alter them."""
     if row["status"] != "ok":
-        return Finding("failed", failure(row))
-    if not (values := _values(row)).size:
-        return _NOTHING
-    return PROVED if np.isfinite(values).all() else Finding("failed", "the loss is no longer finite")
+        return SeededCheck("failed", failure(row))
+    values = _values(row)
+    if not values.size:
+        return _NOTHING_TO_COMPARE
+    if not np.isfinite(values).all():
+        return SeededCheck("failed", Note("tune.loss_not_finite"))
+    return PASSED
 
 
 def distance(one: Row, other: Row) -> float:
-    """Compare the last losses, and most weights: Adam turns rounding into whole steps where a gradient is near zero."""
-    ours, theirs = _weights(one), _weights(other)
+    """Return how far apart two runs ended: the larger relative difference, of their last losses or of their weights."""
+    ours = _weights(one)
+    theirs = _weights(other)
     if len(ours) != len(theirs) or (one.get("loss") is None) != (other.get("loss") is None):
         return math.inf
-    found = [0.0]
+    differences = [0.0]
     if other.get("loss") is not None:
-        found.append(abs(one["loss"] - other["loss"]) / max(abs(other["loss"]), 0.01))
+        differences.append(abs(one["loss"] - other["loss"]) / max(abs(other["loss"]), 0.01))
     if len(theirs):
-        found.append(10 * np.quantile(abs(ours - theirs), 0.75) / (np.median(abs(theirs)) + 1e-3))
-    return float(np.nan_to_num(np.max(found), nan=np.inf, posinf=np.inf))
+        # Not the largest difference: Adam turns rounding into whole steps where a gradient is near zero.
+        upper_quartile = np.quantile(abs(ours - theirs), 0.75)
+        typical_weight = np.median(abs(theirs)) + 1e-3
+        differences.append(10 * upper_quartile / typical_weight)
+    return float(np.nan_to_num(np.max(differences), nan=np.inf, posinf=np.inf))
 
 
-def failure(row: Row) -> str:
-    outcome = {"oom": "ran out of memory", "timeout": "hung", "skipped": "cannot run"}.get(row["status"], "crashed")
-    return f"{outcome}: {gist(row['error'])}"
+def failure(row: Row) -> Note:
+    """Return the reason for rejecting a candidate whose trial did not succeed."""
+    return Note("tune.trial_failed", status=row["status"], error=gist(row["error"]))
 
 
 def _weights(row: Row) -> np.ndarray:
@@ -71,4 +101,7 @@ def _weights(row: Row) -> np.ndarray:
 
 
 def _values(row: Row) -> np.ndarray:
-    return np.append(_weights(row), [] if row.get("loss") is None else row["loss"])
+    """Return the weights of a run and its loss, as far as it has them."""
+    if row.get("loss") is None:
+        return _weights(row)
+    return np.append(_weights(row), row["loss"])

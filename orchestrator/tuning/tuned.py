@@ -1,4 +1,7 @@
-"""What `tune` answers with. The fields are those of its JSON. Rates are the whole run's, and intervals are 95%."""
+"""What `tune` answers with. The fields are those of its JSON. Rates are the whole run's, and intervals are 95%.
+
+Reasons and warnings are notes at first. `api.tune` has them worded before it hands the answer out.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,14 +9,17 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from orchestrator.results.schema import FORMAT_VERSION
+from orchestrator.spec.note import Note
 
 
 @dataclass(frozen=True)
 class Kept:
+    """A change that is proved, and was confirmed to be faster."""
+
     name: str
     value: Any
     gain: float
-    """With all the changes, over without this one."""
+    """The rate with all the changes, over the rate with all but this one."""
     gain_low: float | None
     gain_high: float | None
     changes_numerics: bool
@@ -21,7 +27,7 @@ class Kept:
     line: int | None = None
     advice: str = ""
     lines_to_add: tuple[str, ...] = ()
-    """What the patch could not hold."""
+    """The code that the patch could not hold."""
 
 
 @dataclass(frozen=True)
@@ -31,22 +37,24 @@ class Suggestion:
     name: str
     value: Any
     gain: float
-    """With the patch and this change, over the patch alone."""
+    """The rate with the patch and this change, over the rate with the patch alone."""
     gain_low: float | None
     gain_high: float | None
     file: str | None
     line: int | None
-    only_if: str
-    obstacle: str = ""
+    only_if: Note | str
+    obstacle: Note | str = ""
     """What stood in the way of a proof, where that can be named."""
-    advice: str = ""
+    advice: Note | str = ""
 
 
 @dataclass(frozen=True)
 class Rejected:
+    """A change that did not help, or was not tried. Its value is None if none was chosen."""
+
     name: str
     value: Any
-    why: str
+    why: Note
 
 
 @dataclass(frozen=True)
@@ -63,10 +71,10 @@ class Tuned:
     rejected: tuple[Rejected, ...] = ()
     patch: str | None = None
     patch_folder: str | None = None
-    """Where `patch -p1` applies it."""
+    """The folder in which `patch -p1` applies it."""
     env: dict[str, str] = field(default_factory=dict)
     args: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note | str, ...] = ()
     suggestions: tuple[Suggestion, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
