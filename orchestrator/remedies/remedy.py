@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from orchestrator.remedies.case import Case
 from orchestrator.remedies.conditions import Condition
@@ -16,6 +16,9 @@ Facts = Mapping[str, Any]
 Keys = Callable[[Point, Any], dict[str, Any]]
 """Returns the sweep keys that give a point a remedy's value."""
 
+SideEffect = Literal["numerics", "batch", "global_batch", "hardware"]
+"""What a remedy may change beside the speed: the rounding, the micro-batch, the global batch, or the machines."""
+SIDE_EFFECTS = get_args(SideEffect)
 ALLOWABLE = ("numerics", "batch")
 """The side effects that `tune --allow` can accept."""
 _FIX_NAMES = {"num_workers": "loader_workers", "num_threads": "thread_limits", "bucket_cap_mb": "bucket_size"}
@@ -49,8 +52,8 @@ class Remedy:
     """Returns the values to try on one such object, the likeliest first, or a text that says why none is safe."""
     routes: Sequence[Edit | Keys] = ()
     """The ways to give a job the value. The first that reaches the job is taken. With none, it is advice alone."""
-    changes: Literal["numerics", "batch", "global_batch", "hardware"] | None = None
-    """Its side effect. `tune` tries the first two if they are allowed, and never the others."""
+    changes: SideEffect | None = None
+    """Its side effect. `tune` tries it only if that is allowable, and the user allows it."""
     long_shot: bool = False
     """It seldom takes away much of its cause, so it is left out of the first guess."""
     slow_to_start: bool = False

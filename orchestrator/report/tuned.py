@@ -1,8 +1,9 @@
-"""What `tune` found, for the terminal and as a page."""
+"""What `tune` found, for the terminal and as a page. Both take an answer whose notes are worded, or not yet."""
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.text import Text
@@ -10,43 +11,38 @@ from rich.text import Text
 from orchestrator import __version__
 from orchestrator.analysis.labels import plain, rate, with_interval
 from orchestrator.analysis.words import counted
+from orchestrator.remedies.remedy import ALLOWABLE
 from orchestrator.report import terminal
 from orchestrator.report.document import dumps
 from orchestrator.report.text import Block, Grid, Line
+from orchestrator.report.wording import word, worded
 from orchestrator.results.folder import Folder
-from orchestrator.tuning.tuned import Kept, Suggestion, Tuned
+from orchestrator.tuning.tuned import PATCH_FILE, Kept, Rejected, Suggestion, Tuned
 
 _MOST_PATCH_LINES = 40
+_NEVER_TIMED = ("tune.out_of_budget", "tune.not_allowed", "tune.not_safe")
 
 
 def show(tuned: Tuned, name: str, *, as_json: bool) -> None:
-    terminal.warn(tuned.warnings)
+    """Print the answer of `tune`."""
+    tuned = worded(tuned)
+    terminal.warn([word(warning) for warning in tuned.warnings])
     if as_json:
         print(dumps(tuned.to_json()))
         return
-    console, block = terminal.standard_output(), _answer(tuned, name)
+    console = terminal.standard_output()
+    block = _answer(tuned, name)
     console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
     terminal.show_lines(console, block.lines)
-    named = {each.name for each in tuned.changes} | {each.name for each in tuned.suggestions}
-    left = [each for each in tuned.rejected if each.name not in named]
-    unsure = {each.name for each in left if each.why.startswith("looked faster")}
-    tried = {each.name for each in left if not each.why.startswith("not ")} - unsure
-    changing = {each.name for each in left if each.why.startswith("changes the results")}
-    tried -= changing
-    notes = [f"Tried in vain: {', '.join(sorted(tried))}."] * bool(tried)
-    notes += [f"Looked faster, but needs a larger --budget to confirm: {', '.join(sorted(unsure))}."] * bool(unsure)
-    if changing:
-        notes.append(f"Faster, but not safe, since a seeded run ended otherwise: {', '.join(sorted(changing))}.")
-    for why in dict.fromkeys(each.why for each in left if each.why.startswith("not safe: ")):
-        unsafe = ", ".join(each.name for each in left if each.why == why)
-        notes.append(f"Not safe, since {why.removeprefix('not safe: ')}: {unsafe}.")
-    for kind in ("numerics", "batch"):
-        if names := [each.name for each in tuned.rejected if each.why.endswith(f"--allow {kind}")]:
-            notes.append(f"--allow {kind} would also try {', '.join(names)}.")
-    terminal.show_lines(console, [Line(plain(note), "aside") for note in notes])
+
+    chosen = {change.name for change in tuned.changes} | {suggestion.name for suggestion in tuned.suggestions}
+    rejections = [rejection for rejection in tuned.rejected if rejection.name not in chosen]
+    remarks = [*_tried_in_vain(rejections), *_never_tried(rejections)]
+    terminal.show_lines(console, [Line(plain(remark), "aside") for remark in remarks])
 
 
 def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
+    """Write the answer of `tune` into its folder: as a page, a chart and JSON."""
     from orchestrator.report import pictures
     from orchestrator.report.page import TEMPLATES
 
@@ -55,13 +51,14 @@ def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
 
         return [before_and_after(tuned)]
 
+    tuned = worded(tuned)
     drawn = pictures.draw(figures, as_png=True)
-    rejected = [{"change": each.name, "value": each.value, "why": each.why} for each in tuned.rejected]
+    rows = [{"change": rejection.name, "value": rejection.value, "why": rejection.why} for rejection in tuned.rejected]
     html = TEMPLATES.get_template("tuned.html").render(
         name=name,
         block=_answer(tuned, name),
         drawn=drawn,
-        rejected=Grid.of(rejected),
+        rejected=Grid.of(rows),
         warnings=tuned.warnings,
         version=__version__,
     )
@@ -70,46 +67,117 @@ def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
     folder.write("tune.json", dumps(tuned.to_json()).encode() + b"\n")
 
 
+def _tried_in_vain(rejections: Iterable[Rejected]) -> Iterator[str]:
+    """Sum up the changes that were timed and rejected. One with a particular reason is not also called useless."""
+    useless, unconfirmed, changing = set(), set(), set()
+    for rejection in rejections:
+        if rejection.why.code == "tune.unconfirmed":
+            unconfirmed.add(rejection.name)
+        elif rejection.why.code == "tune.changes_results":
+            changing.add(rejection.name)
+        elif rejection.why.code not in _NEVER_TIMED:
+            useless.add(rejection.name)
+    for heading, names in (
+        ("Tried in vain", useless - unconfirmed - changing),
+        ("Looked faster, but needs a larger --budget to confirm", unconfirmed),
+        ("Faster, but not safe, since a seeded run ended otherwise", changing),
+    ):
+        if names:
+            yield f"{heading}: {', '.join(sorted(names))}."
+
+
+def _never_tried(rejections: Iterable[Rejected]) -> Iterator[str]:
+    """Sum up the changes that were unsafe, by obstacle, and those that were not allowed, by what would allow them."""
+    unsafe = defaultdict(list)
+    not_allowed = defaultdict(list)
+    for rejection in rejections:
+        if rejection.why.code == "tune.not_safe":
+            unsafe[rejection.why.values["obstacle"]].append(rejection.name)
+        elif rejection.why.code == "tune.not_allowed":
+            not_allowed[rejection.why.values["kind"]].append(rejection.name)
+    for obstacle, names in unsafe.items():
+        yield f"Not safe, since {obstacle}: {', '.join(names)}."
+    for kind in ALLOWABLE:
+        if kind in not_allowed:
+            yield f"--allow {kind} would also try {', '.join(not_allowed[kind])}."
+
+
 def _answer(tuned: Tuned, name: str) -> Block:
+    """Return the headline, and under it the rates, the changes, how to apply them, and the suggestions."""
     subject = plain(f"{name}, {counted(tuned.workers, 'worker')}")
-    before, after = (rate(each, tuned.unit) for each in (tuned.before_samples_per_s, tuned.after_samples_per_s))
-    suggested = [line for each in tuned.suggestions for line in _suggestion(each)]
-    if suggested:
-        suggested.insert(0, Line("Faster, but not proved to keep training the same, so not in the patch:"))
-    if not tuned.changes:
-        answer = "no change was proved both safe and faster" if suggested else "no change was found to be faster"
-        return Block(subject, answer, (Line(f"the whole run: {before}"), *suggested))
-    gain = with_interval(tuned.gain, tuned.gain_low, tuned.gain_high)
-    lines = [Line(f"the whole run: {before} before, {after} after")]
-    lines += [line for change in tuned.changes for line in _change(change, alone=len(tuned.changes) == 1)]
-    if tuned.patch and tuned.patch_folder:
-        diff = Folder(tuned.output).read("tune.patch").decode(errors="replace").splitlines()
-        shown = [line for line in diff if line.startswith(("+", "-")) and not line.startswith(("+++ b/", "--- a/"))]
-        lines.append(Line("The patch:"))
-        lines += [Line(plain(line), "code", 1) for line in shown[:_MOST_PATCH_LINES]]
-        home = os.path.relpath(tuned.patch_folder)
-        command = f"patch -p1{f' -d {shlex.quote(home)}' * (home != '.')} < {shlex.quote(tuned.patch)}"
-        lines += [Line("Apply it with:"), Line(plain(command), "code", 1)]
-    for title, words in (("Set:", [f"{key}={value}" for key, value in tuned.env.items()]), ("Pass:", tuned.args)):
-        lines += [Line(title), Line(plain(shlex.join(words)), "code", 1)] * bool(words)
-    return Block(subject, f"{gain} with {counted(len(tuned.changes), 'change')}", (*lines, *suggested))
+    before = rate(tuned.before_samples_per_s, tuned.unit)
+    after = rate(tuned.after_samples_per_s, tuned.unit)
+    if tuned.changes:
+        gain = with_interval(tuned.gain, tuned.gain_low, tuned.gain_high)
+        headline = f"{gain} with {counted(len(tuned.changes), 'change')}"
+        lines = [Line(f"the whole run: {before} before, {after} after")]
+    else:
+        headline = "no change was proved both safe and faster" if tuned.suggestions else "no change was found to be faster"
+        lines = [Line(f"the whole run: {before}")]
+    for change in tuned.changes:
+        lines += _change(change, alone=len(tuned.changes) == 1)
+    lines += _patch(tuned)
+    lines += _settings(tuned)
+    if tuned.suggestions:
+        lines.append(Line("Faster, but not proved to keep training the same, so not in the patch:"))
+    for suggestion in tuned.suggestions:
+        lines += _suggestion(suggestion)
+    return Block(subject, headline, tuple(lines))
 
 
-def _suggestion(each: Suggestion) -> Iterator[Line]:
-    place = each.file and f"{each.file}:{each.line}"
-    parts = [f"{each.name}={each.value}", place, with_interval(each.gain, each.gain_low, each.gain_high)]
-    yield Line(plain(", ".join(filter(None, parts))), depth=1)
-    yield Line(plain(f"Right only if {each.only_if}."), depth=2)
-    if each.obstacle:
-        yield Line(plain(f"Not proved, since {each.obstacle}."), "aside", 2)
-    yield Line(plain(each.advice), "aside", 2)
+def _patch(tuned: Tuned) -> Iterator[Line]:
+    """Yield the lines that the patch changes, and the command that applies it."""
+    if not tuned.patch or not tuned.patch_folder:
+        return
+    diff = Folder(tuned.output).read(PATCH_FILE).decode(errors="replace").splitlines()
+    changed = [line for line in diff if line.startswith(("+", "-")) and not line.startswith(("+++ b/", "--- a/"))]
+    yield Line("The patch:")
+    for line in changed[:_MOST_PATCH_LINES]:
+        yield Line(plain(line), "code", 1)
+    command = ["patch", "-p1"]
+    folder = os.path.relpath(tuned.patch_folder)
+    if folder != ".":
+        command += ["-d", folder]
+    yield Line("Apply it with:")
+    yield Line(plain(f"{shlex.join(command)} < {shlex.quote(tuned.patch)}"), "code", 1)
+
+
+def _settings(tuned: Tuned) -> Iterator[Line]:
+    """Yield the variables to set and the arguments to pass."""
+    if tuned.env:
+        yield Line("Set:")
+        yield Line(plain(shlex.join(f"{name}={value}" for name, value in tuned.env.items())), "code", 1)
+    if tuned.args:
+        yield Line("Pass:")
+        yield Line(plain(shlex.join(tuned.args)), "code", 1)
 
 
 def _change(change: Kept, alone: bool) -> Iterator[Line]:
-    parts: list[Any] = [f"{change.name}={change.value}", change.file and f"{change.file}:{change.line}"]
-    parts += [not alone and f"{with_interval(change.gain, change.gain_low, change.gain_high)} over the others alone"]
-    yield Line(plain(", ".join(filter(None, [*parts, "changes the numerics" * change.changes_numerics]))), "good")
-    yield from [Line(plain(change.advice), "aside", 1)] * bool(change.advice)
+    parts = _setting_and_place(change)
+    if not alone:
+        parts.append(f"{with_interval(change.gain, change.gain_low, change.gain_high)} over the others alone")
+    if change.changes_numerics:
+        parts.append("changes the numerics")
+    yield Line(plain(", ".join(parts)), "good")
+    if change.advice:
+        yield Line(plain(change.advice), "aside", 1)
     if change.lines_to_add:
         yield Line("The patch cannot hold it. Add:", depth=1)
-        yield from (Line(plain(line), "code", 2) for line in change.lines_to_add)
+    for line in change.lines_to_add:
+        yield Line(plain(line), "code", 2)
+
+
+def _suggestion(suggestion: Suggestion) -> Iterator[Line]:
+    gain = with_interval(suggestion.gain, suggestion.gain_low, suggestion.gain_high)
+    yield Line(plain(", ".join([*_setting_and_place(suggestion), gain])), depth=1)
+    yield Line(plain(f"Right only if {word(suggestion.only_if)}."), depth=2)
+    if suggestion.obstacle:
+        yield Line(plain(f"Not proved, since {word(suggestion.obstacle)}."), "aside", 2)
+    yield Line(plain(word(suggestion.advice)), "aside", 2)
+
+
+def _setting_and_place(change: Kept | Suggestion) -> list[str]:
+    parts = [f"{change.name}={change.value}"]
+    if change.file:
+        parts.append(f"{change.file}:{change.line}")
+    return parts

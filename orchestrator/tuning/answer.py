@@ -1,147 +1,215 @@
 """From a confirmed search to what the user must do: a patch, lines to add, variables and arguments."""
 
 import ast
-import contextlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.analysis.ratios import Ratio
 from orchestrator.remedies import no_sync, patch
-from orchestrator.remedies.remedy import Change, changed, lines_to_add
-from orchestrator.remedies.table import REMEDIES
+from orchestrator.remedies.edits import lines_to_add
+from orchestrator.remedies.remedy import Change
+from orchestrator.results.folder import Folder
+from orchestrator.runner.dispatcher import BudgetSpent
 from orchestrator.secrets import redact, shown
-from orchestrator.spec.tuning import PROVED, Call, Edit
+from orchestrator.spec.note import Note
+from orchestrator.spec.tuning import PROVED, Call, Edit, Survey
 from orchestrator.sweep.script_line import script_argv
-from orchestrator.tuning.bench import Bench
-from orchestrator.tuning.search import OutOfTime, Search
-from orchestrator.tuning.tuned import Kept, Rejected, Suggestion, Tuned
-
-PATCH = "tune.patch"
+from orchestrator.tuning.bench import Baseline, Bench
+from orchestrator.tuning.candidates import Candidate
+from orchestrator.tuning.confirmation import Confirmed
+from orchestrator.tuning.seeded import PASSED
+from orchestrator.tuning.space import Space
+from orchestrator.tuning.standings import Standings
+from orchestrator.tuning.tuned import PATCH_FILE, Kept, Rejected, Suggestion, Tuned
 
 
 def answer(
-    search: Search,
-    confirmed: tuple[list[float], dict[str, Ratio], Ratio] | str,
-    suggested: dict[str, Ratio],
     bench: Bench,
-    rate: float,
+    folder: Folder,
+    baseline: Baseline,
+    standings: Standings,
+    confirmed: Confirmed | None,
+    suggested: Mapping[str, Ratio],
 ) -> Tuned:
-    space, folder = bench.space, bench.store.folder
-    tuned = Tuned(str(folder), space.case.point.workers, bench.unit, rate, rate)
-    if folder.exists(PATCH):
-        folder.delete(PATCH)
-    if not isinstance(confirmed, str):
-        (before, after), shares, gain = confirmed
-        changes, written = space.changes(search.best), bench.patch(search.best)
-        keys = {key: value for change in changes for key, value in change.keys.items()}
-        flags = [edit for edit in written.left if _is_flag(edit, bench)]
-        left = [edit for edit in written.left if edit not in flags]
-        tuned = replace(
-            tuned,
-            before_samples_per_s=before,
-            after_samples_per_s=after,
-            gain=gain.value,
-            gain_low=gain.low or gain.value,
-            gain_high=gain.high or gain.value,
-            changes=tuple(_kept(change, shares[change.name], left, bench) for change in changes),
-            env={key[4:]: shown(key, value) for key, value in keys.items() if key.startswith("env.")},
-            args=tuple(map(redact, (*_arguments(changes, bench), *(word for edit in flags for word in _flag(edit))))),
-        )
-        if written.diff:
-            folder.write(PATCH, written.diff)
-            home = Path(bench.sweep.base_dir, space.diagnosis.survey.folder)
-            tuned = replace(tuned, patch=f"{folder}/{PATCH}", patch_folder=str(home))
-    chosen = {**search.best, **{name: search.promising[name] for name in suggested}}
-    suggestions = [_suggestion(name, gain, search, bench) for name, gain in suggested.items()]
-    tuned = replace(tuned, suggestions=tuple(sorted(suggestions, key=lambda each: -each.gain)))
-    rejected = [
-        Rejected(name, shown(name, value), search.in_vain.get((name, index), "not tried: the budget ran out"))
-        for name, dimension in search.dimensions.items()
-        for index, value in enumerate(dimension.values)
-        if name not in chosen or ((name, index) in search.in_vain and chosen[name] != value)
-    ]
-    rejected += [
-        Rejected(name, None, f"not tried: it needs --allow {kind}")
-        for kind, names in space.not_allowed.items()
-        for name in names
-    ]
-    return replace(tuned, rejected=(*rejected, *space.unsafe), warnings=tuple(dict.fromkeys(bench.warnings)))
+    """Put the answer of `tune` together, and write its patch into the folder in place of any earlier one."""
+    space = bench.space
+    suggestions = [_suggestion(name, gain, standings, space) for name, gain in suggested.items()]
+    warnings: list[Note | str] = list(dict.fromkeys(baseline.warnings))
+    if not standings.finished:
+        warnings.append(Note("tune.search_cut_short", folder=str(folder)))
+    unchanged = Tuned(
+        output=str(folder),
+        workers=space.case.point.workers,
+        unit=baseline.unit,
+        before_samples_per_s=baseline.rate,
+        after_samples_per_s=baseline.rate,
+        rejected=(*_rejected(standings, suggested), *space.not_allowed, *space.unsafe),
+        warnings=tuple(warnings),
+        suggestions=tuple(sorted(suggestions, key=lambda suggestion: -suggestion.gain)),
+    )
+    if folder.exists(PATCH_FILE):
+        folder.delete(PATCH_FILE)
+    if not confirmed:
+        return unchanged
+    return _with_changes(unchanged, standings.best, confirmed, bench, folder)
 
 
-def _kept(change: Change, share: Ratio, left: list[Edit], bench: Bench) -> Kept:
-    name, remedy = change.name, None if change.name in bench.space.own else REMEDIES[change.name]
-    numerics = bool(remedy and remedy.changes)
-    if not remedy:  # The user's own value may change anything.
-        numerics = True
-        with contextlib.suppress(OutOfTime):
-            numerics = bench.apart({name: change.value}, {}) != PROVED
-    at = _place(change, bench)
-    lines = [line for edit in change.edits if edit in left for line in _lines(edit, bench)]
+def _with_changes(unchanged: Tuned, best: Candidate, confirmed: Confirmed, bench: Bench, folder: Folder) -> Tuned:
+    """Add the confirmed changes to an answer, with their gains and the ways to apply them."""
+    survey = bench.space.survey
+    changes = bench.space.changes(best)
+    written = bench.patch(best)
+    flags = [edit for edit in written.left if _is_flag(edit, survey)]
+    by_hand = [edit for edit in written.left if edit not in flags]
+    tuned = replace(
+        unchanged,
+        before_samples_per_s=confirmed.rate_before,
+        after_samples_per_s=confirmed.rate_after,
+        gain=confirmed.gain.value,
+        gain_low=confirmed.gain.low or confirmed.gain.value,
+        gain_high=confirmed.gain.high or confirmed.gain.value,
+        changes=tuple(_kept(change, confirmed.gain_by_change[change.name], by_hand, bench) for change in changes),
+        env=_variables(changes),
+        args=_arguments(best, flags, bench),
+    )
+    if not written.diff:
+        return tuned
+    folder.write(PATCH_FILE, written.diff)
+    return replace(tuned, patch=f"{folder}/{PATCH_FILE}", patch_folder=str(Path(bench.sweep.base_dir, survey.folder)))
+
+
+def _rejected(standings: Standings, suggested: Collection[str]) -> Iterator[Rejected]:
+    """Yield every value of the dimensions that came to nothing, and the values of the others that were beaten."""
+    chosen = {**standings.best, **{name: standings.promising[name] for name in suggested}}
+    for choice in standings.dimensions.choices():
+        value = standings.dimensions.value(choice)
+        why = standings.rejected.get(choice)
+        if choice.name not in chosen or (why and value != chosen[choice.name]):
+            yield Rejected(choice.name, shown(choice.name, value), why or Note("tune.out_of_budget"))
+
+
+def _kept(change: Change, gain: Ratio, by_hand: Sequence[Edit], bench: Bench) -> Kept:
+    survey = bench.space.survey
+    remedy = bench.space.remedy(change.name)
+    place = _place(change, survey)
+    lines: list[str] = []
+    for edit in change.edits:
+        if edit in by_hand:
+            lines += _lines(edit, survey)
     return Kept(
-        name,
-        shown(name, change.value),
-        share.value,
-        share.low,
-        share.high,
-        numerics,
-        at.file if at else None,
-        at.line if at else None,
-        remedy.advice.format(value=change.value) if remedy else "",
-        tuple(dict.fromkeys(lines)),
+        name=change.name,
+        value=shown(change.name, change.value),
+        gain=gain.value,
+        gain_low=gain.low,
+        gain_high=gain.high,
+        changes_numerics=bool(remedy.changes) if remedy else _alters_a_seeded_run(change, bench),
+        file=place.file if place else None,
+        line=place.line if place else None,
+        advice=remedy.advice.format(value=change.value) if remedy else "",
+        lines_to_add=tuple(dict.fromkeys(lines)),
     )
 
 
-def _suggestion(name: str, gain: Ratio, search: Search, bench: Bench) -> Suggestion:
-    value, remedy, needs = search.promising[name], REMEDIES.get(name), search.dimensions[name].needs
-    change = remedy.change(bench.space.case, value) if remedy else None
-    at = _place(change, bench) if change else None
-    if remedy and change and change.finding != PROVED:
-        only_if, obstacle = remedy.condition.only_if, change.finding.why
-    else:
-        only_if = "a run of your own ends with the same weights as without it"
-        obstacle = search.unchecked.get(name) or search.unchecked.get(needs or "", "")
-    advice = remedy.advice.format(value=value) if remedy else ""
-    if needs and needs not in search.best:
-        advice += f" It needs {needs}, and its gain comes on top of that."
-    file, line = (at.file, at.line) if at else (None, None)
-    return Suggestion(name, shown(name, value), gain.value, gain.low, gain.high, file, line, only_if, obstacle, advice)
+def _alters_a_seeded_run(change: Change, bench: Bench) -> bool:
+    """Tell whether a value of the user's own changes the results. Without time to find out, it is taken to."""
+    try:
+        return bench.compare_seeded({change.name: change.value}) != PASSED
+    except BudgetSpent:
+        return True
 
 
-def _place(change: Change, bench: Bench) -> Call | None:
-    return next((at for edit in change.edits if (at := patch.target(edit, bench.space.diagnosis.survey).at)), None)
+def _suggestion(name: str, gain: Ratio, standings: Standings, space: Space) -> Suggestion:
+    value = standings.promising[name]
+    remedy = space.remedy(name)
+    change = space.change(name, value)
+    needs = standings.dimensions[name].needs
+
+    only_if: Note | str
+    obstacle: Note | str
+    if remedy and change.finding != PROVED:
+        only_if = remedy.condition.only_if
+        obstacle = change.finding.why
+    else:  # Nothing speaks against it, but no seeded run could vouch for it, or for the change that it needs.
+        only_if = Note("tune.check_it_yourself")
+        obstacle = standings.unchecked.get(name) or standings.unchecked.get(needs or "") or ""
+
+    advice: Note | str = remedy.advice.format(value=value) if remedy else ""
+    if needs and needs not in standings.best:
+        advice = Note("tune.advice_with_need", advice=advice, needs=needs)
+    place = _place(change, space.survey)
+    return Suggestion(
+        name=name,
+        value=shown(name, value),
+        gain=gain.value,
+        gain_low=gain.low,
+        gain_high=gain.high,
+        file=place.file if place else None,
+        line=place.line if place else None,
+        only_if=only_if,
+        obstacle=obstacle,
+        advice=advice,
+    )
 
 
-def _lines(edit: Edit, bench: Bench) -> Iterator[str]:
-    """For `no_sync` only the very line that was proved will do."""
-    built = patch.target(edit, bench.space.diagnosis.survey)
+def _place(change: Change, survey: Survey) -> Call | None:
+    """Return the first call in the user's source that a change edits."""
+    places = [patch.target(edit, survey).at for edit in change.edits]
+    return next((place for place in places if place), None)
+
+
+def _lines(edit: Edit, survey: Survey) -> list[str]:
+    """Return the lines that the user must add for an edit. For `no_sync`, only the very line that was proved will do."""
+    built = patch.target(edit, survey)
     if built.facts.get("sync_when"):
-        yield redact(f"{no_sync.line(built)}  # before the forward pass")
+        return [redact(f"{no_sync.line(built)}  # before the forward pass")]
+    return list(lines_to_add(edit))
+
+
+def _keys(changes: Sequence[Change]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for change in changes:
+        keys |= change.keys
+    return keys
+
+
+def _variables(changes: Sequence[Change]) -> dict[str, str]:
+    keys = _keys(changes)
+    return {key.removeprefix("env."): shown(key, value) for key, value in keys.items() if key.startswith("env.")}
+
+
+def _arguments(best: Candidate, flags: Sequence[Edit], bench: Bench) -> tuple[str, ...]:
+    """Return what to pass: to a script the words of its line that change, and for a job the flags of `run`."""
+    space = bench.space
+    words = []
+    if bench.sweep.script:
+        old_line = script_argv(bench.sweep.script, space.case.point)
+        new_line = script_argv(bench.sweep.script, space.point(best))
+        words += _changed_words(old_line, new_line)
     else:
-        yield from lines_to_add(edit)
+        for key, value in _keys(space.changes(best)).items():
+            if not key.startswith("env."):
+                words += ["--set", f"{key}={value}"]
+    for edit in flags:
+        words += [f"--{edit.keyword}", shlex.quote(str(ast.literal_eval(edit.code)))]
+    return tuple(redact(word) for word in words)
 
 
-def _arguments(changes: list[Change], bench: Bench) -> Iterator[str]:
-    """For a script the words of its line that change, each with its flag. For a job, the flags of `run`."""
-    line, point = bench.sweep.script, bench.space.case.point
-    if not line:
-        for key, value in (
-            item for change in changes for item in change.keys.items() if not item[0].startswith("env.")
-        ):
-            yield from ("--set", f"{key}={value}")
-        return
-    old, new = script_argv(line, point), script_argv(line, changed(point, changes))
+def _changed_words(old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """Return the words in which two command lines differ, each after the flag that it is the value of."""
+    words = []
     for index, word in enumerate(new):
-        if word != old[index]:
-            flag = old[index - 1] if index and "=" not in word else ""
-            yield from [flag, word] if flag.startswith("-") and "=" not in flag else [word]
+        if word == old[index]:
+            continue
+        previous = old[index - 1] if index else ""
+        if previous.startswith("-") and "=" not in previous and "=" not in word:
+            words.append(previous)
+        words.append(word)
+    return words
 
 
-def _is_flag(edit: Edit, bench: Bench) -> bool:
-    """Hugging Face's parser takes each of its arguments from the command line."""
-    return edit.kind == "hugging_face" and bool(patch.target(edit, bench.space.diagnosis.survey).facts["parsed"])
-
-
-def _flag(edit: Edit) -> list[str]:
-    return [f"--{edit.keyword}", shlex.quote(str(ast.literal_eval(edit.code)))]
+def _is_flag(edit: Edit, survey: Survey) -> bool:
+    """Tell whether an edit is to an argument that Hugging Face's parser takes from the command line."""
+    return edit.kind == "hugging_face" and bool(patch.target(edit, survey).facts["parsed"])

@@ -1,167 +1,172 @@
-"""Gives the search its figures: from the folder where a trial is stored, and else by running it."""
+"""Measures candidates. A figure comes from a stored trial where there is one, and else from a new one."""
 
-import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-from pydantic import TypeAdapter
+from typing import NamedTuple
 
 from orchestrator.errors import OrchestratorError
+from orchestrator.measure.tasks import TimeTask
 from orchestrator.remedies import patch
-from orchestrator.remedies.remedy import changed
 from orchestrator.results.parquet import Row
-from orchestrator.results.rows import TrialRow, trial_id
-from orchestrator.results.store import Store
-from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
+from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.resuming import note_settings
-from orchestrator.spec.point import Point
+from orchestrator.spec.note import Note
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.tuning import PROVED, Finding, Tuning, digest, worst
+from orchestrator.spec.result import TimeResult
+from orchestrator.spec.tuning import PROVED, Edit
 from orchestrator.sweep.model import Sweep
+from orchestrator.trial.trial import Task
 from orchestrator.tuning import seeded
-from orchestrator.tuning.search import ROUNDS, Candidate, OutOfTime
+from orchestrator.tuning.candidates import Candidate
+from orchestrator.tuning.records import Records
+from orchestrator.tuning.seeded import PASSED, SeededCheck
 from orchestrator.tuning.space import Space
-from orchestrator.tuning.survey import VERSION, Diagnosis, diagnosis, watch_of
+from orchestrator.tuning.tasks import CandidateTask, EditedTimeTask, SeededTask
 
-SURVEY = "survey.json"
-SEEDED = "seeded-uneven"
-"""The stage of the seeded runs. Those of stage `seeded`, in older folders, had epochs of whole steps."""
-_STORED = TypeAdapter(Diagnosis)
+_SEARCH = "search"
+_SEEDED = "seeded-uneven"
+_TRIALS_FOR_ONE_CANDIDATE = 3
+"""Trying a candidate takes up to two timings and a seeded run."""
+
+
+class Baseline(NamedTuple):
+    """The first timing of the job as it is."""
+
+    rate: float
+    unit: str
+    warnings: list[str]
 
 
 class Bench:
-    space: Space
+    """Runs the trials of one point's candidates, for `tune` and for `try_fixes`.
 
-    def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
-        self.sweep, self.store, self._dispatcher, self._progress = sweep, store, dispatcher, progress
-        self.warnings: list[str] = []
-        self._usual_s, self._confirming = 0.0, ""
+    With a schedule, a trial is a profile and gives the whole run's rate. With none, only steady steps are timed, and
+    there are no seeded runs. Any method that needs a new trial may raise `BudgetSpent`.
+    """
 
-    def diagnose(self, point: Point, budget_s: float) -> Diagnosis:
-        """Stored, unless a file has changed by so much as a comment, which moves its lines."""
-        if self.store.folder.exists(SURVEY):
-            found = _STORED.validate_json(self.store.folder.read(SURVEY))
-            home = self.sweep.base_dir / found.survey.folder
-            if found.version == VERSION and all(
-                not (home / f).is_file() or digest((home / f).read_bytes()) == d
-                for f, d in found.survey.digests.items()
-            ):
-                return found
-        first = self._sound(self._run(point, "first", 0))
-        trial_s = self.sweep.watch or self.sweep.seconds or min(max(1.0, budget_s / 100), 5.0)
-        measured = first.result.measured
-        assert measured
-        accumulation = measured.counted_accumulation or point.grad_accumulation
-        long = watch_of(max(trial_s, min(15.0, budget_s / 30)), measured.step_time_s, accumulation)
-        surveyed = self._sound(self._run(point, "survey", 0, watch=long, tuning=Tuning(survey=True)))
-        found = diagnosis(point, surveyed.result, long, trial_s)
-        self.store.folder.write(SURVEY, _STORED.dump_json(found, indent=2))
-        return found
+    def __init__(
+        self,
+        sweep: Sweep,
+        space: Space,
+        schedule: Schedule | None,
+        records: Records,
+        dispatcher: Dispatcher,
+        progress: Progress,
+    ) -> None:
+        self.sweep = sweep
+        self.space = space
+        self._schedule = schedule
+        self._records = records
+        self._dispatcher = dispatcher
+        self._progress = progress
+        self._usual_trial_s: float | None = None
+        """How long a trial of the job itself takes, once `baseline` has found out."""
 
-    def own_rate(self) -> float:
-        row = self._row({}, "search", 0)
+    def baseline(self) -> Baseline:
+        """Time the job as it is. From then on, the bench knows what a trial costs and when one has hung."""
+        row = self._trial({}, _SEARCH, 0)
         if row["status"] != "ok":
             raise OrchestratorError(f"The unchanged job failed when it was timed again.\n{row['error']}")
-        self._usual_s, self.unit = row["trial_s"], row["unit"]
-        self.warnings += (row.get("warnings") or "").splitlines()
-        return float(row["whole_run_samples_per_s"])
+        self._usual_trial_s = row["trial_s"]
+        return Baseline(_rate(row), row["unit"], (row.get("warnings") or "").splitlines())
 
-    def rate(self, candidate: Candidate, repeat: int) -> float | str:
-        return _rate(self._row(candidate, "search", repeat))
+    def rate(self, candidate: Candidate, repeat: int, stage: str = _SEARCH) -> float | Note:
+        """Return a candidate's rate in one trial, or why that trial failed."""
+        row = self._trial(candidate, stage, repeat)
+        return _rate(row) if row["status"] == "ok" else seeded.failure(row)
 
-    def affords(self, candidate: Candidate, best: Candidate, suggestions: int) -> bool:
-        if trial_id(self._point(candidate), 0, "search") in self.store.rows:
+    def run_round(self, arms: Sequence[Candidate], stage: str, number: int) -> list[float | Note]:
+        """Time each of these candidates once, in random order, and return their rates in the order given."""
+        order = random.Random(f"{self.sweep.seed} {number}").sample(range(len(arms)), len(arms))
+        rates = {position: self.rate(arms[position], number, stage) for position in order}
+        return [rates[position] for position in range(len(arms))]
+
+    def affords(self, candidate: Candidate, reserved_trials: int) -> bool:
+        """Tell whether the budget allows trying a candidate, and so many trials afterwards."""
+        assert self._usual_trial_s
+        if self._records.find(self.space.point(candidate), _SEARCH, 0):
             return True
-        left = int(self._dispatcher.left_s() / self._usual_s)
-        self._progress.expect(left, at_most=True, within_s=self._dispatcher.left_s())
-        return left > self._trials_to_confirm(len(best), suggestions) + 3
+        left_s = self._dispatcher.left_s()
+        trials_left = int(left_s / self._usual_trial_s)
+        self._progress.expect(trials_left, at_most=True, within_s=left_s)
+        return trials_left > reserved_trials + _TRIALS_FOR_ONE_CANDIDATE
 
-    def compare(self, candidate: Candidate) -> Finding:
-        """What must keep the results is compared with the job's own seeded run. The rest must stay finite."""
-        plain = {name: value for name, value in candidate.items() if self.space.must_keep_results(name)}
-        findings = [self.apart(plain, {}) if plain else PROVED]
-        timed, own = self._row(candidate, "search", 0), self._row({}, "search", 0)
-        if seeded.is_finite(own) == PROVED:
-            findings.append(seeded.is_finite(timed))
-        elif candidate.keys() - plain.keys() - self.space.own.keys():  # Keras gives no loss, but its weights will do.
-            checkable = seeded.is_finite(self._row({}, SEEDED, 0)) == PROVED
-            unchecked = Finding("unproved", "the seeded run gave no finite loss or weights to compare")
-            findings.append(seeded.is_finite(self._row(candidate, SEEDED, 0)) if checkable else unchecked)
-        return worst(findings)
+    def check(self, candidate: Candidate) -> SeededCheck:
+        """Check that a candidate trains as the job does.
 
-    def apart(self, candidate: Candidate, other: Candidate) -> Finding:
-        """Tell whether their seeded runs end alike."""
-        ours, theirs = self._row(candidate, SEEDED, 0), self._row(other, SEEDED, 0)
-        return seeded.compared(ours, theirs, lambda: self._row(other, SEEDED, 1), self.space.diagnosis.precision)
+        The changes that must keep the results are compared with the job's own seeded run. With the others, which the
+        user allowed or listed, the loss need only stay finite.
+        """
+        exact = {name: value for name, value in candidate.items() if self.space.must_keep_results(name)}
+        same_results = self.compare_seeded(exact) if exact else PASSED
+        return seeded.worst_check([same_results, self._check_finite(candidate)])
 
-    def begin_suggesting(self, best: Candidate) -> None:
-        """The best is timed again beside the suggestions, so that the rounds are paired."""
-        self._confirming = f"suggest-{self._point(best).id[:6]}"
-
-    def begin_confirming(self, best: Candidate, suggestions: int) -> None:
-        self._progress.expect(self._trials_to_confirm(len(best), suggestions))
-        self._confirming = f"confirm-{self._point(best).id[:6]}"
-
-    def afresh(self, arms: Sequence[Candidate], round_: int) -> list[float | str]:
-        order = random.Random(f"{self.sweep.seed} {round_}").sample(range(len(arms)), len(arms))
-        rates = {index: _rate(self._row(arms[index], self._confirming, round_)) for index in order}
-        return [rates[index] for index in range(len(arms))]
+    def compare_seeded(self, candidate: Candidate) -> SeededCheck:
+        """Check that a candidate's seeded run ends as the job's own does."""
+        ours = self._trial(candidate, _SEEDED, 0)
+        theirs = self._trial({}, _SEEDED, 0)
+        return seeded.compared(ours, theirs, lambda: self._trial({}, _SEEDED, 1), self.space.case.precision)
 
     def patch(self, candidate: Candidate) -> patch.Patch:
-        """Write what is proved. The rest is left to be done from outside, so that it can be timed."""
+        """Write a candidate's proved changes. The rest are left to be made from outside, so that they can be timed."""
         changes = self.space.changes(candidate)
         proved = [change for change in changes if change.finding == PROVED]
-        written = patch.write(proved, self.space.diagnosis.survey, self.sweep.base_dir)
-        written.left += [edit for change in changes if change.finding != PROVED for edit in change.edits]
+        written = patch.write(proved, self.space.survey, self.sweep.base_dir)
+        for change in changes:
+            if change.finding != PROVED:
+                written.left += change.edits
         return written
 
-    def _point(self, candidate: Candidate) -> Point:
-        return changed(self.space.case.point, self.space.changes(candidate))
+    def _check_finite(self, candidate: Candidate) -> SeededCheck:
+        timed = self._trial(candidate, _SEARCH, 0)
+        if seeded.check_finite(self._trial({}, _SEARCH, 0)) == PASSED:
+            return seeded.check_finite(timed)
+        if not any(remedy.changes for remedy in self.space.remedies_in(candidate)):
+            return PASSED
+        # The timed trials give no loss, as under Keras. The weights of a seeded run will do.
+        if seeded.check_finite(self._trial({}, _SEEDED, 0)) == PASSED:
+            return seeded.check_finite(self._trial(candidate, _SEEDED, 0))
+        return SeededCheck("unproved", Note("tune.nothing_finite"))
 
-    def _row(self, candidate: Candidate, stage: str, repeat: int) -> Row:
-        point, watch = self._point(candidate), self.space.diagnosis.watch
-        if stored := self.store.rows.get(trial_id(point, repeat, stage)):
+    def _trial(self, candidate: Candidate, stage: str, repeat: int) -> Row:
+        """Return a trial's row, after running the trial if it is not stored."""
+        point = self.space.point(candidate)
+        stored = self._records.find(point, stage, repeat)
+        if stored:
             return stored
+        # The repeat chooses the seed. A second seeded run must show what the first one's seed leaves open.
+        seed_repeat = 0 if stage == _SEEDED else repeat
+        trial = self._dispatcher.time(point, self._task(candidate, stage), seed_repeat, self._timeout_s(candidate))
+        return self._records.add(replace(trial, repeat=repeat), stage)
+
+    def _task(self, candidate: Candidate, stage: str) -> Task[TimeResult]:
+        if not self._schedule:
+            return self._steady_task(candidate)
         written = self.patch(candidate)
-        tuning = Tuning(tuple(written.left), written.sources)
-        if "micro_batch" in candidate:
-            watch = replace(watch, accumulation=math.prod(self.space.case.micro_batches) // candidate["micro_batch"])
-        more: dict[str, Any] = {"tuning": tuning, "watch": watch}
-        if stage == SEEDED:  # An epoch ends in the middle of a step, as most real ones do.
-            uneven = Schedule(0, seeded.EPOCH_STEPS, watch.accumulation, leftover=watch.accumulation // 2)
-            more |= {"watch": uneven, "steps": seeded.STEPS, "seed": self.sweep.seed}
-        if candidate and self._usual_s:  # One that hangs must not take the budget with it. Compiling takes its time.
-            patience_s = self._dispatcher.left_s() / 2 if "compile" in candidate else 0
-            more["timeout_s"] = min(self.sweep.timeout, max(patience_s, 4 * self._usual_s + 15))
-        return self.store.rows[self._run(point, stage, repeat, **more).id]
+        accumulation = self.space.accumulation(candidate, self._schedule.accumulation)
+        if stage == _SEEDED:  # An epoch ends in the middle of a step, as most real ones do.
+            uneven = Schedule(0, seeded.EPOCH_STEPS, accumulation, leftover=accumulation // 2)
+            return SeededTask(uneven, tuple(written.left), written.sources, steps=seeded.STEPS)
+        return CandidateTask(replace(self._schedule, accumulation=accumulation), tuple(written.left), written.sources)
 
-    def _run(self, point: Point, stage: str, repeat: int, **changes: Any) -> TrialRow:
-        try:
-            row = self._dispatcher.run(point, repeat, explain=False, **changes)
-        except BudgetSpent:
-            raise OutOfTime from None
-        row = replace(row, stage=stage, is_script=bool(self.sweep.script))
-        self.store.log(row.id, row.result.log)
-        if row.result.measured:
-            note_settings(self.store, self.sweep, row.result.read)
-        self.store.add([row])
-        self._progress.finished(row)
-        return row
+    def _steady_task(self, candidate: Candidate) -> TimeTask:
+        edits: list[Edit] = []
+        for change in self.space.changes(candidate):
+            edits += change.edits
+        if edits:
+            return EditedTimeTask(seconds=self.sweep.seconds, edits=tuple(edits))
+        return TimeTask(seconds=self.sweep.seconds)
 
-    def _sound(self, row: TrialRow) -> TrialRow:
-        if not row.result.measured:
-            log = f"\nIts output is in {self.store.folder}/logs/{row.id}.log" * bool(row.result.log)
-            raise OrchestratorError(f"The job cannot be tuned: {row.columns()['error']}{log}")
-        return row
-
-    @staticmethod
-    def _trials_to_confirm(changes: int, suggestions: int) -> int:
-        arms = 2 + changes * (changes > 1) if changes else 0
-        return ROUNDS[0] * (arms + suggestions + (suggestions > 0))
+    def _timeout_s(self, candidate: Candidate) -> float | None:
+        """Return a limit by which a candidate that hangs cannot take the budget with it, or None for the sweep's."""
+        if not candidate or not self._usual_trial_s:
+            return None
+        limit_s = 4 * self._usual_trial_s + 15
+        if any(remedy.slow_to_start for remedy in self.space.remedies_in(candidate)):
+            limit_s = max(limit_s, self._dispatcher.left_s() / 2)
+        return min(self.sweep.timeout, limit_s)
 
 
-def _rate(row: Row) -> float | str:
-    return float(row["whole_run_samples_per_s"]) if row["status"] == "ok" else seeded.failure(row)
+def _rate(row: Row) -> float:
+    return float(row.get("whole_run_samples_per_s") or row["samples_per_s"])

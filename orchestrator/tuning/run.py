@@ -3,19 +3,22 @@
 import contextlib
 import time
 from collections.abc import Collection
-from dataclasses import replace
 
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.results.folder import Folder
-from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.loop import opened
 from orchestrator.runner.progress import Progress
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.answer import answer
-from orchestrator.tuning.bench import Bench
-from orchestrator.tuning.search import OutOfTime, Search
-from orchestrator.tuning.space import Space, first_point
+from orchestrator.tuning.bench import Baseline, Bench
+from orchestrator.tuning.confirmation import Confirmation, trials_to_confirm
+from orchestrator.tuning.point import first_point
+from orchestrator.tuning.records import TuneRecords
+from orchestrator.tuning.search import Search
+from orchestrator.tuning.space import Space
+from orchestrator.tuning.survey import diagnose
 from orchestrator.tuning.tuned import Tuned
 
 DEFAULT_BUDGET_S = 600.0
@@ -31,7 +34,7 @@ def tune_sweep(
     retry_failed: bool = False,
     spent_s: float = 0,
 ) -> Tuned:
-    """The folder stays locked until `held` is closed."""
+    """Tune a sweep's one point, within its budget less `spent_s`. The folder stays locked until `held` is closed."""
     budget_s = sweep.budget or DEFAULT_BUDGET_S
     deadline = time.monotonic() + budget_s - spent_s
     dispatcher = Dispatcher(sweep, executor, progress)
@@ -39,25 +42,28 @@ def tune_sweep(
     with opened(sweep, folder, dispatcher, [point], progress, retry_failed, held, tuning=True) as store:
         dispatcher.deadline = deadline
         dispatcher.use_for([point])
-        bench = Bench(sweep, store, dispatcher, progress)
+        records = TuneRecords(sweep, store, progress)
         try:
-            diagnosis = bench.diagnose(point, budget_s)
-            space = bench.space = Space(sweep, diagnosis, point, allow)
-            before = bench.own_rate()
-        except OutOfTime:
+            diagnosis = diagnose(sweep, point, dispatcher, records, budget_s)
+            space = Space.of_sweep(sweep, point, diagnosis, allow)
+            bench = Bench(sweep, space, diagnosis.schedule, records, dispatcher, progress)
+            baseline = bench.baseline()
+        except BudgetSpent:
             raise OrchestratorError(
                 f"The budget of {budget_s:g} s ran out before the job was timed. Give more, with --output {folder}"
             ) from None
-        progress.say(f"Searching {', '.join(each.name for each in space.dimensions) or 'nothing: no remedy applies'}.")
-        search = Search(space.dimensions, bench, sweep.seed)
-        search.run()
-        if search.best or search.promising:
-            progress.say(f"Confirming {', '.join({**search.best, **search.promising})} afresh.")
-            bench.begin_confirming(search.best, len(search.promising))
-        confirmed = search.confirm()
-        bench.begin_suggesting(search.best)
-        tuned = answer(search, confirmed, search.confirm_suggestions(), bench, before)
-        if not search.finished:
-            spent = f"The budget ended the search. The same command with --output {folder} goes on."
-            tuned = replace(tuned, warnings=(*tuned.warnings, spent))
-        return tuned
+        return _search_and_confirm(bench, baseline, folder, progress)
+
+
+def _search_and_confirm(bench: Bench, baseline: Baseline, folder: Folder, progress: Progress) -> Tuned:
+    names = ", ".join(dimension.name for dimension in bench.space.dimensions)
+    progress.say(f"Searching {names or 'nothing: no remedy applies'}.")
+    standings = Search(bench.space.dimensions, bench, bench.sweep.seed).run()
+
+    if standings.best or standings.promising:
+        progress.say(f"Confirming {', '.join({**standings.best, **standings.promising})} afresh.")
+        progress.expect(trials_to_confirm(standings))
+    confirmation = Confirmation(standings, bench)
+    confirmed = confirmation.confirm_best()
+    suggested = confirmation.confirm_suggestions()
+    return answer(bench, folder, baseline, standings, confirmed, suggested)

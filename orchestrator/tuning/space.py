@@ -1,106 +1,140 @@
 """What there is to try on one point: the remedies that reach it, and the user's own lists."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.errors import InputError
-from orchestrator.remedies.remedy import ALLOWABLE, Change
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.compute import MICRO_BATCH
+from orchestrator.remedies.remedy import ALLOWABLE, Change, Remedy, changed
 from orchestrator.remedies.table import REMEDIES
-from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import GROUPS, Point
-from orchestrator.spec.tuning import PROVED
+from orchestrator.spec.tuning import PROVED, Survey
 from orchestrator.sweep.model import Sweep
-from orchestrator.sweep.points import expand
-from orchestrator.tuning.search import SUSPECT, Candidate, Dimension
+from orchestrator.tuning.candidates import SUSPECT, Candidate, Dimension
 from orchestrator.tuning.survey import Diagnosis
 from orchestrator.tuning.tuned import Rejected
 
-
-def first_point(sweep: Sweep, dispatcher: Dispatcher) -> Point:
-    """The job as it is: with the first value of each list that joins the search."""
-    firsts = {group: {name: values[:1] for name, values in getattr(sweep, group).items()} for group in GROUPS}
-    points = expand(sweep.model_copy(update=firsts), dispatcher.nodes)
-    if sweep.workers == "auto":
-        points = [point for point in points if point.workers == max(each.workers for each in points)]
-    if len(points) > 1:
-        names = (
-            "workers",
-            "workload",
-            "backend",
-            "device",
-            "nodes",
-            "model_size",
-            "precision",
-            "grad_accumulation",
-            "tensor_parallel",
-        )
-        several = next((name for name in names if len({str(getattr(point, name)) for point in points}) > 1), None)
-        raise InputError(
-            f"tune works on one configuration, and {several or 'the batch or the CPUs'} has several values. Give one, "
-            "or compare them with `orchestrator run`. Only lists under params, options and env join the search."
-        )
-    point = points[0]
-    if point.max_batch:
-        raise InputError(
-            "tune holds the batch. Give the number that `orchestrator run` found for batch_per_worker: max."
-        )
-    if sweep.script and (point.workers, point.device, sweep.cpus_per_worker) == (1, "cpu", ("auto",)):
-        point = replace(point, cpus_per_worker=max(node.cpus for node in dispatcher.nodes))  # as when the user runs it
-    if why := dispatcher.obstacle(point):
-        raise InputError(f"The job cannot be tuned here: {why}")
-    return point
+_USERS_LIST_WEIGHT = 0.9 * SUSPECT
+"""A list of the user's is tried right after the suspects."""
 
 
 class Space:
-    def __init__(self, sweep: Sweep, diagnosis: Diagnosis, point: Point, allow: Collection[str]) -> None:
-        self.diagnosis, self.case = diagnosis, diagnosis.case(point)
-        self.own = {
-            f"{group}.{name}": values[1:]
-            for group in GROUPS
-            for name, values in getattr(sweep, group).items()
-            if values[1:] and name in getattr(point, group)
-        }
-        """The user's lists, by their keys."""
-        self.dimensions = [Dimension(key, values, 0.9 * SUSPECT) for key, values in self.own.items()]
-        self.unsafe: list[Rejected] = []
-        self.not_allowed: dict[str, list[str]] = {}
-        for remedy in REMEDIES.values():
-            offered = remedy.offers(self.case)
-            if isinstance(offered, str):
-                self.unsafe.append(Rejected(remedy.name, None, f"not safe: {offered}"))
-                continue
-            changes = [remedy.change(self.case, value) for value in offered]
-            values = [change.value for change in changes if change and self.own.keys().isdisjoint(change.keys)]
-            unmet = remedy.needs and not any(each.facts.get(remedy.needs) for each in self.case.built(remedy.about))
-            if not values or (unmet and all(each.name != remedy.needs for each in self.dimensions)):
-                continue
-            if remedy.changes in (None, *allow):
-                weight = max(diagnosis.shares.get(cause, 0) for cause in remedy.causes)
-                weight = min(weight, SUSPECT) / 2 if remedy.long_shot else weight
-                proved = all(change.finding == PROVED for change in changes if change)
-                self.dimensions.append(Dimension(remedy.name, values, weight, remedy.needs if unmet else None, proved))
-            elif remedy.changes in ALLOWABLE:
-                self.not_allowed.setdefault(str(remedy.changes), []).append(remedy.name)
+    """The dimensions that can be searched for one job, and what a candidate among them changes in that job."""
 
-    def changes(self, candidate: Candidate) -> list[Change]:
-        found = {name: self._change(name, value) for name, value in candidate.items()}
-        for name, change in found.items():
-            if name in REMEDIES and (needs := REMEDIES[name].needs):  # One loader may have workers, and another none.
-                given = {edit.number for edit in found[needs].edits} if needs in found else set()
-                given |= {each.number for each in self.case.built("loader") if each.facts.get(needs)}
-                kept = (
-                    edit
-                    for edit in change.edits
-                    if edit.kind != "loader" or edit.number in given or (needs in found and found[needs].keys)
-                )
-                found[name] = replace(change, edits=tuple(kept))
-        return list(found.values())
+    def __init__(
+        self,
+        case: Case,
+        remedies: Iterable[Remedy],
+        allow: Collection[str],
+        shares: Mapping[str, float] | None = None,
+        users_lists: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        """`allow` has the side effects that a remedy may have, and `shares` each cause's share of the run."""
+        self.case = case
+        self.survey = case.survey or Survey()
+        self._shares = shares or {}
+        self._users_lists = users_lists or {}
+        self.dimensions = [Dimension(key, values, _USERS_LIST_WEIGHT) for key, values in self._users_lists.items()]
+        self.unsafe: list[Rejected] = []
+        self.not_allowed: list[Rejected] = []
+        """The remedies that `--allow` would add."""
+        for remedy in remedies:
+            self._add(remedy, allow)
+
+    @classmethod
+    def of_sweep(cls, sweep: Sweep, point: Point, diagnosis: Diagnosis, allow: Collection[str]) -> "Space":
+        """Return the space of `tune`: all remedies, and the further values of each list under params, options or env."""
+        users_lists = {}
+        for group in GROUPS:
+            for name, values in getattr(sweep, group).items():
+                if len(values) > 1 and name in getattr(point, group):
+                    users_lists[f"{group}.{name}"] = values[1:]
+        return cls(diagnosis.case(point), REMEDIES.values(), allow, diagnosis.shares, users_lists)
+
+    def remedy(self, name: str) -> Remedy | None:
+        """Return the remedy behind a dimension, or None if it is a list of the user's."""
+        return None if name in self._users_lists else REMEDIES[name]
+
+    def remedies_in(self, candidate: Candidate) -> list[Remedy]:
+        return [REMEDIES[name] for name in candidate if name not in self._users_lists]
 
     def must_keep_results(self, name: str) -> bool:
-        return name not in self.own and not REMEDIES[name].changes
+        """Tell whether a seeded run must end the same with this change. A value of the user's may change anything."""
+        remedy = self.remedy(name)
+        return remedy is not None and not remedy.changes
 
-    def _change(self, name: str, value: Any) -> Change:
-        change = Change(name, value, {name: value}) if name in self.own else REMEDIES[name].change(self.case, value)
-        assert change
+    def change(self, name: str, value: Any) -> Change:
+        """Return what one value of one dimension changes."""
+        remedy = self.remedy(name)
+        if not remedy:
+            return Change(name, value, keys={name: value})
+        change = remedy.change(self.case, value)
+        assert change  # Only values that reach the job are in a dimension.
         return change
+
+    def changes(self, candidate: Candidate) -> list[Change]:
+        """Return what a candidate changes."""
+        changes = {name: self.change(name, value) for name, value in candidate.items()}
+        for remedy in self.remedies_in(candidate):
+            if remedy.needs:
+                changes[remedy.name] = self._where_met(remedy.needs, changes[remedy.name], changes.get(remedy.needs))
+        return list(changes.values())
+
+    def point(self, candidate: Candidate) -> Point:
+        """Return the point under which a candidate's trials are run and stored."""
+        return changed(self.case.point, self.changes(candidate))
+
+    def accumulation(self, candidate: Candidate, counted: int) -> int:
+        """Return how many micro-batches make a candidate's step, given how many were counted in the job's own."""
+        if MICRO_BATCH in candidate:
+            return int(self.case.micro_batches.samples_per_step // candidate[MICRO_BATCH])
+        return counted * self.point(candidate).grad_accumulation // self.case.point.grad_accumulation
+
+    def _add(self, remedy: Remedy, allow: Collection[str]) -> None:
+        """Make a dimension of a remedy, if it reaches the job, is safe and is allowed."""
+        offered = remedy.offers(self.case)
+        if isinstance(offered, str):
+            self.unsafe.append(Rejected(remedy.name, None, Note("tune.not_safe", obstacle=offered)))
+            return
+        changes = self._reaching(remedy, offered)
+        # A key that the user lists is searched over the user's values alone.
+        values = [change.value for change in changes if self._users_lists.keys().isdisjoint(change.keys)]
+        if not values:
+            return
+        needs = self._unmet_need(remedy)
+        if needs and needs not in (dimension.name for dimension in self.dimensions):
+            return
+        if remedy.changes is None or remedy.changes in allow:
+            proved = all(change.finding == PROVED for change in changes)
+            self.dimensions.append(Dimension(remedy.name, values, self._weight(remedy), needs, proved))
+        elif remedy.changes in ALLOWABLE:
+            self.not_allowed.append(Rejected(remedy.name, None, Note("tune.not_allowed", kind=remedy.changes)))
+
+    def _reaching(self, remedy: Remedy, values: Iterable[Any]) -> list[Change]:
+        """Return the changes for those values that reach the job. Without a survey, there is nothing to edit."""
+        changes = [remedy.change(self.case, value) for value in values]
+        return [change for change in changes if change and (self.case.survey or not change.edits)]
+
+    def _unmet_need(self, remedy: Remedy) -> str | None:
+        """Return the remedy that this one needs, unless the job has that setting already."""
+        if remedy.needs and any(built.facts.get(remedy.needs) for built in self.case.built(remedy.about)):
+            return None
+        return remedy.needs
+
+    def _weight(self, remedy: Remedy) -> float:
+        share = max((self._shares.get(cause, 0) for cause in remedy.causes), default=0)
+        if remedy.long_shot:  # It must never be a suspect.
+            return min(share, SUSPECT) / 2
+        return share
+
+    def _where_met(self, needs: str, change: Change, needed: Change | None) -> Change:
+        """Keep a change to the loaders that meet its need. One loader may have workers, and another none."""
+        if needed and needed.keys:  # A key reaches all of them.
+            return change
+        meeting = {loader.number for loader in self.case.built("loader") if loader.facts.get(needs)}
+        if needed:
+            meeting |= {edit.number for edit in needed.edits}
+        edits = [edit for edit in change.edits if edit.kind != "loader" or edit.number in meeting]
+        return replace(change, edits=tuple(edits))

@@ -1,58 +1,137 @@
 """One long look at a point as it is: what it builds, where its time goes, and how to time its whole run."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Annotated
 
-from orchestrator.remedies.remedy import Case
-from orchestrator.runner.profiles import EPOCHS, FEWEST_EPOCH_STEPS
+from pydantic import Field, TypeAdapter
+
+from orchestrator.errors import OrchestratorError
+from orchestrator.measure.tasks import TimeTask
+from orchestrator.remedies.case import Case
+from orchestrator.results.rows import TrialRow
+from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.profiles import schedule_for
+from orchestrator.spec.causes import RECURRING, SAMPLED
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
-from orchestrator.spec.result import TrialResult
-from orchestrator.spec.tuning import Survey
+from orchestrator.spec.tuning import Survey, digest
+from orchestrator.sweep.model import Sweep
+from orchestrator.tuning.records import TuneRecords
+from orchestrator.tuning.tasks import SurveyTask, TuningResult
 
-VERSION = 1
-"""Of a stored diagnosis. An older one lacks some proofs, so the job is surveyed again."""
-RARE_WORK = 0.05  # of the run. With more, every trial must be long enough to see it.
+FILE = "survey.json"
+RARE_WORK = 0.05
+"""If more than this share of the run goes to rare pauses, every trial must be long enough to see them."""
+_GUESSED_SHARES = {"communication": 0.05, "contention": 0.5, "compute": 0.01}
+"""For the causes that one profile cannot measure. They only decide which remedies are tried first."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What a survey tells the search."""
+
     survey: Survey
     shares: dict[str, float]
-    """Of the run, by cause."""
-    watch: Schedule
-    """That each trial takes."""
+    """Each cause's share of the whole run, by its name in `spec.causes`."""
+    schedule: Annotated[Schedule, Field(alias="watch")]
+    """The profile that each timed trial takes."""
     step_time_s: float
     precision: str
-    version: int = 0
 
     def case(self, point: Point) -> Case:
         return Case(point, self.survey, self.precision, self.step_time_s)
 
 
-def watch_of(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
-    return Schedule(seconds, max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s)), accumulation)
+_STORED = TypeAdapter(Diagnosis)
 
 
-def diagnosis(point: Point, surveyed: TrialResult, long: Schedule, trial_s: float) -> Diagnosis:
-    run, measured, survey = surveyed.whole_run, surveyed.measured, surveyed.survey
-    assert run and measured and survey
-    whole_s = run.step_time_s + run.recurring_s
-    by_kind: dict[str, float] = defaultdict(float)
+def diagnose(sweep: Sweep, point: Point, dispatcher: Dispatcher, records: TuneRecords, budget_s: float) -> Diagnosis:
+    """Return the folder's diagnosis if it is still good. Else time the point, survey it, and store the diagnosis."""
+    if records.folder.exists(FILE):
+        stored = _STORED.validate_json(records.folder.read(FILE))
+        if _files_are_unchanged(sweep, stored.survey):
+            return stored
+
+    first = dispatcher.time(point, TimeTask(seconds=sweep.seconds))
+    _record(first, "first", records)
+    steady = first.result.measured
+    assert steady
+
+    trial_s = sweep.watch or sweep.seconds or min(max(1.0, budget_s / 100), 5.0)
+    survey_s = max(trial_s, min(15.0, budget_s / 30))
+    schedule = schedule_for(survey_s, steady.step_time_s, steady.counted_accumulation or point.grad_accumulation)
+    surveyed = dispatcher.time(point, SurveyTask(schedule))
+    _record(surveyed, "survey", records)
+    assert isinstance(surveyed.result, TuningResult)
+
+    diagnosis = _diagnosis(point, surveyed.result, schedule, trial_s)
+    records.folder.write(FILE, _STORED.dump_json(diagnosis, indent=2, by_alias=True))
+    return diagnosis
+
+
+def diagnose_briefly(point: Point, dispatcher: Dispatcher, schedule: Schedule) -> Diagnosis | None:
+    """Survey a point that has been timed already, and store nothing. Return None if it cannot be profiled."""
+    surveyed = dispatcher.run(point, SurveyTask(schedule))
+    return _diagnosis(point, surveyed, schedule, schedule.seconds) if surveyed.survey else None
+
+
+def _files_are_unchanged(sweep: Sweep, survey: Survey) -> bool:
+    """Tell whether the surveyed files are as they were. Even a new comment would move their lines."""
+    for file, surveyed_digest in survey.digests.items():
+        path = sweep.base_dir / survey.folder / file
+        if path.is_file() and digest(path.read_bytes()) != surveyed_digest:
+            return False
+    return True
+
+
+def _record(trial: TrialRow, stage: str, records: TuneRecords) -> None:
+    """Store a trial of the job as it is, and give up if it failed."""
+    row = records.add(trial, stage)
+    if trial.result.measured:
+        return
+    message = f"The job cannot be tuned: {row['error']}"
+    if trial.result.log:
+        message += f"\nIts output is in {records.folder}/logs/{row['trial_id']}.log"
+    raise OrchestratorError(message)
+
+
+def _diagnosis(point: Point, surveyed: TuningResult, survey_schedule: Schedule, trial_s: float) -> Diagnosis:
+    """Read a survey's result. Later trials take `trial_s`, unless only one as long as the survey would be fair."""
+    assert surveyed.whole_run and surveyed.measured and surveyed.survey
+    steady = surveyed.measured
+    shares = _shares(point, surveyed)
+    if shares["pause"] > RARE_WORK or surveyed.whole_run.settled_steps or surveyed.whole_run.uneven:
+        schedule = survey_schedule
+    else:
+        schedule = schedule_for(trial_s, steady.step_time_s, survey_schedule.accumulation)
+    return Diagnosis(surveyed.survey, shares, schedule, steady.step_time_s, steady.precision or point.precision)
+
+
+def _shares(point: Point, surveyed: TuningResult) -> dict[str, float]:
+    """Estimate each cause's share of the whole run, from the survey's profile."""
+    whole_run = surveyed.whole_run
+    assert whole_run and surveyed.measured and surveyed.survey
+    whole_s = whole_run.step_time_s + whole_run.recurring_s
+    by_site_kind: dict[str, float] = defaultdict(float)
     for site in surveyed.sites:
-        by_kind[site.kind] += site.time_s / whole_s
-    process = next((built.facts for built in survey.of("setup")), {})
-    crowded = process.get("threads", 0) > process.get("cores", 1)
+        by_site_kind[site.kind] += site.time_s / whole_s
+    setups = surveyed.survey.of("setup")
+    process = setups[0].facts if setups else {}
+
     shares = {
-        "input": (measured.data_wait_s or 0) / whole_s,
-        "loader_start": run.loader_start_s / whole_s,
-        # The backward pass holds the gradient sync, and a built-in has no lines to tell.
-        "communication": (by_kind["sync"] + by_kind["backward"] / 2 if by_kind else 0.05) * (point.workers > 1),
-        "contention": 0.5 if crowded else 0.0,
+        "input": (surveyed.measured.data_wait_s or 0) / whole_s,
         "gc": process.get("gc_share", 0.0),
-        "compute": 0.01,
+        "compute": _GUESSED_SHARES["compute"],
     }
-    rare = run.other_s > RARE_WORK * whole_s or run.settled_steps or run.uneven
-    watch = long if rare else watch_of(trial_s, measured.step_time_s, long.accumulation)
-    return Diagnosis(survey, shares, watch, measured.step_time_s, measured.precision or point.precision, VERSION)
+    if process.get("threads", 0) > process.get("cores", 1):
+        shares["contention"] = _GUESSED_SHARES["contention"]
+    if point.workers > 1 and surveyed.sites:  # The gradient sync hides in the backward pass, so half of that counts.
+        shares["communication"] = by_site_kind["sync"] + by_site_kind["backward"] / 2
+    elif point.workers > 1:  # A built-in workload has no lines of the user's to time.
+        shares["communication"] = _GUESSED_SHARES["communication"]
+    for cause in RECURRING:
+        shares[cause.name] = getattr(whole_run, str(cause.column)) / whole_s
+    for cause in SAMPLED:
+        shares[cause.name] = by_site_kind[cause.name]
+    return shares

@@ -1,92 +1,148 @@
-"""`try_fixes`: each remedy for a point's causes against the unchanged job, in the same rounds."""
+"""`try_fixes`, as a preset of `tune`'s bench: no search, but each remedy for a point's causes alone, against the job.
 
-import random
-from collections.abc import Callable, Iterator, Sequence
+Unlike `tune`, it also tries the remedies that change the global batch or the hardware. It patches no file and makes no
+seeded run. `analysis.fixes` works out the gains from `fixes.parquet`.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
+from orchestrator.analysis.answers import CurvePoint
 from orchestrator.analysis.fixes import to_try
-from orchestrator.remedies.remedy import Case, changed
-from orchestrator.remedies.table import remedies_for
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.remedy import SIDE_EFFECTS
+from orchestrator.remedies.table import REMEDIES, remedies_of
+from orchestrator.results.parquet import Row
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.schema import UNCHANGED
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import Dispatcher
+from orchestrator.runner.profiles import schedule_for
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.point import Point
-from orchestrator.spec.tuning import Tuning
 from orchestrator.sweep.model import Sweep
-from orchestrator.tuning.survey import watch_of
+from orchestrator.tuning.bench import Bench
+from orchestrator.tuning.candidates import Candidate
+from orchestrator.tuning.confirmation import FIRST_ROUNDS
+from orchestrator.tuning.space import Space
+from orchestrator.tuning.survey import diagnose_briefly
 
-ROUNDS = 3
-WATCH_S = 3.0
-
-Entrant = tuple[str, Point, dict[str, Any]]
-"""A remedy's name, its point, and what its trials are told."""
+PROFILE_S = 3.0
+_STAGE = "fixes"
 
 
-def try_fixes(
+class _FixRecords:
+    """The trials of one point's remedies in `fixes.parquet`, where a remedy's name stands in place of a stage."""
+
+    def __init__(self, sweep: Sweep, store: Store, progress: Progress, point: Point) -> None:
+        self.names: dict[str, str] = {}
+        """Each remedy's name, by the id of the point that it makes."""
+        self._is_script = bool(sweep.script)
+        self._table = store.fixes
+        self._progress = progress
+        self._fix_of = point.id
+        self._rows = {(row["fix"], row["repeat"]): row for row in store.fixes.rows() if row["fix_of"] == point.id}
+
+    def find(self, point: Point, stage: str, repeat: int) -> Row | None:
+        return self._rows.get((self.names[point.id], repeat))
+
+    def add(self, trial: TrialRow, stage: str) -> Row:
+        name = self.names[trial.point.id]
+        trial = replace(trial, fix=name, fix_of=self._fix_of, is_script=self._is_script)
+        row = trial.columns()
+        self._table.append([row])
+        self._rows[name, trial.repeat] = row
+        self._progress.finished(trial)
+        return row
+
+    def is_complete(self, rounds: int) -> bool:
+        """Tell whether some remedies were tried, and each has its last round."""
+        return bool(self._rows) and all((name, rounds - 1) in self._rows for name, _ in self._rows)
+
+    def count_missing(self, rounds: int) -> int:
+        stored = [name for name, repeat in self._rows if repeat < rounds and name in self.names.values()]
+        return rounds * len(self.names) - len(stored)
+
+
+class _Comparison(NamedTuple):
+    """One point's bench, and the candidates to time on it."""
+
+    bench: Bench
+    arms: list[Candidate]
+    records: _FixRecords
+
+
+def try_fixes(sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress, points: Sequence[Point]) -> None:
+    """Measure the remedies at those of these points that have a cost. The points have been timed, on one device."""
+    rounds = max(FIRST_ROUNDS, sweep.repeats or 0)
+    by_id = {point.id: point for point in points}
+    comparisons = []
+    for measured, causes in to_try(read_tables(store.folder)):
+        point = by_id.get(measured.point_id or "")
+        if not point:
+            continue
+        records = _FixRecords(sweep, store, progress, point)
+        if records.is_complete(rounds):
+            continue
+        bench = _bench(sweep, point, measured, causes, records, dispatcher, progress)
+        fixes = _fixes(bench.space, dispatcher)
+        if fixes:
+            arms: Mapping[str, Candidate] = {UNCHANGED: {}, **fixes}
+            records.names = {bench.space.point(arm).id: name for name, arm in arms.items()}
+            comparisons.append(_Comparison(bench, list(arms.values()), records))
+
+    if comparisons:
+        _run(comparisons, rounds, points, dispatcher, progress)
+    elif not list(store.fixes.rows()):
+        progress.say(
+            "No remedy was tried: no point has a cost that a setting would mend. `orchestrator tune` tries all."
+        )
+
+
+def _bench(
     sweep: Sweep,
-    store: Store,
+    point: Point,
+    measured: CurvePoint,
+    causes: Sequence[str],
+    records: _FixRecords,
     dispatcher: Dispatcher,
     progress: Progress,
-    points: Sequence[Point],
-    labelled: Callable[[TrialRow], TrialRow],
+) -> Bench:
+    """Survey a point, and return a bench for the remedies of its causes.
+
+    A script's whole run is timed, and a job's too where the restarts of its loader are a cost.
+    """
+    step_time_s = measured.step_time_s or 1
+    survey_schedule = schedule_for(sweep.watch or PROFILE_S, step_time_s, measured.grad_accumulation or 1)
+    diagnosis = diagnose_briefly(point, dispatcher, survey_schedule)
+    case = diagnosis.case(point) if diagnosis else Case(point, step_time_s=step_time_s)
+    schedule = None
+    if diagnosis and (sweep.script or "loader_start" in causes):
+        schedule = diagnosis.schedule
+    space = Space(case, remedies_of(causes), allow=SIDE_EFFECTS)
+    return Bench(sweep, space, schedule, records, dispatcher, progress)
+
+
+def _fixes(space: Space, dispatcher: Dispatcher) -> dict[str, Candidate]:
+    """Return, by its name among the fixes, the likeliest value of each remedy that works alone and fits the cluster."""
+    fixes: dict[str, Candidate] = {}
+    for dimension in space.dimensions:
+        candidate = {dimension.name: dimension.values[0]}
+        if not dimension.needs and not dispatcher.obstacle(space.point(candidate)):
+            fixes[REMEDIES[dimension.name].fix] = candidate
+    return fixes
+
+
+def _run(
+    comparisons: Sequence[_Comparison], rounds: int, points: Sequence[Point], dispatcher: Dispatcher, progress: Progress
 ) -> None:
-    rounds = max(ROUNDS, sweep.repeats or 0)
-    done = {(row["fix_of"], row["fix"], row["repeat"]) for row in store.fixes.rows()}
-    by_id = {point.id: point for point in points}
-    trials = []
-    for found, causes in to_try(read_tables(store.folder)):
-        point = by_id.get(found.point_id or "")
-        if not point or _complete(done, point.id, rounds):
-            continue
-        entrants = list(
-            _entrants(sweep, dispatcher, point, causes, found.step_time_s or 1, found.grad_accumulation or 1)
-        )
-        for repeat in range(rounds if entrants[1:] else 0):
-            order = random.Random(f"{sweep.seed} {point.id} {repeat}").sample(entrants, len(entrants))
-            trials += [(point.id, repeat, *entrant) for entrant in order if (point.id, entrant[0], repeat) not in done]
-    if not trials:
-        if not done:
-            progress.say(
-                "No remedy was tried: no point has a cost that a setting would mend. `orchestrator tune` tries all."
-            )
-        return
     progress.say("Trying the remedies.")
-    progress.expect(len(trials))
-    dispatcher.use_for([*points, *(trial[3] for trial in trials)])
-    for point_id, repeat, name, point, told in trials:
-        row = labelled(replace(dispatcher.run(point, repeat, explain=False, **told), fix=name, fix_of=point_id))
-        store.fixes.append([row.columns()])
-        progress.finished(row)
-
-
-def _complete(done: set[tuple[str, str, int]], point_id: str, rounds: int) -> bool:
-    names = {name for of, name, _ in done if of == point_id}
-    return bool(names) and all((point_id, name, rounds - 1) in done for name in names)
-
-
-def _entrants(
-    sweep: Sweep, dispatcher: Dispatcher, point: Point, causes: Sequence[str], step_time_s: float, accumulation: int
-) -> Iterator[Entrant]:
-    """A script's whole run is timed, and a job's too where its loader restarts are the cost."""
-    watch = watch_of(sweep.watch or WATCH_S, step_time_s, accumulation)
-    survey = dispatcher.run(point, watch=watch, explain=False, tuning=Tuning(survey=True)).result.survey
-    case, whole = (
-        Case(point, survey, step_time_s=step_time_s),
-        bool(survey and (sweep.script or "loader_start" in causes)),
-    )
-    yield UNCHANGED, point, {"watch": watch, "tuning": Tuning()} if whole else {}
-    for remedy, value in remedies_for(case, causes):
-        change = remedy.change(case, value)
-        lacking = remedy.needs and not all(each.facts.get(remedy.needs) for each in case.built(remedy.about))
-        if (
-            change
-            and not lacking
-            and (survey or not change.edits)
-            and not dispatcher.obstacle(new := changed(point, [change]))
-        ):
-            its = replace(watch, accumulation=accumulation * new.grad_accumulation // point.grad_accumulation)
-            told = {"tuning": Tuning(change.edits)} if whole or change.edits else {}
-            yield remedy.fix, new, told | ({"watch": its} if whole else {})
+    progress.expect(sum(comparison.records.count_missing(rounds) for comparison in comparisons))
+    to_reserve = list(points)
+    for bench, arms, _ in comparisons:
+        to_reserve += [bench.space.point(arm) for arm in arms]
+    dispatcher.use_for(to_reserve)
+    for bench, arms, _ in comparisons:
+        for number in range(rounds):
+            bench.run_round(arms, _STAGE, number)

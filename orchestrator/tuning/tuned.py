@@ -11,6 +11,8 @@ from pydantic_core import to_jsonable_python
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.spec.note import Note
 
+PATCH_FILE = "tune.patch"
+
 
 @dataclass(frozen=True)
 class Kept:
