@@ -61,7 +61,7 @@ class Case:
         return MicroBatches(self.point.batch_per_worker, self.point.grad_accumulation)
 
     def built(self, kind: str) -> list[Built]:
-        """Return the objects of one kind that the job built and used. The kind `point` stands for the job as a whole."""
+        """Return the objects of one kind that the job built and used. The kind `point` stands for the whole job."""
         if kind == "point":
             return [Built(kind, 0, facts={"is_job": self.is_job})]
         if self.survey:

@@ -105,7 +105,9 @@ def _diff(file: str, old: bytes, new: bytes) -> bytes:
     listing = Listing(decode_source(old))
     withheld = {line for number, line in enumerate(old.splitlines(), 1) if listing.holds_secret(number)}
     for context in (3, 2, 1, 0):
-        lines = list(difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name, n=context))
+        lines = list(
+            difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name, n=context)
+        )
         if all(withheld.isdisjoint(line[1:].splitlines()) for line in lines):
             return b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
     raise Unsafe

@@ -112,7 +112,9 @@ def _answer(tuned: Tuned, name: str) -> Block:
         headline = f"{gain} with {counted(len(tuned.changes), 'change')}"
         lines = [Line(f"the whole run: {before} before, {after} after")]
     else:
-        headline = "no change was proved both safe and faster" if tuned.suggestions else "no change was found to be faster"
+        headline = (
+            "no change was proved both safe and faster" if tuned.suggestions else "no change was found to be faster"
+        )
         lines = [Line(f"the whole run: {before}")]
     for change in tuned.changes:
         lines += _change(change, alone=len(tuned.changes) == 1)

@@ -161,7 +161,7 @@ def _place(change: Change, survey: Survey) -> Call | None:
 
 
 def _lines(edit: Edit, survey: Survey) -> list[str]:
-    """Return the lines that the user must add for an edit. For `no_sync`, only the very line that was proved will do."""
+    """Return the lines that the user must add. For `no_sync`, only the very line that was proved will do."""
     built = patch.target(edit, survey)
     if built.facts.get("sync_when"):
         return [redact(f"{no_sync.line(built)}  # before the forward pass")]

@@ -45,7 +45,7 @@ class Space:
 
     @classmethod
     def of_sweep(cls, sweep: Sweep, point: Point, diagnosis: Diagnosis, allow: Collection[str]) -> "Space":
-        """Return the space of `tune`: all remedies, and the further values of each list under params, options or env."""
+        """Return the space of `tune`: all remedies, and the other values of each list under params, options or env."""
         users_lists = {}
         for group in GROUPS:
             for name, values in getattr(sweep, group).items():

@@ -13,7 +13,7 @@ from orchestrator.tuning.rank.proofs import known
 from orchestrator.tuning.rank.proofs.aliases import Aliases
 from orchestrator.tuning.rank.proofs.flow import Flow, Use
 from orchestrator.tuning.rank.proofs.last_turn import Turn, Unknown, last_turn
-from orchestrator.tuning.rank.proofs.program import Program, Running, body_of, is_stored, nodes_in, word
+from orchestrator.tuning.rank.proofs.program import Program, Running, is_stored, nodes_in, word
 
 _LEAVE_GRADIENTS_UNREAD = known.words("""
     train eval zero_grad state_dict load_state_dict parameters named_parameters modules named_modules children
@@ -52,7 +52,7 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
     except Unknown as unknown:
         yield str(unknown)
         return
-    hooks = [node for function in program.callbacks(seen.stack) for node in nodes_in(*body_of(function))]
+    hooks = program.callback_nodes(seen.stack)
     in_loop = set(nodes_in(*turn.loop.body))
     unguarded = program.reachable([*(in_loop - set(nodes_in(*turn.guarded))), *hooks])
     outside = program.reachable(program.remaining(seen.stack), avoiding=in_loop)
@@ -63,8 +63,7 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
     if turn.test and not afterwards:
         seen.sync_when = ast.unparse(turn.test)
     elif turn.final and _has_true_length(turn, frame):
-        tests = [each for each in (turn.test, turn.final) if each]
-        seen.sync_when = ast.unparse(ast.BoolOp(ast.Or(), tests) if tests[1:] else tests[0])
+        seen.sync_when = ast.unparse(ast.BoolOp(ast.Or(), [turn.test, turn.final]) if turn.test else turn.final)
     elif afterwards:
         yield f"{program.place(afterwards[0])} may use the gradients of an epoch's leftover micro-batches"
     else:
@@ -80,10 +79,13 @@ def _switched_off(program: Program, seen: Accumulating) -> set[ast.AST]:
 
     def is_off(test: ast.expr) -> bool:
         if isinstance(test, ast.BoolOp):
-            return (any if isinstance(test.op, ast.And) else all)(map(is_off, test.values))
+            operands_off = (is_off(operand) for operand in test.values)
+            return any(operands_off) if isinstance(test.op, ast.And) else all(operands_off)
         value = program.value(test)
-        if isinstance(test, ast.Attribute) and type(options := program.value(test.value)) is argparse.Namespace:
-            value = getattr(options, test.attr, True) if word(test.value) not in stored else True
+        if isinstance(test, ast.Attribute) and type(program.value(test.value)) is argparse.Namespace:
+            if word(test.value) in stored:
+                return False
+            value = getattr(program.value(test.value), test.attr, True)
         return value is False and word(test) not in stored
 
     dead: set[ast.AST] = set()
@@ -94,6 +96,7 @@ def _switched_off(program: Program, seen: Accumulating) -> set[ast.AST]:
 
 
 def _wrapper_differs(program: Program, seen: Accumulating, dead: set[ast.AST]) -> Iterator[str]:
+    """Yield each way in which DDP itself would act otherwise if it synced only once a step."""
     ddp = seen.ddp
     if ddp.find_unused_parameters or ddp.static_graph:
         yield "DDP tracks which parameters are used, and would do so over several passes"
@@ -105,32 +108,47 @@ def _wrapper_differs(program: Program, seen: Accumulating, dead: set[ast.AST]) -
     if buffers and (seen.buffers_change or any(name.endswith("running_mean") for name in buffers)):
         yield "the model's buffers change, and would be broadcast only once a step"
     if buffers:
-        later, names = program.later(seen.stack), {name.rpartition(".")[2] for name in buffers}
-        uses = Flow(program, Aliases(program, seen.stack, buffers.values()), later).sorted_uses()
-        changing = [use.node for use in uses if use.kind != "hands" and not known.only_reads(use.name)]
-        changing += [node for node in later if isinstance(getattr(node, "ctx", 0), ast.Store) and word(node) in names]
-        for node in changing:
-            if not isinstance(node, ast.Name):
-                yield f"{program.place(node)} may change a buffer, which would be broadcast only once a step"
+        yield from _buffers_may_change(program, seen, buffers)
+
+
+def _buffers_may_change(program: Program, seen: Accumulating, buffers: dict[str, Any]) -> Iterator[str]:
+    later = program.later(seen.stack)
+    names = {path.rpartition(".")[2] for path in buffers}
+    uses = Flow(program, Aliases(program, seen.stack, buffers.values()), later).sorted_uses()
+    changing = [use.node for use in uses if use.kind != "hands" and not known.only_reads(use.name)]
+    changing += [node for node in later if isinstance(getattr(node, "ctx", None), ast.Store) and word(node) in names]
+    for node in changing:
+        if not isinstance(node, ast.Name):
+            yield f"{program.place(node)} may change a buffer, which would be broadcast only once a step"
 
 
 def _readers(program: Program, seen: Accumulating) -> set[ast.AST]:
     """Find the nodes that read or make gradients, or that give the model or an optimizer to code which might."""
     later = program.later(seen.stack)
     watched = [*seen.ddp.modules(), *seen.ddp.parameters(), *seen.optimizers]
-    watched += [group for optimizer in seen.optimizers for group in optimizer.param_groups]
+    for optimizer in seen.optimizers:
+        watched += optimizer.param_groups
     flow = Flow(program, Aliases(program, seen.stack, watched), later)
-    found = {use.node for use in flow.uses if _may_read_gradients(program, use)}
-    found |= {node for node in later if isinstance(node, ast.Attribute) and node.attr in ("grad", "_grad")}
-    found |= {node for node in later if isinstance(node, ast.Constant) and node.value == "grad"}
-    calls = [node for node in later if isinstance(node, ast.Call)]
-    found |= {call for call in calls if word(call.func) == "backward"}
+    by_flow = {use.node for use in flow.uses if _may_read_gradients(program, use)}
+    return by_flow | {node for node in later if _names_gradients(node)}
+
+
+def _names_gradients(node: ast.AST) -> bool:
+    """Tell whether a node reads or makes gradients by its name alone, whatever object it is applied to."""
+    if isinstance(node, ast.Attribute):
+        return node.attr in ("grad", "_grad")
+    if isinstance(node, ast.Constant):
+        return node.value == "grad"
+    if not isinstance(node, ast.Call):
+        return False
     # An optimizer that has not stepped yet is unknown, so every `.step()` counts unless it is named as a scheduler's.
-    steps = [call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "step"]
-    return found | {call for call in steps if "sched" not in ast.unparse(call.func)}
+    if isinstance(node.func, ast.Attribute) and node.func.attr == "step":
+        return "sched" not in ast.unparse(node.func)
+    return word(node.func) == "backward"
 
 
 def _may_read_gradients(program: Program, use: Use) -> bool:
+    """Tell whether a use of the model or an optimizer may read gradients. Only what is known not to is let pass."""
     name = use.name.removeprefix(".")
     if use.kind in ("sets", "changes"):
         return known.is_in_place(word(getattr(use.node, "func", None)))
@@ -141,7 +159,7 @@ def _may_read_gradients(program: Program, use: Use) -> bool:
 
 
 def _has_true_length(turn: Turn, frame: Any) -> bool:
-    """A stream's `len` may be a guess, and then the last turn would be missed."""
+    """Tell whether the loop runs exactly `len` turns. A stream's `len` may be a guess, which would miss the last."""
     if turn.counted is None:
         return True
     first, *attributes = ast.unparse(turn.counted).split(".")
@@ -150,6 +168,6 @@ def _has_true_length(turn: Turn, frame: Any) -> bool:
         value = getattr(value, name, None)
     if type(value) is DataLoader:
         samplers = (value.sampler, value.batch_sampler)
-        exact = all(each is None or type(each).__module__.startswith("torch.") for each in samplers)
+        exact = all(sampler is None or type(sampler).__module__.startswith("torch.") for sampler in samplers)
         return exact and not isinstance(value.dataset, IterableDataset)
     return type(value) in (list, tuple, range, torch.Tensor)

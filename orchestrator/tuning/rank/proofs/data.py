@@ -33,6 +33,7 @@ _READ_THEIR_ARGUMENTS = ("torch.utils.data.", "torch.save", "tqdm.", "builtins.v
 
 
 def seen_to_change(before: Reach, after: Reach) -> Iterator[Finding]:
+    """Yield a failure for each value that differs between two walks over what fetching reads."""
     for key, summary in before.state.items():
         if after.state.get(key, summary) != summary:
             yield Finding("failed", f"`{key[1]}`, which fetching reads, changed while the job trained")
@@ -65,24 +66,35 @@ def script_interferes(
     The methods named in `allowed` may do so.
     """
     fetching = set(reach.functions)
-    exempt = [each for each in program.functions if word(each) in allowed or (each in fetching and _is_special(each))]
+    exempt = [
+        function
+        for function in program.functions
+        if word(function) in allowed or (function in fetching and _is_special(function))
+    ]
     later = program.later(stack) - _nodes_of(exempt)
     aliases = Aliases(program, stack, reach.objects.values(), reach.bulk)
-    paths_read = _paths_read(program, reach)
-    for node in program.in_order(later):
-        name, scope = word(node), program.scope_of(node)
-        if is_stored(node) and _is_read_by_fetching(program, reach, aliases, node):
-            yield f"{program.place(node)} sets `{name}`, which fetching reads"
-        elif program.library_path(node) in ("builtins.globals", "builtins.exec"):
-            yield f"{program.place(node)} may set any variable"
-        elif name in known.SEEDERS and reach.draws and scope not in fetching and not _is_own_generator(program, node):
-            yield f"{program.place(node)} seeds a generator again, and workers would draw otherwise"
-        elif isinstance(node, ast.Call) and _changes_a_file(program, node) and _paths_in(program, node) & paths_read:
-            yield f"{program.place(node)} may write a file that fetching reads"
+    yield from _interferes_by_name(program, reach, aliases, later)
     for use in Flow(program, aliases, later).sorted_uses():
         sets = use.kind == "sets" and use.name in reach.attributes
         if sets or (_may_change(program, use) and use.name not in (*allowed, "set_epoch")):
             yield f"{program.place(use.node)} may change {_subject(use)}, which fetching reads"
+
+
+def _interferes_by_name(program: Program, reach: Reach, aliases: Aliases, later: set[ast.AST]) -> Iterator[str]:
+    """Yield what the flow of objects cannot show: later code that sets a variable, a seed or a file that is read."""
+    fetching = set(reach.functions)
+    paths_read = _paths_read(program, reach)
+    for node in program.in_order(later):
+        name = word(node)
+        reseeds = name in known.SEEDERS and reach.draws and program.scope_of(node) not in fetching
+        if is_stored(node) and _is_read_by_fetching(program, reach, aliases, node):
+            yield f"{program.place(node)} sets `{name}`, which fetching reads"
+        elif program.library_path(node) in ("builtins.globals", "builtins.exec"):
+            yield f"{program.place(node)} may set any variable"
+        elif reseeds and not _is_own_generator(program, node):
+            yield f"{program.place(node)} seeds a generator again, and workers would draw otherwise"
+        elif isinstance(node, ast.Call) and _changes_a_file(program, node) and _paths_in(program, node) & paths_read:
+            yield f"{program.place(node)} may write a file that fetching reads"
 
 
 def ignores_its_index(reach: Reach) -> bool:
@@ -95,7 +107,10 @@ def ignores_its_index(reach: Reach) -> bool:
 
 
 def _nodes_of(functions: Iterable[Function]) -> set[ast.AST]:
-    return {node for function in functions for node in nodes_in(*body_of(function))}
+    nodes: set[ast.AST] = set()
+    for function in functions:
+        nodes.update(nodes_in(*body_of(function)))
+    return nodes
 
 
 def _is_special(function: Function) -> bool:
@@ -103,6 +118,7 @@ def _is_special(function: Function) -> bool:
 
 
 def _subject(use: Use) -> str:
+    """Return what an obstacle calls the object that a use changes."""
     name = use.name if use.kind in ("sets", "changes") else ""
     if use.kind == "calls" and isinstance(use.node, ast.Call):
         name = word(getattr(use.node.func, "value", None))
@@ -115,12 +131,13 @@ def _definitions(program: Program, value: Any) -> list[Any]:
         if hasattr(value, inner):
             return _definitions(program, getattr(value, inner))
     function = value if type(value) is FunctionType else type(value).__call__
-    if type(function) is FunctionType and any(function.__globals__ is each for each in program.namespaces.values()):
+    if type(function) is FunctionType and any(function.__globals__ is space for space in program.namespaces.values()):
         return program.definitions(function.__code__, function.__globals__)
     return []
 
 
 def _may_change(program: Program, use: Use) -> bool:
+    """Tell whether a use may change its object. The user's own methods are read, and so judged by their own uses."""
     if use.kind == "calls":
         is_own = isinstance(use.node, ast.Call) and program.callees(use.node.func)
         return use.name in known.MUTATORS or not (is_own or known.only_reads(use.name))
@@ -130,7 +147,10 @@ def _may_change(program: Program, use: Use) -> bool:
 
 
 def _is_read_by_fetching(program: Program, reach: Reach, aliases: Aliases, target: ast.AST) -> bool:
-    """Attributes are matched by name alone, so that no alias can hide one, unless they are plainly another's."""
+    """Tell whether an assignment's target is something that fetching reads.
+
+    Attributes are matched by name alone, so that no alias can hide one, unless they are plainly another object's.
+    """
     scope = program.scope_of(target)
     if isinstance(target, ast.Name):
         return (program.owner(scope, target.id), target.id) in reach.variables
@@ -143,15 +163,17 @@ def _is_read_by_fetching(program: Program, reach: Reach, aliases: Aliases, targe
 
 
 def _writes_a_file(call: ast.Call) -> bool:
+    """Tell whether a call is a known writer, or opens a file in a mode that is not plainly for reading."""
     if word(call.func) not in ("open", "File"):
         return word(call.func) in known.FILE_WRITERS
-    modes = [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "mode")]
-    modes += [each for each in call.args[:1] if isinstance(each, ast.Constant) and len(str(each.value)) <= 3]
+    modes = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
+    if call.args and isinstance(call.args[0], ast.Constant) and len(str(call.args[0].value)) <= 3:
+        modes.append(call.args[0])  # as in `path.open("w")`
     return not all(isinstance(mode, ast.Constant) and set(str(mode.value)) <= set("rbt") for mode in modes)
 
 
 def _changes_a_file(program: Program, call: ast.Call) -> bool:
-    """Also by putting another in its place, as an atomic save does, or through a program that it starts."""
+    """Tell whether a call may write a file, put another in its place, or start a program that does."""
     path = program.library_path(call.func) or ""
     if path.startswith(_FILE_MOVERS) or word(call.func) in _OTHER_WRITERS:
         return True
@@ -161,22 +183,30 @@ def _changes_a_file(program: Program, call: ast.Call) -> bool:
 
 def _paths_in(program: Program, call: ast.Call) -> set[str]:
     """Return the names and the strings from which a call may build its path. Modes and separators are too short."""
-    parts = [*call.args[:2], *(each.value for each in call.keywords), getattr(call.func, "value", call.func)]
-    nodes = [node for part in parts for node in ast.walk(part)]
-    leaves = [node for node in nodes if not isinstance(program.parents.get(node), ast.Attribute) or node is parts[-1]]
-    values = [node.value if isinstance(node, ast.Constant) else program.value(node) for node in leaves]
-    strings = {str(value) for value in values if isinstance(value, str | PurePath)}
-    strings |= {part for each in strings for part in each.split()}  # the words of a command
-    names = {word(node) for node in leaves if isinstance(node, ast.Attribute) and not program.library_path(node)}
-    return {each for each in strings | names if len(each) > 3}
+    receiver = getattr(call.func, "value", call.func)
+    leaves = []
+    for part in (*call.args[:2], *(keyword.value for keyword in call.keywords), receiver):
+        for node in ast.walk(part):
+            if node is receiver or not isinstance(program.parents.get(node), ast.Attribute):
+                leaves.append(node)
+    pieces = set()
+    for node in leaves:
+        value = node.value if isinstance(node, ast.Constant) else program.value(node)
+        if isinstance(value, str | PurePath):
+            pieces |= {str(value), *str(value).split()}  # It may be a command, with a path among its words.
+        if isinstance(node, ast.Attribute) and not program.library_path(node):
+            pieces.add(node.attr)
+    return {piece for piece in pieces if len(piece) > 3}
 
 
 def _paths_read(program: Program, reach: Reach) -> set[str]:
+    """Return the strings and names from which fetching may build a path. If it opens no file, there are none."""
     region = _nodes_of(reach.functions)
     if not any(isinstance(node, ast.Call) and word(node.func).startswith(_FILE_READERS) for node in region):
         return set()
     strings = {node.value for node in region if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return strings | reach.strings | (reach.stored - {word(each) for each in program.functions})
+    function_names = {word(function) for function in program.functions}
+    return strings | reach.strings | (reach.stored - function_names)
 
 
 def _is_own_generator(program: Program, seeder: ast.AST) -> bool:
@@ -190,7 +220,8 @@ def _is_own_generator(program: Program, seeder: ast.AST) -> bool:
 
 def _seeds_from_the_worker(program: Program, seeder: ast.AST) -> bool:
     """Recognise PyTorch's recipe for a `worker_init_fn`, which passes on the seed that the worker was given."""
-    call, scope = program.parents[seeder], program.scope_of(seeder)
+    call = program.parents[seeder]
+    scope = program.scope_of(seeder)
     if word(seeder) not in known.SEEDERS or not isinstance(call, ast.Call) or _is_special(scope):  # type: ignore[arg-type]
         return False
     derived = {"initial_seed"}

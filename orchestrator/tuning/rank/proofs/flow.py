@@ -21,11 +21,18 @@ from orchestrator.tuning.rank.proofs.program import (
     word,
 )
 
-NONE, ITSELF, PARTS, BOTH = Share.NONE, Share.ITSELF, Share.PARTS, Share.BOTH
-_RESULT, _ARGUMENTS = "<result>", "<arguments>"
+NONE = Share.NONE
+ITSELF = Share.ITSELF
+PARTS = Share.PARTS
+BOTH = Share.BOTH
+_RESULT = "<result>"
+_ARGUMENTS = "<arguments>"
+_CALL_METHODS = ("__call__", "forward")
 
 
 class Use(NamedTuple):
+    """One thing that the code may do with a watched object."""
+
     node: ast.AST
     kind: Literal["sets", "changes", "calls", "hands"]
     """The code sets its attribute, changes it in place, calls its method, or hands it to code that was not read."""
@@ -34,14 +41,17 @@ class Use(NamedTuple):
 
 
 def _any(shares: Iterable[Share]) -> Share:
+    """Return the share of a value that may be any of these."""
     return reduce(or_, shares, NONE)
 
 
 def _item(share: Share) -> Share:
+    """Return the share of an item that is taken out of a container with this share."""
     return BOTH if share & PARTS else NONE
 
 
 def _holding(share: Share) -> Share:
+    """Return the share of a new container that holds a value with this share."""
     return PARTS if share else NONE
 
 
@@ -51,6 +61,10 @@ class Flow:
     Inside a function, a variable has the share of what was last assigned to it, and after a branch or a loop of all
     that may have been. Between functions, shares pass through one table of parameters, results, outer variables and
     attributes. All the functions are read again until that table stops growing.
+
+    The table's keys are an owner and a name. `(scope, "x")` is a variable, `(None, "x")` the attribute `x` of any
+    object, and `(function, "<x>")` a parameter. `_ARGUMENTS` stands for all of a function's parameters, and `_RESULT`
+    for what it returns. With the owner None, those two belong to any function that is called through a variable.
     """
 
     def __init__(
@@ -61,21 +75,33 @@ class Flow:
         given: Iterable[tuple[Function, Share]] = (),
         transforms: bool = False,
     ) -> None:
-        """Only uses in `region` count. With `transforms`, a callable object may return its own argument."""
+        """Only uses in `region` count. `given` has the shares of the arguments that a library passes to functions.
+
+        With `transforms`, a callable object may return its own argument.
+        """
         self.uses: dict[Use, None] = {}
-        self._program, self._aliases, self._region, self._transforms = program, aliases, region, transforms
+        self._program = program
+        self._aliases = aliases
+        self._region = region
+        self._transforms = transforms
         self._table: dict[tuple[Any, str], Share] = defaultdict(lambda: NONE)
         self._table |= {(function, _ARGUMENTS): BOTH for function in aliases.bound_functions}
         self._table |= {(function, _ARGUMENTS): share for function, share in given}
-        scopes = {program.scope_of(node) for node in region if node in program.parents}
-        callbacks = [each for each in program.callbacks([]) if each in scopes]
-        held = [each for each in callbacks if not program.class_of(each) or word(each) in ("__call__", "forward")]
+        self._read_until_settled()
+
+    def _read_until_settled(self) -> None:
+        program = self._program
+        scopes = {program.scope_of(node) for node in self._region if node in program.parents}
+        callbacks = [function for function in program.callbacks([]) if function in scopes]
+        called_as_values = [
+            function for function in callbacks if not program.class_of(function) or word(function) in _CALL_METHODS
+        ]
         self._grew = True
         while self._grew:
             self._grew = False
             for scope in scopes:
                 self._read(scope)
-            for function in held:
+            for function in called_as_values:
                 self._widen(function, _ARGUMENTS, self._table[None, _ARGUMENTS])
                 self._widen(None, _RESULT, self._table[function, _RESULT])
 
@@ -83,6 +109,7 @@ class Flow:
         return sorted(self.uses, key=lambda use: (getattr(use.node, "lineno", 0), use.kind, use.name))
 
     def _widen(self, owner: Any, name: str, share: Share) -> None:
+        """Add a share to an entry of the table. Entries only grow, which is why the reading comes to an end."""
         if share not in self._table[owner, name]:
             self._table[owner, name] |= share
             self._grew = True
@@ -92,9 +119,12 @@ class Flow:
             self.uses[Use(node, kind, name)] = None
 
     def _read(self, scope: Scope) -> None:
+        """Interpret one function or module, from its first line to its last."""
         self._scope = scope
         self._now: dict[str, Share] = {}
+        """The share of each local variable at the statement that is being read."""
         self._assigned: dict[str, Share] = {}
+        """All that each variable has been given since the present block began."""
         if not isinstance(scope, ast.Module):
             self._enter(scope)
         for node in body_of(scope):
@@ -104,46 +134,70 @@ class Flow:
                 self._widen(scope, _RESULT, self._share(node))
 
     def _enter(self, function: Function) -> None:
-        names, given = parameters(function), function.args
-        defaults = dict(zip(reversed([*given.posonlyargs, *given.args]), reversed(given.defaults), strict=False))
-        defaults |= {name: value for name, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value}
-        # A default is made once, so one that can change is kept from call to call.
-        kept = {name.arg for name, value in defaults.items() if not isinstance(value, ast.Constant | ast.UnaryOp)}
+        """Give each parameter the shares of all the arguments that it may be called with, and of its default."""
+        names = parameters(function)
+        defaults = _defaults(function)
         for name in names:
             share = self._table[function, _ARGUMENTS] | self._table[function, f"<{name}>"]
-            default = next((value for key, value in defaults.items() if key.arg == name), None)
-            self._set(name, share | (BOTH if name in kept and self._transforms else self._share(default)))
+            default = defaults.get(name)
+            # A default is made once, so one that can change is kept from call to call.
+            is_kept = default is not None and not isinstance(default, ast.Constant | ast.UnaryOp)
+            share |= BOTH if is_kept and self._transforms else self._share(default)
+            self._set(name, share)
         if self._takes_self(function) and word(function) not in CONSTRUCTORS:
             is_watched = word(self._program.class_of(function)) in self._aliases.classes
             self._set(names[0], BOTH if is_watched else self._table[function, f"<{names[0]}>"])
 
     def _takes_self(self, function: Function) -> bool:
-        static = any(word(each) == "staticmethod" for each in getattr(function, "decorator_list", ()))
-        return bool(self._program.class_of(function) and parameters(function)) and not static
+        is_static = any(word(decorator) == "staticmethod" for decorator in getattr(function, "decorator_list", ()))
+        return bool(self._program.class_of(function) and parameters(function)) and not is_static
 
     def _set(self, name: str, share: Share) -> None:
         self._now[name] = share
         self._assigned[name] = self._assigned.get(name, NONE) | share
         self._widen(self._program.owner(self._scope, name), name, share)
 
+    def _join(self, before: dict[str, Share]) -> None:
+        """Let each variable have its earlier share too, since the code just read may not have run."""
+        self._now = {name: share | before.get(name, NONE) for name, share in self._now.items()}
+
     def _maybe(self, block: Sequence[ast.AST]) -> None:
         """Run statements that may be skipped, or left at any point."""
-        before, outer, self._assigned = dict(self._now), self._assigned, {}
+        before = dict(self._now)
+        assigned_outside = self._assigned
+        self._assigned = {}
         for statement in block:
             self._run(statement)
         for name, share in self._assigned.items():
             before[name] = before.get(name, NONE) | share
-            outer[name] = outer.get(name, NONE) | share
-        self._now, self._assigned = before, outer
+            assigned_outside[name] = assigned_outside.get(name, NONE) | share
+        self._now = before
+        self._assigned = assigned_outside
 
     def _run(self, statement: ast.AST) -> None:
         if isinstance(statement, ast.stmt) and not hasattr(statement, "body") and statement not in self._region:
             return  # It has run already, and the aliases show what it did.
         match statement:
+            case ast.Assign() | ast.AnnAssign(value=ast.expr()) | ast.AugAssign() | ast.Delete():
+                self._run_assignment(statement)
+            case ast.Return(value):
+                self._widen(self._scope, _RESULT, self._share(value))
+            case ast.With(items, body) | ast.AsyncWith(items, body):
+                for item in items:
+                    self._assign(item.optional_vars, self._share(item.context_expr))
+                for inner in body:
+                    self._run(inner)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                pass  # Each function is read as a scope of its own.
+            case _:
+                self._run_compound(statement)
+
+    def _run_assignment(self, statement: ast.AST) -> None:
+        match statement:
             case ast.Assign(targets, value):
                 for target in targets:
                     self._assign(target, self._share(value), value)
-            case ast.AnnAssign(target, _, value) if value:
+            case ast.AnnAssign(target, _, value):
                 self._assign(target, self._share(value), value)
             case ast.AugAssign(target, _, value):
                 if self._share(target) & ITSELF:
@@ -153,43 +207,30 @@ class Flow:
             case ast.Delete(targets):
                 for target in targets:
                     self._assign(target, NONE)
-            case ast.Return(value):
-                self._widen(self._scope, _RESULT, self._share(value))
-            case ast.With(items, body) | ast.AsyncWith(items, body):
-                for item in items:
-                    self._assign(item.optional_vars, self._share(item.context_expr))
-                for each in body:
-                    self._run(each)
-            case ast.FunctionDef() | ast.AsyncFunctionDef():
-                pass
-            case _:
-                self._run_compound(statement)
 
     def _run_compound(self, statement: ast.AST) -> None:
+        """Run any other statement: first its expressions, then its blocks. A loop runs until no share grows."""
         while True:
             before = dict(self._now)
-            shares = [self._share(each) for each in ast.iter_child_nodes(statement) if _is_read(each)]
+            header = _any(self._share(child) for child in ast.iter_child_nodes(statement) if _is_read(child))
             if isinstance(statement, ast.For | ast.AsyncFor):
-                self._assign(statement.target, _item(_any(shares)))
+                self._assign(statement.target, _item(header))
             for case in getattr(statement, "cases", ()):
                 for name in filter(None, map(word, ast.walk(case.pattern))):
-                    self._set(name, BOTH if _any(shares) else NONE)
+                    self._set(name, BOTH if header else NONE)
             for field in ("body", "handlers", "cases", "orelse", "finalbody"):
                 self._maybe(getattr(statement, field, ()))
-            self._now = {name: share | before.get(name, NONE) for name, share in self._now.items()}
+            self._join(before)
             if not isinstance(statement, Loop) or self._now == before:
                 return
 
     def _assign(self, target: ast.AST | None, share: Share, value: ast.AST | None = None) -> None:
+        """Store a share in a target. `value` is the expression that it came from, where there is one."""
         match target:
             case ast.Name(name):
                 self._set(name, share)
             case ast.Tuple(parts) | ast.List(parts):
-                shares = [_item(share)] * len(parts)
-                if isinstance(value, ast.Tuple) and len(value.elts) == len(parts):
-                    shares = [self._share(each) for each in value.elts]
-                for part, its in zip(parts, shares, strict=True):
-                    self._assign(part, its)
+                self._unpack(parts, share, value)
             case ast.Starred(rest):
                 self._assign(rest, _holding(share))
             case ast.Attribute(holder, name):
@@ -203,7 +244,17 @@ class Flow:
                     self._use(target, "changes", word(holder))
                 self._put_into(holder, share)
 
+    def _unpack(self, targets: Sequence[ast.expr], share: Share, value: ast.AST | None) -> None:
+        """Assign to several targets. In `a, b = x, y` each gets its own value's share, and otherwise any item's."""
+        if isinstance(value, ast.Tuple) and len(value.elts) == len(targets):
+            shares = [self._share(element) for element in value.elts]
+        else:
+            shares = [_item(share)] * len(targets)
+        for target, target_share in zip(targets, shares, strict=True):
+            self._assign(target, target_share)
+
     def _put_into(self, container: ast.AST, share: Share) -> None:
+        """Note that the variable or attribute behind a container now holds a value with this share."""
         while isinstance(container, ast.Subscript):
             container = container.value
         if share and isinstance(container, ast.Name):
@@ -212,115 +263,165 @@ class Flow:
             self._widen(None, container.attr, PARTS)
 
     def _share(self, node: ast.AST | None) -> Share:
+        """Evaluate an expression: note the uses in it, and return the share of its value."""
         match node:
             case None | ast.Lambda():
                 return NONE
             case ast.Name(name):
-                owner = self._program.owner(self._scope, name)
-                is_local = owner is self._scope and not isinstance(owner, ast.Module)
-                assigned = self._now.get(name, NONE) if is_local else self._table[owner, name]
-                return assigned | self._aliases.variables[owner, name]
+                return self._variable(name)
             case ast.Attribute():
                 return self._attribute(node)
-            case ast.Subscript(holder, index):
-                self._share(index)
-                share = self._share(holder)
-                if not share & ITSELF and isinstance(index, ast.Slice | ast.Tuple):  # Only arrays take a tuple.
-                    return share if isinstance(index, ast.Slice) else NONE
-                return _item(share)
+            case ast.Subscript():
+                return self._subscript(node)
             case ast.Call():
                 return self._call(node)
             case ast.NamedExpr(target, value):
-                self._assign(target, share := self._share(value) | self._share(target))
+                share = self._share(value) | self._share(target)
+                self._assign(target, share)
                 return share
             case ast.Yield(value) | ast.YieldFrom(value):
                 self._widen(self._scope, _RESULT, _holding(self._share(value)))
                 return NONE
+        return self._composite(node)
+
+    def _variable(self, name: str) -> Share:
+        owner = self._program.owner(self._scope, name)
+        is_local = owner is self._scope and not isinstance(owner, ast.Module)
+        assigned = self._now.get(name, NONE) if is_local else self._table[owner, name]
+        return assigned | self._aliases.variables[owner, name]
+
+    def _subscript(self, node: ast.Subscript) -> Share:
+        self._share(node.slice)
+        share = self._share(node.value)
+        if not share & ITSELF:
+            if isinstance(node.slice, ast.Slice):  # A slice of a list holds the same items.
+                return share
+            if isinstance(node.slice, ast.Tuple):  # Only arrays take a tuple.
+                return NONE
+        return _item(share)
+
+    def _composite(self, node: ast.AST) -> Share:
+        """Evaluate an expression that is made of others: an operator, a display or a comprehension."""
         for loop in getattr(node, "generators", ()):
             before = dict(self._now)
             self._assign(loop.target, _item(self._share(loop.iter)))
-            self._now = {name: share | before.get(name, NONE) for name, share in self._now.items()}
-            _any(map(self._share, loop.ifs))
-        inner = _any(self._share(each) for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+            self._join(before)
+            for condition in loop.ifs:
+                self._share(condition)
+        inner = _any(self._share(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
         if isinstance(node, ast.BinOp):  # A sum may join two lists. Any other arithmetic makes new numbers.
             return inner & PARTS if isinstance(node.op, ast.Add | ast.BitOr) else NONE
         if isinstance(node, ast.Compare | ast.UnaryOp | ast.JoinedStr):
             return NONE
-        return inner if isinstance(node, ast.IfExp | ast.BoolOp | ast.Starred | ast.Await) else _holding(inner)
+        if isinstance(node, ast.IfExp | ast.BoolOp | ast.Starred | ast.Await):  # Its value is one of its operands.
+            return inner
+        return _holding(inner)
 
     def _attribute(self, node: ast.Attribute) -> Share:
-        holder, aliases, name = self._share(node.value), self._aliases, node.attr
-        share = self._table[None, name] | aliases.other_attributes[name]
-        share |= _any(self._table[each, _RESULT] for each in self._program.callees(node) if _is_property(each))
+        """Evaluate an attribute. It may be that of any object which has one of its name, or a property."""
+        holder = self._share(node.value)
+        name = node.attr
+        properties = [function for function in self._program.callees(node) if _is_property(function)]
+        share = self._table[None, name] | self._aliases.other_attributes[name]
+        share |= _any(self._table[function, _RESULT] for function in properties)
         module = self._program.value(node.value)
-        for tree, namespace in self._program.namespaces.items() if isinstance(module, ModuleType) else ():
-            if namespace is getattr(module, "__dict__", None):
-                return share | aliases.variables[tree, name]
+        if isinstance(module, ModuleType):
+            for tree, namespace in self._program.namespaces.items():
+                if namespace is getattr(module, "__dict__", None):  # It is a global of one of the user's modules.
+                    return share | self._aliases.variables[tree, name]
         if self._program.library_path(node) or name in ("shape", "dtype", "device", "ndim"):
             return NONE
-        return share | (aliases.own_attributes.get(name, _item(holder)) if holder else NONE)
+        if holder:
+            share |= self._aliases.own_attributes.get(name, _item(holder))
+        return share
 
     def _call(self, call: ast.Call) -> Share:
-        program, name = self._program, word(call.func)
-        arguments = [*call.args, *(each.value for each in call.keywords)]
-        shares = [self._share(each) for each in arguments]
-        given, path = _any(shares), program.library_path(call.func)
+        """Evaluate a call: of a function of the user's, of a value that holds one, or of code that was not read."""
+        name = word(call.func)
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        shares = [self._share(argument) for argument in arguments]
+        given = _any(shares)
+        path = self._program.library_path(call.func)
         holder = call.func.value if isinstance(call.func, ast.Attribute) and not path else None
         receiver = self._share(holder or call.func)
         if path == "builtins.super" and not isinstance(self._scope, ast.Module):
-            return _any(self._now[each] for each in parameters(self._scope)[:1])
+            return _any(self._now[first] for first in parameters(self._scope)[:1])
+
         self._note_changed_arguments(call, shares)
         self._pass_to_function_arguments(arguments, shares)
-        result = _any(
-            self._pass(call, each, receiver if holder else NONE, shares) for each in program.callees(call.func)
-        )
+        callees = self._program.callees(call.func)
+        result = _any(self._pass(call, function, receiver if holder else NONE, shares) for function in callees)
+        # In `self.transform(x)`, the attribute may hold a callable value, and then it is no method.
         is_field = bool(holder) and name in self._aliases.fields and name not in known.MUTATORS
+        self._note_method_call(call, holder, NONE if is_field else receiver, given)
+        if is_field or not (path or holder or callees):
+            return result | self._call_object(given)
+        if callees and not (holder and known.only_reads(name)):  # Else it may be a library's method of that name.
+            return result
+        return result | self._call_unread(call, path, given, receiver)
+
+    def _note_method_call(self, call: ast.Call, holder: ast.expr | None, receiver: Share, given: Share) -> None:
+        """Note what a method may do to its object: keep its arguments, or be a use of a watched one."""
+        name = word(call.func)
         if holder and name in known.MUTATORS:
             self._put_into(holder, given)
         if name in self._aliases.bound_methods:
             self._use(call, "calls", self._aliases.bound_methods[name])
-        if holder and receiver & ITSELF and not is_field:
+        if holder and receiver & ITSELF:
             self._use(call, "calls", name)
-        if is_field or not (path or holder or program.callees(call.func)):
-            return result | self._call_object(given)
-        if program.callees(call.func) and not (holder and known.only_reads(name)):
-            return result
+
+    def _call_unread(self, call: ast.Call, path: str | None, given: Share, receiver: Share) -> Share:
+        """Evaluate a call of a library. Unless it is known to copy, it may return what it got, or any part of that."""
+        name = word(call.func)
         if given and (path or not receiver):
             self._use(call, "hands", path or f".{name}")
         if name in known.COPIES:
-            return result
-        every = given | receiver
-        return result | (every & PARTS if name in known.SHALLOW_COPIES else BOTH if every & PARTS else every)
+            return NONE
+        inputs = given | receiver
+        if name in known.SHALLOW_COPIES:
+            return inputs & PARTS
+        return BOTH if inputs & PARTS else inputs
 
     def _pass_to_function_arguments(self, arguments: list[ast.expr], shares: list[Share]) -> None:
         """A function that is an argument may be given the others, or their items, as in `map(function, items)`."""
-        functions = [[each] if isinstance(each, ast.Lambda) else self._program.callees(each) for each in arguments]
-        others = _any(share for share, named in zip(shares, functions, strict=True) if not named)
-        for function in (function for named in functions for function in named):
+        functions: list[Function] = []
+        others = NONE
+        for argument, share in zip(arguments, shares, strict=True):
+            named = [argument] if isinstance(argument, ast.Lambda) else self._program.callees(argument)
+            functions += named
+            if not named:
+                others |= share
+        for function in functions:
             self._widen(function, _ARGUMENTS, others | _item(others))
 
     def _note_changed_arguments(self, call: ast.Call, shares: list[Share]) -> None:
-        name, keywords = word(call.func), {each.arg: each.value for each in call.keywords}
+        """Note a call that changes a watched object in place: its first argument, its receiver, or its `out`."""
+        name = word(call.func)
+        keywords = {keyword.arg: keyword.value for keyword in call.keywords}
         is_method = isinstance(call.func, ast.Attribute) and not self._program.library_path(call.func)
-        in_place = keywords.get("inplace") is not None and getattr(keywords["inplace"], "value", True) is not False
+        in_place = "inplace" in keywords and getattr(keywords["inplace"], "value", True) is not False
         changes_first = name in known.ARGUMENT_MUTATORS or in_place or (known.is_in_place(name) and not is_method)
         changed = _any(shares[:1]) if changes_first else NONE
         if name == "next" and call.args and isinstance(call.args[0], ast.Call | ast.GeneratorExp):
             changed = NONE  # The iterator was made just now.
         if in_place and is_method:
             changed |= self._share(call.func.value)  # type: ignore[attr-defined]
-        if (changed | self._share(keywords.get("out"))) & ITSELF:
-            self._use(call, "changes", word(next(iter(call.args), None)))
+        changed |= self._share(keywords.get("out"))
+        if changed & ITSELF:
+            self._use(call, "changes", word(call.args[0]) if call.args else "")
 
     def _pass(self, call: ast.Call, function: Function, receiver: Share, shares: list[Share]) -> Share:
         """Give a function the shares of a call's arguments, and return that of its result."""
         names = parameters(function)
         if self._takes_self(function):
             self._widen(function, f"<{names.pop(0)}>", receiver)
-        spread = function.args.vararg or function.args.kwarg or any(isinstance(each, ast.Starred) for each in call.args)
-        targets = [names[number] if number < len(names) else None for number in range(len(call.args))]
-        for name, share in zip([*targets, *(each.arg for each in call.keywords)], shares, strict=True):
-            if name in names and not spread:
+        # With `*` or `**` on either side, there is no telling which parameter gets which argument.
+        unpacks = any(isinstance(argument, ast.Starred) for argument in call.args)
+        is_spread = unpacks or function.args.vararg or function.args.kwarg
+        targets = [names[position] if position < len(names) else None for position in range(len(call.args))]
+        targets += [keyword.arg for keyword in call.keywords]
+        for name, share in zip(targets, shares, strict=True):
+            if name in names and not is_spread:
                 self._widen(function, f"<{name}>", share)
             elif share:
                 self._widen(function, _ARGUMENTS, BOTH)
@@ -330,7 +431,20 @@ class Flow:
         """Call a value, which may be any function that was passed around, any callable object, or a chain of them."""
         results = self._table[None, _RESULT]
         self._widen(None, _ARGUMENTS, given)
-        return results | given if self._transforms else results if given else NONE
+        if self._transforms:
+            return results | given
+        return results if given else NONE
+
+
+def _defaults(function: Function) -> dict[str, ast.expr]:
+    """Return the default of each parameter that has one."""
+    signature = function.args
+    positional = [*signature.posonlyargs, *signature.args]
+    pairs = [
+        *zip(reversed(positional), reversed(signature.defaults), strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: default for parameter, default in pairs if default}
 
 
 def _is_read(node: ast.AST) -> bool:
@@ -338,4 +452,4 @@ def _is_read(node: ast.AST) -> bool:
 
 
 def _is_property(function: Function) -> bool:
-    return any("property" in word(each) for each in getattr(function, "decorator_list", ()))
+    return any("property" in word(decorator) for decorator in getattr(function, "decorator_list", ()))

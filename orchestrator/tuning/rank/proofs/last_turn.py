@@ -18,6 +18,8 @@ class Unknown(Exception):
 
 @dataclass
 class Turn:
+    """One turn of a loop that accumulates gradients, and the tests that tell on which turns they must be synced."""
+
     loop: ast.For | ast.While
     backward: ast.Call
     test: ast.expr | None = None
@@ -31,15 +33,17 @@ class Turn:
 
 
 def last_turn(program: Program, scope: Scope, forward_line: int, step_line: int) -> Turn:
-    loops = [each for each in nodes_in(*body_of(scope)) if isinstance(each, ast.For | ast.While)]
-    loop = next((each for each in reversed(loops) if _holds(each, forward_line)), None)
-    first = next((each for each in loop.body if _holds(each, forward_line)), None) if loop else None
+    """Analyse the innermost loop around a forward pass. Raise `Unknown` if it has no shape that is known to be safe."""
+    loops = [node for node in nodes_in(*body_of(scope)) if isinstance(node, ast.For | ast.While)]
+    loop = next((loop for loop in reversed(loops) if _holds(loop, forward_line)), None)
+    body = loop.body if loop else []
+    first = next((statement for statement in body if _holds(statement, forward_line)), None)
     if not loop or not first:
         raise Unknown("the forward pass and the step are not in one function's loop")
-    rest = loop.body[loop.body.index(first) :]
-    certain = list(_certain(rest))
-    backward = next((each for each in certain if isinstance(each, ast.Call) and word(each.func) == "backward"), None)
-    if not backward or not any(isinstance(each, ast.Call) and _holds(each, forward_line) for each in certain):
+    rest = body[body.index(first) :]
+    certain_calls = [node for node in _certain(rest) if isinstance(node, ast.Call)]
+    backward = next((call for call in certain_calls if word(call.func) == "backward"), None)
+    if not backward or not any(_holds(call, forward_line) for call in certain_calls):
         raise Unknown(f"the loop at {program.place(loop)} is not seen to make both passes on every turn")
     turn = Turn(loop, backward)
     if _holds(loop, step_line):
@@ -55,11 +59,12 @@ def _holds(node: Any, line: int) -> bool:
 def _certain(statements: Sequence[ast.stmt]) -> Iterator[ast.AST]:
     """Yield the nodes that run whenever these statements do, so none under a condition."""
     for statement in statements:
-        if isinstance(statement, ast.With) and not any("suppress" in ast.unparse(each) for each in statement.items):
+        if isinstance(statement, ast.With) and not any("suppress" in ast.unparse(item) for item in statement.items):
             yield from _certain(statement.body)
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr):
             nodes = list(nodes_in(statement))
-            yield from () if any(isinstance(each, ast.IfExp | ast.BoolOp) for each in nodes) else nodes
+            if not any(isinstance(node, ast.IfExp | ast.BoolOp) for node in nodes):
+                yield from nodes
 
 
 def _find_guard(program: Program, turn: Turn, rest: Sequence[ast.stmt], step_line: int) -> None:
@@ -70,8 +75,9 @@ def _find_guard(program: Program, turn: Turn, rest: Sequence[ast.stmt], step_lin
         if isinstance(statement.body[-1], ast.Continue) and statement.body[-1].lineno < step_line:
             test: ast.expr = ast.UnaryOp(ast.Not(), statement.test)
             turn.guarded = [*statement.orelse, *rest[number + 1 :]]
-        elif any(_holds(each, step_line) for each in statement.body):
-            test, turn.guarded = statement.test, statement.body
+        elif any(_holds(inner, step_line) for inner in statement.body):
+            test = statement.test
+            turn.guarded = statement.body
         else:
             continue
         test = _in_advance(program, test, rest[:number])
@@ -82,23 +88,28 @@ def _find_guard(program: Program, turn: Turn, rest: Sequence[ast.stmt], step_lin
 
 
 def _find_final_turn(program: Program, turn: Turn) -> None:
+    """Find the test for the final turn of a loop over `range(n)` or `enumerate(items)`, if that turn is sure to run."""
+    start: Any
     match turn.loop:
         case ast.For(ast.Name(index), ast.Call(ast.Name("range"), [total], [])):
-            start, counted = 0, None
+            start = 0
+            counted = None
         case ast.For(ast.Tuple([ast.Name(index), _]), ast.Call(ast.Name("enumerate"), [counted, *more], keywords)):
-            start = next((getattr(each, "value", None) for each in (*more, *(each.value for each in keywords))), 0)  # type: ignore[assignment]
+            starts = [*more, *(keyword.value for keyword in keywords)]
+            start = getattr(starts[0], "value", None) if starts else 0
             total = ast.Call(ast.Name("len"), [counted], [])
         case _:
             return
-    if start not in (0, 1) or any(_may_skip_the_final_pass(each, turn) for each in nodes_in(*turn.loop.body)):
+    if start not in (0, 1) or any(_may_skip_the_final_pass(node, turn) for node in nodes_in(*turn.loop.body)):
         return
-    if any(getattr(each, "handlers", None) for each in program.ancestors(turn.loop)):
+    if any(getattr(ancestor, "handlers", None) for ancestor in program.ancestors(turn.loop)):
         return  # The script goes on after an exception in the loop.
     number = ast.Name(index) if start else ast.BinOp(ast.Name(index), ast.Add(), ast.Constant(1))
     final = ast.Compare(number, [ast.Eq()], [total])
     try:
         if ast.unparse(_in_advance(program, final, turn.loop.body)) == ast.unparse(final):
-            turn.final, turn.counted = final, counted
+            turn.final = final
+            turn.counted = counted
     except Unknown:
         return
 
@@ -132,32 +143,53 @@ def _in_advance(program: Program, test: ast.expr, statements: Sequence[ast.stmt]
 
 
 def _may_change(program: Program, test: ast.expr, statement: ast.stmt, substituted: ast.AST | None) -> bool:
-    parts = [node for node in ast.walk(test) if word(node)]
-    names = {word(node) for node in parts} - {"self", "len"}
-    sized = {word(each) for node in ast.walk(test) if isinstance(node, ast.Call) for each in node.args}
-    sized |= {word(node.value) for node in ast.walk(test) if isinstance(node, ast.Subscript)}
-    holders = {word(node.value) for node in parts if isinstance(node, ast.Attribute)} - {"self"}
+    """Tell whether a statement, or code that it calls, may change a test's answer. Its target `substituted` may."""
+    names = {word(node) for node in ast.walk(test)} - {"", "self", "len"}
     if any(word(function) in names and program.class_of(function) for function in program.functions):
         return True  # It may be a property.
+    containers = _containers_in(test)
+    holders = {word(node.value) for node in ast.walk(test) if isinstance(node, ast.Attribute)} - {"self"}
     scope = program.scope_of(statement)
     for node in program.reachable(nodes_in(statement)):
-        if is_stored(node) and node is not substituted:
-            name = word(node.value if isinstance(node, ast.Subscript) else node)
-            is_variable = isinstance(node, ast.Name)
-            if name in names and (
-                not is_variable or program.owner(program.scope_of(node), name) is program.owner(scope, name)
-            ):
-                return True
-        if isinstance(node, ast.Call):
-            receiver = word(getattr(node.func, "value", None))
-            if receiver in sized | holders and not known.only_reads(word(node.func)):
-                return True
-            if word(node.func) != "len" and sized & {word(each) for each in node.args}:
-                return True
+        if is_stored(node) and node is not substituted and _assigns_to(program, node, names, scope):
+            return True
+        if isinstance(node, ast.Call) and _may_mutate(node, containers, holders):
+            return True
     return False
 
 
+def _containers_in(test: ast.expr) -> set[str]:
+    """Return the names whose length or items a test reads."""
+    containers = set()
+    for node in ast.walk(test):
+        if isinstance(node, ast.Call):
+            containers |= {word(argument) for argument in node.args}
+        elif isinstance(node, ast.Subscript):
+            containers.add(word(node.value))
+    return containers
+
+
+def _assigns_to(program: Program, target: ast.AST, names: set[str], scope: Scope) -> bool:
+    """Tell whether a target is one of these names as `scope` sees them, or an attribute or item that may be."""
+    name = word(target.value if isinstance(target, ast.Subscript) else target)
+    if name not in names:
+        return False
+    if isinstance(target, ast.Name):
+        return program.owner(program.scope_of(target), name) is program.owner(scope, name)
+    return True
+
+
+def _may_mutate(call: ast.Call, containers: set[str], holders: set[str]) -> bool:
+    """Tell whether a call may change one of these objects: as its method, or by being given a container."""
+    receiver = word(getattr(call.func, "value", None))
+    if receiver in containers | holders and not known.only_reads(word(call.func)):
+        return True
+    return word(call.func) != "len" and any(word(argument) in containers for argument in call.args)
+
+
 def _replaced(test: ast.expr, name: ast.expr, value: ast.expr) -> ast.expr:
+    """Return a copy of a test with a value in place of a name."""
+
     class Replacing(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
             return value if ast.unparse(node) == ast.unparse(name) else self.generic_visit(node)

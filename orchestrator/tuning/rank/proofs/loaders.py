@@ -17,6 +17,10 @@ from orchestrator.tuning.rank.proofs.heap import is_users_class
 from orchestrator.tuning.rank.proofs.program import Program, Running, is_generator, is_stored, nodes_in, word
 from orchestrator.tuning.rank.proofs.reach import Reach
 
+_FETCHED_WITH = ("dataset", "collate_fn", "worker_init_fn", "generator", None)
+"""The arguments of a `DataLoader` that decide its samples. None is the name of a `**` argument."""
+_MAKE_ITERATORS = ("iter", "cycle", "zip", "enumerate", "tqdm")
+
 
 @dataclass
 class Reading:
@@ -29,6 +33,7 @@ class Reading:
 
 
 def fetching_reach(program: Program, loader: Any) -> Reach:
+    """Return all that a loader's workers can get at."""
     return Reach(program, [loader.dataset, loader.collate_fn, loader.worker_init_fn])
 
 
@@ -43,25 +48,31 @@ def workers_differ(program: Program, reading: Reading) -> Iterator[str | Finding
     yield from data.fetching_has_effects(program, reach, loader.collate_fn)
     yield from data.script_interferes(program, reach, reading.stack)
     iterable = isinstance(loader.dataset, IterableDataset)
-    several = dist.is_initialized() and dist.get_world_size() > 1
-    if several and reach.draws - {"torch"} and not loader.num_workers and (iterable or data.ignores_its_index(reach)):
+    is_distributed = dist.is_initialized() and dist.get_world_size() > 1
+    would_be_reseeded = reach.draws - {"torch"} and not loader.num_workers
+    if is_distributed and would_be_reseeded and (iterable or data.ignores_its_index(reach)):
         yield "workers are seeded from PyTorch's generator, so the ranks might draw the same samples"
     if not iterable:
         yield from _sampler_differs(program, reading)
     if loader.num_workers:  # The survey's fetching was done in them, and left no trace here.
         with contextlib.suppress(Exception):
-            next(iter(loader.dataset)) if iterable else loader.dataset[0]
+            _fetch_one(loader.dataset)
         yield from data.seen_to_change(reach, fetching_reach(program, loader))
 
 
+def _fetch_one(dataset: Any) -> Any:
+    return next(iter(dataset)) if isinstance(dataset, IterableDataset) else dataset[0]
+
+
 def _sampler_differs(program: Program, reading: Reading) -> Iterator[str]:
-    """A sampler stays in the training process, but is read ahead. Its generator and its epoch are its own affair."""
+    """Yield the obstacles to reading the sampler ahead. It stays here, and may keep a generator and an epoch."""
     loader = reading.loader
     samplers = [loader.sampler, loader.batch_sampler]
     for inner in ("batch_sampler", "sampler"):
-        samplers += [getattr(each, inner, None) for each in samplers]
-    generators = [getattr(each, "generator", None) for each in samplers]
-    reach = Reach(program, samplers, [loader.dataset, *(each for each in generators if type(each) is torch.Generator)])
+        samplers += [getattr(sampler, inner, None) for sampler in samplers]
+    generators = [getattr(sampler, "generator", None) for sampler in samplers]
+    skipped = [loader.dataset, *(generator for generator in generators if type(generator) is torch.Generator)]
+    reach = Reach(program, samplers, skipped)
     reach.draws.clear()
     yield from data.fetching_has_effects(program, reach)
     yield from data.script_interferes(program, reach, reading.stack, allowed=["set_epoch"])
@@ -70,60 +81,95 @@ def _sampler_differs(program: Program, reading: Reading) -> Iterator[str]:
 def built_again(program: Program, stack: Sequence[Running], site: Running) -> Iterator[str]:
     """Yield an obstacle if the line that built a loader can run again, on data that the survey did not see."""
     later = program.later(stack)
-    bound = {word(node) for node in later if is_stored(node)}
+    rebound = {word(node) for node in later if is_stored(node)}
     for scope in program.definitions(site.frame.f_code, site.frame.f_globals):
         if not isinstance(scope, ast.Module):
-            bound |= {word(each) for each in ast.walk(scope.args)} - {"self"}
+            rebound |= {word(node) for node in ast.walk(scope.args)} - {"self"}
         for call in ast.walk(scope):
-            if call in later and isinstance(call, ast.Call) and call.lineno <= site.line <= (call.end_lineno or 0):
-                built = program.value(call.func)
-                if not (isinstance(built, type) and issubclass(built, DataLoader)):
-                    continue
-                given = [*call.args[:1], *(each.value for each in call.keywords if each.arg in _FETCHED_WITH)]
-                parts = [node for each in given for node in ast.walk(each)]
-                if any(isinstance(node, ast.Call | ast.Subscript) or word(node) in bound - {""} for node in parts):
-                    yield f"{program.place(call)} may build a loader of other data later"
+            if call not in later or not isinstance(call, ast.Call):
+                continue
+            if _builds_a_loader(program, call, site.line) and _may_get_other_data(call, rebound - {""}):
+                yield f"{program.place(call)} may build a loader of other data later"
 
 
-_FETCHED_WITH = ("dataset", "collate_fn", "worker_init_fn", "generator", None)
+def _builds_a_loader(program: Program, call: ast.Call, line: int) -> bool:
+    if not call.lineno <= line <= (call.end_lineno or 0):
+        return False
+    called = program.value(call.func)
+    return isinstance(called, type) and issubclass(called, DataLoader)
+
+
+def _may_get_other_data(call: ast.Call, rebound: set[str]) -> bool:
+    """Tell whether what a loader fetches with is computed in the call, or comes from a name that is set again."""
+    arguments = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg in _FETCHED_WITH)]
+    for argument in arguments:
+        if any(isinstance(node, ast.Call | ast.Subscript) or word(node) in rebound for node in ast.walk(argument)):
+            return True
+    return False
 
 
 def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
-    """Yield each place that may start a pass during another. With workers that last, the two would share one cursor."""
+    """Yield each place that may start a pass during another. With workers that last, the two would share one cursor.
+
+    Any mention of the loader counts as starting a pass. For each, the proof finds the code that may run while that pass
+    is open, and looks there for another mention.
+    """
     aliases = Aliases(program, reading.stack, [reading.loader])
-
-    def starts_a_pass(node: ast.AST) -> bool:
-        parent = program.parents.get(node)
-        if isinstance(parent, ast.Attribute) or (isinstance(parent, ast.Call) and word(parent.func) == "len"):
-            return False
-        if isinstance(node, ast.Name) and not is_stored(node):
-            return bool(aliases.variables[program.owner(program.scope_of(node), node.id), node.id])
-        return isinstance(node, ast.Attribute) and not is_stored(node) and bool(aliases.other_attributes[node.attr])
-
     later = program.later(reading.stack)
-    every = [node for node in program.in_order(program.parents) if starts_a_pass(node)]
-    starts = [node for node in every if node in later]
-    under_way = [scope for frame, _ in reading.stack for scope in program.definitions(frame.f_code, frame.f_globals)]
-    others = [each for each in program.callbacks(reading.stack) if each not in under_way]
-    hooks = program.reachable(node for each in others for node in ast.walk(each))
-    for start in every:
-        loop = next((each for each in program.ancestors(start) if isinstance(each, ast.stmt)), None)
-        if isinstance(loop, ast.For):
-            during = program.reachable(nodes_in(loop)) | hooks
-        elif word(getattr(program.parents[start], "func", None)) in ("iter", "cycle", "zip", "enumerate", "tqdm"):
-            during = later if word(getattr(program.parents[program.parents[start]], "func", None)) != "next" else set()
-        else:
-            during = hooks
-        for other in starts:
-            if other is not start and other in during and not _is_wrapping(program, start, other):
+    starts = [node for node in program.in_order(program.parents) if _starts_a_pass(program, aliases, node)]
+    later_starts = [node for node in starts if node in later]
+    under_way = program.scopes_of(reading.stack)
+    hook_nodes: list[ast.AST] = []
+    for function in program.callbacks(reading.stack):
+        if function not in under_way:
+            hook_nodes += ast.walk(function)
+    hooks = program.reachable(hook_nodes)
+
+    for start in starts:
+        during = _runs_during_the_pass(program, start, later, hooks)
+        for other in later_starts:
+            if other is not start and other in during and not _restart_one_iterator(program, start, other):
                 yield f"{program.place(other)} may read the loader during another pass"
     for scope in filter(is_generator, under_way):  # It keeps its pass open while any other code runs.
-        for node in starts:
+        for node in later_starts:
             if program.scope_of(node) is not scope:
                 yield f"{program.place(node)} may read the loader during another pass"
 
 
-def _is_wrapping(program: Program, one: ast.AST, other: ast.AST) -> bool:
+def _starts_a_pass(program: Program, aliases: Aliases, node: ast.AST) -> bool:
+    """Tell whether a node reads the loader, other than to take its length or an attribute."""
+    parent = program.parents.get(node)
+    if is_stored(node) or isinstance(parent, ast.Attribute) or _called_name(parent) == "len":
+        return False
+    if isinstance(node, ast.Name):
+        return bool(aliases.variables[program.owner(program.scope_of(node), node.id), node.id])
+    return isinstance(node, ast.Attribute) and bool(aliases.other_attributes[node.attr])
+
+
+def _runs_during_the_pass(program: Program, start: ast.AST, later: set[ast.AST], hooks: set[ast.AST]) -> set[ast.AST]:
+    """Return the code that may run while the pass that begins at `start` is open."""
+    statement = _statement_of(program, start)
+    if isinstance(statement, ast.For):
+        return program.reachable(nodes_in(statement)) | hooks
+    parent = program.parents[start]
+    if _called_name(parent) not in _MAKE_ITERATORS:  # A library has the loader, and calls hooks as it reads.
+        return hooks
+    if _called_name(program.parents[parent]) == "next":  # `next(iter(loader))` drops its iterator at once.
+        return set()
+    return later
+
+
+def _restart_one_iterator(program: Program, one: ast.AST, other: ast.AST) -> bool:
     """Tell whether both restart the same iterator, as `batches = iter(loader)` does before and inside a loop."""
-    statements = [next(each for each in program.ancestors(node) if isinstance(each, ast.stmt)) for node in (one, other)]
-    return statements[0] is not statements[1] and ast.dump(statements[0]) == ast.dump(statements[1])
+    first = _statement_of(program, one)
+    second = _statement_of(program, other)
+    return first is not second and ast.dump(first) == ast.dump(second)
+
+
+def _statement_of(program: Program, node: ast.AST) -> ast.stmt:
+    return next(ancestor for ancestor in program.ancestors(node) if isinstance(ancestor, ast.stmt))
+
+
+def _called_name(node: ast.AST | None) -> str:
+    """Return the name of the function that a node calls, or an empty string if it is no call."""
+    return word(node.func) if isinstance(node, ast.Call) else ""

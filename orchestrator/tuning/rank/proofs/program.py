@@ -41,12 +41,14 @@ def running(frames: Iterable[FrameType]) -> list[Running]:
 
 def users_modules() -> list[dict[str, Any]]:
     """Return the namespace of each module of the user's that has been imported."""
-    spaces = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
-    folders = {
-        id(space): file.rpartition("/")[0] for space in spaces if (file := str(space.get("__file__")))[-3:] == ".py"
-    }
-    users = {folder for folder in set(folders.values()) if is_users(f"{folder}/")}
-    return [space for space in spaces if folders.get(id(space)) in users]
+    namespaces = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    is_users_folder = functools.cache(lambda folder: is_users(f"{folder}/"))  # Thousands of modules share few folders.
+    users = []
+    for namespace in namespaces:
+        file = str(namespace.get("__file__"))
+        if file.endswith(".py") and is_users_folder(file.rpartition("/")[0]):
+            users.append(namespace)
+    return users
 
 
 def nodes_in(*roots: ast.AST) -> Iterator[ast.AST]:
@@ -64,15 +66,18 @@ def body_of(scope: Scope) -> Sequence[ast.AST]:
 
 
 def parameters(function: Function) -> list[str]:
-    given = function.args
-    every = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
-    return [each.arg for each in every if each]
+    """Return the names of a function's parameters, in order."""
+    signature = function.args
+    slots = [*signature.posonlyargs, *signature.args, signature.vararg, *signature.kwonlyargs, signature.kwarg]
+    return [parameter.arg for parameter in slots if parameter]
 
 
 def word(node: ast.AST | None) -> str:
     """Return the identifier that a node ends in, such as `step` for `self.optimizer.step`, or an empty string."""
     field = _IDENTIFIERS.get(type(node))
-    return (field and getattr(node, field)) or ""
+    if not field:
+        return ""
+    return getattr(node, field) or ""
 
 
 def is_generator(scope: Scope) -> bool:
@@ -110,6 +115,13 @@ class Program:
             return [tree]
         return self._starting_at[code.co_filename, code.co_firstlineno, code.co_name]
 
+    def scopes_of(self, stack: Sequence[Running]) -> list[Scope]:
+        """Return the source of the functions and modules that are under way in these frames."""
+        scopes = []
+        for frame, _ in stack:
+            scopes += self.definitions(frame.f_code, frame.f_globals)
+        return scopes
+
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
             node = self.parents[node]
@@ -126,6 +138,7 @@ class Program:
         return parent if isinstance(parent, ast.ClassDef) else None
 
     def place(self, node: ast.AST) -> str:
+        """Return where a node is, as `file.py:line`."""
         file = next(file for file, tree in self.files.items() if tree is self.module_of(node))
         return f"{Path(file).name}:{getattr(node, 'lineno', 1)}"
 
@@ -157,7 +170,8 @@ class Program:
         if not isinstance(node, ast.Name):
             return None
         owner = self.owner(self.scope_of(node), node.id)
-        if path := self._imports.get((owner, node.id)):
+        path = self._imports.get((owner, node.id))
+        if path:
             package = sys.modules.get(path.partition(".")[0])
             return path if path[0] != "." and (package is None or _is_library(package)) else None
         if not isinstance(owner, ast.Module) or node.id in self._locals[owner]:
@@ -179,105 +193,145 @@ class Program:
         if not isinstance(node, ast.Name | ast.Attribute) or is_stored(node) or self.library_path(node):
             return []
         if isinstance(node, ast.Name):
-            owner = self.owner(self.scope_of(node), node.id)
-            imported = self._imports.get((owner, node.id))
-            named = self._named.get(imported.rpartition(".")[2] if imported else node.id, [])
-            if not imported and (not isinstance(owner, ast.Module) or node.id in self._locals[owner]):
-                named = [each for each in named if self.scope_of(each) is owner]
+            named = self._definitions_named(node)
         elif isinstance(self.value(node.value), ModuleType):
             named = self._named.get(node.attr, [])
         elif node.attr in CONSTRUCTORS:
             return []  # A class stands for those of its bases too.
         else:
             return self._methods.get(node.attr, [])
-        return [function for each in named for function in self._entered(each)]
+        functions = []
+        for definition in named:
+            functions += self._entered(definition)
+        return functions
+
+    def _definitions_named(self, name: ast.Name) -> list[Function | ast.ClassDef]:
+        """Return the functions and classes that a name may stand for. A name that a scope defines means its own."""
+        owner = self.owner(self.scope_of(name), name.id)
+        imported = self._imports.get((owner, name.id))
+        if imported:
+            return self._named.get(imported.rpartition(".")[2], [])
+        named = self._named.get(name.id, [])
+        if not isinstance(owner, ast.Module) or name.id in self._locals[owner]:
+            return [definition for definition in named if self.scope_of(definition) is owner]
+        return named
 
     def reachable(self, nodes: Iterable[ast.AST], avoiding: Collection[ast.AST] = ()) -> set[ast.AST]:
         """Return these nodes, with those of every function that they name, and so on."""
-        found: set[ast.AST] = set()
+        reached: set[ast.AST] = set()
         entered: set[Function] = set()
         pending = list(nodes)
         while pending:
-            if (node := pending.pop()) in avoiding:
+            node = pending.pop()
+            if node in avoiding:
                 continue
-            found.add(node)
+            reached.add(node)
             for function in self.callees(node):
                 if function not in entered:
                     entered.add(function)
                     pending += nodes_in(*body_of(function))
-        return found
+        return reached
 
     def callbacks(self, stack: Sequence[Running]) -> list[Function]:
         """Return the functions that can run without being named at that moment: hooks, and those passed as values."""
         if self._indirect is None:
-            passed: set[Function] = set()
-            named: set[Function] = set()
-            for node, parent in list(self.parents.items()):
-                named.update(callees := self.callees(node))
-                if not (isinstance(parent, ast.Call) and parent.func is node):
-                    passed.update(each for each in callees if word(each) not in CONSTRUCTORS)
-            self._indirect = {each for each in self.functions if self._is_hook(each, each in named)}, passed
+            self._indirect = self._find_indirect()
         hooks, passed = self._indirect
-        under_way = {scope for each in stack for scope in self.definitions(each.frame.f_code, each.frame.f_globals)}
-        return [each for each in self.functions if each in hooks or (each in passed and each not in under_way)]
+        callable_now = hooks | (passed - set(self.scopes_of(stack)))
+        return [function for function in self.functions if function in callable_now]
+
+    def callback_nodes(self, stack: Sequence[Running]) -> list[ast.AST]:
+        """Return the nodes in the bodies of the callbacks."""
+        nodes: list[ast.AST] = []
+        for function in self.callbacks(stack):
+            nodes += nodes_in(*body_of(function))
+        return nodes
+
+    def _find_indirect(self) -> tuple[set[Function], set[Function]]:
+        """Return the functions that a library may call as hooks, and those that are passed around as values."""
+        passed: set[Function] = set()
+        named: set[Function] = set()
+        for node, parent in list(self.parents.items()):
+            callees = self.callees(node)
+            named.update(callees)
+            is_called = isinstance(parent, ast.Call) and parent.func is node
+            if not is_called:
+                passed.update(function for function in callees if word(function) not in CONSTRUCTORS)
+        hooks = {function for function in self.functions if self._is_hook(function, function in named)}
+        return hooks, passed
 
     def remaining(self, stack: Sequence[Running]) -> list[ast.AST]:
         """Return the nodes that these frames have yet to run: what follows their lines, and the loops around them."""
-        found: list[ast.AST] = []
+        remaining: list[ast.AST] = []
         for frame, line in stack:
             for scope in self.definitions(frame.f_code, frame.f_globals):
                 for node in nodes_in(*body_of(scope)):
-                    if (isinstance(node, Loop) and node.lineno <= line <= (node.end_lineno or line)) or (
-                        isinstance(node, ast.stmt) and node.lineno > line
-                    ):
-                        found += nodes_in(node)
-        return found
+                    repeats = isinstance(node, Loop) and node.lineno <= line <= (node.end_lineno or line)
+                    follows = isinstance(node, ast.stmt) and node.lineno > line
+                    if repeats or follows:
+                        remaining += nodes_in(node)
+        return remaining
 
     def later(self, stack: Sequence[Running]) -> set[ast.AST]:
         """Return every node that can still run, from the moment at which this was the stack."""
-        hooks = [node for function in self.callbacks(stack) for node in nodes_in(*body_of(function))]
-        return self.reachable([*self.remaining(stack), *hooks])
+        callbacks = self.callback_nodes(stack)
+        return self.reachable([*self.remaining(stack), *callbacks])
 
     def in_order(self, nodes: Iterable[ast.AST]) -> list[ast.AST]:
         """Sort nodes by their place in the source, so that the same obstacle is named each time."""
         wanted = set(nodes)
-        return sorted((each for each in self.parents if each in wanted), key=lambda each: getattr(each, "lineno", 0))
+        in_reading_order = [node for node in self.parents if node in wanted]
+        return sorted(in_reading_order, key=lambda node: getattr(node, "lineno", 0))
 
     def _looked_up(self, call: ast.Call) -> list[Function]:
+        """Return the methods that a call of `getattr` may give. With a computed name, that is any of them."""
         holder, name = call.args[:2]
         if isinstance(name, ast.Constant):
             return self._methods.get(str(name.value), [])
         is_called = getattr(self.parents[call], "func", None) is call or word(holder) == "self"
         if not is_called or _is_library(self.value(holder)):
             return []
-        return [each for each in self.functions if self.class_of(each) and word(each) not in CONSTRUCTORS]
+        methods = [function for function in self.functions if self.class_of(function)]
+        return [method for method in methods if word(method) not in CONSTRUCTORS]
 
     def _is_hook(self, function: Function, is_named: bool) -> bool:
+        """Tell whether a library or Python may call a function. `is_named` says that the user's own code names it."""
         if isinstance(function, ast.Lambda) or is_generator(function):  # A generator may be half way through.
             return True
-        if not (owner := self.class_of(function)):
+        owner = self.class_of(function)
+        if not owner:
             return bool(function.decorator_list) and not is_named
         if function.name in CONSTRUCTORS | _SET_UP_HOOKS:
             return False
         if function.name.startswith("__") and function.name.endswith("__"):
             return True
-        return (function.name in _CALLED_BY_LIBRARIES and bool(owner.bases or not is_named)) or any(
-            word(base) not in _BASES_WITHOUT_HOOKS and not (is_named and word(base) in self._named)
-            for base in owner.bases
-        )
+        if function.name in _CALLED_BY_LIBRARIES and (owner.bases or not is_named):
+            return True
+        bases_with_hooks = {word(base) for base in owner.bases} - _BASES_WITHOUT_HOOKS
+        if is_named:  # A base of the user's own calls it by name, and that has been followed.
+            bases_with_hooks -= self._named.keys()
+        return bool(bases_with_hooks)
 
     def _entered(self, named: Function | ast.ClassDef) -> list[Function]:
+        """Return the functions that run when this is called: for a class, its constructors and those of its bases."""
         if not isinstance(named, ast.ClassDef):
             return [named]
-        bases = [each for base in named.bases if word(base) != named.name for each in self._named.get(word(base), [])]
-        own = [each for each in named.body if isinstance(each, ast.FunctionDef) and each.name in CONSTRUCTORS]
-        return [*own, *(function for base in bases for function in self._entered(base))]
+        functions: list[Function] = [
+            member for member in named.body if isinstance(member, ast.FunctionDef) and member.name in CONSTRUCTORS
+        ]
+        for base in named.bases:
+            if word(base) != named.name:
+                for definition in self._named.get(word(base), []):
+                    functions += self._entered(definition)
+        return functions
 
     def _read(self, file: str, namespace: dict[str, Any]) -> ast.Module:
+        """Parse a file and add it to the index, unless that has been done."""
         if file in self.files:
             return self.files[file]
         tree = self.files[file] = ast.parse("".join(linecache.getlines(file)))
-        self.namespaces[tree], self._indirect = namespace, None
+        self.namespaces[tree] = namespace
+        self._indirect = None
         self._callees.clear()
         for node in ast.walk(tree):
             for child in ast.iter_child_nodes(node):

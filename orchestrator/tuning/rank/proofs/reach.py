@@ -22,6 +22,8 @@ from orchestrator.tuning.rank.proofs.program import CONSTRUCTORS, MISSING, Funct
 MOST_VALUES_COMPARED = 1 << 20  # of one array
 _GLOBAL_GENERATORS = {id(random.random.__self__): "random", id(np.random.rand.__self__): "numpy.random"}  # type: ignore[attr-defined]
 _GENERATORS = ("random.Random", "numpy.random.", "torch._C.Generator", "itertools.count")
+_HARMLESS_BASES = known.INERT_BASES + known.STATELESS_CLASSES
+_FULLY_VISITED = ("collections.OrderedDict", "collections.Counter", "collections.deque", "builtins.object")
 _UNUSED_SPECIALS = CONSTRUCTORS | {"__repr__", "__dict__", "__weakref__", "__annotations__", "__orig_bases__"}
 
 
@@ -51,21 +53,26 @@ class Reach:
         """A summary of each value, by its holder and its name, to compare with a later walk's."""
         self.draws: set[str] = set()
         """The modules whose global generators are used."""
-        self._program, self._skipped = program, {id(each) for each in skipped}
+        self._program = program
+        self._skipped = {id(value) for value in skipped}
         self._unread: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        """By name, the holders and values of the attributes that no code has named yet."""
         self._pending: deque[tuple[Any, str]] = deque((root, type(root).__name__) for root in roots)
         while self._pending:
             self._visit(*self._pending.popleft())
 
     def _follow(self, holder: Any, name: str, value: Any) -> None:
-        if known.is_immutable(value):
-            self.state[id(holder), name] = repr(value)
-            self.strings |= {str(value)} if isinstance(value, str | PurePath) else set()
-        else:
+        """Record a value that fetching reads, and queue it for a visit unless it is immutable."""
+        if not known.is_immutable(value):
             self._pending.append((value, name))
             self.state[id(holder), name] = id(value)
+            return
+        self.state[id(holder), name] = repr(value)
+        if isinstance(value, str | PurePath):
+            self.strings.add(str(value))
 
     def _name(self, attribute: str) -> None:
+        """Note that some code names an attribute, and follow it on every object that was found to have it."""
         self.attributes.add(attribute)
         for holder, value in self._unread.pop(attribute, ()):
             self.stored.add(attribute)
@@ -74,16 +81,17 @@ class Reach:
     def _offer(self, holder: Any, attributes: dict[str, Any]) -> None:
         """Follow each attribute as soon as some code names it. Python names the special methods itself."""
         for name, value in attributes.items():
-            special = name.startswith("__") and callable(value) and name not in _UNUSED_SPECIALS
-            plain = name.partition("__")[1] + name.partition("__")[2] if "__" in name[1:-2] else name  # mangled
-            self._unread[plain].append((holder, value))
-            if special or plain in self.attributes or name == "forward":
-                self._name(plain)
+            is_special = name.startswith("__") and callable(value) and name not in _UNUSED_SPECIALS
+            as_written = _unmangled(name)
+            self._unread[as_written].append((holder, value))
+            if is_special or as_written in self.attributes or name == "forward":
+                self._name(as_written)
 
     def _visit(self, value: Any, name: str) -> None:
         if known.is_immutable(value) or id(value) in self.objects or id(value) in self._skipped:
             return
-        self.objects[id(value)], kind = value, type(value)
+        self.objects[id(value)] = value
+        kind = type(value)
         if kind is FunctionType and is_users(value.__code__.co_filename):
             self._read_function(value)
         elif kind in (MethodType, BuiltinMethodType) and not isinstance(value.__self__, ModuleType | type | None):
@@ -92,7 +100,7 @@ class Reach:
             for part in ("func", "args", "keywords", "__func__", "__self__", "fget"):
                 self._pending.append((getattr(value, part, None), name))
         elif kind is ModuleType:
-            self._offer(value, {key: each for key, each in vars(value).items() if key[:2] != "__"})
+            self._offer(value, {key: member for key, member in vars(value).items() if key[:2] != "__"})
         elif issubclass(kind, type) and is_users_class(value):
             self._visit_class(value, constructed=True)
         elif kind in (FunctionType, BuiltinMethodType, np.ufunc) or issubclass(kind, type):
@@ -103,7 +111,8 @@ class Reach:
             self._visit_object(value, name)
 
     def _visit_method(self, method: Any, name: str) -> None:
-        if module := _GLOBAL_GENERATORS.get(id(method.__self__)):
+        module = _GLOBAL_GENERATORS.get(id(method.__self__))
+        if module:
             self._call_library(None, f"{module}.{method.__name__}")
             return
         self._pending.append((method.__self__, name))
@@ -127,78 +136,100 @@ class Reach:
     def _visit_items(self, container: Any, name: str) -> None:
         items, bulk = self._program.heap.contents(container)
         self._pending += [(item, name) for item in items]
-        self.bulk += [bulk] if bulk else []
-        self.state[id(container), name] = (len(container) if type(container) in CONTAINERS else 0, len(bulk or items))
+        if bulk:
+            self.bulk.append(bulk)
+        length = len(container) if type(container) in CONTAINERS else 0  # A subclass's `__len__` may be the user's.
+        self.state[id(container), name] = (length, len(bulk or items))
 
     def _visit_class(self, kind: type, constructed: bool = False) -> None:
+        """Offer the members of a class and its bases, as far as they are the user's. Fetching may also construct it."""
         for base in filter(is_users_class, kind.__mro__):
             self.objects.setdefault(id(base), base)
-            own = {key: each for key, each in vars(base).items() if not _is_generated(each)}
-            self._offer(base, own)
-            self._pending += [(own[key], key) for key in CONSTRUCTORS & own.keys() if constructed]
+            members = {key: member for key, member in vars(base).items() if not _is_generated(member)}
+            self._offer(base, members)
+            if constructed:
+                self._pending += [(members[key], key) for key in CONSTRUCTORS & members.keys()]
 
     def _visit_object(self, value: Any, name: str) -> None:
-        kind, own = type(value), attributes_of(value)
+        """Visit an instance, in the way that its base classes from libraries allow. An unknown one is an obstacle."""
+        kind = type(value)
+        attributes = attributes_of(value)
         bases = [known.path_of(base) for base in kind.__mro__ if not is_users_class(base)]
+        nearest = bases[0]
         self._visit_class(kind)
         if issubclass(kind, CONTAINERS):
             self._visit_items(value, name)
+        # An instance of a built-in type itself that shows no attributes, such as an iterator, hides its state.
+        is_transparent = attributes or kind in CONTAINERS or nearest != known.path_of(kind)
+
         if any(base.startswith(known.SEALED_CLASSES) for base in bases):
-            self._pending.append((own.get("_format_kwargs"), name))  # Hugging Face keeps a data set's transform here.
-        elif "PIL.Image.Image" in bases and own.get("fp") is None:
+            # Hugging Face keeps a data set's transform here.
+            self._pending.append((attributes.get("_format_kwargs"), name))
+        elif "PIL.Image.Image" in bases and attributes.get("fp") is None:
             pass  # An image that has been decoded holds no file.
-        elif is_users_class(kind) and not all(
-            each.startswith(known.INERT_BASES + known.STATELESS_CLASSES) for each in bases
-        ):
+        elif is_users_class(kind) and not all(base.startswith(_HARMLESS_BASES) for base in bases):
             self.obstacles.append(f"`{name}` is a {kind.__name__}, whose base class may keep state")
-        elif bases[0].startswith(known.INERT_BASES) and (own or kind in CONTAINERS or bases[0] != known.path_of(kind)):
-            self._offer(value, own)
-        elif bases[0].startswith(known.STATELESS_CLASSES):
-            self.draws |= {"torch"} if ".transforms." in bases[0] or "data_collator" in bases[0] else set()
-            self.attributes |= own.keys()
-            self.stored |= own.keys() - {"data", "training"}
-            self._pending += [(each, key) for key, each in own.items()]
-        elif bases[0] not in ("collections.OrderedDict", "collections.Counter", "collections.deque", "builtins.object"):
+        elif nearest.startswith(known.INERT_BASES) and is_transparent:
+            self._offer(value, attributes)
+        elif nearest.startswith(known.STATELESS_CLASSES):
+            self._visit_stateless(nearest, attributes)
+        elif nearest not in _FULLY_VISITED:
             self.obstacles.append(f"`{name}` is a {kind.__name__}, which may keep state")
-            self.state[id(value), name] = _opaque_state(value, bases[0])
+            self.state[id(value), name] = _opaque_state(value, nearest)
+
+    def _visit_stateless(self, class_path: str, attributes: dict[str, Any]) -> None:
+        """Follow all attributes of a library's object, since the code that names them is not read."""
+        if ".transforms." in class_path or "data_collator" in class_path:
+            self.draws.add("torch")
+        self.attributes |= attributes.keys()
+        self.stored |= attributes.keys() - {"data", "training"}
+        self._pending += [(value, name) for name, value in attributes.items()]
 
     def _read_function(self, function: FunctionType) -> None:
+        """Follow a function of the user's: its defaults, its attributes, its closure, and all that its code names."""
         definitions = self._program.definitions(function.__code__, function.__globals__)
         if not definitions:
             self.obstacles.append(f"the source of {function.__name__} was not found")
         for name, default in (*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()):
             self._follow(function, f"{function.__name__}'s default {name}", default)
-        self._offer(function, {key: each for key, each in vars(function).items() if key != "__wrapped__"})
+        self._offer(function, {key: value for key, value in vars(function).items() if key != "__wrapped__"})
         for definition in definitions:
             assert not isinstance(definition, ast.Module)
-            self.functions += [each for each in ast.walk(definition) if isinstance(each, Function)]
+            self.functions += [node for node in ast.walk(definition) if isinstance(node, Function)]
             for name, value in cells_of(function):
                 self.variables.add((self._program.owner(definition, name), name))
                 if name != "__class__" and not isinstance(value, ModuleType):
                     self._follow(function, name, value)
-            for node in (node for part in body_of(definition) for node in ast.walk(part)):
-                self._read_node(node)
+            for statement in body_of(definition):
+                for node in ast.walk(statement):
+                    self._read_node(node)
 
     def _read_node(self, node: ast.AST) -> None:
-        program, name = self._program, word(node)
-        if isinstance(node, ast.Call) and word(node.func) in ("getattr", "hasattr", "attrgetter", "methodcaller"):
+        if isinstance(node, ast.Name | ast.Attribute):
+            self._read_identifier(node)
+        elif isinstance(node, ast.Call) and word(node.func) in ("getattr", "hasattr", "attrgetter", "methodcaller"):
             named = node.args[1 if word(node.func).endswith("attr") else 0]
             if isinstance(named, ast.Constant):
                 self._name(str(named.value))
             else:
-                self.obstacles.append(f"{program.place(node)} looks up an attribute by a computed name")
-        if not isinstance(node, ast.Name | ast.Attribute):
-            return
-        value, path = program.value(node), program.library_path(node)
+                self.obstacles.append(f"{self._program.place(node)} looks up an attribute by a computed name")
+
+    def _read_identifier(self, node: ast.Name | ast.Attribute) -> None:
+        """Note that a variable or an attribute is read, and follow its value if that is a global's or a library's."""
+        program = self._program
+        name = word(node)
+        value = program.value(node)
+        path = program.library_path(node)
         if isinstance(node, ast.Name):
             owner = program.owner(program.scope_of(node), name)
-            self.variables |= {(owner, name)} if isinstance(owner, ast.Module) else set()
+            if isinstance(owner, ast.Module):
+                self.variables.add((owner, name))
         elif name == "__dict__":
             self.obstacles.append(f"{program.place(node)} looks up an attribute by a computed name")
         elif not path:
             self._name(name)
         if isinstance(value, ModuleType) and isinstance(program.parents[node], ast.Attribute):
-            return
+            return  # Of `module.member`, only the member is followed.
         if path and (value is MISSING or callable(value)):
             self._call_library(node, path)
         elif value is not MISSING:
@@ -206,6 +237,7 @@ class Reach:
             self._follow(program.namespaces[program.module_of(node)], name, value)
 
     def _call_library(self, node: ast.AST | None, path: str) -> None:
+        """Note a library's function. One that code names is judged later, at its place, and one held as a value now."""
         module, _, name = path.rpartition(".")
         if module in ("random", "numpy.random") and name not in ("Random", "RandomState", "default_rng"):
             self.draws.add(module)
@@ -215,6 +247,13 @@ class Reach:
             self.library_calls[node] = path
         elif not known.is_pure(path):
             self.obstacles.append(f"fetching calls {path}, which may keep state")
+
+
+def _unmangled(name: str) -> str:
+    """Return an attribute's name as the code writes it: `__cache` for `_Data__cache`."""
+    if "__" in name[1:-2]:
+        return name[name.index("__") :]
+    return name
 
 
 def _is_generated(member: Any) -> bool:

@@ -36,11 +36,14 @@ _OUTPUT = ("print", "info", "debug", "warning")
 
 
 def findings(program: Program, stack: Sequence[Running], set_up: Sequence[Running]) -> dict[str, Finding]:
-    """`stack` is that of a training step, and `set_up` that of the line before which a remedy's statement goes."""
-    found = {name: attempt(_uses(program, words)) for name, words in _FEATURES.items()}
-    found["set_up_once"] = attempt(_set_up_repeats(program, stack, set_up))
-    found["resumable_fused"] = attempt(_resumes_with_a_scaler(program))
-    return found
+    """Attempt all of these proofs, and return their findings by name.
+
+    `stack` is that of a training step, and `set_up` that of the line before which a remedy's statement goes.
+    """
+    by_name = {name: attempt(_uses(program, words)) for name, words in _FEATURES.items()}
+    by_name["set_up_once"] = attempt(_set_up_repeats(program, stack, set_up))
+    by_name["resumable_fused"] = attempt(_resumes_with_a_scaler(program))
+    return by_name
 
 
 def _resumes_with_a_scaler(program: Program) -> Iterator[str]:
@@ -50,15 +53,18 @@ def _resumes_with_a_scaler(program: Program) -> Iterator[str]:
 
 
 def _uses(program: Program, words: Collection[str], nodes: Iterable[ast.AST] | None = None) -> Iterator[str]:
-    for node in program.parents if nodes is None else program.in_order(nodes):
+    """Yield each place that uses one of these identifiers: among `nodes`, or by default in the whole program."""
+    searched = program.parents if nodes is None else program.in_order(nodes)
+    for node in searched:
         name = word(node)
-        if name in words and not _is_only_shown(program, node):
-            is_module = isinstance(node, ast.Name) and name == "numpy"
-            yield from () if is_module else [f"{program.place(node)} uses `{name}`"]
+        is_module = isinstance(node, ast.Name) and name == "numpy"  # Only a tensor's method of that name counts.
+        if name in words and not is_module and not _is_only_shown(program, node):
+            yield f"{program.place(node)} uses `{name}`"
 
 
 def _is_only_shown(program: Program, node: ast.AST) -> bool:
-    in_output = any(isinstance(each, ast.Call) and word(each.func) in _OUTPUT for each in program.ancestors(node))
+    """Tell whether a node merely prints or logs the number of threads."""
+    in_output = any(isinstance(outer, ast.Call) and word(outer.func) in _OUTPUT for outer in program.ancestors(node))
     return in_output and word(node) == "get_num_threads"
 
 
@@ -72,4 +78,6 @@ def _set_up_repeats(program: Program, stack: Sequence[Running], set_up: Sequence
                 if again and node.lineno <= line <= (node.end_lineno or line):  # type: ignore[attr-defined]
                     yield f"{program.place(node)} may set training up again"
     yield from _uses(program, ("collect", "__del__"), later)
-    yield from (f"{program.place(each)} waits to be collected" for each in program.functions if word(each) == "__del__")
+    for function in program.functions:
+        if word(function) == "__del__":
+            yield f"{program.place(function)} waits to be collected"
