@@ -15,6 +15,7 @@ from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.profile import WholeRunRow
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.tuning.try_fixes import try_fixes
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
 
@@ -90,5 +91,7 @@ def run_on(executor, sweep, output, *settings, retry_failed=False, said=None):
     """The table of trials afterwards."""
     with contextlib.ExitStack() as held:
         progress = Listener() if said is None else said
-        run_sweep(read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held)
+        run_sweep(
+            read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held, follow_up=try_fixes
+        )
     return read_tables(Folder(output)).trials

@@ -19,7 +19,8 @@ from orchestrator.backends import BACKENDS
 from orchestrator.diagnosis.causes import explain
 from orchestrator.diagnosis.losses import FLOOR
 from orchestrator.diagnosis.whole_run import with_whole_run
-from orchestrator.remedies.remedy import Case, Remedy
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.remedy import Remedy
 from orchestrator.remedies.table import REMEDIES, remedies_for
 from orchestrator.results.schema import SWEPT_PREFIXES, UNCHANGED
 from orchestrator.results.tables import Tables

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError
@@ -50,8 +50,6 @@ def run_with(
             # The executor and the charts' renderer start while these are imported.
             RENDERER.start()
             from orchestrator.api.results import Results
-            from orchestrator.executors.ray.autoscaling import grow
-            from orchestrator.executors.ray.executor import RayExecutor
             from orchestrator.report import pictures
             from orchestrator.report.files import write_report
             from orchestrator.report.progress import ProgressDisplay
@@ -59,18 +57,27 @@ def run_with(
             from orchestrator.results.store import read_tables
             from orchestrator.runner.loop import run_sweep
             from orchestrator.runner.resuming import check_folder
+            from orchestrator.tuning.try_fixes import try_fixes
 
             folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
             check_folder(folder)
             pictures.warm_up()
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
-                if isinstance(executor, RayExecutor) and executor.target.address:
-                    grow(sweep, executor.driver, progress.say)
-                run_sweep(sweep, folder, executor, progress, retry_failed, held, rehearsals)
+                wait_for_nodes(executor, sweep, progress.say)
+                run_sweep(sweep, folder, executor, progress, retry_failed, held, rehearsals, try_fixes)
         results = Results(read_tables(folder), folder)
         write_report(results.tables, folder, results.summary())
     return results
+
+
+def wait_for_nodes(executor: "LocalExecutor | RayExecutor", sweep: Sweep, say: Callable[[str], None]) -> None:
+    """On a cluster that has an autoscaler, ask for the nodes that the sweep lacks, and wait for them."""
+    from orchestrator.executors.ray.autoscaling import grow
+    from orchestrator.executors.ray.executor import RayExecutor
+
+    if isinstance(executor, RayExecutor) and executor.target.address:
+        grow(sweep, executor.driver, say)
 
 
 def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) -> "LocalExecutor | RayExecutor":

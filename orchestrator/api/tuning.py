@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.api.running import open_executor
+from orchestrator.api.running import open_executor, wait_for_nodes
 from orchestrator.errors import InputError
 from orchestrator.remedies.remedy import ALLOWABLE
 from orchestrator.results.location import lasting_output
@@ -32,15 +32,13 @@ def tune(
     It takes what `run` takes, with one worker count. The keywords are the flags of `orchestrator tune`.
     """
     began = time.monotonic()
-    words = allow.split(",") if isinstance(allow, str) else allow
-    allowed = {word.strip().lower() for word in words} - {""}
-    if unknown := sorted(allowed.difference(ALLOWABLE)):
-        raise InputError(f"--allow {unknown[0]}: expected numerics, batch, or both with a comma.")
+    allowed = _side_effects(allow)
     sweep = read_sweep(sweep, [] if budget is None else [f"budget={budget}"])
     with contextlib.ExitStack() as held:
         with contextlib.closing(open_executor(address, ray, sweep)) as executor:
             from orchestrator.report.progress import ProgressDisplay
             from orchestrator.report.tuned import write_report
+            from orchestrator.report.wording import worded
             from orchestrator.results.folder import Folder
             from orchestrator.runner.resuming import check_folder
             from orchestrator.tuning.run import tune_sweep
@@ -49,8 +47,18 @@ def tune(
             check_folder(folder)
             with ProgressDisplay() as progress:
                 progress.say(f"Using {executor}.")
-                tuned = tune_sweep(
-                    sweep, folder, executor, progress, allowed, held, retry_failed, time.monotonic() - began
-                )
+                spent_s = time.monotonic() - began  # As in `run`, the wait for nodes is no part of the budget.
+                wait_for_nodes(executor, sweep, progress.say)
+                tuned = tune_sweep(sweep, folder, executor, progress, allowed, held, retry_failed, spent_s)
         write_report(tuned, sweep.name, folder)
-    return tuned
+    return worded(tuned)
+
+
+def _side_effects(allow: str | Sequence[str]) -> set[str]:
+    """Parse `--allow`, which is a list of side effects or a text with commas between them."""
+    words = allow.split(",") if isinstance(allow, str) else allow
+    allowed = {word.strip().lower() for word in words} - {""}
+    unknown = allowed.difference(ALLOWABLE)
+    if unknown:
+        raise InputError(f"--allow {min(unknown)}: expected numerics, batch, or both with a comma.")
+    return allowed

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -35,11 +35,13 @@ from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.trials import profile_s, resources_at, target_at
-from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
 BROKEN = ("failed", "timeout")
 _ABOUT_WORKERS = re.compile(r"world|rank|process|worker|gpu|device|distrib|mesh|shard|parallel|divi", re.IGNORECASE)
+
+FollowUp = Callable[[Sweep, Store, Dispatcher, Progress, Sequence[Point]], None]
+"""More trials to run once the points of one device have been measured, while its workers are still held."""
 
 
 def run_sweep(
@@ -50,6 +52,7 @@ def run_sweep(
     retry_failed: bool,
     held: contextlib.ExitStack,
     rehearsals: Sequence[Rehearsal | None] = (None,),
+    follow_up: FollowUp | None = None,
 ) -> None:
     """The folder stays locked until `held` is closed."""
     dispatcher = Dispatcher(sweep, executor, progress)
@@ -59,7 +62,7 @@ def run_sweep(
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
-            _Loop(sweep, store, dispatcher, progress).run(points)
+            _Loop(sweep, store, dispatcher, progress).run(points, follow_up)
         except BudgetSpent:
             progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
 
@@ -112,7 +115,7 @@ class _Loop:
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
-    def run(self, points: Sequence[Point]) -> None:
+    def run(self, points: Sequence[Point], follow_up: FollowUp | None) -> None:
         points = self._runnable(points)
         fitted = []
         for alike in _by_device(points):
@@ -140,8 +143,8 @@ class _Loop:
             self.profiles.catch_up(alike)
             if self.sweep.trace:
                 self.profiles.trace(alike)
-            if self.sweep.try_fixes:
-                try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
+            if follow_up:
+                follow_up(self.sweep, self.store, self.dispatcher, self.progress, alike)
 
     def _runnable(self, points: Sequence[Point]) -> list[Point]:
         """The others are stored as skipped."""
@@ -213,7 +216,7 @@ class _Loop:
         return 1 + len(list(takewhile(lambda repeat: not self.store.row(request.point, repeat), later)))
 
     def _labelled(self, row: TrialRow) -> TrialRow:
-        return replace(row, looks=1 if row.fix else looks(self.sweep.repeats), is_script=bool(self.sweep.script))
+        return replace(row, looks=looks(self.sweep.repeats), is_script=bool(self.sweep.script))
 
     def _measure_link(self, point: Point) -> None:
         """Once for each placement and transport, beside its first trial, so that a sweep cut short has it too."""

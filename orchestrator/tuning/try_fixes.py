@@ -74,7 +74,12 @@ class _Comparison(NamedTuple):
 
 
 def try_fixes(sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress, points: Sequence[Point]) -> None:
-    """Measure the remedies at those of these points that have a cost. The points have been timed, on one device."""
+    """If the sweep asks for it, measure the remedies at those of these points that have a cost.
+
+    It is the `follow_up` of `run_sweep`, so the points have been timed, and share one device.
+    """
+    if not sweep.try_fixes:
+        return
     rounds = max(FIRST_ROUNDS, sweep.repeats or 0)
     by_id = {point.id: point for point in points}
     comparisons = []

@@ -8,7 +8,8 @@ from orchestrator.analysis.answers import CAUSES
 from orchestrator.analysis.fixes import to_try
 from orchestrator.analysis.summary import summarize
 from orchestrator.backends import BACKENDS
-from orchestrator.remedies.remedy import Case, changed
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.remedy import changed
 from orchestrator.remedies.table import remedies_for
 from orchestrator.sweep.reading import read_sweep
 from tests.simulate import WINDOWS, Step, point, simulate

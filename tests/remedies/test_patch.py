@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from orchestrator.remedies import patch
-from orchestrator.remedies.remedy import Case
+from orchestrator.remedies.case import Case
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.spec.tuning import Built, Call, Survey, digest
 from tests.simulate import point

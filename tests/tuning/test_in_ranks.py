@@ -14,10 +14,13 @@ from orchestrator.executors.local import LocalExecutor
 from orchestrator.results.folder import Folder
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.loop import opened
-from orchestrator.spec.tuning import PROVED
 from orchestrator.sweep.reading import read_sweep
 from orchestrator.tuning.bench import Bench
-from orchestrator.tuning.space import Space, first_point
+from orchestrator.tuning.point import first_point
+from orchestrator.tuning.records import TuneRecords
+from orchestrator.tuning.seeded import PASSED
+from orchestrator.tuning.space import Space
+from orchestrator.tuning.survey import diagnose
 from tests.fake_executor import Listener
 from tests.ray_head import KNOWN
 
@@ -85,9 +88,10 @@ def surveyed(node, tmp_path):
         store = held.enter_context(
             opened(sweep, Folder(tmp_path / "out"), dispatcher, [point], Listener(), False, held, True)
         )
-        bench = Bench(sweep, store, dispatcher, Listener())
-        bench.space = Space(sweep, replace(bench.diagnose(point, 3), step_time_s=0.001), point, allow)
-        return bench
+        records = TuneRecords(sweep, store, Listener())
+        diagnosis = replace(diagnose(sweep, point, dispatcher, records, 3), step_time_s=0.001)
+        space = Space.of_sweep(sweep, point, diagnosis, allow)
+        return Bench(sweep, space, diagnosis.schedule, records, dispatcher, Listener())
 
     with contextlib.ExitStack() as held:
         yield run
@@ -105,7 +109,7 @@ def added(bench, candidate):
 def test_every_change_takes_effect_and_keeps_the_results_and_only_the_proved_are_written(surveyed, tmp_path):
     bench = surveyed(DDP.format(**SAFE))
     every = offered(bench, "static_graph", "gc_freeze", "gc_threshold") | {"num_threads": 1}
-    assert (bench.apart(every, {}), bench.warnings) == (PROVED, [])
+    assert bench.compare_seeded(every) == PASSED
     seen = [
         line
         for log in (tmp_path / "out/logs").glob("*seeded*")
@@ -129,7 +133,7 @@ def test_what_the_evidence_or_a_seeded_run_speaks_against_is_refused(surveyed):
     bench = surveyed(DDP.format(**traps))
     unsafe = {each.name for each in bench.space.unsafe}
     assert unsafe >= {"broadcast_buffers", "find_unused_parameters", "static_graph", "persistent_workers"}
-    assert bench.apart({"no_sync": True}, {}).why.startswith("changes the results")
+    assert bench.compare_seeded({"no_sync": True}).why.code == "tune.changes_results"
 
 
 @pytest.mark.slow
@@ -137,14 +141,15 @@ def test_the_seeded_run_has_leftover_micro_batches(surveyed):
     """The script squares only an epoch's leftover gradients, which epochs of whole steps would never show."""
     leftover = "if i % 2 == 0 and i + 1 == len(loader): [p.grad.square_() for p in model.parameters()]"
     bench = surveyed(DDP.format(**SAFE | {"between": leftover}))
-    assert bench.apart({"no_sync": True}, {}).verdict == "failed"
+    assert bench.compare_seeded({"no_sync": True}).verdict == "failed"
 
 
 @pytest.mark.slow
 def test_numerics_change_the_results_and_stay_finite(surveyed):
     bench = surveyed(DDP.format(**SAFE), allow=["numerics"])
     rounded = {name: offered(bench)[name] for name in ("compression", "bf16", "channels_last")}
-    assert (bench.apart(rounded, {}).verdict, bench.compare(rounded)) == ("failed", PROVED)
+    assert bench.compare_seeded(rounded).verdict == "failed"
+    assert bench.check(rounded) == PASSED
     assert added(bench, rounded) == ""
 
 
@@ -183,7 +188,7 @@ def test_a_trainer_is_changed_through_its_own_arguments(surveyed, tmp_path, line
     assert names.items() <= offered(bench).items()
     assert all(each in added(bench, names) for each in patched.splitlines())
     assert [edit.kind for edit in bench.patch(names).left] == left
-    assert (bench.apart(names, {}), bench.warnings) == (PROVED, [])
+    assert bench.compare_seeded(names) == PASSED
 
 
 @pytest.mark.slow
@@ -202,5 +207,5 @@ def test_a_job_takes_the_same_remedies(surveyed, tmp_path, backend, own):
     assert offered(bench)["micro_batch"] == 64
     changes = {name: offered(bench)[name] for name in (own, "num_workers")}
     assert added(bench, changes) == "num_workers=4,"
-    assert (bench.apart(changes, {}), bench.warnings) == (PROVED, [])
+    assert bench.compare_seeded(changes) == PASSED
     assert bench.rate({"micro_batch": 64}, 0) > 0

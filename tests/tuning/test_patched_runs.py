@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from orchestrator.remedies.table import REMEDIES
 from orchestrator.tuning.space import Space
 from tests.tuning.test_in_ranks import offered, surveyed  # noqa: F401
 
@@ -80,9 +81,8 @@ def check(bench, folder, names, launcher):
 @pytest.mark.parametrize("leftover", ["update()", "pass"])
 def test_pytorch(surveyed, tmp_path, leftover):  # noqa: F811
     bench = surveyed(TORCH.format(leftover=leftover), script="train.py 9999")
-    diagnosis = bench.space.diagnosis
-    diagnosis.survey.of("setup")[0].facts["gc_share"] = 0.2  # so that its remedies are offered
-    bench.space = Space(bench.sweep, diagnosis, bench.space.case.point, ())
+    bench.space.survey.of("setup")[0].facts["gc_share"] = 0.2  # so that its remedies are offered
+    bench.space = Space(bench.space.case, REMEDIES.values(), allow=())
     proved = {each.name for each in bench.space.dimensions if each.proved}
     assert proved == {
         *("gc_freeze", "no_sync", "bucket_cap_mb", "gradient_as_bucket_view", "fused", "num_threads"),
@@ -126,4 +126,4 @@ def test_keras_is_not_patched_where_steps_or_their_order_matter(surveyed, change
         source = source.replace(old, new)
     bench = surveyed(source, script="train.py 9999", workers=1)
     assert {each.name for each in bench.space.dimensions if not each.proved} >= {"prefetch", "steps_per_execution"}
-    assert "analysed" not in str(bench.space.diagnosis.survey.findings)
+    assert "analysed" not in str(bench.space.survey.findings)

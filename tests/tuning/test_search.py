@@ -7,9 +7,11 @@ import pytest
 
 from orchestrator import InputError, OrchestratorError
 from orchestrator.report.tuned import show, write_report
+from orchestrator.report.wording import worded
 from orchestrator.results.folder import Folder
+from orchestrator.spec.note import Note
 from orchestrator.spec.result import TimeResult
-from tests.fake_executor import FakeExecutor, Listener, run_on
+from tests.fake_executor import FakeExecutor, run_on
 from tests.fake_tuning import THREE_FAULTS, Script, switched_on, tune_on
 
 
@@ -22,41 +24,47 @@ def test_three_faults_are_found_at_once_and_nothing_else_is_kept(tmp_path):
     tuned = tune_on(script, tmp_path)
     shares = {change.name: change.gain for change in tuned.changes}
     assert shares == pytest.approx({name: 1 + cost / 0.05 for name, cost in THREE_FAULTS.items()}, rel=0.04)
-    assert (tuned.workers, tuned.gain_low < 3 < tuned.gain_high) == (2, True)
+    assert tuned.workers == 2
+    assert tuned.gain_low < 3 < tuned.gain_high
     assert (tuned.before_samples_per_s, tuned.after_samples_per_s) == pytest.approx((16 / 0.15, 16 / 0.05), rel=0.03)
     assert next(on for on in map(switched_on, script.ran) if on).keys() >= THREE_FAULTS.keys()
-    assert whys(tuned)["fused"].startswith("no gain: ")
-    assert whys(tuned)["broadcast_buffers"] == "not safe: the buffers change in training"
-    assert whys(tuned)["bf16"] == "not tried: it needs --allow numerics"
+    assert whys(tuned)["fused"].code == "tune.no_gain"
+    assert whys(tuned)["broadcast_buffers"] == Note("tune.not_safe", obstacle="the buffers change in training")
+    assert whys(tuned)["bf16"] == Note("tune.not_allowed", kind="numerics")
     assert not any("numerics" in switched_on(trial) for trial in script.ran)
     trials = pd.read_parquet(tmp_path / "out/trials.parquet")
-    assert (len(trials), trials["remedies.no_sync"].any()) == (len(script.ran), True)
+    assert len(trials) == len(script.ran)
+    assert trials["remedies.no_sync"].any()
 
 
 def test_a_second_run_measures_nothing_and_answers_the_same(tmp_path):
     first, again = tune_on(Script(), tmp_path), Script(seed=1)
-    assert (tune_on(again, tmp_path), again.ran) == (first, [])
+    assert tune_on(again, tmp_path) == first
+    assert again.ran == []
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_healthy_noisy_job_gains_nothing(tmp_path, seed):
     tuned = tune_on(Script({}, noise=0.06, seed=seed), tmp_path)
-    assert (tuned.changes, tuned.gain, tuned.patch) == ((), 1, None)
+    assert tuned.changes == ()
+    assert tuned.gain == 1
+    assert tuned.patch is None
 
 
 def test_a_gain_that_only_the_search_saw_is_not_reported(tmp_path):
     script = Script({})
     script.effect = lambda on: 0.7 if "fused" in on and sum("fused" in switched_on(t) for t in script.ran) < 2 else 1
     tuned = tune_on(script, tmp_path)
-    assert (tuned.changes, whys(tuned)["fused"].partition(":")[0]) == ((), "no gain")
+    assert tuned.changes == ()
+    assert whys(tuned)["fused"].code == "tune.no_gain"
 
 
-@pytest.mark.parametrize(("status", "said"), [("failed", "crashed"), ("timeout", "hung"), ("oom", "ran out of memory")])
-def test_a_candidate_that_fails_is_rejected_and_the_rest_are_found(tmp_path, status, said):
+@pytest.mark.parametrize("status", ["failed", "timeout", "oom"])
+def test_a_candidate_that_fails_is_rejected_and_the_rest_are_found(tmp_path, status):
     script = Script(effect=lambda on: TimeResult(status, "the reason") if "no_sync" in on else 1)
     tuned = tune_on(script, tmp_path)
     assert {change.name for change in tuned.changes} == {"persistent_workers", "num_threads"}
-    assert whys(tuned)["no_sync"] == f"{said}: the reason"
+    assert whys(tuned)["no_sync"] == Note("tune.trial_failed", status=status, error="the reason")
     assert max(trial.resources.timeout_s for trial in script.ran if switched_on(trial)) < 30
 
 
@@ -68,7 +76,7 @@ def test_a_change_of_results_is_rejected_unless_it_was_allowed(tmp_path):
     tuned = tune_on(script, tmp_path, allow=["numerics"])
     kept = {change.name: change.changes_numerics for change in tuned.changes}
     assert kept == {"persistent_workers": False, "num_threads": False, "compile": True}
-    assert whys(tuned)["no_sync"] == "changes the results of a seeded run: loss 1.01 against 1"
+    assert whys(tuned)["no_sync"] == Note("tune.changes_results", loss=1.01, own_loss=1)
 
 
 def test_changes_that_pay_only_together_are_found(tmp_path):
@@ -81,16 +89,18 @@ def test_the_users_lists_join_the_search(tmp_path):
     script = Script({}, effect=lambda on: {1: 1, 2: 0.8, 4: 0.5}[on["chunks"]] * (0.7 if on["MODE"] == "b" else 1))
     tuned = tune_on(script, tmp_path, "params.chunks=1,2,4", "env.MODE=a,b", line="train.py --chunks {chunks} -v")
     assert {change.name: change.value for change in tuned.changes} == {"params.chunks": 4, "env.MODE": "b"}
-    assert (tuned.args, tuned.env) == (("--chunks", "4"), {"MODE": "b"})
+    assert tuned.args == ("--chunks", "4")
+    assert tuned.env == {"MODE": "b"}
 
 
 def test_a_short_budget_keeps_time_to_confirm_and_the_search_goes_on_later(tmp_path, monkeypatch):
     script, real = Script(), time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: real() + 10 * len(script.ran))
     tuned = tune_on(script, tmp_path, "budget=330")
-    assert (len(tuned.changes), len(script.ran) <= 33) == (3, True)
-    assert tuned.warnings[-1].startswith("The budget ended the search")
-    assert "not tried: the budget ran out" in whys(tuned).values()
+    assert len(tuned.changes) == 3
+    assert len(script.ran) <= 33
+    assert tuned.warnings[-1].code == "tune.search_cut_short"
+    assert Note("tune.out_of_budget") in whys(tuned).values()
     assert tune_on(script, tmp_path, "budget=1h").warnings == ()
 
 
@@ -111,14 +121,13 @@ def test_what_cannot_be_patched_is_given_as_lines_on_the_page_and_in_the_termina
     for text in (page, capsys.readouterr().out):
         assert "DataLoader(..., persistent_workers=True)" in text
         assert "with 3 changes" in text
-    assert ("<h1>&lt;b&gt;" in page, "all but no_sync" in page, "the buffers change" in page) == (True, True, True)
+    assert "<h1>&lt;b&gt;" in page
+    assert "all but no_sync" in page
+    assert "the buffers change" in page
 
 
-def test_try_fixes_measures_the_same_remedies_on_one_worker(tmp_path):
-    (tmp_path / "train.py").touch()
-    sweep = {"script": "train.py", "base_dir": tmp_path, "workers": 1, "repeats": 3, "try_fixes": True}
-    run_on(Script({"persistent_workers": 0.05}), sweep, tmp_path / "slow")
-    fixes = pd.read_parquet(tmp_path / "slow/fixes.parquet").groupby("fix")["whole_run_samples_per_s"].mean()
-    assert fixes["persistent_workers"] / fixes["unchanged"] == pytest.approx(2, rel=0.05)
-    run_on(Script({}), sweep, tmp_path / "healthy", said=(said := Listener()))
-    assert said[-1].startswith("No remedy was tried")
+def test_the_json_gives_each_reason_as_a_sentence(tmp_path):
+    script = Script(effect=lambda on: TimeResult("timeout", "the reason") if "no_sync" in on else 1)
+    rejected = worded(tune_on(script, tmp_path)).to_json()["rejected"]
+    assert {"name": "no_sync", "value": True, "why": "hung: the reason"} in rejected
+    assert {"name": "bf16", "value": None, "why": "not tried: it needs --allow numerics"} in rejected

@@ -36,14 +36,31 @@ ENV = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPD
 ENV |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
 
 
+def autoscaled_head(folder):
+    """A head with one CPU, to which the autoscaler can add one more such node."""
+    port, config = free_port(), folder / "cluster.json"
+    config.write_text(json.dumps(CONFIG | {"provider": CONFIG["provider"] | {"gcs_address": f"127.0.0.1:{port}"}}))
+    return head("--num-cpus=1", f"--autoscaling-config={config}", settings=ENV, port=port)
+
+
 @pytest.mark.slow
 def test_it_waits_for_the_nodes_that_can_come_and_skips_what_cannot(tmp_path):
-    port, config = free_port(), tmp_path / "cluster.json"
-    config.write_text(json.dumps(CONFIG | {"provider": CONFIG["provider"] | {"gcs_address": f"127.0.0.1:{port}"}}))
     sweep = write_sweep(tmp_path, workers=[1, 2, 4], repeats=1, timeout=120)
-    with head("--num-cpus=1", f"--autoscaling-config={config}", settings=ENV, port=port) as cluster:
+    with autoscaled_head(tmp_path) as cluster:
         done = cluster.orchestrator("run", sweep, "--output", tmp_path / "out")
-    assert (done.returncode, "Asking the autoscaler for more nodes" in done.stderr) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "Asking the autoscaler for more nodes" in done.stderr
     trials = pd.read_parquet(tmp_path / "out/trials.parquet").set_index("workers")
     assert trials["status"].to_dict() == {1: "ok", 2: "ok", 4: "skipped"}
     assert trials["nodes"][2] == 2
+
+
+@pytest.mark.slow
+def test_tune_waits_for_its_nodes_too(tmp_path):
+    sweep = write_sweep(tmp_path, workers=2, timeout=120, watch=0.2)
+    with autoscaled_head(tmp_path) as cluster:
+        done = cluster.orchestrator("tune", sweep, "--budget", "45s", "--output", tmp_path / "out")
+    assert (tmp_path / "out/trials.parquet").exists(), done.stderr
+    first = pd.read_parquet(tmp_path / "out/trials.parquet").iloc[0]
+    assert first["status"] == "ok"
+    assert first["nodes"] == 2

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from orchestrator.profiling import stacks
-from orchestrator.remedies.remedy import Case
+from orchestrator.remedies.case import Case
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.spec.tuning import Finding, Tuning
 from orchestrator.trial import frames

@@ -6,8 +6,8 @@ import pickle
 import pytest
 import torch
 
+from orchestrator.remedies.case import Case
 from orchestrator.remedies.conditions import ALWAYS
-from orchestrator.remedies.remedy import Case
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.spec.tuning import Built, Survey
 from tests.simulate import point
