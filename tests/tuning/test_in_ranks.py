@@ -12,6 +12,7 @@ import torch
 
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.results.folder import Folder
+from orchestrator.results.store import read_tables
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.loop import opened
 from orchestrator.sweep.reading import read_sweep
@@ -153,7 +154,7 @@ def test_numerics_change_the_results_and_stay_finite(surveyed):
     assert added(bench, rounded) == ""
 
 
-def test_a_scaled_loss_is_given_as_it_was_before_scaling(surveyed):
+def test_a_scaled_loss_is_given_as_it_was_before_scaling(surveyed, tmp_path):
     source = """
         import torch
         model, scaler = torch.nn.Linear(2, 1), torch.amp.GradScaler("cpu")
@@ -163,7 +164,8 @@ def test_a_scaled_loss_is_given_as_it_was_before_scaling(surveyed):
             scaler.step(opt)
             scaler.update()
     """
-    assert {row["loss"] for row in surveyed(source, workers=1).store.rows.values()} == {3}
+    surveyed(source, workers=1)
+    assert set(read_tables(Folder(tmp_path / "out")).trials["loss"]) == {3}
 
 
 @pytest.mark.slow
