@@ -8,10 +8,11 @@ from typing import Any
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
 from orchestrator.backends import BACKENDS
-from orchestrator.diagnosis.gains import BY_FIX, Attempt, SweptValues, TriedFixes
+from orchestrator.diagnosis.gains import Attempt, SweptValues, TriedFixes
 from orchestrator.diagnosis.losses import FLOOR
-from orchestrator.remedies.remedy import Case, Remedy
-from orchestrator.remedies.table import remedies_for
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.remedy import Remedy
+from orchestrator.remedies.table import BY_FIX, remedies_for
 from orchestrator.results.tables import Tables
 from orchestrator.spec.note import Note
 from orchestrator.spec.point import GROUPS, Point

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.words import counted
@@ -34,9 +34,11 @@ from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.trials import profile_s, resources_at, target_at
-from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
+
+FollowUp = Callable[[Sweep, Store, Dispatcher, Progress, Sequence[Point]], None]
+"""More trials to run once the points of one device have been measured, while its workers are still held."""
 
 
 def run_sweep(
@@ -48,6 +50,7 @@ def run_sweep(
     held: contextlib.ExitStack,
     word: Word,
     rehearsals: Sequence[Rehearsal | None] = (None,),
+    follow_up: FollowUp | None = None,
 ) -> None:
     """Measure whatever the folder lacks of the sweep. The folder stays locked until `held` is closed."""
     dispatcher = Dispatcher(sweep, executor, progress)
@@ -57,7 +60,7 @@ def run_sweep(
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
-            _Loop(sweep, store, dispatcher, progress).run(points)
+            _Loop(sweep, store, dispatcher, progress).run(points, follow_up)
         except BudgetSpent:
             progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
 
@@ -118,7 +121,7 @@ class _Loop:
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
-    def run(self, points: Sequence[Point]) -> None:
+    def run(self, points: Sequence[Point], follow_up: FollowUp | None) -> None:
         """Measure the points, one device after the other, each followed by what builds on its timings."""
         points = self._runnable(self._fitted(self._runnable(points)))
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
@@ -135,8 +138,8 @@ class _Loop:
             self.profiles.catch_up(alike)
             if self.sweep.trace:
                 self.profiles.trace(alike)
-            if self.sweep.try_fixes:
-                try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
+            if follow_up:
+                follow_up(self.sweep, self.store, self.dispatcher, self.progress, alike)
 
     def _requests(self, points: Sequence[Point]) -> Iterator[Request]:
         """Start the search that the sweep asks for."""
@@ -253,7 +256,7 @@ class _Loop:
         return count
 
     def _labelled(self, row: TrialRow) -> TrialRow:
-        return replace(row, looks=1 if row.fix else looks(self.sweep.repeats), is_script=bool(self.sweep.script))
+        return replace(row, looks=looks(self.sweep.repeats), is_script=bool(self.sweep.script))
 
     def _measure_link(self, point: Point) -> None:
         """Probe each placement and transport once, beside its first trial, so that a sweep cut short has it too."""

@@ -6,7 +6,8 @@ import yaml
 
 from orchestrator.backends import BACKENDS
 from orchestrator.diagnosis.summarize import summarize, to_try
-from orchestrator.remedies.remedy import Case, changed
+from orchestrator.remedies.case import Case
+from orchestrator.remedies.remedy import changed
 from orchestrator.remedies.table import remedies_for
 from orchestrator.spec.causes import CAUSES
 from orchestrator.sweep.reading import read_sweep
