@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from orchestrator.backends import tf_private
 from orchestrator.backends.tf_session import TensorFlowSession
+from orchestrator.frameworks.tensorflow import private
 
 COLLECTIVES = {
     "nccl": tf.distribute.NcclAllReduce,
@@ -22,9 +22,9 @@ class Mirrored(TensorFlowSession):
         return tf.distribute.MirroredStrategy(self.local_devices(), COLLECTIVES[collective]() if collective else None)
 
     def unexchanged(self, gradients: list[Any]) -> list[Any]:
-        """The strategy updates variables only with values that claim to be the same on each device."""
+        """Label the gradients as the same on each device, since the strategy updates variables with no others."""
 
         def relabel(strategy: Any, *values: Any) -> list[Any]:
-            return [tf_private.Mirrored(strategy.experimental_local_results(value)) for value in values]
+            return [private.Mirrored(strategy.experimental_local_results(value)) for value in values]
 
         return list(tf.distribute.get_replica_context().merge_call(relabel, tuple(gradients)))

@@ -35,17 +35,20 @@ class Weights:
 
     def __init__(self, model: Any, device: Any, seed: int) -> None:
         self._names = {weight: name for name, weight in model.named_parameters() if weight.is_meta}
-        self._device, self._seed = device, seed
+        self._device = device
+        self._seed = seed
         # Holding any other would keep it whole after it is sharded.
         self._tied = {weight: self._make(weight) for weight in tied(model) if weight.is_meta}
 
     def fill(self, module: Any) -> None:
+        """Give values to the module's own parameters, and not to those of its children."""
         for name, weight in list(module.named_parameters(recurse=False)):
             if weight.is_meta:
                 setattr(module, name, self._tied[weight] if weight in self._tied else self._make(weight))
 
     def _make(self, weight: Any) -> Any:
-        name, made = self._names[weight], torch.empty(weight.shape, dtype=weight.dtype, device=self._device)
+        name = self._names[weight]
+        made = torch.empty(weight.shape, dtype=weight.dtype, device=self._device)
         if weight.ndim > 1:
             random = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode(), self._seed))
             made.normal_(0, WEIGHT_STD, generator=random)
@@ -55,23 +58,26 @@ class Weights:
 
 
 def tied(model: Any) -> set[Any]:
-    """The parameters that several modules hold."""
+    """Return the parameters that several modules hold."""
     holders = Counter(weight for module in model.modules() for weight in module.parameters(recurse=False))
     return {weight for weight, count in holders.items() if count > 1}
 
 
 def blocks(job: TorchJob) -> list[Any]:
-    """The outermost modules of the classes in `shard`."""
+    """Return the outermost modules of the classes in `shard`."""
 
-    def within(module: Any) -> list[Any]:
-        return (
-            [module] if isinstance(module, tuple(job.shard)) else [*(b for c in module.children() for b in within(c))]
-        )
+    def within(module: Any) -> Iterator[Any]:
+        if isinstance(module, tuple(job.shard)):
+            yield module
+        else:
+            for child in module.children():
+                yield from within(child)
 
     return list(dict.fromkeys(within(job.model)))
 
 
 def recompute(block: Any) -> None:
+    """Have a block compute its activations again in the backward pass, and not keep them."""
     inner = block.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -81,10 +87,11 @@ def recompute(block: Any) -> None:
 
 
 def styles(model: Any, plan: Mapping[str, Any], ways: int) -> dict[Any, Any]:
-    """Each module that the plan names, with its style."""
+    """Return each module that the plan names, with its style."""
     if not plan:
         raise Unsupported("the job has no tensor plan, so its layers cannot be split. Give its TorchJob a tensor_plan.")
-    modules, found = dict(model.named_modules()), {}
+    modules = dict(model.named_modules())
+    by_module = {}
     for pattern, style in plan.items():
         names = [name for name in modules if matches(name, pattern)]
         if not names:
@@ -93,16 +100,17 @@ def styles(model: Any, plan: Mapping[str, Any], ways: int) -> dict[Any, Any]:
             if isinstance(style, str):
                 raise Unsupported(f"{name} is split in the style {style!r}, which is not one of torch's.")
             _check_even(name, modules[name], modules[name.rpartition(".")[0]], style, ways)
-            found[modules[name]] = style
-    return found
+            by_module[modules[name]] = style
+    return by_module
 
 
 def matches(name: str, pattern: str) -> bool:
+    """Return whether a module's dotted name fits a pattern, in which `*` stands for one part."""
     return name.count(".") == pattern.count(".") and fnmatchcase(name, pattern)
 
 
 def _check_even(name: str, module: Any, parent: Any, style: Any, ways: int) -> None:
-    """Where a split activation leaves or enters a linear layer, each worker must get whole heads, and as many."""
+    """Raise unless each worker gets as many whole heads where a split activation leaves or enters a linear layer."""
     if not isinstance(module, nn.Linear):
         return
     head = getattr(parent, "head_dim", None) or getattr(parent, "head_size", None)
@@ -110,4 +118,5 @@ def _check_even(name: str, module: Any, parent: Any, style: Any, ways: int) -> N
         if any(layout.is_shard(-1) for layout in getattr(style, side, ())):
             count, what = (width // head, "head") if head and width % head == 0 else (width, "feature")
             if count % ways:
-                raise Unsupported(f"{name} has {count} {what}{'s' * (count > 1)}, which cannot be split {ways} ways.")
+                plural = "s" if count > 1 else ""
+                raise Unsupported(f"{name} has {count} {what}{plural}, which cannot be split {ways} ways.")

@@ -28,7 +28,7 @@ def analyze(
     options.check_report(report)
 
     from orchestrator.analysis.advice import Goal
-    from orchestrator.analysis.summary import summarize
+    from orchestrator.diagnosis.summarize import summarize
     from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
 

@@ -14,8 +14,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from orchestrator.entry_points import MAKE_FOLDER, Layer
 from orchestrator.guard.paths import Paths
-from orchestrator.patching import around, on_import
+from orchestrator.patching import around, is_patched, on_import
 
 Redirect = Callable[[str], str]
 
@@ -70,10 +71,11 @@ def _patch_standard_library(paths: Paths) -> None:
     around(os, "open", functools.partial(_os_open, paths))
     for name in ("stat", "access", "listdir", "scandir"):
         around(os, name, _redirecting(paths.to_read, 0, "path"))
-    for name in ("mkdir", "remove", "unlink"):
+    for name in ("remove", "unlink"):
         around(os, name, _redirecting(paths.to_name, 0, "path"))
     for name in ("chdir", "rmdir", "truncate", "chmod", "chown", "utime"):
         around(os, name, _redirecting(paths.to_write, 0, "path"))
+    MAKE_FOLDER.intercept(Layer.GUARD, _redirecting(paths.to_name, 0, "path"))
     for name in ("rename", "replace"):
         around(os, name, functools.partial(_rename, paths))
     for name in ("symlink", "link"):
@@ -184,7 +186,8 @@ def _hook(module: str, function: str, hook: Callable[..., Any]) -> None:
         *parents, name = function.split(".")
         for parent in parents:
             owner = getattr(owner, parent, None)
-        if hasattr(owner, name):  # Not every version has each.
+        # Not every version has each, and a module that is imported late copies the `open` that is hooked already.
+        if hasattr(owner, name) and not is_patched(getattr(owner, name)):
             around(owner, name, hook)
 
     on_import(module, patch)

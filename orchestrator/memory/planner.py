@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.words import size
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.memory.task import Configuration, MemoryResult, MemoryTask
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
@@ -41,7 +41,7 @@ class MemoryPlanner:
     def applies(self, point: Point) -> bool:
         """Return whether the point is a PyTorch job for which memory is likely to matter."""
         wanted = self._sweep.large or point.workload == "transformer"
-        return wanted and not (self._sweep.script or point.obstacle) and BACKENDS[point.backend].framework == "torch"
+        return wanted and not (self._sweep.script or point.obstacle) and framework_of(point.backend).can_estimate_memory
 
     def limit_bytes(self, point: Point) -> int | None:
         """Return the memory that a worker has on the smallest node that the point could get, if it is known."""

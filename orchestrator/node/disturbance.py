@@ -7,7 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from orchestrator.node.load import NOTABLE_SHARE, CoreLoad, GpuLoad, Load
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.accelerators.base import NOTABLE_SHARE
+from orchestrator.node.load import CoreLoad, Load
 from orchestrator.spec.hardware import Disturbance
 
 LOOK_S = 0.25
@@ -34,7 +36,7 @@ class DisturbanceMonitor:
 
     def __init__(self, launcher: int, gpus: Sequence[str]) -> None:
         self._cores = CoreLoad(launcher)
-        self._gpus = [GpuLoad(gpu_id) for gpu_id in gpus]
+        self._gpus = [ACCELERATOR.load(gpu_id) for gpu_id in gpus]
         self._started_at = self._looked_at = time.monotonic()
         self._readings: list[_Reading] = []
 

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.backends import BACKENDS
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.backends import framework_of
+from orchestrator.frameworks import CLUSTER_VARIABLES
 from orchestrator.guard import caches, plan
 from orchestrator.spec.launch import Launch, without_variables
 from orchestrator.trial.trial import Trial
@@ -17,7 +19,8 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 def inherited_variables() -> dict[str, str]:
     """Return this process's variables, less those that each rank gets its own value of."""
-    env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "TF_CONFIG")}
+    per_rank = (ACCELERATOR.visibility_variable, *CLUSTER_VARIABLES)
+    env = {name: value for name, value in os.environ.items() if name not in per_rank}
     if USER_HOME in env:
         env["HOME"] = env.pop(USER_HOME)
     return env
@@ -26,10 +29,8 @@ def inherited_variables() -> dict[str, str]:
 def import_time_variables(trial: Trial[Any]) -> dict[str, str]:
     """Return the variables that the trial itself asks for."""
     env = dict.fromkeys(THREAD_VARIABLES, str(trial.resources.threads))
-    env["KERAS_BACKEND"] = BACKENDS[trial.target.backend].framework
-    env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Asking whether there is a GPU must not start CUDA before the fork.
-    env["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of Ray and NVML
-    return env | trial.resources.env
+    env["KERAS_BACKEND"] = framework_of(trial.target.backend).name
+    return env | ACCELERATOR.import_time_variables() | trial.resources.env
 
 
 def launcher_variables(trial: Trial[Any], launch: Launch, sweep_folder: Path) -> dict[str, str]:

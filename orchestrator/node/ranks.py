@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import BACKENDS
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.spec.host import Host
 from orchestrator.trial.trial import OWN_GPUS, Process, Trial
 
@@ -78,13 +80,14 @@ class _Cluster:
             return [[self._only_process()]]
         members = self._coordinator_and_servers() if backend.asynchronous else self._ranks()
         addresses = self._addresses(members)
+        cluster_variable = FRAMEWORKS[backend.framework].cluster_variable
         by_node: list[list[Process]] = [[] for _ in self._nodes]
         for member in members:
             node = self._nodes[member.node]
             env = member.process.env | _interface_variables(node)
-            if backend.framework == "tensorflow":
+            if cluster_variable:
                 task = {"type": member.role, "index": member.number}
-                env["TF_CONFIG"] = json.dumps({"cluster": addresses, "task": task})
+                env[cluster_variable] = json.dumps({"cluster": addresses, "task": task})
             by_node[member.node].append(replace(member.process, node=node.address, env=env))
         return by_node
 
@@ -152,7 +155,7 @@ def _servers(trial: Trial[Any]) -> int:
 
 
 def _device_variables(visible: Sequence[str], own: Sequence[str]) -> dict[str, str]:
-    return {"CUDA_VISIBLE_DEVICES": ",".join(visible), OWN_GPUS: ",".join(own)}
+    return {ACCELERATOR.visibility_variable: ",".join(visible), OWN_GPUS: ",".join(own)}
 
 
 def _interface_variables(node: Allocation) -> dict[str, str]:

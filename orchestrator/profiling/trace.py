@@ -7,6 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from orchestrator.backends import framework_of
 from orchestrator.errors import InputError
 from orchestrator.measure.instrument import Instrument
 from orchestrator.measure.tasks import TrainingTask
@@ -64,7 +65,9 @@ class _Tracer(Instrument):
         raise InputError("the script ended before it was traced. Give it more epochs or steps.")
 
     def _protocol(self) -> Generator[None, None, None]:
-        traced = resolve_name("orchestrator.backends.torch_session:traced")  # Only a rank may import torch.
+        tracer = framework_of(self._trial.target.backend).tracer
+        assert tracer
+        traced = resolve_name(tracer)
         yield from self._steps(self._warm_up_steps)
         self._peers.gather()
         with traced(self._trial.resources.on_gpu) as trace:

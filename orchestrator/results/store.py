@@ -19,6 +19,7 @@ from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, redact_json, redact_lines, shown
+from orchestrator.spec.note import Word
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import SiteRow, WholeRunRow
 from orchestrator.spec.result import LinkRow, WindowRow
@@ -73,8 +74,9 @@ def read_environment(folder: Folder) -> dict[str, Any]:
 class Store:
     """Writes a results folder, and keeps its trials' rows in `rows`, by id. Hold the folder's lock while using it."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, word: Word) -> None:
         self.folder = folder
+        self.word = word
         self._trials = TableFile(folder, "trials")
         self.rows: dict[str, dict[str, Any]] = {row["trial_id"]: row for row in self._trials.rows()}
         self._diagnostics = TableFile(folder, "diagnostics")
@@ -119,13 +121,16 @@ class Store:
     def row(self, point: Point, repeat: int) -> Row | None:
         return self.rows.get(trial_id(point, repeat))
 
+    def profile(self, point: Point) -> Row | None:
+        return next((row for row in self.whole_runs.rows() if row["point_id"] == point.id), None)
+
     def add(self, trials: Sequence[TrialRow]) -> None:
         """Store finished trials. Their rows are written last, so a trial that has a row has its steps too."""
         for trial in trials:
             if trial.result.steps:
                 self._steps.append(trial.id, trial.result.steps)
             self.add_diagnostics(trial.id, trial.result.diagnostics)
-        new_rows = {trial.id: trial.columns() for trial in trials}
+        new_rows = {trial.id: trial.columns(self.word) for trial in trials}
         self.rows |= new_rows
 
         script_curves = {trial.point.curve_id: trial.point for trial in trials if trial.is_script}

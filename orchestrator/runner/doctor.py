@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.analysis.words import counted, placed
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.measure.tasks import CheckTask
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.dispatcher import Dispatcher
-from orchestrator.runner.links import TIMEOUT_S, WITH_ALL_REDUCE, measure_link
+from orchestrator.runner.links import TIMEOUT_S, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
 from orchestrator.runner.self_test import Answer, self_test
-from orchestrator.simulated_gpu.gpus import simulation_warning
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import LinkRow
@@ -30,7 +32,7 @@ class CheckUp:
     nodes: list[dict[str, Any]]
     """As in `environment.json`."""
     links: list[LinkRow]
-    warnings: list[str]
+    warnings: list[Note | str]
     """What failed comes first."""
     self_test: list[Answer] | None = None
 
@@ -49,7 +51,7 @@ def check_up(executor: Executor, progress: Progress, with_self_test: bool = Fals
     if with_self_test:
         answers = doctor.self_test(executor, progress, probes) if probes else []
     nodes = environment(sweep, dispatcher.nodes)["nodes"]
-    return CheckUp(not doctor.failures, nodes, links, doctor.failures + doctor.warnings, answers)
+    return CheckUp(not doctor.failures, nodes, links, [*doctor.failures, *doctor.warnings], answers)
 
 
 class _Doctor:
@@ -58,19 +60,19 @@ class _Doctor:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self.failures = list(_unreadable(dispatcher.nodes))
-        self.warnings = _mismatches(dispatcher.nodes)
+        self.warnings: list[Note | str] = [*_mismatches(dispatcher.nodes)]
         gpu_type = simulated_gpu_of(dispatcher.nodes)
         if gpu_type:
-            self.warnings.append(simulation_warning(gpu_type))
+            self.warnings.append(Note("trial.simulated", gpu_type=gpu_type))
 
     def working_probes(self) -> list[Point]:
         """Return the placements to probe, one worker first, under the first framework that can train here."""
         with_gpus = [node for node in self._dispatcher.nodes if node.gpus and node.hardware.gpus]
         nodes = with_gpus or self._dispatcher.nodes
         backends = [
-            backend
-            for framework, backend in WITH_ALL_REDUCE.items()
-            if all(node.hardware.versions[framework] for node in nodes)
+            framework.default_backend
+            for framework in FRAMEWORKS.values()
+            if all(node.hardware.versions[framework.name] for node in nodes)
         ]
         if not backends:
             self.failures.append("Nothing could be tried: neither PyTorch nor TensorFlow is installed on every node.")
@@ -171,7 +173,7 @@ def _mismatches(nodes: list[ClusterNode]) -> list[str]:
         if machine.gpus and not node.gpus:
             warnings.append(
                 f"{node.address} has {counted(len(machine.gpus), 'GPU')} and offers none, so none was tried. "
-                "See CUDA_VISIBLE_DEVICES, and Ray's --num-gpus."
+                f"See {ACCELERATOR.visibility_variable}, and Ray's --num-gpus."
             )
         if any("N" in row for row in machine.peer_to_peer):
             warnings.append(f"Some GPUs on {node.address} cannot reach each other, so their traffic crosses the host.")

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from orchestrator.backends import BACKENDS
+from orchestrator.accelerators import ACCELERATOR
+from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.spec.point import Point
 from orchestrator.trial.target import Job
 
 TIMEOUT_S = 90
-WITH_ALL_REDUCE = {"torch": "torch-ddp", "tensorflow": "tf-multiworker"}
 
 
 def transport_of(point: Point) -> str:
@@ -18,7 +18,7 @@ def transport_of(point: Point) -> str:
     chosen = point.options.get("collective")
     if chosen in collectives:
         return str(chosen)
-    return "nccl" if point.device == "gpu" else collectives[0]
+    return ACCELERATOR.collective_library if point.device == "gpu" else collectives[0]
 
 
 def measure_link(dispatcher: Dispatcher, point: Point) -> LinkResult:
@@ -30,4 +30,4 @@ def measure_link(dispatcher: Dispatcher, point: Point) -> LinkResult:
 
 
 def _probing_backend(point: Point) -> str:
-    return WITH_ALL_REDUCE[BACKENDS[point.backend].framework]
+    return framework_of(point.backend).default_backend

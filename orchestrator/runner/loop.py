@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.words import counted
@@ -27,15 +27,18 @@ from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
 from orchestrator.spec.launch import without_variables
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.note import Word
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.trials import profile_s, resources_at, target_at
-from orchestrator.tuning.try_fixes import try_fixes
 
 MOST_IN_ONE_START = 3
+
+FollowUp = Callable[[Sweep, Store, Dispatcher, Progress, Sequence[Point]], None]
+"""More trials to run once the points of one device have been measured, while its workers are still held."""
 
 
 def run_sweep(
@@ -45,17 +48,19 @@ def run_sweep(
     progress: Progress,
     retry_failed: bool,
     held: contextlib.ExitStack,
+    word: Word,
     rehearsals: Sequence[Rehearsal | None] = (None,),
+    follow_up: FollowUp | None = None,
 ) -> None:
     """Measure whatever the folder lacks of the sweep. The folder stays locked until `held` is closed."""
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
     points = [replace(point, rehearsal=links) for links in rehearsals for point in points]
-    with opened(sweep, folder, dispatcher, points, progress, retry_failed, held) as store:
+    with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
-            _Loop(sweep, store, dispatcher, progress).run(points)
+            _Loop(sweep, store, dispatcher, progress).run(points, follow_up)
         except BudgetSpent:
             progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
 
@@ -69,13 +74,14 @@ def opened(
     progress: Progress,
     retry_failed: bool,
     held: contextlib.ExitStack,
+    word: Word,
     tuning: bool = False,
 ) -> Iterator[Store]:
     """Lock the folder and open its store. On the way out, keep the executor's log and say how to resume."""
     _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
-    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning)
+    store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning, word)
     try:
         yield store
     except KeyboardInterrupt:
@@ -115,7 +121,7 @@ class _Loop:
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
-    def run(self, points: Sequence[Point]) -> None:
+    def run(self, points: Sequence[Point], follow_up: FollowUp | None) -> None:
         """Measure the points, one device after the other, each followed by what builds on its timings."""
         points = self._runnable(self._fitted(self._runnable(points)))
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
@@ -132,8 +138,8 @@ class _Loop:
             self.profiles.catch_up(alike)
             if self.sweep.trace:
                 self.profiles.trace(alike)
-            if self.sweep.try_fixes:
-                try_fixes(self.sweep, self.store, self.dispatcher, self.progress, alike, self._labelled)
+            if follow_up:
+                follow_up(self.sweep, self.store, self.dispatcher, self.progress, alike)
 
     def _requests(self, points: Sequence[Point]) -> Iterator[Request]:
         """Start the search that the sweep asks for."""
@@ -250,7 +256,7 @@ class _Loop:
         return count
 
     def _labelled(self, row: TrialRow) -> TrialRow:
-        return replace(row, looks=1 if row.fix else looks(self.sweep.repeats), is_script=bool(self.sweep.script))
+        return replace(row, looks=looks(self.sweep.repeats), is_script=bool(self.sweep.script))
 
     def _measure_link(self, point: Point) -> None:
         """Probe each placement and transport once, beside its first trial, so that a sweep cut short has it too."""

@@ -16,6 +16,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import Store, holds_results, read_environment
 from orchestrator.secrets import redact_evident, shown
+from orchestrator.spec.note import Word
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
@@ -67,9 +68,10 @@ def open_store(
     points: Sequence[Point],
     retry_failed: bool,
     tuning: bool,
+    word: Word,
 ) -> Store:
     """Return the folder's store, ready for the sweep's trials, without the rows that are to be tried again."""
-    store = Store(folder)
+    store = Store(folder, word)
     _check_rows(store, tuning)
     current = _resume_environment(store, sweep, environment(sweep, nodes))
     point_ids = {point.id for point in points}

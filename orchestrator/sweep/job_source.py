@@ -6,12 +6,12 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from orchestrator.backends import Framework
+from orchestrator.frameworks import FRAMEWORKS, TENSORFLOW, TORCH, Framework
 from orchestrator.sweep.sources import imported_packages
 from orchestrator.sweep.values import SweepError, quoted, suggestion
 from orchestrator.workloads import WORKLOADS
 
-_JOB_CLASSES: dict[str, Framework] = {"TorchJob": "torch", "KerasJob": "tensorflow"}
+_JOB_CLASSES = {framework.job_class: framework for framework in FRAMEWORKS.values()}
 
 
 def job_file(reference: str, base_dir: Path) -> Path | None:
@@ -112,8 +112,8 @@ def _guess_framework(tree: ast.Module, reached_names: set[str]) -> Framework | N
             return frameworks.pop() if len(frameworks) == 1 else None
 
     packages = imported_packages(ast.walk(tree))
-    if packages & {"keras", "tf_keras", "tensorflow"} and "torch" not in packages:
-        return "tensorflow"
+    if packages & TENSORFLOW.libraries and TORCH.name not in packages:
+        return TENSORFLOW
     return None
 
 

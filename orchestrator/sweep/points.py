@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from orchestrator import backends
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.errors import InputError
 from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import UNDECLARED, Point
@@ -54,7 +54,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
     default_size = defaults.model_size if defaults else None
     accelerator_types = sweep.accelerator_type if device == "gpu" else ()
     swept_options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
-    is_torch_job = not sweep.script and BACKENDS[backend].framework == "torch"
+    can_be_large = not sweep.script and framework_of(backend).can_estimate_memory
 
     combinations = itertools.product(
         accelerator_types or [None],
@@ -85,7 +85,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
             options=_implied_options(sweep, backend, device, precision) | options,
             env=env,
             tensor_parallel=tensor_parallel,
-            large=sweep.large and is_torch_job,
+            large=sweep.large and can_be_large,
             **batch._asdict(),
         )
 
@@ -219,7 +219,7 @@ def _obstacle(point: Point) -> str | None:
         return f"{point.workers} workers cannot be spread over {point.nodes} nodes."
     if point.nodes > point.replicas and point.workers % point.tensor_parallel == 0:
         return f"Tensor groups stay inside a node, so {point.replicas} of them cannot use {point.nodes} nodes."
-    if point.max_batch and BACKENDS[point.backend].framework != "torch":
+    if point.max_batch and not framework_of(point.backend).can_estimate_memory:
         return "batch_per_worker: max needs an estimate of memory, which only PyTorch jobs have."
     if point.precision == "tf32" and point.device == "cpu":
         return "precision tf32 needs GPUs."

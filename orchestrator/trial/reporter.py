@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.guard.entry import Guarded
 from orchestrator.secrets import found_in
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Report, Status
 from orchestrator.trial import output
 from orchestrator.trial.frames import PACKAGE, is_users
@@ -24,7 +25,7 @@ OUT_OF_MEMORY = (
     "status_alloc_failed",  # cuBLAS and cuDNN
     "dst tensor is not initialized",  # TensorFlow's copy to a full GPU
 )
-_HOOKS = (f"{PACKAGE}/probe", f"{PACKAGE}/guard", f"{PACKAGE}/patching.py")
+_HOOKS = tuple(f"{PACKAGE}/{part}" for part in ("probe", "hooks", "guard", "patching.py", "entry_points.py"))
 """Their frames stand between the user's and a library's, and would only confuse a traceback."""
 
 
@@ -64,7 +65,7 @@ class Reporter:
                 advice = self.guarded.advice(error, printed)
                 report.error = self.guarded.as_user_knows(advice + report.error)
         elif report.status == "ok":  # A failure in a diagnostic window leaves the measurement standing.
-            report.notes.append(f"Explaining stopped early: {_describe(error).splitlines()[0]}")
+            report.notes.append(Note("trial.explaining_stopped", error=_describe(error).splitlines()[0]))
         self.save()
 
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from orchestrator import workloads
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import BACKENDS, session_name
 from orchestrator.backends.session import Session, Setup
 from orchestrator.job import Context
@@ -43,7 +44,7 @@ def setup_of(process: Process) -> Setup:
         model_size=job.model_size,
         batch_per_worker=job.batch_per_worker,
         params=dict(job.params),
-        device=f"cuda:{process.local_rank}" if resources.on_gpu else "cpu",
+        device=f"{ACCELERATOR.torch_device_type}:{process.local_rank}" if resources.on_gpu else "cpu",
         seed=job.seed,
         workers=resources.workers // job.tensor_parallel,
         rank=process.rank // job.tensor_parallel,

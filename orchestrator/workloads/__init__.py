@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.job import Context
 from orchestrator.workloads.params import Settings, check_param, check_whole
 
@@ -102,9 +103,8 @@ def read_hf_config(path: Path) -> dict[str, Any]:
 
 
 def reference(name: str, framework: str) -> str:
-    """Return the `module:function` that builds a built-in in `torch` or in `tensorflow`."""
-    module = "torch_jobs" if framework == "torch" else "keras_jobs"
-    return f"orchestrator.workloads.{module}:{name}"
+    """Return the `module:function` that builds a built-in in the framework of this name."""
+    return f"{FRAMEWORKS[framework].workloads}:{name}"
 
 
 def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path) -> None:
@@ -118,7 +118,7 @@ def check(name: str, model_size: Any, params: Mapping[str, Any], base_dir: Path)
     # Imported here, since NumPy would slow every command's start.
     from orchestrator.workloads.columns import read_columns
     from orchestrator.workloads.images import list_folder
-    from orchestrator.workloads.table import read_table
+    from orchestrator.workloads.training_table import read_table
 
     path = Path(base_dir) / Path(params["data"]).expanduser()
     if _reads_images(name):

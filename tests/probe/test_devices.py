@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from orchestrator.probe.torch.layout import precision
+from orchestrator.hooks.torch.autograd import precision
 from tests.probe.test_counting import KERAS, PLAIN
 
 BEHIND = """
 import time, torch
 from orchestrator import job
-from orchestrator.backends.queue_clock import QueueClock
+from orchestrator.frameworks.clocks import QueueClock
 class Device(QueueClock):
     free_at, seen = 0, []
     def stamp(self, fetching): return max(time.perf_counter(), self.free_at)
@@ -99,7 +99,8 @@ def test_counting_xla_steps_reads_from_the_device_only_if_they_loop(measure, loo
     """The one variable of a plain graph is on the CPU."""
     source, variables = XLA_LOOPS[loop]
     outcome = measure(source=KERAS + COUNTS_READS + source, backend="tf-mirrored")
-    assert (outcome.measured.samples_per_step, outcome.measured.warnings) == (6, None)
+    assert outcome.measured.samples_per_step == 6
+    assert outcome.measured.warnings == ()
     assert len({line for line in outcome.log.splitlines() if line.startswith("READ ")}) == variables
 
 

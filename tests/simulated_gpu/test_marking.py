@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import orchestrator
+from orchestrator.analysis.compare import compare
 from orchestrator.measure.measurements import replicas_differ
 from tests.fake_executor import HARDWARE, FakeExecutor, run_on
 from tests.trials import make_trial
@@ -48,6 +49,12 @@ def test_the_summary_and_the_predictions_say_simulated(tmp_path):
     (curve,) = results.summary().curves
     assert {point.basis for point in curve.points} == {"simulated"}
     assert list(results.predict(workers=[2]).basis) == ["simulated"]
+
+
+def test_a_comparison_of_simulated_runs_warns(tmp_path):
+    run_on(executor("H100"), SWEEP, tmp_path)
+    tables = orchestrator.load(tmp_path).tables
+    assert "trial.simulated" in [note.code for note in compare(tables, tables).warnings]
 
 
 @pytest.mark.parametrize("simulated", [True, False])

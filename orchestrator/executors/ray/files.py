@@ -152,7 +152,7 @@ def _names_in(files: Iterable[Path]) -> set[str]:
     for file in files:
         if file.suffix not in (".py", *_SETTINGS) or file.stat().st_size > 1_000_000:
             continue
-        texts = [decode(file.read_bytes())]
+        texts = [decode(file.read_bytes()) or ""]
         if file.suffix == ".py":
             with contextlib.suppress(SyntaxError, ValueError):
                 texts = list(_strings_and_imports(ast.parse(texts[0])))
@@ -196,4 +196,4 @@ def _too_large(root: Path, files: Iterable[Path]) -> InputError:
 
 
 def _lines(path: Path) -> list[str]:
-    return decode(path.read_bytes()).splitlines() if path.is_file() else []
+    return (decode(path.read_bytes()) or "").splitlines() if path.is_file() else []

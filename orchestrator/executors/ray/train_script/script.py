@@ -14,6 +14,7 @@ from ray.train import RunConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.errors import InputError
 from orchestrator.executors.ray import private
 from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
@@ -23,6 +24,7 @@ from orchestrator.node import child
 from orchestrator.node.environment import THREAD_VARIABLES
 from orchestrator.patching import around, on_import
 from orchestrator.probe import script as scripts
+from orchestrator.probe.interpreter import run_script
 from orchestrator.probe.steps import script_of
 from orchestrator.spec.result import Result
 from orchestrator.threads import in_background
@@ -32,7 +34,7 @@ from orchestrator.trial.trial import Process, Task, Trial
 # A trainer's script is no rank of anything.
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 # Ray sets these for each worker itself.
-_RAYS_VARIABLES = ("RAY_", "CUDA_VISIBLE_DEVICES")
+_RAYS_VARIABLES = ("RAY_", ACCELERATOR.visibility_variable)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _run_script(order: Order, process: Process, reporter: Reporter) -> None:
     around(DataParallelTrainer, "fit", hooks.fit)
     on_import("ray.tune.tuner", lambda module: around(module.Tuner, "fit", _refuse_tuner))
     try:
-        scripts.run_script(process.launch, None, guarded)
+        run_script(process.launch, None, guarded)
         raise InputError("the script ended without calling its trainer's fit().")
     except BaseException as error:
         scripts.fail(order.trial, reporter, error)

@@ -1,0 +1,94 @@
+"""Every private name of PyTorch's that this package relies on. Under a PyTorch that lacks one, it fails."""
+
+from typing import Any
+
+import torch._dynamo
+import torch.distributed as dist
+from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
+from torch.distributed import _functional_collectives
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+MapFetcher = _MapDatasetFetcher
+
+try:
+    from torch.distributed.fsdp import FSDPModule as FSDPModule
+except ImportError:  # Private until torch 2.6.
+    from torch.distributed._composable.fsdp import FSDPModule as FSDPModule
+
+
+def _first_of(module: Any, *names: str) -> tuple[Any, str]:
+    """Return the module with the first of a function's names that this version has."""
+    return module, next(name for name in names if hasattr(module, name))
+
+
+# The collectives that FSDP and DTensor call, each as its module and its name there.
+FSDP_GATHERS = [_first_of(dist, "all_gather_single", "all_gather_into_tensor")]
+FSDP_REDUCTIONS = [(dist, "all_reduce"), _first_of(dist, "reduce_scatter_single", "reduce_scatter_tensor")]
+DTENSOR_COLLECTIVES = [
+    (_functional_collectives, "all_reduce"),
+    _first_of(_functional_collectives, "all_gather_single", "all_gather_tensor"),
+    _first_of(_functional_collectives, "reduce_scatter_single", "reduce_scatter_tensor"),
+]
+
+
+def computed_types(node: Any) -> list[Any]:
+    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved."""
+    saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
+    return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
+
+
+def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
+    """Return the elements, and the bytes of one, of each trainable weight that the older FSDP has sharded."""
+    sizes = []
+    for flat in wrapper.params:
+        weights = flat._params or [flat] * len(flat._numels)
+        for count, weight in zip(flat._numels, weights, strict=True):
+            if weight.requires_grad:
+                sizes.append((count, flat.element_size()))
+    return sizes
+
+
+def join_imagined_group(world_size: int) -> None:
+    """Be rank 0 of a process group whose collectives do nothing."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=world_size)
+
+
+def leave_imagined_group() -> None:
+    """Destroy the group, and clear DTensor's caches: a later mesh of the same shape would get this group's names."""
+    from torch.distributed.tensor import DTensor
+
+    torch.distributed.destroy_process_group()
+    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache.cache_clear()
+    if hasattr(torch._C, "_get_DTensor_sharding_propagator_cache_stats"):  # Newer versions keep a second cache.
+        torch._C._clear_DTensor_sharding_propagator_cache()
+
+
+def shape_inference() -> tuple[Any, str]:
+    """Return the class and method in which DTensor runs an operation on imagined tensors, to learn a shape."""
+    from torch.distributed.tensor._sharding_prop import ShardingPropagator
+
+    return _first_of(ShardingPropagator, "_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")
+
+
+def is_wait(operation: Any) -> bool:
+    """Return whether this is the wait for a collective, which returns its argument though its fake form copies it."""
+    return operation is torch.ops._c10d_functional.wait_tensor.default
+
+
+def cpu_attention() -> tuple[Any, Any]:
+    """Return the forward and the backward operation of fused attention on CPUs."""
+    aten = torch.ops.aten
+    return aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+
+GROUP_MAKER = "_new_process_group_helper"
+"""The function of `distributed_c10d` that makes every process group."""
+
+
+def spin(cycles: int) -> None:
+    """Keep the current CUDA stream busy."""
+    torch.cuda._sleep(cycles)
