@@ -6,6 +6,7 @@ from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
+from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
