@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from orchestrator.analysis.answers import CurvePoint, Steady
-from orchestrator.analysis.words import figure
+from orchestrator.quantities import figure
 
 BATCHES = ("batch_per_worker", "global_batch")
 MAIN_SETTINGS = ("workload", "model_size", *BATCHES, "max_batch", "backend", "basis", "link")

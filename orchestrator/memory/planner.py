@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.words import size
 from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.memory.task import Configuration, MemoryResult, MemoryTask
+from orchestrator.quantities import size
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point

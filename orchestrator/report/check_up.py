@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.analysis import words
+from orchestrator import quantities as words
 from orchestrator.runner.doctor import CheckUp
 
 _INDENT = (0, 0, 0, 2)

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.compare import Comparison, Match, Timed
-from orchestrator.analysis.words import counted, duration, placed
+from orchestrator.quantities import counted, duration, placed
 from orchestrator.report.document import dumps
 from orchestrator.report.terminal import show_left_out, standard_output, table, warn
 from orchestrator.report.wording import word

@@ -8,7 +8,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Curve, CurvePoint, Prediction
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import bit_rate, duration, size
+from orchestrator.quantities import bit_rate, duration, size
 from orchestrator.report.predictions import row
 from orchestrator.report.text import Grid
 from orchestrator.report.wording import word

@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any
 
-from orchestrator.analysis import words
+from orchestrator import quantities as words
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION

@@ -7,7 +7,7 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import BreakEven, CurvePoint
 from orchestrator.analysis.labels import joined, label, plain
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import counted, placed
+from orchestrator.quantities import counted, placed
 from orchestrator.report import phrases, reasons
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts

@@ -6,7 +6,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import LayoutPoint
 from orchestrator.analysis.layouts import candidates, job_of
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import counted, figure, size
+from orchestrator.quantities import counted, figure, size
 from orchestrator.report.text import Grid, Line
 from orchestrator.report.wording import word
 

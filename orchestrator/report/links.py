@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from orchestrator.analysis.words import duration, size
+from orchestrator.quantities import duration, size
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
 from orchestrator.results.schema import FORMAT_VERSION

@@ -11,7 +11,7 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.labels import plain
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import counted
+from orchestrator.quantities import counted
 from orchestrator.report import details
 from orchestrator.report.charts import figures
 from orchestrator.report.glance import glance

@@ -6,7 +6,7 @@ from itertools import chain
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import BreakEven, Curve, CurvePoint
 from orchestrator.analysis.labels import joined, label, plain
-from orchestrator.analysis.words import placed
+from orchestrator.quantities import placed
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.text import Grid, Line, spaced
 from orchestrator.report.wording import word

@@ -10,8 +10,8 @@ from rich.text import Text
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal, Price
 from orchestrator.analysis.answers import Prediction
-from orchestrator.analysis.words import duration, figure
 from orchestrator.backends import BACKENDS
+from orchestrator.quantities import duration, figure
 from orchestrator.report.terminal import show_grid, standard_output
 from orchestrator.report.text import Grid
 from orchestrator.report.wording import distinct, worded

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
-from orchestrator.analysis import labels, words
+from orchestrator import quantities as words
+from orchestrator.analysis import labels
 from orchestrator.results.rows import TrialRow
 from orchestrator.secrets import redact_known
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.answers import CurvePoint, Fix
 from orchestrator.analysis.labels import joined, plain, rate, with_interval
-from orchestrator.analysis.words import duration
+from orchestrator.quantities import duration
 from orchestrator.report.text import Line
 from orchestrator.report.wording import word
 from orchestrator.report.wording.causes import WORDS

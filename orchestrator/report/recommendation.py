@@ -8,7 +8,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Advice, Configuration, Goal, advise
 from orchestrator.analysis.labels import label
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import counted, duration, figure, placed
+from orchestrator.quantities import counted, duration, figure, placed
 from orchestrator.report.text import Grid, Line
 from orchestrator.report.wording import distinct
 

@@ -9,7 +9,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import CurvePoint, Site
 from orchestrator.analysis.labels import joined
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration, placed
+from orchestrator.quantities import duration, placed
 from orchestrator.report.wording import word
 from orchestrator.results.tables import Tables
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from orchestrator import __version__
 from orchestrator.analysis.labels import plain, rate, with_interval
-from orchestrator.analysis.words import counted
+from orchestrator.quantities import counted
 from orchestrator.remedies.remedy import ALLOWABLE
 from orchestrator.report import terminal
 from orchestrator.report.document import dumps

@@ -7,7 +7,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.labels import label, plain
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration, placed
+from orchestrator.quantities import duration, placed
 from orchestrator.report import phrases, reasons
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.text import Block, Grid, Line, spaced

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.analysis.words import counted, placed
 from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
 from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.measure.tasks import CheckTask
+from orchestrator.quantities import counted, placed
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.links import TIMEOUT_S, measure_link

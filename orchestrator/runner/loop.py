@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.words import counted
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Executor
 from orchestrator.guard import plan
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.memory.planner import BACK_OFF, MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
+from orchestrator.quantities import counted
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.words import counted
 from orchestrator.backends import framework_of
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.task import ProfileTask
 from orchestrator.profiling.trace import TraceTask
+from orchestrator.quantities import counted
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher

@@ -12,7 +12,7 @@ import altair as alt
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import placed
+from orchestrator.quantities import placed
 from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, marks, panel
 from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.text import spaced

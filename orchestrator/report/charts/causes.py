@@ -7,7 +7,7 @@ import altair as alt
 
 from orchestrator.analysis.answers import Cost, CurvePoint
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration
+from orchestrator.quantities import duration
 from orchestrator.report.charts.figure import BLUE, INK, ORANGE, Figure, marks, panel
 from orchestrator.report.charts.subjects import PanelPoint, curve_subtitle, point_title, worst_first
 from orchestrator.report.wording.causes import WORDS

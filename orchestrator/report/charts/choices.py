@@ -9,7 +9,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration, placed
+from orchestrator.quantities import duration, placed
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, marks, panel
 from orchestrator.report.charts.grouping import group, scaling_of, subject
 from orchestrator.report.recommendation import named

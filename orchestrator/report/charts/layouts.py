@@ -9,7 +9,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import BestLayout
 from orchestrator.analysis.layouts import Candidate, candidates, job_of, layout
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import counted, size
+from orchestrator.quantities import counted, size
 from orchestrator.report.charts.figure import COLORS, INK, Figure, colors, marks, panel
 from orchestrator.report.layouts import asks_about_layouts
 from orchestrator.report.text import spaced

@@ -10,7 +10,7 @@ import altair as alt
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, Prediction
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import figure, placed
+from orchestrator.quantities import figure, placed
 from orchestrator.report.charts.figure import BLUE, ORANGE, Figure, colors, log_axis, marks, panel, workers_axis
 from orchestrator.report.text import spaced
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration
 from orchestrator.diagnosis.evidence import mean_gpu_use
+from orchestrator.quantities import duration
 from orchestrator.report.charts.figure import COLORS, GREY, INK, ORANGE, Figure, colors, marks, panel
 from orchestrator.report.charts.subjects import PanelPoint, curve_subtitle, largest_points, point_title
 from orchestrator.results.tables import Tables

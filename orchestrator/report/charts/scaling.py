@@ -10,7 +10,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.labels import joined
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import placed
+from orchestrator.quantities import placed
 from orchestrator.report.charts.figure import COLORS, GREY, INK, Figure, colors, log_axis, marks, panel, workers_axis
 from orchestrator.report.charts.grouping import legible_groups, scaling_of, subject
 from orchestrator.report.text import spaced

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import placed
+from orchestrator.quantities import placed
 
 
 class PanelPoint(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import altair as alt
 
 from orchestrator.analysis import labels
-from orchestrator.analysis.words import counted, figure
+from orchestrator.quantities import counted, figure
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, Figure, marks, panel
 from orchestrator.tuning.tuned import Tuned
 

@@ -8,7 +8,7 @@ import altair as alt
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.words import duration, placed
+from orchestrator.quantities import duration, placed
 from orchestrator.report.charts.figure import Figure, colors, marks, panel
 from orchestrator.report.charts.subjects import curve_subtitle
 from orchestrator.report.wording.causes import WORDS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.analysis.words import counted, figure, placed
+from orchestrator.quantities import counted, figure, placed
 from orchestrator.report.wording import Wording
 
 _ON_AXIS = {

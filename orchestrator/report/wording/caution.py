@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrator.analysis.words import counted, placed
+from orchestrator.quantities import counted, placed
 from orchestrator.report.wording import Wording, word
 from orchestrator.spec.note import Note
 

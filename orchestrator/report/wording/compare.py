@@ -1,6 +1,6 @@
 """Warnings about a comparison of two runs."""
 
-from orchestrator.analysis.words import counted
+from orchestrator.quantities import counted
 from orchestrator.report.wording import Wording
 
 

@@ -1,6 +1,6 @@
 """Notes on what was measured about a point's causes."""
 
-from orchestrator.analysis.words import bit_rate, counted, duration, size
+from orchestrator.quantities import bit_rate, counted, duration, size
 from orchestrator.report.wording import Wording
 from orchestrator.report.wording.causes import WORDS
 

@@ -1,7 +1,7 @@
 """Notes on what is worth knowing about a curve beyond its speed-ups."""
 
 from orchestrator.analysis.answers import Scale
-from orchestrator.analysis.words import counted, duration, figure, placed
+from orchestrator.quantities import counted, duration, figure, placed
 from orchestrator.report.wording import Wording
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.analysis.words import bit_rate, placed
+from orchestrator.quantities import bit_rate, placed
 from orchestrator.report.wording import Wording
 
 

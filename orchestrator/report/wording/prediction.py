@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.analysis.words import counted, placed, size
+from orchestrator.quantities import counted, placed, size
 from orchestrator.report.wording import Wording
 
 

@@ -1,7 +1,7 @@
 """All that is said about ranks which train on the same samples."""
 
 from orchestrator.analysis.answers import Scale
-from orchestrator.analysis.words import figure, placed
+from orchestrator.quantities import figure, placed
 from orchestrator.report.wording import Wording
 
 

@@ -1,7 +1,7 @@
 """Notes on the limits of a curve's verdicts."""
 
 from orchestrator.analysis.answers import Scale
-from orchestrator.analysis.words import counted, figure, placed
+from orchestrator.quantities import counted, figure, placed
 from orchestrator.report.wording import Wording
 
 

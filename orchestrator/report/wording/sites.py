@@ -1,6 +1,6 @@
 """Notes on what a line of the user's source does. Each is a clause that follows `train.py:41`."""
 
-from orchestrator.analysis.words import duration, figure, size
+from orchestrator.quantities import duration, figure, size
 from orchestrator.report.wording import Wording, word
 from orchestrator.report.wording.causes import WORDS
 from orchestrator.spec.causes import cause_of_site

@@ -1,6 +1,6 @@
 """Notes on the kinds of communication of a sharded or split job."""
 
-from orchestrator.analysis.words import duration, size
+from orchestrator.quantities import duration, size
 from orchestrator.report.wording import Wording, word
 from orchestrator.spec.note import Note
 
