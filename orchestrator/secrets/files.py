@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from importlib.util import decode_source
 from pathlib import Path
 
+from orchestrator.decoding import decode
 from orchestrator.secrets.marks import remember_values
 from orchestrator.secrets.settings import in_settings
 from orchestrator.secrets.source import find_in_sources
@@ -26,9 +27,9 @@ def remember_files(paths: Iterable[Path]) -> None:
             if path.suffix == ".py":
                 sources.append(decode_source(path.read_bytes()))
             elif path.suffix in _SETTINGS or path.name.startswith(".env"):
-                remember_values(in_settings(path.read_text(errors="replace")))
+                remember_values(in_settings(decode(path.read_bytes()) or ""))
             elif path.suffix in _DATA_OR_SETTINGS and path.stat().st_size <= MAX_DATA_BYTES:
-                remember_values(_in_data(path.stem, path.read_text(errors="replace")))
+                remember_values(_in_data(path.stem, decode(path.read_bytes()) or ""))
     find_in_sources(sources)
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.secrets import found_in, redact, redact_evident, redact_json, remember_values, shown
+from orchestrator.secrets import found_in, redact, redact_evident, redact_json, remember_files, remember_values, shown
 from orchestrator.spec.point import Point
 
 SECRET = "w0rd-Of-passing"
@@ -155,3 +155,11 @@ def test_json_stays_json_though_a_secret_is_also_one_of_its_numbers():
     remember_values(["20240131"])
     redacted = json.loads(redact_json(json.dumps({"ts": 20240131, "name": 'say "20240131"'})))
     assert redacted == {"ts": 20240131, "name": f'say "{shown("PASSWORD", "20240131")}"'}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_secret_is_found_in_a_settings_file_however_it_was_saved(tmp_path, encoding):
+    path = tmp_path / "secrets.env"
+    path.write_text("DB_PASSWORD=tr0ub4dor-x\n# café\n", encoding=encoding)
+    remember_files([path])
+    assert "tr0ub4dor" not in redact("logging in with tr0ub4dor-x")
