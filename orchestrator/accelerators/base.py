@@ -1,5 +1,6 @@
 """What this package needs to know about a kind of accelerator."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -66,7 +67,15 @@ class Accelerator(ABC):
         """Return the variables that a launcher needs before it imports a framework."""
 
     @abstractmethod
-    def inventory(self) -> Inventory: ...
+    def inventory(self, visible: Sequence[str] | None) -> Inventory:
+        """Read the GPUs with these ids. If they name none, read them all, so that `doctor` can tell of hidden ones."""
+
+    def visible_ids(self) -> list[str] | None:
+        """Return the ids that this process's visibility variable lists, or None if it is not set."""
+        listed = os.environ.get(self.visibility_variable)
+        if listed is None:
+            return None
+        return [gpu_id.strip() for gpu_id in listed.split(",") if gpu_id.strip()]
 
     @abstractmethod
     def utilization(self, gpu_ids: Sequence[str]) -> list[float] | None:

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
+from importlib import metadata
 from pathlib import Path
 
 import pynvml
@@ -21,6 +22,8 @@ SLOWDOWNS = {
 }
 """The bits of NVML's reasons for a lowered clock."""
 POWER_CAP = 0x04
+RELEASE_S = 0.5
+"""How long the last trial's loader processes are given to let go of its memory."""
 
 
 class Nvidia(Accelerator):
@@ -41,10 +44,11 @@ class Nvidia(Accelerator):
             "CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID"),  # the order of Ray and NVML
         }
 
-    def inventory(self) -> Inventory:
+    def inventory(self, visible: Sequence[str] | None) -> Inventory:
         inventory = Inventory()
         with _nvml() as errors:
-            handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            all_ids = [str(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            handles = _slices_or_cards(visible or ()) or _slices_or_cards(all_ids)
             inventory.names = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
             inventory.driver = pynvml.nvmlSystemGetDriverVersion()
             with contextlib.suppress(pynvml.NVMLError):  # Not every GPU can tell.
@@ -54,6 +58,8 @@ class Nvidia(Accelerator):
                 inventory.memory_bytes = min(sizes, default=None)
         if errors and not _means_no_gpu(errors[0]):
             inventory.error = str(errors[0])
+        elif not inventory.names and _set_up_for_amd():
+            inventory.error = "they are AMD's, and only NVIDIA's are supported"
         return inventory
 
     def utilization(self, gpu_ids: Sequence[str]) -> list[float] | None:
@@ -70,15 +76,19 @@ class _NvmlLoad(GpuLoad):
         self.name = f"GPU {gpu_id}"
         self.held_share = 0.0
         self._id = gpu_id
+        self._compute_share = 0.0
+        """The part of `held_share` that is not a desktop's."""
         self._looked_us = _now_us()
         self._slowdowns = dict(SLOWDOWNS)
         self._earlier_pids: set[int] = set()
         """Whatever is on it before the trial starts is not the trial's, be it a rank that could not be killed."""
         with _nvml():
             handle = _handle(gpu_id)
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            self.held_share = memory.used / memory.total
-            self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+            deadline = time.monotonic() + RELEASE_S
+            self._read_holders(handle)
+            while self._has_hidden_holders() and time.monotonic() < deadline:
+                time.sleep(0.05)
+                self._read_holders(handle)
             # Any heavy job runs into the usual power limit, in its real run too, so only a lower one counts.
             usual_limit = pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle)
             if pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) < usual_limit:
@@ -94,16 +104,34 @@ class _NvmlLoad(GpuLoad):
             shares += [(Slowdown(what, self.name), 1.0) for what, mask in self._slowdowns.items() if reasons & mask]
         return shares
 
+    def _read_holders(self, handle: object) -> None:
+        """Note who is on the GPU, and how much of its memory they hold."""
+        try:
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+        except pynvml.NVMLError:  # Before driver 510 there is only the figure that includes the driver's own reserve.
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        self.held_share = memory.used / memory.total
+        self._compute_share = self.held_share
+        self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+        with contextlib.suppress(pynvml.NVMLError):
+            for process in pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle):
+                if process.pid not in self._earlier_pids:
+                    self._compute_share -= (process.usedGpuMemory or 0) / memory.total
+
+    def _has_hidden_holders(self) -> bool:
+        """Return whether memory is held by processes that NVML does not list, as when they are in another container."""
+        return self._compute_share >= NOTABLE_SHARE and not self._earlier_pids
+
     def _used_by_others(self, handle: object, trial_pids: set[int]) -> float:
         """Return the share of the time since the last look for which processes outside the trial used the GPU."""
         since_us = self._looked_us
         self._looked_us = _now_us()
-        occupied = self.held_share >= NOTABLE_SHARE
-        if occupied and not self._earlier_pids:  # They are hidden from this container, so they may well be working.
+        if self._has_hidden_holders():  # They may well be working.
             return 1.0
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(handle, since_us)
         except pynvml.NVMLError as error:
+            occupied = self._compute_share >= NOTABLE_SHARE
             nothing_ran = error.value == pynvml.NVML_ERROR_NOT_FOUND
             return 1.0 if occupied and not nothing_ran else 0.0
         use = {sample.pid: sample.smUtil / 100 for sample in samples}
@@ -136,7 +164,30 @@ def _start_nvml() -> None:
 def _handle(gpu_id: str) -> object:
     if gpu_id.isdigit():
         return pynvml.nvmlDeviceGetHandleByIndex(int(gpu_id))
-    return pynvml.nvmlDeviceGetHandleByUUID(gpu_id)
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(gpu_id)
+    except pynvml.NVMLError:  # CUDA also takes the start of a UUID, and NVML does not.
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            card = pynvml.nvmlDeviceGetHandleByIndex(index)
+            if pynvml.nvmlDeviceGetUUID(card).startswith(gpu_id):
+                return card
+        raise
+
+
+def _slices_or_cards(gpu_ids: Sequence[str]) -> list[object]:
+    """Return the devices that CUDA would use for these ids. It ignores all that follows an id which names no GPU."""
+    handles = []
+    for gpu_id in gpu_ids:
+        try:
+            handle = _handle(gpu_id)
+        except pynvml.NVMLError as error:
+            if error.value in (pynvml.NVML_ERROR_INVALID_ARGUMENT, pynvml.NVML_ERROR_NOT_FOUND):
+                break
+            raise
+        with contextlib.suppress(pynvml.NVMLError):  # Of a card that MIG has divided, a process gets the first slice.
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, 0)
+        handles.append(handle)
+    return handles
 
 
 def _readable_by(reader: object, handles: Sequence[object]) -> str:
@@ -158,6 +209,16 @@ def _means_no_gpu(error: pynvml.NVMLError) -> bool:
     if error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
         return all(file.read_text().strip() != PCI_VENDOR for file in ROOT.glob("sys/bus/pci/devices/*/vendor"))
     return bool(error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+
+def _set_up_for_amd() -> bool:
+    """Return whether this node computes on AMD's GPUs. Any laptop with AMD's graphics has the device file alone."""
+    if not (ROOT / "dev/kfd").exists():
+        return False
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        if "rocm" in metadata.version("torch"):
+            return True
+    return (ROOT / "opt/rocm").exists()
 
 
 def _now_us() -> int:

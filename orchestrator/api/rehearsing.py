@@ -14,6 +14,7 @@ from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.spec.link import Rehearsal
 from orchestrator.sweep.links import read_link
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.points import check_gpus_are_readable
 from orchestrator.sweep.reading import read_sweep
 from orchestrator.sweep.script_kind import detect
 
@@ -85,7 +86,9 @@ def _nodes_needed(sweep: Sweep, most_workers: int, workers_per_node: int) -> int
 
 
 def _runs_on_gpu(sweep: Sweep) -> bool:
-    on_gpu = sweep.device != ("cpu",) and this_machine().gpus > 0
+    here = this_machine()
+    check_gpus_are_readable(sweep, [here])
+    on_gpu = sweep.device != ("cpu",) and here.gpus > 0
     if sweep.device == ("gpu",) and not on_gpu:
         raise InputError(
             "The sweep asks for GPUs, and this machine has none. Rehearse on a machine with one, or with a CPU's "

@@ -1,6 +1,5 @@
 """Trials on this machine, with no Ray."""
 
-import os
 import re
 import threading
 from collections.abc import Sequence
@@ -63,8 +62,9 @@ def this_machine() -> ClusterNode:
     """What a private Ray would offer, so that a sweep has the same points under either executor."""
     machine = hardware.describe()
     gpus = len(machine.gpus)
-    if (visible := os.environ.get(ACCELERATOR.visibility_variable)) is not None:
-        gpus = min(gpus, sum(name not in ("", "-1") for name in visible.split(",")))
+    visible = ACCELERATOR.visible_ids()
+    if visible is not None:
+        gpus = min(gpus, sum(gpu_id != "-1" for gpu_id in visible))
     kind = re.match(r"\w+\s+((?:[A-Z]+\s+)*[A-Z0-9]*\d[A-Z0-9]*)", machine.gpus[0]) if gpus else None
-    cpus = float(min(machine.cores, hardware.cpu_quota() or machine.cores))
+    cpus = float(hardware.usable_cpus())
     return ClusterNode("local", "127.0.0.1", cpus, gpus, kind[1].replace(" ", "-") if kind else None, machine)

@@ -74,6 +74,7 @@ def throughput(
         pipeline_parallel=trained.pipeline_parallel,
         counted_batch=_highest(report.trained.batch for report in reports),
         counted_accumulation=trained.accumulation,
+        threads_per_worker=trained.threads,
         parameters=trained.parameters,
         gradient_bytes=trained.gradient_bytes,
         loss=trained.loss,

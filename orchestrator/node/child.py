@@ -21,9 +21,8 @@ SPEC, CODE_DIR, STACKS = "process.pickle", "code_dir", "stacks"
 """The files in a process's own folder, beside its log and its report."""
 
 
-def main(location: str, lifeline: int) -> NoReturn:
+def main(folder: Path, lifeline: int) -> NoReturn:
     """Run the trial's task in this process, which `cover` has been called in."""
-    folder = Path(location)
     reporter = Reporter(folder, Report())
     exit_status = 1
     try:

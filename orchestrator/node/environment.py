@@ -9,33 +9,50 @@ from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import framework_of
 from orchestrator.frameworks import CLUSTER_VARIABLES
 from orchestrator.guard import caches, plan
-from orchestrator.spec.launch import Launch, without_variables
+from orchestrator.spec.launch import THREAD_VARIABLES, Launch, without_variables
+from orchestrator.trial.target import Script
 from orchestrator.trial.trial import Trial
 
 USER_HOME = "ORCHESTRATOR_USER_HOME"
 """It is set where Ray's daemons run with a scratch HOME. Trials get this one back."""
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def inherited_variables() -> dict[str, str]:
     """Return this process's variables, less those that each rank gets its own value of."""
-    per_rank = (ACCELERATOR.visibility_variable, *CLUSTER_VARIABLES)
+    per_rank = (ACCELERATOR.visibility_variable, *CLUSTER_VARIABLES, *THREAD_VARIABLES)
     env = {name: value for name, value in os.environ.items() if name not in per_rank}
     if USER_HOME in env:
         env["HOME"] = env.pop(USER_HOME)
     return env
 
 
-def import_time_variables(trial: Trial[Any]) -> dict[str, str]:
+def import_time_variables(trial: Trial[Any], launch: Launch) -> dict[str, str]:
     """Return the variables that the trial itself asks for."""
-    env = dict.fromkeys(THREAD_VARIABLES, str(trial.resources.threads))
+    env = _thread_variables(trial, launch)
     env["KERAS_BACKEND"] = framework_of(trial.target.backend).name
     return env | ACCELERATOR.import_time_variables() | trial.resources.env
 
 
+def _thread_variables(trial: Trial[Any], launch: Launch) -> dict[str, str]:
+    """Limit the thread pools to the worker's CPUs, or else as the script's launcher would with this many processes.
+
+    `torchrun` gives each of several processes on a node one thread. It also stands in where the line has no launcher
+    and the script needs one. Accelerate's choice is among the line's variables, and the other launchers set no limit.
+    """
+    resources = trial.resources
+    if not resources.launcher_threads:
+        return dict.fromkeys(THREAD_VARIABLES, str(resources.threads))
+    if not launch.argv:  # The line has yet to be followed, and its launcher must not take our limit for the user's.
+        return {}
+    needs_torchrun = isinstance(trial.target, Script) and trial.target.starter == "torchrun"
+    by_torchrun = launch.by_torchrun if launch.ranked else needs_torchrun
+    per_node = max((share.workers for share in resources.placement.shares), default=resources.workers)
+    return {"OMP_NUM_THREADS": "1"} if by_torchrun and per_node > 1 else {}
+
+
 def launcher_variables(trial: Trial[Any], launch: Launch, sweep_folder: Path) -> dict[str, str]:
     """Return what a launcher needs beyond the inherited variables: the trial's, its launch line's and the guard's."""
-    env = import_time_variables(trial)
+    env = import_time_variables(trial, launch)
     if launch.env.get("OMP_NUM_THREADS"):  # Our limits on the other thread pools would overrule it.
         env |= dict.fromkeys(THREAD_VARIABLES, launch.env["OMP_NUM_THREADS"])
     env |= launch.env

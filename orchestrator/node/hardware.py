@@ -6,6 +6,7 @@ import importlib.util
 import os
 import platform
 import socket
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -27,14 +28,19 @@ CGROUP_FILES = {
 
 
 def describe() -> Hardware:
-    gpus = ACCELERATOR.inventory()
+    """Describe the node with the GPUs that this process may use."""
+    return describe_with(ACCELERATOR.visible_ids())
+
+
+def describe_with(visible_gpus: Sequence[str] | None) -> Hardware:
+    gpus = ACCELERATOR.inventory(visible_gpus)
     versions: dict[str, str | None] = {"python": platform.python_version(), "scaling-orchestrator": __version__}
     versions |= {package: version_of(package) for package in PACKAGES}
     return Hardware(
         hostname=socket.gethostname(),
         system=platform.platform(),
         cpu=_processor(),
-        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        cores=_cores(),
         memory_bytes=memory().total_bytes,
         versions=versions,
         gpus=gpus.names,
@@ -61,7 +67,7 @@ class _MemoryLimit(NamedTuple):
 
 
 def memory() -> NodeMemory:
-    """Return the machine's memory, or that of a container's or job's limit. As in Ray, cached files are not use."""
+    """Return the machine's memory, or that of a container's or job's limit. What the kernel caches is not use."""
     machine = psutil.virtual_memory()
     with contextlib.suppress(OSError, ValueError):
         tightest = min(_memory_limits(ROOT))
@@ -74,6 +80,9 @@ def _used_bytes(cgroup: _MemoryLimit) -> int:
     lines = cgroup.usage_file.with_name("memory.stat").read_text().splitlines()
     statistics = dict(map(str.split, lines))
     cached = sum(int(statistics.get(f"{cgroup.statistics_prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+    cached += int(statistics.get("slab_reclaimable", 0))  # the inodes and names of files that were opened
+    with contextlib.suppress(OSError):  # cgroup v1 has only the total of the kernel's memory, which is mostly those.
+        cached += int(cgroup.usage_file.with_name("memory.kmem.usage_in_bytes").read_text())
     return int(cgroup.usage_file.read_text()) - cached
 
 
@@ -103,7 +112,16 @@ def version_of(package: str) -> str | None:
     return next(map(metadata.version, metadata.packages_distributions().get(package, ())), "unknown")
 
 
-def cpu_quota() -> int | None:
+def usable_cpus() -> int:
+    """Count the CPUs that this process may use: the cores that it is bound to, or its container's limit."""
+    return min(_cores(), _cpu_quota() or _cores())
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cpu_quota() -> int | None:
     """Return the whole CPUs that a container's limit allows."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):

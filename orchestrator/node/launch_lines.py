@@ -57,7 +57,7 @@ def _with_other_arguments(followed: _Followed, words: tuple[str, ...]) -> Launch
 def _circumstances(trial: Trial[Any], folder: Path, launch: Launch) -> str:
     """Describe all else that a line's outcome can depend on. A shell script may count the GPUs."""
     gpus = trial.resources.workers if launch.files and trial.resources.on_gpu else ""
-    return f"{folder} {trial.resources.env} {gpus}"
+    return f"{folder} {trial.resources.env} {trial.resources.launcher_threads} {gpus}"
 
 
 def _common_suffix_length(one: Sequence[str], other: Sequence[str]) -> int:

@@ -41,14 +41,15 @@ class _Request(NamedTuple):
 
     modules: Sequence[str] = ()
     folders: Sequence[Path] = ()
-    forks: bool = True
-    """If False, each child starts a new interpreter after the fork."""
 
 
 class Launcher:
     """The node's handle on a launcher process. Talking to a dead one raises `OSError` or `EOFError`."""
 
-    def __init__(self, env: Mapping[str, str], trial_guard: TrialGuard) -> None:
+    def __init__(self, env: Mapping[str, str], trial_guard: TrialGuard, preloads: bool = True) -> None:
+        """Unless it `preloads`, it ignores `load`, and each child imports what it needs."""
+        self.env = env
+        self._preloads = preloads
         self.connection, launchers_end = Pipe()
         self.guard = trial_guard
         self.log = trial_guard.scratch / "launcher.log"
@@ -68,27 +69,23 @@ class Launcher:
         """The id of the guard's monitor, whose child does the work."""
         self._imported: set[str] = set()
         self._pending_loads = 0
-        self.checked = False
-        """Whether `forks` has been tried since the last import."""
-        self.forks = True
-        """False where a forked child cannot use the GPU; each child that needs one then starts a new interpreter."""
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def load(self, modules: Sequence[str]) -> None:
-        """Ask for these modules to be imported, without waiting. The launcher answers with None when it is done.
+    def load(self, modules: Sequence[str]) -> bool:
+        """Ask for these modules to be imported, without waiting, and return whether any of them is new.
 
-        If it is dead, the trial that needs it reports that.
+        The launcher answers with None when it is done. If it is dead, the trial that needs it reports that.
         """
-        if self._imported.issuperset(modules):
-            return
+        if not self._preloads or self._imported.issuperset(modules):
+            return False
         self._imported.update(modules)
         self._pending_loads += 1
-        self.checked = False
         with contextlib.suppress(OSError):
             self.connection.send(_Request(modules=modules))
+        return True
 
     def await_loaded(self, seconds: float) -> None:
         """Wait up to `seconds` for each `load`, and close a launcher that dies or hangs in an import."""
@@ -99,12 +96,12 @@ class Launcher:
         if self._pending_loads:
             self.close()
 
-    def start(self, folders: Sequence[Path], gpu: bool = True) -> None:
+    def start(self, folders: Sequence[Path]) -> None:
         """Ask for a child in each folder.
 
         The launcher sends `(folder, pid, None)` as a child starts, and `(folder, pid, exit code)` when it ends.
         """
-        self.connection.send(_Request(folders=folders, forks=self.forks or not gpu))
+        self.connection.send(_Request(folders=folders))
 
     def close(self) -> None:
         self.connection.close()
@@ -163,7 +160,7 @@ class _Server:
             if pid == 0:
                 os.close(self.connection.fileno())
                 os.close(self._lifeline_writer)
-                _become_child(folder, self._lifeline, request.forks)
+                _become_child(folder, self._lifeline)
             self.children[pid] = folder
             self.connection.send((folder, pid, None))
 
@@ -194,13 +191,10 @@ def _preload(modules: Sequence[str]) -> None:
     gc.enable()
 
 
-def _become_child(folder: Path, lifeline: int, forks: bool) -> None:
+def _become_child(folder: Path, lifeline: int) -> None:
     """In a process just forked, leave the launcher's session and signal handling, and run the trial's process."""
     os.setsid()
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    child.cover(folder)  # A new interpreter would have lost the right to mount.
-    if not forks:
-        os.set_inheritable(lifeline, True)
-        os.execv(sys.executable, python_calling(child.__name__, "main", str(folder), lifeline))
-    child.main(str(folder), lifeline)
+    child.cover(folder)
+    child.main(folder, lifeline)

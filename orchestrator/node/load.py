@@ -14,6 +14,9 @@ from orchestrator.accelerators.base import Slowdown
 
 _THROTTLED_MS = "/sys/devices/system/cpu/cpu{}/thermal_throttle/package_throttle_total_time_ms"
 _RAY_COMMAND = re.compile(r"^ray(::|-)|-packages/ray/|orchestrator\.executors\.ray\.driver")
+KERNEL_THREADS_PARENT = 2
+_FILE_SYSTEM_THREAD = re.compile(r"kworker/u|rpciod|nfsiod|ptlrpcd|kiblnd|socknal|ldlm|ll_|beegfs|mmfs", re.IGNORECASE)
+"""The kernel threads in which NFS, Lustre, BeeGFS and GPFS do a reader's work."""
 
 K = TypeVar("K")
 
@@ -29,7 +32,7 @@ class Load:
     trial_s: float = 0
     """The CPU time of the trial's processes and their descendants."""
     ours_s: float = 0
-    """The CPU time of the trial, of this tool and of Ray."""
+    """The CPU time of the trial, of this tool, of Ray, and of the kernel threads that fetch the trial's files."""
     waited_s: dict[str, float] = field(default_factory=dict)
     """How long each of the trial's threads was ready to run but had no core, by thread id."""
     slowed_s: dict[Slowdown, float] = field(default_factory=dict)
@@ -65,7 +68,7 @@ class CoreLoad:
         self._seen_pids = set(psutil.pids())
         self._helper_pids = {os.getpid()}
         self._helper_pids |= {parent.pid for parent in psutil.Process().parents()}
-        self._helper_pids |= set(filter(_belongs_to_ray, self._seen_pids))
+        self._helper_pids |= set(filter(_works_for_us, self._seen_pids))
         self._times: dict[int, _ProcessTime] = {}
         self._counters = Load()
         self.since_last()
@@ -94,12 +97,12 @@ class CoreLoad:
         return load
 
     def _classify_new(self, running: set[int]) -> None:
-        """Note which of the processes that have started since the last call are the trial's, and which Ray's."""
+        """Note which of the processes that have started since the last call are the trial's, and which help it."""
         for pid in sorted(running - self._seen_pids):  # A parent usually has the lower id.
             process_time = _process_time(pid)
             if process_time and process_time.parent in self.trial_pids:
                 self.trial_pids.add(pid)
-            elif _belongs_to_ray(pid):
+            elif _works_for_us(pid):
                 self._helper_pids.add(pid)
         self._seen_pids = running
 
@@ -151,9 +154,13 @@ def _process_time(pid: int) -> _ProcessTime | None:
         return None
 
 
-def _belongs_to_ray(pid: int) -> bool:
+def _works_for_us(pid: int) -> bool:
+    """Return whether the process is Ray's, or a network file system's kernel thread."""
     try:
-        command = " ".join(psutil.Process(pid).cmdline())
+        process = psutil.Process(pid)
+        if process.ppid() == KERNEL_THREADS_PARENT and _FILE_SYSTEM_THREAD.match(process.name()):
+            return True
+        command = " ".join(process.cmdline())
     except psutil.Error:
         return False
     return bool(_RAY_COMMAND.search(command))

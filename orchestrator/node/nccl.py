@@ -13,6 +13,8 @@ from orchestrator.trial.trial import Process
 SYSTEM_SETTINGS = Path("/etc/nccl.conf")
 ADAPTERS = Path("/sys/class/infiniband")
 MAX_LOG_BYTES = 1 << 23
+MAX_WARNINGS = 50
+"""The first name the cause, and a failed link can repeat its warning without end."""
 TCP = "TCP"
 HOST_MEMORY = "host memory"
 _CHANNEL = re.compile(r"NCCL INFO Channel .* via (P2P|SHM|NET)/([^/\n]*)")
@@ -50,6 +52,14 @@ def environment(process: Process, folder: Path) -> dict[str, str]:
         env["NCCL_DEBUG_SUBSYS"] = "INIT,GRAPH"
         env["NCCL_DEBUG_FILE"] = f"{folder}/nccl.%p.log"
     return env
+
+
+def logged_warnings(folder: Path) -> str:
+    """Return the warnings that NCCL logged into a process's folder, and would otherwise have printed."""
+    lines = []
+    for path in sorted(folder.glob("nccl.*.log")):
+        lines += [f"{line}\n" for line in _text(path).splitlines() if " NCCL WARN " in line]
+    return "".join(lines[:MAX_WARNINGS])
 
 
 def own_links() -> list[str]:

@@ -1,7 +1,6 @@
 """One machine's part in a sweep: a launcher for each framework, kept from trial to trial."""
 
 import contextlib
-import os
 import random
 import socket
 from collections.abc import Sequence
@@ -29,6 +28,8 @@ MAX_LAUNCHERS = 8
 IMPORT_S = 600
 PORTS = range(20_000, 32_768)  # above Ray's, and below those that the kernel hands to outgoing connections
 
+_Variables = frozenset[tuple[str, str]]
+
 
 class Node:
     """Runs this machine's processes of one trial after another. Call `allocate` and then `run`, or `run_alone`."""
@@ -41,8 +42,12 @@ class Node:
         self.guard = TrialGuard(self.scratch.path, cache_layer or self.scratch.path / "caches")
         self.trials = self.scratch.path / "trials"
         self.trials.mkdir()
-        self._launchers: dict[frozenset[tuple[str, str]], Launcher] = {}
+        self.gpus: Sequence[str] | None = ACCELERATOR.visible_ids()
+        """The GPUs that the sweep may use here. None means all."""
+        self._launchers: dict[_Variables, Launcher] = {}
         """By their variables, the least recently used first."""
+        self._unchecked: dict[Launcher, Trial[Any]] = {}
+        """The launchers whose latest imports may have started the GPUs' runtime, each with a trial that it serves."""
         self._lines = LaunchLines()
         self._line_failure: Outcome | None = None
 
@@ -56,12 +61,14 @@ class Node:
 
     def preload(self, trials: Sequence[Trial[Any]], wait: bool = True) -> None:
         """Import what the trials need, side by side. An import during a trial would disturb it."""
-        unlike = {_import_key(trial): trial for trial in trials}
+        unlike = {_import_key(trial, self.launch_of(trial) or Launch()): trial for trial in trials}
         launchers = []
         for trial in list(unlike.values())[:MAX_LAUNCHERS]:
             launch = self.launch_of(trial) or Launch()
-            launchers.append(self._launcher(trial, launch))
-            launchers[-1].load(self._modules(trial, launch))
+            launcher = self._launcher(trial, launch)
+            launchers.append(launcher)
+            if launcher.load(self._modules(trial, launch)) and trial.resources.on_gpu:
+                self._unchecked[launcher] = trial
         if wait:
             for launcher in launchers:
                 launcher.await_loaded(IMPORT_S)
@@ -70,7 +77,7 @@ class Node:
         """Run a whole trial on this machine."""
         resources = trial.resources
         workers = 1 if resources.rehearsal else resources.workers
-        gpus = _visible_gpus(workers) if resources.on_gpu else []
+        gpus = self._first_gpus(workers) if resources.on_gpu else []
         allocation = self.allocate(trial.with_resources(workers=workers), workers, gpus, alone=True)
         if resources.rehearsal:
             return self.run([rank_0_alone(trial, allocation)], called_off)
@@ -84,11 +91,9 @@ class Node:
         trial = processes[0].trial
         launch = self.launch_of(trial) or Launch()
         processes = [replace(process, launch=launch) for process in processes]
+        if trial.resources.on_gpu:
+            self._replace_launchers_that_hold_gpus(processes[0])
         launcher = self._launcher(trial, launch, revive=False)
-        if trial.resources.on_gpu and not launcher.checked:
-            check = replace(processes[0], trial=Trial(trial.target, trial.resources, TouchGpuTask()), serves=False)
-            launcher.forks = self._run_one(launcher, check).report.status == "ok"
-            launcher.checked = True
         return supervise(launcher, processes, self.code_dir, self.trials, called_off or SimpleQueue())
 
     def launch_of(self, trial: Trial[Any]) -> Launch | None:
@@ -100,6 +105,28 @@ class Node:
             _, launcher = self._launchers.popitem()
             launcher.close()
         self.scratch.close()
+
+    def _first_gpus(self, count: int) -> list[str]:
+        return list(self.gpus[:count]) if self.gpus else [str(index) for index in range(count)]
+
+    def _replace_launchers_that_hold_gpus(self, process: Process) -> None:
+        """End each launcher in which an import has started CUDA, and start one that imports nothing in its place.
+
+        Its children could not use a GPU, and its context would stay on one for the whole sweep. `process` lends the
+        check its GPUs.
+        """
+        for key, launcher in list(self._launchers.items()):
+            trial = self._unchecked.get(launcher)
+            if not trial:
+                continue
+            launcher.await_loaded(IMPORT_S)
+            if not launcher.alive:  # The trial that needs it reports that.
+                continue
+            check = replace(process, trial=Trial(trial.target, trial.resources, TouchGpuTask()), serves=False)
+            if self._run_one(launcher, check).report.status != "ok":
+                launcher.close()
+                self._launchers[key] = Launcher(launcher.env, self.guard, preloads=False)
+        self._unchecked.clear()
 
     def _follow_line(self, trial: Trial[Any], gpus: Sequence[str]) -> Outcome | None:
         """Learn what the trial's launch line starts. Returns how that failed, if it did."""
@@ -129,6 +156,9 @@ class Node:
     def _launcher(self, trial: Trial[Any], launch: Launch, revive: bool = True) -> Launcher:
         """Return the launcher with the variables that the trial needs, starting one if there is none."""
         env = launcher_variables(trial, launch, self.code_dir)
+        gpus = self.gpus if trial.resources.on_gpu else ()
+        if gpus is not None:  # A library that starts CUDA as it is imported must not find other people's GPUs.
+            env[ACCELERATOR.visibility_variable] = ",".join(gpus)
         key = frozenset(env.items())
         launcher = self._launchers.pop(key, None)
         if launcher is None or (revive and not launcher.alive):
@@ -151,12 +181,8 @@ def free_ports(count: int) -> list[int]:
     return list(ports)
 
 
-def _import_key(trial: Trial[Any]) -> tuple[Any, ...]:
+def _import_key(trial: Trial[Any], launch: Launch) -> tuple[Any, ...]:
     """Return a key that trials share if they need the same imports under the same variables."""
     modules = (*trial.target.modules(), *trial.task.modules())
-    return modules, trial.target.launch_line[:2], tuple(import_time_variables(trial).items())
-
-
-def _visible_gpus(count: int) -> list[str]:
-    visible = os.environ.get(ACCELERATOR.visibility_variable)
-    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    variables = tuple(import_time_variables(trial, launch).items())
+    return modules, trial.target.launch_line[:2], trial.resources.device, variables

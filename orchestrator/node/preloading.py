@@ -13,7 +13,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from orchestrator.spec.launch import RANK_VARIABLES, Launch
+from orchestrator.spec.launch import RANK_VARIABLES, STARTER_VARIABLES, Launch
 from orchestrator.trial.frames import is_users
 
 # They read at import whether to go online, and only the trial tells them not to.
@@ -28,6 +28,7 @@ _READ_IT_AGAIN = (
     "pytorch_lightning",
     "lightning_fabric",
 )
+_TELL_A_RANK = set(RANK_VARIABLES).union(*STARTER_VARIABLES.values())
 _CHANGES_IMPORTS = re.compile(r"environ\[.*\] =|environ\.(setdefault|update)|putenv|load_dotenv|setup_root|sys\.path\b")
 _STOP = ""
 """Stands among the imports for a statement that changes what later imports would find or do."""
@@ -66,7 +67,7 @@ def forgetting_if_it_reads_a_rank(module: str) -> Iterator[None]:
     original = environ_class.__getitem__
 
     def read(environ: Any, name: str) -> Any:
-        if name in RANK_VARIABLES:
+        if name in _TELL_A_RANK:
             readers.add(_calling_library())
         return original(environ, name)
 

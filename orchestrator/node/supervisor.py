@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
 
-from orchestrator.node import child, postmortem
+from orchestrator.node import child, nccl, postmortem
 from orchestrator.node.disturbance import DisturbanceMonitor
 from orchestrator.node.hardware import memory
 from orchestrator.node.launcher import Launcher, kill_group
@@ -54,7 +54,7 @@ def supervise(
         monitor = DisturbanceMonitor(launcher.pid, _gpus_of(processes))
         launcher.guard.begin(processes[0].hosts, with_ray=trial.target.starts_own_workers)
         try:
-            launcher.start([started.folder for started in children], gpu=trial.resources.on_gpu)
+            launcher.start([started.folder for started in children])
             reason = _wait(launcher, children, called_off, monitor)
             running = [started for started in children if started.exit_status is None]
             if reason == "timeout":
@@ -196,7 +196,7 @@ def _stop(launcher: Launcher, running: list[_Child]) -> None:
 def _outcome(ended: _Child, stopped_for: str | None, out_of_memory: bool) -> Outcome:
     """Read a process's report, and give it a status if it left none. `stopped_for` is why we ended it, if we did."""
     process, report = ended.process, ended.report()
-    log = output.tail(ended.folder / LOG)
+    log = output.tail(ended.folder / LOG) + nccl.logged_warnings(ended.folder)
     if report.status is not None:
         return Outcome(process, report, log)
     if stopped_for == "timeout":

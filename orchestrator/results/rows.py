@@ -69,6 +69,7 @@ class TrialRow:
         """Return what the sweep asked for. What a script decides for itself is null until it is observed."""
         point = self.point
         row = {name: shown(name, value) for name, value in point.columns().items()}
+        row["threads_per_worker"] = None if point.launcher_threads else point.threads
         if self.is_script:
             row["tensor_parallel"] = None
             if point.precision == "fp32":
@@ -108,7 +109,6 @@ class TrialRow:
             "retakes": result.retakes if result.measured else None,
             "asynchronous": backend.asynchronous and point.workers > 1,
             "servers": backend.servers(point.workers, point.options),
-            "threads_per_worker": point.threads,
             "started_at": self.started_at,
             "trial_s": self.trial_s,
             "placement": str(self.placement) or None,

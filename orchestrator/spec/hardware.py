@@ -16,11 +16,12 @@ class Hardware:
     versions: dict[str, str | None] = field(default_factory=dict)
     """Python, this package and the frameworks; None for one that is not installed."""
     gpus: list[str] = field(default_factory=list)
+    """The names of those that trials may use, or of all if none is visible."""
     gpu_memory_bytes: int | None = None
     """Of its smallest GPU."""
     gpu_driver: str | None = None
     gpu_error: str | None = None
-    """Why NVML cannot read GPUs that seem to be there."""
+    """Why GPUs that seem to be there cannot be read."""
     simulated_gpu: str | None = None
     """The type of its GPUs, such as `H100`, if they are simulated."""
     peer_to_peer: list[str] = field(default_factory=list)

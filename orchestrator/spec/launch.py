@@ -20,6 +20,27 @@ RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK"),
     *("MASTER_ADDR", "MASTER_PORT"),
 )
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+Starter = Literal["torchrun", "srun", "mpirun", "itself"]
+"""What a script is written to have its processes started by."""
+STARTER_VARIABLES: dict[Starter, dict[str, str]] = {
+    "srun": {
+        "SLURM_PROCID": "RANK",
+        "SLURM_LOCALID": "LOCAL_RANK",
+        "SLURM_NODEID": "NODE_RANK",
+        "SLURM_NTASKS": "WORLD_SIZE",
+        "SLURM_NPROCS": "WORLD_SIZE",
+        "SLURM_NTASKS_PER_NODE": "LOCAL_WORLD_SIZE",
+    },
+    "mpirun": {
+        "OMPI_COMM_WORLD_RANK": "RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK": "LOCAL_RANK",
+        "OMPI_COMM_WORLD_SIZE": "WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_SIZE": "LOCAL_WORLD_SIZE",
+    },
+}
+"""The variables by which these tell a process its place, each with `torchrun`'s name for the same thing."""
 REMOTE_STARTERS = ("srun", "sbatch", "qsub", "mpirun", "mpiexec", "horovodrun", "docker", "kubectl", "ssh", "pdsh")
 """Programs that start processes where a trial can neither observe nor guard them."""
 _HARMLESS_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
@@ -36,6 +57,7 @@ class Launch:
     cwd: str = "."
     ranked: bool = False
     """Whether a launcher gave it a rank."""
+    by_torchrun: bool = False
     files: str | None = None
     """A folder with what the line's earlier steps wrote. None if the line is one Python program."""
     read: tuple[str, ...] = ()

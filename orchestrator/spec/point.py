@@ -14,7 +14,14 @@ UNDECLARED = 0
 """The batch size of a script whose sweep gives none."""
 GROUPS = ("params", "options", "env")
 """The keys that hold named values of their own."""
-_UNSET = {"remedies": {}, "tensor_parallel": 1, "max_batch": False, "rehearsal": None, "gpu_type": None}
+_UNSET = {
+    "remedies": {},
+    "tensor_parallel": 1,
+    "max_batch": False,
+    "rehearsal": None,
+    "gpu_type": None,
+    "launcher_threads": False,
+}
 """At these values a field is left out of the id, so that trials stored without the field can be resumed."""
 
 
@@ -54,6 +61,8 @@ class Point:
     rehearsal: Rehearsal | None = None
     gpu_type: str | None = None
     """The type of the simulated GPU that it runs on. It is None on real devices."""
+    launcher_threads: bool = False
+    """Its workers have the threads that the script's launcher would give them, and not one for each of their CPUs."""
     large: bool = False
     """It is a PyTorch job in a sweep about layouts and memory, where `compile` compiles each block apart. That is
     all that it changes in training, so the id and the row hold it only then, as `options.compile_blocks`."""
@@ -87,7 +96,7 @@ class Point:
 
     @property
     def threads(self) -> int:
-        """The number of compute threads in each worker."""
+        """The number of compute threads in each worker, unless they are left to the script's launcher."""
         given = self.env.get("OMP_NUM_THREADS", "")
         if given.isdigit():
             return max(1, int(given))
@@ -101,6 +110,8 @@ class Point:
         the copy an obstacle if the division leaves a remainder.
         """
         point = replace(self, footprint=None, **settings)
+        if point.cpus_per_worker != self.cpus_per_worker:  # as when the sweep sets them
+            point = replace(point, launcher_threads=False)
         if point.scaling == "weak":
             global_batch = point.batch_per_worker * point.replicas * point.grad_accumulation
             return replace(point, global_batch=global_batch)
@@ -116,7 +127,7 @@ class Point:
     def columns(self) -> dict[str, Any]:
         """Return the point's part of a row of `trials.parquet`."""
         row = self._settings()
-        del row["rehearsal"]
+        del row["rehearsal"], row["launcher_threads"]
         row["basis"] = self.basis
         if self.rehearsal:
             row["link"] = self.rehearsal.between.name

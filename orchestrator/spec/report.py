@@ -50,6 +50,7 @@ class Trained:
     batch: int | None = None
     accumulation: int | None = None
     tokens_per_sample: int | None = None
+    threads: int | None = None
     traffic: dict[str, dict[str, int]] = field(default_factory=dict)
     """By kind: the `calls` of a step, the `bytes` that they send, and the `bytes_between_nodes` among those."""
 

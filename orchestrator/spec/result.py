@@ -42,6 +42,7 @@ class Measurements:
     link_error: float | None = None
     assumes: tuple[Note, ...] = ()
     peak_memory_bytes: int | None = None
+    threads_per_worker: int | None = None
     cpu_cores_used: float | None = None
     gpu_utilization: str | None = None
     warnings: tuple[Note, ...] = ()

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from orchestrator import backends
 from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.errors import InputError
+from orchestrator.frameworks import TORCH
 from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
@@ -55,6 +56,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
     accelerator_types = sweep.accelerator_type if device == "gpu" else ()
     swept_options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
     can_be_large = not sweep.script and framework_of(backend).can_estimate_memory
+    launcher_threads = _leaves_threads_to_launcher(sweep, backend, device)
 
     combinations = itertools.product(
         accelerator_types or [None],
@@ -81,6 +83,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
             accelerator_type=accelerator_type,
             gpu_type=simulated_gpu_of(nodes) if device == "gpu" else None,
             cpus_per_worker=float(cpus),
+            launcher_threads=launcher_threads,
             params=params,
             options=_implied_options(sweep, backend, device, precision) | options,
             env=env,
@@ -88,6 +91,16 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
             large=sweep.large and can_be_large,
             **batch._asdict(),
         )
+
+
+def _leaves_threads_to_launcher(sweep: Sweep, backend: str, device: Device) -> bool:
+    """Return whether a worker's threads are those of the user's own run, and not one for each of its CPUs.
+
+    On CPUs the threads are the worker. Jobs and TensorFlow have no launcher, and Ray Train goes by the CPUs itself.
+    """
+    if not sweep.script or device == "cpu" or sweep.cpus_per_worker != ("auto",):
+        return False
+    return framework_of(backend) is TORCH and not detect(sweep.script, sweep.base_dir).own_trainer
 
 
 def _implied_options(sweep: Sweep, backend: str, device: Device, precision: str) -> dict[str, Any]:
@@ -114,8 +127,23 @@ def _implied_options(sweep: Sweep, backend: str, device: Device, precision: str)
     return options
 
 
+def check_gpus_are_readable(sweep: Sweep, nodes: Sequence[ClusterNode]) -> None:
+    """Refuse a sweep that would otherwise fall back to CPUs, or be placed on GPUs that cannot be read."""
+    if set(sweep.device) == {"cpu"}:
+        return
+    has_gpus = any(node.gpus for node in nodes)
+    for node in nodes:
+        if node.hardware.gpu_error and (node.gpus or not has_gpus):
+            raise InputError(
+                f"The GPUs of {node.hardware.hostname or node.address} cannot be read: "
+                f"{node.hardware.gpu_error.rstrip('.')}. `orchestrator doctor` checks them; a driver that was just "
+                "upgraded needs a reboot. To measure on CPUs instead: --set device=cpu."
+            )
+
+
 def _devices(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Device]:
     """Resolve `device: auto`, and refuse a sweep that asks only for GPUs that the cluster lacks."""
+    check_gpus_are_readable(sweep, nodes)
     has_gpus = any(node.gpus for node in nodes)
     needs_gpus = set(sweep.device) == {"gpu"} or (sweep.accelerator_type and "cpu" not in sweep.device)
     if needs_gpus and not has_gpus:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.frameworks import TENSORFLOW, TORCH
+from orchestrator.spec.launch import STARTER_VARIABLES, Starter
 from orchestrator.sweep.sources import imported_packages, script_entry, sources
 
 _RAY_TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
@@ -28,6 +29,8 @@ _DISTRIBUTED_CALLS = {
 }
 """A script that calls one of these can join other processes."""
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "TF_ENABLE_ONEDNN_OPTS")
+_ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+"""PyTorch reads their `backend` at import, and the rest when CUDA starts."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class ScriptKind:
     pins_gpu: bool = False
     """It is single-process, and names a GPU by number or takes every GPU for `DataParallel`."""
     env: dict[str, str] = field(default_factory=dict)
-    """What it sets for TensorFlow to read at import, which in a trial comes before the script's first line."""
+    """What it sets for its framework to read at import, which in a trial comes before the script's first line."""
+    starter: Starter = "torchrun"
 
 
 def detect(line: str, base_dir: Path) -> ScriptKind:
@@ -65,7 +69,30 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
             return ScriptKind(backend, env=env)
     if variables.get("KERAS_BACKEND") != TORCH.name and _trains_with_tensorflow(nodes, packages, called):
         return ScriptKind("tf-mirrored", env=env)
-    return ScriptKind("torch-ddp", pins_gpu=_pins_gpu(nodes, called))
+    env = {name: value for name, value in variables.items() if name in _ALLOCATOR_VARIABLES and "backend" in value}
+    return ScriptKind(
+        "torch-ddp", pins_gpu=_pins_gpu(nodes, called), env=env, starter=_starter(nodes, packages, called)
+    )
+
+
+def _starter(nodes: list[ast.AST], packages: set[str], called: set[str]) -> Starter:
+    """Tell what a PyTorch script expects to start its processes.
+
+    One that can also read `torchrun`'s variables gets those, since its other branch may need Slurm's own commands.
+    """
+    if packages & {"lightning", "pytorch_lightning"} or called & {"spawn", "start_processes"}:
+        return "itself"
+    strings = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    assigned = {
+        node.slice.value
+        for node in nodes
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and isinstance(node.slice, ast.Constant)
+    }
+    if (strings - assigned).isdisjoint({"RANK", "LOCAL_RANK"}):
+        for starter, variables in STARTER_VARIABLES.items():
+            if not strings.isdisjoint(variables):
+                return starter
+    return "torchrun"
 
 
 def _trains_with_tensorflow(nodes: list[ast.AST], packages: set[str], called: set[str]) -> bool:

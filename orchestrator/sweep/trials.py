@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.guard import plan
+from orchestrator.spec.launch import THREAD_VARIABLES
 from orchestrator.spec.point import Point
 from orchestrator.sweep.job_source import job_file
 from orchestrator.sweep.model import Sweep
@@ -34,6 +35,7 @@ def target_at(sweep: Sweep, point: Point, repeat: int = 0) -> Target:
         count=sweep.count,
         pins_gpu=kind.pins_gpu and point.device == "gpu",
         own_trainer=kind.own_trainer,
+        starter=kind.starter,
         options=point.options,
         **_shared_settings(sweep, point, repeat),
     )
@@ -56,10 +58,13 @@ def resources_at(sweep: Sweep, point: Point) -> Resources:
     env = dict(detect(sweep.script, sweep.base_dir).env) if sweep.script else {}
     # A running cluster's workers do not see this shell's variables.
     env |= {name: os.environ[name] for name in plan.VARIABLES if name in os.environ}
+    if point.launcher_threads:
+        env |= {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
     return Resources(
         device=point.device,
         workers=point.workers,
         threads=point.threads,
+        launcher_threads=point.launcher_threads,
         env=env | point.env,
         memory_bytes=sweep.memory_per_worker,
         timeout_s=sweep.timeout,

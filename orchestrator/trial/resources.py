@@ -16,6 +16,8 @@ class Resources:
     placement: Placement = field(default_factory=Placement)
     threads: int = 1
     """The compute threads of each worker."""
+    launcher_threads: bool = False
+    """If it is set, `threads` is ignored, and a worker has those that the script's launcher would give it."""
     env: dict[str, str] = field(default_factory=dict)
     memory_bytes: int | None = None
     """The most that one worker may use."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from orchestrator import workloads
 from orchestrator.backends import BACKENDS, framework_of, session_name
-from orchestrator.spec.launch import Start
+from orchestrator.spec.launch import Start, Starter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +100,8 @@ class Script(Target):
     """It is single-process and names its GPU by number, so each copy must see only its own GPU."""
     own_trainer: bool = False
     """Its source names a Ray Train trainer, which it may or may not use."""
+    starter: Starter = "torchrun"
+    """What would start its processes, where its line does not say."""
     start: Start = "typed"
 
     @property

@@ -2,12 +2,14 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import psutil
 import pynvml
 import pytest
 
+from orchestrator.accelerators import nvidia
 from orchestrator.node import disturbance
 from orchestrator.node.combine import combine
 from orchestrator.node.load import CoreLoad, Load
@@ -71,6 +73,9 @@ def test_others_count_where_they_can_slow_the_timed_part(watch, rates, more, sai
         ({"processes": {THEIRS: 0}, "used": 0.5}, {}, []),  # an idle notebook
         ({"processes": {THEIRS: 0}, "used": 0.5, "meters_processes": False}, {}, [GPUS]),
         ({"used": 0.5}, {}, [GPUS]),  # hidden from this container
+        ({"used": 0.3, "desktop": 0.28}, {}, []),
+        ({"used": 0.3, "desktop": 0.28, "meters_processes": False}, {}, []),
+        ({"used": 0.05, "reserved": 0.06}, {}, []),
         ({}, {"reasons": pynvml.nvmlClocksEventReasonSwThermalSlowdown}, ["thermal throttling"]),
         ({}, {"reasons": pynvml.nvmlClocksEventReasonHwThermalSlowdown}, ["thermal throttling"]),
         ({}, {"reasons": pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown}, ["power throttling"]),
@@ -84,6 +89,23 @@ def test_a_gpu_is_disturbed_by_work_and_throttling_that_are_not_the_jobs(watch, 
     found = watch(gpus=["1"], started=lambda: vars(gpu).update(later))
     assert [each.what for each in found] == said
     assert all(each.extent.endswith("of the time on GPU 1") for each in found)
+
+
+def test_memory_that_the_last_trial_is_about_to_let_go_is_not_others_work(watch, monkeypatch):
+    fake_nvml.install(monkeypatch, [gpu := FakeGpu(used=0.9)])
+    monkeypatch.setattr(nvidia, "RELEASE_S", 60)
+    monkeypatch.setattr(time, "sleep", lambda _: vars(gpu).update(used=0.01))
+    assert watch(gpus=["0"]) == ()
+
+
+@pytest.mark.parametrize(("name", "ours"), [("ptlrpcd_00_01", True), ("kswapd0", False)])
+def test_a_network_file_systems_kernel_threads_work_for_the_trial(monkeypatch, tmp_path, name, ours):
+    monkeypatch.setattr("orchestrator.node.load.KERNEL_THREADS_PARENT", os.getpid())
+    (tmp_path / name).symlink_to(sys.executable)
+    with subprocess.Popen([tmp_path / name, "-Sc", "input()"], stdin=subprocess.PIPE) as thread:
+        helpers = CoreLoad(OURS)._helper_pids
+        thread.communicate(b"\n")
+    assert (thread.pid in helpers) == ours
 
 
 def test_running_out_of_memory_names_what_others_held(bench, monkeypatch):

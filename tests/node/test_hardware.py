@@ -50,6 +50,39 @@ def test_a_lost_gpu_is_an_error_and_unknown_peers_are_none(monkeypatch):
     assert hardware.describe().gpu_error == "GPU is lost"
 
 
+@pytest.mark.parametrize(
+    ("visible", "names", "memory_bytes"),
+    [
+        ("1", ["A100"], 80e9),
+        ("GPU-a100", ["A100"], 80e9),
+        ("1,7,0", ["A100"], 80e9),
+        ("MIG-b", ["A100 MIG 2g.20gb"], 20e9),
+        ("2", ["A100 MIG 1g.10gb"], 10e9),
+        ("", ["T400", "A100", "A100 MIG 1g.10gb"], 2e9),
+    ],
+)
+def test_the_gpus_are_those_that_cuda_would_use(monkeypatch, visible, names, memory_bytes):
+    small = FakeGpu(name="A100 MIG 1g.10gb", total=10e9, uuid="MIG-a")
+    large = FakeGpu(name="A100 MIG 2g.20gb", total=20e9, uuid="MIG-b")
+    cards = [FakeGpu(name="T400", total=2e9), FakeGpu(name="A100", uuid="GPU-a100-ff"), FakeGpu(slices=(small, large))]
+    fake_nvml.install(monkeypatch, cards)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    machine = hardware.describe()
+    assert machine.gpus == names
+    assert machine.gpu_memory_bytes == memory_bytes
+    assert machine.gpu_error is None
+
+
+@pytest.mark.parametrize(
+    ("machine", "unreadable"),
+    [({"dev/kfd": "", "opt/rocm/version": ""}, True), ({"dev/kfd": ""}, False), ({"opt/rocm/version": ""}, False)],
+)
+def test_amds_gpus_are_unreadable_and_a_laptops_graphics_are_none(monkeypatch, files, machine, unreadable):
+    fake_nvml.install(monkeypatch, [], pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    files(machine)
+    assert bool(hardware.describe().gpu_error) == unreadable
+
+
 def cgroup_2(folder, limit, used):
     stat = "anon 1\nactive_file 100\ninactive_file 200\n"
     return {f"sys/fs/cgroup/{folder}memory.{n}": v for n, v in (("max", limit), ("current", used), ("stat", stat))}
@@ -66,8 +99,18 @@ def cgroup_2(folder, limit, used):
             "sys/fs/cgroup/memory/memory.usage_in_bytes": 800,
             "sys/fs/cgroup/memory/memory.stat": "active_file 1\ntotal_active_file 100\ntotal_inactive_file 200\n",
         },
+        {"proc/self/cgroup": "0::/\n"}
+        | cgroup_2("", 1000, 990)
+        | {"sys/fs/cgroup/memory.stat": "inactive_file 90\nslab_reclaimable 400\n"},
+        {
+            "proc/self/cgroup": "4:memory:/\n",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": 1000,
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": 990,
+            "sys/fs/cgroup/memory/memory.kmem.usage_in_bytes": 400,
+            "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 90\n",
+        },
     ],
-    ids=["pod", "slurm", "cgroup v1"],
+    ids=["pod", "slurm", "cgroup v1", "many small files", "many small files in v1"],
 )
 def test_memory_is_that_of_the_limit(files, machine):
     files(machine)

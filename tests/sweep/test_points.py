@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.secrets import shown
+from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.placement import DoesNotFit, place, reservation
 from orchestrator.sweep.points import expand
@@ -79,3 +80,31 @@ def test_parameter_servers_need_room_too():
 def test_an_id_follows_a_secrets_mark_and_not_the_secret():
     first, second = points(workers=1, env={"DB_PASSWORD": ["hunter2", "hunter3"]})
     assert first.id == replace(first, env=shown("env", first.env)).id != second.id
+
+
+BROKEN = ClusterNode("c", "10.0.0.3", 4, hardware=Hardware(gpu_error="Driver Not Loaded"))
+
+
+@pytest.mark.parametrize("device", ["auto", "gpu"])
+@pytest.mark.parametrize("cluster", [[BROKEN], [*CPUS, BROKEN], [*GPUS, replace(BROKEN, gpus=2)]])
+def test_gpus_that_cannot_be_read_are_an_error_with_a_way_out(cluster, device):
+    with pytest.raises(InputError, match=r"10\.0\.0\.3 cannot be read: Driver Not Loaded.*device=cpu"):
+        points(cluster, device=device)
+
+
+def test_gpus_that_cannot_be_read_do_not_stop_a_sweep_that_needs_none_of_them():
+    assert {point.device for point in points([BROKEN], device="cpu")} == {"cpu"}
+    assert {point.device for point in points([*GPUS, BROKEN])} == {"gpu"}
+
+
+def test_only_a_script_on_gpus_with_no_cpus_set_has_its_launchers_threads(tmp_path):
+    (tmp_path / "train.py").write_text("import torch")
+
+    def first(**keys):
+        return expand(read_sweep({"script": "torchrun train.py", "base_dir": tmp_path} | keys), GPUS)[0]
+
+    assert first().launcher_threads
+    assert first().id != first(cpus_per_worker=first().cpus_per_worker).id
+    assert not first().changed(cpus_per_worker=16).launcher_threads
+    assert not first(device="cpu").launcher_threads
+    assert not points(GPUS)[0].launcher_threads

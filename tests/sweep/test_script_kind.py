@@ -66,3 +66,19 @@ def test_a_single_process_script_that_names_its_gpu(tmp_path, line, more, pins):
 def test_only_kerass_own_compile_makes_a_script_with_both_frameworks_tensorflows(tmp_path, call, backend):
     (tmp_path / "train.py").write_text(f"import re, torch, tensorflow\n{call}\ntrainer.fit()")
     assert detect("train.py", tmp_path).backend == backend
+
+
+@pytest.mark.parametrize(
+    ("source", "starter"),
+    [
+        ("rank = os.environ['RANK']", "torchrun"),
+        ("os.environ['RANK'] = os.environ['SLURM_PROCID']; rank = os.environ['RANK']", "srun"),
+        ("rank = os.getenv('SLURM_PROCID') or os.getenv('RANK')", "torchrun"),
+        ("rank = os.environ['OMPI_COMM_WORLD_RANK']", "mpirun"),
+        ("node = os.environ['SLURM_PROCID']; mp.spawn(main)", "itself"),
+        ("import lightning", "itself"),
+    ],
+)
+def test_what_a_script_is_written_to_be_started_by(tmp_path, source, starter):
+    (tmp_path / "train.py").write_text(source)
+    assert detect("train.py", tmp_path).starter == starter

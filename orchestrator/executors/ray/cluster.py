@@ -8,8 +8,9 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 
 from orchestrator.errors import OrchestratorError
 from orchestrator.executors import Lost, classified
+from orchestrator.executors.ray import private
 from orchestrator.executors.ray.address import NODE_ID
-from orchestrator.node.hardware import describe
+from orchestrator.node.hardware import describe_with
 from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
 
@@ -55,10 +56,9 @@ def demand(wanted: Sequence[ClusterNode]) -> None:
 
 def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
     """Ask each node for its hardware, and return that by node id."""
-    home = ray.get_runtime_context().get_node_id()
-    task = ray.remote(num_cpus=0, max_retries=0)(describe)
-    asked = {node: task.options(label_selector={NODE_ID: node.id}).remote() for node in nodes if node.id != home}
-    hardware = {node.id: describe() for node in nodes if node.id == home}
+    task = ray.remote(num_cpus=0, max_retries=0)(_describe_node)
+    asked = {node: task.options(label_selector={NODE_ID: node.id}).remote() for node in nodes}
+    hardware = {}
     for node, answer in asked.items():
         try:
             hardware[node.id] = ray.get(answer, timeout=SURVEY_S)
@@ -68,6 +68,10 @@ def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
                 "Install it on every node, or send the sweep with `orchestrator submit`."
             ) from None
     return hardware
+
+
+def _describe_node() -> Hardware:
+    return describe_with(private.gpus_of_this_node())
 
 
 def blamed(error: BaseException) -> Exception:

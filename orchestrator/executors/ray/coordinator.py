@@ -55,7 +55,8 @@ class Coordinator:
         return self._placement_group
 
     async def prepare(self, code: Any, trials: list[Trial[Any]]) -> None:
-        await asyncio.gather(*(self._ask(node_id, "prepare", code, trials) for node_id in self._gpus))
+        preparing = [self._ask(node_id, "prepare", code, trials, gpus) for node_id, gpus in self._gpus.items()]
+        await asyncio.gather(*preparing)
 
     async def measure(self, trial: Trial[R_co]) -> R_co:
         """Run a trial: allocate ports and GPUs on its nodes, start its processes there, and combine their outcomes."""

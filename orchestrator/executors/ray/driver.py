@@ -24,6 +24,8 @@ from orchestrator.executors import Busy, Lost
 from orchestrator.executors.ray import cluster, private
 from orchestrator.executors.ray.code import Code, pack
 from orchestrator.node import scratch as scratches
+from orchestrator.node.hardware import describe, usable_cpus
+from orchestrator.spec.hardware import Hardware
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.sweep.placement import reservation
 from orchestrator.threads import in_background
@@ -42,7 +44,6 @@ class Driver:
     present = staticmethod(cluster.present)
     autoscales = staticmethod(cluster.autoscales)
     launching = staticmethod(cluster.launching)
-    survey = staticmethod(cluster.survey)
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
@@ -61,13 +62,25 @@ class Driver:
         loading = in_background(lambda: __import__("orchestrator.executors.ray.experiment"))
         if self._private:
             private.without_monitors()
-            ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=str(self._scratch))
+            ray.init(
+                "local",
+                num_cpus=usable_cpus(),  # Ray would count the whole machine, even in a Slurm job that has part of it.
+                include_dashboard=False,
+                log_to_driver=False,
+                _temp_dir=str(self._scratch),
+            )
         else:
             ray.init(address, log_to_driver=False)
         loading.result()
         if self._private:
             private.without_runtime_envs()
         private.without_tunes_polling()
+
+    def survey(self, nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
+        """Return each node's hardware, by node id."""
+        if self._private:  # Its one node was started with this process's variables and limits.
+            return {node.id: describe() for node in nodes}
+        return cluster.survey(nodes)
 
     def demand(self, wanted: Sequence[ClusterNode]) -> None:
         self._demanded = True

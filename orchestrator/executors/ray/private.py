@@ -21,6 +21,15 @@ def without_monitors() -> None:
     replace(ray._private.utils, "get_dashboard_dependency_error", ImportError)
 
 
+def gpus_of_this_node() -> list[str] | None:
+    """Return the GPUs that were visible when this worker's node was started, or None if all were.
+
+    Ray overwrites the variable that lists them for each task.
+    """
+    visible: list[str] | None = ray._private.worker.global_worker.original_visible_accelerator_ids["GPU"]
+    return visible
+
+
 def _nothing(*_: Any, **__: Any) -> None:
     pass
 

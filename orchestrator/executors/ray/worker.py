@@ -32,7 +32,8 @@ def _take_orders(coordinator: Any, node_id: str) -> None:
     node = Node(ray.util.get_node_ip_address())
     called_off: queue.SimpleQueue[str] = queue.SimpleQueue()
 
-    def prepare(code: Code, trials: Sequence[Trial[Any]]) -> None:
+    def prepare(code: Code, trials: Sequence[Trial[Any]], gpus: Sequence[str]) -> None:
+        node.gpus = gpus
         node.code_dir = code.folder_on(node_id, node.scratch.path)
         node.preload(trials)
 

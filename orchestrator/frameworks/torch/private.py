@@ -1,5 +1,6 @@
 """Every private name of PyTorch's that this package relies on. Under a PyTorch that lacks one, it fails."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch._dynamo
@@ -31,6 +32,11 @@ DTENSOR_COLLECTIVES = [
     _first_of(_functional_collectives, "all_gather_single", "all_gather_tensor"),
     _first_of(_functional_collectives, "reduce_scatter_single", "reduce_scatter_tensor"),
 ]
+
+
+def when_cuda_starts(action: Callable[[], None]) -> None:
+    """Do something as soon as CUDA has been started, without starting it."""
+    torch.cuda._lazy_call(action)
 
 
 def computed_types(node: Any) -> list[Any]:

@@ -75,6 +75,7 @@ def _launch_of(process: Process, folder: Path, guarded: Guarded) -> Launch:
         env={name: guarded.as_user_knows(value) for name, value in changed.items()},
         cwd=os.path.relpath(guarded.as_user_knows(record["cwd"]), home),
         ranked="LOCAL_RANK" in record["env"],
+        by_torchrun="ORCHESTRATOR_TORCHRUN" in record["env"],
         files=_kept(record["files"], folder),
         read=tuple(dict.fromkeys(files_read)),
     )

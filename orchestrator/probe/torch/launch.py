@@ -11,10 +11,11 @@ from orchestrator.accelerators import ACCELERATOR
 from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.errors import InputError
 from orchestrator.frameworks.torch.devices import device_module
+from orchestrator.frameworks.torch.private import when_cuda_starts
 from orchestrator.patching import around
 from orchestrator.probe import lightning
 from orchestrator.probe.steps import Probe
-from orchestrator.spec.launch import RANK_VARIABLES
+from orchestrator.spec.launch import RANK_VARIABLES, STARTER_VARIABLES
 from orchestrator.spec.note import Note
 from orchestrator.trial.trial import OWN_GPUS
 
@@ -28,15 +29,67 @@ def install(probe: Probe) -> None:
         probe.note(Note("probe.insists_on_cuda"))
     elif probe.ranked:
         os.environ.update(_elastic_variables(probe))
-    if probe.script.pins_gpu:
-        os.environ[ACCELERATOR.visibility_variable] = os.environ[OWN_GPUS]
-        device_module.init()  # Now the script cannot undo that by setting the variable itself.
-    elif probe.resources.on_gpu:
-        device_module.set_device(probe.process.local_rank)  # what a single-process script means by its GPU
+    os.environ.update(_starter_variables(probe))
+    if probe.resources.on_gpu:
+        _assign_gpu(probe)
     around(torch.multiprocessing, "spawn", partial(_spawn, probe))
     around(torch.multiprocessing, "start_processes", partial(_spawn, probe))
     INIT_PROCESS_GROUP.intercept(Layer.PROBE, partial(_init_process_group, probe, rank_variables))
     lightning.install(probe)
+
+
+def _assign_gpu(probe: Probe) -> None:
+    """Give the script this rank's GPU without starting CUDA, which reads variables that the script has yet to set."""
+    if probe.script.pins_gpu:
+        os.environ[ACCELERATOR.visibility_variable] = os.environ[OWN_GPUS]
+    else:  # This is what a single-process script means by its GPU.
+        when_cuda_starts(partial(device_module.set_device, probe.process.local_rank))
+
+    _keep_visible_gpus()
+
+
+def _keep_visible_gpus() -> None:
+    """Keep the script from choosing other GPUs than the trial's, until CUDA has started and read the variable."""
+    ours = os.environ[ACCELERATOR.visibility_variable]
+
+    def is_held(name: str | bytes) -> bool:
+        return os.fsdecode(name) == ACCELERATOR.visibility_variable and not device_module.is_initialized()
+
+    def assign(original: Any, environ: Any, name: Any, value: Any) -> None:
+        original(environ, name, ours if environ is os.environ and is_held(name) else value)
+
+    def unset(original: Any, name: str | bytes) -> None:
+        if not is_held(name):
+            original(name)
+
+    around(type(os.environ), "__setitem__", assign)
+    around(os, "unsetenv", unset)
+
+
+def _starter_variables(probe: Probe) -> dict[str, str]:
+    """Return what `srun` or `mpirun` would tell this rank, if the script is written for one of them.
+
+    So too for a sweep inside a Slurm job, whose own task number every rank would inherit. A launcher on the line
+    would pass that on unchanged in the user's run as well.
+    """
+    starter = probe.script.starter
+    if starter == "torchrun" and "SLURM_PROCID" in os.environ and not probe.process.launch.ranked:
+        starter = "srun"
+    if starter not in STARTER_VARIABLES:
+        return {}
+    names = STARTER_VARIABLES[starter]
+    if probe.script.start == "copies":  # Each runs as if alone.
+        return {name: "1" if meaning.endswith("SIZE") else "0" for name, meaning in names.items()}
+
+    variables = {name: os.environ[meaning] for name, meaning in names.items()}
+    if starter == "srun":
+        variables["SLURM_NNODES"] = variables["SLURM_JOB_NUM_NODES"] = str(probe.process.nodes)
+        variables["SLURM_GPUS_ON_NODE"] = str(probe.local_size)
+        # Scripts choose their port and their master by these, and both are then replaced by the trial's.
+        variables["SLURM_JOB_ID"] = os.environ.get("SLURM_JOB_ID", "0")
+        for name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST"):
+            variables[name] = os.environ.get(name, os.environ["MASTER_ADDR"])
+    return variables
 
 
 def _elastic_variables(probe: Probe) -> dict[str, str]:

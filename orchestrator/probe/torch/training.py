@@ -66,6 +66,7 @@ class TorchProbe:
             transport=self._sync.transport,
             precision=observer.counter.precision,
             backend=splitting.backend,
+            threads=torch.get_num_threads(),
             tensor_parallel=splitting.tensor_parallel,
             pipeline_parallel=splitting.pipeline_parallel,
             loss=None if observer.loss is None else float(observer.loss),

@@ -21,11 +21,11 @@ from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
 from orchestrator.executors.ray.train_script.worker import Findings, Order, name_interface, train
 from orchestrator.executors.ray.worker_group import here, pinned
 from orchestrator.node import child
-from orchestrator.node.environment import THREAD_VARIABLES
 from orchestrator.patching import around, on_import
 from orchestrator.probe import script as scripts
 from orchestrator.probe.interpreter import run_script
 from orchestrator.probe.steps import script_of
+from orchestrator.spec.launch import THREAD_VARIABLES
 from orchestrator.spec.result import Result
 from orchestrator.threads import in_background
 from orchestrator.trial.reporter import Reporter

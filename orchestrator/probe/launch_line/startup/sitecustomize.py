@@ -96,12 +96,17 @@ def _hook(stop: Any) -> None:
     """Stop at the first sign of training, and have each launcher start just one process, on this node."""
     from wrapt import register_post_import_hook, wrap_function_wrapper
 
+    had_thread_count = "OMP_NUM_THREADS" in os.environ
+
     def torchrun(original: Any, _: Any, given: Any, named: Any) -> None:
         """Start one process here, in place of the rendezvous."""
         _, program, words = given[:3]
         command = [program, *words] if isinstance(program, str) else [sys.executable, *words]
         command = [str(word).replace("${local_rank}", "0") for word in command]
-        sys.exit(subprocess.run(command, env=os.environ | {"LOCAL_RANK": "0"}, check=False).returncode)
+        env = os.environ | {"LOCAL_RANK": "0", "ORCHESTRATOR_TORCHRUN": "1"}
+        if not had_thread_count and "accelerate.commands.launch" not in sys.modules:
+            env.pop("OMP_NUM_THREADS", None)  # `torchrun` chose it for the line's number of processes, not the trial's.
+        sys.exit(subprocess.run(command, env=env, check=False).returncode)
 
     def accelerate(original: Any, _: Any, given: Any, named: Any) -> Any:
         command, env = original(*given, **named)
