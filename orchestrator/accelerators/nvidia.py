@@ -112,9 +112,10 @@ class _NvmlLoad(GpuLoad):
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         self.held_share = memory.used / memory.total
         self._compute_share = self.held_share
-        self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)}
+        # Under an old driver the unversioned calls raise an error that is no NVMLError.
+        self._earlier_pids = {process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)}
         with contextlib.suppress(pynvml.NVMLError):
-            for process in pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle):
+            for process in pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3(handle):
                 if process.pid not in self._earlier_pids:
                     self._compute_share -= (process.usedGpuMemory or 0) / memory.total
 

@@ -28,7 +28,7 @@ def test_the_script_is_found_behind_launchers_and_in_shell_scripts(tmp_path):
     ("script", "kind"),
     [
         ("ddp.py", ScriptKind("torch-ddp")),
-        ("lit.py", ScriptKind("torch-ddp")),
+        ("lit.py", ScriptKind("torch-ddp", starter="itself")),
         ("keras_fit.py", ScriptKind("tf-mirrored")),
         ("tf_multiworker.py", ScriptKind("tf-multiworker")),
         ("ray_torch.py", ScriptKind("torch-ddp", own_trainer=True)),
