@@ -27,7 +27,7 @@ class Price(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    """What the user has said of the real job."""
+    """The size, price, deadline and largest global batch that the user gave for the real training job."""
 
     samples: float | None = None
     price_per_hour: float | None = None
@@ -42,7 +42,7 @@ class Goal:
         deadline: str | float | None = None,
         max_global_batch: int | None = None,
     ) -> "Goal":
-        """Check the user's flags, and name the flag in any error."""
+        """Build a goal from the values of the user's flags. Raise InputError, naming the flag, for a bad one."""
         try:
             deadline_s = parse_duration(deadline) if isinstance(deadline, str) else deadline
         except ValueError as error:
@@ -119,6 +119,7 @@ def advise(summary: Summary, goal: Goal | None = None) -> tuple[Advice, ...]:
 
 
 def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
+    """Rank the measured points of one job's curves, and choose the best and the cheapest for the goal."""
     measured = []
     for curve in curves:
         measured += [_configuration(curve, point, goal, min_efficiency) for point in curve.measured]

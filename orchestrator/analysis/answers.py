@@ -66,7 +66,7 @@ class Fix:
     verdict: Verdict | None = None
     """Against the unchanged job."""
     error: Note | str | None = None
-    """Why a remedy that was tried has no gain."""
+    """Why the gain of a remedy that was tried could not be measured."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class CurvePoint:
     communication_s: dict[str, float] | None = None
     """For a sharded or split job, its communication by kind: `gradient_sync`, `weight_gathers`, `tensor_parallel`."""
     traffic: dict[str, dict[str, int]] | None = None
-    """As in the column of that name, like the next four."""
+    """The bytes sent in a step, by kind. It and the next four mirror the trials' columns of the same names."""
     basis: str = "measured"
     assumes: tuple[str, ...] = ()
     link_error: float | None = None
@@ -281,7 +281,7 @@ class BestLayout(LayoutPoint):
     ties: tuple[LayoutPoint, ...] = ()
     """Those that are not shown to be slower, the fastest first."""
     why: Note | None = None
-    """What the fastest of the slower ones pays for, where that was measured."""
+    """Why the runner-up among the clearly slower layouts is slower, if communication explains it."""
 
 
 @dataclass(frozen=True)

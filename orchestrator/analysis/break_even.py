@@ -19,7 +19,7 @@ _Edge = Literal["speedup", "speedup_low", "speedup_high"]
 
 @dataclass(frozen=True)
 class _AxisPoint:
-    """One measured value of an axis."""
+    """A measured point, and its value `at` on the axis: its workers, batch or model size."""
 
     at: Any
     point: CurvePoint
@@ -36,7 +36,7 @@ class _AxisPoint:
 
 
 class _LineKey(NamedTuple):
-    """What the points of one line have in common. Speed-ups over unlike baselines do not lie on one line."""
+    """What the points of one line share. A line is a series of speed-ups along one axis, all else being equal."""
 
     axis: str
     held: tuple[tuple[str, Any], ...]
@@ -68,6 +68,7 @@ def _line_of_workers(curve: Curve) -> list[_AxisPoint]:
 
 
 def _lines_of_settings(curves: Sequence[Curve]) -> dict[_LineKey, list[_AxisPoint]]:
+    """Group the measured points, other than baselines, into series that differ only in one batch or in model size."""
     lines = defaultdict(list)
     for curve in curves:
         baseline = curve.baseline
@@ -84,7 +85,10 @@ def _lines_of_settings(curves: Sequence[Curve]) -> dict[_LineKey, list[_AxisPoin
 
 
 def _along(line: list[_AxisPoint], key: dict[str, Any], axis: str, noun: str) -> Iterator[BreakEven]:
-    """Yield each crossing of one line, or else one entry that says which side the line stays on."""
+    """Yield a `BreakEven` for each place where speed-up crosses 1 along `line`, a series of points on `axis`.
+
+    If there is none, yield one whose status is `always`, `never` or `inconclusive`.
+    """
     numeric = all(_is_number(entry.at) for entry in line)
     ordered = numeric or all(entry.parameters for entry in line)  # Named sizes go by their parameter counts.
     if numeric:
@@ -126,6 +130,7 @@ def _without_crossing(undecided: BreakEven, line: list[_AxisPoint], ordered: boo
 
 
 def _crossing(undecided: BreakEven, line: list[_AxisPoint], left: int, right: int, noun: str) -> BreakEven:
+    """Fill in `undecided` for a speed-up that crosses 1 between `line[left]` and `line[right]`."""
     rising = line[right].faster
     between = (line[left].at, line[right].at)
     entry = replace(undecided, status="crosses", faster_side="above" if rising else "below", between=between)
@@ -145,7 +150,10 @@ def _subject(entry: BreakEven, noun: str) -> dict[str, Any]:
 
 
 def _path(line: list[_AxisPoint], slow: int, fast: int) -> list[_AxisPoint]:
-    """Return the points that lead from the slow side of a crossing to its fast side."""
+    """Return the points from index `slow` to index `fast`, in that order, to interpolate a crossing through.
+
+    If the interval at `slow` reaches 1, the path starts further from `fast`.
+    """
     step = 1 if fast > slow else -1
     # A `same` point may itself be above 1, so start from the nearest that is surely below.
     while line[slow].speedup("speedup_high") >= 1 and 0 <= slow - step < len(line):
@@ -156,7 +164,11 @@ def _path(line: list[_AxisPoint], slow: int, fast: int) -> list[_AxisPoint]:
 
 
 def _located(entry: BreakEven, path: list[_AxisPoint], rising: bool) -> BreakEven:
-    """Add the crossing's value and interval, which runs from where the upper edge reaches 1 to where the lower does."""
+    """Return `entry` with the axis value at which speed-up crosses 1 along `path`, and that value's interval.
+
+    The interval runs from where `speedup_high` reaches 1 to where `speedup_low` does. `rising` says that larger values
+    are the faster side.
+    """
     slowest = min(path, key=lambda step: step.speedup())
     value = median_low(_crossings(path, "speedup", by_overhead=True) or [slowest.at])
     if any(step.point.speedup_low is None for step in path):
@@ -175,9 +187,10 @@ def _located(entry: BreakEven, path: list[_AxisPoint], rising: bool) -> BreakEve
 
 
 def _crossings(path: list[_AxisPoint], edge: _Edge, by_overhead: bool) -> list[float]:
-    """Return where a line through the points passes 1, straight in the logarithm of the speed-up or of the overhead.
+    """Return the axis values at which `edge`, the speed-up or one end of its interval, passes 1 along `path`.
 
-    Overhead, time lost over time of use, falls as a power of the work in a step, so its line is the straighter.
+    Interpolation is linear in the logarithm of the speed-up or, with `by_overhead`, of the overhead (time lost over
+    useful time). Overhead falls as a power of the work in a step, so its line is the straighter.
     """
     crossings = []
     for start, end in pairwise(path):
@@ -196,7 +209,7 @@ def _crossings(path: list[_AxisPoint], edge: _Edge, by_overhead: bool) -> list[f
 
 
 def _has_overhead(start: _AxisPoint, end: _AxisPoint) -> bool:
-    """Return whether both points aim at the same ideal, and fall clearly short of it."""
+    """Return whether both points have the same perfect-scaling speed-up, above 1, and reach under 95% of it."""
     return start.ideal == end.ideal > 1 and max(start.speedup(), end.speedup()) < _NEARLY_PERFECT * start.ideal
 
 

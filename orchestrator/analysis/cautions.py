@@ -26,7 +26,7 @@ class Disturbed:
         self._is_retaken = self._ok & ~self._is_disturbed & (numbers(trials, "retakes") > 0)
 
     def notes(self, rows: np.ndarray) -> list[Note]:
-        """Return the notes on the trials at these row numbers."""
+        """Return notes that count the disturbed trials, and those that were measured again, among these row numbers."""
         notes = []
         disturbed = rows[self._is_disturbed[rows]]
         if disturbed.size:
@@ -61,6 +61,7 @@ def _stored_with_trials(trials: pd.DataFrame) -> list[Note]:
 
 
 def _assumed_by_rehearsal(trials: pd.DataFrame) -> list[Note]:
+    """Return one note that lists what the rehearsed trials assume, or none if there is nothing to list."""
     stored = dict.fromkeys(note_of(line) for line in lines_of(texts(trials, "assumes")))
     # The curves' labels already name the link between nodes.
     assumptions = tuple(note for note in stored if note.code != "stored.link_between_nodes")

@@ -97,12 +97,15 @@ def start_numbers(trials: pd.DataFrame) -> np.ndarray:
 
 
 def most_looks(looks: np.ndarray) -> float:
-    """Return how often some trials' data may have been examined, from their `looks` cells. Unknown is once."""
+    """Return the largest of these `looks` values, or 1: how often a search may have tested the trials for a verdict."""
     return float(np.fmax.reduce(looks, initial=1))
 
 
 def telling_failure(rows: np.ndarray, status: np.ndarray) -> int | None:
-    """Return the row that says most about why none of a point's trials succeeded."""
+    """Return the row that best explains a point's failure: the first `oom`, else `failed`, `timeout` or `skipped`.
+
+    Return None if none of `rows` has such a status.
+    """
     for wanted in _MOST_TELLING_FIRST:
         for row in rows:
             if status[row] == wanted:
@@ -171,7 +174,10 @@ def _ignored_cells(trials: pd.DataFrame, from_sweep: np.ndarray) -> dict[str, np
 
 
 def _with_unseen_precision(settings: dict[str, _Setting], from_sweep: np.ndarray) -> _Setting:
-    """Give a trial that ended before its script's precision was observed that of the trials which are like it."""
+    """Return the `precision` setting, with blanks filled in from trials that have the same other settings.
+
+    A trial has a blank if it ended before its script's precision was observed.
+    """
     precision = settings["precision"]
     unseen = (precision.codes < 0) & from_sweep
     if not unseen.any():

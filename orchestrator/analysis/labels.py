@@ -114,7 +114,7 @@ def speedup(point: CurvePoint | Steady) -> str:
 
 
 def rate(per_s: float | None, unit: str) -> str:
-    """Write a throughput by the second, or by the hour if it is very low."""
+    """Format a throughput, as in `1,480 images/s`, or per hour if it is under 0.1 a second. None gives no text."""
     if per_s is None:
         return ""
     if per_s >= 0.1:

@@ -53,7 +53,7 @@ def job_of(key: dict[str, Any]) -> dict[str, Any]:
 
 
 def candidates(curves: Iterable[Curve]) -> list[list[Candidate]]:
-    """Return, for each job and worker count, its measured points with the fastest first."""
+    """Group the measured points by job and worker count, and return the groups, each with its fastest point first."""
     jobs: dict[tuple[Any, ...], dict[int, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
         job = (curve.unit, *job_of(curve.key).items())
@@ -67,7 +67,7 @@ def candidates(curves: Iterable[Curve]) -> list[list[Candidate]]:
 
 
 def best_layouts(trials: pd.DataFrame, rows: list[CurveRows], curves: list[Curve]) -> tuple[BestLayout, ...]:
-    """Return the fastest point of each job and worker count, with those that are not shown to be slower."""
+    """Return the fastest point of each job and worker count. Its `ties` are those not significantly slower than it."""
     ok = succeeded(trials)
     rates = numbers(trials, "samples_per_s")
     trial_rates = {}
@@ -102,6 +102,7 @@ def _ratios_to_first(group: list[Candidate], trial_rates: dict[int, np.ndarray])
 
 
 def layout(curve: Curve, point: CurvePoint) -> LayoutPoint:
+    """Return a point as a `LayoutPoint`, whose key is the curve's settings with the point's batch per worker."""
     key = dict(curve.key)
     if point.batch_per_worker:
         key["batch_per_worker"] = point.batch_per_worker
@@ -118,7 +119,7 @@ def layout(curve: Curve, point: CurvePoint) -> LayoutPoint:
 
 
 def _why_slower(slow: Candidate, fast: Candidate) -> Note | None:
-    """Blame communication, if it accounts for at least half of the gap between two layouts."""
+    """Return a note that blames communication, or None if that explains under half of the gap in time a sample."""
     slow_share = _communication_share(slow.point)
     fast_share = _communication_share(fast.point)
     if slow_share is None or fast_share is None or not slow.point.traffic:

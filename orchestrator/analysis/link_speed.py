@@ -1,4 +1,4 @@
-"""From which link speed on a rehearsed worker count pays off."""
+"""Finds the link speed from which a rehearsed worker count reaches the minimum efficiency."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,10 @@ ByLink = dict[float, float]
 
 
 def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterator[BreakEven]:
-    """Yield a break-even for each placement across nodes that was rehearsed over several links."""
+    """Yield the link speed from which efficiency reaches `min_efficiency`, for each point on several nodes.
+
+    Only points that were rehearsed over several links have one.
+    """
     placements: dict[tuple[Any, ...], dict[float, CurvePoint]] = defaultdict(dict)
     for curve in curves:
         settings = tuple((name, value) for name, value in curve.key.items() if name != "link")
@@ -31,7 +34,10 @@ def pay_off(curves: Sequence[Curve], min_efficiency: float, noun: str) -> Iterat
 
 
 def _decided(entry: BreakEven, points: dict[float, CurvePoint], target: float, who: Note) -> BreakEven:
-    """Fill in where efficiency reaches the target. The ends of the points' intervals give that link's interval."""
+    """Return `entry` with the link speed at which efficiency reaches `target`, or a status that says why there is none.
+
+    `points` are keyed by the link's bits a second, and `who` names the workers and nodes in the text.
+    """
     links = entry.measured
     slowest = links[0]
     fastest = links[-1]

@@ -27,6 +27,8 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Ratio:
+    """A ratio of two throughputs, with its 95% interval if there were repeats."""
+
     value: float
     low: float | None = None
     high: float | None = None
@@ -41,6 +43,7 @@ class Ratio:
 
     @property
     def verdict(self) -> Verdict:
+        """`same` if the interval is within 5% of 1, `faster` or `slower` if it excludes 1, else `inconclusive`."""
         low, high = self.low, self.high
         if low is None or high is None:
             low = high = self.value
@@ -86,7 +89,7 @@ def t_quantile(degrees_of_freedom: int, alpha: float = ALPHA) -> float:
 
 
 def point_numbers(groups: Sequence[Sequence[object] | np.ndarray]) -> np.ndarray:
-    """Return `fit`'s `point` for trials that are given as one group for each point."""
+    """Return each trial's group index, as `fit` takes it: groups of 2 and 3 trials give [0, 0, 1, 1, 1]."""
     return np.repeat(np.arange(len(groups)), [len(group) for group in groups])
 
 
@@ -116,7 +119,7 @@ def fit(
 
 
 def _fit_levels(logs: np.ndarray, point: np.ndarray, rounds: np.ndarray, starts: np.ndarray | None) -> _Levels:
-    """Fit the model that suits how the trials were run."""
+    """Fit each point's log throughput: by start if trials shared processes, else paired by round, else by means."""
     if starts is not None and len(set(starts)) < len(starts):
         return _by_start(logs, point, starts)
     counts = np.bincount(point)
@@ -129,9 +132,9 @@ def _fit_levels(logs: np.ndarray, point: np.ndarray, rounds: np.ndarray, starts:
 
 
 def _by_start(logs: np.ndarray, point: np.ndarray, starts: np.ndarray) -> _Levels:
-    """Fit repeats that share their processes' luck and are not paired in time. Each start counts once.
+    """Fit each point's log throughput where several repeats ran in one start of the processes. Each start counts once.
 
-    One start says nothing of the next, so starts are taken to differ at least as much as the windows within one do.
+    Such repeats are not independent. Starts are assumed to differ at least as much as the repeats within one do.
     """
     _, first_trial, start = np.unique(starts, return_index=True, return_inverse=True)
     start_means = np.bincount(start, logs) / np.bincount(start)

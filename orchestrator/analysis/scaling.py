@@ -47,7 +47,10 @@ class Timings:
         return np.asarray(rows[self.ok[rows]])
 
     def fit(self, rows_by_point: Sequence[np.ndarray], rates: np.ndarray | None = None) -> ratios.Fit:
-        """Compare each point with the first. `rates`, one for each row given, replace the stored throughputs."""
+        """Fit each point's throughput, and its ratio to the first point's, from the trials at these row numbers.
+
+        `rates`, one for each row given, replace the stored throughputs.
+        """
         rows = np.concatenate(rows_by_point)
         if rates is None:
             rates = self.rate[rows]
@@ -61,7 +64,10 @@ def scaling(trials: pd.DataFrame, min_efficiency: float = MIN_EFFICIENCY) -> lis
 
 
 def judge(trials: pd.DataFrame, curves: list[CurveRows], min_efficiency: float, noun: str = "worker") -> list[Curve]:
-    """Return a curve for each of `curves`, judged by its steady steps. `whole_run.py` adds what recurs between them."""
+    """Compute each curve's speed-ups, verdicts and recommended point from the trials, and return the `Curve`s.
+
+    Only steady training steps count. `whole_run.py` adds the work that recurs between them, such as validation.
+    """
     if not 0 <= min_efficiency <= 1:
         raise InputError(f"The minimum efficiency is {min_efficiency}. Give a share of perfect scaling, such as 0.7.")
     if not curves:
@@ -166,7 +172,7 @@ def _failure(rows: np.ndarray, statuses: np.ndarray, errors: np.ndarray) -> dict
 
 
 def _with_speedups(points: Sequence[CurvePoint], curve_rows: CurveRows, timings: Timings) -> tuple[CurvePoint, ...]:
-    """Judge each measured point against the first of them."""
+    """Return the points with throughput, speed-up, efficiency and verdict set, against the first measured one."""
     measured = [point for point in points if point.repeats]
     usable = map(timings.usable, curve_rows.rows_by_point())
     fit = timings.fit([rows for rows in usable if len(rows)])
@@ -201,6 +207,7 @@ def _marginal_speedups(measured: list[CurvePoint], fit: ratios.Fit) -> list[floa
 
 
 def _notes(points: Sequence[CurvePoint], noun: str) -> Iterator[Note]:
+    """Yield a warning if the smallest point has no timing to be the baseline, and one if there are no intervals."""
     measured = [point for point in points if point.repeats]
     smallest = points[0]
     if smallest is not measured[0]:

@@ -50,7 +50,11 @@ class StoredProfile:
         )
 
     def whole_step_s(self, steady_s: np.ndarray, timed_steps: float) -> np.ndarray:
-        """Add the recurring work to each trial's steady step. `timed_steps` is how many steps a trial timed."""
+        """Return each trial's seconds a step, with recurring work such as validation added to its `steady_s`.
+
+        If steps vary much in length, `steady_s` is first scaled to the mean of the trials' and the profile's steps,
+        weighted by how many each timed. `timed_steps` is that count for a trial.
+        """
         if self.uneven:  # A window is a small sample of such steps, and a seeded script repeats the same one.
             pooled_s = np.average([steady_s.mean(), self.step_time_s], weights=(timed_steps, self.steps))
             steady_s = steady_s * pooled_s / math.exp(np.log(steady_s).mean())
@@ -65,7 +69,7 @@ class _Profiled:
     profile: StoredProfile
     rows: np.ndarray
     rates: np.ndarray
-    """The distinct samples a second of a whole run, by each trial of `rows`."""
+    """For each trial of `rows`, the samples a second over a whole run. Copies on several ranks count once."""
     step_s: float
     samples_per_step: float
     distinct_share: float
@@ -105,7 +109,10 @@ def with_whole_run(
     curves: list[Curve],
     min_efficiency: float,
 ) -> list[Curve]:
-    """Judge every profiled point by its whole run. A curve whose baseline has no profile stays as it is."""
+    """Return the curves with throughput, speed-up and verdict recomputed to include work such as validation.
+
+    Only points that are in `profiles` change, and none on a curve whose baseline is not.
+    """
     if not profiles:
         return curves
     steps = _Steps(trials)
@@ -118,6 +125,7 @@ def with_whole_run(
 
 
 def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: Mapping[str, StoredProfile]) -> Curve:
+    """Return the curve with whole-run figures on its profiled points, and a note for each whose step time drifted."""
     profiled = []
     for point, rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
         if point.repeats and point.point_id and point.point_id in profiles:
@@ -134,6 +142,10 @@ def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: M
 
 
 def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: Ratio) -> CurvePoint:
+    """Return the point with its whole-run figures. `rate` and `from_trials` are its fitted throughput and speed-up.
+
+    The interval is widened by the errors of the recurring work and of any rehearsed link.
+    """
     point = run.point
     floor = (run.recurring_error, baseline.recurring_error, point.link_error or 0, baseline.point.link_error or 0)
     ratio = from_trials.widened(*floor)
@@ -162,7 +174,7 @@ def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: 
 
 
 def _repeats_can_settle(from_trials: Ratio, floor: tuple[float, ...]) -> bool:
-    """Return whether any speed-up that the trials still allow would have a verdict, were it known without noise.
+    """Return whether more repeats could lead to a verdict other than `inconclusive`.
 
     Endless repeats leave an interval as wide as the errors in `floor`. It is likeliest to be clear of 1 at either end
     of the trials' own interval, and likeliest to count as `same` at the value nearest to 1.

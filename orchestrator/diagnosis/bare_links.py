@@ -38,7 +38,10 @@ class BareLinks:
     def all_reduce(
         self, point: CurvePoint, device: str | None, transport: str | None, message_bytes: float
     ) -> BareAllReduce | None:
-        """Interpolate between the message sizes that were timed, and scale to the point's workers as a ring does."""
+        """Estimate an all-reduce of `message_bytes` on the point's workers, or return None if no such link was timed.
+
+        It interpolates between the sizes that were timed, and scales to the point's workers as a ring all-reduce does.
+        """
         rows = self._nearest(point, device, transport)
         if not rows:
             return None
@@ -50,7 +53,11 @@ class BareLinks:
         return BareAllReduce(seconds, bus_bytes_per_s, largest.transport)
 
     def _nearest(self, point: CurvePoint, device: str | None, transport: str | None) -> list[_TimedAllReduce]:
-        """Return the timings of the link that is most like the point's, by size. Its own transport is preferred."""
+        """Return the all-reduce timings of the link most like the point's, sorted by message size.
+
+        The link is on `device`, crosses nodes if the point does, uses `transport` if any does, and has the nearest
+        worker count.
+        """
         several_nodes = (point.nodes or 1) > 1
         rows = [row for row in self._rows if (row.nodes > 1) == several_nodes and device in (None, row.device)]
         if not rows:

@@ -51,10 +51,11 @@ class Contrasts:
         return float(self._means @ weights)
 
     def estimate(self, weights: np.ndarray, scatter: Literal["ignore", "borrow", "floor"] = "ignore") -> Seconds:
-        """Return a contrast's value and interval. `scatter` says what use to make of the noise of all windows.
+        """Return the weighted sum of the mean step times, with a 95% interval if there are several rounds.
 
-        Three repeats say little of their own spread. So a gap between windows of one trial may `borrow` from how much
-        all windows scatter (a moderated t). Trials differ by more, so for a gap between trials it is only a `floor`.
+        A few rounds estimate their variance poorly, so `scatter` can bring in the variance pooled over all windows.
+        `borrow` averages it in (a moderated t), for a gap within a trial. `floor` makes it a lower bound, for a gap
+        between trials.
         """
         value = self.value(weights)
         degrees = self._rounds - 1

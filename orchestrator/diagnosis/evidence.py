@@ -114,7 +114,7 @@ class _LossEvidence:
             yield Note("evidence.transport", transport=self.transport, placement=placement)
 
     def _bare_all_reduce(self, message_bytes: float, loss_s: float) -> Iterator[Note]:
-        """Set the gradient sync against a bare all-reduce over the same kind of link."""
+        """Yield a note that compares gradient sync's `loss_s` with an all-reduce timed alone on a like link, if any."""
         bare = self.links.all_reduce(self.point, self.curve.key.get("device"), self.transport, message_bytes)
         if bare is None:
             return
@@ -129,6 +129,7 @@ class _LossEvidence:
         )
 
     def _straggling_rank(self, loss_s: float) -> Note:
+        """Return a note that names the slowest rank, or says that no one rank is always the slowest."""
         late_rank = self.lost.late_rank
         by_compute = late_rank is None and "apart_replay" in self.ladder.windows
         window = "apart_replay" if by_compute else "apart"
@@ -148,7 +149,7 @@ class _LossEvidence:
         )
 
     def _hidden_input(self) -> Iterator[Note]:
-        """Tell of data loading that runs while the ranks sync, and so would show once the sync is mended."""
+        """Yield a note if much data loading overlaps gradient sync, so that faster sync alone would gain less."""
         ladder = self.ladder
         input_s = ladder.input_by_rank()
         if "communication" not in self.lost.significant or input_s is None or "replay" not in ladder.windows:
@@ -160,7 +161,7 @@ class _LossEvidence:
             yield Note("evidence.hidden_input", hidden_s=hidden_s, no_sync_s=no_sync_s)
 
     def _unseparated(self) -> Iterator[Note]:
-        """Tell which causes could not be told apart, for want of a window."""
+        """Yield a note for each cause that could not be measured apart, because its diagnostic window did not run."""
         rungs = self.lost.rungs
         if "replay" not in rungs:
             yield Note("evidence.input_not_separated")
@@ -174,6 +175,7 @@ class _LossEvidence:
             yield Note("evidence.small_batch_not_separated")
 
     def _unsure(self) -> Note:
+        """Return a note that time seems lost, and to which cause most, though the repeats cannot establish it."""
         total = self.lost.total
         cause, largest = max(self.lost.by_cause.items(), key=lambda item: item[1].value)
         # Where other parts read as gains, the largest exceeds the whole.
@@ -182,7 +184,7 @@ class _LossEvidence:
 
 
 def _waiting(curve: Curve, point: CurvePoint) -> Iterator[Note]:
-    """Tell how long a worker waits for data, and how much more data loading costs than that."""
+    """Yield a note on how long a worker waits for data, and another if data loading costs much more than that wait."""
     wait_s, step_s = point.data_wait_s, point.step_time_s
     if wait_s is None or not step_s:
         return

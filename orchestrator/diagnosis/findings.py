@@ -30,6 +30,7 @@ def _input_s(point: CurvePoint) -> float:
 
 
 def _waits_for_data(curve: Curve, noun: str) -> CurveFinding | None:
+    """Return a finding if data loading takes over half of the step on the recommended point or the baseline."""
     for point in (curve.recommended, curve.baseline):
         if point and point.step_time_s and _input_s(point) > point.step_time_s / 2:
             note = Note(
@@ -44,6 +45,7 @@ def _waits_for_data(curve: Curve, noun: str) -> CurveFinding | None:
 
 
 def _slow_input(curve: Curve, noun: str) -> CurveFinding | None:
+    """Return a finding if data loading takes over a quarter of the recommended point's step."""
     point = curve.recommended
     if not (point and point.step_time_s):
         return None
@@ -55,7 +57,7 @@ def _slow_input(curve: Curve, noun: str) -> CurveFinding | None:
 
 
 def _start_up(curve: Curve, noun: str) -> CurveFinding | None:
-    """Find whether a faster point starts so much later that a short job finishes sooner on the baseline."""
+    """Return a finding if a faster point takes so much longer to start that a short job ends sooner on the baseline."""
     baseline = curve.baseline
     faster = [point for point in (curve.recommended, curve.fastest) if point and point.verdict == "faster"]
     if not (baseline and faster):
@@ -81,7 +83,7 @@ def _start_up(curve: Curve, noun: str) -> CurveFinding | None:
 
 
 def _separate_experiments(curve: Curve, ladders: Mapping[Scale, Ladder], noun: str) -> CurveFinding | None:
-    """Find whether the largest point's workers would do much more as independent copies of the baseline."""
+    """Return a finding if the largest point's workers would train 25% more as independent copies of the baseline."""
     baseline_workers = curve.baseline_workers or 1
     point = max(curve.measured, key=lambda point: (point.workers, point.speedup or 0))
     copies = point.workers // baseline_workers
@@ -107,7 +109,10 @@ def _separate_experiments(curve: Curve, ladders: Mapping[Scale, Ladder], noun: s
 
 
 def _gain_without_sync(curve: Curve, point: CurvePoint, ladder: Ladder | None) -> float | None:
-    """Return how much faster the ranks ran with no sync, where each of them was then a copy of the baseline."""
+    """Return the factor by which the ranks ran faster with gradient sync off, or None if that was not measured.
+
+    It is None too unless each rank then does the baseline's work: weak scaling from one worker, and not rehearsed.
+    """
     ranks_are_copies = curve.scaling == "weak" and curve.baseline_workers == 1 and not point.assumes
     if not (ranks_are_copies and ladder and "apart" in ladder.windows):
         return None

@@ -18,13 +18,16 @@ from orchestrator.spec.note import Note
 from orchestrator.spec.point import GROUPS, Point
 
 WASTE = 0.1
-"""The share of the run from which a cost is worth mending, though the baseline has it too."""
+"""The fraction of the run above which a cost gets a remedy, even if the baseline has that cost too."""
 _FOR_OWN_COLLECTIVES = {"no_sync": "no_sync", "sync": "fewer_collectives"}
 """The remedy for each kind of site at which the script communicates by itself."""
 
 
 def causes_to_mend(point: CurvePoint) -> tuple[str, ...]:
-    """Return a point's causes, and then what it wastes however well it scales."""
+    """Return the causes to offer remedies for: the point's `causes`, and two that waste time even if it scales well.
+
+    These are `input`, if data loading is the largest part of the step, and `loader_start`, if it is over `WASTE`.
+    """
     causes = list(point.causes)
     if point.bottleneck == "input":
         causes.append("input")
@@ -34,7 +37,10 @@ def causes_to_mend(point: CurvePoint) -> tuple[str, ...]:
 
 
 def suspects(point: CurvePoint) -> tuple[str, ...]:
-    """Return the causes whose remedies are worth measuring on a point, which takes less proof than naming them."""
+    """Return the causes whose remedies are worth measuring on a point: `causes_to_mend`, and two that are less sure.
+
+    These are the largest loss where one repeat could name no cause, and `input` for a baseline that waits for data.
+    """
     causes = []
     step_s = point.step_time_s or 0
     if point.cause is None and point.step_costs:  # One repeat names no cause, but it does show the largest loss.
@@ -48,7 +54,7 @@ def suspects(point: CurvePoint) -> tuple[str, ...]:
 
 
 def worth_trying(curve: Curve, min_efficiency: float = MIN_EFFICIENCY) -> list[CurvePoint]:
-    """Return where to measure remedies: of the points with suspects, the first inefficient one and the largest."""
+    """Choose the points to measure remedies on: of those with `suspects`, the first inefficient one and the largest."""
     suspected = [point for point in curve.measured if suspects(point)]
     inefficient = [point for point in suspected if not is_efficient(point.efficiency, min_efficiency)]
     chosen = {point.point_id: point for point in inefficient[:1] + suspected[-1:]}
@@ -56,7 +62,7 @@ def worth_trying(curve: Curve, min_efficiency: float = MIN_EFFICIENCY) -> list[C
 
 
 def with_fixes(curves: list[Curve], tables: Tables) -> list[Curve]:
-    """Add remedies to the points of every curve that one of our own backends ran."""
+    """Return the curves with remedies on their points. A curve whose backend is not in `BACKENDS` gets none."""
     tried = TriedFixes(tables.fixes)
     swept = SweptValues(curves, tables.trials)
     return [_with_fixes(curve, tried, swept) if curve.key.get("backend") in BACKENDS else curve for curve in curves]
@@ -74,7 +80,7 @@ def _with_fixes(curve: Curve, tried: TriedFixes, swept: SweptValues) -> Curve:
 
 
 def _refuted(fixes_by_point: list[list[Fix]]) -> set[str]:
-    """Return the remedies that were measured on a curve and helped nowhere. Its other points are not advised them."""
+    """Return the names of the remedies that were measured on some point of a curve, and were faster on none."""
     measured: set[str] = set()
     helped: set[str] = set()
     for fixes in fixes_by_point:
@@ -84,7 +90,7 @@ def _refuted(fixes_by_point: list[list[Fix]]) -> set[str]:
 
 
 def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: SweptValues) -> Iterator[Fix]:
-    """Yield the remedies that suit the point or were tried on it, and then the user's own values that were faster."""
+    """Yield the remedies that suit the point or were tried on it, and then other swept values that were faster."""
     causes = causes_to_mend(point)
     if not causes and not tried:
         return
@@ -118,7 +124,11 @@ def _advised(case: Case, point: CurvePoint, causes: tuple[str, ...]) -> list[str
 
 
 def _fix_by_remedy(remedy: Remedy, case: Case, attempt: Attempt | None, from_lists: dict[str, Attempt]) -> Fix:
-    """Describe one remedy. If the user's own lists vary its key, that key is taken out of `from_lists`."""
+    """Build the `Fix` for a remedy, with the gain that `attempt` measured, if any.
+
+    `from_lists` has the fastest other value of each swept key. If the remedy sets such a key, that entry is removed
+    from it, and stands in for a missing `attempt`.
+    """
     value = attempt.value if attempt else None
     if value is None:
         value = next(iter(remedy.offers(case)), True)

@@ -1,4 +1,4 @@
-"""Works out what remedies gained: those that `try_fixes` measured, and the values in the user's own lists."""
+"""Works out the gain of the remedies that `try_fixes` measured, and of other values that the sweep itself lists."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from orchestrator.spec.note import Note
 
 
 class Attempt(NamedTuple):
-    """A value that was tried, with its gain or why it has none."""
+    """A value that was tried for a remedy or a setting, with its throughput ratio or why that was not measured."""
 
     value: Any
     gain: ratios.Ratio | None = None
@@ -53,7 +53,7 @@ class TriedFixes:
         return attempts
 
     def _gains(self, rows_by_name: dict[str, list[int]]) -> dict[str, ratios.Ratio]:
-        """Compare each remedy that has a timing with the unchanged job, within their rounds."""
+        """Return, by name, each timed remedy's throughput over the unchanged job's, paired by round."""
         timed = {}
         for name in dict.fromkeys([UNCHANGED, *rows_by_name]):
             usable = [row for row in rows_by_name.get(name, ()) if self._ok[row]]
@@ -109,7 +109,7 @@ class SweptValues:
         return attempts
 
     def _gain(self, point: CurvePoint, other: CurvePoint) -> ratios.Ratio:
-        """Compare two points of different curves, whose trials were not run in pairs."""
+        """Return the throughput of `other` over that of `point`, with an interval from their unpaired trials."""
         rates = [self._trial_rates(point), self._trial_rates(other)]
         index = ratios.point_numbers(rates)
         return ratios.fit(np.concatenate(rates), index, np.full(len(index), np.nan)).ratios[1]

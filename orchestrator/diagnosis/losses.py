@@ -19,18 +19,18 @@ FLOOR = 0.05
 
 @dataclass(frozen=True)
 class Losses:
-    """What one point's step loses."""
+    """The seconds that one point's step loses against perfect scaling, in total and by cause."""
 
     total: Seconds
     by_cause: dict[str, Seconds]
     significant: tuple[str, ...]
     """The causes that are large and sure enough to name, the largest first."""
     likeliest: str
-    """The largest loss, sure or not, leaving aside the lesser of `significant`."""
+    """The cause with the largest loss, significant or not, leaving out all of `significant` but the first."""
     breakdown: dict[str, float]
     """The point's own step, by cause."""
     rungs: tuple[str, ...]
-    """Those that could be set against the baseline."""
+    """The names in `RUNGS` that could be compared with the baseline."""
     late_rank: int | None
     """The index of a rank whose batches alone are slow."""
 
@@ -48,7 +48,7 @@ class Reference(NamedTuple):
 
 @dataclass
 class _Split:
-    """A point's loss as contrasts, while time is still being moved between causes."""
+    """A point's losses as weights for `Contrasts`, so that time can be moved between causes before it is estimated."""
 
     contrasts: Contrasts
     rungs: list[str]
@@ -64,7 +64,10 @@ class _Split:
 
 
 def breakdown(ladder: Ladder, step_s: float) -> dict[str, float]:
-    """Split a step by its own ladder alone, as for a baseline. The bottom rung is `compute`, whatever else it holds."""
+    """Split `step_s` into seconds by cause, from the gaps between the ladder's step times, with no baseline.
+
+    The lowest step time counts as `compute`, whatever else it holds.
+    """
     scale = step_s / ladder.rungs["train"].mean()
     heights = [float(rung.mean() * scale) for rung in ladder.rungs.values()]
     gaps = np.diff(heights, prepend=0).tolist()
@@ -72,7 +75,10 @@ def breakdown(ladder: Ladder, step_s: float) -> dict[str, float]:
 
 
 def losses(ladder: Ladder, reference: Reference, step_s: float) -> Losses | None:
-    """Return what a point loses against its baseline, or None if they never ran in the same round."""
+    """Return the seconds that a step loses against perfect scaling, by cause, and which causes are significant.
+
+    Return None if the point and its baseline never ran in the same round.
+    """
     split = _split(ladder, reference, step_s)
     if split is None:
         return None
@@ -97,6 +103,7 @@ def losses(ladder: Ladder, reference: Reference, step_s: float) -> Losses | None
 
 
 def _split(ladder: Ladder, reference: Reference, step_s: float) -> _Split | None:
+    """Express each cause's loss as weights on the point's and the baseline's rungs. None if they share no round."""
     baseline_rungs = [name for name in ladder.rungs if name in reference.ladder.rungs]
     # If only one of the two has its input taken away, its lower rungs have no counterpart.
     comparable = reference.one_worker and ("replay" in ladder.rungs) == ("replay" in reference.ladder.rungs)
@@ -118,7 +125,10 @@ def _split(ladder: Ladder, reference: Reference, step_s: float) -> _Split | None
 def _paired(
     ladder: Ladder, rungs: list[str], baseline: Ladder, baseline_rungs: list[str], step_s: float
 ) -> Contrasts | None:
-    """Line up the rounds that both ladders ran in, scaled so that the point's top rung is `step_s`."""
+    """Return `Contrasts` over the rounds that both ladders ran in, or None if there are none.
+
+    All times are scaled so that the point's full step averages `step_s`.
+    """
     _, rows, baseline_rows = np.intersect1d(ladder.rounds, baseline.rounds, return_indices=True)
     if not len(rows):
         return None
@@ -129,7 +139,7 @@ def _paired(
 
 
 def _fold_shared_straggling(split: _Split, step_s: float) -> None:
-    """Cancel straggling that the baseline has too.
+    """Move a clearly negative `contention` loss into `straggler`, which cancels straggling that the baseline has too.
 
     The baseline's one worker is then the straggler, and the point's other ranks look faster than solo.
     """
@@ -193,6 +203,11 @@ def _significant(by_cause: dict[str, Seconds], total: Seconds, within: Seconds, 
 
 
 def _large_and_sure(by_cause: dict[str, Seconds], total: Seconds, within: Seconds, floor_s: float) -> list[str]:
+    """Return the causes that lose over `floor_s` with an interval above 0, the largest first.
+
+    If the total is not surely over half of `floor_s`, the cause must be, and so must `within` unless the cause is
+    `small_batch`.
+    """
     named = [cause for cause, loss in by_cause.items() if loss.surely_exceeds(0) and loss.value > floor_s]
     margin_s = floor_s / 2  # Every job loses a little, so a loss must be surely more than that.
     if not total.surely_exceeds(margin_s):
@@ -209,7 +224,10 @@ def _likeliest(by_cause: dict[str, Seconds], significant: tuple[str, ...]) -> st
 def _with_unsure_pooled(
     split: _Split, rest_cause: str, by_cause: dict[str, Seconds], sure: tuple[str, ...]
 ) -> dict[str, Seconds]:
-    """Keep the sure causes, and pool all others as `unexplained`: their sum is sure, though no part of it is."""
+    """Return the losses of the `sure` causes, with all the others summed as `unexplained`.
+
+    That sum is significant, though no part of it is.
+    """
     weights = split.between_rungs | {rest_cause: split.rest}
     unsure = split.total - sum(weights[cause] for cause in sure)
     return {cause: by_cause[cause] for cause in sure} | {"unexplained": split.contrasts.estimate(unsure)}

@@ -99,7 +99,7 @@ def _recurring(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_Ex
 
 
 def _sampled(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_ExplainedCost]:
-    """Yield the cost of each cause that only the stack sampler finds. The windows or the pauses hold that time too."""
+    """Yield the cost of each cause that only stack samples show, marked as overlapping the point's other costs."""
     for cause in SAMPLED:
         time_s = _sampled_s(profiled, cause.name)
         if time_s:
@@ -133,7 +133,10 @@ def _uneven_steps(profiled: ProfiledPoint) -> _ExplainedCost | None:
 
 
 def _with_own_collectives(point: CurvePoint) -> CurvePoint:
-    """Replace the evidence where the step pays for its own collectives, and not for one all-reduce of the gradients."""
+    """Replace the evidence with a note on the costliest line, if that line's collectives are the main cause.
+
+    That is so where the script calls collectives itself, or DDP syncs on every micro-batch.
+    """
     if point.cause != "communication" or not point.sites or point.sites[0].kind not in ("sync", "no_sync"):
         return point
     site = point.sites[0]

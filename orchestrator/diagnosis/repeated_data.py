@@ -12,7 +12,7 @@ def repeats_data(run: WholeRun) -> bool:
 
 
 def lost_s(run: WholeRun, baseline: WholeRun) -> float:
-    """Return the seconds of each step that go to copies of samples, beyond the baseline's share of copies."""
+    """Return the seconds of a step spent on samples that another rank has too, beyond the baseline's share of those."""
     return max(0.0, run.step_s * (1 - run.distinct_share / baseline.distinct_share))
 
 

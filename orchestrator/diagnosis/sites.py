@@ -14,7 +14,7 @@ from orchestrator.spec.note import Note
 LEAST_LOSS = 0.02
 """The share of a step that a line must lose against perfect scaling to be named."""
 LEAST_WASTE = 0.1
-"""Or else the share that it must spend on anything but training."""
+"""A line is also named if it spends over this share of a step on anything but training."""
 _TRAINING = ("compute", "backward")
 _WORK_OF_SETTING = {
     "loader_start": "loader_start",
@@ -26,7 +26,7 @@ _WORK_OF_SETTING = {
 }
 """For each role that a stored setting can have, the kind of site whose time it decides."""
 _WHOLE_CAUSE = ("loader_start", "dispatch")
-"""The settings that are the whole cause of that time."""
+"""The settings that alone cause the time of their kind of site, and so are listed before it."""
 _ORDER_BATCHES = ("input", "order")
 """The settings that decide which samples make a batch."""
 
@@ -49,7 +49,7 @@ class ProfiledPoint:
     rows: list[StoredSite]
 
     def shrink(self, baseline: "ProfiledPoint") -> float:
-        """Return the factor that turns the baseline's time a step into this point's under perfect scaling."""
+        """Return this point's samples per worker and step over the baseline's: its ideal step over the baseline's."""
         more_samples = self.run.samples_per_step / baseline.run.samples_per_step
         return more_samples * baseline.point.workers / self.point.workers
 
@@ -67,7 +67,7 @@ class ProfiledPoint:
 
 
 class _Precedence(IntEnum):
-    """A setting has the same seconds as the line that does its work. This says which of the two comes first."""
+    """Whether a line that configures an object is listed before or after the line that spends the same seconds."""
 
     AFTER = -1
     PLAIN = 0
@@ -83,10 +83,10 @@ class _Ranked(NamedTuple):
 
 
 def sites(profiled: ProfiledPoint, baseline: ProfiledPoint) -> tuple[Site, ...]:
-    """Return a point's sites, one a line and the costliest first.
+    """Return the lines of the user's source in which a point loses or wastes time, the costliest first.
 
-    A line that only wastes time, here as on the baseline, has no loss. Where a setting is at fault, the line that
-    built the object stands beside the line that spends the time.
+    A line that is as slow on the baseline has a `lost_s` of 0. Where an object's settings are at fault, such as a
+    DataLoader's, the line that built it is listed too.
     """
     ranked = _working_lines(profiled, baseline)
     for row in profiled.of_kind("setting"):
@@ -102,7 +102,7 @@ def _line_of(row: StoredSite) -> SourceLine:
 
 
 def _working_lines(profiled: ProfiledPoint, baseline: ProfiledPoint) -> list[_Ranked]:
-    """Return the lines that lose or waste enough of the step."""
+    """Return a site for each line that loses over 2% of the step against perfect scaling, or wastes over 10%."""
     code = {_line_of(row): row["code"].strip() for row in profiled.rows}
     on_baseline = baseline.seconds_by_line()
     shrink = profiled.shrink(baseline)
@@ -135,7 +135,7 @@ class _Work(NamedTuple):
 
 
 def _work(profiled: ProfiledPoint, line: SourceLine, kind: str, time_s: float, ideal_s: float) -> _Work:
-    """Describe what a line does. The collectives that it was seen to call say more than its samples do."""
+    """Return a line's kind of work and a note on it, from the collectives that it calls or else its stack samples."""
     calls = [row for row in profiled.of_kind("collective") if _line_of(row) == line]
     if calls and kind in ("sync", *_TRAINING):
         return _communication(calls)
@@ -145,6 +145,7 @@ def _work(profiled: ProfiledPoint, line: SourceLine, kind: str, time_s: float, i
 
 
 def _communication(calls: list[StoredSite]) -> _Work:
+    """Describe a line's collective calls. Their kind is `no_sync` if DDP all-reduces several times a step."""
     first = calls[0]
     by_ddp = first["operation"] == "DDP"
     if by_ddp and first["calls"] > 1.5:
@@ -181,6 +182,7 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
 
 
 def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
+    """Return a site for the loader that `row` builds, if the ranks repeat each other's data. Otherwise None."""
     run = profiled.run
     if not repeats_data(run):
         return None
@@ -190,7 +192,10 @@ def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: Profil
 
 
 def _too_many_threads(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
-    """Blame the whole loss on the thread count, which slows every line alike."""
+    """Return a site that blames the step's whole loss on the thread count, or None if the loss is 10% or less.
+
+    Too many threads slow every line alike, so no other line stands out.
+    """
     lost_s = profiled.run.step_s - profiled.shrink(baseline) * baseline.run.step_s
     if lost_s <= 5 * LEAST_LOSS * profiled.run.step_s:
         return None

@@ -44,6 +44,7 @@ class _StepDiagnoser:
         self._samples_per_step = numbers(trials, "samples_per_s") * self._step_s
 
     def diagnose(self, curve: Curve, curve_rows: CurveRows) -> Curve:
+        """Return the curve with its findings, and with a breakdown, costs and evidence on each timed point."""
         if not curve.baseline:
             return curve
         timed_rows = {}
@@ -89,7 +90,10 @@ class _StepDiagnoser:
 
 
 def _losses(curve: Curve, point: CurvePoint, ladders: dict[Scale, Ladder], shrink: float) -> Losses | None:
-    """Return what a point loses, or None for the baseline and where the windows are missing."""
+    """Return the time that a point's step loses against perfect scaling, by cause.
+
+    Return None for the baseline, or without diagnostic windows. `shrink` is a worker's batch over the baseline's.
+    """
     baseline = curve.baseline
     ladder = ladders.get(point.scale)
     if not (baseline and baseline.scale in ladders and ladder and ladder.diagnosed) or point is baseline:
@@ -102,7 +106,7 @@ def _losses(curve: Curve, point: CurvePoint, ladders: dict[Scale, Ladder], shrin
 def _with_breakdown(
     point: CurvePoint, baseline: CurvePoint, ladder: Ladder | None, lost: Losses | None, shrink: float
 ) -> CurvePoint:
-    """Add the parts of the point's own step, from the best measurement that there is."""
+    """Return the point with `step_breakdown_s` and `bottleneck`, from the diagnostic windows or else its data waits."""
     step_s = point.step_time_s or 0
     if lost:
         parts = dict(lost.breakdown)
@@ -123,7 +127,10 @@ def _with_breakdown(
 
 
 def _parts_from_waits(point: CurvePoint, baseline: CurvePoint, shrink: float) -> dict[str, float]:
-    """Split a step that has no diagnostic windows. One worker's step tells how much of it is compute."""
+    """Split a step's seconds into `input` and `compute` by its measured wait for data, without diagnostic windows.
+
+    With a one-worker baseline, compute is at most the baseline's times `shrink`, and the rest is `unexplained`.
+    """
     step_s = point.step_time_s or 0
     input_s = min(point.data_wait_s or 0.0, step_s)
     busy_s = step_s - input_s
@@ -134,6 +141,7 @@ def _parts_from_waits(point: CurvePoint, baseline: CurvePoint, shrink: float) ->
 
 
 def _with_losses(point: CurvePoint, lost: Losses) -> CurvePoint:
+    """Return the point with its costs, causes and ideal step time set from `lost`."""
     step_s = point.step_time_s or 0
     costs = []
     for name, loss in lost.by_cause.items():

@@ -20,7 +20,10 @@ def with_traffic(point: CurvePoint, cell: str | None, ladder: Ladder | None) -> 
 
 
 def _seconds_by_kind(kinds: Collection[str], ladder: Ladder, total_s: float) -> dict[str, float] | None:
-    """Share out `total_s` by what leaving each kind out saves. Kinds overlap, so the savings do not add up to it."""
+    """Divide `total_s` among the kinds of communication, in proportion to the time saved by leaving each out.
+
+    Return None if a kind was not timed that way, or if all the savings come to under a quarter of `total_s`.
+    """
     if len(kinds) <= 1:
         return dict.fromkeys(kinds, total_s)
     saved_s = {}

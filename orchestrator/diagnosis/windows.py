@@ -48,7 +48,10 @@ _Shape = frozenset[tuple[str, int]]
 
 @dataclass(frozen=True, eq=False)
 class Ladder:
-    """The trials of one point that ran the same windows. Every array has one entry, or row, for each."""
+    """One point's step times as costs are added one at a time (`RUNGS`), and the windows that they come from.
+
+    Every array has one entry, or row, for each trial. Only trials that ran the same windows are included.
+    """
 
     rounds: np.ndarray
     rungs: dict[str, np.ndarray]
@@ -118,12 +121,13 @@ def _shape(trial: TrialWindows) -> _Shape:
 
 
 def _usual_shape(shapes: list[_Shape]) -> _Shape:
-    """Choose the shape with the most windows, preferring one that at least two trials have."""
+    """Choose the set of windows that trials must have to be kept: the largest, preferring one that two trials have."""
     counts = Counter(shapes)
     return max(counts, key=lambda shape: (bool(shape), min(counts[shape], 2), len(shape), counts[shape]))
 
 
 def _rungs(bare: Ladder, step_s: np.ndarray, wait_s: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each trial's step time for every entry of `RUNGS` that the windows of `bare` can give, in that order."""
     rungs = {"train": step_s}
     replay_s = _without_input(bare, step_s, wait_s)
     if replay_s is not None:
@@ -135,7 +139,10 @@ def _rungs(bare: Ladder, step_s: np.ndarray, wait_s: np.ndarray) -> dict[str, np
 
 
 def _without_input(bare: Ladder, step_s: np.ndarray, wait_s: np.ndarray) -> np.ndarray | None:
-    """Return the `replay` rung: as timed if batches could be replayed, and otherwise the step less its data loading."""
+    """Return each trial's step time without data loading (the `replay` rung), or None if that is unknown.
+
+    It is as timed if batches could be replayed, and otherwise the step less its data loading.
+    """
     if "replay" in bare.windows:
         return np.asarray(bare.by_rank("replay").max(axis=1))
     input_s = bare.input_by_rank()
@@ -147,7 +154,10 @@ def _without_input(bare: Ladder, step_s: np.ndarray, wait_s: np.ndarray) -> np.n
 
 
 def _without_sync(bare: Ladder, step_s: np.ndarray, replay_s: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Return the rungs `median` and `slowest`. They hold data loading only if there is no `replay` rung above them."""
+    """Return the `median` and the `slowest` rank's step times with gradient sync off, as far as they were timed.
+
+    Data loading is taken out of them, unless `replay_s` is None.
+    """
     window = "apart_replay" if "apart_replay" in bare.windows else "apart"
     if window not in bare.windows or (window == "apart_replay" and replay_s is None):
         return {}

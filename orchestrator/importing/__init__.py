@@ -35,7 +35,7 @@ def read_timings(
     epoch_is: str | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Tables:
-    """Read a file, several files, a folder of them, standard input (`-`) or a DataFrame.
+    """Read timings into `Tables` from a file, several files, a folder, standard input (`-`) or a DataFrame.
 
     Every assumption becomes one of the result's `warnings`.
     """

@@ -50,7 +50,7 @@ _WORKER_COUNTS = (
 
 @dataclass(frozen=True)
 class CellFigure:
-    """This is a time or a rate as one cell gives it. The unit is None if the cell has only a number."""
+    """A time or a rate as one cell gives it. The unit is None if the cell has only a number."""
 
     value: float
     unit: Unit | None = None
@@ -204,7 +204,10 @@ def _duration(lower: str, number: NumberParser) -> CellFigure | None:
 
 
 def _time_of_work(seconds: float, rest: str) -> CellFigure | None:
-    """Return a time with the work that the `rest` of its cell names, as in `/it`. Other words there give None."""
+    """Return `seconds` as a time of the work that `rest`, the cell's remaining text, names, as in `/it`.
+
+    Return None if `rest` has words that name no work.
+    """
     unit = unit_of("seconds " + re.sub(r"^an? ", "per ", rest))
     if unit is None or unit.is_rate:
         return None

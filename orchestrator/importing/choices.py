@@ -13,7 +13,7 @@ from orchestrator.spreadsheet import Sheet
 _SAMPLE_ROWS = 500
 _TIMES_A_CARD = re.compile(r"\d+ ?[x\u00d7] ?[a-z]|single", re.IGNORECASE)  # `4x V100`, `single GPU`
 _MAYBE_WORKERS = "workers?"
-"""The passing role of a column whose cells count workers, though its name does not say so."""
+"""The temporary role of a column whose cells count workers, though its name does not say so."""
 
 
 class _CellSample:
@@ -48,7 +48,10 @@ class _CellSample:
 
 
 def settle(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> None:
-    """Correct the columns' roles and units in place. A role that the user stated is not judged by its cells."""
+    """Correct, in place, the roles and units that were guessed from the columns' names, by their cells and the title.
+
+    A role that the user stated is not checked against the cells.
+    """
     for column in columns:
         sample = _CellSample(column, sheet)
         if sample.cells and not column.stated:
@@ -65,7 +68,10 @@ def settle(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> Non
 
 
 def _role_borne_out(role: str, sample: _CellSample) -> str:
-    """Return the role if the cells fit it, and a weaker one if not: `GPU` may hold `4`, but also `V100`."""
+    """Return `role` if the cells fit it, and otherwise `setting`, `unknown` or `ignore`.
+
+    A column headed `GPU` counts workers if it holds `4`, but is a setting if it holds `V100`.
+    """
     if role in ("workers", "nodes"):
         holds_counts = sample.is_numeric() or any(map(sample.counts_workers, sample.cells))
         return role if holds_counts else "setting"
@@ -89,7 +95,7 @@ def _names_a_scaling(cell: str) -> bool:
 
 
 def _find_role_in_cells(column: TimingsColumn, sample: _CellSample, title: str) -> None:
-    """Give a role to a column whose name says little: `setup` may hold `4 GPUs`, and `result` may hold `1.25 it/s`."""
+    """Set the role of a vaguely named column from its cells: workers for `4 GPUs`, a measure for `1.25 it/s`."""
     if column.role not in ("unknown", "setting") or COUNT_IN_TEXT.search(column.name):
         return
     names_counts = sample.mostly(lambda cell: COUNT_IN_TEXT.search(cell) or _TIMES_A_CARD.match(cell))
@@ -108,7 +114,10 @@ def _find_role_in_cells(column: TimingsColumn, sample: _CellSample, title: str) 
 
 
 def _keep_one_claimant(claimants: list[TimingsColumn], role: str, notes: list[Note]) -> None:
-    """Leave the role to one of the columns that claim it, such as `gpus` beside a loader's `num_workers`."""
+    """Of several columns that have this role, leave it only to the likeliest, such as `gpus` over `num_workers`.
+
+    The others become `unknown`, or `ignore` if their cells equal the chosen column's.
+    """
     if len(claimants) < 2:
         return
     best = max(claimants, key=_strength_of_claim)
@@ -121,12 +130,14 @@ def _keep_one_claimant(claimants: list[TimingsColumn], role: str, notes: list[No
 
 
 def _strength_of_claim(column: TimingsColumn) -> tuple[bool, bool, bool]:
+    """Return a sort key that prefers a role stated by the user, then numeric cells, then a name that mentions GPUs."""
     is_numeric = all(cell[:1].isdigit() for cell in column.cells)
     names_gpus = bool(has(r"\w*gpus?|world\w*", words_of(column.name)))
     return column.stated, is_numeric, names_gpus
 
 
 def _take_bare_count_as_workers(columns: list[TimingsColumn], notes: list[Note]) -> None:
+    """Give the role `workers` to a lone column named `count` or `n`, if no other counts workers or nodes."""
     if with_role(columns, "workers", "nodes"):
         return
     bare = [column for column in with_role(columns, "unknown") if words_of(column.name) in ("count", "n")]
@@ -136,7 +147,10 @@ def _take_bare_count_as_workers(columns: list[TimingsColumn], notes: list[Note])
 
 
 def _complete_units_from_title(columns: list[TimingsColumn], title: str) -> None:
-    """Let the table's title say what a vague heading counts: under `Minutes per epoch`, a column `time` is that."""
+    """Fill in, from the table's title, what work a column's unit counts where its heading does not say.
+
+    Under the title `Minutes per epoch`, a column `time` is in minutes per epoch.
+    """
     title_unit = unit_of(title[:200])
     if title_unit is None or title_unit.counts is None:
         return

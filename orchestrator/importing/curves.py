@@ -86,7 +86,7 @@ def _infer_accumulation(trials: pd.DataFrame, notes: list[Note]) -> None:
 
 
 def _complete_batches(trials: pd.DataFrame) -> None:
-    """Work out each batch from the other."""
+    """Fill in a missing `batch_per_worker` from `global_batch`, and the reverse, in place."""
     if trials["grad_accumulation"].notna().any():
         trials["grad_accumulation"] = trials["grad_accumulation"].fillna(1)
     batches = _batches_per_step(trials)
@@ -126,6 +126,7 @@ def _rate_over_fixed_steps(
 
 
 def _step_time(records: Records, trials: pd.DataFrame, in_samples: bool) -> pd.Series | float:
+    """Return each row's seconds a step, or NaN where the timings and the batch do not give it."""
     if records.counts == "step":
         return 1 / records.table["rate"]
     if records.counts == "item" and in_samples and records.noun in _NOUNS_OF_A_BATCH:
@@ -188,11 +189,12 @@ def _curve_members(trials: pd.DataFrame, alike: pd.Series, is_stated: pd.Series)
 
 
 def _batch_follows_workers(trials: pd.DataFrame, point: pd.Series, family_at_placement: pd.Series) -> bool:
-    """Return whether the table gives batches, but only one for each placement of a family."""
+    """Return whether the table gives batches, but only one for each combination of settings, workers and nodes."""
     return bool(trials["global_batch"].notna().any() and not varies_within(point, family_at_placement).any())
 
 
 def _check_repeats(trials: pd.DataFrame, point: pd.Series, notes: list[Note]) -> None:
+    """Add a warning if rows with the same number in `point` differ in throughput by more than 1.5 times."""
     rates = trials["samples_per_s"].groupby(point)
     spread = rates.transform("max") / rates.transform("min")
     if spread.max() > _UNLIKE_REPEATS:

@@ -27,7 +27,7 @@ _NO_SETTINGS = _MEASURED | {"workers", "nodes", "batch_per_worker", "global_batc
 
 
 class SpeedupGap(NamedTuple):
-    """This is the point at which the speed-ups of two columns differ most."""
+    """The worker count at which the speed-ups from two columns of timings differ most, and both speed-ups."""
 
     workers: float
     speedup: float
@@ -51,6 +51,10 @@ def without_warm_up(records: Records, settings: pd.DataFrame, notes: list[Note])
 
 
 def _warm_up_rows(rates: pd.Series) -> list[int]:
+    """Return the index labels of a run's first rows, up to where its rate reaches 90% of its final rate.
+
+    There are none unless the first rate is under 80% of the final one.
+    """
     last_third = rates.iloc[1:].tail(max(3, len(rates) // 3))
     steady_rate = last_third.median()
     if rates.iloc[0] < _COLD * steady_rate:
@@ -78,7 +82,7 @@ def speedups(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def too_good(points: pd.DataFrame) -> Note | None:
-    """Return a doubt if any of these `speedups` is well above linear."""
+    """Return a note if any of these points, as `speedups` returns them, is over 120% efficient. Otherwise None."""
     efficiency = (points["speedup"] / points["growth"]).max()
     if efficiency > _TOO_GOOD:
         return Note("timings.too_good", efficiency=float(efficiency))
@@ -86,7 +90,10 @@ def too_good(points: pd.DataFrame) -> Note | None:
 
 
 def flat(points: pd.DataFrame) -> Note | None:
-    """Return a doubt if every curve of these `speedups` is flat, as it would be if the rate were each GPU's."""
+    """Return a note if no curve ends over 5% above its baseline, or if every curve repeats a speed-up exactly.
+
+    Either suggests that the rate is each GPU's, and not the total. `points` is as `speedups` returns it.
+    """
     if points.empty:
         return None
     by_curve = points["speedup"].groupby("curve")

@@ -15,7 +15,7 @@ def groups(*parts: pd.DataFrame | pd.Series) -> pd.Series:
 
 
 def placements(table: pd.DataFrame) -> pd.Series:
-    """Group the rows by their workers and nodes."""
+    """Number the rows so that those with the same workers and nodes share a number."""
     return groups(table[["workers", "nodes"]])
 
 
@@ -25,10 +25,13 @@ def varies_within(values: pd.Series, group: pd.Series) -> pd.Series:
 
 
 def on_curve(family: pd.Series, held: pd.Series, along: pd.Series) -> pd.Series:
-    """Return, for each row, whether another of its family has the same `held` and a different `along`."""
+    """Return, for each row, whether some row has the same `family` and `held` values but another `along` value.
+
+    For a weak-scaling curve, `family` numbers the settings, `held` is the batch per worker and `along` the workers.
+    """
     return varies_within(along, groups(family, held)) & held.notna()
 
 
 def held_batch(trials: pd.DataFrame) -> pd.Series:
-    """Return the batch that each trial's curve holds: the global one in strong scaling, and else each worker's."""
+    """Return the batch that is constant along each trial's curve: global in strong scaling, and else per worker."""
     return trials["global_batch"].where(trials["scaling"] == "strong", trials["batch_per_worker"])

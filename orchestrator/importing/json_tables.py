@@ -14,12 +14,14 @@ _STARTS_AS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')  # A log's `[rank 0
 
 
 def is_json(text: str, place: str) -> bool:
+    """Return whether the text starts like JSON, or is not blank and its file's name, `place`, has a JSON suffix."""
     if _STARTS_AS_JSON.match(text):
         return True
     return bool(text.strip()) and place.lower().endswith((".json", ".jsonl"))
 
 
 def read_json(text: str, place: str) -> pd.DataFrame:
+    """Return the table that JSON or JSON Lines text holds, or raise InputError. `place` names it in messages."""
     document = _parse(text, place)
     if isinstance(document, dict) and {"format_version", "curves"} <= set(document):
         raise InputError(f"{place}: this is a summary, not timings. Give the results folder or the table behind it.")

@@ -8,6 +8,7 @@ MAX_COLUMNS = 500
 
 
 def check_size(place: str, *, rows: int = 0, columns: int = 0, size_bytes: int = 0) -> None:
+    """Raise InputError if a table has too many rows, columns or bytes. `place` names it in the message."""
     if rows > MAX_ROWS or columns > MAX_COLUMNS or size_bytes > MAX_BYTES:
         raise InputError(
             f"{place}: too large. A table of timings may have {MAX_ROWS:,} rows, {MAX_COLUMNS} columns and "

@@ -22,7 +22,7 @@ _BEST_WORK = ("item", "step", "pass", "job", "epoch", None)
 
 
 class LoggedTiming(NamedTuple):
-    """This is a time or a rate on one line of a log."""
+    """A time or a rate that was found on one line of a log."""
 
     line: int
     name: str
@@ -33,7 +33,10 @@ class LoggedTiming(NamedTuple):
 
 
 def timings(text: str) -> list[LoggedTiming]:
-    """Return the timings of the one kind that says the most about throughput, in the order of their lines."""
+    """Find the times and rates in a log, and return those under the one name that best gives throughput, in order.
+
+    A rate of samples is preferred to a step's time, and that to a whole job's or an epoch's.
+    """
     logged = []
     workers = None
     for number, typed_line in enumerate(text.split("\n"), 1):

@@ -25,7 +25,11 @@ _SAME_PROPORTION = 1.001
 
 
 def readings(records: Records, settings: pd.DataFrame, batch_is: str | None, epoch_is: str | None) -> dict[str, Tables]:
-    """Return one reading under `NO_FLAG`, or else two that disagree, each under the flag that chooses it."""
+    """Build the trials, deciding from the flags and the table what its batch and its epoch mean.
+
+    Return `{NO_FLAG: tables}`, unless an open choice changes the speed-ups. Then return both results, each keyed by the
+    flag that selects it, such as `--batch-is global`.
+    """
     notes: list[Note] = []
     records = _use_work_columns(records, epoch_is, notes)
     table = records.table
@@ -85,7 +89,11 @@ def _use_work_columns(records: Records, epoch_is: str | None, notes: list[Note])
 
 
 def _guess_work(records: Records, batch_is: str | None, notes: list[Note]) -> Records:
-    """Take a short time of unstated work as a step's, and a long one as a whole job's, where the batch bears it out."""
+    """Guess what times of unstated work cover, and return the records with `counts` set to that.
+
+    They cover a step if they are typically under 10 s and `batch_is` is given, and a whole job if they are longer and
+    no batch is given. Otherwise `counts` stays None.
+    """
     if records.counts is None:
         is_short = records.table["rate"].median() > 1 / _LONGEST_STEP_S
         if is_short and batch_is:
@@ -99,7 +107,10 @@ def _guess_work(records: Records, batch_is: str | None, notes: list[Note]) -> Re
 
 
 def _evident_batch(table: pd.DataFrame, family: pd.Series) -> str | None:
-    """Return what a plain `batch` must mean, where only one meaning fits the numbers."""
+    """Return `per-worker` or `global` if the numbers fit only that meaning of a column `batch`, and else None.
+
+    `family` has the same number for rows with the same settings.
+    """
     batch = table["batch"]
     workers = table["workers"]
     if (batch < workers).any():  # A global batch gives every worker at least one sample.
@@ -142,6 +153,7 @@ def _read(
 
 
 def _merge_if_agreed(both: dict[str, Tables], settings: list[str]) -> dict[str, Tables]:
+    """Return the first of two readings, under `NO_FLAG`, if they give the same speed-ups. Otherwise return both."""
     first_flag = next(iter(both))
     first, second = both.values()
     if not _same_speedups(first.trials, second.trials, settings):
@@ -151,7 +163,7 @@ def _merge_if_agreed(both: dict[str, Tables], settings: list[str]) -> dict[str, 
 
 
 def _same_speedups(first: pd.DataFrame, second: pd.DataFrame, settings: list[str]) -> bool:
-    """Return whether two readings' rates are in one proportion along every curve of either."""
+    """Return whether two tables of trials give the same speed-ups: their rates have a constant ratio on every curve."""
     if len(first) != len(second):
         return False
     ratio = first["samples_per_s"] / second["samples_per_s"]

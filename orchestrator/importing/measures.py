@@ -20,7 +20,10 @@ SPEED_UP_NOUN = "baselines"
 
 
 def best_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> list[TimingsColumn]:
-    """Return the columns that say the most about throughput. There are several for `fp32 img/s, fp16 img/s`."""
+    """Choose the columns of times or rates to compute speed-ups from, and note the ones left unused.
+
+    Several are returned if they rank equally and time different things, as `fp32 img/s` and `fp16 img/s` do.
+    """
     measures = with_role(columns, "measure")
     if not measures:
         return _unnamed_measures(columns, sheet, notes)
@@ -37,7 +40,11 @@ def best_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note])
 
 
 def _rank(column: TimingsColumn, has_batch: bool) -> tuple[bool, bool, int, bool]:
-    """Return a key that sorts first what the user named, then main figures, the best kind of work, and totals."""
+    """Return a sort key on which the best column of timings is lowest.
+
+    It prefers, in turn: a column named with `--column`, one that is no minimum, maximum or validation figure, the kind
+    of work that best gives throughput, and a total over a figure per worker or node.
+    """
     unit = column.unit or Unit(is_rate=False)
     order = _BEST_WITH_BATCH if has_batch else _BEST_WITHOUT_BATCH
     is_aside = is_side_figure(column.name) and not column.stated
@@ -58,7 +65,11 @@ def _one_for_each_topic(measures: list[TimingsColumn]) -> list[TimingsColumn]:
 
 
 def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> list[TimingsColumn]:
-    """Find measures where no name gives one: numbers whose unit stands in a column or the title, or else speed-ups."""
+    """Return the columns to use as timings when no heading names a time or a rate, or raise InputError.
+
+    These are the numeric columns, if the title or a `unit` column gives their unit. With no numeric column, speed-ups
+    are read as rates.
+    """
     numeric = [column for column in with_role(columns, "unknown") if _holds_figures(column)]
     title_unit = unit_of(sheet.title)
     if numeric and (title_unit or with_role(columns, "unit")):

@@ -1,4 +1,4 @@
-"""Reads a sweep's own table of trials, or an export of it, which needs no guessing."""
+"""Reads a table of trials that this product wrote, or an export of it. Its columns are known, so nothing is guessed."""
 
 import pandas as pd
 
@@ -9,7 +9,7 @@ from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
 _OWN_COLUMNS = {"trial_id", "scaling", "workers", "status", "samples_per_s"}
-"""A table that has all of these is taken for a sweep's own."""
+"""A table that has all of these columns is taken to have been written by this product."""
 _TYPES = {column.name: column.type for column in schema.TRIALS}
 _DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "time": "datetime64[us, UTC]"}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -17,13 +17,17 @@ _CONVERSION_ERRORS = (ValueError, TypeError, KeyError, OverflowError)
 
 
 def is_own(table: Sheet | pd.DataFrame) -> bool:
+    """Return whether the table has the columns of this product's `trials.parquet`, in any case, with no name twice."""
     names = table.header if isinstance(table, Sheet) else table.columns
     are_distinct = len(set(names)) == len(names)
     return are_distinct and {str(name).lower() for name in names} >= _OWN_COLUMNS
 
 
 def own_trials(table: Sheet | pd.DataFrame, place: str) -> tuple[pd.DataFrame, list[Note]]:
-    """Return the trials in their types, and a note of any columns that somebody added and that were left out."""
+    """Convert an exported table of trials to the schema's columns and types, and return it with its notes.
+
+    Columns that somebody added are dropped, with a note, unless they label whole curves.
+    """
     if isinstance(table, pd.DataFrame) and _has_types(table):
         trials = table.reset_index(drop=True)
     else:

@@ -43,7 +43,10 @@ def _with_unit(cell: str, unit: str) -> str:
 def add_rates(
     table: pd.DataFrame, figures: dict[int, CellFigure], measure: TimingsColumn, sheet: Sheet, notes: list[Note]
 ) -> Unit:
-    """Fill in `rate` from the figures, which are keyed by row. Return the first one's unit, whose kind all share."""
+    """Set `table["rate"]` to work per second over all workers, from `figures`, which are keyed by row.
+
+    Return the first figure's unit. All the figures must count the same kind of work.
+    """
     units = _units_by_row(figures, measure, sheet, notes)
     rates = np.full(len(table), np.nan)
     per = np.full(len(table), None)
@@ -108,7 +111,7 @@ def _count_the_same(one: Unit, other: Unit) -> bool:
 
 
 def _combined_unit(cell: Unit | None, heading: Unit | None, column_name: str, place: str) -> Unit:
-    """Return a cell's own unit, completed by its heading's: `254 ms` under `per step` is a step's time."""
+    """Return the cell's unit, with its gaps filled from the heading's: `254 ms` under `per step` is a step's time."""
     unit = cell or heading
     if unit is None:
         raise InputError(
@@ -125,7 +128,7 @@ def _combined_unit(cell: Unit | None, heading: Unit | None, column_name: str, pl
 
 
 def _assume_the_rest(unit: Unit, column_name: str, notes: list[Note]) -> Unit:
-    """Take a bare rate to count samples, and a bare time to be in seconds, and say so."""
+    """Return the unit with a bare rate taken to count samples. Note that, or that a bare time is read as seconds."""
     if unit.is_rate and unit.counts is None:
         if unit.per is None:
             notes.append(Note("timings.rate_as_total_samples", column=column_name))

@@ -35,7 +35,7 @@ class Ambiguous(InputError):
 
 @dataclass(frozen=True)
 class TimingsReader:
-    """Reads one sheet under the user's flags."""
+    """Turns one sheet into `Tables`, following the user's `--batch-is`, `--epoch-is` and `--column` flags."""
 
     sheet: Sheet
     notes: tuple[Note, ...]
@@ -47,9 +47,9 @@ class TimingsReader:
     """The roles given with `--column`, by column."""
 
     def read(self) -> Tables:
-        """Return the likeliest reading. If its figures cast doubt on it, its first warning says so.
+        """Return the sheet's trials as they are likeliest meant, with a first warning if the speed-ups look wrong.
 
-        Where another reading would settle the doubt, both are in `other_readings`.
+        If other flags would give different speed-ups, `other_readings` has both results, keyed by their flags.
         """
         tables, records = self._read_with({}, self.epoch_is)
         speedups = doubts.speedups(tables.trials)
@@ -65,7 +65,10 @@ class TimingsReader:
         return self._cross_check(tables, records.measure, speedups)
 
     def _question_the_rate(self, tables: Tables, records: Records, doubt: Note) -> Tables:
-        """Offer the rate both as the total and as each worker's, if it can be either. Otherwise only warn."""
+        """Return `tables` with a warning about `doubt`, a note on why the speed-ups look wrong.
+
+        If the rate could be either the total or each worker's, `other_readings` has the table read both ways.
+        """
         measure = records.measure
         can_be_either = _may_be_per_worker(records) or records.per == "worker"
         if can_be_either and self.sheet.header.count(measure) == 1:
@@ -80,7 +83,10 @@ class TimingsReader:
         return _with_warning(tables, Note("timings.check_measure", doubt=doubt, column=measure))
 
     def _cross_check(self, tables: Tables, measure: str, speedups: pd.DataFrame) -> Tables:
-        """Warn of the first other measure that gives different speed-ups. If its verdict is opposite, offer both."""
+        """Return `tables`, with a warning if another column of timings gives other speed-ups than `measure` does.
+
+        If one column shows a gain where the other shows a loss, `other_readings` has the result of each.
+        """
         for name, role in list(self._other_measures(measure))[:_MOST_CROSS_CHECKS]:
             try:
                 other_tables, _ = self._read_with({name: role}, self.epoch_is or "dataset")
@@ -149,7 +155,7 @@ class TimingsReader:
 
 
 def _may_be_per_worker(records: Records) -> bool:
-    """Return whether the measure is a rate of items that says neither that it is the total nor that it is a share."""
+    """Return whether the timings count items, under a name that says neither "total" nor "per worker" or "per node"."""
     if records.counts != "item" or records.per or records.noun == SPEED_UP_NOUN:
         return False
     is_total = records.measure in _KNOWN_TOTALS or has("total|global|all|overall|aggregate", words_of(records.measure))
@@ -173,6 +179,7 @@ def _with_warning(tables: Tables, warning: Note) -> Tables:
 
 
 def _ambiguous(place: str, measure: str, readings: dict[str, Tables]) -> Ambiguous:
+    """Build the error that asks the user to choose between `readings` with `--epoch-is` or `--batch-is`."""
     if "--epoch-is steps" in readings:
         doubt = "covers a full pass over the data or a fixed number of steps"
     else:

@@ -25,7 +25,7 @@ _ColumnsByRole = dict[str, TimingsColumn]
 
 @dataclass(frozen=True)
 class Records:
-    """This holds a table's parsed rows, and what its measure means."""
+    """A table's parsed rows, one timing each, and what the timings count."""
 
     table: pd.DataFrame
     """Has `workers`, `status`, `error`, `rate`, `scaling`, `label`, `repeat` and a column for each count's role.
@@ -42,9 +42,9 @@ class Records:
     worker_noun: str
     """`worker`, or `node` where the table gives only nodes."""
     per: Per
-    """What the table gave the rate for each of."""
+    """`worker` or `node` if the table gave its figures per worker or per node. None if it gave totals."""
     in_turn: bool
-    """Whether rows that are alike are parts of one run, in order."""
+    """Whether rows with equal settings are successive steps or epochs of one run, and not separate repeats."""
 
 
 def read_records(sheet: Sheet, columns: list[TimingsColumn], notes: list[Note]) -> Records:
@@ -73,6 +73,7 @@ def read_records(sheet: Sheet, columns: list[TimingsColumn], notes: list[Note]) 
 
 
 def _parse_counts(column: TimingsColumn | None, sheet: Sheet) -> np.ndarray:
+    """Parse a column of counts into floats. A blank, a cell such as `OOM` or a missing column gives NaN."""
     if column is None:
         return np.full(len(sheet.lines), np.nan)
 
@@ -160,7 +161,7 @@ def _add_timings(table: pd.DataFrame, by_role: _ColumnsByRole, sheet: Sheet, not
 
 
 def _error(result: CellFigure | str, cell: str) -> str | None:
-    """Return what a row with no figure has in the trials' column `error`."""
+    """Return the trial's `error` message for a timing cell that holds no figure, or None if it holds one."""
     if isinstance(result, CellFigure):
         return None
     if not cell:
@@ -183,7 +184,10 @@ def _apply_status_column(table: pd.DataFrame, column: TimingsColumn, notes: list
 
 
 def _status(cell: str) -> str | None:
-    """Read a status. `not completed` and `finished with errors` are no success, while `finished, no errors` is."""
+    """Return the trial status that a cell of a status column stands for, or None if its words are unknown.
+
+    `not completed` and `finished with errors` are failures, while `finished, no errors` is `ok`.
+    """
     words = re.sub(r"\b(?:no|0|without) (?:errors?|failures?)\b", "ok", words_of(cell))
     if not has(_SUCCESS, words):
         return cells.outcome(cell)

@@ -27,7 +27,7 @@ SINGLE_ROLES = (
 ROLES = (*SINGLE_ROLES, "repeat", "setting", "ignore")
 
 IN_TURN = r"epoch|step|iter|iteration|line"
-"""Rows that are numbered so are parts of one run, one after another."""
+"""Matches the names of columns that number successive parts of one run, and not separate repeats."""
 REPEAT_NAME = re.compile(r"(?:run|trial|rep|repeat|try|attempt|seed) ?\d+")
 """Matches the name of a column that holds one repeat's timings, such as `run 2`."""
 
@@ -91,7 +91,7 @@ _MOST_QUOTED = 12
 
 
 class Recognised(NamedTuple):
-    """This is what a column's name says of it. Only a `measure` has a unit."""
+    """The role and unit that a column's name suggests. Only a `measure` has a unit."""
 
     role: str
     unit: Unit | None = None
@@ -99,7 +99,7 @@ class Recognised(NamedTuple):
 
 @dataclass(eq=False)
 class TimingsColumn:
-    """This is one column of a table of timings, with what it is taken to hold."""
+    """One column of a table of timings: its cells, and the role and unit that it is taken to have."""
 
     name: str
     cells: list[str]
@@ -181,7 +181,10 @@ def is_side_figure(name: str) -> bool:
 
 
 def header_score(cells: list[str]) -> int:
-    """Count the different roles that a row's cells would have as names, leaving out settings and remarks."""
+    """Score a row as a possible header: count the distinct roles, such as workers or batch, that its cells name.
+
+    Settings, ignored columns and unknown names do not count.
+    """
     names = [cell for cell in cells if 0 < len(cell) < _LONGEST_NAME and not re.match(r"\W?\d", cell)]
     roles = {recognise(name).role for name in names}
     return len(roles - {"unknown", "ignore", "setting"})
@@ -210,7 +213,10 @@ def _columns_named(columns: list[TimingsColumn], name: str) -> list[TimingsColum
 
 
 def _as_stated(column: TimingsColumn, stated_role: str) -> Recognised:
-    """Read the ROLE of `--column NAME=ROLE`. What it leaves open of a unit is kept from the column's own name."""
+    """Return the role and unit that the ROLE of `--column NAME=ROLE` stands for, or raise InputError.
+
+    Where ROLE gives no unit of time or no noun, that in the column's heading is kept.
+    """
     spelt = words_of(stated_role).replace(" ", "-")
     if spelt in ROLES:
         return Recognised(spelt)

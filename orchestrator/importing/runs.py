@@ -34,7 +34,7 @@ class _RunFile(NamedTuple):
 
 
 def joined(paths: Sequence[Path], place: str) -> OpenedTable:
-    """Join the runs in these files and folders. A run that does not count its workers must do so in its path.
+    """Read the runs in these files and folders as one table. A file with no column of workers needs them in its path.
 
     A file that cannot be read is an error if the user named it, and is passed over if it was found in a folder.
     """
@@ -78,7 +78,10 @@ def _join(sheets: list[Sheet], frames: list[pd.DataFrame], place: str) -> Sheet:
 
 
 def _names_tell_jobs_apart(table: pd.DataFrame) -> bool:
-    """Return whether the paths have several names, of which one recurs at several counts. If not, they name runs."""
+    """Return whether the names taken from the paths are of different jobs, and not merely of single runs.
+
+    They are if there are several names, and one of them occurs with more than one count of GPUs.
+    """
     if table[_JOB_COLUMN].nunique() < 2:
         return False
     return bool(table.groupby(_JOB_COLUMN)["gpus"].nunique().max() > 1)
@@ -171,7 +174,10 @@ def _timed_steps(rows: list[dict[str, float]], wall_times: list[float]) -> pd.Da
 
 
 def _with_workers(sheet: Sheet, file: _RunFile) -> pd.DataFrame:
-    """Return a run's rows with their count of workers under one name for all runs, from its path if need be."""
+    """Return one run's rows with its column of workers renamed `gpus`.
+
+    If no column counts workers or nodes, take `gpus` and the job's name from the file's path.
+    """
     frame = pd.DataFrame(sheet.rows, columns=sheet.header)
     frame = frame.loc[:, ~frame.columns.duplicated()]
     counts = [title for title in frame if recognise(title).role in ("workers", "nodes")]
@@ -191,6 +197,7 @@ def _telling_path(file: _RunFile) -> Path:
 
 
 def _count_in(path: Path, file: _RunFile) -> str:
+    """Return the last count of workers in `path`, such as the 8 of `8gpu`, or raise InputError if it has none."""
     counts = _COUNT_IN_PATH.findall(str(path))
     if not counts:
         raise InputError(

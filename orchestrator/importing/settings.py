@@ -28,7 +28,10 @@ _NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (dd
 
 
 def fill_down(columns: list[TimingsColumn], notes: list[Note]) -> None:
-    """Fill the blanks that merged cells, or labels typed only on a group's first row, leave under a label."""
+    """Copy each label into the blank cells below it, in columns that label only the first row of each group.
+
+    Merged cells in a spreadsheet leave such blanks.
+    """
     counts = with_role(columns, "workers") or with_role(columns, "nodes")
     for column in with_role(columns, *_FILLED_DOWN):
         if _labels_groups(column.cells, counts[0].cells):
@@ -174,7 +177,8 @@ def share_baselines(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Copy a one-worker row with no strategy to every strategy that lacks one, and return the new settings and rows.
 
-    One worker needs no strategy, so people time it once, and leave its strategy blank or write `none`.
+    A strategy is a value, such as DDP, in a column named like `strategy` or `backend`. One worker needs none, so people
+    time it once, and leave that cell blank or write `none`.
     """
     for name in filter(_STRATEGY.search, settings.columns):
         pairs = _baseline_pairs(settings, name, table["workers"])
@@ -189,7 +193,11 @@ def share_baselines(
 
 
 def _baseline_pairs(settings: pd.DataFrame, strategy: str, workers: pd.Series) -> pd.DataFrame:
-    """Pair each `baseline` row with a `curve_row` of every curve that lacks one and differs only in `strategy`."""
+    """Match the one-worker rows that have no `strategy` with the curves that need a copy of them as their baseline.
+
+    Each row of the result has two row indices: `baseline`, and `curve_row`, a row of a curve that has no one-worker row
+    and differs only in the column `strategy`.
+    """
     blanks = [value for value in settings[strategy].unique() if _NO_STRATEGY.fullmatch(words_of(str(value or "")))]
     has_no_strategy = settings[strategy].isin(blanks)
     if not has_no_strategy.any() or (workers[has_no_strategy] > 1).any():

@@ -24,7 +24,7 @@ _Value = TypeVar("_Value")
 
 
 class LongTable(NamedTuple):
-    """This is a table with one timing a row. Exactly one of its columns has the role `measure`."""
+    """A table with one timing a row. Exactly one of its columns has the role `measure`."""
 
     sheet: Sheet
     """Its `lines` match the columns' cells, so it can name their places."""
@@ -32,7 +32,7 @@ class LongTable(NamedTuple):
 
 
 class _StackLabel(NamedTuple):
-    """This describes a new column that says which of the stacked columns a row came from."""
+    """A column to add in stacking, which says which of the stacked columns each row came from."""
 
     name: str
     role: str
@@ -178,7 +178,10 @@ def _stack_counts(
 
 
 def _shared_unit(counted: list[TimingsColumn], others: list[TimingsColumn], title: str) -> Unit | None:
-    """Return the unit of headings that name none: one that the user gave, or else the corner's or the title's."""
+    """Return the unit for columns such as `4 GPUs` whose headings name none, or None if nothing gives one.
+
+    It is a unit that the user stated for one of `counted`, or else that in the first other heading or in the title.
+    """
     units = [column.unit for column in counted if column.stated]
     if not units:
         units = [unit_of(text) for text in (*names_of(others[:1]), title)]

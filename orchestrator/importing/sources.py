@@ -24,18 +24,21 @@ TimingsSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 class OpenedTable(NamedTuple):
-    """This is a source's table, before any of its columns has a meaning."""
+    """A source's table as it was read, before its columns are given roles."""
 
     table: Sheet | pd.DataFrame
     """A DataFrame where the format has types, and otherwise text."""
     place: str
     """What messages call the source."""
     notes: tuple[Note, ...] = ()
-    """What was left out."""
+    """Notes on what was not read, such as other worksheets."""
 
 
 def open_table(source: TimingsSource, one_run: bool = False) -> OpenedTable:
-    """Open a source that has rows and is within the limits. The log of `one_run` need not count its workers."""
+    """Read a file, standard input (`-`) or a DataFrame as one table. Raise InputError if it is empty or too large.
+
+    With `one_run`, the source is a single run, so a log is accepted even if it names no count of workers.
+    """
     table: Sheet | pd.DataFrame
     if isinstance(source, pd.DataFrame):
         place = "the DataFrame"
@@ -58,7 +61,7 @@ def open_table(source: TimingsSource, one_run: bool = False) -> OpenedTable:
 
 
 def as_sheet(table: Sheet | pd.DataFrame, place: str) -> Sheet:
-    """Write a DataFrame's values as text cells. A named index becomes a column."""
+    """Return the table as a `Sheet` of text cells, named `place`. A DataFrame's named index becomes a column."""
     if isinstance(table, Sheet):
         return table
     frame = table.reset_index(allow_duplicates=True) if any(table.index.names) else table

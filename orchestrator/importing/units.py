@@ -12,7 +12,7 @@ from typing import Literal
 Counts = Literal["item", "step", "epoch", "pass", "job"]
 """The work that a figure counts. A `pass` is known to cover the data once; an `epoch` may be any number of steps."""
 Per = Literal["worker", "node"] | None
-"""What a figure is given for each of. None for a figure of the whole job."""
+"""Whether a figure is per worker or per node. None for a total over the whole job."""
 
 _SECONDS = {
     "ns|nanoseconds?": 1e-9,
@@ -67,7 +67,7 @@ class Unit:
 
     @property
     def likely_counts(self) -> Counts | None:
-        """Return what the unit counts, taking a bare `throughput` to count items."""
+        """The kind of work that the unit counts. A rate that names none, such as `throughput`, counts items."""
         if self.counts is None and self.is_rate:
             return "item"
         return self.counts
@@ -83,7 +83,7 @@ def words_of(text: str) -> str:
 
 
 def has(pattern: str, words: str) -> re.Match[str] | None:
-    """Search for the pattern as whole words."""
+    """Search `words`, as `words_of` returns them, for a regular expression that matches whole words only."""
     return re.search(rf"\b(?:{pattern})\b", words)
 
 

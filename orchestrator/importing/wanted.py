@@ -23,7 +23,10 @@ def read_wanted(
     batch_is: str | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """Return a row for each wanted point. `batch_is` and `columns` are those that the timings were read with."""
+    """Read a table of points to predict, and return a row for each, with columns named as in `tables.trials`.
+
+    `tables` are the timings to predict from, and `batch_is` and `columns` the flags that they were read with.
+    """
     opened = sources.open_table(source)
     sheet = sources.as_sheet(opened.table, opened.place)
     titles = {words_of(title) for title in sheet.header}
@@ -96,7 +99,7 @@ def _setting_name(column: TimingsColumn, settings: Collection[str]) -> str:
 
 
 def _setting_value(sheet: Sheet, cell: str) -> str | float | None:
-    """Return the cell as typed. Only a number with a comma is read here, where the file's decimal mark is known."""
+    """Return the cell's text, or None if blank. A number with a comma is parsed, using the file's decimal mark."""
     if "," in cell:
         with suppress(ValueError):
             return sheet.number(cell)

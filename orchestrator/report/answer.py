@@ -66,7 +66,7 @@ class CurveAnswer:
 
     @property
     def troubles(self) -> set[str]:
-        """What goes wrong on it: kinds of findings, and the causes of the points that fall short."""
+        """The names of the curve's problems: its findings in `_TROUBLES`, and each inefficient point's main cause."""
         troubles: set[str] = {finding.kind for finding in self.curve.findings if finding.kind in _TROUBLES}
         for point in self.curve.measured:
             if point.causes and self.falls_short(point):
@@ -86,11 +86,11 @@ class CurveAnswer:
         return min((point.efficiency or 1 for point in self.curve.measured), default=1)
 
     def falls_short(self, point: CurvePoint) -> bool:
-        """Return whether a point was measured, and scales less well than was asked for."""
+        """Return whether a measured point, other than the baseline, is under the minimum efficiency."""
         return point.verdict not in (None, "baseline") and not is_efficient(point.efficiency, self.min_efficiency)
 
     def is_borderline(self, point: CurvePoint) -> bool:
-        """Return whether another run could well put the point's efficiency on the other side of the minimum."""
+        """Return whether the minimum efficiency lies within the interval of the point's efficiency."""
         if not (point.efficiency and point.speedup and point.speedup_low and point.speedup_high):
             return False
         speedup_needed = self.min_efficiency * point.speedup / point.efficiency
@@ -113,7 +113,10 @@ class Answer:
         return pairs
 
     def most_telling(self) -> tuple[CurveAnswer, CurvePoint] | None:
-        """Return the least efficient point whose cause is known, or else one that wastes its time."""
+        """Return the point that a short report explains, with its curve, or None if nothing was measured.
+
+        Points with a known cause come first, then those with costly lines or findings, and then the least efficient.
+        """
 
         def rank(pair: tuple[CurveAnswer, CurvePoint]) -> tuple[bool, bool, float]:
             answer, point = pair
@@ -123,7 +126,10 @@ class Answer:
         return min(self.measured(), key=rank, default=None)
 
     def examples(self) -> list[CurveAnswer]:
-        """Return, for each thing that goes wrong, the curve that shows it best: by a remedy's gain, or its loss."""
+        """Choose curves to show in full, so that each name in any curve's `troubles` appears on one.
+
+        Curves with the largest measured gain from a remedy are preferred, and then the least efficient.
+        """
         examples = []
         shown: set[str] = set()
         for answer in sorted(self.curves, key=lambda answer: (-answer.best_gain, answer.least_efficiency)):

@@ -16,6 +16,7 @@ _INDENT = (0, 0, 0, 2)
 
 
 def show(check_up: CheckUp) -> None:
+    """Print what `doctor` found: each node, the all-reduce timings, and the self-test if it ran."""
     console = Console(highlight=False, soft_wrap=True, markup=False)
     for node in check_up.nodes:
         _show_node(console, node)

@@ -22,6 +22,7 @@ _STYLES = {"faster": "green", "mended": "green", "slower": "yellow", "broken": "
 
 
 def show(comparison: Comparison, *, as_json: bool = False) -> None:
+    """Print a comparison of two runs, as tables or as JSON, and its warnings on standard error."""
     warn(comparison.warnings)
     if as_json:
         print(dumps(document(comparison)))

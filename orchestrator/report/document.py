@@ -45,7 +45,7 @@ def document(summary: Summary, goal: Goal | None = None) -> dict[str, Any]:
 
 
 def ambiguous_document(why: str, readings: Mapping[str, Summary], goal: Goal | None = None) -> dict[str, Any]:
-    """Return a document with no verdict of its own, but a whole one under each flag that would settle the matter."""
+    """Return the JSON for an ambiguous table: no curves, and under `readings` a full document for each flag."""
     return {
         "format_version": FORMAT_VERSION,
         "output": None,

@@ -19,6 +19,7 @@ _NOT_SETTINGS = ("point_id", "skipped", "fits", "flops_per_step", "link_bits", "
 
 
 def document(estimate: Estimate) -> dict[str, Any]:
+    """Return the JSON of a dry run: the points, and the ranges of trials, seconds and GPU-hours."""
     return {
         "format_version": FORMAT_VERSION,
         "points": [
@@ -32,6 +33,7 @@ def document(estimate: Estimate) -> dict[str, Any]:
 
 
 def show(estimate: Estimate) -> None:
+    """Print the points that a sweep would run, and how many trials and how much time they should take."""
     console = standard_output()
     content = document(estimate)
     show_grid(console, _grid(content["points"]))

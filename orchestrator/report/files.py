@@ -65,7 +65,10 @@ def write_page(
 def write_readings(
     why: Note | str, readings: Mapping[str, Tables], path: str, min_efficiency: float, goal: Goal
 ) -> None:
-    """Write the page for a table that can be read in several ways. Each reading makes curves of its own."""
+    """Write one HTML page to `path` for an ambiguous table, with separate curves for each way to read it.
+
+    `readings` is keyed by the flags that choose one, and `why` becomes the first warning.
+    """
     frames = []
     warnings = [why if isinstance(why, Note) else Note("stored.warning", text=why)]
     for flag, reading in readings.items():

@@ -29,7 +29,7 @@ class _FrameRow(NamedTuple):
 
 
 def scaling(summary: WordedSummary) -> pd.DataFrame:
-    """Return one row a point."""
+    """Return a DataFrame with a row for each point: its settings, throughput, speed-up and verdict."""
     rows = []
     for curve, point in _points(summary):
         rows.append(_FrameRow(curve.key, point_fields(point) | {"recommended": point is curve.recommended}))
@@ -38,7 +38,7 @@ def scaling(summary: WordedSummary) -> pd.DataFrame:
 
 
 def whole_run(summary: WordedSummary) -> pd.DataFrame:
-    """Return one row a profiled point."""
+    """Return a DataFrame with a row for each profiled point: its whole-run figures, and each part's share of it."""
     rows = []
     for curve, point in _points(summary):
         answers = whole_run_fields(point)
@@ -50,7 +50,7 @@ def whole_run(summary: WordedSummary) -> pd.DataFrame:
 
 
 def sites(summary: WordedSummary) -> pd.DataFrame:
-    """Return one row for each point and line."""
+    """Return a DataFrame with a row for each costly line of source of each point."""
     rows = []
     for curve, point in _points(summary):
         rows += [_of_point(curve, point, vars(site)) for site in point.sites]
@@ -66,7 +66,7 @@ def causes(summary: WordedSummary) -> pd.DataFrame:
 
 
 def break_even(summary: WordedSummary) -> pd.DataFrame:
-    """Return one row a break-even."""
+    """Return a DataFrame with a row for each break-even."""
     rows = [_FrameRow(entry.key, vars(entry)) for entry in summary.break_even]
     return _frame(rows, ["workers", "nodes", "axis", "status", "faster_side", "value", "low", "high", "text"])
 

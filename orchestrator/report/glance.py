@@ -32,7 +32,10 @@ class Glance:
 
 
 def glance(summary: Summary, goal: Goal) -> Glance:
-    """Render a summary's answer in a few lines. A sweep of layouts is about those, and not about worker counts."""
+    """Build the short report: one sentence, one table, the main reason and what to do next.
+
+    For a sweep of layouts it names the fastest layout, in place of a worker count.
+    """
     answer = Answer(summary)
     best_layouts = layouts(summary)
     if best_layouts:
@@ -75,7 +78,10 @@ def _fastest_layout(answer: Answer) -> str:
 
 
 def _link_to_lead_with(answer: Answer) -> BreakEven | None:
-    """Return the break-even of the most workers that pay off, where the curves differ in nothing but their link."""
+    """Return the link-speed break-even for the opening sentence, or None unless the curves differ only in their link.
+
+    It is that of the most workers which pay off on some link, or else that of the most workers.
+    """
     if answer.differing != {"link"}:
         return None
     by_link = [entry for entry in answer.summary.break_even if entry.axis == "link"]
@@ -83,6 +89,7 @@ def _link_to_lead_with(answer: Answer) -> BreakEven | None:
 
 
 def _conclusion(answer: Answer) -> str:
+    """Return the opening sentence's verdict: how many workers to use, or on how many curves more workers pay off."""
     compared = [curve for curve in answer.curves if curve.compared]
     if not answer.measured():
         return "nothing could be measured"
@@ -144,7 +151,7 @@ def _point_row(answer: Answer, curve_answer: CurveAnswer, point: CurvePoint) -> 
 
 
 def _main_reason(answer: Answer) -> list[Line]:
-    """Return the cause and the costliest lines of the most telling point."""
+    """Return the lines that give the cause and the costliest source lines of the point that `most_telling` picks."""
     telling = answer.most_telling()
     if telling is None:
         return []
@@ -161,7 +168,7 @@ def _main_reason(answer: Answer) -> list[Line]:
 
 
 def _break_evens(answer: Answer) -> list[Line]:
-    """Return the crossings and the verdicts on links, but for the one that the sentence tells."""
+    """Return lines for the break-evens that cross or are along link speed, except the one in the opening sentence."""
     lead = _link_to_lead_with(answer)
     entries = [entry for entry in answer.summary.break_even if entry.status == "crosses" or entry.axis == "link"]
     entries = [entry for entry in entries if entry is not lead]
@@ -176,7 +183,7 @@ def _advice(summary: Summary, goal: Goal) -> list[Line]:
 
 
 def _remedy(answer: Answer) -> list[Line]:
-    """Return the best remedy for the most telling point, and its curve's most pressing finding."""
+    """Return lines for the best remedy of the point that `most_telling` picks, and its curve's top finding."""
     telling = answer.most_telling()
     if telling is None:
         return []
@@ -190,7 +197,7 @@ def _remedy(answer: Answer) -> list[Line]:
 
 
 def _way_on(answer: Answer) -> list[Line]:
-    """Suggest how to learn more, where there is nothing to advise or mend."""
+    """Return a line that suggests what to run next, such as more repeats, for a report with no advice or remedy."""
     measured = answer.measured()
     first = answer.curves[0].curve
     if any(point.assumes for _, point in measured):

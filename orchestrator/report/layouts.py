@@ -23,7 +23,10 @@ class Layouts:
 
 
 def asks_about_layouts(summary: Summary) -> bool:
-    """Return whether the sweep is of a large model's layouts. In any other, the advice names the best."""
+    """Return whether the report should show best layouts, as it does for large models.
+
+    These are sweeps of an `hf:` workload, or with tensor parallelism, sharding, checkpointing or the largest batch.
+    """
     keys = [curve.key for curve in summary.curves]
     return bool(summary.best_layouts) and any(
         _LAYOUT_KEYS & key.keys() or str(key.get("workload")).startswith("hf:") for key in keys
@@ -31,6 +34,7 @@ def asks_about_layouts(summary: Summary) -> bool:
 
 
 def layouts(summary: Summary) -> Layouts | None:
+    """Return the table of best layouts and why others are slower, or None if the sweep is not about layouts."""
     if not asks_about_layouts(summary):
         return None
     return Layouts(_grid(summary), _reasons(summary))

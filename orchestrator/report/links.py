@@ -11,6 +11,7 @@ from orchestrator.sweep.links import PRESETS
 
 
 def show(as_json: bool) -> None:
+    """Print the preset links, as a table or as JSON."""
     if as_json:
         links = [asdict(link) | {"measured_on": about} for link, about in PRESETS]
         print(json.dumps({"format_version": FORMAT_VERSION, "links": links}, indent=2))

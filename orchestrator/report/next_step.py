@@ -1,4 +1,4 @@
-"""The `tune` line that `run` ends with."""
+"""Builds the `orchestrator tune` command that `run` suggests at its end."""
 
 import shlex
 from collections.abc import Sequence

@@ -37,6 +37,7 @@ TEMPLATES = jinja2.Environment(
 
 
 def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predictions: Sequence[Prediction] = ()) -> str:
+    """Return the HTML of the whole report, with the figures in `drawn`."""
     points = sum(len(curve.points) for curve in summary.curves)
     extent = {"trial": len(tables.trials), "point": points, "curve": len(summary.curves)}
     assumed = chain.from_iterable(prediction.warnings + prediction.notes for prediction in predictions)
@@ -88,7 +89,11 @@ def _lead_alone(tables: Tables, summary: Summary) -> list["Figure"]:
 
 
 def _lead(summary: Summary, drawn: Sequence["Figure"]) -> "Figure | None":
-    """Return the figure that best shows the answer. Where steps are not most of the run, that is the run's parts."""
+    """Choose the figure for the top of the page, or None if none was drawn.
+
+    The order is: predictions, layouts, the whole run if steps are under 90% of some run, the break-even map if speed-up
+    crosses 1 on it, and then the first figure.
+    """
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
     preferred = ["predictions", "layouts"]

@@ -21,7 +21,7 @@ def outcome(point: CurvePoint) -> str:
 
 
 def where(answer: CurveAnswer, point: CurvePoint) -> str:
-    """Name a point by its workers. A count that was placed in several ways says which, even for one node."""
+    """Name a point, as in `4 workers on 2 nodes`. `on 1 node` is said only if that count has several placements."""
     placements = sum(other.workers == point.workers for other in answer.curve.points)
     if point.nodes == 1 and placements > 1:
         return f"{placed(point.workers, None, answer.noun)} on 1 node"
@@ -36,7 +36,7 @@ def recommended(answer: CurveAnswer) -> str:
 
 
 def after_data_loading(answer: CurveAnswer, advice: str) -> str:
-    """Put data loading before the advice, if the job mostly waits for it."""
+    """Return `advice`, prefixed with `speed up data loading first` if the job mostly waits for data."""
     return f"speed up data loading first; {advice}" if answer.data_waits else advice
 
 

@@ -35,14 +35,17 @@ class Pictures:
 
 
 def warm_up() -> None:
-    """Spend the second that the first chart takes, so that it neither disturbs a trial nor delays the verdict."""
+    """Import Altair and start the renderer now, so that this second neither disturbs a trial nor delays the verdict."""
     with contextlib.suppress(Exception):  # `draw` meets the same failure, and tells of it.
         importlib.import_module("orchestrator.report.charts.figure")
     RENDERER.wait_until_started()
 
 
 def draw(make_figures: Callable[[], Sequence["Figure"]], as_png: bool = False) -> Pictures:
-    """Draw all the figures or none. `make_figures` is what imports Altair."""
+    """Call `make_figures` and render its figures as SVG, and with `as_png` as PNG too.
+
+    If anything fails, even the import of Altair, print a warning and return no figures, with the reason.
+    """
     RENDERER.start()
     try:
         figures = [figure for figure in make_figures() if figure.panels]
@@ -56,5 +59,5 @@ def draw(make_figures: Callable[[], Sequence["Figure"]], as_png: bool = False) -
 
 @cache
 def _warn_once(warning: str) -> None:
-    """One command may write several pages."""
+    """Print a warning on standard error, only once for each text, since one command may write several pages."""
     print(f"warning: {warning}", file=sys.stderr)

@@ -54,13 +54,17 @@ class ProgressDisplay:
             print(labels.plain(message), file=sys.stderr, flush=True)
 
     def expect(self, trials: int, at_most: bool = False, within_s: float = math.inf) -> None:
-        """Announce so many more trials, which will end within so many seconds."""
+        """Set the total to `trials` more than have finished.
+
+        `at_most` says that this is an upper bound, and `within_s` caps the time that is shown as left.
+        """
         self._ends_at = time.monotonic() + within_s
         self._total = self._done + trials
         self._about = "up to" if at_most else "about"
         self._bar.update(self._task, total=self._total, description=None if self._done else "starting the workers")
 
     def finished(self, row: TrialRow) -> None:
+        """Count a finished trial, and show its result and the time left."""
         self._done += 1
         self._total = max(self._total, self._done)
         if self._done == 1:  # Start-up, which the first trial waited for, says nothing of the rest.

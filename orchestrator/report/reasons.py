@@ -25,7 +25,10 @@ def why(point: CurvePoint) -> list[Line]:
 
 
 def evidence(point: CurvePoint, said: set[str]) -> list[Line]:
-    """Return the cause, and then the other evidence that is not yet in `said`, to which it is added."""
+    """Return the lines that give a point's cause and its other evidence.
+
+    `said` holds the sentences that were shown already. They are left out, and new ones are added to it.
+    """
     lines = why(point)
     sentences = map(word, point.evidence[len(lines) :])
     unsaid = [sentence for sentence in sentences if sentence not in said]
@@ -36,7 +39,10 @@ def evidence(point: CurvePoint, said: set[str]) -> list[Line]:
 
 
 def between_steps(point: CurvePoint, unit: str) -> list[Line]:
-    """Return the steady steps' figures and what else the run is spent on, where the whole run's differ."""
+    """Return a line with the figures of the steady steps alone, and the shares of validation, checkpoints and the like.
+
+    There is none unless the whole run's throughput differs from the steady steps' by 5% or more.
+    """
     steady = point.steady
     if not (point.whole_run and point.samples_per_s and steady.samples_per_s and steady.speedup):
         return []
@@ -56,7 +62,10 @@ def between_steps(point: CurvePoint, unit: str) -> list[Line]:
 
 
 def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
-    """Yield the top two lines where scaling is lost, or the one in which the baseline wastes most."""
+    """Yield the report's lines for a point's costliest lines of source, each followed by its code.
+
+    A point that is inefficient (`falls_short`) or has a cause gets up to two, the baseline one, and any other none.
+    """
     if falls_short or point.causes:
         shown = point.sites[:2]
     elif point.verdict == "baseline":
@@ -87,7 +96,7 @@ def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]
 
 
 def best_remedy(point: CurvePoint) -> list[Line]:
-    """Return the remedy that gained most, or else the first that was not tried."""
+    """Return the lines for the remedy that was measured to gain most, or else for the first untried one."""
     promising = [fix for fix in point.fixes if fix.verdict == "faster" or not _was_tried(fix)]
     if not promising:
         return []

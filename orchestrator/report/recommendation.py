@@ -24,7 +24,10 @@ class Recommendation:
 
 
 def recommendation(summary: Summary, goal: Goal, most_jobs: int) -> Recommendation:
-    """Word the advice. No best is named for a job with one curve and no goal, since its verdict is the advice."""
+    """Return the lines that name each job's best configuration, and its table of time and cost, for up to `most_jobs`.
+
+    No best is named for a job with one curve and no goal, since its verdict is the advice.
+    """
     jobs = advise(summary, goal)
     noun = summary.worker_noun
     differing = labels.varying(advice.job for advice in jobs)
@@ -57,7 +60,7 @@ def _varying(advice: Advice) -> set[str]:
 
 
 def _costs(advice: Advice, goal: Goal, noun: str) -> Grid:
-    """Tabulate time and cost. What is advised and the frontier are kept, whatever else has to be left out."""
+    """Tabulate the configurations' time and cost. If rows are cut, the advised and Pareto-optimal ones stay."""
     frontier = {id(option) for option in advice.frontier}
     advised = (advice.best, advice.cheapest)
     ranked = sorted(advice.configurations, key=lambda option: (option not in advised, id(option) not in frontier))

@@ -19,11 +19,11 @@ LIMIT_S = 30
 
 
 class RendererFailed(Exception):
-    """Its message is the end of a sentence that starts with "because"."""
+    """Raised when a picture cannot be drawn. Its message is a clause that can follow "because"."""
 
 
 class Renderer:
-    """Keeps its process between pictures, since starting takes a second. After a failure, the next starts another."""
+    """Draws charts in a child process, which is kept between pictures and started again after a failure."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -55,6 +55,7 @@ class Renderer:
                 self._is_starting = True
 
     def wait_until_started(self) -> None:
+        """Start the process if need be, and wait for its first chart. A failure is raised by the next picture."""
         with self._lock:
             self.start()
             if self._is_starting:
@@ -94,6 +95,7 @@ class Renderer:
             self._process.stdin.flush()
 
     def _receive(self) -> str:
+        """Read one picture from the process. On an error or a crash, end the process and raise `RendererFailed`."""
         assert self._process and self._process.stdout
         try:
             line = self._process.stdout.readline()

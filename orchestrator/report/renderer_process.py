@@ -13,7 +13,7 @@ from typing import Any
 
 
 def describe(error: Exception) -> str:
-    """Return the end of a sentence that starts with "because"."""
+    """Describe a drawing error as a clause that can follow "because", such as `altair is not installed`."""
     if isinstance(error, ModuleNotFoundError) and error.name:
         return f"{error.name.partition('.')[0]} is not installed"
     first_line = str(error).strip().partition("\n")[0][:200].rstrip(".:")
@@ -32,6 +32,7 @@ def _answer(request: dict[str, Any]) -> dict[str, str]:
 
 
 def _serve(limit_s: int) -> None:
+    """Answer each JSON request on standard input with one line. One that takes over `limit_s` ends the process."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # The kernel keeps the clock, so even native code that hangs is ended, and though the caller is gone.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

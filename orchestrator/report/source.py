@@ -19,7 +19,7 @@ _CONTEXT_LINES = 2
 
 
 class ListedLine(NamedTuple):
-    """An empty one stands for lines that are left out."""
+    """One line of a source listing, with its cost. With all fields empty, it marks lines that are left out."""
 
     place: str = ""
     code: str = ""

@@ -15,7 +15,7 @@ _ID = re.compile(r'( id="|="url\(#)')
 
 
 def to_svg(chart: Any, name: str) -> str:
-    """Draw a chart. `name` keeps its clip paths and gradients apart from those of others on the same page."""
+    """Render an Altair chart as SVG. Its ids are prefixed with `name`, so that charts on one page do not clash."""
     svg = RENDERER.svg(chart.to_dict(validate=False))
     svg = _TAG.sub(lambda tag: _ID.sub(rf"\g<1>{name}-", tag[0]), svg)
     # A title is the browser's own tooltip, so the page needs no script.

@@ -28,6 +28,7 @@ _STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code"
 
 
 def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False, verbose: bool = False) -> None:
+    """Print a summary's warnings on standard error, and its answer on standard output: brief, `verbose` or as JSON."""
     warn(summary.warnings, verbose)
     if as_json:
         print(dumps(document(summary, goal)))
@@ -44,7 +45,10 @@ def show_readings(
     verbose: bool = False,
     likeliest: Summary | None = None,
 ) -> None:
-    """Show each reading of a table that has several. `readings` is keyed by the flags that choose one."""
+    """Print the answer for each way to read an ambiguous table, after `why`, which explains the ambiguity.
+
+    `readings` is keyed by the flags that choose one. In JSON, `likeliest` also fills the top-level fields.
+    """
     warnings = [why] if as_json else []  # The plain answer begins with it instead.
     for summary in readings.values():
         warnings += summary.warnings
@@ -154,6 +158,7 @@ def show_left_out(console: Console, count: int) -> None:
 
 
 def show_grid(console: Console, grid: Grid) -> None:
+    """Print a table, or each of its rows as a short paragraph if the terminal is too narrow."""
     whole = table(grid.header, grid.rows)
     if console.measure(whole, options=console.options.update(max_width=10_000)).maximum <= console.width:
         console.print(whole)

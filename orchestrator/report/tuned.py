@@ -1,4 +1,4 @@
-"""What `tune` found, for the terminal and as a page. Both take an answer whose notes are worded, or not yet."""
+"""Shows what `tune` found, in the terminal and as a page. Its notes may be `Note`s or already sentences."""
 
 import os
 import shlex
@@ -68,7 +68,7 @@ def write_report(tuned: Tuned, name: str, folder: Folder) -> None:
 
 
 def _tried_in_vain(rejections: Iterable[Rejected]) -> Iterator[str]:
-    """Sum up the changes that were timed and rejected. One with a particular reason is not also called useless."""
+    """Yield a sentence for each group of timed but rejected changes: no use, unconfirmed, or changing the results."""
     useless, unconfirmed, changing = set(), set(), set()
     for rejection in rejections:
         if rejection.why.code == "tune.unconfirmed":

@@ -26,11 +26,14 @@ class FullAnswer:
     overview: Grid | None
     curves: tuple[Block, ...]
     break_even: tuple[Line, ...]
-    """Those that no block tells."""
+    """The break-evens along batch, model size and link. Those along workers are in `curves`."""
 
 
 def verdict(summary: Summary, most_rows: int) -> FullAnswer:
-    """Render a summary's answer in full. A table of curves has at most `most_rows`."""
+    """Build the full report: a block of lines for each curve, and the break-evens.
+
+    With more than `IN_FULL` curves, it has a table of at most `most_rows` of them, and blocks for a few examples.
+    """
     answer = Answer(summary)
     # Along workers, the table and the blocks already show where the gain ends.
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
@@ -98,6 +101,7 @@ def _curve_lines(answer: CurveAnswer, said: set[str]) -> Iterator[Line]:
 
 
 def _points_told(curve: Curve) -> list[CurvePoint]:
+    """Choose the points to list: up to 16 evenly spaced, and the baseline, the recommended and the fastest."""
     kept = [curve.baseline, curve.recommended, curve.fastest, *spaced(curve.points, _POINTS_TOLD)]
     scales = {point.scale for point in kept if point}
     return [point for point in curve.points if point.scale in scales]
@@ -183,7 +187,10 @@ def _efficiency(answer: CurveAnswer, point: CurvePoint) -> str:
 
 
 def _against_previous(answer: CurveAnswer, point: CurvePoint) -> str:
-    """Tell of a loss against the previous worker count, unless that is the baseline."""
+    """Return a clause like `; 0.90x against 4 workers` if the point is slower than the previous worker count.
+
+    It is empty otherwise, and if that count is the baseline's.
+    """
     if not point.marginal_speedup or point.marginal_speedup >= 1:
         return ""
     previous = max(other.workers for other in answer.curve.measured if other.workers < point.workers)

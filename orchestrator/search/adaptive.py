@@ -1,6 +1,9 @@
 """The search that brackets each break-even instead of filling the grid.
 
-A *map* is a group of curves that differ only along the axis searched, and a *line* is one worker count across a map.
+A *map* is a group of curves that differ only along the axis searched: the batch or the model size. A *line* is the
+points of a map that have the same workers and nodes. A *look* is a count of rounds at which verdicts are tested
+(`LOOKS`), and an *open* verdict is an inconclusive one.
+
 On each line the search bisects with single rounds until two neighbours lie on either side of a speed-up of 1, and then
 repeats those. Every choice follows from the trials so far, so it resumes from any history, a grid's included.
 """
@@ -68,18 +71,18 @@ class _LinePoint:
 
     @property
     def has_speedup(self) -> bool:
-        """Whether it can have one: it needs the curve's own baseline, and the baseline itself has none."""
+        """Whether the point can have a speed-up: the curve's smallest point has not failed, and this is another."""
         baseline = self.curve.points[0]
         return self.curve.live()[0] is baseline and self.point is not baseline
 
     @property
     def distance(self) -> float:
-        """How far it is from breaking even. Of open verdicts, the furthest is the likeliest to be settled."""
+        """How far its speed-up is from 1, as an absolute logarithm. It is 0 until it has run with the baseline."""
         return abs(log(self.judged.speedup or 1)) if self.rounds else 0
 
 
 class _Wish(NamedTuple):
-    """A point that a line needs another round of."""
+    """A point that needs another round, and how urgently."""
 
     priority: Priority
     target: _LinePoint
@@ -96,7 +99,11 @@ class _NextRound(NamedTuple):
 
 
 def adaptive(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
-    """Ask for rounds, always of the map whose need is the most urgent, until no line needs any."""
+    """Yield the trials that locate where speed-up crosses 1 along the batch or the model size, by bisection.
+
+    The most urgent round by `Priority` goes first. Unless `repeats` is given, inconclusive points are repeated only
+    within `allowance`.
+    """
     curves = curves_of(points, history, seed)
     for curve in curves:
         yield from curve.skip_again(curve.points[:1])
@@ -123,6 +130,7 @@ def adaptive(points: Sequence[Point], history: History, *, repeats: int | None, 
 
 
 def _trials_to_next_look(due: _NextRound) -> int:
+    """Count the trials, the baseline's included, that bring the points of `due` to their next count in `LOOKS`."""
     rounds = []
     for done in map(due.curve.paired, due.points):
         rounds.append(min(look - done for look in LOOKS if look > done))
@@ -153,7 +161,7 @@ def _maps_along(curves: list[CurveLog], axis_of: Callable[[Point], str]) -> list
 
 
 def _next_round(curves: list[CurveLog], map_index: int, looks: tuple[int, ...]) -> _NextRound | None:
-    """Return the round that one map needs most, or None if it is finished."""
+    """Return the most urgent round for a group of curves along the searched axis, or None if they need no more."""
     lines = _lines(curves)
     wishes: list[_Wish] = []
     for line in lines:
@@ -182,7 +190,10 @@ def _lines(curves: list[CurveLog]) -> list[list[_LinePoint]]:
 
 
 def _wishes(line: list[_LinePoint], looks: tuple[int, ...], alone: bool) -> Iterator[_Wish]:
-    """Yield what one line still needs: first the largest value that fits in memory, then its break-evens."""
+    """Yield the points that need another round, to find the largest that fits in memory and then the break-evens.
+
+    `line` has one worker count's points in order along the axis. `alone` says that no other count is searched.
+    """
     too_large = next((index for index, entry in enumerate(line) if "oom" in entry.statuses), len(line))
     fitting = [entry for entry in line[:too_large] if entry.statuses <= {"ok"}]
     if not fitting:
@@ -200,13 +211,13 @@ def _wishes(line: list[_LinePoint], looks: tuple[int, ...], alone: bool) -> Iter
 
 
 def _halfway_to_limit(fitting: list[_LinePoint]) -> _LinePoint:
-    """Return the point between the largest that is known to fit and the smallest that does not."""
+    """Return the point halfway between the largest of `fitting` that ran and its end, past which memory ran out."""
     known_to_fit = max((index for index, entry in enumerate(fitting) if entry.statuses), default=-1)
     return fitting[(known_to_fit + len(fitting)) // 2]
 
 
 def _between_looks(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
-    """Yield the points whose rounds have begun, and have stopped at neither a single one nor a look."""
+    """Yield the points that have run, but whose count of rounds is neither 1 nor in `looks`, so that they reach one."""
     for entry in line:
         if not entry.statuses or entry.rounds in (1, *looks) or entry.rounds >= looks[-1]:
             continue
@@ -219,7 +230,7 @@ def _between_looks(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_
 
 
 def _bracket(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
-    """Yield what it takes to find the line's crossings, or to show that it has none."""
+    """Yield the points to run next to find where speed-up crosses 1 along `line`, or to show that it does not."""
     if not line[-1].rounds:
         yield _Wish(Priority.SCOUT, line[-1])
         return
@@ -236,7 +247,10 @@ def _bracket(line: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
 
 
 def _close_in(line: list[_LinePoint], left: int, right: int, looks: tuple[int, ...]) -> Iterator[_Wish]:
-    """Bisect the crossing between two indices. Once they are neighbours, repeat them, and then bound each side."""
+    """Yield the points to run next to narrow a crossing of speed-up 1 between indices `left` and `right`.
+
+    That is the midpoint until they are neighbours, then those two, and then what gives each side a clear verdict.
+    """
     if right - left > 1:
         yield _Wish(Priority.SCOUT, line[(left + right) // 2])
         return
@@ -253,7 +267,7 @@ def _close_in(line: list[_LinePoint], left: int, right: int, looks: tuple[int, .
 
 
 def _confirm_one_side(tried: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
-    """Test a line that seems not to cross. That rests on the end nearer to 1, and on any verdict that is open."""
+    """Yield the points to repeat where speed-up seems not to cross 1: the end nearer to 1, and any inconclusive one."""
     closest = min(tried[0], tried[-1], key=lambda entry: entry.distance)
     for entry in tried:
         if entry is closest or entry.is_open:
@@ -261,7 +275,7 @@ def _confirm_one_side(tried: list[_LinePoint], looks: tuple[int, ...]) -> Iterat
 
 
 def _bound(side: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
-    """Work for a clear verdict on one side of a crossing. `side` leads away from the crossing."""
+    """Yield the points to repeat so that one side of a crossing gets a clear verdict. `side` starts at the crossing."""
     for index, entry in enumerate(side):
         bounded = any(further.rounds and not further.is_open for further in side[index:])
         if entry.rounds < looks[0]:

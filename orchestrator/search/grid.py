@@ -8,9 +8,10 @@ from orchestrator.spec.point import Point
 
 
 def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
-    """Ask for every point, round by round, taking the curves in turn.
+    """Yield a trial request for every point, round by round, taking the curves in turn.
 
-    With `repeats=None`, a curve goes on from one look to the next while repeats could settle an open verdict.
+    With `repeats=None`, a curve stops after 3, 6 or 12 rounds (`LOOKS`): as soon as it has no inconclusive verdict that
+    more repeats could settle.
     """
     curves = curves_of(points, history, seed)
     for curve in curves:
@@ -37,14 +38,17 @@ def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed
 
 
 def _due(curve: CurveLog, repeats: int | None, repeat: int) -> list[Point]:
-    """Return the points that lack rounds before `repeat`: up to `repeats`, or to the curve's next look."""
+    """Return the points with too few rounds before `repeat`: under `repeats`, or else the curve's next of `LOOKS`."""
     done = curve.progress(before=repeat)
     wanted = repeats or next((look for look in LOOKS if look > done), LOOKS[-1])
     return [point for point in curve.live() if curve.paired(point, before=repeat) < wanted]
 
 
 def _finish_round(curve: CurveLog, repeats: int | None) -> Iterator[Request]:
-    """Complete a round that was interrupted. Points added since are left to fresh rounds, beside the baseline."""
+    """Yield the trials missing from a curve's last round, if it was interrupted.
+
+    Points that were added to the sweep since then wait for new rounds, in which the baseline runs too.
+    """
     last = curve.next_round - 1
     if last < 0 or not curve.live():
         return

@@ -1,7 +1,8 @@
-"""Finds the fastest layout of each worker count from a third of them.
+"""Finds the fastest layout of each worker count, by timing only a third of the layouts.
 
-A Gaussian process over the settings that differ starts from the usual rule (least splitting, largest batch), and the
-layout that could yet be the fastest runs next. Every choice follows from the trials so far, so it resumes from any.
+A layout is one way to run a job: its tensor parallelism, sharding, checkpointing and batch. A Gaussian process over
+those settings starts from the usual rule (least splitting, largest batch), and the layout with the highest upper bound
+runs next. Every choice follows from the stored trials, so an interrupted search can resume.
 """
 
 from collections import defaultdict
@@ -28,7 +29,10 @@ NOISE = 0.02
 
 
 def best_layout(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
-    """Ask for single trials until every job and worker count has an answer, and then repeat each one's finalists."""
+    """Yield the trials that find each job's fastest layout on each worker count.
+
+    A third of the layouts run once, the most promising first. The `FINALISTS` fastest are then repeated.
+    """
     groups = defaultdict(list)
     for point in points:
         groups[str(job_of(_settings(point)))].append(point)
@@ -49,7 +53,7 @@ def _finalists(points: Sequence[Point], history: History) -> list[Point]:
 
 
 def _scout(points: Sequence[Point], history: History) -> Iterator[Request]:
-    """Ask for the most promising untried layout, until enough of them have a timing."""
+    """Yield a first trial of the most promising untried layout, until a third, and at least `FINALISTS`, are timed."""
     model = _GaussianProcess(points)
     enough = max(len(points) // LAYOUT_SHARE, FINALISTS)
     limits = MemoryLimits()

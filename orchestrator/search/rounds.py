@@ -22,9 +22,9 @@ from orchestrator.spec.point import Point
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.
 LOOKS = (3, 6, 12)
 LAYOUT_SHARE = 3
-"""A search for the best layout tries one in so many."""
+"""A search for the best layout times one layout in this many."""
 FINALISTS = 2
-"""It then repeats so many of the fastest."""
+"""How many of the fastest layouts that search repeats."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ class History(Protocol):
 
 
 def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: History) -> dict[str, CurvePoint]:
-    """Judge some points' trials as the report will: by the whole run, where it is known. The keys are point ids."""
+    """Return each point's speed-up and verdict from these trial rows, by point id, as the report would compute them.
+
+    Where `history` has a point's profile, they are those of the whole run.
+    """
     profiles = {}
     for point in points:
         row = history.profile(point)
@@ -64,7 +67,7 @@ def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: 
 
 
 def looks(repeats: int | None) -> int:
-    """Return the `looks` column: how often the data may be examined. The grid and the adaptive search agree on it."""
+    """Return how many times a search may test the trials for a verdict: 1 if `repeats` is fixed, else `len(LOOKS)`."""
     return len(LOOKS) if repeats is None else 1
 
 
@@ -110,7 +113,10 @@ def _layout_trials(points: Sequence[Point], rounds: int) -> int:
 
 
 def allowance(points: Sequence[Point]) -> int:
-    """Return the trials within which an adaptive search repeats open verdicts: under half a grid's, unless tiny."""
+    """Return the number of trials past which an adaptive search stops repeating inconclusive points.
+
+    It is 45% of the trials of a three-round grid, but at least enough for twelve rounds of up to six points.
+    """
     return max(int(0.45 * len(points) * LOOKS[0]), min(len(points), 6) * LOOKS[-1])
 
 
@@ -125,7 +131,7 @@ class MemoryLimits:
         self._smallest[family] = min(point.batch_per_worker, self._smallest.get(family, point.batch_per_worker))
 
     def obstacle(self, point: Point) -> str | None:
-        """Return why the point need not be tried, as the `error` of its skipped row."""
+        """Return a reason to skip the point if it ran out of memory with a smaller batch, and otherwise None."""
         batch = self._smallest.get(self._family(point)) if self._smallest else None
         if batch is None or point.batch_per_worker <= batch:
             return None
@@ -152,7 +158,7 @@ class CurveLog:
         self._seed = seed
 
     def catch_up(self) -> None:
-        """Take in the rounds that the history already holds."""
+        """Load this curve's stored trials from the history, up to the first round that has none."""
         for repeat in itertools.count():
             stored = [self._read(point, repeat) for point in self.points]
             if not any(stored):
@@ -163,16 +169,16 @@ class CurveLog:
         return sum(map(len, self.rows.values()))
 
     def live(self) -> list[Point]:
-        """Return the points that may still be repeated. The first is the baseline."""
+        """Return the points that have no failed or skipped trial, and so may be repeated. The first is the baseline."""
         return [point for point in self.points if point.id not in self._ended]
 
     def paired(self, point: Point, before: int | None = None) -> int:
-        """Count the rounds in which a live point ran beside the baseline, up to the round `before` if given."""
+        """Count the rounds in which both the point and the baseline ran. With `before`, count only earlier rounds."""
         rounds = self.rows[point.id].keys() & self.rows[self.live()[0].id].keys()
         return sum(before is None or repeat < before for repeat in rounds)
 
     def progress(self, before: int | None = None) -> int:
-        """Return the fewest paired rounds that any live point has."""
+        """Return the fewest rounds that any point of `live()` has run together with the baseline."""
         return min((self.paired(point, before) for point in self.live()), default=0)
 
     def judged(self, point: Point) -> CurvePoint:
@@ -187,7 +193,10 @@ class CurveLog:
         return any(self.judged(point).worth_repeating for point in self.live()[1:])
 
     def measure(self, points: Sequence[Point], repeat: int, *, baseline_last: bool = False) -> Iterator[Request]:
-        """Ask for one round of `points` and the baseline, in a shuffled order."""
+        """Yield a request for each of `points` and the baseline in round `repeat`, shuffled, unless it is stored.
+
+        In round 0 the baseline goes first, or last with `baseline_last`.
+        """
         if not points:
             return
         baseline = self.live()[0]
@@ -204,7 +213,10 @@ class CurveLog:
                 raise RuntimeError(f"Trial {point.id}-{repeat} must be stored before the next one is asked for.")
 
     def skip_again(self, points: Sequence[Point]) -> Iterator[Request]:
-        """Ask again for the `skipped` rows that resuming dropped, without spending a baseline's trial on them."""
+        """Yield a skip request for each of `points` that has no row and cannot run, if the curve has begun.
+
+        Resuming drops `skipped` rows. This restores them without running the baseline again.
+        """
         if not self.next_round:
             return
         for point in points:
@@ -214,11 +226,14 @@ class CurveLog:
                 self._read(point, 0)
 
     def lot(self, repeat: int, name: str) -> bytes:
-        """Return a place in a seeded shuffle, which neither resuming nor added points disturb."""
+        """Return a pseudo-random sort key for `name` in round `repeat`.
+
+        It depends only on those and the seed, so resuming or adding points leaves the order as it was.
+        """
         return hashlib.sha256(f"{self._seed} {repeat} {name}".encode()).digest()
 
     def _obstacle(self, point: Point) -> str | None:
-        """Return why a point cannot run. One that has run before is not ruled out by another's want of memory."""
+        """Return why a point cannot run, or None. A smaller batch's `oom` rules out only a point that has not run."""
         if point.obstacle or self.rows[point.id]:
             return point.obstacle
         return self._limits.obstacle(point)

@@ -18,10 +18,10 @@ _UNIT = re.compile(r"[(\[].*[)\]]|[\w.]+/\w+|[mun\u00b5]?s|sec(ond)?s?|min(ute)?
 
 
 def header_index(rows: list[TextRow], score: HeaderScore) -> int:
-    """Return the index of the header.
+    """Return the index of the header among `rows`.
 
-    Only a row that fills over half of the table's width can be the header, which rules out titles. Of these rows, the
-    one with the most known names wins, if it has at least two. Otherwise the header is found by its position.
+    Only a row that fills over half of the table's width can be the header, which rules out titles. Of these, the one
+    with the highest `score` wins, if that is at least 2. Otherwise it is the last full row of words above the data.
     """
     width = _table_width(rows)
     candidates = []
@@ -72,6 +72,7 @@ def _first_data_row(rows: list[TextRow], candidates: list[int]) -> int:
 
 
 def _opens_block(rows: list[TextRow], index: int) -> bool:
+    """Return whether the row is the first, or follows a gap in the file's lines, such as a blank line."""
     return index == 0 or rows[index].line > rows[index - 1].line + 1
 
 

@@ -69,7 +69,10 @@ def parse_number(text: str, decimal: str | None) -> float:
 
 
 def _settle(text: str, typed: str, mark: str, decimal: str | None) -> float:
-    """Read a number like 1,480 as a fraction if its `mark` is the file's decimal mark, and as thousands if not."""
+    """Read a number like 1,480 as a fraction if its `mark` is the file's `decimal` mark, and as thousands if not.
+
+    Raise `UnclearNumber` if `decimal` is None. `text` is the cell as it was typed, and `typed` its normalised form.
+    """
     as_fraction = float(typed.replace(",", "."))
     as_thousands = float(typed.replace(mark, ""))
     if decimal is None:

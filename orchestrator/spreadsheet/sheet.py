@@ -14,7 +14,7 @@ _LIST = re.compile(r"^\d{1,2}(?:,\d{1,2}){2,}$", re.MULTILINE)
 
 
 class TextRow(NamedTuple):
-    """This is one row of a file, before it is known whether it is a title, the header or data."""
+    """One row of a file, before it is known whether it is a title, the header or data."""
 
     line: int
     cells: list[str]
@@ -73,5 +73,5 @@ class Sheet:
         return f"{self.name}, {self.line_noun} {line}"
 
     def number(self, text: str) -> float:
-        """Read a cell as a finite number. Raise ValueError if it is none, or `UnclearNumber` if it may be two."""
+        """Read a cell as a finite number, or raise ValueError: `UnclearNumber` for 1,480 with no known decimal mark."""
         return numbers.parse_number(text, self.decimal)

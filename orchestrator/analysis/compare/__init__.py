@@ -27,7 +27,10 @@ class Comparison:
     """The run that was rehearsed, if only one was."""
 
     def miss(self, match: Match) -> float | None:
-        """Return the share by which the rehearsed step time is above the real one."""
+        """Return the rehearsed step time's relative error: 0.1 if it is 10% over the real one.
+
+        Return None unless exactly one run was rehearsed and the point ran in both.
+        """
         if not (self.rehearsal and match.ratio):
             return None
         if self.rehearsal == "before":
@@ -40,7 +43,11 @@ class Comparison:
 
 
 def compare(before: Tables, after: Tables, fail_below: float | None = None) -> Comparison:
-    """Compare the points that both runs have. With `fail_below`, also mark those that trip the gate."""
+    """Compare throughput at the points that both runs have.
+
+    With `fail_below`, set `trips` on each match that stopped running, or whose ratio is below that limit and, if there
+    are repeats, significantly below 1.
+    """
     if before.worker_noun != after.worker_noun:
         raise InputError(f"One table counts {before.worker_noun}s and the other {after.worker_noun}s. Give both alike.")
     old_points = timed_points(before.trials)

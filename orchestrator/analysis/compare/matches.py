@@ -1,4 +1,4 @@
-"""Whether a point's throughput changed by more than chance, and whether that trips the gate."""
+"""Tests whether a point's throughput changed by more than chance, and whether that fails `--fail-below`."""
 
 import math
 import warnings
@@ -36,7 +36,7 @@ class Match:
 
 
 def match(before: Timed, after: Timed) -> Match:
-    """Return the ratio of two points' throughputs, with an interval if either has repeats."""
+    """Return a `Match` with the ratio of throughput after to before, and its interval if either point has repeats."""
     if before.samples_per_s is None or after.samples_per_s is None:
         return Match(before, after, None)
     if before.unit != after.unit and not {before.unit, after.unit} <= _KINDS_OF_SAMPLE:

@@ -112,7 +112,7 @@ class Pairing:
         return [(point, by_place[self._place(point)]) for point in points if self._place(point) in by_place]
 
     def _by_place(self, points: list[Timed]) -> dict[tuple[Any, ...], Timed]:
-        """Index points by place. Where nodes are not compared, the placement on the fewest stands for its workers."""
+        """Index points by shared settings, workers and nodes. If nodes are not compared, keep the one on the fewest."""
         by_place: dict[tuple[Any, ...], Timed] = {}
         for point in points:
             by_place.setdefault(self._place(point), point)
@@ -134,6 +134,7 @@ def describe(points: list[Timed], shared: Collection[str]) -> str:
 
 
 def _shared_and_differing_settings(before: list[Timed], after: list[Timed]) -> tuple[list[str], list[Difference]]:
+    """Return the names of the settings that paired points must agree in, and the settings that changed between runs."""
     names: dict[str, Any] = {}
     for point in before + after:
         names |= point.key

@@ -35,7 +35,10 @@ class _WholeRunRatio(NamedTuple):
 
 
 def recurring_work(before: Tables, after: Tables, matches: list[Match]) -> list[Note]:
-    """Warn of the point whose whole run changed most unlike its steady steps, if they differ by a tenth."""
+    """Return a warning if counting validation, checkpoints and pauses would change a point's ratio by 10% or more.
+
+    It names only the point where the change is largest.
+    """
     old_slowdowns = _slowdowns(before)
     new_slowdowns = _slowdowns(after)
     ratios = []
@@ -64,7 +67,7 @@ def _slowdowns(tables: Tables) -> dict[str | None, float]:
 
 
 def slower_lines(before: Tables, after: Tables, matches: list[Match]) -> tuple[SlowerLine, ...]:
-    """Return, for each point, the line whose time grew most, if it grew by a tenth of a step."""
+    """Return, for each matched point, the line of source whose time grew most, if by more than a tenth of a step."""
     lines = []
     for match in matches:
         old_sites = before.sites[before.sites["point_id"] == match.before.point_id]

@@ -132,7 +132,7 @@ def _job(key: Key) -> tuple[Any, ...]:
 
 
 def _rebatched(key: Key, sizes: dict[str, int]) -> Key:
-    """Return the key of the same job's curve at other batch settings."""
+    """Return a copy of a curve's key with the batch settings in `sizes`, and with its scaling changed to match."""
     held = [name for name in BATCHES if name in sizes]
     if not held:
         return key | sizes

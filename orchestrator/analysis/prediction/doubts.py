@@ -64,7 +64,10 @@ class Fall:
         return segments
 
     def applied(self, asked: Shape, predicted: Throughput, model: Callable[[Shape], float]) -> Throughput:
-        """Correct the model's prediction for a shape beyond `before`. `model` gives its throughput for any shape."""
+        """Return `predicted` lowered, and its interval widened, for a shape with more workers than `before`.
+
+        `model` gives the uncorrected throughput of any shape.
+        """
         at_top = [shape for shape in self._rates if shape.workers == self.top]
         log_errors = [math.log(self._rates[shape] / model(shape)) for shape in at_top]
         nearest = min(at_top, key=lambda shape: abs(math.log(shape.batch / asked.batch)))
@@ -82,7 +85,10 @@ class Fall:
         return Throughput(likely / factor, likely, max(predicted.high, likely * factor))
 
     def _beyond_top(self, workers: float, predicted: Throughput, anchor_rate: float, factor: float) -> Throughput:
-        """Let half of the downward trend go on. The interval spans the steepest fall, and no fall at all."""
+        """Extrapolate from `anchor_rate`, the throughput at the most workers timed, at half the falling slope.
+
+        The interval runs from the steepest fall seen to no fall, and is widened by `factor`.
+        """
         growth = workers / self.top
         steepest = min(self._slopes)
         likely_slope = min(0, fmean(self._slopes), steepest / 2) / 2
@@ -94,7 +100,10 @@ class Fall:
 
 
 def extrapolation_factor(timed: Iterable[Shape], workers: float) -> float:
-    """Return the factor that widens an interval for lying beyond the timed worker counts, the more if they are few."""
+    """Return the factor that widens an interval at more workers than were timed, or 1 within the timed range.
+
+    It grows with each doubling of the workers, and faster if few counts were timed.
+    """
     counts = {shape.workers for shape in timed}
     doublings = max(0, math.log2(workers / max(counts)))
     return math.exp(_WIDENING_PER_DOUBLING * doublings / max(1, len(counts) - 1) ** 2)

@@ -22,7 +22,7 @@ _MOST_FITTED = 300
 
 
 class Family:
-    """Answers for one job at any workers, nodes and batch.
+    """Predicts one job's throughput at any workers, nodes and batch, from the points of all its curves.
 
     A shape that was timed is answered by its timing, and any other by the model. Where no timing crosses nodes, or
     the user states a link, a step across nodes is one node's step plus that link's time. Where the timings cannot
@@ -54,7 +54,10 @@ class Family:
         return prediction
 
     def predict(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:
-        """Predict a point on the curve `key`, which says what is held as workers are added."""
+        """Predict throughput at these workers and nodes, with the batch and other settings of the curve `key`.
+
+        If the timings cannot support a figure, the prediction has a `reason` instead.
+        """
         batch, accumulation = _batch_and_accumulation(key, workers)
         asked = Prediction(key, workers, self._nodes_for(workers, nodes), batch)
         if not self._timed:
@@ -73,7 +76,11 @@ class Family:
         return self._from_timings(asked, shape)
 
     def _nodes_for(self, workers: int, asked_nodes: int | None) -> int | None:
-        """Return the nodes that were asked for, or else fill nodes as full as they were seen."""
+        """Return the node count to predict for: `asked_nodes` if given, or None if the timings give no nodes.
+
+        Otherwise it is the fewest that were timed with these workers, or as many as it takes at the most workers a node
+        that were timed. It is 1 if no timing crosses nodes and no link is stated.
+        """
         if asked_nodes:
             return 1 if workers == 1 else asked_nodes
         # One node's size is unknown until a second was needed.
@@ -86,6 +93,7 @@ class Family:
         return math.ceil(workers / fullest_node)
 
     def _why_invalid(self, asked: Prediction, shape: Shape) -> Note | None:
+        """Return a note if the request cannot be met as asked, such as more nodes than workers. Otherwise None."""
         batch = asked.batch_per_worker
         if batch and not self._knows_batch:
             return Note("prediction.batch_unknown")
@@ -96,7 +104,7 @@ class Family:
         return None
 
     def _why_too_large(self, shape: Shape, key: dict[str, Any]) -> Note | None:
-        """Refuse a batch that is no smaller than one that ran out of memory, unless more workers may make it fit."""
+        """Return a note if a batch no larger than this one ran out of memory, unless more workers may make it fit."""
         if not self._knows_batch or shape in self._shapes:
             return None
         # More workers free memory only by sharding, or where a run has shown that they do.
@@ -109,7 +117,7 @@ class Family:
         return None
 
     def _why_blind(self, shape: Shape, over_link: bool) -> Note | None:
-        """Refuse to move along an axis on which only one value was timed."""
+        """Return a note if `shape` changes the workers, nodes or batch where only one value was timed, or None."""
         first = self._shapes[0]
         placements = {(timed.workers, timed.nodes) for timed in self._shapes}
         if not over_link and len(placements) == 1 and (shape.workers, shape.nodes) not in placements:
@@ -120,6 +128,7 @@ class Family:
         return None
 
     def _from_timings(self, asked: Prediction, shape: Shape) -> Prediction:
+        """Return `asked` with its throughput and interval: as measured if the shape was timed, and else modelled."""
         step = self._step_time(shape, asked.key)
         rate = float(f"{shape.samples / step.time:.12g}")  # Rounding gives a timed rate back exactly.
         if shape in self._shapes:
@@ -237,7 +246,7 @@ def _combined(first: float, second: float) -> float:
 
 
 def _batch_and_accumulation(key: dict[str, Any], workers: int) -> tuple[float | None, float]:
-    """Return the batch per worker and the accumulation that the curve `key` has at so many workers."""
+    """Return the batch per worker and the gradient accumulation that the curve `key` has on `workers` workers."""
     batch = key.get("batch_per_worker")
     global_batch = key.get("global_batch")
     accumulation = key.get("grad_accumulation") or 1

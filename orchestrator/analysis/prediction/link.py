@@ -34,10 +34,10 @@ def between_nodes(links: pd.DataFrame, device: str | None) -> Link | None:
 def added_s(
     link: Link, settings: Mapping[str, Any], gradient_bytes: float, place: tuple[int, int], batch_s: float
 ) -> AddedTime:
-    """Return what gradient sync adds to a step whose batches take `batch_s`. `place` is (workers, nodes).
+    """Return the least, likely and most seconds that gradient sync over `link` adds to a step.
 
-    All buckets but the last can travel during the backward pass. How much of that is won differs by model, so the
-    least assumes all of it, the likely half, and the most none.
+    `place` is (workers, nodes), and `batch_s` the time to compute one batch. All buckets but the last can be sent
+    during the backward pass: the least assumes that this overlap is complete, the likely half, and the most none.
     """
     sync_s = _sync_s(link, settings, gradient_bytes, place)
     bucket_bytes = float(settings.get("options.bucket_mb") or _BUCKET_MB) * 2**20

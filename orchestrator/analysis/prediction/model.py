@@ -22,7 +22,7 @@ _NETWORK_GROWTH = Parameters._fields.index("network_growth")
 
 @dataclass(frozen=True)
 class Priors:
-    """The two constants that matter. `benchmarks/prediction.py` chooses them leaving one model out at a time."""
+    """The two constants of the priors that are tuned. `benchmarks/prediction.py` chooses them by cross-validation."""
 
     network_growth: float = 0.2
     two_nodes_spread: float = 0.3
@@ -84,6 +84,7 @@ class StepModel:
             parameters = fit.parameters
 
     def predict(self, shape: Shape) -> StepTime:
+        """Return the predicted step time of a shape, in the unit of `step_times`, with its 80% interval."""
         asked = np.array([shape], dtype=float)
         means, standard_deviations = np.array([self._posterior(fit, asked) for fit in self._fits]).T
         weights = softmax([fit.log_evidence for fit in self._fits])
@@ -107,6 +108,7 @@ class StepModel:
         return least_squares(z_scores, start, bounds=(_LOWER_BOUNDS, _UPPER_BOUNDS), xtol=1e-4, ftol=1e-4)
 
     def _fit(self, start: np.ndarray, amplitude: float) -> _Fit:
+        """Fit the formula's parameters from `start`, with the process's standard deviation scaled by `amplitude`."""
         sync_shares = self._formula(start, self._shapes).sync_shares
         kernel = _kernel(self._shapes, sync_shares, self._shapes, sync_shares)
         cholesky = np.linalg.cholesky(kernel + np.diag(_noise_variance(sync_shares)))

@@ -63,5 +63,5 @@ def timed_points(curve: Curve, rows: CurveRows, log_rates: np.ndarray) -> list[T
 
 
 def stand_in_batch(key: dict[str, Any], workers: int) -> float:
-    """Make up a batch for timings that give none. Only how it changes along the curve matters."""
+    """Make up a batch per worker for timings that give none: 1 / workers in strong scaling, and otherwise 1."""
     return 1 / workers if key.get("scaling") == "strong" else 1

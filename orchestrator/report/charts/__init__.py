@@ -27,6 +27,7 @@ NAMES = (
 
 
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list["Figure"]:
+    """Return the report's figures that have something to show, in the page's order. None is rendered yet."""
     # These import Altair, which is slow, and which a report can do without.
     from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, ranks, scaling, whole_run
 

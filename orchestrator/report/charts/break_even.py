@@ -42,7 +42,10 @@ def break_even(summary: Summary) -> Figure:
 
 
 def _maps(curves: list[Curve]) -> list[Cells]:
-    """Return a map for each placement and baseline, if it has several cells and a speed-up in one."""
+    """Group the points into heat maps, one for each workers, nodes and baseline, keeping those with several cells.
+
+    A map with no speed-up in any cell is dropped too.
+    """
     by_placement: dict[tuple[int, int | None, int | None], Cells] = defaultdict(list)
     for curve in curves:
         baseline = curve.baseline

@@ -36,6 +36,8 @@ _CONFIG = {
 
 @dataclass(frozen=True)
 class Figure:
+    """A titled set of panels. `draw` makes an Altair chart of each of the first `most` of `subjects`."""
+
     name: str
     title: str
     caption: str
@@ -68,9 +70,10 @@ class Figure:
 
 
 def marks(kind: str, rows: Iterable[dict[str, Any]], *channels: Any, tips: bool = False, **style: Any) -> Any:
-    """Make one layer. With `tips`, each row's `tip` is its mark's tooltip; without, screen readers pass it over.
+    """Make an Altair layer that draws `rows` as marks of this `kind`, such as `bar`.
 
-    The fields have fixed names: Vega reads a dot in a user's as a path.
+    With `tips`, each row's `tip` is its tooltip. Without, screen readers skip the layer. Rows must not have the user's
+    names as fields, since Vega reads a dot in one as a path.
     """
     # As text, since Altair copies a chart's rows one by one at every call.
     data = {"values": json.dumps(list(rows)), "format": {"type": "json"}}
@@ -84,7 +87,10 @@ def panel(layers: Sequence[Any], title: str, subtitle: str, height: int = HEIGHT
 
 
 def colors(field: str, names: Sequence[str], palette: Sequence[str] = COLORS, characters: int = 48) -> Any:
-    """Colour marks by a field, with a legend that is about as wide as so many characters."""
+    """Return a colour channel that maps `names`, the values of `field`, to `palette`.
+
+    The legend gets as many columns as fit in a width of about `characters`.
+    """
     columns = min(len(names), max(1, characters // (max(map(len, names)) + 4)))
     legend = alt.Legend(title=None, direction="horizontal", columns=columns) if any(names) else None
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), range=list(palette)), legend=legend)

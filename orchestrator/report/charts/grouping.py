@@ -12,7 +12,10 @@ _MOST_TOGETHER = 6
 
 
 def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]:
-    """Group the curves that differ only in the settings `within`. A job's weak and strong groups are neighbours."""
+    """Group the curves that differ only in the settings named in `within`, one group for each panel.
+
+    A job's weak and strong groups are neighbours, and the first groups are spread evenly over the jobs.
+    """
     separating = varying(curve.key for curve in curves) - {*within, "scaling"}
     by_job: dict[tuple, dict[tuple, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for curve in curves:
@@ -32,7 +35,7 @@ def group(curves: Sequence[Curve], within: Collection[str]) -> list[list[Curve]]
 
 
 def legible_groups(curves: Sequence[Curve]) -> list[list[Curve]]:
-    """Group the curves into as few panels as will keep the lines of each legible."""
+    """Group the curves into panels. Batches always share one, and other settings do while it has at most six curves."""
     within = set(BATCHES)
     for name in sorted(varying(curve.key for curve in curves), key=lambda name: (name != "backend", name)):
         if max(map(len, group(curves, within | {name}))) <= _MOST_TOGETHER:
@@ -41,7 +44,7 @@ def legible_groups(curves: Sequence[Curve]) -> list[list[Curve]]:
 
 
 def subject(curves: Sequence[Curve], differing: set[str]) -> str:
-    """Name what these curves have in common. `differing` tells all the figure's curves apart."""
+    """Return a panel's subtitle: the main settings, and those in `differing`, that all these curves have in common."""
     return label(curves[0].key, (differing | set(MAIN_SETTINGS)) - varying(curve.key for curve in curves) - {"scaling"})
 
 

@@ -137,7 +137,10 @@ def _placement() -> Any:
 
 
 def _node_boundary(packed: list[Dot], x: Any) -> list[Any]:
-    """Mark where one node ends, if all the panel's curves leave their first node at the same place."""
+    """Return the layers of a vertical line between the worker counts on one node and those on several.
+
+    There are none if either kind is missing, or if the curves' ranges overlap.
+    """
     within = max((row["workers"] for row in packed if row["nodes"] == 1), default=math.inf)
     beyond = min((row["workers"] for row in packed if row["nodes"] > 1), default=0)
     if within >= beyond:

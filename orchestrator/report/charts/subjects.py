@@ -26,7 +26,10 @@ def largest_points(summary: Summary, point_ids: Collection[str]) -> list[PanelPo
 
 
 def worst_first(subjects: list[PanelPoint]) -> list[PanelPoint]:
-    """Put the least efficient of each cause first, then the second of each, so that a cap hides no cause."""
+    """Sort points so that each cause's least efficient comes first, then each cause's second, and so on.
+
+    Only the first few are drawn, and this way they cover every cause.
+    """
     counts: Counter[str | None] = Counter()
     turns = []
     for subject in sorted(subjects, key=lambda subject: subject.point.steady.efficiency or 1):

@@ -89,7 +89,7 @@ def _with_parts(whole: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def is_warning(note: Note | str) -> bool:
-    """Return whether a note gives a reason to doubt the answer. Text without a code is taken to."""
+    """Return whether a note is listed under `WARNINGS`, and not `REMARKS`. Plain text counts as a warning."""
     if not isinstance(note, Note | Sentence):
         return True
     area, _, name = note.code.partition(".")
@@ -102,7 +102,7 @@ class Sentences(NamedTuple):
 
 
 def sorted_out(notes: Iterable[Note | str]) -> Sentences:
-    """Word the notes, and part the warnings from the remarks. A sentence that repeats is kept once."""
+    """Return the notes' sentences, split into warnings and remarks. A sentence that repeats is kept once."""
     warns: dict[str, bool] = {}
     for note in notes:
         warns.setdefault(word(note), is_warning(note))
@@ -113,7 +113,7 @@ def sorted_out(notes: Iterable[Note | str]) -> Sentences:
 
 
 def distinct(notes: Iterable[Note | str]) -> list[str]:
-    """Word the notes, and keep each sentence once."""
+    """Return the notes' sentences in order, without repeats."""
     return list(dict.fromkeys(map(word, notes)))
 
 

@@ -30,7 +30,7 @@ def _listed(values: Sequence[Any]) -> str:
 
 
 def _one_side(claim: str) -> Wording:
-    """Return the wording for a line that stays on one side of 1."""
+    """Return a function that words a speed-up which never crosses 1. `claim` is like `are faster throughout`."""
 
     def wording(values: Sequence[Any], ordered: bool, axis: str, workers: int, nodes: int, noun: str) -> str:
         span = f"{values[0]} to {values[-1]}" if ordered and len(values) > 1 else _listed(values)

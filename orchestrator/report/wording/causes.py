@@ -10,7 +10,7 @@ class CauseWords(NamedTuple):
     label: str
     """Its name in a table or a chart."""
     line_does: str = ""
-    """What a line of source does that spends its time so. `{}` stands for the time a step."""
+    """The clause for a line of source that spends time on this cause. `{}` stands for the time a step."""
     activity: str = ""
     """The subject of "... takes 20% of the run", for a cause that the profile times."""
 

@@ -1,4 +1,4 @@
-"""From which link speed on a worker count pays off. These are clauses, and speeds are in bits a second."""
+"""Clauses on the link speed from which a worker count pays off. Speeds are in bits a second."""
 
 from collections.abc import Sequence
 
