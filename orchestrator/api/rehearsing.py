@@ -43,7 +43,7 @@ def rehearse(
 
 class RehearsalPlan(NamedTuple):
     sweep: Sweep
-    """The user's, with a rehearsal's defaults filled in."""
+    """The user's sweep, with a rehearsal's defaults filled in."""
     executor: RehearsingExecutor
     rehearsals: list[Rehearsal]
     """One for each link between nodes. Every point is measured under each."""
@@ -68,6 +68,7 @@ def plan_rehearsal(
 
 
 def _check_sweep(sweep: Sweep) -> None:
+    """Raise `InputError` unless the sweep uses PyTorch only, with one `device` and one `cpus_per_worker`."""
     backends = sweep.backend or (detect(sweep.script or "", sweep.base_dir).backend,)
     if any(BACKENDS[name].framework != "torch" for name in backends):
         raise InputError(str(cannot_rehearse("TensorFlow")))
@@ -85,6 +86,7 @@ def _nodes_needed(sweep: Sweep, most_workers: int, workers_per_node: int) -> int
 
 
 def _runs_on_gpu(sweep: Sweep) -> bool:
+    """Return whether to rehearse on this machine's GPU. Raise if the sweep requires one and there is none."""
     on_gpu = sweep.device != ("cpu",) and this_machine().gpus > 0
     if sweep.device == ("gpu",) and not on_gpu:
         raise InputError(
@@ -95,7 +97,7 @@ def _runs_on_gpu(sweep: Sweep) -> bool:
 
 
 def _link_names(link: str | os.PathLike[str] | Sequence[str]) -> list[str]:
-    """Split what was given at its commas, unless it names a file."""
+    """Return the link names in `link`, splitting each string at its commas unless it is the path of a file."""
     given = link if isinstance(link, list | tuple) else [link]
     names = []
     for text in map(str, given):

@@ -153,7 +153,10 @@ def load(
 
 
 def _job_files(folder: Folder) -> list[Path]:
-    """Return where the sweep found the user's files. They show secrets that a stored line alone does not."""
+    """Return the paths of the job's source and settings files, as recorded in a results folder.
+
+    Reading those files reveals secrets that cannot be recognised from a stored line alone.
+    """
     job = read_environment(folder).get("job", {})
     names = [*job.get("code", ()), *job.get("settings", ())]
     if not names:

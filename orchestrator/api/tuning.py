@@ -55,7 +55,7 @@ def tune(
 
 
 def _side_effects(allow: str | Sequence[str]) -> set[str]:
-    """Parse `--allow`, which is a list of side effects or a text with commas between them."""
+    """Parse `--allow`, a list or a comma-separated string, into a set. Raise for an unknown side effect."""
     words = allow.split(",") if isinstance(allow, str) else allow
     allowed = {word.strip().lower() for word in words} - {""}
     unknown = allowed.difference(ALLOWABLE)

@@ -32,7 +32,7 @@ def run(flags: RunFlags, address: options.Address = None, no_ray: options.NoRay 
 def _suggested_tune(
     results: "Results", sweep: "Sweep", flags: RunFlags, address: str | None, no_ray: bool
 ) -> str | None:
-    """Return the `tune` command for the same job in the same place, if a setting could help it."""
+    """Return the `tune` command line for the same job and cluster, or None if there is none to suggest."""
     from orchestrator.executors.ray.jobs.on_cluster import SUBMITTED
     from orchestrator.report.next_step import tune_line
 
@@ -52,6 +52,7 @@ def _suggested_tune(
 
 
 def _flags_that_describe_the_job(flags: RunFlags) -> list[str]:
+    """Return the command-line words of `run` that also apply to `tune`: most `--set`s and the model's flags."""
     words = []
     for setting in flags.settings or ():
         if not setting.startswith(_NOT_FOR_TUNE):
@@ -68,7 +69,7 @@ def _flags_that_describe_the_job(flags: RunFlags) -> list[str]:
 
 
 def _nodes_for_dry_run(address: str | None, no_ray: bool) -> list["ClusterNode"]:
-    """Say where the sweep would run, and return the nodes there. No private Ray is started for this."""
+    """Print where the sweep would run, and return the nodes there, without starting a local Ray."""
     from orchestrator.api.running import check_no_address
     from orchestrator.executors.local import this_machine
     from orchestrator.executors.ray.address import find

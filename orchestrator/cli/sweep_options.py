@@ -66,7 +66,7 @@ class SweepFlags:
     as_json: options.Json = False
 
     def sweep(self, remote: bool = False) -> "Sweep":
-        """Read the sweep, and apply the flags. A `remote` sweep may name files of a cluster."""
+        """Return the sweep with the flags applied. With `remote`, it may name files that only a cluster has."""
         from orchestrator.sweep.reading import read_sweep
 
         overrides = self._overrides()
@@ -82,7 +82,7 @@ class SweepFlags:
         return read_sweep({}, overrides, remote=remote)
 
     def _overrides(self) -> list[str]:
-        """Return, as KEY=VALUE, the flags that are named after keys, and then each `--set`, which outranks them."""
+        """Return the KEY=VALUE overrides: first the flags named after sweep keys, then each `--set`, which wins."""
         from orchestrator.sweep.model import KEYS
 
         if self.workers and self.gpus:
@@ -104,7 +104,7 @@ class RunFlags(SweepFlags):
 
 
 class SweepCommand(TyperCommand):
-    """A command that tells a script's flag, given without `--`, from a mistyped flag of its own."""
+    """A command that advises `--` when an unknown flag follows a `.py` file, since it may be the script's."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = [word.partition("=")[0] for word in args]

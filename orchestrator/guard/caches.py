@@ -1,6 +1,6 @@
-"""Caches get a layer that lasts as long as the sweep, so that nothing is downloaded or compiled twice.
+"""Redirects writes to caches into a layer that lasts for the sweep, so nothing is downloaded or compiled twice.
 
-The layer is an overlay where the cache can take one. Otherwise it is a `View`, and the variables that lead to the cache
+The layer is an overlay mount where that is possible. Otherwise it is a `View`, and the cache's environment variables
 are pointed into it, since native code opens these files too. Either way the originals stay as they are.
 """
 
@@ -27,12 +27,13 @@ COMPILED, DOWNLOADED = "compiled", "downloaded"
 
 
 def prepare(plan: Plan) -> None:
-    """Choose each cache's layer, note it in the plan, and set this process's variables to match."""
+    """Choose where each cache's writes go, record that in the plan, and set the environment variables to match."""
     _prepare_compiler_caches(plan)
     _prepare_download_caches(plan)
 
 
 def _prepare_compiler_caches(plan: Plan) -> None:
+    """Plan an overlay on each compiler's cache folder, or else point the compiler at an empty folder."""
     for name, default in _compilers_defaults(plan).items():
         folder = Path(os.environ.get(name) or default).resolve()
         if nearest(folder, plan.writable):
@@ -46,6 +47,7 @@ def _prepare_compiler_caches(plan: Plan) -> None:
 
 
 def _prepare_download_caches(plan: Plan) -> None:
+    """Plan an overlay on each download cache, or else point its environment variable into a `View`."""
     home = Path.home()
     caches = [(home / name, "HOME") for name in IN_HOME]
     caches += [(Path(os.environ[name]), name) for name in DOWNLOAD_VARIABLES if os.environ.get(name)]
@@ -66,14 +68,14 @@ def _prepare_download_caches(plan: Plan) -> None:
 
 
 def absolute(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
-    """Return the cache variables in `env`, with each path made absolute as the job's working folder would."""
+    """Return the cache variables that `env` sets, with relative paths resolved against `cwd`."""
     return {name: os.path.normpath(cwd / Path(env[name]).expanduser()) for name in VARIABLES if env.get(name)}
 
 
 def keep_only_downloads(cache_layer: Path, training_since: float) -> None:
-    """Undo what would lead the next trial astray: removals, empty folders, and all that was written during training.
+    """Delete from the cache layer the files written after `training_since`, and undo the trial's deletions.
 
-    The next trial would resume from those files. Compilers' folders are passed over, since any step can compile.
+    The next trial would otherwise resume from those files. Compiler caches are left alone, since any step can compile.
     """
     view = View(cache_layer)
     for top in (cache_layer / DOWNLOADED, view.root):
@@ -83,7 +85,7 @@ def keep_only_downloads(cache_layer: Path, training_since: float) -> None:
 
 
 def _undo(path: Path, since: float, view: View) -> None:
-    """Remove from a cache's layer, at and below `path`, the files newer than `since` and the marks of removals."""
+    """Remove, at and below `path` in a cache's layer, files newer than `since`, whiteouts and empty folders."""
     with contextlib.suppress(OSError):
         status = path.lstat()
         if not stat.S_ISDIR(status.st_mode):

@@ -23,9 +23,9 @@ from orchestrator.guard.surroundings import Permissions, plain_address
 from orchestrator.patching import around, on_import
 
 CHECKED = os.O_NOATIME
-"""It means nothing to a socket, and another process can see it in /proc."""
+"""The flag that marks a socket whose requests are checked here. It has no effect, and the monitor sees it in /proc."""
 LOADER_SOCKET_LENGTH = 101
-"""The filter cannot read a socket's path, only its length. Paths of this one are taken for the trial's own."""
+"""Unix socket paths of this length pass unchecked, as the trial's. Seccomp can see a path's length but not its text."""
 READS = ("GET", "HEAD", "OPTIONS", "PROPFIND")
 READS_BY_POST = re.compile(
     r"/api/(models|datasets|spaces)/.*/paths-info/"  # the Hugging Face Hub's listing
@@ -36,6 +36,7 @@ _in_checked_request = contextvars.ContextVar("in_checked_request", default=False
 
 
 def install(plan: Plan) -> None:
+    """Patch this process's sockets and HTTP clients, so that each request is checked before it is sent."""
     permissions = Permissions(plan)
     around(socket.socket, "__init__", _mark_socket)
     around(socket.socket, "connect", partial(_connect, permissions))
@@ -88,7 +89,7 @@ def _hook_http_client(permissions: Permissions, module: Any) -> None:
 
 
 def _whole_url(connection: Any, path: str) -> str:
-    """Return a request's URL with the host that it is for, which behind a proxy is not the connection's."""
+    """Return a request's full URL. Behind a proxy, it names the destination host and not the proxy."""
     if re.match(r"\w+://", path):
         return path
     host = vars(connection).get("_tunnel_host") or connection.host
@@ -135,7 +136,7 @@ def _hook_aiohttp(permissions: Permissions, aiohttp: Any) -> None:
 
 
 def _method(method: str, headers: Any) -> str:
-    """Return the method to judge a request by. A WebSocket begins with a GET, but can then carry anything."""
+    """Return the HTTP method, or "UPGRADE" if there is an Upgrade header, since a WebSocket can send anything."""
     return "UPGRADE" if any(str(name).lower() == "upgrade" for name in dict(headers)) else method
 
 
@@ -166,13 +167,14 @@ def _sink() -> tuple[str, int]:
 
 
 def _mark_socket(original: Any, made: socket.socket, /, *args: Any, **kwargs: Any) -> None:
+    """Initialise a socket, and set the `CHECKED` flag on it if a patched HTTP client is creating it."""
     original(made, *args, **kwargs)
     if made.family in (socket.AF_INET, socket.AF_INET6) and (_in_checked_request.get() or _for_http_client()):
         fcntl.fcntl(made, fcntl.F_SETFL, fcntl.fcntl(made, fcntl.F_GETFL) | CHECKED)
 
 
 def _for_http_client() -> bool:
-    """Return whether an `HTTPConnection` is connecting. Each subclass has its own way, so see the stack."""
+    """Return whether the `connect` method of an `HTTPConnection`, or of a subclass, is on the call stack."""
     connection_class = getattr(sys.modules.get("http.client"), "HTTPConnection", ())
     frame: Any = sys._getframe()  # noqa: SLF001 (documented)
     while frame:
@@ -183,7 +185,7 @@ def _for_http_client() -> bool:
 
 
 def _connect(permissions: Permissions, original: Any, connecting: socket.socket, address: Any) -> None:
-    """Make a connected datagram socket address each datagram, since the monitor sees only those that are."""
+    """Connect a socket. If it is UDP, make `send` call `sendto`, since the monitor sees only addressed datagrams."""
     original(connecting, address)
     if type(connecting) is not socket.socket or connecting.type != socket.SOCK_DGRAM or not isinstance(address, tuple):
         return
@@ -200,7 +202,7 @@ def _connect(permissions: Permissions, original: Any, connecting: socket.socket,
 
 
 def _resolve(plan: Plan, original: Any, host: Any, *args: Any, **kwargs: Any) -> Any:
-    """Look a host up and record its addresses, so that the monitor, which sees only those, can name it."""
+    """Call `getaddrinfo` and record the host's addresses, so that the monitor can map them back to the name."""
     answers = original(host, *args, **kwargs)
     if isinstance(host, str) and re.fullmatch(r"[\w.-]*[a-zA-Z][\w.-]*", host):
         for address in {plain_address(entry[4][0]) for entry in answers}:
@@ -209,7 +211,7 @@ def _resolve(plan: Plan, original: Any, host: Any, *args: Any, **kwargs: Any) ->
 
 
 def _loader_socket(original: Any, family: str) -> Any:
-    """Give `multiprocessing` a socket path in the trial's scratch, of the length that the filter passes."""
+    """Return a Unix socket path for `multiprocessing`: in the trial's scratch, `LOADER_SOCKET_LENGTH` long."""
     folder = os.environ.get(TRIAL_SCRATCH, "")
     if family != "AF_UNIX" or not 0 < len(os.fsencode(folder)) < LOADER_SOCKET_LENGTH - 12:
         return original(family)

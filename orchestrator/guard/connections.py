@@ -73,7 +73,10 @@ def _socket_address(call: SystemCall) -> bytes:
 
 
 def _decide_tcp(call: SystemCall, permissions: Permissions, host: str, port: int) -> int | None:
-    """Let a connection through if its requests are checked, its address is allowed, or it only downloads."""
+    """Return None to allow a TCP connection, or -EPERM to refuse it.
+
+    It is allowed if `clients.py` checks its requests, its address is permitted, or it is a download by curl or wget.
+    """
     if _is_checked(call.pid, call.integer(0)) or permissions.allow_address(host, port):
         return None
     if only_downloads(call.command()):
@@ -97,7 +100,10 @@ def only_downloads(command: list[str]) -> bool:
 
 
 def _decide_local(call: SystemCall, permissions: Permissions, raw: bytes) -> int | None:
-    """Judge a Unix socket. The trial may reach the system's, and those that were made since it began."""
+    """Return None to allow a connection to the Unix socket whose `sun_path` is `raw`, or a negative errno.
+
+    Allowed are the system's sockets, those made since the trial began, and those that the user permits.
+    """
     plan = permissions.plan
     surroundings = permissions.surroundings
     if raw.startswith(b"\0"):
@@ -122,7 +128,7 @@ def _is_checked(pid: int, descriptor: int) -> bool:
 
 
 def _stop(call: SystemCall, permissions: Permissions, target: str, also_known_as: str | None = None) -> int:
-    """Refuse the call, and record a sentence that tells the user how to allow it."""
+    """Record that the connection to `target` was stopped and how the user can allow it, and return -EPERM."""
     program = "a program"
     with contextlib.suppress(OSError):
         program = Path(call.command()[0]).name

@@ -49,7 +49,7 @@ class Guarded:
 
     plan: Plan
     root: str
-    """What stands before the paths of the working folder, if that is in a view."""
+    """The view's root folder, which prefixes the working folder's path, or else `NOT_IN_A_VIEW`."""
 
     @property
     def _caches(self) -> list[Path]:
@@ -85,7 +85,10 @@ class Guarded:
 
 
 def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Plan:
-    """Guard this thread and all that it starts. In a launcher it returns in a new process, under the monitor."""
+    """Restrict the writes, connections and signals of this thread and all that it starts. Return the plan.
+
+    Unless `in_ray_worker`, the calling process becomes the monitor, and the call returns in a forked child.
+    """
     plan = _plan(scratch.resolve(), cache_layer.resolve())
     can_monitor = _succeeds(functools.partial(_try_monitor, plan))
     _choose_kind(plan, can_monitor, in_ray_worker)
@@ -108,7 +111,7 @@ def confine(scratch: Path, cache_layer: Path, in_ray_worker: bool = False) -> Pl
 
 
 def _choose_kind(plan: Plan, can_monitor: bool, in_ray_worker: bool) -> None:
-    """Put in the plan the best guard that the machine and the user allow, and any reason to refuse the user's code."""
+    """Set `plan.kind` to the best file guard available, and `plan.refusal` if the user's code must not run."""
     choice = os.environ.get(CHOICE, "").strip().lower()
     if choice == "none":
         return
@@ -120,7 +123,7 @@ def _choose_kind(plan: Plan, can_monitor: bool, in_ray_worker: bool) -> None:
 
 
 def _set_variables(plan: Plan, in_ray_worker: bool) -> None:
-    """Steer libraries, and the Pythons that a trial starts, away from what the guard would refuse."""
+    """Set environment variables so that libraries and child Pythons avoid what the guard would refuse."""
     (plan.scratch / "tmp").mkdir(exist_ok=True)
     _use_temporary_folder(str(plan.scratch / "tmp"))
     os.environ.update(_HUB_IN_PYTHON)
@@ -134,9 +137,9 @@ def _set_variables(plan: Plan, in_ray_worker: bool) -> None:
 
 
 def cover(trial: Path, cwd: Path) -> None:
-    """Give the trial its own layer for writes, where mounts allow. Call it before any thread starts.
+    """Mount overlays that send writes to the scratch folder `trial`, if the guard uses mounts.
 
-    The layer outlasts an `exec`.
+    Call it before any thread starts. The overlays outlast an `exec`.
     """
     plan = current()
     os.environ[TRIAL_SCRATCH] = str(trial)
@@ -145,7 +148,7 @@ def cover(trial: Path, cwd: Path) -> None:
 
 
 def attach(home: Path, runs_users_code: bool = True, originals: Sequence[Path] = ()) -> Guarded:
-    """From here on this process works in `home`, reads the user's files, and writes to scratch.
+    """Change directory to `home` or its view, and redirect to scratch the Python writes that no overlay takes.
 
     `originals` are the user's folders of which this node has been sent a copy. It may be able to see them too.
     """
@@ -185,6 +188,7 @@ def exists() -> bool:
 
 
 def _try_all() -> None:
+    """Exit with 0 if both a file guard and the monitor work on this machine, and otherwise with 1."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder).resolve()
         plan = Plan("none", scratch, scratch, [scratch], mounts=mounts.table())
@@ -193,6 +197,7 @@ def _try_all() -> None:
 
 
 def _plan(scratch: Path, cache_layer: Path) -> Plan:
+    """Return a plan with no guard chosen yet, from the user's variables. Create its writable folders."""
     asked = [Path(folder).resolve() for folder in os.environ.get(WRITABLE, "").split(":") if folder]
     for folder in (cache_layer, *asked):
         with contextlib.suppress(OSError):
@@ -209,6 +214,7 @@ def _plan(scratch: Path, cache_layer: Path) -> Plan:
 
 
 def _best_kind(plan: Plan, mounts_allowed: bool) -> Kind:
+    """Return the first kind of file guard that works here: "mounts" if allowed, "landlock", or "none"."""
     if mounts_allowed:
         with tempfile.TemporaryDirectory(dir=plan.scratch, ignore_cleanup_errors=True) as trial:
             if _succeeds(functools.partial(_try_mounts, replace(plan, kind="mounts"), Path(trial))):
@@ -217,7 +223,7 @@ def _best_kind(plan: Plan, mounts_allowed: bool) -> Kind:
 
 
 def _succeeds(attempt: Callable[[], None]) -> bool:
-    """Return whether `attempt` works. A child tries it, since no process can leave a namespace or a filter."""
+    """Run `attempt` in a forked child and return whether it succeeded. A namespace or filter cannot be undone."""
     child = os.fork()
     if child == 0:
         try:

@@ -49,9 +49,9 @@ _CREATING = ("open", "openat", "creat", "mkdir", "mkdirat")
 
 
 def _opening(flags: int) -> seccomp.Rule:
-    """Return the rule for an `open` whose flags are this argument. Only one that could change a file is held.
+    """Return the seccomp rule for an `open` call, where `flags` is the index of its flags argument.
 
-    A read cannot, and nor can making a file that must be new, which Landlock judges.
+    Only an open that could change an existing file goes to the monitor. Landlock judges one with O_EXCL.
     """
     writing = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
     return [
@@ -86,7 +86,10 @@ def decide(call: SystemCall, permissions: Permissions) -> int | None:
 
 
 def _move(call: SystemCall, permissions: Permissions) -> int | None:
-    """Judge a rename or a link. One between two folders is made here, since an old Landlock would refuse it."""
+    """Judge a rename or a link as `decide` does, and carry out an allowed one that is between two folders.
+
+    An old Landlock would refuse that to the caller.
+    """
     old, new = _MOVES[call.name]
     flags = call.integer(4) if call.name in ("renameat2", "linkat") else 0
     linking = call.name.startswith("link")
@@ -113,6 +116,10 @@ def _move(call: SystemCall, permissions: Permissions) -> int | None:
 
 
 def _may_change(path: str, permissions: Permissions) -> bool:
+    """Return whether the trial may modify this resolved path: it is in a writable folder, /dev or /proc.
+
+    What was in /dev/shm before the trial is excluded. Pipes, sockets and memory files are allowed.
+    """
     if not path.startswith("/") or path.startswith("/memfd:"):  # a pipe, a socket or plain memory
         return True
     if any(f"{path}/".startswith(f"{folder}/".replace("//", "/")) for folder in permissions.plan.writable):

@@ -12,12 +12,14 @@ LAST_DOWNLOAD = "last-download"
 
 
 def record(scratch: Path, kind: Kind, text: str) -> None:
+    """Append a finding to the file in `scratch`, unless it is there already."""
     if text not in read(scratch, kind):
         with (scratch / FILE).open("a") as file:
             file.write(json.dumps([kind, text]) + "\n")
 
 
 def read(scratch: Path, kind: Kind) -> list[str]:
+    """Return the distinct findings of one kind, oldest first."""
     whole_lines = (scratch / FILE).read_text().split("\n")[:-1]
     return list(dict.fromkeys(text for its_kind, text in map(json.loads, whole_lines) if its_kind == kind))
 

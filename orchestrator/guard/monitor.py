@@ -17,10 +17,10 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_PTRACER = 1, 36, 0x59616D61
 
 
 def start(plan: Plan, as_parent: bool) -> None:
-    """Fork the monitor, and put this thread and all that it starts under it.
+    """Fork a monitor process, and install the seccomp filter that sends it this thread's and its children's calls.
 
-    It has to read the callers' memory, which many systems allow only to their ancestors. So where it can, the process
-    that calls this becomes the monitor, and the call returns in its child.
+    With `as_parent`, the caller becomes the monitor and the call returns in its child. That is preferred, since many
+    systems let only an ancestor read a process's memory.
     """
     rules = connections.RULES | signals.RULES | (file_calls.RULES if plan.kind == "landlock" else {})
     guarded_end, monitor_end = socket.socketpair()
@@ -82,7 +82,10 @@ def _answer_calls(listener: seccomp.Listener, permissions: Permissions, first: i
 
 
 def _decide(call: seccomp.SystemCall, permissions: Permissions, first: int) -> int | None:
-    """Hand the call to the module whose rule held it. A call that cannot be judged fails."""
+    """Return None to let a held call proceed, or else its result, from the module whose rule held it.
+
+    An error while judging the call becomes a negative errno.
+    """
     try:
         if call.name in signals.RULES:
             return signals.decide(call, first)

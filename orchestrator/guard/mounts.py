@@ -9,7 +9,7 @@ from pathlib import Path
 LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "tmpfs")
 """The file systems that can hold an overlay's writes."""
 BEAR_AN_OVERLAY = (*LOCAL, "overlay", "zfs")
-"""Others may accept the mount and break when it is used: GPFS and BeeGFS have crashed nodes in that way."""
+"""The file systems that are safe under an overlay. On others, such as GPFS and BeeGFS, one has crashed nodes."""
 
 
 @dataclass(frozen=True)

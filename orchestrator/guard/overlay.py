@@ -32,7 +32,7 @@ Overlays = dict[Path, bool]
 
 
 def make_read_only(plan: Plan) -> None:
-    """Give this process a tree in which only the plan's folders can be written. It must have no other thread."""
+    """Enter a mount namespace in which only the plan's folders are writable. The process must have one thread."""
     for mount in plan.mounts.values():
         if mount.type == "autofs" and not str(mount.point).startswith(("/proc", "/boot", "/efi")):
             raise OSError("what is mounted on demand would be hidden, or left unguarded")
@@ -56,7 +56,7 @@ def make_read_only(plan: Plan) -> None:
 
 
 def _enter_mount_namespace() -> None:
-    """Get mounts that others do not see. Anyone but root needs a user namespace for that."""
+    """Move this process into a private mount namespace and, unless it is root, a user namespace too."""
     user = os.geteuid()
     group = os.getegid()
     libc.call("unshare", CLONE_NEWNS | (CLONE_NEWUSER if user else 0))
@@ -68,7 +68,7 @@ def _enter_mount_namespace() -> None:
 
 
 def enter(plan: Plan, trial: Path, cwd: Path) -> None:
-    """Move this child of a read-only launcher into the trial's tree, where writes land in scratch.
+    """Chroot this child of a read-only launcher into the trial's overlaid tree, where writes land in scratch.
 
     The ranks of a trial share one namespace: the first makes it, and the others join. Call it before any thread starts.
     """
@@ -87,6 +87,7 @@ def enter(plan: Plan, trial: Path, cwd: Path) -> None:
 
 
 def overlays_of(trial: Path) -> Overlays:
+    """Return the mounts recorded for the trial with this scratch folder, or an empty dict if it has none."""
     record = trial / RECORD
     return pickle.loads(record.read_bytes()) if record.exists() else {}
 
@@ -157,7 +158,7 @@ class _Tree:
         return self._overlays
 
     def _own_folders(self, cwd: Path) -> list[Path]:
-        """Return the folders that get an overlay of their own, though they are no mount points.
+        """Return those of `cwd` and the home folder that need a separate overlay, though they are no mount points.
 
         Then no folder above them has to be copied, and a working folder inside a cache is not taken for part of it.
         """
@@ -192,9 +193,9 @@ class _Tree:
         return []
 
     def _cover_cache(self, folder: Path) -> None:
-        """Overlay a cache with a layer that outlives the trial.
+        """Overlay a cache folder with an upper layer that outlives the trial.
 
-        It lies on the trial's own layer where it can, since that has what a launch line has prepared.
+        The lower layer is the trial's overlaid tree if possible, since that has the files that a launch line prepared.
         """
         upper, work = self._plan.overlaid_caches[folder], self._plan.cache_layer / CACHE_WORK / self._trial.name
         self._twin(folder).mkdir(parents=True, exist_ok=True)
@@ -226,17 +227,19 @@ class _Tree:
                     self._bind(path.resolve())
 
     def _is_hidden(self, path: Path) -> bool:
+        """Return whether the nearest mount at or above this path is an overlay, which hides mounts and sockets."""
         top = nearest(path, self._overlays)
         return bool(top and self._overlays[top])
 
     def _twin(self, path: Path) -> Path:
+        """Return where a real path lies in the trial's tree, as seen before the chroot."""
         return self._trial / "root" / path.relative_to(ROOT)
 
     def _bind(self, path: Path) -> None:
         _mount(str(path), self._twin(path), flags=MS_BIND | MS_REC)
 
     def _overlay(self, folder: Path, lower: Path, upper: Path, work_within: Path) -> None:
-        """Mount at the folder's twin an overlay that reads from `lower` and writes to `upper`."""
+        """Mount, at `folder` in the trial's tree, an overlay that reads from `lower` and writes to `upper`."""
         work = work_within / layer_name(folder)
         upper.mkdir(parents=True, exist_ok=True)
         work.mkdir(parents=True, exist_ok=True)
@@ -252,6 +255,7 @@ class _Tree:
 
 
 def _copy_of_mounts(folder: Path) -> int:
+    """Clone the mounts at and below a folder, detached, and return the clone's file descriptor."""
     return libc.call("syscall", OPEN_TREE, AT_FDCWD, bytes(folder), OPEN_TREE_CLONE | AT_RECURSIVE)
 
 

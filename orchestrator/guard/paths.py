@@ -31,7 +31,7 @@ class Paths:
         self._list_size = 0
 
     def working_folder(self) -> Path:
-        """Return the folder to work in: the user's if an overlay takes its writes, or else its twin."""
+        """Return the folder to work in: the user's if it can be written directly, or else its copy in the view."""
         if self.is_direct(self._home):
             return self._home
         with self.view.locked():
@@ -42,12 +42,12 @@ class Paths:
         return self.view.twin(self._home)
 
     def redirect(self, original: Path) -> None:
-        """Make paths at or below this one lead to the trial's view, in every process that shares it."""
+        """Record that paths at or below `original` lead to the trial's view, for all of the trial's processes."""
         if not self._is_redirected(str(original)):
             os.write(self._list, os.fsencode(f"{str(original).rstrip('/')}/\0"))
 
     def to_read(self, path: str) -> str:
-        """Return where to read: the twin if the path is in a cache or was redirected, or else the original."""
+        """Return the path to read: its place in a view if it is cached or was redirected, or else the real one."""
         original, in_a_view = self._original(path)
         if self._is_cached(original):
             twin = f"{self._cache_view.root}{original}"
@@ -65,7 +65,7 @@ class Paths:
         return f"{twin}/" if path.endswith("/") else twin
 
     def to_write(self, path: str, keep: bool = True) -> str:
-        """Return where to write instead. With `keep`, a file that exists is copied there first."""
+        """Return the path to write to in place of `path`. With `keep`, an existing file is copied there first."""
         view, target = self._route(path, follows=True)
         if view:
             with view.locked():
@@ -73,7 +73,7 @@ class Paths:
         return target
 
     def to_name(self, path: str) -> str:
-        """Return where to make, rename or remove a name. What the name points to is left as it is."""
+        """Return the path at which to create, rename or remove a directory entry. No file's contents are copied."""
         return self._route(path, follows=False)[1]
 
     def to_save(self, path: str) -> str:
@@ -125,7 +125,7 @@ class Paths:
         return view, str(view.twin(original))
 
     def _original(self, path: str) -> tuple[str, bool]:
-        """Return the absolute path as the user knows it, and whether it was given as a twin."""
+        """Return the absolute path without any view's root before it, and whether it had one."""
         absolute = os.path.abspath(path)  # noqa: PTH100 (Every file call comes through here, and pathlib is slow.)
         for view in (self.view, self._cache_view):
             if f"{absolute}/".startswith(f"{view.root}/"):
@@ -133,6 +133,7 @@ class Paths:
         return absolute, False
 
     def _is_writable(self, path: Path) -> bool:
+        """Return whether the plan lets the trial really write here, or it is /dev, /proc or the trial's /dev/shm."""
         if nearest(path, self._plan.writable):
             return True
         if SHARED_MEMORY in path.parents:
@@ -141,13 +142,13 @@ class Paths:
         return bool(nearest(path, [Path("/dev"), Path("/proc")]))
 
     def _is_cached(self, original: str) -> bool:
-        """Return whether the path is in a viewed cache. A working folder inside one stays the trial's own."""
+        """Return whether the path is in a cache that has a `View`, and not in a working folder inside it."""
         if not f"{original}/".startswith(self._caches):
             return False
         return nearest(Path(original), [self._home, *self._plan.viewed_caches]) != self._home
 
     def _is_redirected(self, original: str) -> bool:
-        """Look the path up in the list that the trial's processes share, which is reread as it grows."""
+        """Return whether any of the trial's processes has called `redirect` on this path or a folder above it."""
         size = os.fstat(self._list).st_size
         if size != self._list_size:
             self._listed = tuple(os.fsdecode(os.pread(self._list, size, 0)).split("\0")[:-1])
@@ -155,10 +156,11 @@ class Paths:
         return f"{original}/".startswith(self._listed)
 
     def _lives_elsewhere(self, original: Path) -> bool:
+        """Return whether a path must not be copied into the trial's view: it is cached, or really writable."""
         return self._is_cached(str(original)) or self._is_writable(original.resolve())
 
     def _link_caches(self) -> None:
-        """Link each cache inside the working folder to its twin, for native code's relative paths."""
+        """Symlink each cache inside the working folder to the caches' view, for native code's relative paths."""
         for cache in self._plan.viewed_caches:
             if self._home in cache.parents and not self._is_cached(str(cache.parent)):
                 self.view.open_up(cache.parent, create=True)

@@ -40,25 +40,27 @@ class Plan:
     refusal: str | None = None
     """Why the user's code must not run here."""
     mounts: dict[Path, Mount] = field(default_factory=dict)
-    """As they were before the launcher made them read-only."""
+    """The mounts as they were before the launcher made them read-only."""
     overlaid_caches: dict[Path, Path] = field(default_factory=dict)
-    """Each with the folder that takes its writes."""
+    """For each cache that gets an overlay, the folder that takes its writes."""
     viewed_caches: list[Path] = field(default_factory=list)
     users_temporary_folder: str | None = None
 
     def publish(self) -> None:
-        """Make this the plan of this process and of all that it starts."""
+        """Save the plan to scratch and name the file in the environment, so that `current` finds it in children."""
         path = self.scratch / f"plan-{os.getpid()}.pickle"
         path.write_bytes(pickle.dumps(self))
         os.environ[PLAN] = str(path)
 
 
 def current() -> Plan:
+    """Load the plan that this process or an ancestor published."""
     plan: Plan = pickle.loads(Path(os.environ[PLAN]).read_bytes())
     return plan
 
 
 def refusal(place: str) -> str:
+    """Return the error message for a machine, named by `place`, that has no guard."""
     return (
         f"There is no guard on {place}, so your code could overwrite your files or change other machines. A guard "
         "needs mount namespaces or Landlock, and seccomp's user notification. "

@@ -102,6 +102,7 @@ def _patch_libraries_on_import(paths: Paths) -> None:
 
 
 def _redirect_for_mode(paths: Paths, mode: str) -> Redirect:
+    """Return the method of `paths` that redirects a file opened in this mode, such as "rb" or "w"."""
     if "w" in mode:  # The file is emptied, so it need not be copied first.
         return functools.partial(paths.to_write, keep=False)
     return paths.to_write if set(mode) & set("ax+") else paths.to_read
@@ -129,6 +130,7 @@ def _os_open(paths: Paths, original: Any, path: Any, flags: int, *args: Any, **k
 
 
 def _rename(paths: Paths, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
+    """Call `os.rename` or `os.replace` on the redirected paths. Copy and delete a file that crosses devices."""
     if any(kwargs.values()):  # The paths start at folders that are already open.
         original(src, dst, **kwargs)
         return
@@ -182,6 +184,8 @@ def _redirecting(redirect: Redirect, position: int, name: str) -> Callable[..., 
 
 
 def _hook(module: str, function: str, hook: Callable[..., Any]) -> None:
+    """Wrap a module's function, which may be a dotted name, with `hook` once the module is imported."""
+
     def patch(owner: Any) -> None:
         *parents, name = function.split(".")
         for parent in parents:

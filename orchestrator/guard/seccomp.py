@@ -64,7 +64,7 @@ def if_any_bit(argument: int, bits: int, action: int) -> Rule:
 
 
 def install(rules: Mapping[str, Rule]) -> int:
-    """Filter the calls of this thread and of all that it starts. Returns the descriptor for a `Listener`."""
+    """Install a seccomp filter on this thread and all that it starts. Return the descriptor for a `Listener`."""
     if platform.machine() not in _ARCHITECTURES:
         raise OSError(f"the system calls of {platform.machine()} are not known")
     numbers = _numbers()
@@ -126,6 +126,7 @@ class SystemCall:
             os.close(descriptor)
 
     def text(self, index: int) -> str:
+        """Read, from the caller's memory, the C string that an argument points to."""
         return os.fsdecode(self.memory(index, 4096).partition(b"\0")[0])
 
     def command(self) -> list[str]:
@@ -150,7 +151,7 @@ class Listener:
         return SystemCall(identity, pid, self._names[number], tuple(arguments))
 
     def answer(self, call: SystemCall, result: int | None) -> None:
-        """Let the kernel make the call if `result` is None. Otherwise fake it; a negative one is an errno."""
+        """Let the kernel run the call if `result` is None. Otherwise return `result`, or -errno, to the caller."""
         if result is None:
             response = _RESPONSE.pack(call.id, 0, 0, _CONTINUE)
         else:

@@ -15,7 +15,10 @@ RULES = {
 
 
 def decide(call: SystemCall, first: int) -> int | None:
-    """Judge a `kill`: only the descendants of `first`, which was guarded first, and of the monitor may get one."""
+    """Return None to allow a `kill`, or -EPERM if its target descends from neither `first` nor the monitor.
+
+    `first` is the pid of the process that was guarded first. Only that process may signal itself.
+    """
     target = abs(call.integer(0))
     if call.integer(0) == EVERYONE or target == os.getpid():
         return -errno.EPERM

@@ -34,7 +34,7 @@ class Surroundings:
     """Records what was already there when a trial began, and so is not the trial's."""
 
     began_ns: int
-    """By the clock of the files."""
+    """When the trial began, in wall-clock time, to compare with files' modification times."""
     here: Host
     others: tuple[Host, ...]
     """The trial's other nodes."""
@@ -52,7 +52,7 @@ class Surroundings:
 
 
 class Permissions:
-    """Says what the present trial may reach. It follows along as one process serves trial after trial."""
+    """Decides which addresses the current trial may reach. It rereads the surroundings when a new trial begins."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -68,13 +68,13 @@ class Permissions:
         return self._surroundings
 
     def allow_address(self, address: str, port: int) -> bool:
-        """Return whether anything at all may be sent to this address."""
+        """Return whether anything may be sent here: the trial's ports, cloud credentials, DNS, or a permitted host."""
         if address in CLOUD_CREDENTIALS or self.surroundings.is_own(address, port):
             return True
         return self.allow_datagrams(address, port)
 
     def allow_datagrams(self, address: str, port: int) -> bool:
-        """Return whether it is a name server, or the user allows it. Ranks need only TCP."""
+        """Return whether UDP may be sent to this address: the port is DNS's, or the user permits the host."""
         if port == DNS_PORT:
             return True
         names = [address, *self.names_of(address)]
@@ -97,6 +97,7 @@ class Permissions:
 
 @functools.cache
 def registered_name(address: str) -> str | None:
+    """Return the address's host name by reverse DNS, or None."""
     with contextlib.suppress(OSError):
         return socket.gethostbyaddr(address)[0]
     return None

@@ -67,7 +67,10 @@ class TrialGuard:
         return findings.read(self.scratch, "held")
 
     def end(self, training_since: float | None) -> None:
-        """Remove what the trial left outside its own scratch. `training_since` is when its first step ended."""
+        """Remove the trial's new entries of /dev/shm, and what it wrote to caches during training.
+
+        `training_since` is the wall-clock time at which its first step ended, or None if it made no step.
+        """
         for path in map(Path, findings.read(self.scratch, "made")):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path, ignore_errors=True)

@@ -43,13 +43,18 @@ class View:
                 fcntl.flock(file, fcntl.LOCK_UN)  # A loader process forked meanwhile would hold it for ever.
 
     def twin(self, original: Path) -> Path:
+        """Return the path inside the view that stands for a real, absolute path."""
         return self.root / original.relative_to("/")
 
     def original(self, twin: Path) -> Path:
+        """Return the real path that a path inside the view stands for."""
         return "/" / twin.relative_to(self.root)
 
     def open_up(self, folder: Path, create: bool = False) -> None:
-        """Make the twins of this folder and its parents real folders."""
+        """Turn this folder and its parents, in the view, from symlinks into folders of symlinks.
+
+        With `create`, also make those that do not exist.
+        """
         for original in (*reversed(folder.parents), folder):
             twin = self.twin(original)
             self.link_if_unlisted(original)
@@ -59,13 +64,13 @@ class View:
                 twin.mkdir()
 
     def link_if_unlisted(self, original: Path) -> None:
-        """Make a path's link now if its folder cannot be listed, as /home often cannot."""
+        """Add a path's symlink to the view if it is missing because its folder cannot be listed, as with /home."""
         twin = self.twin(original)
         if not os.path.lexists(twin) and not os.access(original.parent, os.R_OK) and os.path.lexists(original):
             twin.symlink_to(original)
 
     def mirror(self, home: Path, stays_a_link: Callable[[Path], bool]) -> None:
-        """Copy the small files in and below the working folder, the nearest first."""
+        """Copy into the view the small files in and below `home`, breadth first, except where `stays_a_link`."""
         self.open_up(home)
         waiting, budget = deque([self.twin(home)]), MAX_ENTRIES
         while waiting and budget > 0:
@@ -84,7 +89,11 @@ class View:
                         self.detach(entry, keep=True)
 
     def detach(self, twin: Path, keep: bool) -> None:
-        """Replace a link by a folder of links, by a copy, or without `keep` by nothing."""
+        """Replace a symlink in the view so that writing there cannot change the original.
+
+        A link to a folder becomes a folder of links. A link to a file becomes a copy if `keep`, and is otherwise
+        removed.
+        """
         if not twin.is_symlink():
             return
         source, partial = twin.parent / twin.readlink(), twin.with_name(PARTIAL)
@@ -100,7 +109,7 @@ class View:
             twin.unlink()
 
     def restore_links(self, folder: Path) -> None:
-        """Show again the originals that were removed from this twin."""
+        """Recreate the symlinks that were deleted from this folder of the view."""
         _link_entries(self.original(folder), folder)
 
 

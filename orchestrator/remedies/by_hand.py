@@ -1,4 +1,4 @@
-"""The remedies that take new code. They have no route, so they are advised but never measured."""
+"""The remedies that the user must code by hand. They cannot be applied for a trial, so are never measured."""
 
 from orchestrator.remedies.remedy import Remedy
 

@@ -18,7 +18,7 @@ _USUAL_KERAS_KINDS = ("fit", "setup")
 
 class MicroBatches(NamedTuple):
     size: int
-    """This is 0 where the size is not ours to set."""
+    """Samples in one micro-batch, or 0 where the script chooses its own."""
     per_step: int
 
     @property
@@ -54,6 +54,7 @@ class Case:
 
     @property
     def micro_batches(self) -> MicroBatches:
+        """The size and number of a step's micro-batches: from Hugging Face's arguments if any, else the point's."""
         trainers = self.built("hugging_face")
         if trainers:
             facts = trainers[0].facts
@@ -79,10 +80,11 @@ class Case:
         return (defaults | self.point.params).get(name)
 
     def takes(self, keys: Mapping[str, Any]) -> bool:
-        """Tell whether there are keys, and setting them in the sweep would reach the job."""
+        """Return whether `keys` is not empty, and setting each of these sweep keys would take effect in the job."""
         return bool(keys) and all(self._takes_key(key) for key in keys)
 
     def _takes_key(self, key: str) -> bool:
+        """Return whether setting one sweep key, such as `options.bucket_mb`, would take effect in the job."""
         group, _, name = key.partition(".")
         if group == "options":
             return self.is_job and name in BACKENDS[self.point.backend].options
@@ -91,7 +93,7 @@ class Case:
         return self.is_job or self._script_takes(key)
 
     def _script_takes(self, key: str) -> bool:
-        """A script gets a setting of its training only through a placeholder in its line."""
+        """Return whether a sweep key reaches the script. A training setting needs a placeholder in its line."""
         placeholders = {name.removeprefix("params.") for name in _PLACEHOLDER.findall(self.point.workload)}
         if key == "global_batch" and self.point.auto_accumulation:
             return "grad_accumulation" in placeholders

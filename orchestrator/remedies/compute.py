@@ -14,13 +14,14 @@ MICRO_BATCH = "micro_batch"
 
 
 def _thread_counts(facts: Facts, case: Case) -> list[int]:
+    """Return the thread counts to try: all cores, one, and half the cores, without the present count."""
     now = facts.get("threads", case.point.threads)
     cores = facts.get("cores", 1)
     return [count for count in dict.fromkeys([cores, 1, cores // 2]) if count not in (0, now)]
 
 
 def _thread_keys(point: Point, threads: int) -> dict[str, Any]:
-    """Set a job's threads by a variable. A script gets a line of code, which a patch can hold."""
+    """Return the sweep key that sets OMP_NUM_THREADS for a job, or nothing for a script, which is patched."""
     return {"env.OMP_NUM_THREADS": str(threads)} if Case(point).is_job else {}
 
 
@@ -34,6 +35,7 @@ def _collects_much_garbage(facts: Facts, _: Case) -> bool:
 
 
 def _is_unfused(facts: Facts, case: Case) -> bool:
+    """Return whether the optimizer uses neither `fused` nor `foreach`, and may be switched to `fused`."""
     # Hugging Face's `optim` names the optimizer too, so it may only replace the same one.
     if any(trainer.facts.get("optim") != "adamw_torch" for trainer in case.built("hugging_face")):
         return False
@@ -52,13 +54,17 @@ def _micro_batch_sizes(_: Facts, case: Case) -> list[int]:
 
 
 def _micro_batch_keys(point: Point, size: int) -> dict[str, Any]:
+    """Return the sweep keys for a micro-batch of `size`, with accumulation set to keep the global batch."""
     if not point.batch_per_worker:
         return {}
     return {"batch_per_worker": size, "grad_accumulation": point.batch_per_worker * point.grad_accumulation // size}
 
 
 def _takes_bfloat16(survey: Survey, built: Built) -> Finding:
-    """A job's loop and Hugging Face's hand back float32. Lightning's steps see bfloat16, which NumPy refuses."""
+    """Judge whether the code that reads the model's outputs can cope with bfloat16 autocast.
+
+    A job's loop and Hugging Face's return float32. Lightning's steps see bfloat16, which NumPy refuses.
+    """
     if survey.of("hugging_face") or built.facts.get("is_job"):
         return PROVED
     if survey.of("lightning"):
@@ -67,7 +73,10 @@ def _takes_bfloat16(survey: Survey, built: Built) -> Finding:
 
 
 def _takes_any_strides(survey: Survey, model: Built) -> Finding:
-    """DDP lays out its buckets when it is built, and scrambles the gradients of weights that are reordered later."""
+    """Judge whether the model can be made channels-last: it is not yet wrapped, and no code relies on strides.
+
+    DDP lays out its buckets when it is built, and scrambles the gradients of weights that are reordered later.
+    """
     if model.facts.get("wrapped"):
         return Finding("unproved", "the model is wrapped before the optimizer is built")
     return proved_by("any_strides")(survey, model)

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from orchestrator.spec.tuning import PROVED, UNPROVED, Built, Finding, Survey, worst
 
 Check = Callable[[Survey, Built], Finding]
-"""Settles a condition for one of the objects that the remedy is about."""
+"""Returns whether a condition is proved, unproved or failed, for one object that the remedy would change."""
 
 
 @dataclass(frozen=True)
 class Condition:
+    """What must be true of a job for a remedy to leave its training unchanged, and how to check that."""
+
     only_if: str
     """This completes the sentence "The change is right only if"."""
     check: Check = lambda survey, built: UNPROVED
@@ -21,11 +23,11 @@ class Condition:
 
 
 ALWAYS = Condition("", lambda survey, built: PROVED)
-"""For what changes only how the same sums are carried out, or is this package's own loop."""
+"""The condition that always holds: for a remedy that only changes how sums are computed, or this package's loop."""
 
 
 def proved_by(*names: str) -> Check:
-    """Return a check that holds if all of these proofs, about the object or about the whole job, were made and hold."""
+    """Return a check that gives the worst finding of the survey's named proofs. A missing one is unproved."""
 
     def check(survey: Survey, built: Built) -> Finding:
         proofs = survey.findings | built.findings
@@ -35,7 +37,7 @@ def proved_by(*names: str) -> Check:
 
 
 def refuted_by(fact: str, why: str) -> Check:
-    """Return a check that fails if the survey saw this fact. Not having seen it proves nothing about later steps."""
+    """Return a check that is failed, with the reason `why`, if the object has this fact, and else unproved."""
 
     def check(survey: Survey, built: Built) -> Finding:
         return Finding("failed", why) if built.facts.get(fact) else UNPROVED

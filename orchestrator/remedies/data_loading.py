@@ -14,7 +14,10 @@ _PREFETCHED = "{old}.prefetch(tf.data.AUTOTUNE)"
 
 
 def _loader_workers(facts: Facts, case: Case) -> list[int] | str:
-    """Offer twice and four times the loader's workers, one for each core, and fewer if they outnumber the cores."""
+    """Return the values of `num_workers` to try on a loader, or a string that says why none is safe.
+
+    They are twice and four times the present number, one for each core, and half if the workers outnumber the cores.
+    """
     now = facts.get("num_workers", case.param("loader_workers"))
     if not isinstance(now, int):
         return [4]

@@ -36,7 +36,7 @@ def is_built_by_a_trainer(case: Case, kind: str) -> bool:
 
 
 def edit_for(template: Edit, built: Built, case: Case, value: Any) -> Edit:
-    """Return the edit that gives one object this value."""
+    """Return the template filled in with `value` and aimed at `built`, under the keyword that its version takes."""
     keyword = template.keyword
     if keyword in _SUCCESSORS and _SUCCESSORS[keyword] in built.facts:
         keyword = _SUCCESSORS[keyword]

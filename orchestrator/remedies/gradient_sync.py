@@ -27,7 +27,7 @@ def _ddp_routes(keyword: str) -> list[Edit]:
 
 
 def _accumulation_keys(point: Point, accumulation: int) -> dict[str, Any]:
-    """Where the sweep holds the global batch along a curve, it is that which must grow."""
+    """Return the sweep keys that set the gradient accumulation, with `global_batch` where the sweep fixes that."""
     global_batch = point.global_batch * accumulation // point.grad_accumulation
     if point.auto_accumulation:
         return {"global_batch": global_batch}
@@ -37,7 +37,7 @@ def _accumulation_keys(point: Point, accumulation: int) -> dict[str, Any]:
 
 
 def _larger_batch_keys(point: Point, batch: int) -> dict[str, Any]:
-    """Where the sweep holds the global batch along a curve, it is that which must grow."""
+    """Return the sweep keys that set each worker's batch, through `global_batch` where the sweep fixes that."""
     if not point.batch_per_worker:  # The script keeps its own batch.
         return {}
     global_batch = point.global_batch * batch // point.batch_per_worker
@@ -55,6 +55,7 @@ def _more_accumulation(_: Facts, case: Case) -> list[int]:
 
 
 def _bucket_sizes(facts: Facts, case: Case) -> list[int]:
+    """Return DDP's bucket sizes to try, in MiB, without the present one. There are none for one worker."""
     if not case.is_distributed:
         return []
     now = facts.get("bucket_cap_mb") or case.option("bucket_mb") or 25
@@ -67,6 +68,7 @@ def _broadcasts_buffers(facts: Facts, _: Case) -> bool:
 
 
 def _gathers_layers_late(_: Facts, case: Case) -> bool:
+    """Return whether FSDP could prefetch: FSDP1 has `forward_prefetch` off, or FSDP2 shards 3+ modules."""
     if any(not wrapper.facts["forward_prefetch"] for wrapper in case.built("fsdp1")):
         return True
     return any(model.facts["sharded"] > 2 for model in case.built("model"))
@@ -97,7 +99,10 @@ def _twice_the_servers(_: Facts, case: Case) -> list[int]:
 
 
 def _nccl(name: str, *values: str, between_nodes: bool = False, beside: dict[str, str] | None = None) -> Remedy:
-    """Return the remedy that sets one of NCCL's variables, and with it those in `beside`."""
+    """Return a remedy that sets NCCL's variable `name` to one of `values`, along with the variables in `beside`.
+
+    With `between_nodes`, it applies only to a point on several nodes.
+    """
 
     def applies(_: Facts, case: Case) -> bool:
         if between_nodes and case.point.nodes == 1:

@@ -1,4 +1,4 @@
-"""Has DDP sync only on the turns of a loop that the survey's proof picked out."""
+"""Patches a gradient accumulation loop so that DDP syncs only in the iterations that step the optimizer."""
 
 import libcst as cst
 
@@ -7,12 +7,12 @@ from orchestrator.spec.tuning import Built
 
 
 def line(built: Built) -> str:
-    """Return the line that switches the gradient sync off on the turns that do not step."""
+    """Return the line of code that turns DDP's gradient sync off in iterations with no optimizer step."""
     return f"{built.name}.require_backward_grad_sync = {built.facts['sync_when']}"
 
 
 def write(source: Source, forward: cst.Call, built: Built) -> None:
-    """Insert the line before the statement of the loop's body that holds the forward pass."""
+    """Insert `line(built)` before the loop's statement that holds the call `forward`, or raise `Unsafe`."""
     statements = list(source.statements(forward))
     loops = [depth for depth, statement in enumerate(statements) if isinstance(statement, cst.For | cst.While)]
     if not loops or loops[0] == 0 or not built.name or not built.facts.get("sync_when"):

@@ -60,7 +60,7 @@ def target(edit: Edit, survey: Survey) -> Built:
 
 
 def _file_of(edit: Edit, survey: Survey) -> str:
-    """Return the file to edit. It is unsafe if a library built the object, or the file is outside the job's folder."""
+    """Return the file to edit. Raise `Unsafe` if a library built the object, or it is outside the job's folder."""
     at = target(edit, survey).at
     if not at or at.file.startswith(".."):
         raise Unsafe
@@ -68,6 +68,7 @@ def _file_of(edit: Edit, survey: Survey) -> str:
 
 
 def _patched_file(file: str, edits: list[Edit], survey: Survey, base_dir: Path) -> _PatchedFile:
+    """Read a file afresh and apply these edits in memory. Raise `Unsafe` if any cannot be written."""
     source = Source.read(base_dir / survey.folder / file, survey.digests.get(file))
     for edit in edits:
         _write(source, edit, target(edit, survey))
@@ -96,7 +97,7 @@ def _write(source: Source, edit: Edit, built: Built) -> None:
 
 
 def _diff(file: str, old: bytes, new: bytes) -> bytes:
-    """Return the diff with as much context as gives no secret away. It is unsafe if a changed line holds one."""
+    """Return a unified diff, with fewer context lines if they hold a secret. Raise `Unsafe` if a changed one does."""
     name = file.encode()
     if " " in file:  # A tab tells `patch` where such a name ends.
         name += b"\t"

@@ -72,11 +72,14 @@ class Remedy:
 
     @property
     def fix(self) -> str:
-        """Its name among a point's `fixes`, and in `fixes.parquet`."""
+        """The remedy's name among a point's `fixes`, and in `fixes.parquet`."""
         return _FIX_NAMES.get(self.name, self.name)
 
     def offers(self, case: Case) -> list[Any] | str:
-        """Return the values to try on a job, or why none is safe."""
+        """Return the values to try on a job, likeliest first, or a string that says why none is safe.
+
+        The list is empty if the remedy does not apply.
+        """
         values: list[Any] = []
         obstacles = []
         for built in case.built(self.about):
@@ -93,7 +96,7 @@ class Remedy:
         return list(dict.fromkeys(values))
 
     def change(self, case: Case, value: Any) -> Change | None:
-        """Return the change by the first route that reaches the job, or None if there is none."""
+        """Return the sweep keys or code edits that set `value`, by the first of `routes` that works, or None."""
         for route in self.routes:
             if callable(route):
                 keys = route(case.point, value)
@@ -108,7 +111,7 @@ class Remedy:
         return None
 
     def edits(self, case: Case, value: Any, kind: str) -> tuple[Edit, ...]:
-        """Return the edits that give this value to each object of one kind that it suits."""
+        """Return the code edits that set `value` on the job's objects of one kind, such as "loader"."""
         if is_built_by_a_trainer(case, kind):
             return ()
         templates = [template for template in self._edit_routes(case) if template.kind == kind]
@@ -119,7 +122,7 @@ class Remedy:
         return tuple(edits)
 
     def lines(self, case: Case, value: Any) -> tuple[str, ...]:
-        """Return the change as one would write it in a plain training loop."""
+        """Return the lines of code that a user would add to a plain training loop to set `value`."""
         for template in self._edit_routes(case):
             if case.built(template.kind) or template.kind == self.about:
                 return tuple(lines_to_add(filled(template, {"syncs": 0}, case, value)))
@@ -141,6 +144,7 @@ class Remedy:
         return values
 
     def _suits(self, case: Case, built: Built, value: Any) -> bool:
+        """Return whether `value` is among the safe values to try on this object."""
         values = self._values_for(case, built)
         return not isinstance(values, str) and value in values
 
@@ -164,7 +168,7 @@ class Remedy:
         return self.condition.check(case.survey or Survey(), built)
 
     def _finding_for_all(self, case: Case) -> Finding:
-        """Settle the condition for a setting that changes all the objects together."""
+        """Return the worst finding of the remedy's condition over all the objects that it would change."""
         findings = []
         for built in case.built(self.about):
             finding = self._finding_for(case, built)
@@ -176,7 +180,7 @@ class Remedy:
 
 
 def changed(point: Point, changes: Iterable[Change]) -> Point:
-    """Return the point that has these changes. Their edits go to its trials separately."""
+    """Return the point with these changes' sweep keys set and their remedies recorded. No code edit is applied."""
     for change in changes:
         settings: dict[str, Any] = {}
         if "." not in change.name:  # A name such as `env.NCCL_ALGO` is a sweep key, which the point records anyway.

@@ -19,6 +19,6 @@ def key(name: str, fixed: Any = None) -> Keys:
 
 
 def when(applies: Callable[[Facts, Case], Any], *values: Any) -> Callable[[Facts, Case], Sequence[Any]]:
-    """Return a remedy's `values`: these, or by default True, wherever it applies."""
+    """Return a function for `Remedy.values` that gives `values` (by default True) if `applies`, and else none."""
     offered = values or (True,)
     return lambda facts, case: offered if applies(facts, case) else ()

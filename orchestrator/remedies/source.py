@@ -32,7 +32,7 @@ class Source(cst.CSTTransformer):
 
     @classmethod
     def read(cls, path: Path, surveyed_digest: str | None) -> "Source":
-        """Parse a file. It is unsafe to edit if it has changed since the survey, or would not be written back as is."""
+        """Parse a file. Raise `Unsafe` if that fails, it has changed since the survey, or it does not round-trip."""
         try:
             source = cls(path.read_bytes())
         except (OSError, ValueError, SyntaxError, cst.ParserSyntaxError):
@@ -48,7 +48,7 @@ class Source(cst.CSTTransformer):
         return self._tree.module.code_for_node(node)
 
     def call(self, at: Call) -> cst.Call:
-        """Find the call whose closing bracket is at this place."""
+        """Return the call node whose closing bracket is at `at`, or raise `Unsafe`."""
         line = self._tree.module.code.replace("\r\n", "\n").split("\n")[at.end_line - 1]
         column = len(line.encode()[: at.end_byte].decode(errors="replace"))  # Python counts bytes, LibCST characters.
         for node in m.findall(self._tree.module, m.Call()):
@@ -74,7 +74,7 @@ class Source(cst.CSTTransformer):
             node = parent
 
     def assigned_to(self, call: cst.Call) -> str:
-        """Return the `target` of `target = call(...)`. Any other use of the call's result is unsafe."""
+        """Return the `target` of `target = call(...)`. Raise `Unsafe` if the call is used in any other way."""
         assignment = self._parents[call]
         if isinstance(assignment, cst.Assign) and isinstance(self._parents[assignment], cst.SimpleStatementLine):
             return self.code(assignment.targets[0].target)

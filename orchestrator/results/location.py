@@ -36,7 +36,7 @@ def lasting_output(output: str | None, name: str) -> str:
 
 
 def output_of(job_id: str) -> str | None:
-    """Return where the results of a Ray job that ran on this node went."""
+    """Return the results path or URI of a Ray job that ran on this node, or None if it left no note."""
     for root in _roots():
         note = _note(root, job_id)
         if note.is_file():
@@ -82,7 +82,10 @@ def _note(root: Path, job_id: str) -> Path:
 
 
 def _lasting_path(output: str | None, name: str) -> Path:
-    """Move a path that lies in the job's working folder to the lasting root. Other absolute paths stay."""
+    """Return `output`, re-rooted at `lasting_root()` if it is relative or in Ray's working folder.
+
+    With no `output`, return a new folder there for the sweep `name`.
+    """
     if not output:
         return new_folder(lasting_root(), name)
     path = Path(output).expanduser()

@@ -37,7 +37,7 @@ def locked(folder: Folder) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _file_lock(folder: Folder) -> Iterator[bool]:
-    """Lock the folder, and yield whether its disk has locks. The kernel lets go however the process ends."""
+    """Hold an `flock` on the folder, and yield False if its file system has no locks. Raise if it is taken."""
     assert folder.local_path
     path = folder.local_path / NAME
     try:

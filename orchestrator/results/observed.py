@@ -45,7 +45,7 @@ def relabel(rows: CurveRows) -> None:
 
 
 def _observed_backend(rows: CurveRows) -> str:
-    """Return the backend that any trial was seen to use in place of the one asked for, or else that one."""
+    """Return the first backend observed that differs from the requested one, or else the requested one."""
     for point, row in rows:
         if row["backend"] != point.backend:
             return str(row["backend"])
@@ -54,7 +54,10 @@ def _observed_backend(rows: CurveRows) -> str:
 
 
 def _observed_points(rows: CurveRows) -> dict[int, Point]:
-    """Return each worker count's point as it really ran. There are none if the counts make no curve."""
+    """Return, by worker count, the point with the batch that was counted.
+
+    The result is empty if a batch was not counted, or the batches fit neither strong nor weak scaling.
+    """
     asked, _ = rows[0]
     batches = _counted_batches(rows)
     scaling = _scaling_settings(asked, batches) if batches else None
@@ -74,7 +77,7 @@ def _observed_points(rows: CurveRows) -> dict[int, Point]:
 
 
 def _counted_batches(rows: CurveRows) -> dict[int, _CountedBatch]:
-    """Return the fullest step at each worker count, or nothing if any successful trial could not count its batch."""
+    """Return the largest batch counted at each worker count, or nothing if a successful trial counted none."""
     fullest: dict[int, _CountedBatch] = {}
     for point, row in rows:
         if row["status"] != "ok":
@@ -89,7 +92,7 @@ def _counted_batches(rows: CurveRows) -> dict[int, _CountedBatch]:
 
 
 def _scaling_settings(asked: Point, batches: dict[int, _CountedBatch]) -> dict[str, Any] | None:
-    """Tell strong from weak scaling by what stays constant as workers are added. Return None if it is neither."""
+    """Return the point's fields for strong or weak scaling, by which batch stays constant, or None if neither."""
     global_batches = [batch.global_batch for batch in batches.values()]
     holds_global_batch = max(global_batches) <= SAME_BATCH * min(global_batches)
     holds_worker_batch = len({batch.batch_per_worker for batch in batches.values()}) == 1

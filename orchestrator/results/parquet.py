@@ -40,7 +40,7 @@ def read(folder: Folder, name: str) -> pa.Table:
 
 
 def to_arrow(kind: str, rows: Sequence[Row]) -> pa.Table:
-    """Build the table `kind` from rows. Keys that its schema lacks were swept, and stand after the other settings."""
+    """Build the Arrow table `kind`, such as "trials", from rows. Extra keys become columns after the settings."""
     types = {column.name: _TYPES.get(column.type) for column in TABLES[kind]}
     swept_names = sorted(set().union(*rows) - set(types))
     names = list(types)
@@ -57,7 +57,7 @@ def to_arrow(kind: str, rows: Sequence[Row]) -> pa.Table:
 
 
 def _swept_array(values: list[Any]) -> pa.Array:
-    """Store the user's values in the narrowest type that holds them all: integer, boolean, float, or else text."""
+    """Return an array of the narrowest type that holds all these values: integer, boolean, float, or else text."""
     kinds = {type(value) for value in values if value is not None}
     if kinds <= {int} and all(abs(value or 0) < 2**63 for value in values):
         return pa.array(values, pa.int64())
@@ -140,6 +140,7 @@ class StepParts:
         return [f"{cls.NAME}/{name}" for name in folder.names(cls.NAME)]
 
     def append(self, trial_id: str, steps: Sequence[StepRow]) -> None:
+        """Add a trial's steps to the last part, or to a new one if that is full, and write the part."""
         values = dict(zip(StepRow._fields, zip(*steps, strict=True), strict=True))
         values["format_version"] = (FORMAT_VERSION,) * len(steps)
         values["trial_id"] = (trial_id,) * len(steps)

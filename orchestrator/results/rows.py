@@ -42,7 +42,7 @@ class TrialRow:
 
     @property
     def shown_error(self) -> str:
-        """Its error, with no secret in it."""
+        """The trial's error, with no secret in it."""
         return redact(self.result.error or "")
 
     def columns(self, word: Word) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class TrialRow:
         return row
 
     def _settings(self) -> dict[str, Any]:
-        """Return what the sweep asked for. What a script decides for itself is null until it is observed."""
+        """Return the columns for the point's settings. What a script decides for itself is null until observed."""
         point = self.point
         row = {name: shown(name, value) for name, value in point.columns().items()}
         if self.is_script:
@@ -78,6 +78,7 @@ class TrialRow:
         return row
 
     def _measurements(self, flops_per_step: float | None, word: Word) -> dict[str, Any]:
+        """Return the columns for what was measured, with notes worded, or nothing if the trial measured nothing."""
         measured = self.result.measured
         if not measured:
             return {}
@@ -148,5 +149,5 @@ class TrialRow:
 
 
 def _lines(notes: Sequence[Note], word: Word) -> str | None:
-    """Word the notes for a column that holds one sentence a line."""
+    """Return the distinct notes as sentences, one a line, or None if there are none."""
     return "\n".join(dict.fromkeys(map(word, notes))) or None

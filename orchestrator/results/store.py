@@ -88,7 +88,7 @@ class Store:
         """The device, library, workers and nodes of each all-reduce that has been timed."""
 
     def begin(self, sweep_yaml: str, environment: Mapping[str, Any]) -> None:
-        """Make the first write, and drop what an interrupted run left over. From here on the tables open in pandas."""
+        """Write the sweep, the environment and the initial tables, and drop rows left over by an interrupted run."""
         self._redact_stored_rows()
         self._trials.rewrite(list(self.rows.values()))
         self._steps = StepParts(self.folder, set(self.rows))
@@ -119,9 +119,11 @@ class Store:
         self.folder.write(ENVIRONMENT, json.dumps(environment, indent=2).encode() + b"\n")
 
     def row(self, point: Point, repeat: int) -> Row | None:
+        """Return the stored row of a point's trial in this repeat, or None."""
         return self.rows.get(trial_id(point, repeat))
 
     def profile(self, point: Point) -> Row | None:
+        """Return the point's row of `whole_run.parquet`, or None if it has not been profiled."""
         return next((row for row in self.whole_runs.rows() if row["point_id"] == point.id), None)
 
     def add(self, trials: Sequence[TrialRow]) -> None:
@@ -173,7 +175,7 @@ class Store:
             self.folder.write(name, gzip.compress(redact_json(trace).encode()))
 
     def forget(self, unwanted: Callable[[Row], bool]) -> None:
-        """Remove the unwanted rows, so that their trials are tried again. Successful trials and all logs stay."""
+        """Remove the unsuccessful trials for which `unwanted(row)` is true, so that they run again. Logs stay."""
         self._trials.remove(lambda row: row["status"] != "ok" and unwanted(row))
         self.rows = {row["trial_id"]: row for row in self._trials.rows()}
 

@@ -14,7 +14,7 @@ _CODES_BY_BEGINNING = {
 
 
 def note_of(text: str, is_warning: bool = False) -> Note:
-    """Return the note for one stored message. Its sentence is the text itself."""
+    """Wrap a stored message in a `Note`, whose code comes from how it begins, or else from `is_warning`."""
     for beginning, code in _CODES_BY_BEGINNING.items():
         if text.startswith(beginning):
             return Note(code, text=text)
@@ -29,7 +29,7 @@ def would_not_fit(error: Any) -> bool:
 
 
 def lines_of(cells: Iterable[Any]) -> list[str]:
-    """Return the lines of a column that holds one message a line. Cells that repeat are read once."""
+    """Return the non-empty lines of a column's distinct cells, each of which holds one message a line."""
     lines = []
     for cell in dict.fromkeys(cells):
         if cell:

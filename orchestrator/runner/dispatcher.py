@@ -54,14 +54,14 @@ class Take(Generic[R_co]):
 
 
 class Dispatcher:
-    """The one way from a point and a task to a result, for sweeps, tuning and check-ups alike."""
+    """Runs trials on an executor, with time limits and retries. Sweeps, `tune` and `doctor` all go through it."""
 
     def __init__(self, sweep: Sweep, executor: Executor, progress: Progress) -> None:
         self._sweep = sweep
         self._executor = executor
         self._progress = progress
         self.deadline = math.inf
-        """It is on the monotonic clock. A call that passes it raises `BudgetSpent`."""
+        """When the budget ends, by `time.monotonic`. A call that runs past it raises `BudgetSpent`."""
         self._points: Sequence[Point] = ()
         self._ready = False
         self._retakes = Retakes(progress)
@@ -72,7 +72,7 @@ class Dispatcher:
         self.executor_log = executor.log
 
     def obstacle(self, point: Point) -> str | None:
-        """Say why the point cannot run on this cluster, if it cannot."""
+        """Return why the point cannot run on this cluster, or None if it can."""
         try:
             shares = place(point, self.nodes).shares
         except DoesNotFit as why:
@@ -87,13 +87,13 @@ class Dispatcher:
         return point.obstacle
 
     def use_for(self, points: Sequence[Point]) -> None:
-        """Announce the points of the trials to come, which share one device. Nothing is reserved until one runs."""
+        """Set the points for which to reserve workers when the next trial runs. They must share one kind of device."""
         if not {point.id for point in points} <= {point.id for point in self._points}:
             self._ready = False
         self._points = points
 
     def trial(self, point: Point, task: Task[R_co], repeat: int = 0, timeout_s: float | None = None) -> Trial[R_co]:
-        """Make the sweep's trial of a point. `timeout_s` takes the place of the sweep's own."""
+        """Build, without running it, the trial of a task at a point. `timeout_s` overrides the sweep's timeout."""
         trial = trial_of(self._sweep, point, task, repeat)
         return trial.with_resources(timeout_s=timeout_s) if timeout_s else trial
 
@@ -102,7 +102,7 @@ class Dispatcher:
         return self.take(point, self.trial(point, task, repeat, timeout_s)).result
 
     def time(self, point: Point, task: Task[TimeResult], repeat: int = 0, timeout_s: float | None = None) -> TrialRow:
-        """Do a task that gives a row of `trials.parquet`. If the machine was disturbed, it may be done again."""
+        """Run a timing task and return its `TrialRow`. A disturbed trial may be repeated, and the calmest kept."""
         trial = self.trial(point, task, repeat, timeout_s)
 
         def row() -> TrialRow:
@@ -118,7 +118,7 @@ class Dispatcher:
         return self._retakes.best(row(), another_row)
 
     def take(self, point: Point, trial: Trial[R_co]) -> Take[R_co]:
-        """Run a trial at the point's place. A script that asks to be started in another way is, from then on."""
+        """Place and run a trial. If its script asks to be launched another way, rerun it so, and later ones too."""
         key = _start_key(trial)
         take = self._attempt(point, _started_as(trial, self._starts.get(key, "typed")))
         if take.result.start_again and key not in self._starts:
@@ -154,6 +154,7 @@ class Dispatcher:
         raise OrchestratorError(f"The cluster lost the same trial {len(GRACE_S)} times: {cause[-1500:]}")
 
     def _execute(self, trial: Trial[R_co], grace_s: float) -> Take[R_co]:
+        """Run a placed trial once, reserving workers first if needed. It may take `grace_s` past its timeout."""
         if not self._ready:
             self._prepare()
         started_at = datetime.now(UTC)
@@ -183,7 +184,10 @@ class Dispatcher:
         )
 
     def _within(self, limit_s: float, call: Callable[..., T], *arguments: Any) -> T:
-        """Call the executor with a time limit. A frozen process cannot time itself out, so the clock is kept here."""
+        """Return `call(*arguments)`, run in a thread. After `limit_s`, restart the executor and raise `Lost`.
+
+        Raise `BudgetSpent` if the deadline comes first. The clock is kept here since a frozen process cannot time out.
+        """
         left_s = self.left_s()
         if left_s <= 0:
             raise BudgetSpent
@@ -210,7 +214,7 @@ def _started_as(trial: Trial[R_co], start: Start) -> Trial[R_co]:
 
 
 def _longest_s(trial: Trial[Any]) -> float:
-    """Return how long a trial may take. Following its launch line first may take as long again as its timeout."""
+    """Return a trial's time limit: its timeout, doubled if its launch line must first be run to find the script."""
     target = trial.target
     plain = not target.launch_line or plain_launch(target.launch_line, Path(target.folder))
     if plain and not target.always_follow_line:

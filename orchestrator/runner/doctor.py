@@ -63,7 +63,7 @@ class _Doctor:
         self.warnings: list[Note | str] = [*_mismatches(dispatcher.nodes)]
 
     def working_probes(self) -> list[Point]:
-        """Return the placements to probe, one worker first, under the first framework that can train here."""
+        """Return the points to test, one worker first, under the first framework that can train here, if any."""
         with_gpus = [node for node in self._dispatcher.nodes if node.gpus and node.hardware.gpus]
         nodes = with_gpus or self._dispatcher.nodes
         backends = [
@@ -81,6 +81,7 @@ class _Doctor:
         return probes
 
     def links_of(self, point: Point) -> list[LinkRow]:
+        """Time all-reduces at a point and return their rows. Record any failure or warning."""
         result = measure_link(self._dispatcher, point)
         self.warnings += [warning for warning in dict.fromkeys(result.warnings) if warning not in self.warnings]
         if result.error:
@@ -92,6 +93,7 @@ class _Doctor:
         return result.links
 
     def self_test(self, executor: Executor, progress: Progress, probes: list[Point]) -> list[Answer]:
+        """Run the self-test on the first two of `probes`, record what went wrong, and return its answers."""
         several = probes[1] if len(probes) > 1 else probes[0]
         answers, remarks = self_test(executor, progress, probes[0], several)
         self.warnings += remarks
@@ -103,7 +105,7 @@ class _Doctor:
         return answers
 
     def _first_that_trains(self, by_framework: list[list[Point]]) -> list[Point]:
-        """Train under each framework on one GPU and then on all, and return the probes of the first that can on one."""
+        """Train under each framework on one GPU and on all. Return the points of the first that works on one."""
         self._dispatcher.use_for([point for probes in by_framework for point in probes])
         working, unable = [], []
         for probes in by_framework:
@@ -124,7 +126,7 @@ class _Doctor:
 
 
 def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
-    """Place one worker, then several: in the largest node, on two nodes, one on each node, and on every GPU."""
+    """Return the points to test: one worker, several in one node, two nodes, every node, and every GPU."""
     placements = [
         (1, 1),
         (max(node.gpus for node in nodes) if gpu else 2, 1),
@@ -141,13 +143,14 @@ def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
 
 
 def _cannot_train(dispatcher: Dispatcher, point: Point) -> str | None:
-    """Train three steps, and say why that failed. It also does if an all-reduce leaves the replicas unlike."""
+    """Train three steps, and return why that failed, or None. Replicas that end up differing are a failure."""
     error = dispatcher.run(point, CheckTask(steps=3)).error
     where = placed(point.workers, point.nodes, "GPU")
     return error and f"{BACKENDS[point.backend].framework} cannot train on {where}: {error}"
 
 
 def _unreadable(nodes: list[ClusterNode]) -> Iterator[str]:
+    """Yield a message for each node whose GPUs cannot be queried, or are fewer than Ray declares."""
     for node in nodes:
         if node.hardware.gpu_error:
             yield f"The GPUs of {node.address} cannot be read: {node.hardware.gpu_error}. Check `nvidia-smi` there."
@@ -156,7 +159,7 @@ def _unreadable(nodes: list[ClusterNode]) -> Iterator[str]:
 
 
 def _mismatches(nodes: list[ClusterNode]) -> list[str]:
-    """Warn of GPUs that are not offered or not connected, and of versions and hardware that differ between nodes."""
+    """Return warnings about GPUs that Ray does not offer or that lack peer access, and about unlike nodes."""
     traits: dict[str, dict[str, list[str]]] = {}
     warnings = []
     for node in nodes:

@@ -31,7 +31,7 @@ class Estimate:
     """What a sweep would run and cost. Trials and seconds are ranges, since repeats go on while a verdict is open."""
 
     points: list[tuple[Point, str | None]]
-    """Each with the reason that it would be skipped."""
+    """Each point, with the reason that it would be skipped, or None if it would run."""
     trials: tuple[int, int]
     seconds: tuple[float, float]
     gpus: int
@@ -39,7 +39,7 @@ class Estimate:
     bounded: bool = True
     """False for an adaptive search, where a noisy job can take more trials than the higher figure."""
     memory_bytes: dict[str, int | None] = field(default_factory=dict)
-    """What a worker has, by the id of each point whose memory was estimated."""
+    """The memory limit of one worker, by the id of each point whose memory was estimated."""
 
 
 def estimate(
@@ -65,7 +65,7 @@ def estimate(
 
 
 def _assumed_nodes(sweep: Sweep) -> list[ClusterNode]:
-    """Imagine enough usual nodes, of each accelerator type that the sweep names."""
+    """Return enough imaginary nodes of `USUAL_GPUS` GPUs for the sweep, for each of its accelerator types."""
     count = 1 if sweep.workers == "auto" else max(*sweep.nodes, math.ceil(max(sweep.workers) / USUAL_GPUS), 1)
     return [
         ClusterNode(f"{kind} {index}", "", 8 * USUAL_GPUS, USUAL_GPUS, kind)
@@ -75,6 +75,7 @@ def _assumed_nodes(sweep: Sweep) -> list[ClusterNode]:
 
 
 def _estimate_here(sweep: Sweep, point: Point, task: MemoryTask) -> MemoryResult:
+    """Run a memory estimate on this machine's CPU, in a local executor of its own."""
     trial = trial_of(sweep, point, task).with_resources(device="cpu")
     with contextlib.closing(LocalExecutor()) as executor:
         executor.prepare([trial], [], 0)
@@ -95,13 +96,14 @@ def _gpus_held(points: Sequence[Point], nodes: Sequence[ClusterNode]) -> int:
 
 
 def _sweep_s(sweep: Sweep, points: Sequence[Point], trials: int) -> float:
-    """Guess the time of so many trials, with the start and one profile for each point. The budget caps it."""
+    """Estimate the seconds that `trials` trials take, with start-up and a profile a point, up to the budget."""
     mean_trial_s = sum(_trial_s(sweep, point) for point in points) / max(1, len(points))
     once_s = START_S + sum(profile_s(sweep, point) for point in points)
     return min(once_s + trials * mean_trial_s, sweep.budget or math.inf)
 
 
 def _trial_s(sweep: Sweep, point: Point) -> float:
+    """Estimate the seconds of one trial: start-up, warm-up, the timed window and any diagnostic windows."""
     explaining = 0.0
     if sweep.explain:
         explaining = EXPLAIN_SHARE if point.workers > 1 else EXPLAIN_SHARE_ALONE

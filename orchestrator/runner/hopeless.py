@@ -17,7 +17,7 @@ _ABOUT_WORKERS = re.compile(r"world|rank|process|worker|gpu|device|distrib|mesh|
 
 
 def second_chance(sweep: Sweep, failed: TrialRow, points: Sequence[Point]) -> Point | None:
-    """Choose the point least like the one that failed, unless trying it could show nothing new.
+    """Return the point least like the failed one, to try before giving up, or None if it could show nothing new.
 
     A script is slow to start, so it gets a second start only with other arguments, or if its error is about workers.
     """
@@ -46,7 +46,7 @@ def _signature(result: Result) -> str:
 
 
 def give_up(failed: TrialRow, folder: Folder) -> NoReturn:
-    """End the sweep with the trial's error. A headline that the traceback repeats is left out."""
+    """Raise `OrchestratorError` with the trial's error and its log's path, which ends the sweep."""
     headline, _, details = failed.shown_error.partition("\n")
     message = headline.rpartition(": ")[2][:80]
     shown = details if "Traceback" in details and message in details else f"{headline}\n{details}".strip()

@@ -13,7 +13,7 @@ TIMEOUT_S = 90
 
 
 def transport_of(point: Point) -> str:
-    """Name what the probe runs over: the point's own collective, where that works between processes."""
+    """Return the collective library to time for a point: the one it chose if that can be timed, or the default."""
     collectives = BACKENDS[_probing_backend(point)].collectives
     chosen = point.options.get("collective")
     if chosen in collectives:

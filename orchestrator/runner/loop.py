@@ -52,7 +52,10 @@ def run_sweep(
     rehearsals: Sequence[Rehearsal | None] = (None,),
     follow_up: FollowUp | None = None,
 ) -> None:
-    """Measure whatever the folder lacks of the sweep. The folder stays locked until `held` is closed."""
+    """Run those of the sweep's trials that the folder lacks. The folder stays locked until `held` is closed.
+
+    `word` turns a note into a sentence. Every point is measured once under each of `rehearsals`.
+    """
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
@@ -77,7 +80,7 @@ def opened(
     word: Word,
     tuning: bool = False,
 ) -> Iterator[Store]:
-    """Lock the folder and open its store. On the way out, keep the executor's log and say how to resume."""
+    """Lock the folder and yield its store. On exit, save the executor's log, and after Ctrl-C say how to resume."""
     _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
     progress.say(f"Writing to {folder}")
@@ -94,7 +97,10 @@ def opened(
 
 
 def _refuse_without_a_guard(sweep: Sweep, nodes: Sequence[ClusterNode], points: Sequence[Point]) -> None:
-    """Refuse the user's code where no node has a guard. Each trial would too, but only once there is a folder."""
+    """Raise if the user's code would run and no node has a guard, unless the user has switched the guard off.
+
+    Each trial would refuse too, but only after the results folder was made.
+    """
     bare = sorted({node.address for node in nodes if not node.hardware.file_guard})
     if not bare or len(bare) < len({node.address for node in nodes}):  # The trials may never come to those.
         return
@@ -122,7 +128,7 @@ class _Loop:
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
     def run(self, points: Sequence[Point], follow_up: FollowUp | None) -> None:
-        """Measure the points, one device after the other, each followed by what builds on its timings."""
+        """Measure the points, one kind of device at a time, each followed by its traces and by `follow_up`."""
         points = self._runnable(self._fitted(self._runnable(points)))
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
         done = self._announce_start(points, fewest)
@@ -142,7 +148,7 @@ class _Loop:
                 follow_up(self.sweep, self.store, self.dispatcher, self.progress, alike)
 
     def _requests(self, points: Sequence[Point]) -> Iterator[Request]:
-        """Start the search that the sweep asks for."""
+        """Return the trials to run: from `grid` if the sweep says so, else `best_layout` for layouts, or `adaptive`."""
         if self.sweep.search == "grid":
             return grid(points, self.store, repeats=self.sweep.repeats, seed=self.sweep.seed)
         search = best_layout if has_layouts(points) else adaptive
@@ -161,6 +167,7 @@ class _Loop:
         return runnable
 
     def _fitted(self, points: Sequence[Point]) -> list[Point]:
+        """Return the points as the memory planner fits them: with memory estimated, and `max` batches chosen."""
         fitted = []
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)
@@ -185,7 +192,7 @@ class _Loop:
         return result
 
     def _trial(self, request: Request) -> TrialRow:
-        """Time the trial that was asked for. A batch of `max` shrinks until its first trial fits, and stays so."""
+        """Time the requested trial. A `max` batch is reduced until its first trial fits, and later ones reuse it."""
         point = self.largest.get(request.point.id, request.point)
         repeat = request.repeat
         first = self.store.row(point, 0) if point.max_batch else None
@@ -208,7 +215,7 @@ class _Loop:
         self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.left_s())
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
-        """Run and store one trial, and then whatever its outcome calls for."""
+        """Run and store a trial. After a success, time its link and solo worker; after a failure, maybe give up."""
         if request.skip:
             row = TrialRow(request.point, request.repeat, TimeResult("skipped", request.skip))
         else:
@@ -245,7 +252,10 @@ class _Loop:
             self.progress.finished(stored)
 
     def _repeats_at_once(self, request: Request) -> int:
-        """Count the repeats that one start of a script may serve: until its curve is next judged, or one is stored."""
+        """Return how many repeats one launch of a script may time, or 1 for a job.
+
+        They end at the search's next decision, at a repeat that is stored already, or at `MOST_IN_ONE_START`.
+        """
         if not self.sweep.script:
             return 1
         next_look = self.sweep.repeats or next((look for look in LOOKS if look > request.repeat), 0)
@@ -256,10 +266,11 @@ class _Loop:
         return count
 
     def _labelled(self, row: TrialRow) -> TrialRow:
+        """Return the row with its `looks` and `is_script` filled in from the sweep."""
         return replace(row, looks=looks(self.sweep.repeats), is_script=bool(self.sweep.script))
 
     def _measure_link(self, point: Point) -> None:
-        """Probe each placement and transport once, beside its first trial, so that a sweep cut short has it too."""
+        """Time and store a bare all-reduce for the point's placement and transport, unless that has been done."""
         placement = (point.device, links.transport_of(point), point.workers, point.nodes)
         if point.workers == 1 or point.rehearsal or placement in self.store.probed:
             return
@@ -285,7 +296,7 @@ class _Loop:
         self.store.add_diagnostics(row.id, solo)
 
     def _stop_if_hopeless(self, failed: TrialRow, points: Sequence[Point]) -> None:
-        """End the sweep, in which nothing has run yet, if the point least like this one fails in the same way."""
+        """Try the point least like the failed one, and end the sweep if it fails alike or there is none to try."""
         other = hopeless.second_chance(self.sweep, failed, points)
         if other:
             result = self.dispatcher.run(other, TimeTask(seconds=self.sweep.seconds))

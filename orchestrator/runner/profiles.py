@@ -36,7 +36,7 @@ def schedule_for(seconds: float, step_time_s: float, accumulation: int) -> Sched
 
 
 class Profiles:
-    """Times a sweep's trials with what each point's profile has shown, and takes that profile when it is due."""
+    """Times a sweep's trials, and profiles each point once to find its warm-up and its recurring costs."""
 
     def __init__(self, sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress) -> None:
         self._sweep = sweep
@@ -45,14 +45,17 @@ class Profiles:
         self._progress = progress
         stored = store.whole_runs.rows()
         self._warm_up_steps = {row["point_id"]: row["settled_steps"] for row in stored}
-        """By the id of each point that has been profiled."""
+        """The steps of warm-up to wait out, by the id of each point that has been profiled."""
         self._pause_share = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
         self._held_back: dict[str, tuple[Note, ...]] = {}
         self.interruption: BaseException | None = None
         """What would have ended the sweep during a profile. The caller raises it once the trial's row is stored."""
 
     def time(self, point: Point, repeat: int, repeats: int) -> TrialRow:
-        """Time a trial. After a point's first comes its profile, and the trial again if it fell in a long warm-up."""
+        """Time a trial, and profile the point if it has no profile. Time it again if the warm-up proves longer.
+
+        `repeat` is the trial's number, and `repeats` how many repeats its processes may take.
+        """
         row = self._time(point, repeat, repeats)
         measured = row.result.measured
         if measured and point.id not in self._warm_up_steps and profile_s(self._sweep, point):
@@ -94,6 +97,7 @@ class Profiles:
             self._progress.say(f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}")
 
     def _worst_and_baseline(self, points: Sequence[Point]) -> list[Point]:
+        """Return the least efficient point that can be traced, and its curve's baseline, or an empty list."""
         traceable = {point.id: point for point in points if framework_of(point.backend).tracer}
         curves = summarize(read_tables(self._store.folder)).curves
         pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in traceable]
@@ -138,7 +142,7 @@ class Profiles:
 
 
 def _with_warnings(result: TimeResult, warnings: list[Note]) -> TimeResult:
-    """Add what only the profile saw to the trial, for whoever reads the trials' table alone."""
+    """Return the result with these warnings added, to it and to the further repeats that it holds."""
     if not result.measured:
         return result
     distinct = dict.fromkeys([*result.measured.warnings, *warnings])

@@ -10,6 +10,6 @@ class Progress(Protocol):
     def say(self, message: str) -> None: ...
 
     def expect(self, trials: int, at_most: bool = False, within_s: float = math.inf) -> None:
-        """About this many trials are still to run, or at most, and the budget ends them `within_s`."""
+        """Announce that about `trials` trials remain, or `at_most` so many, and that `within_s` of budget is left."""
 
     def finished(self, row: TrialRow) -> None: ...

@@ -45,7 +45,7 @@ _NODE_TRAITS: dict[str, Callable[[Mapping[str, Any]], str | None]] = {
 
 
 def check_folder(folder: Folder) -> None:
-    """Refuse a folder that holds files of some other kind."""
+    """Raise `InputError` if the folder is neither empty nor a results folder."""
     if holds_results(folder):
         return
     names = folder.names()
@@ -81,7 +81,7 @@ def open_store(
 
 
 def _check_rows(store: Store, tuning: bool) -> None:
-    """Refuse rows that this command's own could not be compared with."""
+    """Raise if the stored rows are from a version before 0.1.0, or are from `run` when `tuning`, or the reverse."""
     for row in store.rows.values():
         if not row.get("basis"):  # Such versions also missed mixed precision, and miscounted shared batches.
             raise InputError(
@@ -117,7 +117,7 @@ def _resume_environment(store: Store, sweep: Sweep, current: Environment) -> Env
 
 
 def note_settings(store: Store, sweep: Sweep, read: Iterable[str]) -> None:
-    """Keep a digest of each settings file that a script has read, and stop if one has changed since."""
+    """Record a digest of each settings file among the paths in `read`. Raise if a recorded file has changed."""
     job = store.environment["job"]
     recorded = job["settings"]
     current = _digests(sweep, recorded) | _settings_digests(sweep, read, job["code"])
@@ -168,6 +168,7 @@ def differences(stored: Environment, current: Environment) -> list[str]:
 
 
 def _job_differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each change in the job: its workload, code, settings files or memory cap."""
     phrases = []
     if set(stored["workload"]).isdisjoint(current["workload"]):
         phrases.append(f"its job is {', '.join(stored['workload'])}, and this is {', '.join(current['workload'])}")
@@ -182,7 +183,10 @@ def _job_differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> l
 
 
 def _node_differences(stored: Sequence[Mapping[str, Any]], current: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Compare the kinds of node. A cluster may gain or lose nodes, and kinds of node, but not swap one for another."""
+    """Return a phrase for each trait, such as the GPU, of which one kind was swapped for another.
+
+    A cluster may gain or lose nodes, and kinds of node.
+    """
     phrases = []
     for name, trait in _NODE_TRAITS.items():
         old = set(filter(None, map(trait, stored)))
@@ -216,7 +220,10 @@ def _settings_digests(sweep: Sweep, names: Iterable[str], code: Container[str]) 
 
 
 def _with_secrets_left_out(sweep: Sweep, stored: Mapping[str, str]) -> dict[str, str]:
-    """Renew each digest that is of an unchanged file's whole text, and so was stored before its secret was known."""
+    """Return the stored digests, with any that is of an unchanged file's unredacted text computed anew.
+
+    Such a digest was stored before the file's secret was recognised.
+    """
     renewed = dict(stored)
     for name, digest in stored.items():
         path = sweep.base_dir / name
@@ -231,6 +238,7 @@ def _digests(sweep: Sweep, names: Iterable[str]) -> dict[str, str]:
 
 
 def _digest_of_file(path: Path) -> str:
+    """Return a digest of a Python file's code, or of another file's redacted text, or else `ABSENT`."""
     text = _read_settings(path)
     if text is None:
         return ABSENT

@@ -60,11 +60,11 @@ class Retakes:
 
 
 def _harm(result: TimeResult) -> float:
-    """Rank a take by its disturbance, and never by its throughput: keeping the faster take would flatter the job."""
+    """Return the summed size of a trial's disturbances. Choosing by throughput instead would flatter the job."""
     return sum(cause.share for cause in result.disturbance)
 
 
 def _with(row: TrialRow, disturbance: tuple[Disturbance, ...], retakes: int = 0) -> TrialRow:
-    """Mark a row, and the further repeats of its processes, with a disturbance and a count of retakes."""
+    """Return the row with `disturbance` and `retakes` set, on its result and on the further repeats that it holds."""
     more = [replace(repeat, disturbance=disturbance, retakes=retakes) for repeat in row.result.more]
     return replace(row, result=replace(row.result, disturbance=disturbance, retakes=retakes, more=more))

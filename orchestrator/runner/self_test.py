@@ -40,10 +40,12 @@ class Answer:
 
 @dataclass(frozen=True)
 class _Question:
+    """One figure to check in a trial's result, with the expected value and how far from it the figure may be."""
+
     name: str
     expected: float | str
     read: Callable[[Any], float | str | None]
-    """It takes the figure from a `TimeResult`."""
+    """Extracts the figure from a `TimeResult`."""
     margin: float = 0
 
     def answer(self, result: TimeResult) -> Answer:
@@ -54,7 +56,10 @@ class _Question:
 
 
 def self_test(executor: Executor, progress: Progress, one: Point, several: Point) -> tuple[list[Answer], list[str]]:
-    """Ask every question, on one worker or for the all-reduce on several. Also return why answers may be wrong."""
+    """Run the trials whose answers are known. Return the answers, and remarks on skipped or wrong ones.
+
+    `one` is a point with one worker. `several` is the point for the all-reduce.
+    """
     one, several = one.changed(batch_per_worker=BATCH), several.changed(batch_per_worker=BATCH)
     if not all(node.hardware.file_guard for node in executor.nodes()):  # These jobs are ours, and write nothing.
         one, several = (replace(point, env=point.env | {CHOICE: "none"}) for point in (one, several))
@@ -88,7 +93,7 @@ def self_test(executor: Executor, progress: Progress, one: Point, several: Point
 
 
 def _best_take(dispatcher: Dispatcher, point: Point, questions: list[_Question]) -> TimeResult:
-    """Run the trial that answers the questions. One that is timed is taken again while it gets them wrong."""
+    """Run the trial for these questions and return its result. Wrong timings get up to `TAKES` tries."""
     if not any(question.margin for question in questions):
         return dispatcher.time(point, CheckTask(steps=2)).result
     for _ in range(TAKES):
@@ -120,6 +125,7 @@ def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Ques
 
 
 def _all_reduce(workers: int, over_nccl: bool) -> list[_Question]:
+    """Return the questions that check an all-reduce: the mean gradient, and the samples in a step."""
     name = "all-reduce over NCCL" if over_nccl else "all-reduce"
     return [
         _Question(f"{name}: mean gradient", -(workers + 1) / 2, _loss),
@@ -128,7 +134,7 @@ def _all_reduce(workers: int, over_nccl: bool) -> list[_Question]:
 
 
 def _precisions(framework: Framework, gpu: bool) -> list[str]:
-    """List those whose mantissa is known. On a GPU, TensorFlow decides for itself when fp32 is TF32."""
+    """Return the precisions to test. On a GPU, fp32 and tf32 are left out if the framework picks TF32 itself."""
     if not gpu:
         return ["fp32", "bf16", "fp16"]
     return ["bf16", "fp16"] if framework.defaults_to_tf32 else list(MANTISSA_BITS)
@@ -144,11 +150,13 @@ def _loss(result: Any) -> float:
 
 
 def _timing(name: str, step_s: float, wait_s: float) -> list[_Question]:
+    """Return the questions that check a trial whose step takes `step_s`, of which `wait_s` is waiting for data."""
+
     def column(column: str, expected: float, margin: float) -> _Question:
         return _Question(f"{name}: {column}", expected, lambda result: getattr(result.measured, column), margin)
 
     def median_step_s(result: TimeResult) -> float:
-        """On a GPU the steps are timed by its events, and the window by the host."""
+        """Return the median step after warm-up. On a GPU, this checks its event timers against the host's clock."""
         return statistics.median(step.step_time_s for step in result.steps if not step.warmup)
 
     return [

@@ -21,7 +21,10 @@ _QUOTED_FILE = re.compile(r'File "([^"\n]{1,500}\.py)", line \d|^([^:\n]{1,500}\
 
 
 class Withholding:
-    """Making it reads the files that the sweep names and imports, so make it before anything is stored or shown."""
+    """Redacts the secrets in trials' results.
+
+    Constructing it learns the secrets in the sweep and its files, so do that before anything is stored or shown.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
         self._base_dir = sweep.base_dir
@@ -33,13 +36,14 @@ class Withholding:
         self._learn([*sources(*entry_files(sweep)), *shell_scripts(line, sweep.base_dir), *config_files(sweep), *named])
 
     def redacted(self, result: R) -> R:
-        """Learn from the variables and files that the trial showed. Its error is redacted before anyone cuts it."""
+        """Learn the secrets in the variables and files that the trial used, and return it with its error redacted."""
         remember_values(result.secrets)
         quoted = {"".join(names) for names in _QUOTED_FILE.findall(f"{result.error}\n{result.log}")}
         self._learn([*result.read, *filter(is_users, quoted)])
         return replace(result, error=result.error and redact(result.error))
 
     def _learn(self, names: Iterable[str | Path]) -> None:
+        """Remember the secrets in those of these files that have not been read yet."""
         new = {self._base_dir / name for name in names} - self._read
         self._read |= new
         if any(path.suffix == ".py" for path in new):  # A secret may pass between a new module and an earlier one.

@@ -18,13 +18,13 @@ _LOGS_IN = {"login", "signin", "authenticate", "auth", "authorize", "credential"
 
 
 class Bindings:
-    """Holds what several files bind, since a secret is often set in one and used in another."""
+    """An index of which expressions are bound to which names, over several files: a secret may span them."""
 
     def __init__(self, trees: Iterable[ast.AST]) -> None:
         self.named: list[tuple[str, ast.expr]] = []
         """Every expression that has a name: a variable's, a keyword, a key or a flag."""
         self.hinted: list[tuple[Hint, ast.expr]] = []
-        """The arguments that only their call tells of."""
+        """Unnamed expressions that may be secrets because of where they stand, as in `login("...")`."""
         self._variables: dict[tuple[Function | None, str], list[ast.expr]] = defaultdict(list)
         self._members: dict[str, list[ast.expr]] = defaultdict(list)
         self._scopes: dict[ast.AST, Scope] = {}
@@ -36,12 +36,12 @@ class Bindings:
             self._read_naming(node, scope)
 
     def of_variable(self, variable: ast.Name) -> list[ast.expr]:
-        """Return all that is assigned to it, in the nearest scope that has it."""
+        """Return every expression that is assigned to a variable, in the nearest scope that has its name."""
         keys = [(function, variable.id) for function in (*self._scopes[variable], None)]
         return next((self._variables[key] for key in keys if key in self._variables), [])
 
     def of_member(self, name: str) -> list[ast.expr]:
-        """Return all that an attribute or an item of this name could be, whichever object has it."""
+        """Return every expression bound to an attribute, key, keyword or global of this name, on any object."""
         return self._members.get(name, []) + self._variables.get((None, name), [])
 
     def _note_scopes(self, tree: ast.AST) -> None:
@@ -102,6 +102,7 @@ class Bindings:
             self._bind_member(name_of(target), value)
 
     def _read_defaults(self, arguments: ast.arguments, function: Function) -> None:
+        """Declare a function's parameters as its variables, and bind each default to its parameter."""
         positional = [*arguments.posonlyargs, *arguments.args]
         for parameter in (*positional, *arguments.kwonlyargs):  # It hides a variable of the same name outside.
             self._variables.setdefault((function, parameter.arg), [])
@@ -111,6 +112,7 @@ class Bindings:
                 self._bind_variable(parameter.arg, default, function)
 
     def _read_call(self, call: ast.Call) -> None:
+        """Record the names that a call gives its arguments, and which of those its function hints are secrets."""
         called = name_of(call.func)
         keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
         for name, value in keywords.items():
@@ -162,7 +164,7 @@ class Bindings:
 
 
 def text_of(node: ast.expr | None) -> str:
-    """Return the text of a string or of bytes, and nothing for any other node."""
+    """Return the text of a string or bytes literal, or an empty string for any other node."""
     match node:
         case ast.Constant(str(text)):
             return text
@@ -184,7 +186,7 @@ def name_of(node: ast.expr) -> str:
 def _credentials(
     called: str, arguments: Sequence[ast.expr], keywords: dict[str, ast.expr]
 ) -> Iterator[tuple[Hint, ast.expr]]:
-    """Yield the arguments of a library's function that its name shows to be secrets."""
+    """Yield each argument that may be a secret, with a hint, judging by the function's name, such as `login`."""
     said = words(called) or [""]
     if said[0] in ("get", "load", "read", "from"):  # These are told where the secret is.
         return

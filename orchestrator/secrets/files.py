@@ -34,7 +34,10 @@ def remember_files(paths: Iterable[Path]) -> None:
 
 
 def _in_data(name: str, text: str) -> set[str]:
-    """Find the secrets in a file that may be data, and so only those that a name or a shape gives away."""
+    """Return the secrets in a file that may be data, by name or known format only, not by looking random.
+
+    `name` is the file's stem, which serves as the name if the file holds a single word.
+    """
     if len(text.split()) == 1 and not text.startswith("{"):  # As in hf_token.txt.
         return in_settings(f"{name}={text}")
     return {value for value in in_settings(text, prose=True, by_look=False) if not value.isdigit()}

@@ -71,7 +71,7 @@ def _put_into_templates(tree: ast.AST) -> Iterator[Hinted]:
 
 
 def _follow(suspects: Sequence[Hinted], bindings: Bindings) -> Iterator[tuple[ast.expr, list[str]]]:
-    """Walk back from each suspect to all its origins, and yield the literals whose text fits its hint."""
+    """Trace each suspect expression back to its literals. Yield those that are secrets, with the secret texts."""
     waiting = list(suspects)
     followed: set[Hinted] = set()
     while waiting:
@@ -111,6 +111,7 @@ def _origins(hint: Hint, node: ast.expr, bindings: Bindings) -> list[Hinted]:
 
 
 def _plain_origins(node: ast.expr, bindings: Bindings) -> Sequence[ast.expr]:
+    """Return the expressions that a variable, attribute, operator or container takes its value from."""
     match node:
         case ast.Name():
             return bindings.of_variable(node)
@@ -148,7 +149,7 @@ def _origins_of_call(hint: Hint, call: ast.Call, bindings: Bindings) -> list[Hin
 
 
 def _texts(node: ast.expr) -> list[str]:
-    """Return what the expression spells out, in as many pieces as other values cut it into."""
+    """Return an expression's literal text, split wherever a value is put in. An integer of 4+ digits counts."""
     if isinstance(node, ast.Constant) and type(node.value) is int:
         return [str(node.value)] if 1000 <= node.value < 10**100 else []
     texts = [""]
@@ -173,7 +174,7 @@ def _strings(tree: ast.AST) -> Iterator[ast.expr]:
 
 
 def _parts(string: ast.expr) -> list[ast.expr]:
-    """Return the expressions that are joined into this one, in order."""
+    """Flatten a `+` concatenation or an f-string into its operands, in order. Any other node is its only part."""
     parts, waiting = [], [string]
     while waiting:
         match node := waiting.pop():

@@ -17,7 +17,7 @@ _SHORTEST_RANDOM_PART = 12
 
 
 def random_parts(text: str) -> Iterator[str]:
-    """Yield the stretches of the text that look random, less the words around them. A folder's name is not one."""
+    """Yield the substrings that look like random keys, UUIDs or generated passwords, leaving out file paths."""
     if len(text) < 100 and _GENERATED_PASSWORD.fullmatch(text) and not _is_wordy(text):
         yield text
         return
@@ -44,10 +44,12 @@ def is_path(value: str) -> bool:
 
 
 def _is_folder(name: str) -> bool:
+    """Return whether a string looks like a folder's name: lower-case words, joined by `_` or `-`."""
     return bool(re.fullmatch(r"[a-z]{3,12}(?:[_-][a-z]+)*", name)) and any(map(_is_word, _PIECE.findall(name)))
 
 
 def _is_random(part: str) -> bool:
+    """Return whether a run of letters and digits is long hexadecimal, or long, varied and not made of words."""
     if _HEXADECIMAL.fullmatch(part):
         return True
     varied = len(set(part)) >= 8 and sum(map(str.isalpha, part)) >= 5
@@ -56,7 +58,7 @@ def _is_random(part: str) -> bool:
 
 
 def _is_wordy(text: str) -> bool:
-    """Return whether the text is mostly words, as names are. Chance makes only a few short ones, among scraps."""
+    """Return whether at least half the text is pronounceable words, with few numbers and fragments between."""
     pieces = _PIECE.findall(text)
     in_words = sum(len(piece) for piece in pieces if _is_word(piece))
     numbers = sum(piece.isdigit() for piece in pieces)

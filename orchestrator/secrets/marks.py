@@ -1,4 +1,4 @@
-"""The secrets that this process has seen, and the marks that stand for them."""
+"""The secrets that this process has seen, and the marks, such as `<secret-1a2b3c>`, that replace them."""
 
 import hashlib
 import json
@@ -19,18 +19,18 @@ seen: set[str] = set()
 
 
 def remember_values(values: Iterable[str]) -> None:
-    """From now on, `redact` finds these secrets wherever they turn up."""
+    """Add these values to the known secrets, so that `redact` replaces them wherever they turn up."""
     seen.update(filter(could_be_secret, values))
 
 
 def could_be_secret(value: str) -> bool:
-    """Return False for a switch's value, a mark and a placeholder, which no name can make a secret."""
+    """Return False for what is never a secret: empty, 0, 1, true, false, none, null, a mark or a `{placeholder}`."""
     switch = value.lower() in ("", "0", "1", "true", "false", "none", "null")
     return not switch and not WITHHELD.match(value) and not re.fullmatch(r"\{[\w.]+\}", value)
 
 
 def withhold(secret: str) -> str:
-    """Remember the secret, and return its mark."""
+    """Remember the secret and return its mark. A value that cannot be a secret is returned unchanged."""
     if not could_be_secret(secret):
         return secret
     seen.add(secret)
@@ -39,13 +39,14 @@ def withhold(secret: str) -> str:
 
 @lru_cache(maxsize=1024)
 def mark(secret: str) -> str:
+    """Return the text that replaces a secret: `<secret-xxxxxx>`, with six hex digits of its hash."""
     # Stable, so that a resumed run agrees; slow to try and so short that countless values share each mark.
     digest = hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"scaling-orchestrator", 20_000)
     return f"<secret-{digest[:3].hex()}>"
 
 
 def replace_values(text: str, secrets: Iterable[str]) -> str:
-    """Replace each of these secrets by its mark: as it is, escaped, or cut short."""
+    """Return the text with each secret replaced by its mark, even where it is escaped or truncated."""
     sought = sorted(secret for secret in secrets if len(secret) >= SHORTEST_SOUGHT)
     sought.sort(key=len, reverse=True)  # One secret may be part of a longer one.
     for secret in sought:
@@ -72,7 +73,10 @@ def _long_random_parts(secret: str) -> tuple[str, ...]:
 
 
 def _replace_ends(text: str, part: str, secret: str) -> str:
-    """Replace the start or the end of a secret's random `part`, as a message that was cut may hold it."""
+    """Replace each long prefix or suffix of `part`, a random piece of `secret`, by the secret's mark.
+
+    A truncated message may hold only one end of a secret.
+    """
     if part[:_UNMISTAKABLE] in text or part[-_UNMISTAKABLE:] in text:
         for length in range(len(part), _UNMISTAKABLE - 1, -1):
             text = text.replace(part[:length], mark(secret)).replace(part[-length:], mark(secret))

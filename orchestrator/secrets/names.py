@@ -1,4 +1,4 @@
-"""What a name tells of its value: whether it is that of a variable, a flag, a keyword or a dictionary's key."""
+"""Judges by the name of a variable, flag, keyword or dictionary key whether its value is a secret."""
 
 import re
 from enum import Enum
@@ -61,7 +61,7 @@ def is_secret_to_a_hash(name: str, value: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_secret(name: str) -> bool:
-    """Return whether the name alone shows a secret. In capitals, as in `WANDB_KEY`, a hint is enough."""
+    """Return whether the name alone implies a secret, as `api_key` does, or in capitals `ANY_KEY` and `ANY_PASS`."""
     before, last = ("", "", *words(name))[-2:]
     is_variable = name.rpartition(".")[2].isupper() and bool(before) and before != "env"
     return _spells_secret(name) or (is_variable and last in HINTS)
@@ -86,7 +86,7 @@ def hint_of(name: str) -> Hint | None:
 
 
 def fits(hint: Hint, value: str) -> bool:
-    """Return whether a literal is a secret, given what its name tells."""
+    """Return whether a literal counts as a secret under a name with this hint. Paths and placeholders never do."""
     value = value.strip()
     names_a_variable = bool(re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)) and names_secret(value)
     if not could_be_secret(value) or _NO_VALUE.fullmatch(value):
@@ -102,12 +102,12 @@ def fits(hint: Hint, value: str) -> bool:
 
 
 def is_beside_a_secret(name: str) -> bool:
-    """Return whether it names what goes with a secret and is none, such as a user or the secret's file."""
+    """Return whether a name is that of a harmless companion of a secret, such as `user` or `password_file`."""
     return _last_word(name) in _BESIDE_A_SECRET or _last_word(name) in _POINTERS
 
 
 def names_checksum(name: str) -> bool:
-    """Return whether its value looks random and is public, as a model's revision is."""
+    """Return whether a name, such as `revision` or `sha256`, is that of a public value which looks random."""
     return _last_word(name) in _CHECKSUMS and not hint_of(name)
 
 

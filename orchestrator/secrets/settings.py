@@ -24,9 +24,10 @@ _CODE = re.compile(r"(?:[A-Za-z_]\w*)?[.(\[].*|[a-z]+(?:_[a-z]+)+")
 
 
 def in_settings(text: str, *, prose: bool = False, by_look: bool = True) -> set[str]:
-    """Return the secrets in the text: by the name or the command before them, by shape, and by looking random.
+    """Return the secrets in the text, found by a preceding name or command, or by a known token format.
 
-    In `prose`, a name may be followed by an ordinary word or by code, as in "invalid token: expected a number".
+    With `by_look`, strings that look random count too. With `prose`, an ordinary word or code after a name is not taken
+    for its value, as in "invalid token: expected a number".
     """
     assigned = _assignments(text, prose)
     secrets: set[str] = set()
@@ -81,7 +82,7 @@ def _is_prose(name: str, sign: str, value: str) -> bool:
 
 
 def _expanded(value: str, assigned: dict[str, list[str]]) -> Iterator[str]:
-    """Yield the value or, where it starts with a shell's variable, all that the text gives to that."""
+    """Yield the value itself or, if it starts with a shell variable, that variable's default and assigned values."""
     waiting, followed = [value], set()
     while waiting:
         value = waiting.pop()

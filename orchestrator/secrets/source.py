@@ -56,14 +56,14 @@ class Listing:
 
 
 def redact_lines(lines: Sequence[str]) -> list[str]:
-    """Redact lines of source whose files are not at hand. What one of them shows to be a secret is one in all."""
+    """Return separate lines of source, redacted without their files. A secret found in one is marked in all."""
     spans = {line: _remembered(line, _in_line(line)) for line in set(lines)}
     redacted = {line: _marked(line, its_spans) for line, its_spans in spans.items()}
     return [redacted[line] for line in lines]
 
 
 def find_in_sources(sources: Sequence[str]) -> list[list[Span]]:
-    """Remember the secrets of these files, and return where they stand in each. No span passes a line's end."""
+    """Remember the secrets in these Python sources, and return each one's spans. No span crosses a line's end."""
     trees = [_parse(source) for source in sources]
     literals = secret_literals([tree for tree in trees if tree])
     spans_of_sources = []
@@ -118,6 +118,7 @@ def _offset(source: str, line_starts: list[int], line: int, column_bytes: int) -
 
 
 def _in_comment(token: re.Match[str]) -> list[Span]:
+    """Return the spans of the secrets in a comment token, or none if the token is a string."""
     comment = (token["comment"] or "").lstrip("# ")
     if not comment:
         return []
@@ -128,7 +129,7 @@ def _in_comment(token: re.Match[str]) -> list[Span]:
 
 
 def _in_line(line: str) -> list[Span]:
-    """Find the secrets in a lone line: as code if it can be completed to a statement, and otherwise as text."""
+    """Return the spans of the secrets in one line, read as code if it can be made to parse, and else as text."""
     code = line.strip().removesuffix("\\")
     indent = len(line) - len(line.lstrip())
     for before, after in _COMPLETIONS:
@@ -142,7 +143,7 @@ def _in_line(line: str) -> list[Span]:
 
 
 def _contents(token: re.Match[str]) -> Iterator[Span]:
-    """Yield what a string spells out between its quotes, which leaves out the fields of an f-string."""
+    """Yield the spans between a string token's quotes, leaving out the fields of an f-string."""
     if token["comment"]:
         return
     start, end = token.span("long" if token["triple"] else "short")
@@ -153,7 +154,10 @@ def _contents(token: re.Match[str]) -> Iterator[Span]:
 
 
 def _remembered(source: str, spans: list[Span]) -> list[Span]:
-    """Split the spans by line, and remember each piece as it is spelled, since that is how a traceback quotes it."""
+    """Split the spans by line, remember each piece's source text as a secret, and return the pieces' spans.
+
+    A traceback quotes a secret as the source spells it.
+    """
     pieces = []
     for start, end in spans:
         for piece in re.compile(r"\S(?:.*\S)?").finditer(source, start, end):

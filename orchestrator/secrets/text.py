@@ -48,12 +48,12 @@ def shown(name: str, value: Any) -> Any:
 
 
 def remember(name: str, value: Any) -> None:
-    """From now on, `redact` finds this setting's secrets wherever their values turn up."""
+    """Add a setting's secrets to the known ones, so that `redact` replaces them wherever they turn up."""
     shown(name, value)
 
 
 def found_in(environ: Mapping[str, str]) -> list[str]:
-    """List the secrets in these variables: whole values by their names, and parts, as of a URL, by shape."""
+    """Return the secrets in environment variables: whole values by their name, and parts by a known format."""
     return [secret for name, value in environ.items() for secret in _in_variable(name, value)]
 
 
@@ -70,7 +70,7 @@ def redact_known(text: str) -> str:
 
 
 def redact_json(document: str) -> str:
-    """Redact each string of a JSON document, so that it remains one."""
+    """Return a JSON document with each of its strings redacted, so that it stays valid JSON."""
 
     @cache
     def redacted(literal: str) -> str:
@@ -96,6 +96,7 @@ def by_shape(text: str) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _in_variable(name: str, value: str) -> tuple[str, ...]:
+    """Return a variable's whole value if that is a secret, or else the parts of it that have a secret's format."""
     if is_secret(name, value):
         return (value,)
     return tuple(dict.fromkeys(by_shape(value)))

@@ -34,7 +34,10 @@ def answer(
     confirmed: Confirmed | None,
     suggested: Mapping[str, Ratio],
 ) -> Tuned:
-    """Put the answer of `tune` together, and write its patch into the folder in place of any earlier one."""
+    """Return the result of `tune`, and write its patch into the folder in place of any earlier one.
+
+    `confirmed` is None if no change held up. `suggested` has the gains of the unproved changes, by name.
+    """
     space = bench.space
     suggestions = [_suggestion(name, gain, standings, space) for name, gain in suggested.items()]
     warnings: list[Note | str] = list(dict.fromkeys(baseline.warnings))
@@ -82,7 +85,10 @@ def _with_changes(unchanged: Tuned, best: Candidate, confirmed: Confirmed, bench
 
 
 def _rejected(standings: Standings, suggested: Collection[str]) -> Iterator[Rejected]:
-    """Yield every value of the dimensions that came to nothing, and the values of the others that were beaten."""
+    """Yield, with a reason, each value of a setting that was neither kept nor suggested.
+
+    For a setting that was, yield only its other values that were tried and rejected.
+    """
     chosen = {**standings.best, **{name: standings.promising[name] for name in suggested}}
     for choice in standings.dimensions.choices():
         value = standings.dimensions.value(choice)
@@ -92,6 +98,7 @@ def _rejected(standings: Standings, suggested: Collection[str]) -> Iterator[Reje
 
 
 def _kept(change: Change, gain: Ratio, by_hand: Sequence[Edit], bench: Bench) -> Kept:
+    """Describe a confirmed change for the user. `by_hand` are the edits that the patch could not hold."""
     survey = bench.space.survey
     remedy = bench.space.remedy(change.name)
     place = _place(change, survey)
@@ -114,7 +121,7 @@ def _kept(change: Change, gain: Ratio, by_hand: Sequence[Edit], bench: Bench) ->
 
 
 def _alters_a_seeded_run(change: Change, bench: Bench) -> bool:
-    """Tell whether a value of the user's own changes the results. Without time to find out, it is taken to."""
+    """Return whether a value from the user's lists fails to reproduce the seeded run, or time ran out to check."""
     try:
         return bench.compare_seeded({change.name: change.value}) != PASSED
     except BudgetSpent:
@@ -122,6 +129,7 @@ def _alters_a_seeded_run(change: Change, bench: Bench) -> bool:
 
 
 def _suggestion(name: str, gain: Ratio, standings: Standings, space: Space) -> Suggestion:
+    """Describe a faster but unproved change for the user, with the condition under which it is right."""
     value = standings.promising[name]
     remedy = space.remedy(name)
     change = space.change(name, value)
@@ -181,7 +189,10 @@ def _variables(changes: Sequence[Change]) -> dict[str, str]:
 
 
 def _arguments(best: Candidate, flags: Sequence[Edit], bench: Bench) -> tuple[str, ...]:
-    """Return what to pass: to a script the words of its line that change, and for a job the flags of `run`."""
+    """Return the arguments that apply `best`: a script's changed words, or a job's `--set`s, and then `flags`.
+
+    `flags` are the edits that Hugging Face's parser takes from the command line.
+    """
     space = bench.space
     words = []
     if bench.sweep.script:

@@ -64,7 +64,7 @@ class Bench:
         """How long a trial of the job itself takes, once `baseline` has found out."""
 
     def baseline(self) -> Baseline:
-        """Time the job as it is. From then on, the bench knows what a trial costs and when one has hung."""
+        """Time the unchanged job, or raise if it fails. Its duration sets later trials' timeouts and cost estimate."""
         row = self._trial({}, _SEARCH, 0)
         if row["status"] != "ok":
             raise OrchestratorError(f"The unchanged job failed when it was timed again.\n{row['error']}")
@@ -72,7 +72,7 @@ class Bench:
         return Baseline(_rate(row), row["unit"], (row.get("warnings") or "").splitlines())
 
     def rate(self, candidate: Candidate, repeat: int, stage: str = _SEARCH) -> float | Note:
-        """Return a candidate's rate in one trial, or why that trial failed."""
+        """Return a candidate's samples per second in one trial, or a note that says why the trial failed."""
         row = self._trial(candidate, stage, repeat)
         return _rate(row) if row["status"] == "ok" else seeded.failure(row)
 
@@ -83,7 +83,7 @@ class Bench:
         return [rates[position] for position in range(len(arms))]
 
     def affords(self, candidate: Candidate, reserved_trials: int) -> bool:
-        """Tell whether the budget allows trying a candidate, and so many trials afterwards."""
+        """Return whether the budget allows trying a candidate and `reserved_trials` more. A stored one is free."""
         assert self._usual_trial_s
         if self._records.find(self.space.point(candidate), _SEARCH, 0):
             return True
@@ -93,7 +93,7 @@ class Bench:
         return trials_left > reserved_trials + _TRIALS_FOR_ONE_CANDIDATE
 
     def check(self, candidate: Candidate) -> SeededCheck:
-        """Check that a candidate trains as the job does.
+        """Check that a candidate trains to the same results as the unchanged job, and return the verdict.
 
         The changes that must keep the results are compared with the job's own seeded run. With the others, which the
         user allowed or listed, the loss need only stay finite.
@@ -103,13 +103,13 @@ class Bench:
         return seeded.worst_check([same_results, self._check_finite(candidate)])
 
     def compare_seeded(self, candidate: Candidate) -> SeededCheck:
-        """Check that a candidate's seeded run ends as the job's own does."""
+        """Compare the final loss and weights of a candidate's seeded run with those of the unchanged job's."""
         ours = self._trial(candidate, _SEEDED, 0)
         theirs = self._trial({}, _SEEDED, 0)
         return seeded.compared(ours, theirs, lambda: self._trial({}, _SEEDED, 1), self.space.case.precision)
 
     def patch(self, candidate: Candidate) -> patch.Patch:
-        """Write a candidate's proved changes. The rest are left to be made from outside, so that they can be timed."""
+        """Return the in-memory patch of a candidate's proved changes. Other edits go in its `left`, for run time."""
         changes = self.space.changes(candidate)
         proved = [change for change in changes if change.finding == PROVED]
         written = patch.write(proved, self.space.survey, self.sweep.base_dir)
@@ -119,6 +119,7 @@ class Bench:
         return written
 
     def _check_finite(self, candidate: Candidate) -> SeededCheck:
+        """Check that a candidate's loss stays finite, or its seeded run's weights if timed trials give no loss."""
         timed = self._trial(candidate, _SEARCH, 0)
         if seeded.check_finite(self._trial({}, _SEARCH, 0)) == PASSED:
             return seeded.check_finite(timed)
@@ -141,6 +142,7 @@ class Bench:
         return self._records.add(replace(trial, repeat=repeat), stage)
 
     def _task(self, candidate: Candidate, stage: str) -> Task[TimeResult]:
+        """Return the task for a candidate's trial: a seeded run, a profile, or with no schedule a steady timing."""
         if not self._schedule:
             return self._steady_task(candidate)
         written = self.patch(candidate)
@@ -159,7 +161,7 @@ class Bench:
         return TimeTask(seconds=self.sweep.seconds)
 
     def _timeout_s(self, candidate: Candidate) -> float | None:
-        """Return a limit by which a candidate that hangs cannot take the budget with it, or None for the sweep's."""
+        """Return a candidate's timeout, about four usual trials or more if it compiles, or None for the sweep's."""
         if not candidate or not self._usual_trial_s:
             return None
         limit_s = 4 * self._usual_trial_s + 15

@@ -17,7 +17,7 @@ SUSPECT = 0.08
 
 @dataclass(frozen=True)
 class Dimension:
-    """One setting that the search may change: a remedy, or a list of the user's."""
+    """One setting that the search may change: a remedy, or a key for which the sweep lists several values."""
 
     name: str
     values: Sequence[Any]
@@ -67,10 +67,11 @@ class Dimensions:
         return Choice(name, self[name].values.index(candidate[name]))
 
     def key(self, candidate: Candidate) -> Key:
+        """Return a candidate in hashable form: each dimension's value as its index, or `UNSET`."""
         return tuple(self.choice(name, candidate).position if name in candidate else UNSET for name in self._by_name)
 
     def pruned(self, candidate: Candidate) -> Candidate:
-        """Return the candidate without the changes that need one which it lacks, in the order of the dimensions."""
+        """Return the candidate, in the dimensions' order, without any change whose `needs` it does not include."""
         kept = {}
         for dimension in self:
             need_is_met = dimension.needs is None or dimension.needs in candidate

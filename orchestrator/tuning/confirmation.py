@@ -60,7 +60,7 @@ def trials_to_confirm(standings: Standings) -> int:
 
 
 class Confirmation:
-    """Settles a finished search's standings: what does not hold up is moved to the rejected."""
+    """Times a search's best and promising changes again, and moves those that show no gain to `rejected`."""
 
     def __init__(self, standings: Standings, bench: Bench) -> None:
         self._standings = standings
@@ -145,10 +145,11 @@ class Confirmation:
         return gain.ratio if _matters(gain.ratio) else no_gain(gain.ratio)
 
     def _stage(self, purpose: str) -> str:
-        """Name the stored trials after the best, so that a resumed search with another best is timed anew."""
+        """Return a stage name made of `purpose` and the best candidate's id, so that another best is timed anew."""
         return f"{purpose}-{self._bench.space.point(self._standings.best).id[:6]}"
 
     def _round(self, arms: Iterable[Candidate], stage: str, number: int) -> Round:
+        """Time each distinct candidate once, and return its rate or failure by its key."""
         distinct = {self._dimensions.key(arm): arm for arm in arms}
         rates = self._bench.run_round(list(distinct.values()), stage, number)
         return dict(zip(distinct, rates, strict=True))
@@ -193,5 +194,5 @@ def _matters(gain: Ratio) -> bool:
 
 
 def _are_clear(gains: Iterable[_Gain]) -> bool:
-    """Tell whether more rounds are needless: no gain looks large enough while its interval still includes 1."""
+    """Return whether each gain either matters or is too small to keep, so that no more rounds are needed."""
     return all(_matters(gain.ratio) or gain.ratio.value < LEAST_CHANGE_GAIN for gain in gains)

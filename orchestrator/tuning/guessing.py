@@ -40,6 +40,7 @@ class Guesser:
         return [Choice(name, position) for name, position in asked.params.items() if position != UNSET]
 
     def was_tried(self, key: Key) -> bool:
+        """Return whether this candidate had been timed, or had failed, before the latest `guess`."""
         return key in self._told
 
     def _tell(self, key: Key) -> None:

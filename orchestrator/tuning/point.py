@@ -23,7 +23,10 @@ _MUST_BE_SINGLE = (
 
 
 def first_point(sweep: Sweep, dispatcher: Dispatcher) -> Point:
-    """Return the job as it is: the sweep's one point, with the first value of each list that joins the search."""
+    """Return the one point to tune, with the first value of each list under params, options and env.
+
+    Raise `InputError` if the sweep has several points even so, or the point cannot run here.
+    """
     firsts = {}
     for group in GROUPS:
         firsts[group] = {name: values[:1] for name, values in getattr(sweep, group).items()}

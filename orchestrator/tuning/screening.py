@@ -56,7 +56,7 @@ class Screening:
         return no_gain(Ratio(math.exp(gain), math.exp(gain - half_width), math.exp(gain + half_width)))
 
     def _measured(self, candidate: Candidate, repeats: int) -> list[float]:
-        """Return at least so many log rates of a candidate, timing it as needed. If it failed, there are none."""
+        """Return at least `repeats` log rates of a candidate, timing it as needed, or an empty list if it failed."""
         if not candidate:  # The job itself is always timed twice, which gives the first estimate of the noise.
             repeats = max(2, repeats)
         key = self._dimensions.key(candidate)

@@ -53,6 +53,7 @@ class Search:
         return self._standings
 
     def _try_suspects_together(self) -> None:
+        """Try one candidate with the likeliest value of every proved remedy whose cause costs at least `SUSPECT`."""
         suspects = [dimension for dimension in self._dimensions if dimension.is_suspect and dimension.proved]
         self._challenge_best({dimension.name: dimension.values[0] for dimension in suspects})
 
@@ -75,6 +76,7 @@ class Search:
                 self._try_unproved(candidate, choice)
 
     def _try_combinations(self) -> None:
+        """Try Optuna's guesses, until `PATIENCE` new ones in a row gain nothing or the guesses run out."""
         guesser = Guesser(self._dimensions, self._screening, self._seed)
         proved_count = sum(dimension.proved for dimension in self._dimensions)
         misses = 0
@@ -159,7 +161,10 @@ class Search:
         return candidate, needless
 
     def _keeps_results(self, candidate: Candidate, tested: Choice | None) -> bool:
-        """Check a candidate by a seeded run. If the run can show nothing, its new changes are only promising."""
+        """Return whether a candidate passes `Bench.check`. If it fails, ban `tested`.
+
+        If the check is inconclusive, mark the candidate's new changes as promising but unchecked.
+        """
         check = self._bench.check(candidate)
         if check.verdict == "failed":
             self._screening.failures[self._dimensions.key(candidate)] = check.why
@@ -172,6 +177,7 @@ class Search:
         return check.verdict == "proved"
 
     def _reject(self, choice: Choice | None, why: Note, ban: bool = False) -> None:
+        """Record why a value was rejected and, with `ban`, never try it again. Do nothing if `choice` is None."""
         if choice is None:  # A combination has no one change to blame.
             return
         self._standings.rejected[choice] = why

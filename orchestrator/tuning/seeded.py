@@ -1,4 +1,4 @@
-"""Compares the ends of seeded runs. They can rule a change out, and must never pass one on no evidence."""
+"""Compares the final loss and weights of seeded runs. With nothing to compare, a change is unproved."""
 
 import json
 import math
@@ -36,7 +36,7 @@ def worst_check(checks: Iterable[SeededCheck]) -> SeededCheck:
 
 
 def compared(ours: Row, theirs: Row, theirs_again: Callable[[], Row], precision: str) -> SeededCheck:
-    """Check that a candidate's run ends as the job's own does.
+    """Check that a candidate's seeded run, `ours`, has the final loss and weights of the unchanged job's, `theirs`.
 
     If they differ by more than rounding, the job's own run is repeated, to learn how much it differs from itself.
     """

@@ -31,7 +31,10 @@ class Space:
         shares: Mapping[str, float] | None = None,
         users_lists: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        """`allow` has the side effects that a remedy may have, and `shares` each cause's share of the run."""
+        """Make a dimension of each of the user's lists, and of each remedy that applies, is safe and is allowed.
+
+        `allow` has the side effects that a remedy may have, and `shares` each cause's fraction of the run's time.
+        """
         self.case = case
         self.survey = case.survey or Survey()
         self._shares = shares or {}
@@ -61,12 +64,12 @@ class Space:
         return [REMEDIES[name] for name in candidate if name not in self._users_lists]
 
     def must_keep_results(self, name: str) -> bool:
-        """Tell whether a seeded run must end the same with this change. A value of the user's may change anything."""
+        """Return whether this dimension is a remedy with no side effect, so that a seeded run must end the same."""
         remedy = self.remedy(name)
         return remedy is not None and not remedy.changes
 
     def change(self, name: str, value: Any) -> Change:
-        """Return what one value of one dimension changes."""
+        """Return the sweep keys or code edits that set one dimension to `value`."""
         remedy = self.remedy(name)
         if not remedy:
             return Change(name, value, keys={name: value})
@@ -75,7 +78,7 @@ class Space:
         return change
 
     def changes(self, candidate: Candidate) -> list[Change]:
-        """Return what a candidate changes."""
+        """Return the sweep keys or code edits for each of a candidate's values."""
         changes = {name: self.change(name, value) for name, value in candidate.items()}
         for remedy in self.remedies_in(candidate):
             if remedy.needs:
@@ -113,7 +116,7 @@ class Space:
             self.not_allowed.append(Rejected(remedy.name, None, Note("tune.not_allowed", kind=remedy.changes)))
 
     def _reaching(self, remedy: Remedy, values: Iterable[Any]) -> list[Change]:
-        """Return the changes for those values that reach the job. Without a survey, there is nothing to edit."""
+        """Return a change for each value that can be applied to the job. Code edits need a survey."""
         changes = [remedy.change(self.case, value) for value in values]
         return [change for change in changes if change and (self.case.survey or not change.edits)]
 
@@ -124,13 +127,17 @@ class Space:
         return remedy.needs
 
     def _weight(self, remedy: Remedy) -> float:
+        """Return a remedy's priority: its costliest cause's fraction of the run, below `SUSPECT` for a long shot."""
         share = max((self._shares.get(cause, 0) for cause in remedy.causes), default=0)
         if remedy.long_shot:  # It must never be a suspect.
             return min(share, SUSPECT) / 2
         return share
 
     def _where_met(self, needs: str, change: Change, needed: Change | None) -> Change:
-        """Keep a change to the loaders that meet its need. One loader may have workers, and another none."""
+        """Return `change` without its edits to loaders that lack the setting `needs`, such as `num_workers`.
+
+        `needed` is the candidate's own change to that setting, if it has one.
+        """
         if needed and needed.keys:  # A key reaches all of them.
             return change
         meeting = {loader.number for loader in self.case.built("loader") if loader.facts.get(needs)}

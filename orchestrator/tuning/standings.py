@@ -9,6 +9,8 @@ from orchestrator.tuning.candidates import Candidate, Choice, Dimensions
 
 @dataclass
 class Standings:
+    """The state of a search: the best candidate so far, and the changes that are promising or rejected."""
+
     dimensions: Dimensions
     best: Candidate = field(default_factory=dict)
     """The fastest candidate so far whose changes are all proved."""
@@ -33,7 +35,7 @@ class Standings:
         return {needs: needed_value, **self.best}
 
     def shrink_best(self, kept: Candidate, why: Note) -> None:
-        """Make a part of the best the new best, and reject the rest of it."""
+        """Replace the best candidate by `kept`, a subset of it, and reject the dropped changes for the reason `why`."""
         for name in self.best.keys() - kept.keys():
             self.rejected[self.dimensions.choice(name, self.best)] = why
         self.best = kept

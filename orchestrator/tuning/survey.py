@@ -86,7 +86,7 @@ def _files_are_unchanged(sweep: Sweep, survey: Survey) -> bool:
 
 
 def _record(trial: TrialRow, stage: str, records: TuneRecords) -> None:
-    """Store a trial of the job as it is, and give up if it failed."""
+    """Store a trial of the unchanged job, and raise `OrchestratorError` if it failed."""
     row = records.add(trial, stage)
     if trial.result.measured:
         return
@@ -97,7 +97,10 @@ def _record(trial: TrialRow, stage: str, records: TuneRecords) -> None:
 
 
 def _diagnosis(point: Point, surveyed: TuningResult, survey_schedule: Schedule, trial_s: float) -> Diagnosis:
-    """Read a survey's result. Later trials take `trial_s`, unless only one as long as the survey would be fair."""
+    """Build a diagnosis from a survey's result, with a schedule of `trial_s` seconds for later trials.
+
+    They keep the survey's longer schedule if the job has rare pauses, a long warm-up or uneven steps.
+    """
     assert surveyed.whole_run and surveyed.measured and surveyed.survey
     steady = surveyed.measured
     shares = _shares(point, surveyed)

@@ -41,9 +41,11 @@ class _SurveyReport(ProfileReport):
 
 @dataclass(frozen=True)
 class _TuningTask(TrainingTask[TuningResult]):
+    """The base of the tasks that profile the job with some changes made, and combine its ranks' profiles."""
+
     schedule: Schedule
     edits: tuple[Edit, ...] = ()
-    """The changes to make from outside."""
+    """The edits to apply at run time, through hooks, and not in the source."""
     sources: dict[str, bytes] = field(default_factory=dict)
     """Patched files, by the digest of those that they stand in for."""
 
@@ -73,7 +75,7 @@ class _TuningTask(TrainingTask[TuningResult]):
     def _completed(
         self, result: TuningResult, steady: Measurements, trial: Trial[Any], ranks: Sequence[Outcome]
     ) -> TuningResult:
-        """Add the measurements, with the rate at which a whole run gets through distinct samples."""
+        """Return the result with `steady` and the whole run's distinct samples per second, or else a failure."""
         whole_run = result.whole_run
         if not whole_run:
             return TuningResult("failed", "it ended too soon to be timed. Give it more epochs or steps.")
@@ -129,6 +131,7 @@ class SeededTask(_TuningTask):
     def _completed(
         self, result: TuningResult, steady: Measurements, trial: Trial[Any], ranks: Sequence[Outcome]
     ) -> TuningResult:
+        """Return the result with `steady` and an even sample of rank 0's final weights."""
         weights: list[float] = next(iter(ranks[0].report.trained.weights), [])
         sample = weights[:: 1 + len(weights) // MOST_WEIGHTS]
         return replace(result, measured=replace(steady, weights=json.dumps(sample)))
@@ -136,7 +139,7 @@ class SeededTask(_TuningTask):
 
 @dataclass(frozen=True, kw_only=True)
 class EditedTimeTask(TimeTask):
-    """Time the steady steps of the job with some changes made from outside."""
+    """Time the steady steps of the job with some edits applied at run time, through hooks."""
 
     edits: tuple[Edit, ...]
 
@@ -160,6 +163,8 @@ class _InspectingProfiler(Profiler):
 
 
 class _Surveyor(_InspectingProfiler):
+    """A profiler that runs the proofs at the end, and puts the survey into its report."""
+
     def __init__(self, process: Process, reporter: Reporter, journal: Journal, builds: Builds) -> None:
         super().__init__(process, reporter, journal)
         self._builds = builds
@@ -170,7 +175,7 @@ class _Surveyor(_InspectingProfiler):
 
 
 class _SeededProfiler(_InspectingProfiler):
-    """It needs the journal only to cut epochs short, and samples no stacks."""
+    """A profiler that seeds the script and stops after `steps` steps. It cuts epochs short but samples no stacks."""
 
     def __init__(self, process: Process, reporter: Reporter, journal: Journal, steps: int) -> None:
         super().__init__(process, reporter, journal)
@@ -187,7 +192,7 @@ class _SeededProfiler(_InspectingProfiler):
 
 
 def _warmup_and_rest(profile: RankProfile) -> tuple[list[Step], Timing]:
-    """Split a profile's steps, less their validation, into the first few and a window of at least one."""
+    """Split a profile's steps, less validation time, into up to `FIRST_STEPS` of warm-up and a timing of the rest."""
     steps = [
         Step(step.wall_s - step.validation_s, step.wait_s, step.samples, new_epoch=step.new_epoch)
         for step in profile.steps

@@ -62,6 +62,7 @@ class _FixRecords:
         return bool(self._rows) and all((name, rounds - 1) in self._rows for name, _ in self._rows)
 
     def count_missing(self, rounds: int) -> int:
+        """Return how many trials are still needed for every candidate to have `rounds` of them."""
         stored = [name for name, repeat in self._rows if repeat < rounds and name in self.names.values()]
         return rounds * len(self.names) - len(stored)
 
@@ -143,6 +144,7 @@ def _fixes(space: Space, dispatcher: Dispatcher) -> dict[str, Candidate]:
 def _run(
     comparisons: Sequence[_Comparison], rounds: int, points: Sequence[Point], dispatcher: Dispatcher, progress: Progress
 ) -> None:
+    """Reserve workers for all the candidates, and time each comparison's candidates in `rounds` rounds."""
     progress.say("Trying the remedies.")
     progress.expect(sum(comparison.records.count_missing(rounds) for comparison in comparisons))
     to_reserve = list(points)

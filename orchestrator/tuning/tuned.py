@@ -61,6 +61,8 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Tuned:
+    """The result of `tune`: the rates before and after, the changes kept, suggested or rejected, and the patch."""
+
     output: str
     workers: int
     unit: str

@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 
 
 def install_hooks() -> None:
+    """Patch this Python's HTTP clients and, if the trial redirects them, its file calls."""
     sys.path.append(str(HERE.parents[2]))
     try:
         from orchestrator.guard import clients, paths, plan, redirects, seccomp
@@ -28,6 +29,7 @@ def install_hooks() -> None:
 
 
 def run_the_one_that_this_hides() -> None:
+    """Run the next `sitecustomize` on `sys.path`, which this file shadows, if there is one."""
     later = [entry for entry in sys.path if not entry.startswith(str(HERE.parents[1]))]
     spec = PathFinder.find_spec("sitecustomize", later)
     if spec and spec.origin:

@@ -1,4 +1,4 @@
-"""In a rank of a tuning trial: see what the job builds, and change it from outside."""
+"""Runs in each rank of a tuning trial: records the objects that the job builds, and edits them at run time."""
 
 import gc
 import random
@@ -39,7 +39,7 @@ def seed_loaders(process: Process, epoch_batches: int) -> None:
 
 
 def seed(process: Process) -> None:
-    """Seed a script's random numbers, as a session does a job's."""
+    """Seed Python's, NumPy's and the framework's generators with the trial's seed plus this process's rank."""
     target = process.trial.target
     number = (target.seed + process.rank) % 2**32
     random.seed(number)

@@ -15,7 +15,7 @@ from orchestrator.tuning.rank.proofs.program import Program, Running, users_modu
 
 
 class Builds:
-    """Keeps a `Built` in the survey for each origin that the hooks report."""
+    """Records each loader, optimizer, wrapper or the like that the job builds, and applies the trial's edits."""
 
     def __init__(self, tuning: Tuning, home: Path, folder: Path, root: str) -> None:
         """`home` is the sweep's folder, `folder` the script's, and `root` what the file guard puts before both."""
@@ -25,7 +25,7 @@ class Builds:
         else:
             self.survey = Survey(folder=str(folder).replace(root, ""))
         self.proofs: list[Callable[[Program], None]] = []
-        """Each adds its findings to the survey."""
+        """The functions that `prove` calls. Each adds its findings to the survey."""
         self.stacks: dict[str, list[Running]] = {}
         """The user's frames at the first `setup`, and at the first `step`."""
         self._folder = folder
@@ -33,7 +33,7 @@ class Builds:
         self._by_origin: dict[Origin, Built] = {}
 
     def follow(self, builder: Builder, then: Callable[[Built, Construction], object] | None = None) -> None:
-        """Note and edit the arguments of a builder's calls. `then` is called after each."""
+        """Hook a constructor, to record its arguments and apply this trial's edits. `then` runs after each call."""
         builder.before(Layer.TUNING, self._note_and_edit)
         if then:
             builder.after(Layer.TUNING, lambda construction: then(self.built(construction.origin), construction))
@@ -46,20 +46,20 @@ class Builds:
         return self._by_origin[origin]
 
     def call_at(self, span: CallSpan | None) -> Call | None:
-        """Return the call as a patch will know it, with its file named from the script's folder."""
+        """Return a call's position with its file relative to the script's folder, and record the file's digest."""
         return Call(self._note_file(span.file), span.line, span.end_line, span.end_byte) if span else None
 
     def edits(self, kind: str, number: int) -> list[Edit]:
         return [edit for edit in self.tuning.edits if edit.kind == kind and edit.number == number]
 
     def run_statements(self, built: Built, model: Any = None) -> None:
-        """Run those of its edits that are statements, and not arguments."""
+        """Execute an object's edits that are statements and not arguments, with `model` in place of `{model}`."""
         for edit in self.edits(built.kind, built.number):
             if not edit.keyword:
                 exec(f"{edit.imports}\n{edit.code.replace('{model}', 'model')}", {"model": model})
 
     def program(self) -> Program:
-        """Return the user's modules, with the script itself, as they are now."""
+        """Parse the user's imported modules and the script itself into a `Program`."""
         namespaces = [running.frame.f_globals for stack in self.stacks.values() for running in stack]
         return Program([*users_modules(), *(names for names in namespaces if "__file__" in names)])
 
@@ -73,6 +73,7 @@ class Builds:
                 self._note_file(file)
 
     def _note_and_edit(self, construction: Construction) -> None:
+        """Record a constructor's plain arguments as facts, then replace those that this trial's edits set."""
         built = self.built(construction.origin, construction.called)
         built.facts = plain_values(construction.given) | built.facts
         args, kwargs = construction.args, construction.kwargs
@@ -85,7 +86,7 @@ class Builds:
                 kwargs[edit.keyword] = value_of(edit, kwargs.get(edit.keyword))
 
     def _note_file(self, path: str) -> str:
-        """Keep a file's digest, and return its name from the script's folder."""
+        """Return a file's path relative to the script's folder and, in a survey, record its digest."""
         file = os.path.relpath(path.replace(self._root, ""), str(self._folder).replace(self._root, ""))
         if self.tuning.survey and file not in self.survey.digests:
             with contextlib.suppress(OSError):
@@ -94,7 +95,7 @@ class Builds:
 
 
 def value_of(edit: Edit, old: Any = None) -> Any:
-    """Evaluate an edit to an argument that was `old`."""
+    """Evaluate an edit's code and return the argument's new value. `old` is what `{old}` stands for."""
     names = {"old": old}
     exec(edit.imports, names)
     return eval(edit.code.replace("{old}", "old"), names)

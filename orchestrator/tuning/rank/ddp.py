@@ -1,4 +1,4 @@
-"""The evidence on which DDP's remedies are safe, and `no_sync` from outside."""
+"""Observes DDP wrappers to judge which remedies are safe, and applies `no_sync` without editing the source."""
 
 import statistics
 from collections import defaultdict
@@ -83,6 +83,7 @@ class _DdpSurvey:
         builds.proofs.append(self._prove)
 
     def _before_forward(self, ddp: Any, _: Any) -> None:
+        """Count a syncing pass, note if the last one left weights unused, and record where the model is called."""
         if not torch.is_grad_enabled():
             return
         if ddp.require_backward_grad_sync:
@@ -97,6 +98,7 @@ class _DdpSurvey:
                 self._forward_lines[frame.f_code].add(frame.f_lineno)
 
     def _before_update(self, optimizer: Any, *_: Any) -> None:
+        """Record this step's number of syncs, and now and then check whether the buffers have changed."""
         self._optimizers[id(optimizer)] = optimizer
         if not self._syncs:
             return
@@ -133,6 +135,7 @@ class _DdpSurvey:
             accumulation.findings["synced_reads"] = attempt(self._obstacles_to_no_sync(program, accumulation))
 
     def _obstacles_to_no_sync(self, program: Program, accumulation: Built) -> Iterator[str]:
+        """Yield the reasons not to skip syncs in this loop. If there are none, record the `sync_when` test."""
         if not self._loop or not accumulation.name:
             yield "the loop is a library's, or has no name for the DDP wrapper"
             return

@@ -20,7 +20,10 @@ MOST_KEPT = 8  # loaders of one line, for a script that builds a new one in ever
 
 
 class LoaderSurvey:
-    """Its tables are keyed by the number of the loaders' `Built`."""
+    """Records the job's `DataLoader`s and where they are read, and proves whether their workers may change.
+
+    Its dictionaries are keyed by `Built.number`.
+    """
 
     def __init__(self, builds: Builds) -> None:
         self._builds = builds
@@ -42,6 +45,7 @@ class LoaderSurvey:
             self._built_in.setdefault(built.number, running(users_frames()[:1]))
 
     def _start_epoch(self, proceed: Any, loader: Any) -> Any:
+        """Start a pass over a loader, after recording that it is read and whether it is the training loader."""
         origin = builders.LOADER.origin_of(loader)
         if origin:
             built = self._builds.built(origin)
@@ -53,6 +57,7 @@ class LoaderSurvey:
         return proceed(loader)
 
     def _note_reading(self, built: Built, loader: Any) -> None:
+        """Record the stack at a loader's first pass and, before training begins, the state that fetching reads."""
         readings = self._readings[built.number]
         if len(readings) >= MOST_KEPT or any(reading.loader is loader for reading in readings):
             return

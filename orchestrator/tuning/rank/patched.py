@@ -13,7 +13,7 @@ from orchestrator.trial.frames import is_users
 
 
 def install(sources: dict[str, bytes]) -> None:
-    """`sources` are the patched files, by the digest of those that they stand in for."""
+    """Make Python run patched source in place of the user's files. `sources` is keyed by the original's digest."""
 
     def patched_source(path: str) -> bytes | None:
         if not is_users(path) or not Path(path).is_file():

@@ -21,7 +21,10 @@ from orchestrator.patching import around
 
 
 def install(epoch_batches: int) -> None:
-    """`epoch_batches` is the length to which epochs are cut."""
+    """Patch PyTorch's loaders to seed each batch from its indices, and each shuffle from its epoch.
+
+    `epoch_batches` is the length to which epochs are cut.
+    """
 
     def start(proceed: Any, loader: Any) -> Any:
         with _own_numbers(0):

@@ -1,4 +1,4 @@
-"""The moment just before training, where a remedy's statement goes, and what the process as a whole is like."""
+"""Runs remedies' statements just before training, and records the process's cores, threads and GC time."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from orchestrator.tuning.rank.proofs.program import Program, running
 
 
 def reached(builds: Builds) -> None:
-    """Run the statements that go just before training. Only the first call does anything."""
+    """Execute the trial's "setup" edits and, in a survey, record the stack. Only the first call does anything."""
     if not builds.survey.of("setup"):
         builds.run_statements(builds.built(origins.here("setup")))
         if builds.tuning.survey:
@@ -36,7 +36,7 @@ class ProcessSurvey:
         gc.callbacks.append(self._collecting)
 
     def step(self, threads: int) -> None:
-        """Bring the facts up to date. Call it at each step, with the framework's number of compute threads."""
+        """Update the survey's `cores`, `gc_share` and `threads`. Call it at each step, with the compute threads."""
         if self._first_step_at is None:
             self._first_step_at = time.perf_counter()
             self._builds.stacks["step"] = running(users_frames())

@@ -30,6 +30,7 @@ class _Fit:
 
 
 def install(builds: Builds, is_script: bool) -> None:
+    """Hook Keras's `compile` and `fit` for a script, or `KerasJob` for a job, to record and edit their calls."""
     if is_script:
         builds.follow(builders.KERAS_COMPILE, then=lambda *_: setup.reached(builds))
         builds.follow(builders.KERAS_FIT)
@@ -70,6 +71,7 @@ class _FitSurvey:
         self._fits.append(_Fit(arguments, running(users_frames())))
 
     def _takes_python_function(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function such as `tf.py_function`, and record the Python callable that it was given."""
         self._python_functions += [*args[:1], kwargs.get("generator"), kwargs.get("func")]
         return original(*args, **kwargs)
 

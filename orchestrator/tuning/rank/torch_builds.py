@@ -26,6 +26,7 @@ class _NamedModel(NamedTuple):
 
 
 def install(builds: Builds, is_script: bool) -> None:
+    """Hook PyTorch's loaders, wrappers and optimizers, and the trainers, to record and edit their construction."""
     builds.follow(builders.DDP, then=partial(ddp_built, builds))
     builds.follow(builders.FSDP1, then=_fsdp1_built)
     if hasattr(fsdp, "fully_shard"):
@@ -50,7 +51,7 @@ def _fsdp1_built(built: Built, construction: Construction) -> None:
 
 
 def _check_fusable(built: Built, construction: Construction) -> None:
-    """Find whether a fused kernel can do this optimizer's update. It takes dense, real weights."""
+    """Record the optimizer's `fusable` finding: proved for Adam, AdamW or SGD on contiguous float weights."""
     optimizer = construction.instance
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
@@ -63,7 +64,7 @@ def _check_fusable(built: Built, construction: Construction) -> None:
 
 
 def _optimizer_built(builds: Builds, construction: Construction) -> None:
-    """Run the statements that go before training, on the model whose weights this optimizer was given."""
+    """Run the "setup" edits, then find the model that holds this optimizer's weights, and record and edit it."""
     setup.reached(builds)
     weights = construction.instance.param_groups[0]["params"]
     if not weights:

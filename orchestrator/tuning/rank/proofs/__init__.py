@@ -11,7 +11,7 @@ from orchestrator.spec.tuning import PROVED, Finding
 
 
 def attempt(obstacles: Iterator[str | Finding]) -> Finding:
-    """Run a proof up to its first obstacle. A proof that raises has proved nothing, and does not end the survey."""
+    """Return a proof's first obstacle as a finding, or `PROVED` if it yields none. An exception is "unproved"."""
     try:
         first = next(obstacles, PROVED)
     except Exception as error:

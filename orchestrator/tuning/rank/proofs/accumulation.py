@@ -38,10 +38,10 @@ class Accumulating:
 
 
 def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[str]:
-    """Yield the obstacles to syncing only where the loop is about to step.
+    """Yield the obstacles to syncing only in iterations that step. If there are none, set `seen.sync_when`.
 
-    The loop's turn falls into a guarded part, which runs only when the test holds, and the rest. The rest may not read
-    gradients. Code outside the loop may, or may train on, only if the loop can be made to end on a synced turn.
+    Inside the loop, only the code under the `if` that guards the step may read gradients. Code outside the loop may
+    read them only if the loop's final iteration can be recognised, and so synced too.
     """
     dead = _switched_off(program, seen)
     yield from _wrapper_differs(program, seen, dead)
@@ -71,7 +71,7 @@ def gradients_read_unsynced(program: Program, seen: Accumulating) -> Iterator[st
 
 
 def _switched_off(program: Program, seen: Accumulating) -> set[ast.AST]:
-    """Find the branches that never run, since they need a global option which is off and which no later code sets."""
+    """Return the nodes of `if` branches that never run: they test a global flag that is False and stays so."""
     later = program.later(seen.stack)
     stored = {word(node) for node in later if is_stored(node)}
     if any(word(node) in ("setattr", "vars", "globals", "__dict__") for node in later):
@@ -112,6 +112,7 @@ def _wrapper_differs(program: Program, seen: Accumulating, dead: set[ast.AST]) -
 
 
 def _buffers_may_change(program: Program, seen: Accumulating, buffers: dict[str, Any]) -> Iterator[str]:
+    """Yield an obstacle for each place in the code still to run that may modify one of these buffers."""
     later = program.later(seen.stack)
     names = {path.rpartition(".")[2] for path in buffers}
     uses = Flow(program, Aliases(program, seen.stack, buffers.values()), later).sorted_uses()
@@ -159,7 +160,7 @@ def _may_read_gradients(program: Program, use: Use) -> bool:
 
 
 def _has_true_length(turn: Turn, frame: Any) -> bool:
-    """Tell whether the loop runs exactly `len` turns. A stream's `len` may be a guess, which would miss the last."""
+    """Return whether `len` of what the loop iterates over is exact. An `IterableDataset`'s may be a guess."""
     if turn.counted is None:
         return True
     first, *attributes = ast.unparse(turn.counted).split(".")

@@ -21,17 +21,17 @@ MOST_LIBRARY_DEPTH = 4  # A trainer holds its loader a few objects deep. Beyond 
 
 
 class Share(enum.Flag):
-    """What an expression's value may have in common with the watched objects."""
+    """How a value may alias the watched objects: not at all, by being one, by containing one, or both."""
 
     NONE = 0
     ITSELF = 1
     PARTS = 2
-    """Its items or attributes."""
+    """The value's items or attributes may be watched objects."""
     BOTH = 3
 
 
 class Aliases:
-    """The share of the watched objects in each variable and attribute that exists now.
+    """Records, for each live variable and attribute, whether it is or contains a watched object: its `Share`.
 
     The search starts from the user's globals, frames and objects, and goes through containers, closures and attributes.
     """
@@ -39,7 +39,7 @@ class Aliases:
     def __init__(
         self, program: Program, stack: Sequence[Running], watched: Iterable[Any], bulk: Sequence[dict[int, Any]] = ()
     ) -> None:
-        """The objects in `bulk` are watched too, but not looked into."""
+        """Search for aliases of `watched`. Objects in `bulk`, by id, are watched too, but not looked into."""
         self._bulk = bulk
         self.variables: dict[tuple[ast.AST, str], Share] = defaultdict(lambda: Share.NONE)
         self.own_attributes: dict[str, Share] = defaultdict(lambda: Share.NONE)
@@ -66,6 +66,7 @@ class Aliases:
         self._search(stack)
 
     def _search(self, stack: Sequence[Running]) -> None:
+        """Visit all that the watched objects, the stack's frames and the user's globals lead to, breadth first."""
         roots = [*self._watched.values(), *_held_by_libraries(self._program)]
         self._pending.extend((root, 0) for root in roots)
         for frame, _ in stack:
@@ -86,13 +87,13 @@ class Aliases:
             self.variables[self._program.owner(scope, name), name] |= self._named(name, value, 0)
 
     def _named(self, name: str, value: Any, depth: int) -> Share:
-        """Return the share of a variable's or an attribute's value, and note it if it is a watched object's method."""
+        """Return the `Share` of the value called `name`, and record the name if it is a watched object's method."""
         if type(value) in (BuiltinMethodType, MethodType) and id(value.__self__) in self._watched:
             self.bound_methods[name] = value.__name__
         return self._share(value, depth)
 
     def _share(self, value: Any, depth: int) -> Share:
-        """Return a live value's share. Containers are searched at once, and other objects are queued."""
+        """Return whether a live value is or contains a watched object. Queue other objects to be looked into."""
         if known.is_immutable(value):
             return Share.NONE
         if id(value) in self._seen:
@@ -111,6 +112,7 @@ class Aliases:
         return share
 
     def _holds_watched(self, container: Any, depth: int) -> bool:
+        """Return whether any item of a container is or contains a watched object."""
         contents = self._program.heap.contents(container)
         shares = [self._share(item, depth) for item in contents.items]  # all of them, so that each is looked into
         if any(shares):
@@ -152,7 +154,7 @@ class Aliases:
                 self.fields.add(name)
 
     def _bind(self, function: Any, arguments: list[Any]) -> None:
-        """Note a function that will be called with these arguments, if any of them shares in a watched object."""
+        """Add a user's function to `bound_functions` if any of these arguments is or contains a watched object."""
         self._share(function, 0)
         function = getattr(function, "__func__", function)
         shares = [self._share(argument, 0) for argument in arguments]

@@ -33,14 +33,14 @@ _READ_THEIR_ARGUMENTS = ("torch.utils.data.", "torch.save", "tqdm.", "builtins.v
 
 
 def seen_to_change(before: Reach, after: Reach) -> Iterator[Finding]:
-    """Yield a failure for each value that differs between two walks over what fetching reads."""
+    """Yield a failed finding for each value that fetching reads and that differs between two snapshots."""
     for key, summary in before.state.items():
         if after.state.get(key, summary) != summary:
             yield Finding("failed", f"`{key[1]}`, which fetching reads, changed while the job trained")
 
 
 def fetching_has_effects(program: Program, reach: Reach, collate: Any = None) -> Iterator[str]:
-    """Yield each way in which fetching may leave something behind, which a worker would keep to itself."""
+    """Yield each side effect that fetching a batch may have, which would stay inside a loader's worker process."""
     yield from reach.obstacles
     region = _nodes_of(reach.functions)
     for node in program.in_order(region):
@@ -81,7 +81,7 @@ def script_interferes(
 
 
 def _interferes_by_name(program: Program, reach: Reach, aliases: Aliases, later: set[ast.AST]) -> Iterator[str]:
-    """Yield what the flow of objects cannot show: later code that sets a variable, a seed or a file that is read."""
+    """Yield an obstacle wherever later code sets a variable, reseeds or writes a file that fetching depends on."""
     fetching = set(reach.functions)
     paths_read = _paths_read(program, reach)
     for node in program.in_order(later):
@@ -98,7 +98,7 @@ def _interferes_by_name(program: Program, reach: Reach, aliases: Aliases, later:
 
 
 def ignores_its_index(reach: Reach) -> bool:
-    """Tell whether some `__getitem__` makes its sample up, so that only random draws tell two ranks' data apart."""
+    """Return whether some `__getitem__` never uses its index, so that only random draws make samples differ."""
     return any(
         parameters(function)[-1] not in map(word, nodes_in(*body_of(function)))
         for function in reach.functions
@@ -118,7 +118,7 @@ def _is_special(function: Function) -> bool:
 
 
 def _subject(use: Use) -> str:
-    """Return what an obstacle calls the object that a use changes."""
+    """Return the changed object's name in backticks, or "the data", for an obstacle's message."""
     name = use.name if use.kind in ("sets", "changes") else ""
     if use.kind == "calls" and isinstance(use.node, ast.Call):
         name = word(getattr(use.node.func, "value", None))
@@ -137,7 +137,7 @@ def _definitions(program: Program, value: Any) -> list[Any]:
 
 
 def _may_change(program: Program, use: Use) -> bool:
-    """Tell whether a use may change its object. The user's own methods are read, and so judged by their own uses."""
+    """Return whether a use may mutate its object. A call of the user's method is judged by its body instead."""
     if use.kind == "calls":
         is_own = isinstance(use.node, ast.Call) and program.callees(use.node.func)
         return use.name in known.MUTATORS or not (is_own or known.only_reads(use.name))
@@ -210,7 +210,7 @@ def _paths_read(program: Program, reach: Reach) -> set[str]:
 
 
 def _is_own_generator(program: Program, seeder: ast.AST) -> bool:
-    """Tell whether this seeds only a sampler's own generator, or is merely a setting that is named `seed`."""
+    """Return whether a name like `seed` is harmless: it is not called, or is an object's method in `__iter__`."""
     if getattr(program.parents[seeder], "func", None) is not seeder:
         return True
     if program.library_path(seeder) or not isinstance(seeder, ast.Attribute):
@@ -219,7 +219,7 @@ def _is_own_generator(program: Program, seeder: ast.AST) -> bool:
 
 
 def _seeds_from_the_worker(program: Program, seeder: ast.AST) -> bool:
-    """Recognise PyTorch's recipe for a `worker_init_fn`, which passes on the seed that the worker was given."""
+    """Return whether a seeding call's argument derives from `initial_seed`, as in a usual `worker_init_fn`."""
     call = program.parents[seeder]
     scope = program.scope_of(seeder)
     if word(seeder) not in known.SEEDERS or not isinstance(call, ast.Call) or _is_special(scope):  # type: ignore[arg-type]

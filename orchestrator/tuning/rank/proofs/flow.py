@@ -1,4 +1,7 @@
-"""Follows some watched objects through the user's code, and lists everything that is done with them."""
+"""Follows some watched objects through the user's code, and lists everything that is done with them.
+
+A value's *share* (`aliases.Share`) says whether it may be a watched object, contain one, both or neither.
+"""
 
 import ast
 from collections import defaultdict
@@ -41,22 +44,22 @@ class Use(NamedTuple):
 
 
 def _any(shares: Iterable[Share]) -> Share:
-    """Return the share of a value that may be any of these."""
+    """Return the union of these `Share` flags, for a value that may be any of several."""
     return reduce(or_, shares, NONE)
 
 
 def _item(share: Share) -> Share:
-    """Return the share of an item that is taken out of a container with this share."""
+    """Return how an item may alias the watched objects, given how its container does."""
     return BOTH if share & PARTS else NONE
 
 
 def _holding(share: Share) -> Share:
-    """Return the share of a new container that holds a value with this share."""
+    """Return how a new container aliases the watched objects, given how a value in it does."""
     return PARTS if share else NONE
 
 
 class Flow:
-    """An abstract interpreter whose only values are shares.
+    """Finds each use of the watched objects, by abstract interpretation in which every value is just its `Share`.
 
     Inside a function, a variable has the share of what was last assigned to it, and after a branch or a loop of all
     that may have been. Between functions, shares pass through one table of parameters, results, outer variables and
@@ -75,9 +78,10 @@ class Flow:
         given: Iterable[tuple[Function, Share]] = (),
         transforms: bool = False,
     ) -> None:
-        """Only uses in `region` count. `given` has the shares of the arguments that a library passes to functions.
+        """Analyse the code, and collect in `uses` those whose node is in `region`.
 
-        With `transforms`, a callable object may return its own argument.
+        `given` has the `Share` of the arguments that a library passes to certain functions. With `transforms`, a
+        callable object may return its own argument.
         """
         self.uses: dict[Use, None] = {}
         self._program = program
@@ -90,6 +94,7 @@ class Flow:
         self._read_until_settled()
 
     def _read_until_settled(self) -> None:
+        """Interpret every scope of the region again and again, until the table stops growing."""
         program = self._program
         scopes = {program.scope_of(node) for node in self._region if node in program.parents}
         callbacks = [function for function in program.callbacks([]) if function in scopes]
@@ -109,7 +114,7 @@ class Flow:
         return sorted(self.uses, key=lambda use: (getattr(use.node, "lineno", 0), use.kind, use.name))
 
     def _widen(self, owner: Any, name: str, share: Share) -> None:
-        """Add a share to an entry of the table. Entries only grow, which is why the reading comes to an end."""
+        """Merge `share` into the table's entry, and note if it grew. Entries never shrink, so the analysis ends."""
         if share not in self._table[owner, name]:
             self._table[owner, name] |= share
             self._grew = True
@@ -134,7 +139,7 @@ class Flow:
                 self._widen(scope, _RESULT, self._share(node))
 
     def _enter(self, function: Function) -> None:
-        """Give each parameter the shares of all the arguments that it may be called with, and of its default."""
+        """Set each parameter's `Share` from all the arguments that it may be called with, and from its default."""
         names = parameters(function)
         defaults = _defaults(function)
         for name in names:
@@ -153,16 +158,17 @@ class Flow:
         return bool(self._program.class_of(function) and parameters(function)) and not is_static
 
     def _set(self, name: str, share: Share) -> None:
+        """Assign a `Share` to a variable of the present scope, and merge it into the table."""
         self._now[name] = share
         self._assigned[name] = self._assigned.get(name, NONE) | share
         self._widen(self._program.owner(self._scope, name), name, share)
 
     def _join(self, before: dict[str, Share]) -> None:
-        """Let each variable have its earlier share too, since the code just read may not have run."""
+        """Merge each variable's `Share` in `before` into its present one, since the code between may not run."""
         self._now = {name: share | before.get(name, NONE) for name, share in self._now.items()}
 
     def _maybe(self, block: Sequence[ast.AST]) -> None:
-        """Run statements that may be skipped, or left at any point."""
+        """Interpret a block that may be skipped or left early: variables keep every `Share` that they had in it."""
         before = dict(self._now)
         assigned_outside = self._assigned
         self._assigned = {}
@@ -175,6 +181,7 @@ class Flow:
         self._assigned = assigned_outside
 
     def _run(self, statement: ast.AST) -> None:
+        """Interpret one statement. A simple one outside the region is skipped."""
         if isinstance(statement, ast.stmt) and not hasattr(statement, "body") and statement not in self._region:
             return  # It has run already, and the aliases show what it did.
         match statement:
@@ -209,7 +216,7 @@ class Flow:
                     self._assign(target, NONE)
 
     def _run_compound(self, statement: ast.AST) -> None:
-        """Run any other statement: first its expressions, then its blocks. A loop runs until no share grows."""
+        """Interpret an `if`, loop, `try` or other statement. A loop is repeated until no variable's `Share` grows."""
         while True:
             before = dict(self._now)
             header = _any(self._share(child) for child in ast.iter_child_nodes(statement) if _is_read(child))
@@ -225,7 +232,7 @@ class Flow:
                 return
 
     def _assign(self, target: ast.AST | None, share: Share, value: ast.AST | None = None) -> None:
-        """Store a share in a target. `value` is the expression that it came from, where there is one."""
+        """Interpret an assignment of a value with this `Share`. `value` is its expression, where there is one."""
         match target:
             case ast.Name(name):
                 self._set(name, share)
@@ -245,7 +252,7 @@ class Flow:
                 self._put_into(holder, share)
 
     def _unpack(self, targets: Sequence[ast.expr], share: Share, value: ast.AST | None) -> None:
-        """Assign to several targets. In `a, b = x, y` each gets its own value's share, and otherwise any item's."""
+        """Interpret unpacking into several targets: pairwise for `a, b = x, y`, and otherwise each may be any item."""
         if isinstance(value, ast.Tuple) and len(value.elts) == len(targets):
             shares = [self._share(element) for element in value.elts]
         else:
@@ -254,7 +261,7 @@ class Flow:
             self._assign(target, target_share)
 
     def _put_into(self, container: ast.AST, share: Share) -> None:
-        """Note that the variable or attribute behind a container now holds a value with this share."""
+        """Mark a container's variable or attribute as containing a watched object, unless `share` is NONE."""
         while isinstance(container, ast.Subscript):
             container = container.value
         if share and isinstance(container, ast.Name):
@@ -263,7 +270,7 @@ class Flow:
             self._widen(None, container.attr, PARTS)
 
     def _share(self, node: ast.AST | None) -> Share:
-        """Evaluate an expression: note the uses in it, and return the share of its value."""
+        """Record an expression's uses of the watched objects, and return whether its value may be or contain one."""
         match node:
             case None | ast.Lambda():
                 return NONE
@@ -301,7 +308,7 @@ class Flow:
         return _item(share)
 
     def _composite(self, node: ast.AST) -> Share:
-        """Evaluate an expression that is made of others: an operator, a display or a comprehension."""
+        """Return the `Share` of an operator's result, a literal container or a comprehension."""
         for loop in getattr(node, "generators", ()):
             before = dict(self._now)
             self._assign(loop.target, _item(self._share(loop.iter)))
@@ -318,7 +325,7 @@ class Flow:
         return _holding(inner)
 
     def _attribute(self, node: ast.Attribute) -> Share:
-        """Evaluate an attribute. It may be that of any object which has one of its name, or a property."""
+        """Return the `Share` of an attribute, matched by name alone against all objects' attributes and properties."""
         holder = self._share(node.value)
         name = node.attr
         properties = [function for function in self._program.callees(node) if _is_property(function)]
@@ -336,7 +343,7 @@ class Flow:
         return share
 
     def _call(self, call: ast.Call) -> Share:
-        """Evaluate a call: of a function of the user's, of a value that holds one, or of code that was not read."""
+        """Record a call's uses of the watched objects, pass on its arguments, and return its result's `Share`."""
         name = word(call.func)
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
         shares = [self._share(argument) for argument in arguments]
@@ -361,7 +368,10 @@ class Flow:
         return result | self._call_unread(call, path, given, receiver)
 
     def _note_method_call(self, call: ast.Call, holder: ast.expr | None, receiver: Share, given: Share) -> None:
-        """Note what a method may do to its object: keep its arguments, or be a use of a watched one."""
+        """Record a method call on a watched object, and that a method like `append` stores its arguments.
+
+        `holder` is the expression before the dot, `receiver` its `Share`, and `given` that of all the arguments.
+        """
         name = word(call.func)
         if holder and name in known.MUTATORS:
             self._put_into(holder, given)
@@ -371,7 +381,10 @@ class Flow:
             self._use(call, "calls", name)
 
     def _call_unread(self, call: ast.Call, path: str | None, given: Share, receiver: Share) -> Share:
-        """Evaluate a call of a library. Unless it is known to copy, it may return what it got, or any part of that."""
+        """Record that watched objects are handed to a library's function, and return its result's `Share`.
+
+        Unless it is known to copy, it may return what it got, or any part of that.
+        """
         name = word(call.func)
         if given and (path or not receiver):
             self._use(call, "hands", path or f".{name}")
@@ -383,7 +396,7 @@ class Flow:
         return BOTH if inputs & PARTS else inputs
 
     def _pass_to_function_arguments(self, arguments: list[ast.expr], shares: list[Share]) -> None:
-        """A function that is an argument may be given the others, or their items, as in `map(function, items)`."""
+        """Let a function among a call's arguments receive the others or their items, as in `map(function, items)`."""
         functions: list[Function] = []
         others = NONE
         for argument, share in zip(arguments, shares, strict=True):
@@ -411,7 +424,7 @@ class Flow:
             self._use(call, "changes", word(call.args[0]) if call.args else "")
 
     def _pass(self, call: ast.Call, function: Function, receiver: Share, shares: list[Share]) -> Share:
-        """Give a function the shares of a call's arguments, and return that of its result."""
+        """Merge each argument's `Share` into the matching parameter of `function`, and return its result's `Share`."""
         names = parameters(function)
         if self._takes_self(function):
             self._widen(function, f"<{names.pop(0)}>", receiver)
@@ -428,7 +441,10 @@ class Flow:
         return self._table[function, _RESULT]
 
     def _call_object(self, given: Share) -> Share:
-        """Call a value, which may be any function that was passed around, any callable object, or a chain of them."""
+        """Return the `Share` of calling an unknown callable, which may be any function that was passed as a value.
+
+        `given` is the `Share` of the arguments, which all those functions then receive.
+        """
         results = self._table[None, _RESULT]
         self._widen(None, _ARGUMENTS, given)
         if self._transforms:

@@ -29,12 +29,13 @@ class Contents(NamedTuple):
 
 
 class Heap:
-    """It remembers large containers, so it is good for one moment of the run."""
+    """Lists the contents of live containers. Large ones are cached, so use it for one moment of the run only."""
 
     def __init__(self) -> None:
         self._large: dict[int, tuple[Any, Contents]] = {}
 
     def contents(self, container: Any) -> Contents:
+        """Return a container's mutable items. For a large one, return examples, and index all the rest by id."""
         if id(container) in self._large:
             return self._large[id(container)][1]
         if issubclass(type(container), np.ndarray):
@@ -50,7 +51,10 @@ class Heap:
 
 
 def _in_bulk(level: list[Any]) -> Contents:
-    """Go down one depth at a time. Records and arrays are stood for by examples, and any other object is visited."""
+    """Index by id all that a large container's items hold, at any depth, and choose the items to visit.
+
+    Of containers, arrays and instances of the user's classes, only `EXAMPLES` of each type and depth are chosen.
+    """
     items: list[Any] = []
     bulk: dict[int, Any] = {}
     while level:
@@ -86,6 +90,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def cells_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Yield the name and value of each of a function's closure variables. An unset one gives None."""
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield name, cell.cell_contents
@@ -106,7 +111,7 @@ def memory_of(value: Any) -> int | None:
 
 
 def is_users_class(kind: Any) -> bool:
-    """A script's module may have ended, so a class is a library's only if a library's module is seen to hold it."""
+    """Return whether a class is defined in `__main__` or in a file of the user's, or has a method that is."""
     module = sys.modules.get(kind.__module__)
     file = getattr(module, "__file__", None)
     if kind.__module__ == "__main__" or (file and is_users(file)):

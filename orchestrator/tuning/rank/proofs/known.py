@@ -106,7 +106,7 @@ _PURE_BUILTINS = words("""
 """)
 SEEDERS = words("seed manual_seed manual_seed_all set_seed seed_everything setstate set_state set_rng_state")
 _LASTING = re.compile(r"set_.*|set[A-Z].*|use_.*|save.*|dump|i?m?write.*|imsave|cache|lru_cache|memmap|open_memmap")
-"""Members of the modules above whose effect outlasts the call."""
+"""Names of the pure modules' members whose effect outlasts the call."""
 FILE_WRITERS = words("save tofile write writelines write_text write_bytes touch mkdir unlink rename to_csv")
 
 MUTATORS = words("""
@@ -164,6 +164,7 @@ def is_pure(path: str) -> bool:
 
 
 def is_in_place(name: str) -> bool:
+    """Return whether a name ends in one underscore, as PyTorch's in-place methods do."""
     return name.endswith("_") and not name.endswith("__")
 
 
@@ -175,5 +176,5 @@ def _readers() -> frozenset[str]:
 
 
 def only_reads(method: str) -> bool:
-    """Tell whether a method of that name leaves any of the known kinds of object as it is."""
+    """Return whether a method of this name is known not to mutate a string, container, array or tensor."""
     return method in _readers() and method not in MUTATORS and not is_in_place(method)

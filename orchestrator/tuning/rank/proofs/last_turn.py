@@ -1,4 +1,7 @@
-"""Reads from a training loop's source how to tell, before the forward pass, that this turn will step."""
+"""Derives from a training loop's source a test, valid before the forward pass, for whether this iteration steps.
+
+An iteration is called a *turn* here.
+"""
 
 import ast
 import copy
@@ -23,17 +26,20 @@ class Turn:
     loop: ast.For | ast.While
     backward: ast.Call
     test: ast.expr | None = None
-    """It holds on the turns that step. There is none where the step follows the loop."""
+    """An expression that is true on the turns that step, or None where the step follows the loop."""
     guarded: Sequence[ast.stmt] = ()
     """The statements that run only on those turns."""
     final: ast.expr | None = None
-    """It holds on the loop's final turn, which is sure to make its backward pass."""
+    """An expression that is true on the loop's final turn, which is sure to make its backward pass."""
     counted: ast.expr | None = None
     """What `final` takes the length of."""
 
 
 def last_turn(program: Program, scope: Scope, forward_line: int, step_line: int) -> Turn:
-    """Analyse the innermost loop around a forward pass. Raise `Unknown` if it has no shape that is known to be safe."""
+    """Return the tests for which iterations of the innermost loop around the forward pass must be synced.
+
+    Raise `Unknown` if the loop has no shape that is known to be safe.
+    """
     loops = [node for node in nodes_in(*body_of(scope)) if isinstance(node, ast.For | ast.While)]
     loop = next((loop for loop in reversed(loops) if _holds(loop, forward_line)), None)
     body = loop.body if loop else []
@@ -68,7 +74,10 @@ def _certain(statements: Sequence[ast.stmt]) -> Iterator[ast.AST]:
 
 
 def _find_guard(program: Program, turn: Turn, rest: Sequence[ast.stmt], step_line: int) -> None:
-    """Look for `if LAST: step()` or `if not LAST: continue`, after the backward pass."""
+    """Set `turn.test` and `turn.guarded` from the `if` that guards the step, or raise `Unknown`.
+
+    It is `if LAST: step()` or `if not LAST: continue`, after the backward pass. `rest` starts at the forward pass.
+    """
     for number, statement in enumerate(rest):
         if not isinstance(statement, ast.If) or statement.lineno <= turn.backward.lineno:
             continue
@@ -88,7 +97,7 @@ def _find_guard(program: Program, turn: Turn, rest: Sequence[ast.stmt], step_lin
 
 
 def _find_final_turn(program: Program, turn: Turn) -> None:
-    """Find the test for the final turn of a loop over `range(n)` or `enumerate(items)`, if that turn is sure to run."""
+    """Set `turn.final` and `turn.counted`, if the loop is over `range` or `enumerate` and cannot end early."""
     start: Any
     match turn.loop:
         case ast.For(ast.Name(index), ast.Call(ast.Name("range"), [total], [])):
@@ -143,7 +152,10 @@ def _in_advance(program: Program, test: ast.expr, statements: Sequence[ast.stmt]
 
 
 def _may_change(program: Program, test: ast.expr, statement: ast.stmt, substituted: ast.AST | None) -> bool:
-    """Tell whether a statement, or code that it calls, may change a test's answer. Its target `substituted` may."""
+    """Return whether a statement, or code that it calls, may change a test's value.
+
+    Its assignment to `substituted` is ignored, since that has been substituted into the test.
+    """
     names = {word(node) for node in ast.walk(test)} - {"", "self", "len"}
     if any(word(function) in names and program.class_of(function) for function in program.functions):
         return True  # It may be a property.

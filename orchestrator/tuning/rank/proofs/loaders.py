@@ -29,16 +29,16 @@ class Reading:
     loader: Any
     stack: Sequence[Running]
     before: Reach | None = None
-    """What fetching could get at, at that moment."""
+    """The objects and state that fetching could reach at that moment."""
 
 
 def fetching_reach(program: Program, loader: Any) -> Reach:
-    """Return all that a loader's workers can get at."""
+    """Return the objects and code reachable from a loader's data set, `collate_fn` and `worker_init_fn`."""
     return Reach(program, [loader.dataset, loader.collate_fn, loader.worker_init_fn])
 
 
 def workers_differ(program: Program, reading: Reading) -> Iterator[str | Finding]:
-    """Yield the obstacles to fetching in copies of the data set, ahead of the training loop."""
+    """Yield each reason that a loader's batches could change if worker processes fetched them ahead of time."""
     loader = reading.loader
     reach = fetching_reach(program, loader)
     if reading.before:
@@ -65,7 +65,10 @@ def _fetch_one(dataset: Any) -> Any:
 
 
 def _sampler_differs(program: Program, reading: Reading) -> Iterator[str]:
-    """Yield the obstacles to reading the sampler ahead. It stays here, and may keep a generator and an epoch."""
+    """Yield each reason that reading the sampler ahead could change the batches.
+
+    The sampler stays in the main process, so it may keep a generator and an epoch.
+    """
     loader = reading.loader
     samplers = [loader.sampler, loader.batch_sampler]
     for inner in ("batch_sampler", "sampler"):
@@ -79,7 +82,7 @@ def _sampler_differs(program: Program, reading: Reading) -> Iterator[str]:
 
 
 def built_again(program: Program, stack: Sequence[Running], site: Running) -> Iterator[str]:
-    """Yield an obstacle if the line that built a loader can run again, on data that the survey did not see."""
+    """Yield an obstacle if the line `site` may build another loader after `stack`, on data not yet seen."""
     later = program.later(stack)
     rebound = {word(node) for node in later if is_stored(node)}
     for scope in program.definitions(site.frame.f_code, site.frame.f_globals):
@@ -109,7 +112,7 @@ def _may_get_other_data(call: ast.Call, rebound: set[str]) -> bool:
 
 
 def passes_overlap(program: Program, reading: Reading) -> Iterator[str]:
-    """Yield each place that may start a pass during another. With workers that last, the two would share one cursor.
+    """Yield each place that may iterate over the loader during another pass, which persistent workers break.
 
     Any mention of the loader counts as starting a pass. For each, the proof finds the code that may run while that pass
     is open, and looks there for another mention.

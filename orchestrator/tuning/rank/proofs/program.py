@@ -109,7 +109,7 @@ class Program:
             self._read(namespace["__file__"], namespace)
 
     def definitions(self, code: CodeType, namespace: dict[str, Any]) -> list[Scope]:
-        """Find the source of compiled code. Lambdas that share a line cannot be told apart, so all are given."""
+        """Return the syntax nodes that define a code object: one, or several for lambdas that share a line."""
         tree = self._read(code.co_filename, namespace)
         if code.co_name == "<module>":
             return [tree]
@@ -284,7 +284,7 @@ class Program:
         return sorted(in_reading_order, key=lambda node: getattr(node, "lineno", 0))
 
     def _looked_up(self, call: ast.Call) -> list[Function]:
-        """Return the methods that a call of `getattr` may give. With a computed name, that is any of them."""
+        """Return the user's methods that a `getattr` call may return. With a computed name, that may be any."""
         holder, name = call.args[:2]
         if isinstance(name, ast.Constant):
             return self._methods.get(str(name.value), [])
@@ -351,6 +351,7 @@ class Program:
         return tree
 
     def _index_variables(self, scope: Scope) -> None:
+        """Record a scope's local names, and the dotted path behind each name that it imports."""
         names = set() if isinstance(scope, ast.Module) else set(parameters(scope))
         outer: set[str] = set()
         for node in nodes_in(*body_of(scope)):
@@ -378,7 +379,7 @@ def _imported(statement: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, str
 
 
 def _is_shared_node(node: ast.AST) -> bool:
-    """Python makes one object for each operator and context, so these have no single parent."""
+    """Return whether a node is an operator or a context. Python reuses those, so they have no single parent."""
     return isinstance(node, ast.expr_context | ast.operator | ast.cmpop | ast.boolop | ast.unaryop)
 
 

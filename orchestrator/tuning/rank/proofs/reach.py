@@ -40,13 +40,13 @@ class Reach:
         """What each large container holds, of which only examples are among the objects."""
         self.functions: list[Function] = []
         self.attributes: set[str] = set()
-        """The names of those that are read."""
+        """The names of the attributes that the code reads."""
         self.stored: set[str] = set()
-        """The names of those that are read, and that an object here has."""
+        """The names that the code reads, and under which a reached object or module holds a value."""
         self.variables: set[tuple[ast.AST, str]] = set()
         """The globals and closure variables that are read."""
         self.strings: set[str] = set()
-        """The values of those attributes and variables that could be paths."""
+        """The strings and paths among the values that are read."""
         self.library_calls: dict[ast.AST | None, str] = {}
         self.obstacles: list[str] = []
         self.state: dict[tuple[int, str], Any] = {}
@@ -79,7 +79,10 @@ class Reach:
             self._follow(holder, attribute, value)
 
     def _offer(self, holder: Any, attributes: dict[str, Any]) -> None:
-        """Follow each attribute as soon as some code names it. Python names the special methods itself."""
+        """Follow those of an object's attributes that code has named, and keep the rest until some code does.
+
+        Special methods and `forward` count as named.
+        """
         for name, value in attributes.items():
             is_special = name.startswith("__") and callable(value) and name not in _UNUSED_SPECIALS
             as_written = _unmangled(name)
@@ -88,6 +91,7 @@ class Reach:
                 self._name(as_written)
 
     def _visit(self, value: Any, name: str) -> None:
+        """Record a mutable object once, and follow it according to its type. `name` is what obstacles call it."""
         if known.is_immutable(value) or id(value) in self.objects or id(value) in self._skipped:
             return
         self.objects[id(value)] = value
@@ -111,6 +115,7 @@ class Reach:
             self._visit_object(value, name)
 
     def _visit_method(self, method: Any, name: str) -> None:
+        """Follow a bound method's object, and add an obstacle if it is a library's method that may mutate it."""
         module = _GLOBAL_GENERATORS.get(id(method.__self__))
         if module:
             self._call_library(None, f"{module}.{method.__name__}")
@@ -122,6 +127,7 @@ class Reach:
             self.obstacles.append(f"`{name}` is the method {method.__name__}, which may change its object")
 
     def _visit_array(self, array: Any, name: str) -> None:
+        """Record a checksum of an array or a tensor. A weight, or a tensor off the CPU, is an obstacle."""
         if known.is_tensor(array):
             if array.requires_grad or "Parameter" in type(array).__name__ or array.device.type != "cpu":
                 self.obstacles.append(f"`{name}` is a model's weight, or is on a device")
@@ -142,7 +148,7 @@ class Reach:
         self.state[id(container), name] = (length, len(bulk or items))
 
     def _visit_class(self, kind: type, constructed: bool = False) -> None:
-        """Offer the members of a class and its bases, as far as they are the user's. Fetching may also construct it."""
+        """Pass to `_offer` the members of a user's class and bases. If `constructed`, follow its constructors too."""
         for base in filter(is_users_class, kind.__mro__):
             self.objects.setdefault(id(base), base)
             members = {key: member for key, member in vars(base).items() if not _is_generated(member)}
@@ -237,7 +243,10 @@ class Reach:
             self._follow(program.namespaces[program.module_of(node)], name, value)
 
     def _call_library(self, node: ast.AST | None, path: str) -> None:
-        """Note a library's function. One that code names is judged later, at its place, and one held as a value now."""
+        """Record a library's function, and any global generator that it draws from.
+
+        With a `node`, it is judged later at that place. With None, it is an obstacle now unless it is known to be pure.
+        """
         module, _, name = path.rpartition(".")
         if module in ("random", "numpy.random") and name not in ("Random", "RandomState", "default_rng"):
             self.draws.add(module)
@@ -268,7 +277,7 @@ def _checksum(array: Any) -> int:
 
 
 def _opaque_state(value: Any, path: str) -> Any:
-    """Summarise a cache, a generator of random numbers or an open file. For anything else there is no telling."""
+    """Return a comparable snapshot of an `lru_cache`, a random generator or an open file, or else None."""
     with contextlib.suppress(Exception):
         if path == "functools._lru_cache_wrapper":
             return value.cache_info().currsize

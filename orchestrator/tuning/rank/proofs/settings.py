@@ -47,7 +47,10 @@ def findings(program: Program, stack: Sequence[Running], set_up: Sequence[Runnin
 
 
 def _resumes_with_a_scaler(program: Program) -> Iterator[str]:
-    """A checkpoint from before the patch switches `fused` off again, but a scaler goes on counting on it."""
+    """Yield each use of `load_state_dict`, if the program also uses a `GradScaler`.
+
+    A checkpoint from before the patch switches `fused` off again, but a scaler goes on counting on it.
+    """
     if any(_uses(program, ("GradScaler",))):
         yield from _uses(program, ("load_state_dict",))
 
@@ -69,7 +72,10 @@ def _is_only_shown(program: Program, node: ast.AST) -> bool:
 
 
 def _set_up_repeats(program: Program, stack: Sequence[Running], set_up: Sequence[Running]) -> Iterator[str]:
-    """What `gc.freeze` keeps is never freed, which is harmless only if the script builds one model and keeps it."""
+    """Yield the obstacles to `gc.freeze`: set-up code that may run again, and uses of `collect` or `__del__`.
+
+    What is frozen is never freed, which is harmless only if the script builds one model and keeps it.
+    """
     later = program.later(stack)
     for frame, line in set_up:
         for scope in program.definitions(frame.f_code, frame.f_globals):
