@@ -33,7 +33,7 @@ class EntryPoint:
     """A library function that is patched once, and then calls the hooks of any number of layers in their order."""
 
     def __init__(self, *references: str) -> None:
-        """Each reference is a `module:Class.method` or `module:function`. Several must all do the same job."""
+        """Name the functions to intercept, as `module:Class.method` or `module:function`. All get the same hooks."""
         self._references = references
         self._hooks: dict[Layer, Hook] = {}
         self._chains: list[_Chain] = []

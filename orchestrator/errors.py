@@ -18,4 +18,5 @@ class Unsupported(OrchestratorError):
 
 
 def cannot_rehearse(what: str) -> Unsupported:
+    """Return the error that says that `what`, such as a pipeline, cannot be rehearsed."""
     return Unsupported(f"{what} cannot be rehearsed on one rank: measure a few counts with `run`, and use `predict`.")

@@ -1,4 +1,4 @@
-"""Figures as a colleague would say them: rounded, and with a fitting unit."""
+"""Formats numbers for people: rounded, and with a fitting unit."""
 
 _TIME_UNITS = (("ms", 1e-3, 1), ("s", 1, 120), ("min", 60, 7200))
 """Each unit's name, its length in seconds, and the seconds from which the next unit is used."""
@@ -6,7 +6,7 @@ _SIZE_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 
 
 def figure(value: float, digits: int = 2) -> str:
-    """Round to so many significant digits, and write thousands with commas: 12,000 and not 1.2e+04."""
+    """Format a number with `digits` significant digits, and thousands with commas: 12,000 and not 1.2e+04."""
     rounded = float(f"{value:.{digits}g}")
     if abs(rounded) >= 10 ** (digits - 1):
         return f"{rounded:,.0f}"
@@ -14,6 +14,7 @@ def figure(value: float, digits: int = 2) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Format seconds in ms, s, min or h, whichever fits."""
     for unit, unit_s, limit_s in _TIME_UNITS:
         if abs(seconds) < limit_s:
             amount = seconds / unit_s

@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 
 def in_background(function: Callable[[], T]) -> "Future[T]":
+    """Call `function` in a daemon thread, and return a future of its result or exception."""
     future: Future[T] = Future()
 
     def run() -> None:

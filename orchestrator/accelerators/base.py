@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 NOTABLE_SHARE = 0.1
-"""The share of a GPU's time or memory from which another's use of it counts."""
+"""Other processes' use of a GPU is reported once it reaches this fraction of the GPU's time or memory."""
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Inventory:
     names: list[str] = field(default_factory=list)
     driver: str | None = None
     memory_bytes: int | None = None
-    """That of the smallest."""
+    """The memory of the smallest GPU."""
     peer_to_peer: list[str] = field(default_factory=list)
     """For each GPU, a `Y` or `N` for every GPU: whether it can read that one's memory."""
     error: str | None = None
@@ -40,7 +40,7 @@ class GpuLoad(ABC):
 
     @abstractmethod
     def slowdowns(self, trial_pids: set[int]) -> list[tuple[Slowdown, float]]:
-        """Return what slowed the GPU, each with its share of the time since the last call."""
+        """Return each cause that slowed the GPU since the last call, with the fraction of that time it lasted."""
 
 
 class Accelerator(ABC):
@@ -74,4 +74,4 @@ class Accelerator(ABC):
 
     @abstractmethod
     def load(self, gpu_id: str) -> GpuLoad:
-        """Start to follow what slows a GPU."""
+        """Return a new monitor of other processes' use of this GPU, and of its throttling."""

@@ -115,7 +115,7 @@ class _NvmlLoad(GpuLoad):
 
 @contextlib.contextmanager
 def _nvml() -> Iterator[list[pynvml.NVMLError]]:
-    """End the block at an NVML call that fails, as all do without a driver. The yielded list gets the errors."""
+    """Start NVML, and suppress any NVML error in the block. Yield a list that collects those errors."""
     errors = []
     try:
         _start_nvml()
@@ -140,6 +140,7 @@ def _handle(gpu_id: str) -> object:
 
 
 def _readable_by(reader: object, handles: Sequence[object]) -> str:
+    """Return a `Y` or `N` for each GPU in `handles`: whether the GPU `reader` can read its memory directly."""
     read = 0  # NVML_P2P_CAPS_INDEX_READ, which some releases of the bindings define as a tuple
     row = ""
     for other in handles:

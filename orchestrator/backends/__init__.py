@@ -58,6 +58,7 @@ class Backend:
     """The first version of the framework that has it."""
 
     def servers(self, workers: int, options: Mapping[str, Any]) -> int:
+        """Return the number of parameter servers, which is 0 for a synchronous backend or a single worker."""
         return int(options.get("servers", 1)) if self.asynchronous and workers > 1 else 0
 
 
@@ -110,7 +111,7 @@ def session_name(name: str, tensor_parallel: int) -> str:
 
 
 def lacking(name: str, versions: Mapping[str, str | None], tensor_parallel: int = 1) -> str | None:
-    """Name what the backend needs and a node with these versions does not have, if anything."""
+    """Return the package or version that the backend needs and `versions` lacks, or None if nothing is missing."""
     backend = BACKENDS[name]
     since = TENSOR_PARALLEL_SINCE if tensor_parallel > 1 else backend.since
     version = versions[backend.framework]
@@ -125,7 +126,7 @@ def lacking(name: str, versions: Mapping[str, str | None], tensor_parallel: int 
 def obstacle(
     name: str, *, gpu: bool, workers: int, nodes: int, options: Mapping[str, Any], tensor_parallel: int = 1
 ) -> str | None:
-    """Say why this combination cannot work, where that is known without running it."""
+    """Return why the backend cannot run with these settings, or None if no reason is known without running it."""
     backend, collective = BACKENDS[name], options.get("collective")
     replicas, rest = divmod(workers, tensor_parallel)
     if tensor_parallel > 1 and not framework_of(name).has_tensor_parallel:

@@ -18,7 +18,7 @@ ALL_WINDOWS = ("replay", "apart_replay", "solo", "apart")
 
 @dataclass(frozen=True)
 class Setup:
-    """What a session is told of its trial."""
+    """The settings that a `Session` gets from its trial: ranks, device, precision and backend options."""
 
     context: Context
     gpu: bool
@@ -46,7 +46,7 @@ class Setup:
 
 
 class Loop(Protocol):
-    """The measuring side of the training loop."""
+    """What a session's training loop calls to get batches, and to report each step for timing."""
 
     @property
     def replay(self) -> bool: ...
@@ -60,7 +60,7 @@ class Loop(Protocol):
         """Return the next step's batches."""
 
     def stream(self) -> Iterator[Any]:
-        """Return the real batches, for a framework that runs its own loop and counts for itself."""
+        """Return an endless iterator over the job's data, for a framework that runs its own loop, as `fit` does."""
 
     def step_done(self, samples: int | None = None) -> bool:
         """Record a step, and return whether more are needed. `samples` defaults to those of the last `batches`."""
@@ -113,10 +113,11 @@ class Session(ABC):
         """Take one optimizer step. Without `exchange`, ranks do not sync their gradients."""
 
     def without(self, traffic: str) -> contextlib.AbstractContextManager[Any]:
-        """Return a context in which steps leave out one kind of traffic, if the session's `windows` offer that."""
+        """Return a context in which steps skip the collectives of one kind of `TRAFFIC`. By default none are."""
         return contextlib.nullcontext()
 
     def train(self, loop: Loop) -> None:
+        """Fetch batches from `loop` and take optimizer steps, until `loop.step_done` returns False."""
         while True:
             with self.clock.fetching():
                 batches = loop.batches()
@@ -139,7 +140,7 @@ class Session(ABC):
 
     @classmethod
     def serve(cls, setup: Setup) -> None:
-        """Be one of the processes that only answer a coordinator."""
+        """Run this process as a worker or parameter server that a coordinator drives, until it is killed."""
         raise TypeError(f"{cls.__name__} has no servers")
 
 

@@ -20,7 +20,10 @@ class CentralStorage(TensorFlowSession):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Make variables take the first replica's update. Keras 3 does not say whose counts in BatchNorm."""
+        """Enter the strategy's scope, in which a variable with no aggregation takes the first replica's update.
+
+        Keras 3 sets no aggregation for BatchNorm's statistics.
+        """
 
         def create(make: Callable[..., Any], **settings: Any) -> Any:
             if self.distributed and settings.get("aggregation") in (None, tf.VariableAggregation.NONE):

@@ -16,7 +16,7 @@ ENDLESS = 2**31 - 1
 
 
 def prepare(session: "TensorFlowSession") -> None:
-    """Refuse the settings that the chosen loop cannot run, and build what it cannot build itself."""
+    """Raise `Unsupported` for settings that `fit` or `train_on_batch` cannot run. Build Keras 3's loss if needed."""
     if session.setup.grad_accumulation > 1 or session.setup.options.get("compression", "none") != "none":
         raise Unsupported(f"Keras's {session.loop} can neither accumulate nor compress gradients. Use loop: step.")
     if session.setup.context.world_size > 1 and session.keras is keras:
@@ -31,6 +31,7 @@ def prepare(session: "TensorFlowSession") -> None:
 
 
 def train_on_batch(session: "TensorFlowSession", batches: list[Any]) -> None:
+    """Take one step with Keras's `train_on_batch`, given one batch for each replica."""
     if session.keras is keras:  # Keras 3 would hand the whole of a plain batch to every replica.
         batch = session.spread(batches)
     else:
@@ -85,6 +86,7 @@ def fit(session: "TensorFlowSession", loop: Loop) -> None:
 
 
 def _real(session: "TensorFlowSession", stream: Iterator[Any]) -> Any:
+    """Return the job's data as an endless `tf.data.Dataset`. Python data is read from `stream`."""
     if isinstance(session.data, tf.data.Dataset):
         return session.data.repeat()
     options = tf.data.Options()
@@ -95,6 +97,7 @@ def _real(session: "TensorFlowSession", stream: Iterator[Any]) -> Any:
 
 
 def _ring(session: "TensorFlowSession") -> Any:
+    """Return a data set that repeats the first batch for ever, for the windows that leave out data loading."""
     return tf.data.Dataset.from_tensors(session.first_batch).repeat()
 
 

@@ -22,7 +22,7 @@ class Mirrored(TensorFlowSession):
         return tf.distribute.MirroredStrategy(self.local_devices(), COLLECTIVES[collective]() if collective else None)
 
     def unexchanged(self, gradients: list[Any]) -> list[Any]:
-        """Label the gradients as the same on each device, since the strategy updates variables with no others."""
+        """Wrap each replica's gradients as `Mirrored` without reducing them: the strategy applies no other kind."""
 
         def relabel(strategy: Any, *values: Any) -> list[Any]:
             return [private.Mirrored(strategy.experimental_local_results(value)) for value in values]

@@ -49,7 +49,7 @@ class ParameterServer(TensorFlowSession):
         self.finish(leaving=self.replicas)  # One update stays queued for each worker, so that none falls idle.
 
     def finish(self, leaving: int) -> None:
-        """Wait until only so many scheduled updates are left."""
+        """Wait for the oldest scheduled updates, until at most `leaving` are still pending."""
         while len(self._scheduled) > leaving:
             self.last_loss = self._scheduled.popleft().fetch()[0]
 

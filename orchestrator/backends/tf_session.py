@@ -137,6 +137,7 @@ class TensorFlowSession(Session):
             raise RuntimeError("this is a GPU trial, but the model's weights are not on a GPU.")
 
     def tensors(self, batch: Any) -> Any:
+        """Convert a batch's arrays to tensors, on the CPU if this process drives several GPUs."""
         batch = tuple(batch) if isinstance(batch, list) else batch
         # Left to itself TensorFlow would send every replica's batch through GPU 0.
         with tf.device("/CPU:0") if self.setup.gpu and self.replicas > 1 else contextlib.nullcontext():
@@ -186,7 +187,7 @@ class TensorFlowSession(Session):
         return self._steps[exchange]
 
     def _gradients(self, batch: Any) -> tuple[Any, list[Any]]:
-        """Return one batch's share of the step's loss, and its gradients."""
+        """Return one batch's loss, divided by the number of accumulated batches, and its gradients."""
         model = self.job.model
         x, y, sample_weight = self.keras.utils.unpack_x_y_sample_weight(batch)
         scale = getattr(model.optimizer, "scale_loss", None) or getattr(model.optimizer, "get_scaled_loss", None)
@@ -242,7 +243,7 @@ class TensorFlowSession(Session):
 
 
 def _averaged(loss: Any) -> Any:
-    """Turn a plain loss function into a `Loss`. Only that divides by the number of replicas, as the gradients need."""
+    """Wrap a plain loss function in a Keras `Loss`, which divides by the number of replicas as a function does not."""
     function = keras.losses.get(loss)
     if function is None or isinstance(function, keras.losses.Loss):
         return function

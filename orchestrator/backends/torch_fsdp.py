@@ -43,6 +43,7 @@ class FSDP(TorchSession):
         return whole[tuple(name for name in sizes if name != "tensor")] if self._tensor_mesh else whole
 
     def wrap(self, first_batch: Any) -> Any:
+        """Initialise the model module by module, apply its tensor plan and FSDP sharding, and return it."""
         if self.from_keras:
             raise Unsupported("FSDP cannot shard a Keras model's variables. Use torch-ddp.")
         if any(weight.ndim == 0 for weight in self.plain.parameters()):
@@ -71,7 +72,7 @@ class FSDP(TorchSession):
                 tensor.detach().copy_(on_device)
 
     def _policy(self) -> Any:
-        """Return the types in which weights are gathered and gradients are reduced."""
+        """Return FSDP's mixed-precision policy: the dtypes in which weights are gathered and gradients reduced."""
         gathered = DTYPES.get(self.setup.precision)
         stored = next(weight.dtype for weight in self.plain.parameters() if weight.requires_grad)
         reduced = DTYPES.get(self.setup.options.get("compression", "none"), stored if gathered else None)
@@ -79,7 +80,7 @@ class FSDP(TorchSession):
         return fsdp.MixedPrecisionPolicy(gathered, reduced, cast_forward_inputs=False)
 
     def _shard(self, module: Any) -> None:
-        """Make the module a unit of FSDP's if it is one of the job's blocks, or needs a precision of its own."""
+        """Apply `fully_shard` to the module if its class is in `job.shard`, or it is a mixed-precision BatchNorm."""
         gathered = DTYPES.get(self.setup.precision)
         weighted = gathered and getattr(module, "weight", None) is not None
         if weighted and not self.setup.gpu and isinstance(module, torch.nn.LayerNorm | torch.nn.GroupNorm):
@@ -98,6 +99,7 @@ class FSDP(TorchSession):
         return [{"params": weights} for weights in by_mesh.values()] if len(by_mesh) > 1 else self.trainable()
 
     def step(self, batches: list[Any], exchange: bool) -> None:
+        """Take one optimizer step. The first counts its collectives; later ones skip them unless `exchange`."""
         ways = self.setup.tensor_parallel
         with contextlib.ExitStack() as meanwhile:
             if self.distributed and self._traffic is None:
@@ -111,7 +113,10 @@ class FSDP(TorchSession):
             super().step(batches, True)
 
     def _offer_windows(self) -> None:
-        """Offer a window without each kind of traffic that was seen, but for what compiled blocks hold inside them."""
+        """Set `windows` to the diagnostic windows that can run, given the kinds of traffic in the first step.
+
+        Tensor-parallel collectives inside compiled blocks cannot be skipped, so no window leaves those out.
+        """
         kinds = [*(self._traffic or ())]
         if torch_traffic.TENSOR in kinds and self.setup.options.get("compile"):
             self.windows = ("replay", *(f"without_{kind}" for kind in kinds if kind != torch_traffic.TENSOR))
@@ -122,7 +127,10 @@ class FSDP(TorchSession):
         return torch_traffic.left_out([traffic], self.setup.tensor_parallel)
 
     def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:
-        """Put off only the all-reduce between replicas. Without the scatter, each worker would hold whole gradients."""
+        """Turn the all-reduce between replicas on if `now`, and off otherwise. Return an empty context.
+
+        The reduce-scatter always runs, or each worker would hold whole gradients.
+        """
         if self._mesh.size() > 1:
             self.wrapped.set_requires_all_reduce(now)
         return contextlib.nullcontext()

@@ -10,6 +10,7 @@ from orchestrator.job import KerasJob, TorchJob
 
 
 def as_torch_job(job: KerasJob) -> TorchJob:
+    """Compile a Keras 3 job's model and wrap it as a `TorchJob`. Raise `Unsupported` if it needs TensorFlow."""
     if not isinstance(job.model, torch.nn.Module):
         raise Unsupported("this Keras model is tied to TensorFlow. Only a Keras 3 model runs under PyTorch.")
     if hasattr(job.data, "as_numpy_iterator"):
@@ -29,7 +30,7 @@ def as_torch_job(job: KerasJob) -> TorchJob:
 
 
 class _Optimizer:
-    """As much of `torch.optim.Optimizer` as a step and a gradient scaler use."""
+    """Adapts a Keras model's optimizer to the parts of `torch.optim.Optimizer` that a step and a scaler use."""
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -19,7 +19,7 @@ WEIGHT_STD = 0.02
 
 @contextlib.contextmanager
 def weightless() -> Iterator[None]:
-    """Modules made here get their parameters on the meta device. Their buffers, which are computed, stay real."""
+    """Put the parameters of modules built in this block on the meta device. Their buffers stay real."""
 
     def to_meta(module: Any, name: str, weight: Any) -> Any:
         if type(weight) is nn.Parameter and not weight.is_meta:
@@ -41,7 +41,7 @@ class Weights:
         self._tied = {weight: self._make(weight) for weight in tied(model) if weight.is_meta}
 
     def fill(self, module: Any) -> None:
-        """Give values to the module's own parameters, and not to those of its children."""
+        """Replace the module's meta parameters by initialised ones on the device. Its children are left alone."""
         for name, weight in list(module.named_parameters(recurse=False)):
             if weight.is_meta:
                 setattr(module, name, self._tied[weight] if weight in self._tied else self._make(weight))
@@ -87,7 +87,10 @@ def recompute(block: Any) -> None:
 
 
 def styles(model: Any, plan: Mapping[str, Any], ways: int) -> dict[Any, Any]:
-    """Return each module that the plan names, with its style."""
+    """Map each module that matches a pattern of the tensor plan to its parallel style.
+
+    Raise if the plan is empty, matches no module, or cannot split a layer evenly over `ways` workers.
+    """
     if not plan:
         raise Unsupported("the job has no tensor plan, so its layers cannot be split. Give its TorchJob a tensor_plan.")
     modules = dict(model.named_modules())
@@ -110,7 +113,7 @@ def matches(name: str, pattern: str) -> bool:
 
 
 def _check_even(name: str, module: Any, parent: Any, style: Any, ways: int) -> None:
-    """Raise unless each worker gets as many whole heads where a split activation leaves or enters a linear layer."""
+    """Raise `Unsupported` if a linear layer's split heads, or else features, do not divide by `ways`."""
     if not isinstance(module, nn.Linear):
         return
     head = getattr(parent, "head_dim", None) or getattr(parent, "head_size", None)

@@ -111,7 +111,10 @@ class TorchSession(Session):
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.setup.precision == "fp16")
 
     def _make_weights(self, first_batch: Any) -> None:
-        """Give the model real weights on the device, unless `wrap` will. A lazy model needs a forward pass for it."""
+        """Initialise meta weights and move the model to the device, unless `wrap` will do so.
+
+        A lazy model is also run on `first_batch`, which creates its weights.
+        """
         has_lazy_weights = any(
             isinstance(weight, torch.nn.UninitializedParameter) for weight in self.plain.parameters()
         )
@@ -135,7 +138,7 @@ class TorchSession(Session):
             self.job.model.compile()
 
     def wrap(self, first_batch: Any) -> Any:
-        """Return `plain`, made to sync its gradients. It is called only with several workers."""
+        """Return the model `self.plain` wrapped to sync its gradients. Called only with several workers."""
         return self.plain
 
     def exchanging(self, now: bool) -> contextlib.AbstractContextManager[Any]:

@@ -19,7 +19,7 @@ _FUNCTIONS = {SYNC: private.FSDP_REDUCTIONS, GATHERS: private.FSDP_GATHERS, TENS
 
 @contextlib.contextmanager
 def left_out(kinds: Iterable[str], tensor_parallel: int) -> Iterator[None]:
-    """Replace the collectives of these kinds by local work with results of the same shape, for one block."""
+    """Inside the `with` block, replace these kinds of collective by local work with results of the same shape."""
 
     def hook(kind: str, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kind != TENSOR:
@@ -37,7 +37,7 @@ def left_out(kinds: Iterable[str], tensor_parallel: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def counted(into: dict[str, dict[str, int]], tensor_parallel: int) -> Iterator[None]:
-    """Add up the calls of one block by kind, with the bytes that a worker sends in a ring.
+    """Count the collectives of the `with` block in `into`, by kind: calls, and bytes that a worker sends in a ring.
 
     The bytes between nodes are right on rank 0, whose node holds the first ranks.
     """

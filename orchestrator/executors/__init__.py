@@ -12,18 +12,24 @@ from orchestrator.trial.trial import R_co, Trial
 
 
 class Executor(Protocol):
-    """Calls block. `restart` and `close` may come from another thread, and end the call that is in flight."""
+    """Runs trials on a machine or cluster.
+
+    Calls block. `restart` and `close` may come from another thread, and end the call that is in flight.
+    """
 
     def nodes(self) -> list[ClusterNode]: ...
 
     def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
-        """Hold what these trials need, send the user's `files` along, and import the frameworks. Raises `Busy`."""
+        """Reserve the trials' resources, send the user's `files` to their nodes, and import the frameworks.
+
+        Raise `Busy` if the resources are not granted within `wait_s`.
+        """
 
     def run(self, trial: Trial[R_co]) -> R_co:
         """Run the trial where it is placed. Raises `Lost` if a worker or a node goes away."""
 
     def restart(self) -> None:
-        """Give up all that it holds, which no longer answers."""
+        """Release all workers and connections and start afresh, after the executor has stopped answering."""
 
     def log(self) -> str:
         """Return what the executor itself has printed."""
@@ -40,7 +46,7 @@ class Busy(Exception):
 
 
 def classified(error: BaseException) -> Exception:
-    """Classify an executor's exception: a lost node, a full disk, the user's mistake, or our own bug."""
+    """Return the exception to raise for `error`: itself if it is one of ours, else a full-disk or a bug report."""
     if isinstance(error, Lost | Busy | OrchestratorError):
         return error
     try:

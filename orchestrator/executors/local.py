@@ -29,7 +29,7 @@ class LocalExecutor:
         return [this_machine()]
 
     def start_importing(self, trials: Sequence[Trial[Any]]) -> None:
-        """So that the caller can do other work meanwhile."""
+        """Start importing the trials' frameworks in launcher processes, and return without waiting."""
         self._node.code_dir = Path(trials[0].target.folder)
         self._node.preload(trials, wait=False)
 
@@ -60,7 +60,7 @@ class LocalExecutor:
 
 
 def this_machine() -> ClusterNode:
-    """What a private Ray would offer, so that a sweep has the same points under either executor."""
+    """Describe this machine's CPUs and GPUs as Ray would, so that a sweep has the same points with or without Ray."""
     machine = hardware.describe()
     gpus = len(machine.gpus)
     if (visible := os.environ.get(ACCELERATOR.visibility_variable)) is not None:

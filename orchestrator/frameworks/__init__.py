@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Framework:
+    """What differs between PyTorch and TensorFlow: defaults, abilities, and references to their code."""
+
     name: str
     """Its package, which is also what `KERAS_BACKEND` calls it."""
     libraries: frozenset[str]

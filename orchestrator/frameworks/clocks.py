@@ -22,7 +22,7 @@ class Clock:
         return time.perf_counter()
 
     def mark(self) -> Any:
-        """Note the present point in the device's work, without waiting for the device."""
+        """Return a timestamp for the present point in the device's work, without waiting for the device."""
         return time.perf_counter()
 
     def between(self, start: Any, end: Any) -> float:
@@ -34,7 +34,7 @@ class Clock:
         return contextlib.nullcontext()
 
     def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
-        """Return how much of the host's wait for batches between two marks the device spent waiting too."""
+        """Return the seconds that the device idled for data between two marks, of the `on_host_s` the host waited."""
         return on_host_s
 
     def synchronize(self) -> None:
@@ -71,14 +71,14 @@ class QueueClock(Clock, ABC):
 
     @abstractmethod
     def stamp(self, fetching: bool) -> Any:
-        """Note the present moment, without waiting for the device."""
+        """Return a timestamp without waiting for the device. `fetching` is True at a fetch's start or end."""
 
     @abstractmethod
     def elapsed_s(self, start: Any, end: Any) -> float:
         """Return the seconds between two stamps."""
 
     def idle_s(self, step_began: Any, fetch_began: Any, fetch_ended: Any) -> float:
-        """Return the device's idle time during a fetch. Nothing else can come between two stamps in its queue."""
+        """Return the seconds that the device was idle during a fetch: by default, the time between its stamps."""
         return self.elapsed_s(fetch_began, fetch_ended)
 
     def mark(self) -> _Mark:

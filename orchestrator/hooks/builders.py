@@ -20,13 +20,13 @@ from orchestrator.trial.frames import current_stack, is_users
 
 
 class Construction:
-    """One call of a builder. The library's function is called with `args` and `kwargs` as the listeners leave them."""
+    """One intercepted call of a `Builder`. Listeners may change `args` and `kwargs` before the call is made."""
 
     def __init__(self, origin: Origin, function: Any, is_method: bool, args: Any, kwargs: dict[str, Any]) -> None:
         self.origin = origin
         self.is_method = is_method
         self.args = list(args)
-        """A method's begin with its object."""
+        """For a method, the first is its object."""
         self.kwargs = dict(kwargs)
         self._function = function
         self._users_args = args
@@ -65,10 +65,10 @@ Listener = Callable[[Construction], object]
 
 
 class Builder:
-    """The calls that build one kind of thing."""
+    """Intercepts the library calls that build one kind of object, and runs listeners before and after each."""
 
     def __init__(self, kind: str, *references: str) -> None:
-        """Each reference is a `module:Class.method` or `module:function`."""
+        """Name the calls to intercept. Each reference is a `module:Class.method` or `module:function`."""
         self.kind = kind
         self._references = references
         self._patched = False
@@ -86,7 +86,7 @@ class Builder:
         self.follow()
 
     def follow(self) -> None:
-        """Start to record the origins of these calls, even if they have no listener."""
+        """Patch these calls, if not yet done, so that the user's line behind each is recorded."""
         if not self._patched:
             self._patched = True
             for reference in self._references:
@@ -120,7 +120,7 @@ class LoaderBuilder(Builder):
         self._origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
 
     def origin_of(self, loader: Any) -> Origin | None:
-        """Return None for a loader that was built before this builder was followed."""
+        """Return the user's call that built a loader, or None if it was built before `follow` was called."""
         return self._origins.get(loader)
 
     def _origin(self, args: Any, kwargs: dict[str, Any]) -> Origin:
@@ -131,7 +131,10 @@ class LoaderBuilder(Builder):
         return origin
 
     def _origin_of_copied(self, dataset: Any) -> Origin | None:
-        """Look for a loader of the same data among the variables of the library code that is building this one."""
+        """Return the origin of the loader that a library is copying, or None if it is copying none.
+
+        That is a loader of the same data set among the local variables of the library's frames.
+        """
         candidates = {
             id(loader): origin for loader, origin in self._origins.items() if vars(loader).get("dataset") is dataset
         }

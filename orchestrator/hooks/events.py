@@ -26,7 +26,7 @@ class Fetched:
     """A loader was started, or was asked for a batch. Only the next pass tells whether that was for training."""
 
     source: Hashable | None
-    """It identifies the data, and is None if they ran out."""
+    """Identifies the loader's data. It is None if the loader was exhausted."""
     began: float
     starts_epoch: bool = False
 
@@ -79,14 +79,14 @@ class WeightsUpdated:
 
 @dataclass
 class ReplicasSeen:
-    """TensorFlow runs or traces an update, in which so many replicas take part."""
+    """TensorFlow runs or traces an optimizer update, in which `replicas` replicas take part."""
 
     replicas: int
     has_strategy: bool
 
 
 class Count(NamedTuple):
-    """What this process trained on in a step."""
+    """The samples, tokens and batches that this process trained on in one step."""
 
     samples: int = 0
     tokens: int = 0

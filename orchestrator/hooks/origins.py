@@ -1,4 +1,4 @@
-"""The one record of which line of the user's built what."""
+"""Records which call in the user's source built each loader, wrapper or trainer."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +10,7 @@ from orchestrator.trial.frames import users_frames
 
 
 class CallSpan(NamedTuple):
-    """A call in a source file. Its closing bracket tells it from every other on the same lines."""
+    """Where a call is in a source file. The end column tells it from other calls on the same lines."""
 
     file: str
     line: int
@@ -37,7 +37,7 @@ _origins: dict[str, dict[CallSpan | None, Origin]] = {}
 
 
 def here(kind: str) -> Origin:
-    """Return the origin of what the user's present call builds."""
+    """Return the `Origin` of the innermost user's call on the stack, numbering it if it is new for this `kind`."""
     frames = users_frames()
     span = span_of(frames[0]) if frames else None
     known = _origins.setdefault(kind, {})
@@ -50,7 +50,7 @@ def first(kind: str) -> Origin | None:
 
 
 def span_of(frame: FrameType) -> CallSpan | None:
-    """Return the call that a frame is making."""
+    """Return the source position of the call that a frame is making, or None if Python has none."""
     instruction = frame.f_lasti // 2
     line, end_line, _, end_byte = next(islice(frame.f_code.co_positions(), instruction, None))
     if not line or not end_line:

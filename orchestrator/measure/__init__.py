@@ -1,1 +1,1 @@
-"""In a rank: the meter, and the tasks that drive it."""
+"""Times training inside each rank, and combines the ranks' timings into a trial's measurements."""

@@ -15,7 +15,7 @@ MAX_DRAINED = 1000
 
 
 class Ring:
-    """A few batches, given out in turn for ever, so that a window pays nothing for data loading."""
+    """Keeps a few batches and gives them out in turn for ever, so that steps can be timed without data loading."""
 
     def __init__(self, to_device: Callable[[Any], Any] = lambda batch: batch) -> None:
         self._to_device = to_device
@@ -48,7 +48,10 @@ class Feed:
         keep: Callable[[Any], Any],
         most: int | None = None,
     ) -> None:
-        """`keep` puts one step's batches on the device. An epoch is cut to `most` batches."""
+        """Fetch the first batch.
+
+        `count` gives a batch's samples, `keep` puts a step's batches on the device, and `most` caps an epoch's batches.
+        """
         self.epochs = 0
         self._batches = self._in_epochs(data, most)
         self.count = count or rows
@@ -64,14 +67,14 @@ class Feed:
         return self._pending.pop() if self._pending else next(self._batches)
 
     def take(self, number: int) -> tuple[list[Any], int, float]:
-        """Fetch so many batches, and return them, their samples, and the seconds spent waiting for them."""
+        """Fetch `number` batches, and return them, their sample count, and the seconds spent waiting for them."""
         began = time.perf_counter()
         batches = [next(self) for _ in range(number)]
         wait_s = time.perf_counter() - began
         return batches, sum(int(self.count(batch)) for batch in batches), wait_s
 
     def replay(self, number: int) -> tuple[list[Any], int, float]:
-        """Return what `take` does, but from a ring of earlier steps and with no wait."""
+        """Return batches, their sample count and a wait of 0, cycling through a few steps' batches on the device."""
         while len(self._ring) < RING:
             self._ring.offer(self.take(number))
         step: tuple[list[Any], int, float] = next(self._ring)
@@ -97,7 +100,10 @@ class Feed:
 
 
 def drain(batches: Iterator[Any], step_time_s: float) -> None:
-    """Fetch until a batch is really waited for. A loader that keeps up refills at once; a slow one stays empty."""
+    """Discard prefetched batches until a fetch blocks, or about one step's time has passed.
+
+    A loader that keeps up refills at once; a slow one stays empty, and so shows in the timing.
+    """
     deadline = time.perf_counter() + max(step_time_s, 0.03)
     for _ in range(MAX_DRAINED):
         began = time.perf_counter()

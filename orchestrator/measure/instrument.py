@@ -51,7 +51,7 @@ class Training(Protocol):
         """Describe the model and the data as they stand."""
 
     def corrected(self, timing: Timing) -> Timing:
-        """Return the timing of the window that has just ended, with what only the training knows put right."""
+        """Return the last window's timing after this training's adjustments, such as removing validation time."""
 
 
 class _EndedStep(NamedTuple):
@@ -83,7 +83,7 @@ class Instrument(ABC):
         self._ended: list[_EndedStep] = []
 
     def script_starts(self) -> None:  # noqa: B027
-        """Act once all hooks are in place, just before a script's first line."""
+        """Do any last set-up just before a script's first line, with all hooks in place. By default, none."""
 
     def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
         """Start the clock for the first step."""
@@ -106,11 +106,11 @@ class Instrument(ABC):
         return True
 
     def cut_epoch(self, true_steps: float) -> int | None:
-        """Learn the length of an epoch, and return the steps to cut it to. None leaves it whole."""
+        """Return the steps to shorten an epoch to, given its real length, or None to leave it whole."""
         return None
 
     def ended_early(self, steps_so_far: Timing | None) -> bool:
-        """Report what can be reported of a script that ended by itself, and return whether there was anything.
+        """Save a report for a script that ended before the instrument was done. Return False if there is none.
 
         `steps_so_far` is given if there were enough steps to time, and all ranks ended after the same one.
         """
@@ -121,7 +121,7 @@ class Instrument(ABC):
         """Follow training until the report is complete and saved."""
 
     def _steps(self, count: int) -> Steps:
-        """Time so many steps. Devices are synchronised only at the two ends, so timing adds no stall in between."""
+        """Yield once for each of `count` steps, and return their timing. Only the two ends wait for the device."""
         clock = self._clock
         clock.synchronize()
         self._ended = []
@@ -146,7 +146,7 @@ class Instrument(ABC):
         return max(1e-6, *self._peers.gather(self._usual_step_s(timing)))
 
     def _usual_step_s(self, timing: Timing) -> float:
-        """Return the mean step time, less any pauses that a profile will price."""
+        """Return the mean step time, leaving out unusually long steps unless the script is a Ray Train one."""
         if not self._trial.target.starts_own_workers:
             timing = without(timing, pauses([timing.steps]))
         return timing.wall_s / len(timing.steps)

@@ -43,7 +43,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
 
 
 def _most_batches(session: Session, instrument: Instrument) -> int | None:
-    """Return the batches that the instrument cuts an epoch to. Only data that tell their length can be cut short."""
+    """Return the batches that the instrument shortens an epoch to, or None if it does not or the data has no `len`."""
     try:
         epoch_steps = len(session.data) / session.batches_per_step  # type: ignore[arg-type]
     except TypeError:
@@ -53,7 +53,7 @@ def _most_batches(session: Session, instrument: Instrument) -> int | None:
 
 
 class _Loop:
-    """Joins a session to an instrument. It is the `Loop` of the one, and the `Training` of the other."""
+    """Joins a session to an instrument: it is the session's `Loop`, and the instrument's `Training`."""
 
     def __init__(self, session: Session, feed: Feed, instrument: Instrument, report: Report) -> None:
         self._session = session

@@ -19,7 +19,7 @@ from orchestrator.trial.trial import Trial
 
 
 def main(settings: dict[str, Any]) -> int:
-    """Hand each setting to the part of the trial that has it, print what was measured, and return the exit status."""
+    """Run one trial from a flat dict of `Job`, `Resources` and `TimeTask` fields. Print it, and return the status."""
     parts: list[Any] = []
     for part in (Job, Resources, TimeTask):
         names = {field.name for field in fields(part)} & settings.keys()

@@ -40,7 +40,10 @@ def replicas_differ(trial: Trial[Any], ranks: Sequence[Outcome]) -> bool:
 
 
 def paused_steps(trial: Trial[Any], timings: Sequence[Timing]) -> set[int]:
-    """Find the steps to leave out of a window. A Ray Train script gets no profile to price them, so they stay."""
+    """Return the indices of the unusually long steps, which are left out of a window's figures.
+
+    A Ray Train script has none left out, since it gets no profile that would account for them.
+    """
     if trial.target.starts_own_workers:
         return set()
     return pauses([timing.steps for timing in timings])
@@ -88,7 +91,7 @@ def throughput(
 
 
 def with_usage(measured: Measurements, trial: Trial[Any], reports: Sequence[TimeReport]) -> Measurements:
-    """Add what only a meter knows: the length of the warm-up, and how busy the cores and GPUs were."""
+    """Return `measured` with the warm-up time, the CPU and GPU use, and a rehearsal's link error filled in."""
     resources = trial.resources
     cores = [report.cpu_cores_used for report in reports if report.cpu_cores_used is not None]
     # A coordinator's own use says nothing of its workers'.
@@ -149,7 +152,7 @@ def _rows_of_window(
 
 
 def _samples_and_tokens(trial: Trial[Any], trained: Trained, steps: Sequence[Step]) -> tuple[float, float]:
-    """Count what the whole job trained on. Ranks that share a replica have each counted the same batch."""
+    """Return the samples and the tokens in all ranks' steps, counting once a batch that ranks of a replica share."""
     ranks_stood_for = trial.resources.workers if trial.resources.rehearsal else 1
     samples = ranks_stood_for * sum(step.samples for step in steps) / trained.ranks_per_replica
     tokens = ranks_stood_for * sum(step.tokens for step in steps) / trained.tensor_parallel
@@ -159,7 +162,7 @@ def _samples_and_tokens(trial: Trial[Any], trained: Trained, steps: Sequence[Ste
 
 
 def _distinct_share(reports: Sequence[Report]) -> float:
-    """Return the share of the replicas whose first batches are unlike any other's."""
+    """Return the number of distinct first batches over the number of ranks. Below 1, ranks read the same data."""
     digests = [report.trained.first_batches for report in reports if report.trained.first_batches]
     if not digests or reports[0].trained.ranks_per_replica > 1:
         return 1

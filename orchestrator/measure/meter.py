@@ -77,7 +77,7 @@ class Meter(Instrument):
 
     @abstractmethod
     def _timed_window(self) -> Steps:
-        """Take the window that gives the trial's throughput."""
+        """Yield once for each step of any warm-up and of the timed window, and return that window's timing."""
 
     def _protocol(self) -> Generator[None, None, None]:
         timed = yield from self._timed_window()
@@ -96,7 +96,7 @@ class Meter(Instrument):
             yield from self._explain(timed)
 
     def _conclude(self, timed: Timing) -> None:
-        """Save the report, with this as its timed window."""
+        """Fill in the report with `timed` as its timed window, mark it `ok`, and save it."""
         report = self._report
         report.peak_memory_bytes = report.peak_memory_bytes or self._clock.peak_memory_bytes()
         report.trained = self._training.inspect()
@@ -153,7 +153,7 @@ class SteadyMeter(Meter):
     def __init__(
         self, process: Process, reporter: Reporter, repeats: int, explain: bool, seconds: float | None, warm_up: int
     ) -> None:
-        """`warm_up` is the least number of steps that are not timed."""
+        """Time a window of `seconds`, or of an adaptive length if None, after at least `warm_up` untimed steps."""
         super().__init__(process, reporter, repeats, explain)
         self._seconds = seconds
         self._warm_up_steps = warm_up
@@ -199,7 +199,7 @@ class SteadyMeter(Meter):
         return step_s
 
     def _stretch(self, count: int) -> Generator[None, None, float]:
-        """Take so many steps of warm-up, and return the step time that all ranks agree on."""
+        """Take `count` steps of warm-up, and return the slowest rank's mean step time."""
         timing = yield from self._steps(count)
         self._report.warmup += timing.steps
         return self._agreed_step_s(timing)
@@ -221,6 +221,7 @@ class StepCounter(Meter):
 
 
 def _is_steady(steps: Sequence[Step]) -> bool:
+    """Return whether the median times of the first and second half of the steps are within a factor of `UNSTEADY`."""
     half = len(steps) // 2
     first_s = statistics.median(step.time_s for step in steps[:half])
     second_s = statistics.median(step.time_s for step in steps[-half:])

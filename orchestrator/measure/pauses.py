@@ -30,7 +30,7 @@ def pauses(by_rank: Sequence[Sequence[Step]]) -> set[int]:
 
 
 def without(timing: Timing, paused: set[int]) -> Timing:
-    """Take these steps, and their time, out of a window."""
+    """Return the timing less the steps whose indices are in `paused`, and less their time."""
     kept = [step for index, step in enumerate(timing.steps) if index not in paused]
     paused_s = sum(step.time_s for index, step in enumerate(timing.steps) if index in paused)
     return Timing(kept, timing.wall_s - paused_s)

@@ -33,7 +33,7 @@ class Peers:
         return self.collect()
 
     def post(self, value: Any = None) -> None:
-        """Do the first half of `gather`, without waiting for the other ranks."""
+        """Send this rank's value for a gather, without waiting for the other ranks. `collect` completes the gather."""
         self._mine = value
         if self.rank:
             self._links[0].send_bytes(json.dumps(value).encode())

@@ -94,13 +94,13 @@ class TimeTask(_MeterTask):
         return SteadyMeter(process, reporter, self.repeats, self.explain, self.seconds, self.warm_up_steps)
 
     def _warns_if_unsteady(self, trial: Trial[Any]) -> bool:
-        """With `explain` a profile prices pauses and drift, and a Ray Train script's pauses stay in its window."""
+        """Return whether to warn of pauses and drift: not with `explain`, which profiles them, nor for Ray Train."""
         return not self.explain and not trial.target.starts_own_workers
 
 
 class _CheckReport(TimeReport):
     def timed_span(self) -> None:
-        """Other work on the machine cannot spoil a check, whose speed does not matter."""
+        """Return None, so that no disturbance is looked for: a check's speed does not matter."""
 
 
 @dataclass(frozen=True, kw_only=True)

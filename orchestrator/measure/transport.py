@@ -10,7 +10,10 @@ from orchestrator.trial.resources import Resources
 
 
 def name_transport(resources: Resources, peers: Peers, report: Report) -> None:
-    """Add the links that NCCL chose, on any rank, and warn of this rank's fallbacks. Every rank must call it."""
+    """Put the links that NCCL used, such as NVLink, in the report's transport, and warn of slow fallbacks.
+
+    It gathers from all ranks, so every rank must call it.
+    """
     if not resources.on_gpu or resources.workers == 1 or resources.rehearsal:
         return
     own_links = nccl.own_links()

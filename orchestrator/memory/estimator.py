@@ -1,4 +1,4 @@
-"""Estimates the memory and the FLOPs of many configurations in one process, as rank 0 of a group that is not there."""
+"""Estimates the memory and FLOPs of many configurations in one process, as rank 0 of a fake process group."""
 
 import contextlib
 import traceback
@@ -72,7 +72,7 @@ class Estimator:
             return Timeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
 
     def _flops_per_sample(self, job: Job) -> float:
-        """Count a forward and a backward pass. A shortened model's missing blocks each count as one more block does."""
+        """Return the FLOPs of a forward and backward pass for one sample. A deep model's come from a few blocks."""
         forward, backward = torch_private.cpu_attention()
         on_cpus = {
             forward: lambda *shapes, **_: flop_counter.sdpa_flop_count(*shapes[:3]),
@@ -94,7 +94,7 @@ class Estimator:
 
     @contextlib.contextmanager
     def _faked(self, job: Job, workers: int) -> Iterator[tuple[Any, Any]]:
-        """Give a session that is ready to step, and a batch. The job is built for real, but for its weights."""
+        """Yield a session that is ready to step, and a batch. The weights and the batch are fake tensors."""
         with contextlib.ExitStack() as held:
             if workers > 1:
                 torch_private.join_imagined_group(workers)
@@ -115,7 +115,10 @@ class Estimator:
 
 
 def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
-    """Drop whatever does not bear on memory, so that configurations which differ only in that share one step."""
+    """Return the simplest configuration with the same memory use, so that alike ones share one recorded step.
+
+    `model` is the job with only its workload, size and params set.
+    """
     job = configuration.job
     replicas = configuration.workers // job.tensor_parallel
     if job.backend != "torch-fsdp":  # Only sharding makes a third replica matter.
@@ -132,14 +135,17 @@ def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
 
 
 def _enlarged(value: Any) -> Any:
-    """Give a batch's tensor the marker size `BATCH`, by which the timeline knows what grows with the batch."""
+    """Return an empty tensor like this one with `BATCH` rows, a size that marks what grows with the batch."""
     if torch.is_tensor(value) and value.ndim:
         return torch.empty(BATCH, *value.shape[1:], dtype=value.dtype)
     return value
 
 
 def _shortened(job: Job) -> tuple[Job, int]:
-    """Cut a deep Transformers model to a few blocks, and also return how many the middle one then stands for."""
+    """Return the job with a deep Transformers model cut to three blocks, and how many the middle one stands for.
+
+    Any other job is returned as it is, with 1.
+    """
     source = workloads.hf_source(job.workload)
     if not source:
         return job, 1

@@ -1,4 +1,4 @@
-"""Every tensor's storage, from its making to its end, through one training step."""
+"""Records when each tensor's storage is allocated and freed during one training step."""
 
 import contextlib
 import weakref
@@ -38,13 +38,14 @@ class Ledger(TorchDispatchMode):
         return {self._enter(storage) for storage in _storages(list(tensors))}
 
     def totals(self, sizes: np.ndarray, throughout: Iterable[int] = ()) -> np.ndarray:
-        """Sum `sizes` after each event, over the storages then live and those that are counted `throughout`."""
+        """Return the bytes in use after each event, given `sizes` by storage. Those in `throughout` always count."""
         numbers, signs = np.array(self.events).T
         held = np.isin(np.arange(len(sizes)), list(throughout))
         return np.asarray(np.cumsum(np.where(held, 0, sizes)[numbers] * signs) + sizes[held].sum())
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
+        """Record the storages that are allocated, resized or freed inside the `with` block."""
         resize, (propagator, name) = torch.UntypedStorage.resize_, shape_inference()
         infer = getattr(propagator, name)
 

@@ -32,7 +32,7 @@ class MemoryPlanner:
         run: Callable[[Point, MemoryTask], MemoryResult],
         say: Callable[[str], None],
     ) -> None:
-        """`run` carries out the task in one process, which is set up as for the point."""
+        """Take `run`, which carries out a `MemoryTask` in one process with a point's settings."""
         self._sweep = sweep
         self._nodes = nodes
         self._run = run
@@ -56,7 +56,7 @@ class MemoryPlanner:
         return min((size_bytes for size_bytes in sizes if size_bytes > 0), default=None)
 
     def fitted(self, points: Sequence[Point]) -> list[Point]:
-        """Give the points their footprints, their batch where it is `max`, and an obstacle where they cannot fit."""
+        """Return the points with memory estimates, any `max` batch resolved, and an obstacle if they cannot fit."""
         by_job = defaultdict(list)
         for point in filter(self.applies, points):
             by_job[point.workload, str(point.env)].append(point)
@@ -72,7 +72,7 @@ class MemoryPlanner:
         return [fitted.get(point.id, point) for point in points]
 
     def at_batch(self, point: Point, batch: int) -> Point:
-        """Move a point whose batch is `max` to another batch, and estimate its footprint there."""
+        """Return a copy of a `max`-batch point with this batch size, and the memory estimate for it."""
         if batch == point.batch_per_worker:
             return point
         [estimate] = self._estimates([replace(point, batch_per_worker=batch, max_batch=False)])

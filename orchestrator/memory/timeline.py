@@ -20,7 +20,10 @@ class Timeline:
     """
 
     def __init__(self, session: Any, batches: list[Any], block: Any, copies: int, in_buckets: bool) -> None:
-        """`block` stands for so many `copies`. With `in_buckets`, DDP would hold the gradients a second time."""
+        """Record one step of the session, counting the memory of `block` `copies` times.
+
+        With `in_buckets`, add a second copy of the gradients, as DDP's buckets hold.
+        """
         step = _RecordedStep(session, batches, block)
         sizes = np.array(step.ledger.sizes) * np.where(step.mask(step.repeated), copies, 1)
         masks = step.masks_by_part()
@@ -74,7 +77,10 @@ class _RecordedStep:
         return np.isin(np.arange(len(self.ledger.sizes)), list(numbers))
 
     def masks_by_part(self) -> dict[str, np.ndarray]:
-        """Assign every storage to a part. One with no known role is an activation if it grows with the batch."""
+        """Return a mask over the storages for each part: weights, gradients, optimizer, activations and buffers.
+
+        A storage with no known role is an activation if it grows with the batch, and otherwise a buffer.
+        """
         others = ~self.mask(self._weights | self._gradients | self.optimizer_state)
         grows = np.array(self.ledger.sizes) % BATCH == 0
         return {
@@ -86,7 +92,7 @@ class _RecordedStep:
         }
 
     def backward_pass_of_block(self, masks: dict[str, np.ndarray]) -> slice:
-        """Find the events from the block's first gradient or freed activation to its last.
+        """Return the slice of events from the block's first new gradient or freed activation to its last.
 
         In between it holds some of both. Multiplying that would count as if all blocks were halfway through their
         backward pass at once, which they never are.

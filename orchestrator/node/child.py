@@ -1,4 +1,4 @@
-"""The life of a training process: it cuts loose from its launcher, runs its task, and leaves a report."""
+"""A training process from fork to exit: it sets up its log and environment, runs its task, and saves a report."""
 
 import contextlib
 import faulthandler
@@ -22,7 +22,10 @@ SPEC, CODE_DIR, STACKS = "process.pickle", "code_dir", "stacks"
 
 
 def main(location: str, lifeline: int) -> NoReturn:
-    """Run the trial's task in this process, which `cover` has been called in."""
+    """Run the trial's task for the process described in the folder `location`, and exit. Call `cover` first.
+
+    `lifeline` is the descriptor of a pipe that closes when the launcher dies.
+    """
     folder = Path(location)
     reporter = Reporter(folder, Report())
     exit_status = 1
@@ -43,7 +46,7 @@ def main(location: str, lifeline: int) -> NoReturn:
 
 
 def cover(folder: Path) -> None:
-    """Give a child that has just been forked its trial's layer of files, or end it with the reason."""
+    """Set up the guard's file overlay in a newly forked child. On failure, save a failed report and exit."""
     try:
         guard.cover(folder.parent, _code_dir(folder))
     except Exception as error:
@@ -65,7 +68,7 @@ def _code_dir(folder: Path) -> Path:
 
 
 def _cut_loose(folder: Path, lifeline: int) -> None:
-    """Print to the process's own log, and end its process group, loader workers and all, if the launcher dies."""
+    """Redirect output to the process's log, enable stack dumps, and kill its process group if the launcher dies."""
     log = os.open(folder / LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -82,7 +85,7 @@ def _cut_loose(folder: Path, lifeline: int) -> None:
 
 
 def _enter(process: Process, folder: Path) -> None:
-    """Take on the rank's variables, and forget the launcher's arguments and start method."""
+    """Set the rank's environment variables, and reset the `sys.argv` and start method inherited from the launcher."""
     os.environ.update(nccl.environment(process, folder))
     sys.argv = sys.argv[:1]
     multiprocessing.set_start_method(None, force=True)

@@ -16,7 +16,10 @@ _ECHO = re.compile(
 
 
 def combine(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
-    """Have the task combine its ranks' reports, or blame a failure on one process. Then add what any task reports."""
+    """Return a trial's result from its processes' outcomes: the task's if all ranks are `ok`, else the likeliest error.
+
+    Logs, disturbances and the guard's notes are added in either case.
+    """
     ranks = [outcome for outcome in outcomes if not outcome.process.serves]
     ranks.sort(key=lambda rank: rank.process.rank)
     if all(rank.report.status == "ok" for rank in ranks):
@@ -37,7 +40,7 @@ def combine(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
 
 
 def is_echo(message: str) -> bool:
-    """Return whether this is what a library says when another rank has died, which is an effect and not a cause."""
+    """Return whether an error message, such as `connection reset`, only shows that another rank has died."""
     return bool(_ECHO.search(message))
 
 
@@ -52,9 +55,9 @@ def _failure(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
 
 
 def _innocence(outcome: Outcome) -> tuple[bool, bool, bool, float]:
-    """Order failed processes, the likeliest cause first.
+    """Return a sort key that puts first the process most likely to have caused the trial's failure.
 
-    That is one which reported a failure, of its own and not another's, out of memory before all else, and earliest.
+    It prefers in turn: one that reported a failure, not caused by another rank, out of memory, and the earliest.
     """
     report = outcome.report
     follows_another = outcome.stopped or is_echo((report.error or "").partition("\n")[0])

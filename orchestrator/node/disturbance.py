@@ -41,7 +41,7 @@ class DisturbanceMonitor:
         self._readings: list[_Reading] = []
 
     def look(self) -> None:
-        """Take a reading, if one is due."""
+        """Record the CPU and GPU load since the last reading, if at least `LOOK_S` has passed."""
         now = time.monotonic()
         span_s = now - self._looked_at
         if span_s < LOOK_S:
@@ -54,7 +54,7 @@ class DisturbanceMonitor:
         self._looked_at = now
 
     def memory_held(self) -> str:
-        """Say how much GPU memory others held as the trial started, if that could have left it short."""
+        """Return text like `40% of GPU 0` for the GPUs whose memory others held at the start, or an empty string."""
         occupied = [gpu for gpu in self._gpus if gpu.held_share >= NOTABLE_SHARE]
         return ", ".join(f"{gpu.held_share:.0%} of {gpu.name}" for gpu in occupied)
 

@@ -27,7 +27,7 @@ def inherited_variables() -> dict[str, str]:
 
 
 def import_time_variables(trial: Trial[Any]) -> dict[str, str]:
-    """Return the variables that the trial itself asks for."""
+    """Return the variables to set before a framework is imported: threads, Keras's backend and the sweep's `env`."""
     env = dict.fromkeys(THREAD_VARIABLES, str(trial.resources.threads))
     env["KERAS_BACKEND"] = framework_of(trial.target.backend).name
     return env | ACCELERATOR.import_time_variables() | trial.resources.env

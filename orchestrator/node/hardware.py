@@ -59,7 +59,10 @@ class _MemoryLimit(NamedTuple):
 
 
 def memory() -> NodeMemory:
-    """Return the machine's memory, or that of a container's or job's limit. As in Ray, cached files are not use."""
+    """Return the total memory and the fraction used, of the machine or of its cgroup if that has a lower limit.
+
+    As in Ray, cached files do not count as used.
+    """
     machine = psutil.virtual_memory()
     with contextlib.suppress(OSError, ValueError):
         tightest = min(_memory_limits(ROOT))
@@ -93,6 +96,7 @@ def _memory_limits(root: Path) -> list[_MemoryLimit]:
 
 
 def version_of(package: str) -> str | None:
+    """Return a package's installed version without importing it, or None if it is not installed."""
     with contextlib.suppress(metadata.PackageNotFoundError):
         return metadata.version(package)
     if not importlib.util.find_spec(package.replace("-", "_")):

@@ -1,4 +1,4 @@
-"""Remembers what each launch line was found to start, so that a node follows it once for all its trials."""
+"""Caches the training process that each script command line starts, so that a node finds that out only once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ class _Followed:
 
 
 class LaunchLines:
-    """The lines that one node has followed."""
+    """The command lines that one node has run, each with the training process that it was found to start."""
 
     def __init__(self) -> None:
         self._followed: list[_Followed] = []
@@ -26,7 +26,7 @@ class LaunchLines:
         self._followed.append(_Followed(trial.target.launch_line, _circumstances(trial, folder, launch), launch))
 
     def launch_of(self, trial: Trial[Any], folder: Path) -> Launch | None:
-        """Return the process that the trial's line starts, or None if the line has yet to be followed."""
+        """Return the training process that the trial's command line starts, or None if it must be run to tell."""
         words = trial.target.launch_line
         if not words:
             return Launch()
@@ -42,7 +42,7 @@ class LaunchLines:
 
 
 def _with_other_arguments(followed: _Followed, words: tuple[str, ...]) -> Launch | None:
-    """Adapt a known launch to a line that differs only in the last words, which its launcher merely passes on.
+    """Return a cached launch adapted to the command `words`, or None unless only the script's arguments differ.
 
     A shell script could have done anything with its arguments, so its line must be the very same.
     """
@@ -55,7 +55,7 @@ def _with_other_arguments(followed: _Followed, words: tuple[str, ...]) -> Launch
 
 
 def _circumstances(trial: Trial[Any], folder: Path, launch: Launch) -> str:
-    """Describe all else that a line's outcome can depend on. A shell script may count the GPUs."""
+    """Return a cache key of what else decides a command's effect: folder, variables, and a shell script's GPU count."""
     gpus = trial.resources.workers if launch.files and trial.resources.on_gpu else ""
     return f"{folder} {trial.resources.env} {gpus}"
 

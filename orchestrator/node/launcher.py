@@ -100,7 +100,7 @@ class Launcher:
             self.close()
 
     def start(self, folders: Sequence[Path], gpu: bool = True) -> None:
-        """Ask for a child in each folder.
+        """Ask the launcher to start a child process for each folder, without waiting.
 
         The launcher sends `(folder, pid, None)` as a child starts, and `(folder, pid, exit code)` when it ends.
         """
@@ -120,7 +120,7 @@ def kill_group(pid: int) -> None:
 
 
 def serve(descriptor: int, scratch: str, cache_layer: str) -> None:
-    """Be the launcher: answer requests and report children that end, until the node closes the connection."""
+    """Run the launcher's loop: import modules, fork children and report their exits, until the node disconnects."""
     plan = guard.confine(Path(scratch), Path(cache_layer))
     server = _Server(Connection(descriptor), guarded=not plan.refusal)
     # SIGCHLD writes to this socket, so one `wait` sees both a request and a child's end.

@@ -136,6 +136,7 @@ def _cpu_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _Proc
 
 
 def _growth(before: Mapping[K, float], after: Mapping[K, float]) -> dict[K, float]:
+    """Return how much each counter has grown from `before` to `after`."""
     return {key: total - before.get(key, 0) for key, total in after.items()}
 
 

@@ -21,7 +21,7 @@ _RING = re.compile(r"NCCL INFO Pattern 4, .* type (?!LOC)(\w+)/")
 
 
 def settings(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the settings as NCCL would find them: a variable wins over the user's file, and that over the system's."""
+    """Return `env` merged with NCCL's config files. A variable overrides the user's file, and that the system's."""
     variables = dict(env)
     user_settings = Path(env.get("NCCL_CONF_FILE") or f"{env.get('HOME')}/.nccl.conf")
     for path in (user_settings, SYSTEM_SETTINGS):

@@ -34,7 +34,7 @@ class Node:
     """Runs this machine's processes of one trial after another. Call `allocate` and then `run`, or `run_alone`."""
 
     def __init__(self, address: str = "127.0.0.1", code_dir: Path = Path(), cache_layer: Path | None = None) -> None:
-        """`cache_layer` is for a sweep that outlasts this object."""
+        """Create the node's scratch folder and guard. Pass a `cache_layer` folder for caches that must outlive it."""
         self.address = address
         self.code_dir = code_dir
         self.scratch = Scratch()
@@ -47,7 +47,10 @@ class Node:
         self._line_failure: Outcome | None = None
 
     def allocate(self, trial: Trial[Any], workers: int, gpus: Sequence[str], alone: bool) -> Allocation:
-        """Get ready for so many of the trial's workers, and choose their ports. `alone` means on no other node."""
+        """Preload the trial's imports, and return the ports, GPUs and interface for its `workers` on this node.
+
+        `alone` means that the trial uses no other node.
+        """
         self._line_failure = None if self.launch_of(trial) else self._follow_line(trial, gpus)
         self.preload([trial])  # Now, so that all nodes start their ranks, and their clocks, together.
         interface = interface_of("127.0.0.1" if alone else self.address)
@@ -55,7 +58,7 @@ class Node:
         return Allocation(self.address, workers, free_ports(ports_needed(trial)), gpus, interface, host)
 
     def preload(self, trials: Sequence[Trial[Any]], wait: bool = True) -> None:
-        """Import what the trials need, side by side. An import during a trial would disturb it."""
+        """Have launchers import the trials' modules in parallel, ahead of time so that no trial is disturbed."""
         unlike = {_import_key(trial): trial for trial in trials}
         launchers = []
         for trial in list(unlike.values())[:MAX_LAUNCHERS]:
@@ -92,7 +95,7 @@ class Node:
         return supervise(launcher, processes, self.code_dir, self.trials, called_off or SimpleQueue())
 
     def launch_of(self, trial: Trial[Any]) -> Launch | None:
-        """Return the process that the trial's launch line starts, or None if the line has yet to be followed."""
+        """Return the training process that the trial's command line starts, or None if it must be run to tell."""
         return self._lines.launch_of(trial, self.code_dir)
 
     def close(self) -> None:
@@ -102,7 +105,7 @@ class Node:
         self.scratch.close()
 
     def _follow_line(self, trial: Trial[Any], gpus: Sequence[str]) -> Outcome | None:
-        """Learn what the trial's launch line starts. Returns how that failed, if it did."""
+        """Run the trial's command line to learn its training process, and cache that. Return a failure, or None."""
         following = Trial(trial.target, replace(trial.resources, workers=1), FollowLineTask())
         launcher = self._launcher(following, Launch())
         launcher.load(following.task.modules())

@@ -55,7 +55,7 @@ def last_output(log: str) -> str:
 
 
 def where_stuck(stacks: str) -> tuple[str, bool]:
-    """Read faulthandler's dump, and return where the process was and whether it only waited for another rank."""
+    """Read faulthandler's dump. Return a phrase for where the process was, and whether it waited for another rank."""
     # The dump has a paragraph for each thread, with the main thread last and the innermost frame first.
     threads = []
     for paragraph in stacks.split("\n\n"):

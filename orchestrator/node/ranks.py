@@ -46,7 +46,7 @@ def lay_out(trial: Trial[Any], nodes: Sequence[Allocation]) -> list[list[Process
 
 
 def rank_0_alone(trial: Trial[Any], node: Allocation) -> Process:
-    """Return the one process of a rehearsal. It is told of all the trial's ranks and nodes, and has one device."""
+    """Return the only real process of a rehearsal: rank 0, with one device but the whole trial's world size."""
     [[first]] = lay_out(trial.with_resources(workers=1), [node])
     shares, workers = trial.resources.placement.shares, trial.resources.workers
     env = first.env | {"WORLD_SIZE": str(workers), "LOCAL_WORLD_SIZE": str(shares[0].workers)}
@@ -159,7 +159,7 @@ def _device_variables(visible: Sequence[str], own: Sequence[str]) -> dict[str, s
 
 
 def _interface_variables(node: Allocation) -> dict[str, str]:
-    """Left alone, gloo and NCCL go by the host's name or first interface, and hang where that is the wrong one."""
+    """Return the variables that name the node's network interface to gloo and NCCL, which hang if they guess wrong."""
     if not node.interface:
         return {}
     return {"GLOO_SOCKET_IFNAME": node.interface, "NCCL_SOCKET_IFNAME": f"={node.interface}"}

@@ -1,4 +1,4 @@
-"""Temporary folders that do not outlive the next run, and nor do the processes that were started for them."""
+"""Temporary folders that are removed with their processes, at the latest by the next run if this one is killed."""
 
 import contextlib
 import fcntl
@@ -72,7 +72,7 @@ def remove_abandoned() -> None:
 
 
 def check_room() -> None:
-    """Raise if the temporary disk is full. Call it after a failure, which then says nothing about the job."""
+    """Raise if the temporary disk is full. Call it after a failure, so that a full disk is not blamed on the job."""
     folder = tempfile.gettempdir()
     disk = shutil.disk_usage(folder)
     if disk.total and disk.free < FULL_BYTES:  # Some file systems tell no size.

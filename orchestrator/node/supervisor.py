@@ -43,7 +43,7 @@ class _Child:
 def supervise(
     launcher: Launcher, processes: Sequence[Process], code_dir: Path, within: Path, called_off: SimpleQueue[str]
 ) -> list[Outcome]:
-    """Run the processes, each in a folder under `within`.
+    """Run the processes through the launcher, each in a folder under `within`, and return their outcomes.
 
     It returns once all are done, one has failed, time is up, or `called_off` is given a reason.
     """
@@ -72,7 +72,7 @@ def supervise(
 
 
 def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequence[str]) -> None:
-    """Put what the guard stopped, and what it held back, into the reports of a trial's processes."""
+    """Add the guard's findings to the reports: any `stopped` action fails them, and each `held` write is noted."""
     for report in reports:
         report.held_back += [Note("trial.held_back", finding=finding) for finding in held]
         if stopped:  # Whatever the script made of the refusal, it was then no longer the user's job.
@@ -85,7 +85,7 @@ def add_findings(reports: Sequence[Report], stopped: Sequence[str], held: Sequen
 
 
 def _prepare_folders(processes: Sequence[Process], code_dir: Path, scratch: Path) -> list[_Child]:
-    """Give each process a folder with its orders, and the trial a copy of the files that its launch line wrote."""
+    """Write each pickled `Process` to a folder of its own, and copy in the files that the launch line wrote."""
     earlier_files = processes[0].launch.files
     if earlier_files:
         subprocess.run(["cp", "-a", "--reflink=auto", earlier_files, scratch / "files"], check=True)
@@ -117,6 +117,7 @@ def _launcher_died(launcher: Launcher, processes: Sequence[Process]) -> list[Out
 
 
 def _close_guard(launcher: Launcher, outcomes: Sequence[Outcome]) -> None:
+    """Add the guard's findings to the outcomes' reports, and stop guarding the trial."""
     guard = launcher.guard
     add_findings([outcome.report for outcome in outcomes], guard.stopped(), guard.held())
     if guard.stopped():  # The script may only have been reporting an earlier failure.
@@ -126,7 +127,7 @@ def _close_guard(launcher: Launcher, outcomes: Sequence[Outcome]) -> None:
 
 
 def _with_disturbance(outcome: Outcome, monitor: DisturbanceMonitor) -> Outcome:
-    """Add what other processes did: hold the memory that this one lacked, or slow its timing."""
+    """Return the outcome with what disturbed its timing. If it ran out of memory, say what others held of the GPU."""
     report = outcome.report
     if report.status == "oom":
         held = monitor.memory_held()
@@ -160,7 +161,7 @@ def _wait(launcher: Launcher, children: list[_Child], called_off: SimpleQueue[st
 
 
 def _is_over(children: Sequence[_Child]) -> bool:
-    """Return whether one has failed, or all that train have succeeded. A node with only servers waits to be told."""
+    """Return whether any process has failed, or there are training processes here and all have succeeded."""
     if any(started.exit_status for started in children):
         return True
     trainers = [started for started in children if not started.process.serves]
@@ -177,6 +178,7 @@ def _hear(launcher: Launcher, children: list[_Child]) -> None:
 
 
 def _ask_for_stacks(running: list[_Child]) -> None:
+    """Signal each process to dump its threads' stacks to a file, and give them a moment to do so."""
     for started in running:
         if started.pid:
             with contextlib.suppress(ProcessLookupError):

@@ -42,7 +42,7 @@ class FollowLineTask(Task[Result]):
 
 @dataclass(frozen=True)
 class TouchGpuTask(Task[Result]):
-    """Try whether a forked child can allocate on the GPU. It cannot if an import has started CUDA in the launcher."""
+    """Test whether a forked child can allocate on the GPU. It cannot if an import started CUDA in the launcher."""
 
     result_type = Result
 

@@ -46,7 +46,7 @@ class Activity:
         events.subscribe(events.BackwardBegan, lambda _: self._stopwatch.cancel_pause())
 
     def training(self, began: float) -> None:
-        """Count the pending fetches as training's, and end any validation where they began."""
+        """Handle a training pass: count the fetches since the last pass as waits for data, and restart the clock."""
         fetches = self._take_pending()
         self._stopwatch.resume(fetches.began or began)
         self.feeders |= fetches.sources
@@ -83,6 +83,7 @@ class Activity:
         self._new_epoch = True
 
     def _inference(self, event: events.InferencePass) -> None:
+        """Stop the clock for a pass without gradients, unless the same model made one in the last step too."""
         self._inferred_in_this_step.add(event.model)
         if event.evaluating or event.model not in self._inferred_in_last_step:
             self._stopwatch.pause(self._take_pending().began or event.began)

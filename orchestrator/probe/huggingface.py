@@ -12,7 +12,7 @@ from orchestrator.trial.resources import Resources
 
 
 def install(resources: Resources) -> None:
-    """Keep the trainer on the trial's kind of device, and off the Hub."""
+    """Patch `Trainer` and Accelerate to use the trial's kind of device, skip DDP for one worker, and never push."""
 
     def settle(construction: builders.Construction) -> None:
         arguments = construction.instance
@@ -52,14 +52,17 @@ def _note_settings(journal: Journal, construction: builders.Construction) -> Non
 
 
 def _note_dispatching(journal: Journal, dispatcher: builders.Construction) -> None:
-    """Blame the arguments, or else the call of Accelerate, if rank 0 loads all batches and hands them out."""
+    """Record the user's line that makes rank 0 load all batches: the `TrainingArguments`, or Accelerate's call."""
     if dispatcher.instance.state.num_processes > 1:
         origin = origins.first(builders.TRAINING_ARGUMENTS.kind) or dispatcher.origin
         journal.setting("dispatch", origin.place, "accelerator_config")
 
 
 def _hasten(journal: Journal, original: Any, handler: Any, args: Any, state: Any, control: Any, **more: Any) -> Any:
-    """Shorten the periods of evaluation and saving. One below 1 is a share of all steps, which are cut already."""
+    """Shorten the trainer's `eval_steps` and `save_steps` as training begins, so that the profile sees both.
+
+    A value below 1 is a fraction of all steps, which are cut already.
+    """
     if args.eval_strategy == "steps" and args.eval_steps >= 1:
         state.eval_steps = journal.declared("validation", state.eval_steps)
     if args.save_strategy == "steps" and args.save_steps >= 1:

@@ -30,7 +30,7 @@ def enter_folder(launch: Launch, guarded: Guarded) -> None:
 
 
 def note_files_read(launch: Launch, report: Report, guarded: Guarded, home: str) -> None:
-    """Keep in the report the user's files that are read before training starts, named from the folder `home`."""
+    """From now until training starts, add each user file that is read to `report.read`, relative to `home`."""
 
     def note(path: str) -> None:
         with contextlib.suppress(ValueError):
@@ -49,7 +49,7 @@ def note_files_read(launch: Launch, report: Report, guarded: Guarded, home: str)
 
 
 def run_script(launch: Launch, local_rank: int | None, guarded: Guarded) -> None:
-    """Run it as `__main__`. Return if it ends well, and otherwise raise what ended it."""
+    """Run the script as `__main__`. Return if it ends or exits with status 0, and otherwise raise its error."""
     words = list(launch.argv)
     if launch.ranked:  # Some launchers pass the rank as a flag too.
         rank = -1 if local_rank is None else local_rank
@@ -67,6 +67,7 @@ def run_script(launch: Launch, local_rank: int | None, guarded: Guarded) -> None
 
 
 def _reason_for(exited: SystemExit) -> Exception:
+    """Return the exception to report for a script's non-zero `sys.exit`: the one it was handling, or a new one."""
     status = exited.code
     if not isinstance(status, int):
         print(status, file=sys.stderr)
@@ -77,7 +78,7 @@ def _reason_for(exited: SystemExit) -> Exception:
 
 
 def _forget_shadowed_modules(folder: Path) -> None:
-    """Let the user's own `datasets.py` win over a library of that name which the launcher has imported."""
+    """Drop from `sys.modules` each preloaded library that a module in `folder`, such as `datasets.py`, shadows."""
     names = {path.stem for path in folder.glob("*.py")}
     names |= {path.parent.name for path in folder.glob("*/__init__.py")}
     names -= {*sys.stdlib_module_names, "orchestrator"}

@@ -14,13 +14,14 @@ from orchestrator.spec.note import Note
 
 
 def install(probe: Probe) -> None:
+    """Make Lightning's `Trainer` and `Fabric` use the trial's workers, and in a profile validate and save sooner."""
     # `fabric run` passes its flags in these.
     flagged_strategy = os.environ.pop("LT_STRATEGY", "auto")
     for name in ("LT_DEVICES", "LT_NUM_NODES"):
         os.environ.pop(name, None)
 
     def set_rank(module: Any) -> None:
-        """It reads its rank at import, which may have come before this process had one."""
+        """Set Lightning's `rank_zero_only.rank`, which may have been cached before this process had a rank."""
         module.rank_zero_only.rank = probe.process.rank
 
     on_import("lightning_utilities.core.rank_zero", set_rank)
@@ -42,7 +43,10 @@ def _impose_workers(probe: Probe, flagged_strategy: str, trainer: builders.Const
 
 
 def _strategy(chosen: Any, workers: int) -> Any:
-    """Return the strategy to use. The script's own is kept if it has one process a worker, since it has settings."""
+    """Return the Lightning strategy for this many workers: `auto` for one, and otherwise DDP.
+
+    The script's `chosen` one is kept if it shards the model, or is a DDP object that starts subprocesses.
+    """
     name = chosen if isinstance(chosen, str) else type(chosen).__name__.lower()
     if any(kind in name for kind in ("fsdp", "deepspeed", "modelparallel")):
         return chosen

@@ -1,4 +1,4 @@
-"""Holds the samples that the hooks counted against the batch that the sweep, or the script's loader, declares."""
+"""Compares the samples that the hooks counted with the batch size that the sweep, or the script's loader, declares."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ class CountCheck:
         """This process's samples in a step by the sweep's batch keys, or 0 if it has none."""
 
     def in_unit(self, count: Count, steps: int) -> Count:
-        """Return the count with `samples` holding what the sweep asks to count."""
+        """Return the count with `samples` set by the sweep's `count` key: samples, tokens or the declared batch."""
         if self._script.count == "tokens":
             return count._replace(samples=count.tokens)
         if self._script.count == "declared":
@@ -28,7 +28,10 @@ class CountCheck:
         return count
 
     def checked(self, timing: Timing, counts: Sequence[Count], report: Report, marked_by_script: bool) -> Timing:
-        """Warn of doubtful counts in the timed window, and report the batch. With no count, use the declared one."""
+        """Warn of doubtful sample counts, put the counted batch size in the report, and return the timing.
+
+        If no samples were counted, the returned steps have the declared batch.
+        """
         if self._script.count == "tokens":
             report.trained = replace(report.trained, unit="tokens")
         samples = {step.samples for step in timing.steps}

@@ -68,7 +68,7 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
 
 
 def check(script: Script) -> None:
-    """Raise if the script's settings are ones that the probe cannot follow."""
+    """Raise if the script has a parameter-server backend, backend options, or `count: declared` with no batch."""
     if BACKENDS[script.backend].asynchronous:
         raise Unsupported("the probe cannot follow a script's steps on parameter servers. Write it as a KerasJob.")
     if script.options:
@@ -89,7 +89,7 @@ def enter_script(process: Process, report: Report, guarded: Guarded) -> None:
 def attach(
     process: Process, peers: Peers, reporter: Reporter, instrument: Instrument, leave: Callable[[int], NoReturn]
 ) -> Probe:
-    """Start to follow training. `leave` is called with an exit status once the trial is over."""
+    """Create and return the `Probe` that times the script's steps. It calls `leave(exit_status)` when done."""
     if process.world_size > 1:
         MAKE_FOLDER.intercept(Layer.PROBE, _make_folder_once)
     probe = Probe(process, peers, reporter, instrument, leave)
@@ -138,7 +138,7 @@ def _end(probe: Probe, reporter: Reporter, error: BaseException | None) -> NoRet
 
 
 def conclude(probe: Probe) -> Exception | None:
-    """Report a script whose training has ended by itself. If there is nothing to report, return why."""
+    """Save the report of a script whose training ended by itself. Return None, or the error if that cannot be done."""
     try:
         if probe.script_ended():
             return None
@@ -177,7 +177,7 @@ def fail(trial: Trial[Any], reporter: Reporter, error: BaseException) -> None:
 
 
 def _wanted_gpu(error: BaseException, printed: str) -> bool:
-    """Return whether the framework found no GPU, or the script gave up with last words about one."""
+    """Return whether the error says that no GPU was found, or the script exited with a last line that mentions one."""
     if ACCELERATOR.missing_error.search(str(error)):
         return True
     last_line = printed.rpartition("\n")[2]

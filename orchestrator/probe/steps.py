@@ -58,7 +58,7 @@ class FrameworkProbe(Protocol):
 
 
 class Probe:
-    """A script's `Training`. It ends the process once the instrument has had enough steps."""
+    """Turns a script's hook events into steps for the instrument, and ends the process once that has had enough."""
 
     framework: FrameworkProbe
     stage: Any = None
@@ -135,7 +135,7 @@ class Probe:
         return self.framework.inspect()
 
     def corrected(self, timing: Timing) -> Timing:
-        """Add the window's tokens, take out other ranks' validation, and check its count of samples."""
+        """Return the timing with tokens added, waits for other ranks' validation removed, and samples checked."""
         done = self.done[-len(timing.steps) :]
         steps = [replace(step, tokens=seen.count.tokens) for step, seen in zip(timing.steps, done, strict=True)]
         timing = Timing(steps, timing.wall_s)
@@ -165,7 +165,7 @@ class Probe:
             self.report.warnings.append(note)
 
     def refuse(self, error: BaseException) -> NoReturn:
-        """End the trial. Raising would not do: scripts catch exceptions."""
+        """Report the error as the trial's failure, and exit the process. A script could catch it if it were raised."""
         self._reporter.fail(error)
         self._leave(1)
 
@@ -175,7 +175,7 @@ class Probe:
         self.refuse(Unsupported(f"the script must be started as {start}."))
 
     def refuse_own_process(self) -> None:
-        """End the trial if this is a process that the script forked. Only the output can say why."""
+        """If called in a process that the script forked, print why that cannot work and kill the process group."""
         if os.getpid() != self.pid:
             print("The script starts its own training processes. Start them with mp.spawn or torchrun.", flush=True)
             os.killpg(0, signal.SIGKILL)
@@ -200,7 +200,7 @@ class Probe:
             self._step(self._counts.in_unit(event.count, event.steps), event.steps)
 
     def _step_marked(self, samples: int) -> None:
-        """Follow `orchestrator.step`, which from its first call on is the only judge of steps."""
+        """Record a step that the script marked with `orchestrator.step`. From then on the hooks' steps are ignored."""
         seen_by_hooks = bool(self.done) and not self._marked_by_script
         self._marked_by_script = True
         self._activity.training(time.perf_counter())
@@ -209,6 +209,7 @@ class Probe:
             self._step(Count(int(samples)), 1)
 
     def _step(self, count: Count, steps: int) -> None:
+        """Record a step, and exit the process if the instrument needs no more, or fails."""
         self.refuse_own_process()
         try:
             wants_more = self._record(count, steps)
@@ -240,7 +241,7 @@ class Probe:
     # A script that ends by itself
 
     def script_ended(self) -> bool:
-        """Report what can be reported of a script that ended before the instrument did. Return False if nothing can."""
+        """Save a report for a script that ended before the instrument was done. Return False if there is none."""
         if self.journal and self._begun:
             self._activity.evaluation_ended()
             self.journal.step.validation_s = self._take_paused_s()

@@ -59,15 +59,18 @@ class Stopwatch(Clock):
         return self.device.peak_memory_bytes()
 
     def pause(self, since: float) -> None:
+        """Stop the clock as of the earlier time `since`, or as of now if the device was still busy."""
         if self._paused_at is None:
             self._paused_at = self._once_idle(since)
 
     def resume(self, since: float) -> None:
+        """Restart a stopped clock as of the earlier time `since`, or as of now if the device was still busy."""
         if self._paused_at is not None:
             self.paused_s += max(0.0, self._once_idle(since) - self._paused_at)
             self._paused_at = None
 
     def cancel_pause(self) -> None:
+        """Restart the clock as if it had not been stopped."""
         self._paused_at = None
 
     def _once_idle(self, since: float) -> float:

@@ -1,1 +1,1 @@
-"""Profiles a point: one long look at its training, for work that recurs and for the lines that time goes to."""
+"""Profiles a point: a longer run that finds recurring work, such as validation, and the lines that time goes to."""

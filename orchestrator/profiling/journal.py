@@ -30,11 +30,11 @@ class Journal:
     """Fills in one rank's profile. Make it before the job is built, so that it samples the job's loader processes."""
 
     def __init__(self, schedule: Schedule, scratch: Path, folder: Path) -> None:
-        """The user's files are named relative to `folder`."""
+        """Start an empty profile. Loader processes write to `scratch`; the user's files are named from `folder`."""
         self.schedule = schedule
         self.profile = RankProfile()
         self.step = ProfiledStep()
-        """The one that is under way."""
+        """The step that is under way."""
         self.validating: Callable[[], bool] = lambda: False
         self.steps_at_once = 1
         """One compiled call can hold several, which are profiled as one."""
@@ -54,19 +54,22 @@ class Journal:
         stacks.sample_thread(self._charge)
 
     def setting(self, kind: str, call: Place, *keywords: str) -> None:
-        """Blame a kind of cost on a call, at the line of the first of these keywords that it has. The first holds."""
+        """Record the user's line that controls this `kind` of cost, unless one is recorded already.
+
+        That is the line of the first of `keywords` that the call passes, or else the call's own.
+        """
         file, line = call
         if file and kind not in self.profile.settings:
             lines = _keyword_lines(file, line)
             self.profile.settings[kind] = (file, next((lines[name] for name in keywords if name in lines), line))
 
     def declared(self, kind: Kind, period: int) -> int:
-        """Note that a trainer does this work every so many steps, and return how often it should do so here."""
+        """Record that a trainer validates or saves every `period` steps. Return a period that fits in a cut epoch."""
         self.profile.periods[kind] = period
         return min(period, self.schedule.epoch_steps - 1)
 
     def shuffling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Hook a library's shuffle, and count the calls that the user's own code makes once training has begun."""
+        """Call a library's shuffle, and count the call if the user's own code made it after training began."""
         this_hook_and_its_callers = list(islice(current_stack(), 3))
         line = stacks.users_line(this_hook_and_its_callers)
         if self.profile.steps and line != stacks.NOWHERE:
@@ -87,7 +90,7 @@ class Journal:
         return step
 
     def closed(self) -> RankProfile:
-        """Return the profile, with the user's source less its secrets, under the names that the user knows."""
+        """Finish the profile and return it, with loader times, relative file names and redacted source lines."""
         profile = self.profile
         if profile.epoch_steps:
             profile.epoch_steps /= self.steps_at_once

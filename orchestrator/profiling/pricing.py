@@ -45,7 +45,10 @@ def price(ranks: Sequence[RankProfile]) -> tuple[WholeRunRow | None, list[SiteRo
 
 
 def _weights_by_kind(timeline: Timeline, periods: Mapping[Kind, int]) -> dict[Kind, Weights]:
-    """Weigh the steps that hold each kind of recurring work. `periods` are those that a trainer has declared."""
+    """Return, for each kind of recurring work, the weight of each step that holds it, as the module describes.
+
+    `periods` are the steps between validations or checkpoints that a trainer has declared.
+    """
     validating = [index for index, step in enumerate(timeline.steps) if step.validation_s > 0]
     saving = [index for index, step in enumerate(timeline.steps) if step.checkpoint_s]
     weights: dict[Kind, Weights] = {
@@ -61,7 +64,7 @@ def _weights_by_kind(timeline: Timeline, periods: Mapping[Kind, int]) -> dict[Ki
 
 
 def _weights(timeline: Timeline, occurrences: Sequence[int], declared_period: int | None = None) -> Weights:
-    """Weigh the steps in which one kind of work was seen, leaving out those of the warm-up.
+    """Return a weight for each step in `occurrences` after the warm-up: 1 / (the work's period x the times seen).
 
     The period is the declared one, if there is one. Otherwise work at the start of an epoch recurs with every true
     epoch, and other work as often as it was seen to.
@@ -77,7 +80,10 @@ def _weights(timeline: Timeline, occurrences: Sequence[int], declared_period: in
 
 
 def _observed_weight(occurrences: Sequence[int], step_count: int) -> float:
-    """Return the weight of each occurrence of work whose period must be read from when it was seen."""
+    """Return 1 / (period x times seen) for work seen at these step indices, with the period read from their gaps.
+
+    Return 0 if the work stopped recurring early in the `step_count` steps.
+    """
     if not occurrences:
         return 0.0
     seen = len(occurrences)
@@ -89,7 +95,7 @@ def _observed_weight(occurrences: Sequence[int], step_count: int) -> float:
 
 
 def _without_first(weights: Weights) -> Weights:
-    """Move the first occurrence's weight to the last. The first also traces, imports and starts loader workers."""
+    """Return the weights with the first step's moved to the last. The first also traces, imports and starts loaders."""
     if len(weights) < 2:
         return weights
     first, last = min(weights), max(weights)

@@ -26,7 +26,7 @@ class ProfileReport(Report):
 
 
 class Profiler(Instrument):
-    """Follows training until the journal's schedule is fulfilled on every rank."""
+    """Records each step's time and stack samples, until every rank has run as long as the journal's schedule asks."""
 
     def __init__(self, process: Process, reporter: Reporter, journal: Journal) -> None:
         super().__init__(process, reporter)
@@ -70,6 +70,7 @@ class Profiler(Instrument):
             enough = self._has_enough(time.perf_counter() - began)
 
     def _has_enough(self, elapsed_s: float) -> bool:
+        """Return whether this rank has seen enough steps, epochs and seconds for its profile."""
         schedule, profile = self.journal.schedule, self.journal.profile
         steps = len(profile.steps)
         epochs_ended = sum(step.new_epoch for step in profile.steps[1:])

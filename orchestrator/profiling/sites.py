@@ -53,7 +53,7 @@ def _lines(timeline: Timeline, weights: Mapping[Kind, Weights]) -> Lines:
 
 
 def _charge_recurring(lines: Lines, step: ProfiledStep, weights: Mapping[Kind, float], usual_lines: Lines) -> None:
-    """Add one step's recurring work to `lines`, each kind at the weight that it has in this step.
+    """Add one step's validation, checkpoint and pause times to `lines`, each multiplied by its kind's weight.
 
     Any other line counts as a pause by what it took beyond its usual time, if it took more than twice that.
     """
@@ -70,7 +70,7 @@ def _charge_recurring(lines: Lines, step: ProfiledStep, weights: Mapping[Kind, f
 
 
 def _last_to_arrive(step: JointStep, usual_s: float) -> ProfiledStep:
-    """Return the rank that held the others up, or else rank 0. The others' time in collectives was only waiting."""
+    """Return the step as seen by the rank that worked longest outside collectives, or by rank 0 if none stands out."""
     busy_s = []
     for rank in step.ranks:
         syncing_s = sum(seconds for (_, kind), seconds in rank.lines.items() if kind in ("sync", "backward"))
@@ -93,7 +93,7 @@ def _with_loader_lines(lines: Lines, ranks: Sequence[RankProfile]) -> Lines:
 
 
 def _collective_rows(rank: RankProfile, source: Mapping[Place, str]) -> list[SiteRow]:
-    """Give the calls and bytes a step of each line that communicated more than once. The first step is not counted."""
+    """Return a row for each line that ran a collective more than once, with its calls and bytes per step."""
     steps = len(rank.steps) - 1
     rows = []
     for (place, operation), (calls, size_bytes) in rank.collectives.items():

@@ -90,7 +90,7 @@ def _validation_lines(frames: list[FrameType], roles: list[str | None], loop: Co
 
 
 def _input_lines(frames: list[FrameType], roles: list[str | None]) -> set[Place]:
-    """Return the line that takes the time and the data set's line that asks for it, or else the one that fetches."""
+    """Return the innermost and the outermost user line inside the loader, or with none the line that fetches."""
     inside_loader = _users(frames[: _outermost(roles, "input")])
     if not inside_loader:
         return {users_line(frames)}
@@ -98,7 +98,7 @@ def _input_lines(frames: list[FrameType], roles: list[str | None]) -> set[Place]
 
 
 def _compute_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
-    """Return the line that does the work. Outside the model, add the training loop's line that asks for it."""
+    """Return the innermost user line and, if it is outside a model, the training loop's line that led to it."""
     users = _users(frames)
     lines = {_line_of(users)}
     in_loop = [frame for frame in users if frame.f_code in loop]

@@ -41,12 +41,12 @@ class JointStep:
 
     @property
     def validation_s(self) -> float:
-        """The clock is still stopped for a checkpoint that follows validation, so that is taken out again."""
+        """The time spent validating: the stopped clock's time, less any checkpoint saved while it was stopped."""
         return max(0.0, self.stopped_clock_s - self.checkpoint_s)
 
     @property
     def training_s(self) -> float:
-        """All that is neither validation nor a checkpoint."""
+        """The step's time less validation and checkpoints."""
         return self.wall_s - self.validation_s - self.checkpoint_s
 
     @property
@@ -92,7 +92,10 @@ class Timeline:
         ]
 
     def _uneventful(self) -> list[int]:
-        """Find the steps with no other work. If under a quarter are so, such work is part of the usual step."""
+        """Return the indices of the steps with no pause, epoch start, validation or checkpoint.
+
+        If under a quarter are so, such work is part of the usual step, and only pauses are left out.
+        """
         unpaused = [index for index in self.later if index not in self.paused]
         uneventful = [
             index for index in unpaused if not (self.steps[index].new_epoch or self.steps[index].validates_or_saves)
@@ -100,7 +103,7 @@ class Timeline:
         return uneventful if len(uneventful) >= len(self.later) / 4 else unpaused
 
     def _add_end_of_only_epoch(self, ranks: Sequence[RankProfile]) -> None:
-        """Take what followed a one-epoch script's last step for the turn of an epoch, as if a usual step came next."""
+        """Append the work after a one-epoch script's last step as one more step, which starts an epoch."""
         endings = [rank.after_last for rank in ranks if rank.after_last]
         if len(endings) < len(ranks):
             return

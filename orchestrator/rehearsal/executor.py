@@ -15,8 +15,10 @@ Timed = TypeVar("Timed", bound=TimeResult)
 
 
 class RehearsingExecutor(LocalExecutor):
+    """Runs only rank 0 of each trial, on this machine, and presents a simulated cluster of its copies."""
+
     def __init__(self, nodes: int, workers_per_node: int, on_gpu: bool, cpus_per_worker: float | None) -> None:
-        """Each imagined worker has as much of a machine as one has here."""
+        """Simulate `nodes` nodes. By default a worker has one CPU, or on GPUs this machine's cores per GPU."""
         super().__init__()
         here = this_machine()
         cpus = workers_per_node * (cpus_per_worker or (here.cpus / here.gpus if on_gpu else 1))

@@ -1,4 +1,4 @@
-"""A process group in which every other rank holds what this one does."""
+"""A simulated process group, in which every other rank is taken to hold the same values as this one."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -13,7 +13,7 @@ Send = Callable[[Collective, int, list[Any]], Any]
 
 
 class Group(dist.ProcessGroup):
-    """Computes each collective's result as if all ranks were copies of this one, and has `send` take its time."""
+    """Computes each collective's result as if all ranks were copies of this one. `send` adds the link's delay."""
 
     def __init__(self, size: int, send: Send, refuse: Callable[[str], NoReturn], name: str = "") -> None:
         super().__init__(0, size)
@@ -30,7 +30,7 @@ class Group(dist.ProcessGroup):
         return self._name
 
     def _reduced(self, tensor: Any, opts: Any) -> None:
-        """Turn the tensor into its reduction over all the copies. Only a sum changes it, and flags are left alone."""
+        """Multiply the tensor in place by the group's size if the reduction is a sum. One-byte flags are left alone."""
         summed = getattr(opts, "reduceOp", dist.ReduceOp.SUM) == dist.ReduceOp.SUM
         if summed and self._size > 1 and tensor.element_size() > 1:
             tensor.detach().mul_(self._size)

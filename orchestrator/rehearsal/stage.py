@@ -24,6 +24,8 @@ _STORE_WAIT = timedelta(seconds=10)  # No other rank will ever set a key.
 
 
 class Stage:
+    """Patches `torch.distributed` so that this process is rank 0 of simulated groups, with modelled link delays."""
+
     def __init__(self, process: Process, reporter: Reporter) -> None:
         assert process.trial.resources.rehearsal
         self._process, self._reporter, self._links = process, reporter, process.trial.resources.rehearsal
@@ -54,6 +56,7 @@ class Stage:
         on_import("torch.distributed.pipelining", self._refuse_stages)
 
     def group(self, ranks: Sequence[int], name: str = "") -> Group:
+        """Return a simulated group of these ranks, whose collectives take the time of the link between them."""
         nodes, size = len({rank // self._local for rank in ranks}), len(ranks)
         link, wire = self._links.between if nodes > 1 else self._links.inside, self._wires[nodes > 1]
         # The node's other workers are in like groups, which cross the same wire at the same time.
@@ -72,7 +75,7 @@ class Stage:
         return self._groups[-1]
 
     def refuse(self, what: str) -> NoReturn:
-        """Raising would not do: scripts catch exceptions."""
+        """Report that `what` cannot be rehearsed, and exit the process. A script could catch an exception."""
         self._reporter.report.cannot_rehearse = True
         self._reporter.fail(cannot_rehearse(what))
         child.leave(1)

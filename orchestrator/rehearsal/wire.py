@@ -26,7 +26,7 @@ class Wire:
         self._stream: Any = None
 
     def carry(self, seconds: float, result: list[Any]) -> Any:
-        """Return a `Work` that ends once the link has been busy for so long. The `result` is in place already."""
+        """Return a `Work` for `result` that completes `seconds` after the link has finished its earlier collectives."""
         if result and result[0].device.type == DEVICE_TYPE:
             work: Any = _OnDevice(self._occupy(seconds), result)
         else:
@@ -43,7 +43,7 @@ class Wire:
         self._due.put((at, future, result))
 
     def _occupy(self, seconds: float) -> Any:
-        """Keep a side stream, such as NCCL has, busy for so long after the work queued so far, and return it."""
+        """Keep a side stream busy for `seconds` after the work queued so far, as NCCL would, and return the stream."""
         if self._stream is None:
             self._stream, cycles = device_module.Stream(), 20_000_000
             start, end = (device_module.Event(enable_timing=True) for _ in range(2))

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cause:
+    """One thing that training spends or loses time on, with the names that the stored tables use for it."""
+
     name: str
     site_kinds: tuple[str, ...] = ()
     """The values of a site's `kind` that belong to this cause, in `sites.parquet` and in the JSON."""

@@ -8,6 +8,8 @@ WOULD_NOT_FIT = "It would run out of memory"
 
 @dataclass(frozen=True)
 class Footprint:
+    """The estimated peak memory of one worker at a batch size, and the FLOPs of one sample."""
+
     batch_per_worker: int
     peak_bytes: int
     parts: dict[str, int]
@@ -17,6 +19,8 @@ class Footprint:
 
 @dataclass(frozen=True)
 class NoFootprint:
+    """The reason that a point's memory could not be estimated."""
+
     why: str
     impossible: bool = False
     """The layout cannot work. Otherwise it only cannot be estimated."""

@@ -1,4 +1,4 @@
-"""What a script's launch line comes down to."""
+"""The Python process that a script's command line starts, and how to tell that from a simple command."""
 
 import re
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def without_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def plain_launch(words: Sequence[str], folder: Path) -> Launch | None:
-    """Return the launch of a line that only runs a file or module of the user's.
+    """Return the `Launch` of a command that only runs a Python file or module of the user's.
 
     For any other line it returns None: what that starts is found by running it.
     """

@@ -85,7 +85,7 @@ class Point:
         return max(1, int(self.cpus_per_worker))
 
     def changed(self, **settings: Any) -> "Point":
-        """Return a copy with these settings, and compute anew the batch setting that its curve does not hold.
+        """Return a copy with these settings, and with whichever batch setting follows from the others recomputed.
 
         global_batch = batch_per_worker x replicas x grad_accumulation. Weak scaling solves that for the global batch.
         Strong scaling solves it for the worker's batch, or under `auto_accumulation` for the accumulation, and gives

@@ -31,7 +31,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Trained:
-    """What a process was training, as it stood after the timed window."""
+    """The size, weights, loss and layout of the model that a process trained, as of the end of the timed window."""
 
     parameters: int | None = None
     gradient_bytes: int | None = None
@@ -89,5 +89,5 @@ class Report:
     """Those among its environment variables, some of which a script loads itself."""
 
     def timed_span(self) -> tuple[float, float] | None:
-        """Return when the process began a timing that other work could have spoilt, and for how long, in seconds."""
+        """Return the timed window's start, in seconds into the trial, and its length. None if nothing was timed."""
         return None

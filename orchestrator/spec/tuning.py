@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 
 class Call(NamedTuple):
-    """A call in the user's source. Its closing bracket tells it from every other."""
+    """Where a call is in the user's source. The end column tells it from other calls on the same lines."""
 
     file: str
     line: int
@@ -17,7 +17,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """Whether the condition under which a change is right holds for the whole run."""
+    """The verdict on a remedy's safety condition: proved to hold for the whole run, unproved, or seen to fail."""
 
     verdict: Literal["proved", "unproved", "failed"]
     """A condition has `failed` only if it was seen not to hold."""
@@ -33,13 +33,13 @@ PROVED, UNPROVED = Finding("proved"), Finding("unproved")
 
 
 def worst(findings: Iterable[Finding]) -> Finding:
-    """Return the first of the worst findings. Where there is none, nothing has been proved."""
+    """Return the first finding with the worst verdict, or `UNPROVED` if there are no findings."""
     return max(findings, key=lambda each: each.severity, default=UNPROVED)
 
 
 @dataclass
 class Built:
-    """All the objects of one kind that one call made."""
+    """What was observed of the objects of one kind, such as loaders, that one call in the user's source built."""
 
     kind: str
     number: int
@@ -56,6 +56,8 @@ class Built:
 
 @dataclass
 class Survey:
+    """What a job was seen to build, and which safety conditions of remedies hold for it."""
+
     built: list[Built] = field(default_factory=list)
     folder: str = "."
     """Which the files are relative to: the script's, from the sweep's."""
@@ -69,7 +71,10 @@ class Survey:
 
 @dataclass(frozen=True)
 class Edit:
-    """Python that a trial runs and a patch writes: the value of an argument, or with no `keyword` a statement."""
+    """A change to one call: a new value for an argument or, with no `keyword`, an added statement.
+
+    A trial applies it at run time, and a patch writes it into the source.
+    """
 
     kind: str
     code: str
@@ -83,6 +88,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Tuning:
+    """The edits and patched files that a trial applies to a job, and whether it surveys what the job builds."""
+
     edits: tuple[Edit, ...] = ()
     sources: dict[str, bytes] = field(default_factory=dict)
     """Patched files, by the digest of those that they stand in for."""

@@ -220,7 +220,10 @@ def _check_batches(sweep: Sweep) -> None:
 
 
 def _held_factors(sweep: Sweep) -> list[int]:
-    """List what a replica's share of the global batch must be a multiple of: the accumulation, or the held batch."""
+    """List the numbers that could divide a replica's part of the global batch.
+
+    They are the `grad_accumulation` values or, for `auto`, the `batch_per_worker` values.
+    """
     factors = []
     for accumulation in sweep.grad_accumulation:
         if accumulation == "auto":

@@ -34,7 +34,7 @@ def job_file(reference: str, base_dir: Path) -> Path | None:
 
 
 def job_framework(reference: str, base_dir: Path) -> Framework | None:
-    """Return `torch` for a TorchJob, `tensorflow` for a KerasJob, and None if the source does not say.
+    """Return the framework of the job `file.py:function` by reading its source, or None if that does not tell.
 
     A job that does not exist raises SweepError.
     """

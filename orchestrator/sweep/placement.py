@@ -77,7 +77,7 @@ def place(point: Point, nodes: Sequence[ClusterNode]) -> Placement:
 
 
 def reservation(placements: Sequence[Placement]) -> Reservation:
-    """Reserve on each node the most that any of the placements needs there. They are all on GPUs, or all on CPUs."""
+    """Return the worker group that fits each of the placements in turn. They must be all on GPUs, or all on CPUs."""
     workers: dict[ClusterNode, int] = defaultdict(int)
     cpus: dict[ClusterNode, float] = defaultdict(float)
     for placement in placements:
@@ -111,7 +111,7 @@ def _usable_rooms(point: Point, nodes: Sequence[ClusterNode]) -> dict[ClusterNod
 
 
 def _deal_workers(point: Point, free: dict[ClusterNode, int]) -> dict[ClusterNode, int]:
-    """Give each replica's workers to the node that has the fewest so far and still has room."""
+    """Return each node's number of workers, giving each replica in turn to the emptiest node that has room."""
     workers = dict.fromkeys(free, 0)
     for _ in range(point.replicas):
         open_nodes = [node for node in free if workers[node] < free[node]]

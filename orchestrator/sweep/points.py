@@ -23,7 +23,7 @@ Device = Literal["cpu", "gpu"]
 
 
 class _HeldBatch(NamedTuple):
-    """The batch settings that one curve holds. `Point.changed` computes the one that follows from the worker count."""
+    """The batch settings that stay fixed along a curve. `Point.changed` computes the one that varies with workers."""
 
     scaling: Literal["weak", "strong"]
     batch_per_worker: int = 0
@@ -49,7 +49,7 @@ def expand(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Point]:
 
 
 def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: str, device: Device) -> Iterator[Point]:
-    """Yield one point for each curve: it has one worker, and the settings that the curve holds."""
+    """Yield a one-worker point for each combination of the swept settings other than `workers` and `nodes`."""
     defaults = built_in(workload)
     default_size = defaults.model_size if defaults else None
     accelerator_types = sweep.accelerator_type if device == "gpu" else ()
@@ -133,7 +133,7 @@ def _devices(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Device]:
 
 
 def _held_batches(sweep: Sweep, workload: str) -> Iterator[_HeldBatch]:
-    """Yield a weak-scaling curve for each `batch_per_worker`, and a strong-scaling one for each `global_batch`."""
+    """Yield each curve's batch settings: weak scaling for each `batch_per_worker`, strong for each `global_batch`."""
     per_worker = sweep.batch_per_worker
     if not per_worker and not sweep.global_batch:
         per_worker = (_default_batch(sweep, workload),)

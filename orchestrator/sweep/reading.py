@@ -36,7 +36,7 @@ class _Given(NamedTuple):
         return self.places.get(key, "sweep")
 
     def override(self, override: str) -> None:
-        """Apply one `--set`, which is from then on the place of its key and of all below that."""
+        """Apply one `--set KEY=VALUE`, and record the command line as where that key and those under it were given."""
         key = apply_override(self.keys, override)
         for replaced in list(self.places):
             if replaced[: len(key)] == key:

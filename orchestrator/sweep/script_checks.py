@@ -59,7 +59,7 @@ def _check_placeholders_have_values(sweep: Sweep, placeholders: set[str]) -> Non
 
 
 def _unreached_keys(sweep: Sweep, placeholders: set[str]) -> Iterator[Key]:
-    """Yield the keys whose value changes between points, but changes no placeholder."""
+    """Yield the swept keys that the script would never see, since its command line has no placeholder for them."""
 
     def lacks(*names: str) -> bool:
         return placeholders.isdisjoint(names)

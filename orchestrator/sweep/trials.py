@@ -80,7 +80,7 @@ def _shared_settings(sweep: Sweep, point: Point, repeat: int) -> dict[str, Any]:
 
 
 def profile_s(sweep: Sweep, point: Point) -> float:
-    """Return how long the point is profiled, which is 0 if it is not."""
+    """Return the seconds for which the point is profiled, or 0 if it is not."""
     if sweep.watch or not sweep.explain:
         return sweep.watch or 0.0
     if sweep.script:

@@ -42,7 +42,7 @@ class YamlError(InputError):
 
 
 class Switch(str):
-    """An unquoted yes, no, on or off, which only its neighbours show to be a word or a truth value."""
+    """An unquoted yes, no, on or off. It is kept as text until its context shows whether it is a truth value."""
 
 
 class Document(NamedTuple):

@@ -10,6 +10,7 @@ CUT = b"[Earlier output was dropped.]\n"
 
 
 def tail(path: Path, size: int = KEPT_BYTES) -> str:
+    """Return the last `size` bytes of a file as text, or an empty string if it does not exist."""
     return _end_of(path, size).decode(errors="replace") if path.exists() else ""
 
 

@@ -30,7 +30,7 @@ _HOOKS = tuple(f"{PACKAGE}/{part}" for part in ("probe", "hooks", "guard", "patc
 
 
 class Reporter:
-    """The one way in which a training process tells its node anything."""
+    """Holds a training process's report, and saves it to a file for the node to read."""
 
     guarded: Guarded | None = None
 
@@ -42,11 +42,11 @@ class Reporter:
         self._began = time.perf_counter()
 
     def setup_done(self) -> None:
-        """Note that the first step is about to begin."""
+        """Record the set-up time in the report. Call it just before the first step."""
         self.report.setup_s = time.perf_counter() - self._began
 
     def save(self) -> None:
-        """Write the report in one move, so that a crash leaves the earlier one whole."""
+        """Write the report atomically, so that a crash leaves the earlier one whole."""
         self.report.secrets = found_in(os.environ)
         partial = self.folder / f".{REPORT}"
         partial.write_bytes(pickle.dumps(self.report))

@@ -26,7 +26,7 @@ def session_class(target: Target) -> type[Session]:
 
 
 def open_session(process: Process) -> Session:
-    """Set up this process's device, and join the other ranks."""
+    """Create and return the backend's session, which sets up this process's device and joins the other ranks."""
     return session_class(process.trial.target)(setup_of(process))
 
 

@@ -11,7 +11,7 @@ from orchestrator.spec.launch import Start
 
 @dataclass(frozen=True, kw_only=True)
 class Target(ABC):
-    """The settings that jobs and scripts share."""
+    """What a trial trains, with the settings that jobs and scripts have in common."""
 
     trainer: ClassVar[str]
     """The `module:function` that trains this kind of target in a rank. Only ranks import it."""
@@ -54,7 +54,7 @@ class Target(ABC):
         """Name the modules that a launcher should import before it forks this target's ranks."""
 
     def started_as(self, start: Start) -> "Target":
-        """Return the target as it is when started in that way. Only a script has more than one."""
+        """Return a copy of a script with this `Start` mode. A job is returned as it is."""
         return self
 
 

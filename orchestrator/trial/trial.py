@@ -17,7 +17,7 @@ from orchestrator.trial.target import Target
 R_co = TypeVar("R_co", bound=Result, covariant=True)
 
 OWN_GPUS = "ORCHESTRATOR_OWN_GPUS"
-"""The environment variable that lists the GPUs which a process answers for."""
+"""The environment variable that lists the GPUs whose use is measured for this process."""
 
 
 class Task(ABC, Generic[R_co]):
@@ -44,7 +44,7 @@ class Task(ABC, Generic[R_co]):
         return [type(self).__module__]
 
     def obstacle(self, target: Target) -> str | None:
-        """Say why this task cannot be done on the target, if that is known beforehand."""
+        """Return why this task cannot be run on the target, or None if no reason is known beforehand."""
         return None
 
     def describe_timeout(self, trial: "Trial[Any]", stuck_at: str, last_output: str) -> str:
@@ -100,7 +100,7 @@ class Process:
 
     @property
     def rehearses(self) -> bool:
-        """Whether it has peers, and they are imagined."""
+        """Whether this is rank 0 of a rehearsal with several ranks, of which the others are simulated."""
         return self.trial.resources.rehearsal is not None and self.world_size > 1
 
 

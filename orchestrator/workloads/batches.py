@@ -114,7 +114,10 @@ def count_tokens(batch: Any) -> int:
 
 
 def shard(ctx: Context, samples: int, source: str) -> np.ndarray:
-    """Return this rank's sample numbers, shaped (batches, batch). The last batch is filled up from the first."""
+    """Return this rank's part of the shuffled sample indices, shaped (batches, batch), wrapping to fill the last.
+
+    `source` names the data in the error for too few samples.
+    """
     if samples < ctx.world_size:
         raise InputError(f"{source}: {samples} samples can't be shared by {ctx.world_size} workers. Add more data.")
     shuffled = np.random.default_rng(ctx.seed % 2**64).permutation(samples)

@@ -72,7 +72,10 @@ def _from_parquet(path: Path, values: pd.Series) -> pd.Series:
 
 
 def _from_text(path: Path, cells: pd.Series, number: Callable[[str], float]) -> pd.Series:
-    """Return the cells as floats if all are numbers, and as categories if many are not. A few words are an error."""
+    """Return a text column as floats if all its cells are numbers, or as categories if many are not.
+
+    Raise InputError if only a few are not, since those are probably typos.
+    """
     is_filled = ~cells.isin(_MISSING)
     numbers = _as_numbers(path, cells, number)
     words = cells[is_filled & numbers.isna()]
@@ -91,7 +94,7 @@ def _from_text(path: Path, cells: pd.Series, number: Callable[[str], float]) -> 
 
 
 def _as_numbers(path: Path, cells: pd.Series, number: Callable[[str], float]) -> pd.Series:
-    """Read each distinct cell once. One that is no finite number gives NaN."""
+    """Convert the cells to floats with `number`, ignoring currency and percent signs. Any other text gives NaN."""
     distinct = cells.drop_duplicates()
     bare = distinct.str.replace(_UNIT_SIGNS, "", regex=True).str.strip()
     bare = bare.str.replace(_ACCOUNTANTS_MINUS, r"-\1\2", regex=True)

@@ -1,4 +1,4 @@
-"""The built-ins in Keras, a function each. `torch_jobs` is its twin."""
+"""The built-in workloads in Keras, a function each. `torch_jobs` has the same ones in PyTorch."""
 
 from collections.abc import Iterable
 from functools import partial

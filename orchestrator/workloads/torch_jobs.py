@@ -1,4 +1,4 @@
-"""The built-ins in PyTorch, a function each. `keras_jobs` is its twin."""
+"""The built-in workloads in PyTorch, a function each. `keras_jobs` has the same ones in Keras."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

@@ -48,7 +48,7 @@ def read_table(path: Path, label: str | int | None) -> TrainingTable:
 
 
 def _label_position(path: Path, names: list[str], label: str | int | None) -> int:
-    """Find the label by its exact name, its name in any case, or its number from 1. By default it is the last."""
+    """Return the index of the label column: by exact name, name in any case, or number from 1. By default, the last."""
     if label is None:
         return len(names) - 1
     positions = [position for position, name in enumerate(names) if name == str(label)]
@@ -68,7 +68,7 @@ def _label_position(path: Path, names: list[str], label: str | int | None) -> in
 
 
 def _targets(path: Path, labels: pd.Series) -> tuple[np.ndarray, int]:
-    """Return the targets and the outputs that they need. Text, or a few whole numbers, are classes."""
+    """Return the targets and the number of outputs: one a class for text or a few whole numbers, and otherwise 1."""
     if labels.hasnans:
         where = place(path, labels.isna().idxmax(), labels.name)
         raise InputError(f"{where}: the label is missing. Fill it in, or remove the row.")

@@ -56,7 +56,10 @@ def _await_nodes(
 
 
 def _next_need(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[ClusterNode]:
-    """Describe the nodes for the smallest point that does not fit. `workers: auto` asks for one at the most."""
+    """Return the nodes to request for the smallest point that does not fit `nodes`, or an empty list if all fit.
+
+    If the cluster has none of the GPUs that the sweep asks for, return one node with one GPU.
+    """
     try:
         points = expand(sweep, nodes)
     except InputError:  # None of the GPUs that it asks for is up.

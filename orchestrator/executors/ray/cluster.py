@@ -71,7 +71,7 @@ def survey(nodes: Sequence[ClusterNode]) -> dict[str, Hardware]:
 
 
 def blamed(error: BaseException) -> Exception:
-    """Classify an exception from Ray. Ray's own errors mean that something was `Lost`.
+    """Return the exception to raise for one that came from Ray: `Lost` if it is Ray's own error.
 
     Ray also wraps the errors of tasks and workers. Those are ours or the user's, and are classified as such.
     """

@@ -1,4 +1,4 @@
-"""The actor through which trials reach the standing workers. Ray Train's own channel is a barrier polled every 2 s."""
+"""The actor that passes trials to the workers of `WorkerGroup`. Ray Train's own channel is polled only every 2 s."""
 
 import asyncio
 from collections import defaultdict

@@ -87,6 +87,7 @@ class Driver:
         self._await(experiment.started)
 
     def run(self, trial: Trial[R_co]) -> R_co:
+        """Run one trial as a Tune trial, on the worker group or on the script's own trainer. Return its result."""
         if trial.target.starts_own_workers:
             self._release()  # A script's own trainer would wait for ever for what a standing group holds.
             measure = partial(_on_own_trainer, trial, self._code, self._scratch / "caches", self._keep_other_nodes())
@@ -97,7 +98,10 @@ class Driver:
         return self._await(future)
 
     def _keep_other_nodes(self) -> dict[str, Any]:
-        """Make sure that every other node has a `Keeper`, since a script's own Ray job can start work on any."""
+        """Start a `Keeper` actor on each other node that lacks one, and return them all by node id.
+
+        A script's own Ray job can start work on any node.
+        """
         from orchestrator.executors.ray.train_script.guarding import keeper_on
 
         others = {node["NodeID"] for node in ray.nodes() if node["Alive"]} - {ray.get_runtime_context().get_node_id()}
@@ -169,7 +173,7 @@ class Driver:
             group.close()
 
     def leave(self) -> NoReturn:
-        """Give back what is held on the cluster, and end this process.
+        """Release the sweep's actors and resources on the cluster, and exit this process.
 
         A private Ray is simply ended with its scratch: its own shutdown takes seconds, and leaves agents behind.
         """

@@ -164,7 +164,7 @@ class DriverProcess:
 
 
 def _printed(log: int) -> str:
-    """Return the start of the driver's log, without moving the file's position."""
+    """Return the first 5 MiB of the file with the descriptor `log`, without moving the file's position."""
     return os.pread(log, 5 * 2**20, 0).decode(errors="replace")
 
 

@@ -77,7 +77,7 @@ class RunnerSearcher(Searcher):
             future.set_result(outcome)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune's snapshots have nothing to keep: a sweep resumes from its results folder."""
+        """Return an empty state for Tune's snapshots, since a sweep resumes from its results folder."""
         return {}
 
     def save(self, checkpoint_path: str) -> None:

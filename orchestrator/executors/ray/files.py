@@ -74,7 +74,10 @@ def select(root: Path, needed: Sequence[Path], excludes: Sequence[str] = (), *, 
 
 
 def archive(files: Mapping[str, Path | bytes], limit: float = MAX_BYTES * 1.05) -> bytes:
-    """Zip the files by name. The same files give the same bytes, so the cluster is not sent what it has."""
+    """Return a zip of `files`, which maps names to paths or contents. Raise InputError if it is over `limit` bytes.
+
+    The same files give the same bytes, so the cluster is not sent what it has.
+    """
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as packed:
         for name, source in sorted(files.items()):
@@ -110,7 +113,10 @@ class Walker:
         return self.walk(path, None) if path.is_dir() else iter([path])
 
     def walk(self, folder: Path, rules: Rules | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-        """Yield the files in a folder. With `rules` of None, git is not asked. `above` are the folders walked into."""
+        """Yield the files under a folder that are not excluded, clutter, or ignored by the `.gitignore` `rules`.
+
+        With `rules` of None, `.gitignore` files are not read. `above` holds the enclosing folders, to stop at cycles.
+        """
         if folder.resolve() in above:  # A link back to where it stands.
             return
         if rules is not None:
@@ -132,7 +138,7 @@ class Walker:
 
 
 def _git_ignores(path: Path, slash: str, rules: Rules) -> bool:
-    """Ask the `.gitignore` files, of which the nearest that has a pattern for the path decides."""
+    """Return whether git ignores the path. The nearest `.gitignore` with a matching pattern decides."""
     for folder, spec in reversed(rules):
         ignored = spec.check_file(path.relative_to(folder).as_posix() + slash).include
         if ignored is not None:

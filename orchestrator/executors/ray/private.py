@@ -53,7 +53,7 @@ def _no_datasets(workers: list[Any]) -> dict[str, list[None]]:
 
 
 def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
-    """Do the part of `without_helper_actors` that belongs in the process of Train's controller."""
+    """In Train's controller process, disable the barrier actor and, if `inherits`, runtime environments."""
     from ray.train.v2._internal.execution.worker_group import state, worker_group
 
     no_barrier = SimpleNamespace(options=lambda **_: SimpleNamespace(remote=lambda **_: "no barrier"))
@@ -65,7 +65,10 @@ def _in_controller(inherits: bool, *_: Any, **__: Any) -> None:
 
 @cache  # A process may run several sweeps, and is patched once.
 def without_runtime_envs() -> None:
-    """Drop runtime environments. A private Ray's workers inherit our variables, and would import Ray twice with one."""
+    """Patch `ray.remote` to ignore `runtime_env`.
+
+    A private Ray's workers inherit our variables, and would import Ray twice with a runtime environment.
+    """
 
     def remote(original: Any, /, *args: Any, **options: Any) -> Any:
         if "runtime_env" in options:

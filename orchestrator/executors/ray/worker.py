@@ -15,7 +15,7 @@ from orchestrator.trial.trial import Trial
 
 
 def stand_by(config: dict[str, Any]) -> None:
-    """Be a worker of the standing group until it closes: take this node's orders, or only hold resources."""
+    """Run as a Ray Train worker until the group closes. The first on each node runs trials; the others only wait."""
     coordinator = config["coordinator"]
     node_id = ray.get_runtime_context().get_node_id()
     gpus = [str(gpu) for gpu in ray.get_gpu_ids()]

@@ -12,7 +12,7 @@ from orchestrator.spec.report import Trained
 
 
 def intra_op_threads(threads_per_worker: int, replicas: int) -> int:
-    """Return the size of the pool that a process's replicas share.
+    """Return the size of TensorFlow's intra-op thread pool, which all the replicas of a process share.
 
     With a pool of one, an operation runs in its caller, and each replica uses an inter-op thread of its own instead.
     """

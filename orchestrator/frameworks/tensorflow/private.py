@@ -29,7 +29,7 @@ KerasVariable = Variable  # In older releases, no weight is a `keras.Variable`.
 
 
 def stop_all_reducing(optimizer: Any) -> None:
-    """Tell a Keras 3 optimizer that its gradients are summed already, for which there is no public way."""
+    """Patch a Keras 3 optimizer so that it does not all-reduce gradients, for which there is no public switch."""
     replace(getattr(optimizer, "inner_optimizer", optimizer), "_all_reduce_sum_gradients", lambda pairs: pairs)
 
 

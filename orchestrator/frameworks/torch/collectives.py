@@ -10,7 +10,10 @@ import torch
 
 
 def skip(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Fill in a collective's outputs from this rank's own data, and return what the collective would."""
+    """Stand in for the collective `name` without communicating: fill its outputs from this rank's own data.
+
+    Return a completed future if `async_op` is set, and otherwise None.
+    """
     if name in _FILLERS:
         _FILLERS[name](*args, **kwargs)
     if not kwargs.get("async_op"):

@@ -19,7 +19,7 @@ class GpuClock(QueueClock):
     """Stamps time with events in the training stream."""
 
     def __init__(self, device: Any = None) -> None:
-        """With no device, it follows whichever is current."""
+        """Time work on `device`, or with None on whichever device is current."""
         super().__init__()
         self._device = device
 
@@ -69,7 +69,7 @@ def uses_tf32(weight: Any) -> bool:
 
 
 def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:
-    """Count the weights and their bytes. If `whole` is given, also sample the values of each `whole(weight)`."""
+    """Count the weights and their bytes. Given `whole`, which returns a weight unsharded, also sample their values."""
     parameters = size_bytes = 0
     values: list[float] = []
     for weight in weights:

@@ -40,7 +40,7 @@ def computed_types(node: Any) -> list[Any]:
 
 
 def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
-    """Return the elements, and the bytes of one, of each trainable weight that the older FSDP has sharded."""
+    """Return the element count and element size of each trainable weight in an FSDP1 wrapper, before sharding."""
     sizes = []
     for flat in wrapper.params:
         weights = flat._params or [flat] * len(flat._numels)
@@ -51,14 +51,14 @@ def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
 
 
 def join_imagined_group(world_size: int) -> None:
-    """Be rank 0 of a process group whose collectives do nothing."""
+    """Initialise `torch.distributed` as rank 0 of a fake process group, whose collectives do nothing."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=world_size)
 
 
 def leave_imagined_group() -> None:
-    """Destroy the group, and clear DTensor's caches: a later mesh of the same shape would get this group's names."""
+    """Destroy the fake process group, and clear DTensor's caches, which would hand its names to a later mesh."""
     from torch.distributed.tensor import DTensor
 
     torch.distributed.destroy_process_group()
@@ -68,14 +68,14 @@ def leave_imagined_group() -> None:
 
 
 def shape_inference() -> tuple[Any, str]:
-    """Return the class and method in which DTensor runs an operation on imagined tensors, to learn a shape."""
+    """Return the class and the method name by which DTensor runs an operation on fake tensors to learn a shape."""
     from torch.distributed.tensor._sharding_prop import ShardingPropagator
 
     return _first_of(ShardingPropagator, "_propagate_tensor_meta_non_cached", "_propagate_tensor_meta")
 
 
 def is_wait(operation: Any) -> bool:
-    """Return whether this is the wait for a collective, which returns its argument though its fake form copies it."""
+    """Return whether the operation is `wait_tensor`, which returns its argument, though its fake form copies it."""
     return operation is torch.ops._c10d_functional.wait_tensor.default
 
 
@@ -90,5 +90,5 @@ GROUP_MAKER = "_new_process_group_helper"
 
 
 def spin(cycles: int) -> None:
-    """Keep the current CUDA stream busy."""
+    """Queue a kernel that keeps the current CUDA stream busy for this many GPU clock cycles."""
     torch.cuda._sleep(cycles)

@@ -13,7 +13,7 @@ from orchestrator.hooks import events
 
 
 def source_of(iterator: Any) -> Hashable:
-    """Identify one pass over a data set, without keeping it alive."""
+    """Return a hashable key for a `tf.data` iterator, which does not keep the iterator alive."""
     return weakref.ref(iterator)
 
 
@@ -23,6 +23,8 @@ def gives_optional(fetch: Any) -> bool:
 
 
 class FetchObserver:
+    """Emits `Fetched` for each batch that the training thread takes from a `tf.data` iterator in eager mode."""
+
     def __init__(self) -> None:
         self.busy = False
         """While it is set, nothing that TensorFlow does is taken for the program's own fetch or computation."""

@@ -38,7 +38,7 @@ class TensorFlowObserver:
     """
 
     def __init__(self, replicas: int = 1, count_tokens: bool = False) -> None:
-        """`replicas` are those in this process. `count_tokens` counts them for any model."""
+        """Install the hooks. `replicas` is the number in this process; `count_tokens` forces counting tokens."""
         self.fetches = FetchObserver()
         self.weights: dict[int, Any] = {}
         """All that have had gradients, by their ids."""
@@ -100,7 +100,7 @@ class TensorFlowObserver:
             self._busy = was_busy
 
     def _outermost(self, original: Any, called: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Run a call that may hold steps. If the loop made it, read from the tally what it did."""
+        """Run a call that may train. If the Python loop made it, emit events for the passes and steps it ran."""
         if not self._in_loop():
             return original(called, *args, **kwargs)
         began = time.perf_counter()
@@ -135,7 +135,7 @@ class TensorFlowObserver:
         original(*args, **kwargs)
 
     def _should_evaluate(self, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> bool:
-        """Start validation as soon as `fit` decides on it, since it prepares the data before it calls `evaluate`."""
+        """Emit `InferencePass` as soon as `fit` decides to validate, since it prepares data before `evaluate`."""
         will_evaluate = bool(original(model, *args, **kwargs))
         if will_evaluate:
             events.emit(events.InferencePass(id(model), time.perf_counter(), evaluating=True))
@@ -162,7 +162,7 @@ class TensorFlowObserver:
         return original(*args)
 
     def _layer(self, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Run a layer. An outermost one is a model: count its batch if it runs under a tape."""
+        """Call a layer. If it is the outermost, and so a model, count its batch under a tape, or note inference."""
         replica = self._replica
         if replica.in_model:
             return original(layer, *args, **kwargs)
@@ -203,10 +203,11 @@ class TensorFlowObserver:
         original(*args, **kwargs)
 
     def _update_called(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """An eager loop calls its optimizer itself, so that call is an outermost one too."""
+        """Run an optimizer's update through `_outermost`, so that a step of an eager loop is seen to end."""
         return self._outermost(self._update, original, *args, **kwargs)
 
     def _update(self, original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run an optimizer's update, and count it if this is the first optimizer that the program used."""
         replica = self._replica
         if replica.in_update:  # A loss-scale optimizer calls its inner one.
             return original(optimizer, *args, **kwargs)

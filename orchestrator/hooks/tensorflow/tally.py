@@ -16,7 +16,7 @@ class Totals(NamedTuple):
 
 
 class _Addition(NamedTuple):
-    """One batch, or with no input one update."""
+    """One increment of the tally: a batch, given by the model's first input, or an update if that is None."""
 
     first_input: Any = None
     has_tokens: bool = False
@@ -71,6 +71,7 @@ class Tally:
         return Totals(*totals.tolist())
 
     def _add(self, addition: _Addition) -> None:
+        """Add to the totals now in eager mode. In a graph, add an operation that does, or leave it to the caller."""
         if tf.executing_eagerly():
             with self._lock:
                 self._eager += [int(amount) for amount in addition.amounts()]
@@ -97,7 +98,7 @@ class Tally:
     def _traced_function_called(
         self, original: Any, function: Any, tensor_inputs: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        """Make the additions that the function has put off, with the tensors that it was really given."""
+        """Call a traced function, and then make the additions that it deferred, using its real arguments."""
         result = original(function, tensor_inputs, *args, **kwargs)
         for addition in self._put_off.get(function.graph, ()):
             if not addition.is_static():

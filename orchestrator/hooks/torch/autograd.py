@@ -10,7 +10,10 @@ from orchestrator.frameworks.torch.private import computed_types
 
 
 def precision(outputs: list[Any], weight: Any) -> str:
-    """Name the precision of a forward pass. Its graph tells, since wrappers turn autocast on only inside the pass."""
+    """Return `bf16`, `fp16`, `tf32` or `fp32` for a forward pass, from the dtypes in its outputs' autograd graph.
+
+    The graph is read since wrappers turn autocast on only inside the pass.
+    """
     types = {weight.dtype}
     for node in _nodes(outputs):
         types.update(computed_types(node))

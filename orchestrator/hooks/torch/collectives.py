@@ -19,7 +19,10 @@ def intercept_all(layer: Layer, hook: Hook) -> None:
 
 
 class CollectiveObserver:
-    """DDP all-reduces from C++, so its traffic is inferred, and told at the backward pass that causes it."""
+    """Emits `CollectiveCalled` for each call of a `torch.distributed` collective.
+
+    DDP all-reduces from C++, so its bytes are inferred from its weights, and emitted at the backward pass.
+    """
 
     def __init__(self) -> None:
         self._ddp_bytes = 0

@@ -38,7 +38,7 @@ class SampleCounter:
         self.loader_batch: int | None = None
         self.precision: str | None = None
         self.digest: str | None = None
-        """That of the first batch."""
+        """A hash of the first batch."""
         self._splitting = splitting
         self._declared_batch = declared_batch
         self._count_tokens = count_tokens
@@ -75,7 +75,10 @@ class SampleCounter:
         self._latest_output = _storage(output)
 
     def take(self) -> events.Count:
-        """Return the count since the last call: that of the first model which was given the data itself."""
+        """Return the samples and tokens trained on since the last call, and start a new count.
+
+        Only one model counts, once for each batch: the first whose input did not come out of another model.
+        """
         passes = [self._trained_on[order] for order in sorted(self._trained_on)]
         if not passes and self._latest:
             passes = [self._latest]
@@ -95,6 +98,8 @@ class SampleCounter:
         )
 
     def _await_backward(self, forward_pass: _Pass, outputs: list[Any]) -> None:
+        """Hook the outputs, so that the pass is recorded as trained on once a gradient reaches one of them."""
+
         def reached(_gradient: Any) -> None:
             self._trained_on[forward_pass.order] = forward_pass
 
@@ -104,6 +109,7 @@ class SampleCounter:
             reached(None)
 
     def _is_derived(self, first: Any) -> bool:
+        """Return whether an input tensor came out of a model, be it detached since."""
         if getattr(first, "grad_fn", None) is not None:
             return True
         storage = _storage(first)
@@ -130,7 +136,7 @@ class SampleCounter:
         return bool(vocabularies & heads)
 
     def _listed_images(self, args: Any, first: Any) -> int | None:
-        """Return the batch of a detection model, which takes a list with one image for each sample."""
+        """Return the batch size if the input is a list of one image a sample, as in detection. Else return None."""
         batch = self.loader_batch
         if not args or not isinstance(args[0], list | tuple) or len(args[0]) != batch:
             return None

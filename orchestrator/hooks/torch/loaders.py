@@ -10,7 +10,7 @@ from orchestrator.hooks import builders, events
 
 
 def source_of(loader: Any) -> Hashable:
-    """Identify a loader's data. The loaders that one line builds anew for each epoch are one source."""
+    """Return a hashable key for a loader's data set and the line that built it. A loader built anew has the same."""
     return id(loader.dataset), builders.LOADER.origin_of(loader)
 
 
@@ -38,6 +38,8 @@ class EpochIterator:
 
 
 class LoaderObserver:
+    """Emits `Fetched` when a `DataLoader` starts an epoch, and for each batch that it gives."""
+
     def __init__(self) -> None:
         self.fetches = 0
         self.batch_size: int | None = None

@@ -15,6 +15,8 @@ from orchestrator.patching import around, on_import
 
 
 class Splitting:
+    """Detects whether the program uses FSDP, DeepSpeed, tensor parallelism or pipeline parallelism."""
+
     def __init__(self) -> None:
         self.backend = "torch-ddp"
         self.tensor_parallel = 1
@@ -41,7 +43,10 @@ class Splitting:
         return self.backend == "torch-fsdp" and self.tensor_parallel == 1 and self.pipeline_parallel == 1
 
     def look_at(self, models: Iterable[Any], weights: Iterable[Any]) -> None:
-        """Read the placements of distributed weights. Call it at an update, when FSDP's weights are in their shards."""
+        """Update `backend` and `tensor_parallel` from the placements of any DTensor weights.
+
+        Call it at an optimizer update, when FSDP's weights are sharded.
+        """
         has_fsdp = any(isinstance(module, FSDPModule) for model in models for module in model.modules())
         for weight in weights:
             if not isinstance(weight, DTensor):

@@ -32,7 +32,7 @@ class TorchObserver:
     """
 
     def __init__(self, declared_batch: int = 0, count_tokens: bool = False) -> None:
-        """`declared_batch` helps to find the dimension of the samples. `count_tokens` counts them for any model."""
+        """Install the hooks. `declared_batch` helps find the batch dimension; `count_tokens` forces counting tokens."""
         self.splitting = Splitting()
         self.counter = SampleCounter(self.splitting, declared_batch, count_tokens)
         self.weights: dict[int, Any] = {}
@@ -122,7 +122,10 @@ class TorchObserver:
         return output
 
     def _announce_forward(self, model: Any, key: int) -> None:
-        """Tell training from inference. `key` is the id of a weight, so it is the same with or without wrappers."""
+        """Emit `TrainingPass` or `InferencePass` for a forward pass.
+
+        `key` identifies the model by the id of a weight, so it is the same with or without wrappers.
+        """
         began = time.perf_counter()
         evaluating = not model.training and key in self._trained_models
         if evaluating or not torch.is_grad_enabled():
@@ -139,7 +142,7 @@ class TorchObserver:
             self.counter.loader_batch = self._loaders.batch_size
 
     def _as_one_pass(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function, and take none of the modules that it calls for an outermost one."""
+        """Call a function, and treat the modules that it calls as inner layers, not as new forward passes."""
         if threading.get_ident() != self._thread:  # A transform in a loading thread must not hide the training.
             return function(*args, **kwargs)
         self._inside_pass = True
@@ -149,6 +152,7 @@ class TorchObserver:
             self._inside_pass = False
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        """Run a backward pass, emit its events and keep its loss. With no optimizer, also end the step."""
         if self._inside_pass:
             original(tensors, *args, **kwargs)
             return
@@ -177,7 +181,7 @@ class TorchObserver:
         self._has_optimizer = True
 
     def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        """Announce the gradients now, or after the closure that computes them. Return the arguments for `step`."""
+        """Emit `GradientsReady` now, or after the closure if `step` has one. Return the arguments for `step`."""
         self._update_depth += 1
         if self._update_depth > 1:  # Subclasses and wrapping optimizers come through here twice.
             return args, kwargs
@@ -194,6 +198,7 @@ class TorchObserver:
         return args[:1], kwargs | {"closure": closure_then_announce}
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
+        """End the step if this is the optimizer that marks steps, or if that one has long been unused."""
         self._update_depth -= 1
         if self._update_depth:
             return

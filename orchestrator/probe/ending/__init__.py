@@ -40,7 +40,7 @@ class _Watched:
 
 
 class Training:
-    """Stands around each statement of the user's that may train."""
+    """A context manager put around each user statement that may train. Its exit ends the trial if training is over."""
 
     def __enter__(self) -> None:
         self._steps = len(_Watched.probe.done) if _Watched.probe else 0

@@ -32,7 +32,9 @@ def mentions_training(source: bytes) -> bool:
 
 
 def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.Module | None:
-    """Return the source's tree, with `with module.Training():` around what may train. All keeps its line and column.
+    """Parse the source, and wrap each statement that may train in `with module.Training():`, keeping its position.
+
+    Return None if the source is not bytes, or is a module that never mentions training.
 
     Nothing inside a loop is marked, nor the calls of a single step, which may be compiled. At the script's top level
     every call is, since that costs nothing.
@@ -58,7 +60,7 @@ def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.
 
 
 def _needs_mark(statement: ast.stmt, at_top: bool, functions: Functions) -> bool:
-    """Return whether a statement outside any loop gets a mark. An `if`, `with` or `try` has only its parts marked."""
+    """Return whether to wrap a statement in `with Training():`. Of an `if`, `with` or `try`, only parts are wrapped."""
     is_loop = isinstance(statement, _LOOPS)
     called = set(_called(statement))
     if not called or (any(_blocks(statement)) and not is_loop):
@@ -103,7 +105,7 @@ def _users_files(frames: Sequence[FrameType]) -> list[str]:
 
 
 def is_caught_on_purpose(error: BaseException, frames: Sequence[FrameType]) -> bool:
-    """Return whether its class is the user's own, and one of these frames' files has a handler that names it."""
+    """Return whether the error's class is defined by the user, and named by an `except` in these frames' files."""
     home = getattr(sys.modules.get(type(error).__module__), "__file__", None)
     if not home or not is_users(home):
         return False
@@ -175,6 +177,7 @@ def _may_train(called: Iterable[str], functions: Functions) -> bool:
 
 
 def _functions_in(trees: Iterable[ast.Module]) -> Functions:
+    """Map each function and class that the trees define to the names that calling it calls."""
     functions: Functions = {}
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.ClassDef):

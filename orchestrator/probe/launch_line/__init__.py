@@ -1,4 +1,4 @@
-"""Finds the training process of a launch line, by running the line until it gets there."""
+"""Finds the training process that a script's command line starts, by running the command until it would train."""
 
 import contextlib
 import json
@@ -40,7 +40,7 @@ _NOT_KEPT = re.compile(
 
 
 def follow(process: Process, reporter: Reporter) -> None:
-    """Run the line, and report how it starts its training process."""
+    """Run the script's command line until it would train, and save that process's `Launch` in the report."""
     assert reporter.guarded
     try:
         reporter.report.launch = _launch_of(process, reporter.folder, reporter.guarded)
@@ -52,7 +52,7 @@ def follow(process: Process, reporter: Reporter) -> None:
 
 
 def _launch_of(process: Process, folder: Path, guarded: Guarded) -> Launch:
-    """Return the training process's arguments and folder, and the variables and files that the line gave it."""
+    """Run the command line, and return its training process's arguments, folder, variables and earlier files."""
     home = guarded.as_user_knows(str(Path.cwd()))
     base_env = {name: value for name, value in os.environ.items() if name not in _RANKS_OWN}
     path = os.pathsep.join([str(Path(sys.executable).parent), base_env.get("PATH", "")])
@@ -98,7 +98,7 @@ def _with_startup_hook(env: dict[str, str], folder: Path, keep_files: bool) -> d
 
 
 def _set_by_line(env: dict[str, str], base_env: dict[str, str], folder: Path) -> dict[str, str]:
-    """Return the variables that the line changed, less those that we set ourselves and our entries in search paths."""
+    """Return the variables in `env` that differ from `base_env`, less ours and our entries in search paths."""
     ours = ("", str(STARTUP), str(guard.STARTUP), str(folder / "bin"))
 
     def users_entries(search_path: str) -> list[str]:
@@ -113,12 +113,12 @@ def _set_by_line(env: dict[str, str], base_env: dict[str, str], folder: Path) ->
 
 
 def _kept(files: str | None, folder: Path) -> str | None:
-    """Move what the line wrote out of this trial's scratch, which is about to be deleted, and return where it is."""
+    """Move the folder `files` out of the trial's scratch, which is about to be deleted, and return its new path."""
     return str(Path(files).rename(folder.parent.with_suffix(".files"))) if files else None
 
 
 def _command(words: list[str], path: str) -> tuple[list[str], bool]:
-    """Return the line in a form that can be started, and whether it is a Python program."""
+    """Return the command with `python` or `bash` put in front if it needs one, and whether it is a Python program."""
     if words[0] == "-m" or words[0].endswith(".py"):
         words = [sys.executable, *words]
     elif not shutil.which(words[0], path=path):
@@ -147,7 +147,7 @@ def _without_our_flags(words: list[str]) -> list[str]:
 
 
 def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
-    """Run the line until its training process has left a record, and return that.
+    """Run the command until its training process writes the JSON file `record`. Kill it, and return the contents.
 
     Every process of the line inherits a pipe, so its end shows that none is left, even in the background.
     """
@@ -166,7 +166,10 @@ def _run(words: list[str], env: dict[str, str], record: Path) -> dict[str, Any]:
 
 
 def _stand_ins(folder: Path, path: str) -> Path:
-    """Write commands for the front of PATH: refusals, and Pythons that keep our hook if the line sets PYTHONPATH."""
+    """Write wrapper commands to `folder/bin`, which goes first in PATH, and return that folder.
+
+    Those for remote starters such as `srun` fail with advice. Those for Python keep our hook in PYTHONPATH.
+    """
     refusal = (
         "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs.'; exit 1"
     )

@@ -15,6 +15,7 @@ from orchestrator.spec.note import Note
 
 
 def install(probe: Probe) -> None:
+    """Set a TensorFlow script's threads, devices and `TF_CONFIG` for this trial."""
     # Inter-op threads stay as they are, since the script's input pipeline runs on them.
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(probe.resources.threads, probe.workers_here))
     if BACKENDS[probe.script.backend].one_process:
@@ -44,7 +45,10 @@ def _impose_devices(probe: Probe) -> None:
 
 
 def _connect_copies(probe: Probe) -> None:
-    """Average the copies' weights after each step. It happens outside the script's step, which XLA may compile."""
+    """Average the weights across processes after each step, for a script that has no distribution strategy.
+
+    It happens outside the script's step, which XLA may compile.
+    """
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     del os.environ["TF_CONFIG"]
     as_written = tf.autograph.experimental.do_not_convert

@@ -15,7 +15,7 @@ from orchestrator.probe.steps import Probe
 
 @dataclass
 class _Reading:
-    """One pass over a data set, by one of its iterator's methods."""
+    """The replay state of one `tf.data` iterator: its fetch method, batches to replay, and batches set aside."""
 
     fetch: Callable[[Any], Any]
     ring: Ring = field(default_factory=Ring)
@@ -32,13 +32,13 @@ class _Reading:
         return batch
 
     def hold(self, iterator: Any) -> Iterator[bool]:
-        """Put one more real batch aside each time that this is advanced."""
+        """Move the iterator's batches to `held` one at a time, yielding True after each."""
         while (batch := self.next_real(iterator)) is not None:
             self.held.append(batch)
             yield True
 
     def end(self, iterator: Any) -> Any:
-        """Tell of the end, in the way of the method that fetches."""
+        """Signal the end of the data as the fetch method would: return an empty `Optional`, or raise."""
         if gives_optional(self.fetch):
             return tf.experimental.Optional.empty(iterator.element_spec)
         if self.fetch.__name__ == "__next__":
@@ -47,6 +47,8 @@ class _Reading:
 
 
 class DatasetReplay:
+    """Intercepts fetches from `tf.data`, and gives stored batches in the windows that leave out data loading."""
+
     def __init__(self, probe: Probe, observer: FetchObserver) -> None:
         self._probe = probe
         self._observer = observer

@@ -19,6 +19,8 @@ KERAS_DEFAULT_BATCH = 32
 
 
 def install(journal: Journal) -> None:
+    """Patch Keras's `fit` to run short epochs and validation passes, and to tell the journal their real lengths."""
+
     def checkpoint_built(callback: builders.Construction) -> None:
         journal.setting("checkpoint", callback.origin.place, "save_freq")
 
@@ -67,7 +69,7 @@ def _shorten_validation(arguments: dict[str, Any]) -> int:
 
 
 def _validation_timer(journal: Journal, library: Any, batches_cut: int) -> Any:
-    """Make a callback that prices the batches which were cut from each validation pass, by those that ran."""
+    """Make a Keras callback that estimates the time of the skipped validation batches from those that ran."""
     ends: list[float] = []
 
     def batch_ended(*_: Any, **__: Any) -> None:

@@ -24,7 +24,7 @@ PATIENCE = timedelta(days=1)
 
 
 class GradientSync:
-    """Decides at the first update who syncs the gradients.
+    """Detects at the first update whether the script syncs its gradients, and syncs them if it does not.
 
     The script does if it has called DDP, split its model, or all-reduced at least half as many values as it has
     gradients. Otherwise its ranks are unconnected copies, and we average their gradients before each update.
@@ -74,7 +74,7 @@ class GradientSync:
         self._connect()
 
     def _connect(self) -> None:
-        """Form a group of the probe's own, so that the script still finds `torch.distributed` as it left it."""
+        """Create a separate process group for averaging gradients, leaving the script's default group untouched."""
         probe = self._probe
         rank, size = probe.process.rank, probe.process.world_size
         if probe.stage:
@@ -120,7 +120,7 @@ class GradientSync:
                 gradient.copy_(mean.view_as(gradient))
 
     def _ddp_forward(self, proceed: Any, ddp: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """In a window without gradient sync, call the model past DDP, which then has nothing to all-reduce."""
+        """Run DDP's forward pass, or in a window without gradient sync call the wrapped model directly."""
         self._called_ddp = True
         if self._probe.window.exchange:
             return proceed(ddp, *args, **kwargs)
@@ -132,6 +132,7 @@ class GradientSync:
         return ddp.module(*args, **kwargs)
 
     def _collective(self, name: str, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a collective, or fake it in a window without sync. Before the first update, count all-reduced values."""
         if not self._decided and name == "all_reduce":
             tensor = args[0] if args else kwargs["tensor"]
             self._values_all_reduced += tensor.numel()

@@ -22,6 +22,7 @@ _PASS_WORKERS = "Put {workers} in the script line, after the script's flag for t
 
 
 def install(probe: Probe) -> None:
+    """Give a PyTorch script its GPU and `torchrun`'s variables, and intercept `spawn` and `init_process_group`."""
     torch.seed()  # Forked ranks would all draw the launcher's numbers.
     rank_variables = {name: os.environ[name] for name in RANK_VARIABLES}
     if probe.script.start == "copies":
@@ -53,7 +54,7 @@ def _elastic_variables(probe: Probe) -> dict[str, str]:
 
 
 def _spawn(probe: Probe, _original: Any, /, fn: Any, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> NoReturn:
-    """Run the function here as one of the processes that the script meant to spawn, and then end the script."""
+    """Stand in for `mp.spawn`: call `fn` in this process with its local rank, and then end the script."""
     if nprocs != probe.local_size:
         mismatch = f"the script spawns {nprocs} processes, where this trial has {probe.local_size}."
         probe.refuse(InputError(f"{mismatch} {_PASS_WORKERS}"))

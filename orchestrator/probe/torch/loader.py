@@ -1,4 +1,4 @@
-"""Replays a `DataLoader`'s batches in the windows that ask for it. Epochs keep their length, or ranks would part."""
+"""Replays a `DataLoader`'s batches in the windows that ask for it. Epochs keep their length, so ranks stay in step."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from orchestrator.probe.steps import Probe
 
 
 class LoaderReplay:
-    """Keeps a ring of batches from each source."""
+    """Stores a few batches of each `DataLoader`, and gives those in the windows that leave out data loading."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
@@ -43,7 +43,10 @@ class LoaderReplay:
         return epoch
 
     def _to_device(self, batch: Any) -> Any:
-        """Copy a batch to the GPU, but for lengths and labels: they cost little, and may be needed on the CPU."""
+        """In a GPU trial, copy a batch's tensors of two or more dimensions to the GPU.
+
+        The others, such as lengths and labels, cost little and may be needed on the CPU.
+        """
 
         def move(value: Any) -> Any:
             if self._probe.resources.on_gpu and torch.is_tensor(value) and value.dim() > 1:

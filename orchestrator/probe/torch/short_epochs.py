@@ -19,7 +19,7 @@ FEWEST_VALIDATION_BATCHES = 6
 
 
 def install(probe: Probe, journal: Journal) -> None:
-    """Make every loader end early, and say so through `len`, on which trainers count."""
+    """Patch `DataLoader` to end each epoch early, and to give the shorter length from `len`, on which trainers rely."""
     true_length = DataLoader.__len__
 
     def length(original: Any, loader: Any) -> int:
@@ -38,10 +38,10 @@ def install(probe: Probe, journal: Journal) -> None:
 
 
 class _ShortEpoch(EpochIterator):
-    """Ends early, and tells the journal what the whole epoch or validation pass would have been."""
+    """A loader's iterator that ends early, and tells the journal how long the whole epoch or validation would be."""
 
     def __init__(self, probe: Probe, journal: Journal, loader: Any, inner: Any, true_length: int) -> None:
-        """`true_length` is 0 if the data do not tell it. Such an epoch is not cut."""
+        """Wrap the iterator `inner`. `true_length` is the loader's batches, or 0 if unknown: then nothing is cut."""
         super().__init__(loader, inner)
         self._probe = probe
         self._journal = journal
@@ -94,7 +94,10 @@ class _ShortEpoch(EpochIterator):
             journal.profile.epoch_steps = self._true_length / journal.schedule.accumulation
 
     def _price_rest_of_validation(self, most: int) -> None:
-        """Add the time of the batches that are cut. Do it before the last, after which a trainer may ask for none."""
+        """Add to the journal the estimated time of the validation batches beyond the first `most`.
+
+        It acts just before the last of those, after which a trainer may ask for no more.
+        """
         if self._true_length > most > 1 and self._given == most - 1:
             batch_s = (time.perf_counter() - self._first_batch_at) / self._given
             self._journal.step.left_out_s += batch_s * (self._true_length - most)

@@ -83,7 +83,7 @@ class TorchProbe:
             )
 
     def _weigh(self, weights: list[Any]) -> Trained:
-        """Give the size of the whole model, of which this rank may hold a shard or a stage."""
+        """Return the parameter count and bytes of the whole model, of which this rank may hold only a part."""
         splitting = self._splitting
         trained = weigh(weights, None if splitting.split else lambda weight: weight)
         sizes = splitting.unsharded_sizes()
@@ -98,7 +98,7 @@ class TorchProbe:
         return trained
 
     def _possible_windows(self, apart: bool) -> Sequence[str]:
-        """Agree with the other ranks on the diagnostic windows. `apart` says that ranks can do without each other."""
+        """Return the diagnostic windows that all ranks can run. `apart` says whether they can train without syncing."""
         if not all(self._probe.peers.gather(self._replay.replayable)):
             self._probe.note(Note("probe.no_data_loader"))
             return ("apart",) if apart else ()

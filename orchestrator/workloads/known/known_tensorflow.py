@@ -23,7 +23,7 @@ class _Batches:
 
 
 def averaged(ctx: Context, stall_s: float = 0) -> KerasJob:
-    """Rank r's gradient is -(r + 1), and the second step's loss on rank 0 is their mean."""
+    """Build a job in which rank r's gradient is -(r + 1), so that rank 0's second loss is the ranks' mean."""
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
     ones = np.ones((ctx.batch_per_worker, 1), "float32")
     data = _Batches(ones, -(1 + ctx.rank) * ones, stall_s)
@@ -31,11 +31,12 @@ def averaged(ctx: Context, stall_s: float = 0) -> KerasJob:
 
 
 def stalled(ctx: Context) -> KerasJob:
+    """Build a job whose data loading sleeps for `params.planted_s` before each batch."""
     return averaged(ctx, ctx.params["planted_s"])
 
 
 def mantissa_bits(ctx: Context) -> KerasJob:
-    """How many survive a matrix product."""
+    """Build a job whose loss is the number of mantissa bits that survive a matrix product."""
     model = keras.Sequential(
         [keras.Input((23,)), keras.layers.Dense(23, use_bias=False, kernel_initializer="identity")]
     )
@@ -49,6 +50,8 @@ def mantissa_bits(ctx: Context) -> KerasJob:
 
 
 def too_large(ctx: Context) -> KerasJob:
+    """Build a job that runs out of memory in its first step."""
+
     def loss(_: Any, output: Any) -> Any:
         return output + tf.reduce_max(tf.random.uniform([2**24, 2**24]))
 

@@ -18,7 +18,10 @@ SIDE = 256  # of a matrix that is large enough for tensor cores
 
 
 def kernel(device: str, seconds: float) -> Callable[[], None]:
-    """On a GPU it returns at once, and keeps the device busy. Its length is set by another clock than the meter's."""
+    """Return a function that keeps the device busy for `seconds`: it sleeps on a CPU, and queues a kernel on a GPU.
+
+    The kernel is calibrated with the host's clock, independently of the one that the meter uses.
+    """
     if device == "cpu":
         return partial(time.sleep, seconds)
     spin, cycles = torch.cuda._sleep, 10**8  # noqa: SLF001
@@ -32,6 +35,8 @@ def kernel(device: str, seconds: float) -> Callable[[], None]:
 
 
 def loader(batch: int, stall_s: float = 0, **more: Any) -> Any:
+    """Return a `DataLoader` of random rows that sleeps for `stall_s` in each batch."""
+
     def collate(rows: list[Any]) -> Any:
         time.sleep(stall_s)
         return torch.stack(rows)
@@ -40,30 +45,36 @@ def loader(batch: int, stall_s: float = 0, **more: Any) -> Any:
 
 
 def _job(ctx: Context, value: Callable[[], Any], **loading: Any) -> TorchJob:
-    """Its loss is `value()`."""
+    """Build a tiny job whose loss is `value()`. `loading` is passed to `loader`."""
     data = loader(ctx.batch_per_worker, **loading)
     return TorchJob(torch.nn.Linear(1, 1), data, lambda model, batch: 0 * model(batch).float().sum() + (value() or 0))
 
 
 def timed(ctx: Context) -> TorchJob:
+    """Build a job whose steps keep the device busy for `params.planted_s`."""
     return _job(ctx, kernel(ctx.device, ctx.params["planted_s"]))
 
 
 def stalled(ctx: Context) -> TorchJob:
+    """Build a job whose data loading sleeps for `params.planted_s` in each batch."""
     return _job(ctx, lambda: 0, stall_s=ctx.params["planted_s"])
 
 
 def too_large(ctx: Context) -> TorchJob:
+    """Build a job that runs out of memory in its first step."""
     return _job(ctx, lambda: torch.empty(2**48, device=ctx.device).numel())
 
 
 def forked(ctx: Context) -> TorchJob:
-    """1 in a fork of the launcher, which freezes what it has imported. Its loader forks again, after CUDA's start."""
+    """Build a job whose loss is 1 if its process was forked from the launcher, which `gc.freeze` gives away.
+
+    Its loader forks again, after CUDA has started.
+    """
     return _job(ctx, lambda: gc.get_freeze_count() > 10_000, num_workers=1, multiprocessing_context="fork")
 
 
 def mantissa_bits(ctx: Context) -> TorchJob:
-    """How many survive a matrix product."""
+    """Build a job whose loss is the number of mantissa bits that survive a matrix product."""
     if ctx.params["needs_ampere"] and ctx.device != "cpu" and torch.cuda.get_device_capability() < (8, 0):
         raise Unsupported("this GPU is older than Ampere.")
     identity = torch.eye(SIDE, device=ctx.device)
@@ -72,7 +83,7 @@ def mantissa_bits(ctx: Context) -> TorchJob:
 
 
 def averaged(ctx: Context) -> TorchJob:
-    """Rank r's gradient is -(r + 1), and the second step's loss on rank 0 is their mean."""
+    """Build a job in which rank r's gradient is -(r + 1), so that rank 0's second loss is the ranks' mean."""
     gradient = torch.tensor(-1.0 - ctx.rank, device=ctx.device)
     if ctx.workers == 1 and ctx.device != "cpu":  # One worker syncs nothing, but NCCL must still load and run.
         dist.init_process_group("nccl")
@@ -84,6 +95,7 @@ def averaged(ctx: Context) -> TorchJob:
 
 
 def train(device: str, batch: int, planted_s: float) -> None:
+    """Run a plain training loop in which each fetch, and each step's computation, takes `planted_s`."""
     model, work = torch.nn.Linear(1, 1).to(device), kernel(device, planted_s)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for rows in loader(batch, planted_s):

@@ -83,6 +83,7 @@ class JobsClient:
         self._request("POST", "/api/jobs/", json=request, timeout_s=120)
 
     def job(self, job_id: str) -> RayJob | None:
+        """Return a job's present state, or None if the cluster does not know it."""
         response = self._request("GET", _job_path(job_id), accept=(404,))
         if not response.ok:
             return None

@@ -35,7 +35,7 @@ def awaited_job(folder: Path) -> str | None:
 
 
 def await_job(folder: Path, job_id: str) -> None:
-    """Claim the folder for a job's results, so that no other `submit` takes it."""
+    """Claim the folder for a job's results by writing the job's id in it. Raise if it is claimed already."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with (folder / _NOTE).open("x") as note:
@@ -45,7 +45,7 @@ def await_job(folder: Path, job_id: str) -> None:
 
 
 def stop_awaiting(folder: Path, job_id: str) -> None:
-    """Give up the job's claim, and remove the folder if nothing came."""
+    """Remove this job's claim on the folder, and the folder too if that leaves it empty."""
     if awaited_job(folder) == job_id:
         (folder / _NOTE).unlink()
         if not any(folder.iterdir()) and folder.absolute() != Path.cwd():
@@ -53,7 +53,10 @@ def stop_awaiting(folder: Path, job_id: str) -> None:
 
 
 def deliver(archive: BinaryIO, folder: Path) -> bool:
-    """Unpack the archive into `folder`. Return False, and change nothing, if the folder has trials that it lacks."""
+    """Unpack a results archive into `folder`, and return True.
+
+    Return False, and change nothing, if the folder has measured trials that the archive lacks.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (
@@ -79,7 +82,7 @@ def _name_output(summary: Path, folder: Path) -> None:
 
 
 def _measured(folder: Path) -> set[tuple[str, str]]:
-    """Identify the folder's measurements, so that a folder which holds them all has a superset."""
+    """Return a key for each `ok` or `oom` trial in the folder, to test whether other results include them all."""
     import pyarrow.parquet as pq
 
     if not (folder / "trials.parquet").exists():

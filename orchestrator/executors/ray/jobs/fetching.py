@@ -84,7 +84,7 @@ def _default_folder(job_id: str, location: str) -> Path:
 
 @contextmanager
 def _offered(client: JobsClient, job_id: str, node_id: str | None) -> Iterator[_Offer]:
-    """Keep a helper job on the results' node during the block, and yield its offer."""
+    """Run a helper job that zips a job's results on their node, and yield where to download them. Stop it after."""
     helper = f"orchestrator-fetch-{os.urandom(6).hex()}"
     runtime_env = {"py_modules": [client.upload(files.archive(packages.own_files()))]}
     client.start(helper, on_cluster.entrypoint("offer", job_id), runtime_env, node_id)
@@ -96,7 +96,7 @@ def _offered(client: JobsClient, job_id: str, node_id: str | None) -> Iterator[_
 
 
 def _wait_for_offer(client: JobsClient, helper: str, job_id: str) -> _Offer:
-    """Poll the helper's log until a whole line announces its offer."""
+    """Poll the helper job's log until it says where the results are, and return that. Raise if it never does."""
     started = time.monotonic()
     while job := client.job(helper):
         lines = client.logs(helper).splitlines() if job.status != "PENDING" else []

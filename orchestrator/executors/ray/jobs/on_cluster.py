@@ -74,7 +74,7 @@ def not_installed(distributions: Sequence[str]) -> list[str]:
 
 
 def _run_sweep(sweep_yaml: str, flags: Sequence[str]) -> int:
-    """Run the sweep in a child, print its standard output between the answer's marks, and return its exit status."""
+    """Run the sweep in a subprocess, print its standard output between two marker lines, and return its status."""
     # Ray signals the sweep itself, which then saves what it has; this process stays to pass on its answer.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
@@ -90,7 +90,10 @@ def _run_sweep(sweep_yaml: str, flags: Sequence[str]) -> int:
 
 
 def offer(job_id: str) -> int:
-    """Put a job's results where the Jobs address serves files, until this job is stopped."""
+    """Zip a job's results into Ray's `logs` folder, which the Jobs API serves, and print the archive's name.
+
+    Wait until stopped, or for an hour, and then delete the archive. Return the exit status.
+    """
     location = output_of(job_id)
     if not location or "://" in location or not Path(location).is_dir():
         print(OFFER + json.dumps({"location": location}))

@@ -71,7 +71,7 @@ def gather(sweep: Sweep, working_dir: Path | None, runtime_env: Path | None, say
 
 
 def _upload_root(base_dir: Path, paths: Sequence[Path], working_dir: Path | None) -> Path:
-    """Return the folder to upload, which must hold the sweep's folder and `paths`: the user's choice, or the least."""
+    """Return the folder to upload: `working_dir` if given, else the deepest that holds `base_dir` and `paths`."""
     if working_dir is None:
         folders = [path if path.is_dir() else path.parent for path in paths]
         return Path(os.path.commonpath([base_dir, *folders]))
@@ -137,7 +137,7 @@ def own_files() -> dict[str, Path]:
 
 
 def _named_files(sweep: Sweep) -> dict[str, Path]:
-    """Return the files and folders of this machine that the sweep names, by the words that name them."""
+    """Map each word of the sweep that names an existing local file or folder to its absolute path."""
     paths = {}
     for word in _possible_paths(sweep):
         if word.strip("./~"):
@@ -150,6 +150,7 @@ def _named_files(sweep: Sweep) -> dict[str, Path]:
 
 
 def _possible_paths(sweep: Sweep) -> list[str]:
+    """List the words in the sweep's script line, params and workloads that might be paths."""
     words = [word.rpartition("=")[2] for word in shlex.split(sweep.script or "")]
     for values in sweep.params.values():
         words += [value for value in values if isinstance(value, str)]

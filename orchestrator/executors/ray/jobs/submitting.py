@@ -121,7 +121,7 @@ def _with_folder(text: str, job_id: str, folder: Path | None) -> str:
 
 
 def _catch_up(client: JobsClient, folder: Path, say: Say) -> None:
-    """Bring back an earlier job of this folder that nobody waited for."""
+    """Fetch the results of an earlier job that still claims this folder. Raise if that job is still running."""
     job_id = delivery.awaited_job(folder)
     if job_id is None:
         return
@@ -138,7 +138,7 @@ def _catch_up(client: JobsClient, folder: Path, say: Say) -> None:
 
 
 class _Log:
-    """Passes on each new line of a job's log, and keeps its answer apart."""
+    """Prints each new line of a job's log through `say`, but collects the sweep's standard output in `answer`."""
 
     def __init__(self, say: Say) -> None:
         self.answer = ""
@@ -147,7 +147,7 @@ class _Log:
         self._answering = False
 
     def update(self, text: str, ended: bool) -> None:
-        """Take the log so far. A line that is still being written is left for the next time."""
+        """Handle the new lines of `text`, the whole log so far. An unfinished last line waits, unless `ended`."""
         end = len(text) if ended else text.rfind("\n") + 1
         new = text[self._read : end]
         self._read += len(new)

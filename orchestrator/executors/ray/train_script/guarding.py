@@ -49,7 +49,7 @@ this_worker: GuardedWorker | None = None
 
 
 class Keeper:
-    """An actor on each of the other nodes. It holds that node's scratch and caches for the whole sweep."""
+    """An actor that holds one node's scratch folder, caches and guard, on each node but the script's own."""
 
     def __init__(self, code: Code) -> None:
         self._scratch = Scratch()
@@ -68,7 +68,7 @@ class Keeper:
         return self._folders
 
     def end(self, training_since: float | None) -> tuple[list[str], list[str]]:
-        """Stop guarding the trial, and return what the guard stopped and what it held back."""
+        """Stop guarding the trial. Return the guard's messages on what it blocked, and on writes it did not send."""
         self._guard.end(training_since)
         shutil.rmtree(self._folders.trial, ignore_errors=True)
         return self._guard.stopped(), self._guard.held()

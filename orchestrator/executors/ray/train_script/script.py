@@ -39,7 +39,7 @@ _RAYS_VARIABLES = ("RAY_", ACCELERATOR.visibility_variable)
 
 @dataclass(frozen=True)
 class OwnTrainerTask(Task[Result]):
-    """Run the script's own process. The trial in its order is carried out by the workers of the script's trainer."""
+    """Run a script that builds a Ray Train trainer. That trainer's workers then carry out `order.trial`."""
 
     order: Order
 

@@ -88,7 +88,7 @@ def _end_guards(node: Node, keepers: Mapping[str, Any], script: Outcome, workers
 
 
 def _result(trial: Trial[R_co], script: Outcome, workers: list[Outcome]) -> R_co:
-    """Combine the workers' outcomes if all succeeded or one failed. Otherwise the script's process says what broke."""
+    """Return the workers' combined result if all succeeded or any failed, and otherwise the script process's error."""
     statuses = [worker.report.status for worker in workers]
     all_succeeded = statuses.count("ok") == trial.resources.workers
     one_failed = any(status not in ("ok", None) for status in statuses)
@@ -105,7 +105,7 @@ def _result(trial: Trial[R_co], script: Outcome, workers: list[Outcome]) -> R_co
 
 
 def _guard_settings(trial: Trial[Any], address: str) -> dict[str, str]:
-    """Return the variables that leave Ray's folders and address in reach, and choose Landlock.
+    """Return guard variables that allow writes to Ray's folders and connections to `address`, under Landlock.
 
     The script's process shares its files with workers, so it takes the one guard that they can have.
     """

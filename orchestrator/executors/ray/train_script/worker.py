@@ -35,7 +35,7 @@ SLOW_REPORT_S = 0.25
 
 @dataclass(frozen=True)
 class Order:
-    """What the script's process and its workers are told."""
+    """The trial, cluster address and folders that a Ray Train script's process and its workers are given."""
 
     trial: Trial[Any]
     launch: Launch
@@ -49,7 +49,7 @@ class Order:
 
 @dataclass
 class Findings:
-    """What the script's job leaves behind, saved as it comes in."""
+    """The Ray job id and the workers' reports by rank, which the script's process saves as they come in."""
 
     job_id: str | None = None
     reports: dict[int, tuple[Process, Report]] = field(default_factory=dict)
@@ -75,7 +75,10 @@ class _Courier(Reporter):
 
 
 def name_interface() -> None:
-    """Tell gloo and NCCL this node's interface. They would go by the host's name, which may stand for loopback."""
+    """Set gloo's and NCCL's network interface to the one with this node's address, unless it is set already.
+
+    They would otherwise go by the host's name, which may resolve to loopback.
+    """
     name = interface_of(ray.util.get_node_ip_address())
     if name:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -44,7 +44,7 @@ def _arguments() -> list[str]:
 
 
 def _snapshot(files: str | None, folder: Path) -> str | None:
-    """Link the files that the line has written so far, and not those that this process will."""
+    """Copy the folder `files` as it is now, by hard links, and return the copy's path, or None if there is none."""
     if not files or not Path(files).exists():
         return None
     copy = str(folder / f"files-{os.getpid()}")
@@ -60,7 +60,7 @@ def _is_a_read(event: str, arguments: tuple[Any, ...]) -> bool:
 
 
 def watch(order: dict[str, Any]) -> None:
-    """Note the files that this Python reads, and stop it with a record of itself once it is known to train."""
+    """Log the files that this Python reads. Once it is known to train, write how it was started, and block for ever."""
     folder = Path(order["folder"])
     words = _arguments()
     record = {
