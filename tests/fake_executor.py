@@ -6,6 +6,7 @@ from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
+from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.loop import run_sweep
@@ -15,6 +16,7 @@ from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.profile import WholeRunRow
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.tuning.try_fixes import try_fixes
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
 
@@ -90,5 +92,14 @@ def run_on(executor, sweep, output, *settings, retry_failed=False, said=None):
     """The table of trials afterwards."""
     with contextlib.ExitStack() as held:
         progress = Listener() if said is None else said
-        run_sweep(read_sweep(sweep, settings), Folder(output), executor, progress, retry_failed, held)
+        run_sweep(
+            read_sweep(sweep, settings),
+            Folder(output),
+            executor,
+            progress,
+            retry_failed,
+            held,
+            word,
+            follow_up=try_fixes,
+        )
     return read_tables(Folder(output)).trials

@@ -71,11 +71,11 @@ def _patch_standard_library(paths: Paths) -> None:
     around(os, "open", functools.partial(_os_open, paths))
     for name in ("stat", "access", "listdir", "scandir"):
         around(os, name, _redirecting(paths.to_read, 0, "path"))
-    MAKE_FOLDER.intercept(Layer.GUARD, _redirecting(paths.to_name, 0, "path"))
     for name in ("remove", "unlink"):
         around(os, name, _redirecting(paths.to_name, 0, "path"))
     for name in ("chdir", "rmdir", "truncate", "chmod", "chown", "utime"):
         around(os, name, _redirecting(paths.to_write, 0, "path"))
+    MAKE_FOLDER.intercept(Layer.GUARD, _redirecting(paths.to_name, 0, "path"))
     for name in ("rename", "replace"):
         around(os, name, functools.partial(_rename, paths))
     for name in ("symlink", "link"):

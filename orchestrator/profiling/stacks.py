@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 
+from orchestrator.spec.causes import cause_of_file, cause_of_site
 from orchestrator.spec.profile import Kind, Place
 from orchestrator.trial.frames import is_users, outward
 
@@ -68,11 +69,9 @@ def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType
         return [(line, "validation") for line in _validation_lines(frames, roles, loop)]
     if "input" in roles:
         return [(line, "input") for line in _input_lines(frames, roles)]
-    innermost_role = next((role for role in roles if role), None)
-    if innermost_role == "sync":
-        return [(users_line(frames), "sync")]
-    if innermost_role == "backward":
-        return [(users_line(frames), "backward")]
+    innermost_role = next((role for role in roles if role), "compute")
+    if innermost_role != "compute" and cause_of_site(innermost_role):  # sync, backward, or a cause's own package
+        return [(users_line(frames), innermost_role)]
     return [(line, "compute") for line in _compute_lines(frames, roles, loop)]
 
 
@@ -128,4 +127,7 @@ def _role(code: CodeType) -> str | None:
         return "user"
     if code.co_name in _SAVES and any(library in file for library in _SAVERS):
         return None if "/autograd/" in file else "save"
+    cause = cause_of_file(file)
+    if cause:
+        return cause.name
     return next((kind for part, kind in _DOING.items() if part in file), None)

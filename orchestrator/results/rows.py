@@ -1,5 +1,6 @@
 """Turns a trial's point, placement and result into its row of `trials.parquet`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from orchestrator.backends import BACKENDS
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
+from orchestrator.spec.note import Note, Word
 from orchestrator.spec.peaks import peak_flops
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import UNDECLARED, Point
@@ -38,11 +40,16 @@ class TrialRow:
     def id(self) -> str:
         return trial_id(self.point, self.repeat, self.stage)
 
-    def columns(self) -> dict[str, Any]:
+    @property
+    def shown_error(self) -> str:
+        """Its error, with no secret in it."""
+        return redact(self.result.error or "")
+
+    def columns(self, word: Word) -> dict[str, Any]:
         """Return the row of `trials.parquet`, or of `fixes.parquet`, with no secret in it."""
         # What a trial observed, such as a script's precision, outranks what the sweep asked for.
         row = self._settings()
-        row |= self._measurements(row.get("flops_per_step"))
+        row |= self._measurements(row.get("flops_per_step"), word)
         row |= self._circumstances()
         if self.fix:
             row["fix"] = self.fix
@@ -70,14 +77,15 @@ class TrialRow:
             row["mesh"] = f"{point.replicas} {noun} x {point.tensor_parallel} tensor"
         return row
 
-    def _measurements(self, flops_per_step: float | None) -> dict[str, Any]:
+    def _measurements(self, flops_per_step: float | None, word: Word) -> dict[str, Any]:
         measured = self.result.measured
         if not measured:
             return {}
         row = {name: value for name, value in vars(measured).items() if value is not None}
         row.setdefault("mfu", self._mfu(flops_per_step, measured.step_time_s))
-        warnings = filter(None, [measured.warnings, self._crowding_warning()])
-        row["warnings"] = "\n".join(warnings) or None
+        row["warnings"] = _lines([*measured.warnings, *self._crowding_warnings()], word)
+        row["notes"] = _lines(measured.notes, word)
+        row["assumes"] = _lines(measured.assumes, word)
         return row
 
     def _circumstances(self) -> dict[str, Any]:
@@ -127,16 +135,18 @@ class TrialRow:
                 kinds.add(node.hardware.cpu)
         return " + ".join(sorted(kinds))
 
-    def _crowding_warning(self) -> str | None:
+    def _crowding_warnings(self) -> list[Note]:
         """Warn if, on some node, workers that compute on the CPU had more threads than it has cores."""
         if self.placement.gpu or self.point.rehearsal:
-            return None
+            return []
         for share in self.placement.shares:
             cores = share.node.hardware.cores
             threads = share.workers * self.point.threads
             if threads > cores:
-                return (
-                    f"{share.workers} workers with {threads} compute threads shared {cores} cores, "
-                    "so they took turns: more cores would scale better."
-                )
-        return None
+                return [Note("trial.crowded", workers=share.workers, threads=threads, cores=cores)]
+        return []
+
+
+def _lines(notes: Sequence[Note], word: Word) -> str | None:
+    """Word the notes for a column that holds one sentence a line."""
+    return "\n".join(dict.fromkeys(map(word, notes))) or None

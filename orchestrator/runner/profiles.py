@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.summary import summarize
 from orchestrator.analysis.words import counted
 from orchestrator.backends import framework_of
+from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.task import ProfileTask
@@ -15,6 +15,7 @@ from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
 from orchestrator.spec.result import TimeResult
@@ -26,7 +27,6 @@ EPOCHS = 2.5  # in a profile, so that two of their ends are seen
 FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
 _UNFINISHED = "{}-watch.unfinished"
-_PAUSING = "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out."
 
 
 def schedule_for(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
@@ -47,7 +47,7 @@ class Profiles:
         self._warm_up_steps = {row["point_id"]: row["settled_steps"] for row in stored}
         """By the id of each point that has been profiled."""
         self._pause_share = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
-        self._held_back: dict[str, tuple[str, ...]] = {}
+        self._held_back: dict[str, tuple[Note, ...]] = {}
         self.interruption: BaseException | None = None
         """What would have ended the sweep during a profile. The caller raises it once the trial's row is stored."""
 
@@ -69,7 +69,7 @@ class Profiles:
 
         warnings = [*self._held_back.pop(point.id, ())]
         if self._pause_share.get(point.id, 0) > LONG_PAUSES:
-            warnings.append(_PAUSING)
+            warnings.append(Note("trial.pauses_in_whole_run"))
         return replace(row, result=_with_warnings(row.result, warnings)) if warnings else row
 
     def catch_up(self, points: Sequence[Point]) -> None:
@@ -99,7 +99,7 @@ class Profiles:
         pairs = [(point, curve.baseline) for curve in curves for point in curve.measured if point.point_id in traceable]
         if not pairs:
             return []
-        worst = min(pairs, key=lambda pair: (pair[0].overall.efficiency or 1, -pair[0].workers))
+        worst = min(pairs, key=lambda pair: (pair[0].efficiency or 1, -pair[0].workers))
         point_ids = dict.fromkeys(point.point_id for point in worst if point)
         return [traceable[point_id] for point_id in point_ids if point_id in traceable]
 
@@ -137,10 +137,10 @@ class Profiles:
             self._store.log(f"{point.id}-watch", result.log)
 
 
-def _with_warnings(result: TimeResult, warnings: list[str]) -> TimeResult:
+def _with_warnings(result: TimeResult, warnings: list[Note]) -> TimeResult:
     """Add what only the profile saw to the trial, for whoever reads the trials' table alone."""
     if not result.measured:
         return result
-    lines = dict.fromkeys([*(result.measured.warnings or "").splitlines(), *warnings])
-    measured = replace(result.measured, warnings="\n".join(lines))
+    distinct = dict.fromkeys([*result.measured.warnings, *warnings])
+    measured = replace(result.measured, warnings=tuple(distinct))
     return replace(result, measured=measured, more=[_with_warnings(repeat, warnings) for repeat in result.more])
