@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.remedies.case import Case
 from orchestrator.spec.tuning import Built, Edit
 
@@ -51,7 +52,7 @@ def filled(template: Edit, facts: Mapping[str, Any], case: Case, value: Any) -> 
     steps = 0
     if type(value) is int and value:
         steps = case.micro_batches.samples_per_step // value
-    device = "cuda" if case.gpu else "cpu"
+    device = ACCELERATOR.torch_device_type if case.gpu else "cpu"
     names = {**facts, "value": value, "device": device, "steps": steps, "model": "{model}", "old": "{old}"}
     return replace(template, code=template.code.format_map(names))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
+from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.remedies.case import Case
 from orchestrator.remedies.conditions import Condition
 from orchestrator.remedies.edits import edit_for, filled, is_built_by_a_trainer, lines_to_add
@@ -126,11 +127,10 @@ class Remedy:
         return tuple(line.format(value=value) for line in self.by_hand.get(case.framework, ()))
 
     def _edit_routes(self, case: Case) -> list[Edit]:
-        """Return the routes that edit code, without those that would import PyTorch into another framework's job."""
+        """Return the routes that edit code, without those that would import another framework into the job."""
         edits = [route for route in self.routes if isinstance(route, Edit)]
-        if case.framework == "torch":
-            return edits
-        return [edit for edit in edits if "torch" not in edit.imports]
+        others = FRAMEWORKS.keys() - {case.framework}
+        return [edit for edit in edits if not any(name in edit.imports for name in others)]
 
     def _values_for(self, case: Case, built: Built) -> Sequence[Any] | str:
         """Return the values to try on one object, or why none is safe."""
