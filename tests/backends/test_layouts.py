@@ -88,7 +88,7 @@ def test_a_layout_that_cannot_be_is_skipped_with_its_reason(bench, tmp_path, nam
 def test_traffic_is_counted_by_kind_and_by_whether_it_leaves_the_node(bench):
     def traffic(name):
         trial = bench.trial(workload="large_jobs.py:split", steps=1, **layout(name))
-        sites = lay_out(trial, [bench.node.site(trial, 2, (), alone=True) for _ in range(2)])
+        sites = lay_out(trial, [bench.node.allocate(trial, 2, (), alone=True) for _ in range(2)])
         measured = combine(trial, bench.node.run([process for site in sites for process in site])).measured
         return measured.gradient_bytes, json.loads(measured.traffic)
 
