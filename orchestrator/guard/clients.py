@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 from orchestrator.guard import findings
 from orchestrator.guard.plan import REACHABLE, TRIAL_SCRATCH, Plan
 from orchestrator.guard.surroundings import Permissions, plain_address
-from orchestrator.patching import around, on_import
+from orchestrator.patching import around, is_patched, on_import
 
 CHECKED = os.O_NOATIME
 """The flag that marks a socket whose requests are checked here. It has no effect, and the monitor sees it in /proc."""
@@ -117,6 +117,8 @@ def _hook_httpx(permissions: Permissions, httpx: Any) -> None:
         with _checked():
             return await original(transport, request)
 
+    if is_patched(httpx.HTTPTransport.handle_request):  # One of the two packages was made an alias of the other.
+        return
     around(httpx.HTTPTransport, "handle_request", send)
     around(httpx.AsyncHTTPTransport, "handle_async_request", send_async)
 
