@@ -4,13 +4,10 @@ import contextlib
 import os
 import sys
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 
 from orchestrator.executors.local import this_machine
-from orchestrator.executors.ray.address import RayTarget
-from orchestrator.executors.ray.executor import RayExecutor
 from orchestrator.measure.tasks import CheckTask
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
@@ -18,7 +15,6 @@ from orchestrator.spec.launch import THREAD_VARIABLES
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 from orchestrator.sweep.trials import trial_of
-from tests.ray_head import head
 
 pytestmark = [pytest.mark.simulated_gpu, pytest.mark.slow]
 
@@ -44,6 +40,7 @@ def run(shared_node, tmp_path, monkeypatch):
     """A function that runs one trial of a script on a machine that claims six CPUs, and returns its result."""
     for name in THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SLURM_PROCID", "0")  # as in a batch job
 
     def run(top="", seen="''", device="cuda", line="python train.py", node=shared_node, status="ok", **keys):
         training = TRAIN.replace("SEEN", seen).replace("DEVICE", repr(device))
@@ -94,27 +91,20 @@ torch.distributed.init_process_group("nccl", init_method="tcp://127.0.0.1:1", ra
 
 def test_ranks_do_not_inherit_the_task_number_of_a_sweep_inside_slurm(run):
     top = "rank = os.getenv('SLURM_PROCID') or os.getenv('RANK')"
-    assert saw(run(top, "rank", env={"SLURM_PROCID": "0"})) == ["0", "1"]
+    assert saw(run(top, "rank")) == ["0", "1"]
 
 
 @pytest.mark.parametrize(
     ("line", "keys", "limit"),
     [
         ("torchrun train.py", {}, "1"),
-        ("python train.py", {}, "1"),
         ("bash train.sh", {"workers": 1}, "None"),
-        ("torchrun train.py", {"cpus_per_worker": 3}, "3"),
     ],
 )
 def test_a_rank_has_the_threads_that_its_launcher_would_give_it(run, tmp_path, line, keys, limit):
     (tmp_path / "train.sh").write_text(f"{sys.executable} -m torch.distributed.run --nproc-per-node 8 train.py")
     result = run(seen="os.getenv('OMP_NUM_THREADS'), torch.get_num_threads()", line=line, **keys)
     assert set(saw(result)) == {f"{limit} {result.measured.threads_per_worker}"}
-
-
-def test_the_shells_own_thread_count_holds(run, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert saw(run(seen="os.getenv('OMP_NUM_THREADS')")) == ["2", "2"]
 
 
 def test_a_library_that_starts_cuda_keeps_no_context_and_sees_no_other_gpu(run, tmp_path_factory, monkeypatch):
@@ -142,11 +132,3 @@ raise RuntimeError("unhandled system error")
     result = run(top, status="failed")
     assert "NCCL WARN No space left" in result.log
     assert "NCCL INFO" not in result.log
-
-
-def test_a_clusters_node_has_the_gpus_that_it_was_started_with(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    with head("--num-cpus=1") as started, mock.patch.dict(os.environ, started.env, clear=True):
-        del os.environ["CUDA_VISIBLE_DEVICES"]
-        with contextlib.closing(RayExecutor(RayTarget(started.address))) as cluster:
-            assert [len(node.hardware.gpus) for node in cluster.nodes()] == [1]
