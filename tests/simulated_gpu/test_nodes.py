@@ -73,7 +73,11 @@ def test_a_scripts_choice_of_allocator_holds(run):
 
 
 @pytest.mark.parametrize(
-    "choice", ["os.environ['CUDA_VISIBLE_DEVICES'] = '0'", "del os.environ['CUDA_VISIBLE_DEVICES']"]
+    "choice",
+    [
+        "os.environ['CUDA_VISIBLE_DEVICES'] = '0'",
+        "kept = dict(os.environ); os.environ.clear(); os.environ.update(kept, CUDA_VISIBLE_DEVICES='1')",
+    ],
 )
 def test_a_script_cannot_choose_another_ranks_gpu(run, choice):
     assert saw(run(choice, "torch.cuda.get_device_properties(0).pci_bus_id")) == ["0", "1"]

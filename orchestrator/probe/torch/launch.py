@@ -59,12 +59,18 @@ def _keep_visible_gpus() -> None:
     def assign(original: Any, environ: Any, name: Any, value: Any) -> None:
         original(environ, name, ours if environ is os.environ and is_held(name) else value)
 
-    def unset(original: Any, name: str | bytes) -> None:
+    def delete(original: Any, environ: Any, name: str | bytes) -> None:
         if not is_held(name):
-            original(name)
+            original(environ, name)
+
+    def clear(_original: Any, environ: Any) -> None:
+        """The original would go on for ever, since it deletes until nothing is left."""
+        for name in list(environ):
+            del environ[name]
 
     around(type(os.environ), "__setitem__", assign)
-    around(os, "unsetenv", unset)
+    around(type(os.environ), "__delitem__", delete)
+    around(type(os.environ), "clear", clear)
 
 
 def _starter_variables(probe: Probe) -> dict[str, str]:
