@@ -76,7 +76,7 @@ def test_a_scripts_choice_of_allocator_holds(run):
     "choice",
     [
         "os.environ['CUDA_VISIBLE_DEVICES'] = '0'",
-        "kept = dict(os.environ); os.environ.clear(); os.environ.update(kept, CUDA_VISIBLE_DEVICES='1')",
+        "kept = dict(os.environ); os.environ.clear(); os.environ.update(kept | {'CUDA_VISIBLE_DEVICES': '1'})",
     ],
 )
 def test_a_script_cannot_choose_another_ranks_gpu(run, choice):
