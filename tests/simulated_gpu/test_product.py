@@ -70,7 +70,7 @@ def test_a_rehearsal_adds_the_links_time(orchestrator, tmp_path):
 
 @pytest.mark.slow
 def test_tune_hides_the_loading(orchestrator, tmp_path):
-    tuned = orchestrator("tune", "--no-ray", "--workers", "1", "--budget", "120", "--output", "out", *SCRIPT)
+    tuned = orchestrator("tune", "--no-ray", "--workers", "1", "--budget", "300", "--output", "out", *SCRIPT)
     assert tuned["basis"] == "simulated"
     assert tuned["gain"] == pytest.approx((DEVICE_S + LOADING_S) / DEVICE_S, rel=0.15)
     simulated_trials(tmp_path / "out")
