@@ -31,6 +31,20 @@ def config(folder, family="llama", **keys):
     return f"hf:{path}"
 
 
+def real_size_job(folder, name, **changes):
+    """As the fields of a trial. GPT-2 has dropout in its attention, and the Llama has grouped heads."""
+    if name == "gpt2-medium":
+        keys = {"model_type": "gpt2", "n_embd": 1024, "n_layer": 24, "n_head": 16}
+        job = {"precision": "bf16", "batch_per_worker": 16, "params": {"seq_len": 1024}}
+    else:
+        keys = {"model_type": "llama", "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
+        keys |= {"num_attention_heads": 32, "num_key_value_heads": 4, "vocab_size": 32000}
+        job = {"precision": "fp32", "batch_per_worker": 2, "params": {"seq_len": 2048}}
+    path = folder / f"{name}.json"
+    path.write_text(json.dumps(keys))
+    return {"workload": f"hf:{path}"} | job | changes
+
+
 def layout(name, global_batch=8, **options):
     """As the fields of a trial."""
     backend, ways, own = LAYOUTS[name]

@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from orchestrator.backends import torch_layout
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.frameworks.batches import map_arrays
 from orchestrator.frameworks.torch import private as torch_private
+from orchestrator.frameworks.torch.devices import DEVICE_TYPE, has_tf32
+from orchestrator.frameworks.torch.gpu_kernels import as_on_gpu
 from orchestrator.memory.task import Configuration
 from orchestrator.memory.timeline import BATCH, Timeline
 from orchestrator.spec.footprint import Footprint, NoFootprint
@@ -35,7 +37,7 @@ class Estimator:
         self._process = process
         self._build = load(job_of(process))
         self._timelines: dict[str, Timeline] = {}
-        self._flops: dict[str, float] = {}
+        self._flops: dict[str, float | None] = {}
 
     def footprint(self, configuration: Configuration) -> Footprint | NoFootprint:
         """Estimate one worker's memory, or say why that cannot be done."""
@@ -44,9 +46,7 @@ class Estimator:
         simplest = _simplest_alike(configuration, model)
         try:
             if str(simplest) not in self._timelines:
-                self._timelines[str(simplest)] = self._timeline(simplest.job, simplest.workers)
-            if str(model) not in self._flops:
-                self._flops[str(model)] = self._flops_per_sample(model)
+                self._timelines[str(simplest)] = self._timeline(simplest)
         except Unsupported as error:
             return NoFootprint(str(error), impossible=True)
         except OrchestratorError:
@@ -61,22 +61,38 @@ class Estimator:
             batch = timeline.largest_batch(USABLE * configuration.fill_bytes)
         parts = timeline.parts(batch)
         peaks = {name: int(sizes.max()) for name, sizes in parts.items()}
-        return Footprint(batch, int(sum(parts.values()).max()), peaks, self._flops[str(model)])  # type: ignore[union-attr]
+        return Footprint(batch, int(sum(parts.values()).max()), peaks, self._flops_if_countable(model))  # type: ignore[union-attr]
 
-    def _timeline(self, job: Job, workers: int) -> Timeline:
+    def _timeline(self, configuration: Configuration) -> Timeline:
         """Record one step. DDP cannot run on fake tensors, so it is one worker's step with DDP's buckets added."""
-        job, copies = _shortened(job)
+        job, copies = _shortened(configuration.job)
+        workers = configuration.workers
+        kernels = as_on_gpu(self._has_flash()) if configuration.on_gpu else contextlib.nullcontext()
         in_buckets = job.backend == "torch-ddp" and job.tensor_parallel == 1 and workers > 1
-        with self._faked(job, 1 if in_buckets else workers) as (session, batch):
+        with self._faked(job, 1 if in_buckets else workers) as (session, batch), kernels:
             block = torch_layout.blocks(session.job)[1] if copies > 1 else None
             return Timeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
+
+    def _has_flash(self) -> bool:
+        """Return whether the GPU has flash attention, which came with TF32. With no GPU to ask, assume a recent one."""
+        return not self._process.trial.resources.on_gpu or has_tf32(DEVICE_TYPE)
+
+    def _flops_if_countable(self, model: Job) -> float | None:
+        """Count a model's FLOPs once. If that fails only MFU is lost, and the estimate of memory stands."""
+        if str(model) not in self._flops:
+            try:
+                self._flops[str(model)] = self._flops_per_sample(model)
+            except Exception:  # Torch's formulas refuse some shapes.
+                traceback.print_exc()
+                self._flops[str(model)] = None
+        return self._flops[str(model)]
 
     def _flops_per_sample(self, job: Job) -> float:
         """Count a forward and a backward pass. A shortened model's missing blocks each count as one more block does."""
         forward, backward = torch_private.cpu_attention()
         on_cpus = {
-            forward: lambda *shapes, **_: flop_counter.sdpa_flop_count(*shapes[:3]),
-            backward: lambda *shapes, **_: flop_counter.sdpa_backward_flop_count(*shapes[:4]),
+            forward: lambda *shapes, **_: flop_counter.sdpa_flop_count(*_ungrouped(shapes[:3])),
+            backward: lambda *shapes, **_: flop_counter.sdpa_backward_flop_count(*_ungrouped(shapes[:4])),
         }
 
         def count(job: Job) -> float:
@@ -128,7 +144,13 @@ def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
         grad_accumulation=min(job.grad_accumulation, 2),
         options={name: value for name, value in job.options.items() if name in _SHAPE_MEMORY},
     )
-    return Configuration(simplest, replicas * job.tensor_parallel)
+    return Configuration(simplest, replicas * job.tensor_parallel, on_gpu=configuration.on_gpu)
+
+
+def _ungrouped(shapes: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
+    """Give keys and values as many heads as the queries. The FLOPs are the same, and older formulas insist on it."""
+    batch, heads = shapes[0][:2]
+    return [(batch, heads, *shape[2:]) for shape in shapes]
 
 
 def _enlarged(value: Any) -> Any:

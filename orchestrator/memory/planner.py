@@ -59,7 +59,7 @@ class MemoryPlanner:
         """Give the points their footprints, their batch where it is `max`, and an obstacle where they cannot fit."""
         by_job = defaultdict(list)
         for point in filter(self.applies, points):
-            by_job[point.workload, str(point.env)].append(point)
+            by_job[point.workload, str(point.env), point.device, point.accelerator_type].append(point)
         fitted: dict[str, Point] = {}
         for alike in by_job.values():
             reasons = set()
@@ -80,7 +80,7 @@ class MemoryPlanner:
         return replace(point.changed(batch_per_worker=batch), footprint=footprint)
 
     def _estimates(self, points: Sequence[Point]) -> list[Footprint | NoFootprint]:
-        """Estimate points of one job, all in one process."""
+        """Estimate points of one job and kind of device, all in one process."""
         alone = replace(points[0], backend="torch-ddp", workers=1, nodes=1, tensor_parallel=1, options={})
         result = self._run(alone, MemoryTask(tuple(map(self._configuration, points))))
         if result.status == "failed" and hf_source(alone.workload):  # No trial of it would fare better.
@@ -93,7 +93,8 @@ class MemoryPlanner:
         job = job_at(self._sweep, point)
         if job.options.get("sharding") == "hybrid":  # The estimate has no nodes to shard inside.
             job = replace(job, options={"shard_size": point.replicas // point.nodes} | job.options)
-        return Configuration(job, point.workers, self.limit_bytes(point) if point.max_batch else None)
+        fill_bytes = self.limit_bytes(point) if point.max_batch else None
+        return Configuration(job, point.workers, fill_bytes, on_gpu=point.device == "gpu")
 
     def _fitted(self, point: Point, estimate: Footprint | NoFootprint) -> Point:
         if isinstance(estimate, NoFootprint):

@@ -23,6 +23,8 @@ class Configuration:
     workers: int
     fill_bytes: int | None = None
     """If it is given, the estimate is for the largest batch that fits in this, and not for the job's own."""
+    on_gpu: bool = False
+    """Whether the job would run on GPUs. The estimate itself needs none."""
 
 
 @dataclass

@@ -30,18 +30,24 @@ class Stage:
         self._local = int(os.environ["LOCAL_WORLD_SIZE"])
         self._wires = {crosses: Wire() for crosses in (False, True)}
         self._groups: list[Group] = []  # torch's C++ holds a group without its Python part.
+        self._backend_asked = ""
+        """The backend that the script named for the group that is being made."""
+        self._default_backend = ""
         self._install()
 
     def _install(self) -> None:
         def make(options: Any, _: Any) -> Group:
-            return self.group(options.global_ranks_in_group or range(options.group_size), options.group_id)
+            ranks = options.global_ranks_in_group or range(options.group_size)
+            return self.group(ranks, options.group_id, self._backend_asked)
 
-        def connect(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def connect(original: Any, /, backend: str | None = None, *args: Any, **kwargs: Any) -> Any:
+            self._default_backend = backend or ""
             (store := dist.HashStore()).set_timeout(_STORE_WAIT)
             return original(BACKEND, store=store, rank=0, world_size=self._process.world_size, timeout=_STORE_WAIT)
 
         def ours(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             given = inspect.signature(original).bind(*args, **kwargs).arguments
+            self._backend_asked = self._default_backend if given["backend"] == BACKEND else given["backend"]
             return original(**given | {"backend": dist.Backend(BACKEND), "device_id": None})
 
         dist.Backend.register_backend(BACKEND, make, extended_api=True, devices=["cpu", DEVICE_TYPE])
@@ -49,24 +55,29 @@ class Stage:
         for module in (dist.distributed_c10d, dist.device_mesh):  # Each holds the name too.
             around(module, "init_process_group", connect)
         around(dist.distributed_c10d, GROUP_MAKER, ours)
+        for module in (dist, dist.distributed_c10d):
+            if hasattr(module, "split_group"):
+                replace(module, "split_group", _split_group)
         replace(dist, "monitored_barrier", lambda group=None, *_, **__: dist.barrier(group))
         on_import("torch.distributed.rpc", lambda rpc: replace(rpc, "init_rpc", lambda *_, **__: self.refuse("RPC")))
         on_import("torch.distributed.pipelining", self._refuse_stages)
 
-    def group(self, ranks: Sequence[int], name: str = "") -> Group:
+    def group(self, ranks: Sequence[int], name: str = "", backend: str = "gloo") -> Group:
+        """Make a group of these ranks. It holds the host as `backend` would, where "" is the device's default."""
         nodes, size = len({rank // self._local for rank in ranks}), len(ranks)
         link, wire = self._links.between if nodes > 1 else self._links.inside, self._wires[nodes > 1]
         # The node's other workers are in like groups, which cross the same wire at the same time.
         sharing = self._local / sum(rank < self._local for rank in ranks) if nodes > 1 else 1
         trial, report = self._process.trial, self._reporter.report
         gloo = trial.resources.device == "cpu" or trial.target.options.get("collective") == "gloo"
+        device_only = trial.resources.on_gpu and "gloo" not in backend.lower()
 
         def send(collective: Collective, size_bytes: int, result: list[Any]) -> Any:
             if report.setup_s is None:  # Weights are sent once, and nobody should wait for that here.
-                return wire.carry(0, result)
+                return wire.carry(0, result, device_only)
             seconds = link.seconds(collective, size_bytes * sharing, size, nodes, gloo)
             report.link_error_s += seconds * link.error
-            return wire.carry(seconds, result)
+            return wire.carry(seconds, result, device_only)
 
         self._groups.append(Group(size, send, self.refuse, name))
         return self._groups[-1]
@@ -79,3 +90,13 @@ class Stage:
 
     def _refuse_stages(self, pipelining: Any) -> None:
         replace(pipelining.PipelineStage, "__init__", lambda *_, **__: self.refuse("A pipeline"))
+
+
+def _split_group(parent_pg: Any = None, split_ranks: Sequence[Sequence[int]] = (), *_: Any, **__: Any) -> Any:
+    """Make rank 0's part of a split as an ordinary group. Torch's own way needs a real communicator to split."""
+    parent_ranks = dist.get_process_group_ranks(parent_pg or dist.group.WORLD)
+    for part in split_ranks:
+        ranks = [parent_ranks[position] for position in part]
+        if 0 in ranks:
+            return dist.new_group(ranks)
+    return None

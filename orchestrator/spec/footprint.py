@@ -12,7 +12,8 @@ class Footprint:
     peak_bytes: int
     parts: dict[str, int]
     """The most that each of `PARTS` takes. They do not all peak together."""
-    flops_per_sample: float
+    flops_per_sample: float | None
+    """None if they could not be counted."""
 
 
 @dataclass(frozen=True)

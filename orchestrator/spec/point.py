@@ -124,7 +124,8 @@ class Point:
             row["link_bits_per_s"] = self.rehearsal.between.bits_per_s
         row["max_batch"] = self.max_batch or None
         if self.footprint:
-            row["flops_per_step"] = self.footprint.flops_per_sample * self.global_batch
+            if self.footprint.flops_per_sample is not None:
+                row["flops_per_step"] = self.footprint.flops_per_sample * self.global_batch
             row["estimated_memory_bytes"] = self.footprint.peak_bytes
             for part, size in self.footprint.parts.items():
                 row[f"estimated_{part}_bytes"] = size

@@ -109,6 +109,22 @@ print("SAW", size, ones.tolist(), names == ["me"] * size)
     assert outcome.measured.samples_per_step == 24
 
 
+def test_a_group_is_split_by_the_ranks_of_its_parent(rehearse, tmp_path):
+    checks = """
+evens = dist.split_group(split_ranks=[[1, 3, 5, 7], [0, 2, 4, 6]])
+pair, ones = dist.split_group(evens, [[0, 2], [1, 3]]), torch.ones(1)
+dist.all_reduce(ones, group=pair)
+print("SAW", dist.get_process_group_ranks(pair), ones.item(), dist.split_group(split_ranks=[[1, 2]]))
+"""
+    outcome = rehearse(8, **script(tmp_path, PRELUDE + checks + TRAINS))
+    assert "SAW [0, 4] 2.0 None" in outcome.log, outcome.error
+
+
+def test_a_script_may_compile_its_ddp_model(rehearse, tmp_path):
+    outcome = rehearse(2, **script(tmp_path, PRELUDE + 'model = torch.compile(model, backend="eager")' + TRAINS))
+    assert outcome.status == "ok", outcome.error
+
+
 def test_a_single_process_script_is_rehearsed_as_copies(rehearse, tmp_path):
     outcome = rehearse(2, **script(tmp_path, "import torch\nmodel = torch.nn.Linear(2, 250_000)" + TRAINS))
     assert 0.29 < outcome.measured.step_time_s < 0.6 and "probe.estimates_ddp" in codes(outcome.measured.notes)

@@ -63,6 +63,16 @@ def test_a_hopeless_point_costs_no_trial_and_the_curve_starts_where_the_model_fi
     assert results.summary().curves[0].baseline_workers == 2
 
 
+def test_each_device_gets_its_own_estimate_and_uncounted_flops_lose_nothing_else(tmp_path):
+    def by_device(configuration):
+        return Footprint(1, 2 * GB if configuration.on_gpu else GB, dict.fromkeys(PARTS, 1), None)
+
+    executor = FakeExecutor(trains, footprint=by_device, nodes=[ClusterNode("a", "a", 8, 1)])
+    run_on(executor, SWEEP | {"device": ["cpu", "gpu"], "workers": [1], "batch_per_worker": 1}, tmp_path / "out")
+    trials = orchestrator.load(tmp_path / "out").trials
+    assert dict(zip(trials.device, trials.estimated_memory_bytes, strict=True)) == {"cpu": GB, "gpu": 2 * GB}
+
+
 def test_each_count_has_its_largest_batch_on_one_curve_and_its_best_layout(run):
     results = run(batch_per_worker="max", memory_per_worker="10GB", tensor_parallel=[1, 2])
     batches = {c.key["tensor_parallel"]: [p.batch_per_worker for p in c.measured] for c in results.summary().curves}

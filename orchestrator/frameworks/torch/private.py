@@ -1,5 +1,8 @@
 """Every private name of PyTorch's that this package relies on. Under a PyTorch that lacks one, it fails."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch._dynamo
@@ -83,6 +86,26 @@ def cpu_attention() -> tuple[Any, Any]:
     """Return the forward and the backward operation of fused attention on CPUs."""
     aten = torch.ops.aten
     return aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+
+def flash_attention(query: Any, key: Any, value: Any, dropout: float, is_causal: bool) -> Any:
+    return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value, dropout, is_causal)[0]
+
+
+def efficient_attention(query: Any, key: Any, value: Any, mask: Any, dropout: float, is_causal: bool) -> Any:
+    return torch.ops.aten._scaled_dot_product_efficient_attention(query, key, value, mask, True, dropout, is_causal)[0]
+
+
+def plain_attention(*args: Any, **kwargs: Any) -> Any:
+    return torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)[0]
+
+
+@contextlib.contextmanager
+def overriding_operators() -> Iterator[Any]:
+    """Give a `Library` of torch's own operators. The kernels that are put in it hold until the block ends."""
+    with warnings.catch_warnings(), torch.library._scoped_library("aten", "IMPL") as library:
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        yield library
 
 
 GROUP_MAKER = "_new_process_group_helper"
