@@ -33,7 +33,7 @@ class Wire:
         self._stream: Any = None
 
     def carry(self, seconds: float, result: list[Any], device_only: bool = False) -> Any:
-        """Return a `Work` that ends once the link has been busy for so long. The `result` is in place already.
+        """Return a `Work` for `result` that completes `seconds` after the link has finished its earlier collectives.
 
         A `device_only` backend, as NCCL is, sends barriers and Python objects through the device too. These hold the
         host until the device has done all that was queued before them.
@@ -56,7 +56,7 @@ class Wire:
         self._due.put((at, future, result))
 
     def _occupy(self, seconds: float) -> Any:
-        """Keep a side stream, such as NCCL has, busy for so long after the work queued so far, and return it."""
+        """Keep a side stream busy for `seconds` after the work queued so far, as NCCL would, and return the stream."""
         if self._stream is None:
             self._stream = device_module.Stream()
             self._spinner = _Spinner()
