@@ -68,7 +68,7 @@ def test_each_device_gets_its_own_estimate_and_uncounted_flops_lose_nothing_else
         return Footprint(1, 2 * GB if configuration.on_gpu else GB, dict.fromkeys(PARTS, 1), None)
 
     executor = FakeExecutor(trains, footprint=by_device)
-    executor.cluster = [ClusterNode("id", "127.0.0.1", 8, 1)]
+    executor.cluster = [ClusterNode("id", "127.0.0.1", 8, 1, hardware=executor.cluster[0].hardware)]
     run_on(executor, SWEEP | {"device": ["cpu", "gpu"], "workers": [1], "batch_per_worker": 1}, tmp_path / "out")
     trials = orchestrator.load(tmp_path / "out").trials
     assert dict(zip(trials.device, trials.estimated_memory_bytes, strict=True)) == {"cpu": GB, "gpu": 2 * GB}
