@@ -21,8 +21,17 @@ from orchestrator.backends.torch_keras import as_torch_job
 from orchestrator.errors import Unsupported
 from orchestrator.frameworks.batches import map_arrays
 from orchestrator.frameworks.torch import private  # noqa: F401 (so that the launcher imports torch._dynamo, once)
-from orchestrator.frameworks.torch.devices import DEVICE_TYPE, GpuClock, allow_tf32, device_module, has_tf32, weigh
+from orchestrator.frameworks.torch.devices import (
+    DEVICE_TYPE,
+    GpuClock,
+    allow_tf32,
+    device_module,
+    has_tf32,
+    uses_tf32,
+    weigh,
+)
 from orchestrator.job import Context, KerasJob, TorchJob
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -109,6 +118,9 @@ class TorchSession(Session):
         else:
             self.optimizer = torch.optim.SGD(self.to_optimize(), lr=DEFAULT_LEARNING_RATE)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.setup.precision == "fp16")
+        # Besides the sweep, the job's own code or TORCH_ALLOW_TF32_CUBLAS_OVERRIDE may have turned it on.
+        if self.setup.precision == "fp32" and uses_tf32(self.trainable()[0]):
+            self.notes.append(Note("trial.tf32"))
 
     def _make_weights(self, first_batch: Any) -> None:
         """Give the model real weights on the device, unless `wrap` will. A lazy model needs a forward pass for it."""

@@ -10,7 +10,7 @@ import pandas as pd
 from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.importing import sources
-from orchestrator.importing.roles import recognise
+from orchestrator.importing.roles import is_side_figure, recognise
 from orchestrator.importing.sources import OpenedTable
 from orchestrator.importing.units import COUNT_IN_TEXT, WORKER
 from orchestrator.spec.note import Note
@@ -21,6 +21,8 @@ _JOB_COLUMN = "benchmark"
 """The column that holds the other words of a run's path, such as `resnet` in `resnet_8gpu.log`."""
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".log", ".out", ".md", ".xlsx", ".parquet")
 _TRAINER_FILES = ("train_results.json", "all_results.json", "trainer_state.json")  # Hugging Face's, the best first.
+_EPOCH_PREFIX = "epoch_"
+"""Keras begins a scalar's name so if it is written once an epoch, and gives it the epoch's number for a step."""
 _COUNT_IN_PATH = re.compile(
     rf"(?i)(?<![a-z\d])(\d+) ?[_x-]?(?:{WORKER})(?![a-z])"  # 8gpu
     rf"|(?<![a-z])(?:n?_?(?:{WORKER})|np|ws|world_?size)[_=-]?(\d+)"  # gpus=8, np8
@@ -105,6 +107,8 @@ def _files_under(path: Path) -> Iterator[Path]:
     for entry in sorted(path.iterdir()):
         if entry.name.startswith((".", "README")):
             continue
+        if entry.name == "validation" and (path / "train").is_dir():  # Keras writes each epoch's events to both.
+            continue
         is_folder = entry.is_dir() and not entry.is_symlink()
         if is_folder or entry.suffix.lower() in _SUFFIXES or _holds_events(entry):
             yield from _files_under(entry)
@@ -121,7 +125,7 @@ def _open_run(file: _RunFile) -> tuple[Sheet, tuple[Note, ...]]:
     else:
         table, place, notes = sources.open_table(file.path, one_run=True)
     if file.path.name in _TRAINER_FILES and isinstance(table, pd.DataFrame):
-        table = _trainer_timings(table, file.path.with_name("README.md"))
+        table = _trainer_timings(table, file)
 
     sheet = sources.as_sheet(table, place)
     has_timings = any(recognise(title).role == "measure" or COUNT_IN_TEXT.search(title) for title in sheet.header)
@@ -130,44 +134,57 @@ def _open_run(file: _RunFile) -> tuple[Sheet, tuple[Note, ...]]:
     return sheet, notes
 
 
-def _trainer_timings(results: pd.DataFrame, model_card: Path) -> pd.DataFrame:
+def _trainer_timings(results: pd.DataFrame, file: _RunFile) -> pd.DataFrame:
     """Return a Hugging Face Trainer's throughput, with its count of devices if it wrote a model card."""
     timings = results.filter(["train_samples_per_second"]).dropna()
+    model_card = file.path.with_name("README.md")
     card = decode(model_card.read_bytes()) if model_card.is_file() else None
-    if card and "- train_batch_size:" in card:
-        devices = re.search(r"- num_devices: (\d+)", card)  # The card names its devices only if there were several.
-        timings["gpus"] = int(devices[1]) if devices else 1
-    return timings
+    if not card or "- train_batch_size:" not in card:
+        return timings
+    # The card counts processes, and only if there were several. Under DataParallel one process has all the GPUs.
+    processes = re.search(r"- num_devices: (\d+)", card)
+    if processes:
+        return timings.assign(gpus=int(processes[1]))
+    path = _telling_path(file)
+    return timings.assign(gpus=int(_count_in(path, file)) if _COUNT_IN_PATH.search(str(path)) else 1)
 
 
 def _read_events(path: Path) -> pd.DataFrame:
-    """Return TensorBoard's scalars that are times or rates, by step. If there is none, return the time a step took."""
+    """Return TensorBoard's times and rates of training, by step. If there is none, time the steps or the epochs."""
+    scalars = pd.DataFrame(_scalars(path), columns=["name", "step", "wall_time", "value"])
+    names = [name for name in scalars["name"].unique() if not is_side_figure(name)]
+    measures = [name for name in names if recognise(name).role == "measure"]
+    if measures:
+        timings = scalars[scalars["name"].isin(measures)]
+        return timings.pivot_table("value", "step", "name", aggfunc="last", sort=False).reset_index()
+
+    step_names = [name for name in names if not name.startswith(_EPOCH_PREFIX)]
+    ended = scalars[scalars["name"].isin(step_names or names)].groupby("step")["wall_time"].min()
+    if not step_names:
+        return ended.diff().dropna().rename_axis("epoch").reset_index(name="epoch time (s)")
+    # Training goes on after the last scalar of a step, which may be that of an evaluation.
+    by_step = scalars[scalars["step"].isin(ended.index) & ~scalars["name"].str.startswith(_EPOCH_PREFIX)]
+    resumed = by_step.groupby("step")["wall_time"].max()
+    step_s = (ended - resumed.shift()) / ended.index.to_series().diff()
+    return step_s.dropna().reset_index(name="step time (s)")
+
+
+def _scalars(path: Path) -> Iterator[tuple[str, int, float, float]]:
+    """Yield the name, step, wall time and value of each scalar in a file of TensorBoard's events."""
     try:
         from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
         from tensorboard.util.tensor_util import make_ndarray
     except ImportError:
         raise InputError(f"{path}: reading TensorBoard's events needs it: pip install tensorboard") from None
-    rows: dict[int, dict[str, float]] = {}
-    wall_times: dict[int, float] = {}
     for event in EventFileLoader(str(path)).Load():
         for value in event.summary.value:
             if value.metadata.plugin_data.plugin_name not in ("scalars", "") or value.tensor.tensor_shape.dim:
                 continue
-            wall_times.setdefault(event.step, event.wall_time)
-            row = rows.setdefault(event.step, {"step": event.step})
             # A slash parts a tag's folders, as in `train/speed`, unless it is that of a unit, as in `img/s`.
             name = re.sub(r"/(?!s\b|sec|it\b|step\b|gpu)", " ", value.tag)
-            if recognise(name).role == "measure":
-                row[name] = float(make_ndarray(value.tensor))
-    return _timed_steps(list(rows.values()), list(wall_times.values()))
-
-
-def _timed_steps(rows: list[dict[str, float]], wall_times: list[float]) -> pd.DataFrame:
-    """Return the rows that have a timing. If none has, each is timed from the wall time of the row before it."""
-    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["step"])
-    if list(table.columns) == ["step"]:
-        table["step time (s)"] = pd.Series(wall_times, dtype=float).diff() / table["step"].diff()
-    return table.dropna(how="all", subset=table.columns[1:])
+            number = make_ndarray(value.tensor).item()
+            if isinstance(number, int | float):
+                yield name, event.step, event.wall_time, number
 
 
 def _with_workers(sheet: Sheet, file: _RunFile) -> pd.DataFrame:

@@ -85,7 +85,7 @@ class TrialRow:
         if not measured:
             return {}
         row = {name: value for name, value in vars(measured).items() if value is not None}
-        row.setdefault("mfu", self._mfu(flops_per_step, measured.step_time_s))
+        row.setdefault("mfu", self._mfu(flops_per_step, measured.step_time_s, measured.notes))
         row["warnings"] = _lines([*measured.warnings, *self._crowding_warnings()], word)
         row["notes"] = _lines(measured.notes, word)
         row["assumes"] = _lines(measured.assumes, word)
@@ -115,12 +115,12 @@ class TrialRow:
             "hardware": self._hardware() or None,
         }
 
-    def _mfu(self, flops_per_step: float | None, step_time_s: float) -> float | None:
+    def _mfu(self, flops_per_step: float | None, step_time_s: float, notes: Sequence[Note]) -> float | None:
         """Return the model FLOPs utilisation: the share of the GPUs' peak that the step's arithmetic used."""
         if not flops_per_step or not self.placement.gpu:
             return None
         precision = self.point.precision
-        if precision == "fp32" and self.point.options.get("tf32"):
+        if Note("trial.tf32") in notes:
             precision = "tf32"
         peak = peak_flops(self._hardware(), precision)
         if not peak:

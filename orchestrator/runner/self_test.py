@@ -112,7 +112,8 @@ def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Ques
     yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and communicates)
     precisions = [] if one.gpu_type else _precisions(framework, gpu)  # A simulated GPU has no arithmetic to test.
     for precision in precisions:
-        point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
+        options = {"tf32": False} if gpu and precision == "fp32" else {}  # The environment may have turned it on.
+        point = replace(one, precision=precision, options=options, params={"needs_ampere": precision == "tf32"})
         yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", MANTISSA_BITS[precision], _loss)]
     if framework.has_all_known_jobs:
         yield "timed", one, _timing("timed kernel", PLANTED_S, 0)

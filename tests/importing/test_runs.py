@@ -134,3 +134,47 @@ def test_columns_that_differ_but_agree_on_the_verdict_get_a_warning(read):
     assert warning["gap"]["speedup"] == pytest.approx(1.5)
     assert warning["gap"]["other_speedup"] == pytest.approx(20 / 10.5)
     assert not tables.other_readings
+
+
+def write_events(folder, scalars):
+    """Write each scalar, given as its tag, value, step and seconds since the start."""
+    from tensorboardX import SummaryWriter
+
+    with SummaryWriter(str(folder)) as writer:
+        for tag, value, step, seconds in scalars:
+            writer.add_scalar(tag, value, step, walltime=1e9 + seconds)
+
+
+def test_evaluations_rate_and_time_are_not_taken_for_trainings(tmp_path):
+    evaluation_s = 50
+    for workers, evaluation_rate in ((1, 100), (2, 400)):
+        scalars = []
+        for number in range(1, 6):
+            logged_s = number * (10 + evaluation_s / workers)
+            scalars.append(("train/loss", 1, number * 10, logged_s))
+            scalars.append(("eval/samples_per_second", evaluation_rate, number * 10, logged_s + evaluation_s / workers))
+        write_events(tmp_path / f"{workers}gpu", scalars)
+    assert speedups(read_timings(tmp_path, batch_is="per-worker")) == [[1, 2]]
+
+
+@pytest.mark.parametrize("logs_batches", [False, True])
+def test_keras_numbers_its_scalars_by_epoch(tmp_path, logs_batches):
+    for workers, epoch_s in ((1, 60), (4, 30)):
+        steps = 40 // workers
+        epochs = [("epoch_loss", 1, epoch, (epoch + 1) * epoch_s) for epoch in range(5)]
+        batches = [("batch_loss", 1, step, step * epoch_s / steps) for step in range(2, 5 * steps + 1, 2)]
+        evaluations = [("evaluation_loss_vs_iterations", 1, (epoch + 1) * steps, s) for _, _, epoch, s in epochs]
+        write_events(tmp_path / f"{workers}gpu/train", epochs + batches if logs_batches else epochs)
+        write_events(tmp_path / f"{workers}gpu/validation", evaluations + epochs)
+    tables = read_timings(tmp_path, batch_is="per-worker", epoch_is="dataset")
+    assert speedups(tables) == [[1, 2]]
+    if not logs_batches:
+        assert len(tables.trials) == 2 * 4
+
+
+def test_a_trainer_in_one_process_may_have_several_gpus(read):
+    files = {}
+    for gpus, rate, card in ((1, 100, CARD), (2, 150, f"{CARD}- num_devices: 2"), (4, 200, CARD)):
+        files[f"bert_{gpus}gpu/train_results.json"] = {"train_samples_per_second": rate}
+        files[f"bert_{gpus}gpu/README.md"] = card
+    assert speedups(read(files)) == [[1, 1.5, 2]]

@@ -78,6 +78,19 @@ def test_a_self_test_whose_trials_fail_gives_their_error(monkeypatch):
     assert (found.ok, "In the self-test of timed kernel: planted" in found.warnings) == (False, True)
 
 
+def test_the_self_test_of_fp32_turns_off_the_machines_tf32(monkeypatch):
+    tf32_options = {}
+
+    def fails(trial):
+        if trial.target.workload.endswith(":mantissa_bits"):
+            tf32_options[trial.target.precision] = trial.target.options.get("tf32")
+        return trial.target.is_users_code
+
+    monkeypatch.setattr(checking, "open_executor", lambda *_: Cluster([1], fails))
+    orchestrator.doctor(self_test=True)
+    assert tf32_options["fp32"] is False
+
+
 WITH_TORCH_ALONE = """
 import sys
 sys.modules.update(dict.fromkeys(["ray", "tensorflow", "keras", "altair", "vl_convert", "optuna", "libcst"]))

@@ -14,6 +14,7 @@ from orchestrator.report.charts import figures
 from orchestrator.report.layouts import layouts
 from orchestrator.report.wording import word
 from orchestrator.spec.footprint import PARTS, Footprint, NoFootprint
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TimeResult, WindowRow
 from orchestrator.sweep.placement import DoesNotFit, place
@@ -112,6 +113,13 @@ def test_mfu_goes_by_the_gpus_whole_name(run, gpu, peak):
     [row] = run(executor, workers=2, batch_per_worker=4, precision="bf16", repeats=1).trials.to_dict("records")
     assert row["flops_per_step"] == 8e12
     assert row["mfu"] == pytest.approx(8e12 / 0.5 / 2 / peak if peak else float("nan"), nan_ok=True)
+
+
+def test_mfu_of_fp32_that_was_computed_in_tf32_is_of_that_peak(run):
+    executor = FakeExecutor(lambda trial: timed(trial, 0.5, notes=(Note("trial.tf32"),)), footprint=footprint)
+    executor.cluster = [ClusterNode("id", "127.0.0.1", 8, 2, hardware=replace(HARDWARE, gpus=["NVIDIA L4"] * 2))]
+    [row] = run(executor, workers=2, batch_per_worker=4, repeats=1).trials.to_dict("records")
+    assert row["mfu"] == pytest.approx(8e12 / 0.5 / 2 / 60e12, rel=0.02)
 
 
 def test_the_answer_says_which_traffic_the_slower_layout_pays_for(run):

@@ -49,7 +49,7 @@ REMARKS: dict[str, Wording] = {
     "bf16_emulated": "This GPU is older than Ampere, so bf16 is emulated. Its fast precision is fp16.",
     "unused_parameters": "Some parameters get no gradient, so DDP ran with find_unused_parameters=True.",
     "grpc_ring": "TensorFlow's default collective is a ring over gRPC. Try the option collective: nccl.",
-    "tf32": "TensorFlow computed fp32 in TF32. For plain fp32, set the option tf32: false.",
+    "tf32": "The GPU computed fp32 in TF32. For plain fp32, set the option tf32: false.",
     "xla_failed": "Keras would use XLA on one GPU, but XLA cannot compile this job, so it ran without.",
     "xla_on_one_gpu": "One GPU ran with XLA, as Keras does by default. Under a strategy Keras does without.",
     # What a rehearsal assumes.
