@@ -2,6 +2,7 @@
 
 import math
 import os
+import subprocess
 
 import transformers  # noqa: F401 (the script needs it, and so this part is lacking without it)
 
@@ -20,15 +21,22 @@ def run(folder):
     name = describe().gpus[0]
     gpu_type = next((gpu_type for gpu_type, gpu in GPUS.items() if gpu.name == name), None)
     if not gpu_type:
-        return Outcome("lacking", why=f"No simulated GPU is an {name}. Add it to orchestrator/simulated_gpu/gpus.py.")
+        return Outcome(
+            "lacking", why=f"No simulated GPU is named {name}. Add it to orchestrator/simulated_gpu/gpus.py."
+        )
     try:
         find_toolchain()
     except OrchestratorError as error:
         return Outcome("lacking", why=str(error))
 
-    env = os.environ | variables(gpu_type)
-    env.pop("CUDA_VISIBLE_DEVICES", None)  # It chose among the real GPUs.
-    here, simulated = printed_json(SCRIPT), printed_json(SCRIPT, env=env)
+    here = printed_json(SCRIPT)
+    try:
+        env = os.environ | variables(gpu_type)
+        env.pop("CUDA_VISIBLE_DEVICES", None)  # It chose among the real GPUs.
+        simulated = printed_json(SCRIPT, env=env)
+    except (OrchestratorError, subprocess.CalledProcessError) as error:
+        return Outcome("failed", {"this_gpu": here}, f"The simulated GPU did not run: {error}")
+
     figures = {"gpu_type": gpu_type}
     for group in here:
         figures[group] = side_by_side(here[group], simulated[group])

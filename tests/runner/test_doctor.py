@@ -82,7 +82,7 @@ def test_the_self_test_of_fp32_turns_off_the_machines_tf32(monkeypatch):
     tf32_options = {}
 
     def fails(trial):
-        if trial.target.workload.endswith(":mantissa_bits"):
+        if getattr(trial.target, "workload", "").endswith(":mantissa_bits"):
             tf32_options[trial.target.precision] = trial.target.options.get("tf32")
         return trial.target.is_users_code
 
