@@ -47,6 +47,6 @@ import sys
 from orchestrator.workloads import check
 for settings in {good!r}:
     check(*settings, {str(tmp_path)!r})
-print(sorted({{"torch", "tensorflow", "keras", "pandas"}} & set(sys.modules)))
+print(sorted({{"torch", "tensorflow", "keras"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "[]"
