@@ -26,6 +26,11 @@ class Scale(NamedTuple):
     nodes: int | None
 
 
+PredictionBasis = Literal[
+    "measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "simulated", "unknown"
+]
+
+
 @dataclass(frozen=True)
 class Cost:
     """The seconds a step that one point loses to one cause, against perfect scaling."""
@@ -323,7 +328,7 @@ class Prediction:
     low: float | None = None
     """`low` to `high` is an 80% interval for what a trial would measure."""
     high: float | None = None
-    basis: Literal["measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "unknown"] = "unknown"
+    basis: PredictionBasis = "unknown"
     reason: Note | None = None
     """Why the basis is `unknown`."""
     unit: str = "samples"

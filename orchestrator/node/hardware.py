@@ -15,6 +15,7 @@ import psutil
 from orchestrator import __version__
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.guard import entry as guard
+from orchestrator.simulated_gpu.gpus import simulated_type
 from orchestrator.spec.hardware import Hardware
 
 PACKAGES = ("ray", "torch", "tensorflow", "keras", "tf-keras", "numpy")
@@ -40,6 +41,7 @@ def describe() -> Hardware:
         gpu_memory_bytes=gpus.memory_bytes,
         gpu_driver=gpus.driver,
         gpu_error=gpus.error,
+        simulated_gpu=simulated_type(),
         peer_to_peer=gpus.peer_to_peer,
         file_guard=guard.exists(),
     )

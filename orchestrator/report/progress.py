@@ -99,6 +99,8 @@ def _label(row: TrialRow) -> str:
     parts.append(labels.label(options, _LAYOUT_OPTIONS))
     if point.rehearsal:
         parts.append(f"over {point.rehearsal.between.name}")
+    if point.gpu_type:
+        parts.append(f"simulated {point.gpu_type}")
     if point.batch_per_worker:
         parts.append(f"batch {point.batch_per_worker}")
     return labels.joined(*parts, words.placed(point.workers, point.nodes))

@@ -51,6 +51,9 @@ class TrialRow:
         row = self._settings()
         row |= self._measurements(row.get("flops_per_step"), word)
         row |= self._circumstances()
+        if self.point.gpu_type:  # A trial's warnings reach the terminal, the JSON and the report, of `tune` too.
+            simulated = word(Note("trial.simulated", gpu_type=self.point.gpu_type))
+            row["warnings"] = "\n".join(filter(None, (simulated, row.get("warnings"))))
         if self.fix:
             row["fix"] = self.fix
             row["fix_of"] = self.fix_of

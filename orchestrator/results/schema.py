@@ -37,7 +37,10 @@ SETTINGS = (
     ColumnSpec("auto_accumulation", "bool", "Both batch keys are held along the curve, and accumulation varies."),
     ColumnSpec("model_size", "swept", "As given to the workload."),
     ColumnSpec("cpus_per_worker", "float", "CPUs reserved for each worker."),
-    ColumnSpec("basis", "text", "`measured`, or [`rehearsed`](rehearsing.md) on one device."),
+    ColumnSpec(
+        "basis", "text", "`measured`, [`rehearsed`](rehearsing.md) on one device, or [`simulated`](simulated-gpu.md)."
+    ),
+    ColumnSpec("gpu_type", "text", "The type of the simulated GPU."),
     ColumnSpec("link", "text", "In a rehearsal, the link between nodes."),
     ColumnSpec("node_link", "text", "In a rehearsal, the link inside a node."),
 )

@@ -35,9 +35,15 @@ MAX_SETTINGS_BYTES = 2**20
 ABSENT = "absent"
 """Stands for the digest of a file that is gone, unreadable or too large to be settings."""
 
+
+def _gpus_of(node: Mapping[str, Any]) -> str:
+    names = " + ".join(sorted(set(node["gpus"]))) or "none"
+    return f"a simulated {names}" if node.get("simulated_gpu") else names
+
+
 _NODE_TRAITS: dict[str, Callable[[Mapping[str, Any]], str | None]] = {
     "processor": lambda node: f"{node['cpu']} with {node['cores']} cores",
-    "GPU": lambda node: " + ".join(sorted(set(node["gpus"]))) or "none",
+    "GPU": _gpus_of,
     "torch": lambda node: node["versions"]["torch"],
     "TensorFlow": lambda node: node["versions"]["tensorflow"],
 }

@@ -110,7 +110,8 @@ def _trials(one: Point, several: Point) -> Iterator[tuple[str, Point, list[_Ques
     yield "too_large", one, [_Question("out of memory", "oom", lambda result: result.status)]
     communicates = several.workers > 1 or framework.has_all_known_jobs
     yield "averaged", several, _all_reduce(several.workers, over_nccl=gpu and communicates)
-    for precision in _precisions(framework, gpu):
+    precisions = [] if one.gpu_type else _precisions(framework, gpu)  # A simulated GPU has no arithmetic to test.
+    for precision in precisions:
         point = replace(one, precision=precision, params={"needs_ampere": precision == "tf32"})
         yield "mantissa_bits", point, [_Question(f"{precision}: mantissa bits", MANTISSA_BITS[precision], _loss)]
     if framework.has_all_known_jobs:

@@ -49,6 +49,7 @@ def answer(
         rejected=(*_rejected(standings, suggested), *space.not_allowed, *space.unsafe),
         warnings=tuple(warnings),
         suggestions=tuple(sorted(suggestions, key=lambda suggestion: -suggestion.gain)),
+        basis=space.case.point.basis,
     )
     if folder.exists(PATCH_FILE):
         folder.delete(PATCH_FILE)

@@ -78,6 +78,8 @@ class Tuned:
     args: tuple[str, ...] = ()
     warnings: tuple[Note | str, ...] = ()
     suggestions: tuple[Suggestion, ...] = ()
+    basis: str = "measured"
+    """It is `simulated` if the trials ran on a simulated GPU."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **to_jsonable_python(self)}

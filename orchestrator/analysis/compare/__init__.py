@@ -50,6 +50,8 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     only_before = _unmatched(old_points, matches)
 
     warnings = list(dict.fromkeys(before.warnings + after.warnings))
+    simulated = dict.fromkeys(point.key["gpu_type"] for point in old_points + new_points if _is_simulated(point))
+    warnings += [Note("trial.simulated", gpu_type=gpu_type) for gpu_type in simulated]
     warnings += _doubts_about_ratios(matches)
     if fail_below is not None:
         if not any(point.before.repeats for point in matches):
@@ -69,6 +71,10 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
         slower_lines=() if pairing.rehearsal else slower_lines(before, after, matches),
         rehearsal=pairing.rehearsal,
     )
+
+
+def _is_simulated(point: Timed) -> bool:
+    return point.key.get("basis") == "simulated" and "gpu_type" in point.key
 
 
 def _matches(pairing: Pairing, old_points: list[Timed], new_points: list[Timed]) -> list[Match]:

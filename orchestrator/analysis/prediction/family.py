@@ -48,9 +48,10 @@ class Family:
         baseline_rate = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
         if baseline_rate:
             prediction = replace(prediction, speedup=prediction.samples_per_s / baseline_rate)
-        if key.get("basis") == "rehearsed":
-            basis = "rehearsed" if prediction.basis == "measured" else prediction.basis
-            prediction = replace(prediction, basis=basis, notes=(*prediction.notes, Note("prediction.rehearsed")))
+        if key.get("basis") in ("rehearsed", "simulated"):
+            basis = key["basis"] if prediction.basis == "measured" else prediction.basis
+            note = Note("prediction.rehearsed") if key["basis"] == "rehearsed" else Note("prediction.simulated")
+            prediction = replace(prediction, basis=basis, notes=(*prediction.notes, note))
         return prediction
 
     def predict(self, key: dict[str, Any], workers: int, nodes: int | None) -> Prediction:

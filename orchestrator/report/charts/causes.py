@@ -66,7 +66,7 @@ def waterfall(point: CurvePoint) -> list[Bar]:
     for cost in adding:
         bars.append(_cost_bar(cost, point, reached_s))
         reached_s += cost.seconds
-    bars.append(_bar("measured", 0, measured_s, BLUE))
+    bars.append(_bar(point.basis, 0, measured_s, BLUE))
     for cost in costs:
         if cost.overlaps and cost.significant:
             bars.append(_bar(f"of it, {WORDS[cost.cause].label}", measured_s - cost.seconds, cost.seconds, ORANGE))

@@ -14,7 +14,6 @@ from orchestrator.quantities import figure, placed
 from orchestrator.report.charts.figure import BLUE, ORANGE, Figure, colors, log_axis, marks, panel, workers_axis
 from orchestrator.report.text import spaced
 
-_MEASURED = "measured"
 _PREDICTED = "predicted, with its 80% interval"
 _MOST_POINTS = 64
 
@@ -53,8 +52,9 @@ def _layers(measured: Dots, predicted: Dots, noun: str, unit: str) -> list[Any]:
         rates += [dot[field] for field in ("rate", "low", "high") if dot.get(field)]
     x = workers_axis((dot["workers"] for dot in dots), noun)
     y = log_axis(alt.Y, "rate", f"{unit} per second", rates)
-    color = colors("kind", [_MEASURED, _PREDICTED], [BLUE, ORANGE])
-    shapes = alt.Scale(domain=[_MEASURED, _PREDICTED], range=["circle", "diamond"])
+    kinds = [measured[0]["kind"] if measured else "measured", _PREDICTED]
+    color = colors("kind", kinds, [BLUE, ORANGE])
+    shapes = alt.Scale(domain=kinds, range=["circle", "diamond"])
     shape = alt.Shape("kind:N", scale=shapes, title=None)
     intervals = [dot | {"rate": dot["low"]} for dot in predicted if dot["low"]]
     return [
@@ -68,7 +68,7 @@ def _measured_dots(curve: Curve, noun: str) -> Dots:
     dots = []
     for point in spaced(curve.measured, _MOST_POINTS):
         tip = f"{placed(point.workers, point.nodes, noun)}: {labels.rate(point.steady.samples_per_s, curve.unit)}"
-        dots.append({"kind": _MEASURED, "workers": point.workers, "rate": point.steady.samples_per_s, "tip": tip})
+        dots.append({"kind": point.basis, "workers": point.workers, "rate": point.steady.samples_per_s, "tip": tip})
     return dots
 
 

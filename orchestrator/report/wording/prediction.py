@@ -56,6 +56,7 @@ REMARKS: dict[str, Wording] = {
     "no_such_curve": _no_such_curve,
     # What a figure assumes.
     "rehearsed": "The timings are rehearsed, not measured.",
+    "simulated": "The timings are from a simulated GPU, not measured.",
     "nodes_unknown": "The timings give no node counts. A first step across nodes can cost far more.",
     "assumes_one_node": "Assumes one node with a device for every worker. For several, give --nodes.",
     "may_not_fit": "A batch larger than any measured may not fit in memory.",

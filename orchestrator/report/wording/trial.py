@@ -31,6 +31,9 @@ WARNINGS: dict[str, Wording] = {
         "{workers} workers with {threads} compute threads shared {cores} cores, so they took turns: "
         "more cores would scale better."
     ),
+    "simulated": (
+        "Simulated {gpu_type}, not measured: its kernels take almost no time, and large tensors are not computed."
+    ),
     "held_back": "{finding}",  # The guard words it, since it also becomes a part of errors.
     "nccl_tcp_inside_node": (
         "NCCL fell back to TCP inside one node. Check NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm."
