@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 
 class Clock:
-    """The clock of a CPU, and the interface of all others. Marks may be read only after `synchronize`."""
+    """The clock of a CPU, and the interface of all others. A mark may be read once the device has reached it."""
 
     runs_behind = False
     """Whether the host only queues work, and goes on before the device has done it."""
@@ -36,6 +36,9 @@ class Clock:
     def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
         """Return how much of the host's wait for batches between two marks the device spent waiting too."""
         return on_host_s
+
+    def wait_for(self, mark: Any) -> None:
+        """Wait until the device has reached a mark, and leave what was queued after it running."""
 
     def synchronize(self) -> None:
         """Wait for all work that has been started."""

@@ -102,7 +102,7 @@ class Stepped:
 
     count: Count
     steps: int = 1
-    """One compiled call can hold several, which `count` covers together."""
+    """One compiled call or CUDA graph can hold several, which `count` covers together."""
 
 
 @dataclass

@@ -132,14 +132,19 @@ class Instrument(ABC):
         clock.synchronize()
         wall_s = clock.now() - began
 
-        marks = [start_mark, *(step.mark for step in self._ended)]
+        steps = self._read(start_mark, self._ended)
+        return _as_if_under_way(Timing(steps, wall_s), [step.wait_on_host_s or 0 for step in self._ended])
+
+    def _read(self, start_mark: Any, ended: Sequence[_EndedStep]) -> list[Step]:
+        """Return the device's times for the steps that follow a mark. It must have finished them."""
+        marks = [start_mark, *(step.mark for step in ended)]
         steps = []
-        for (start, end), step in zip(pairwise(marks), self._ended, strict=True):
+        for (start, end), step in zip(pairwise(marks), ended, strict=True):
             wait_s = step.wait_on_host_s
             if wait_s:
-                wait_s = clock.waited_s(start, end, wait_s)
-            steps.append(Step(clock.between(start, end), wait_s, step.samples, new_epoch=step.new_epoch))
-        return _as_if_under_way(Timing(steps, wall_s), [step.wait_on_host_s or 0 for step in self._ended])
+                wait_s = self._clock.waited_s(start, end, wait_s)
+            steps.append(Step(self._clock.between(start, end), wait_s, step.samples, new_epoch=step.new_epoch))
+        return steps
 
     def _agreed_step_s(self, timing: Timing) -> float:
         """Return the slowest rank's usual step time, so that all ranks plan the same number of steps."""

@@ -31,6 +31,11 @@ class Stopwatch(Clock):
         return self._paused_at is not None
 
     @property
+    def standing_since(self) -> float:
+        """The host's time at which the present pause began. The device had finished its training by then."""
+        return self._paused_at or 0.0
+
+    @property
     def runs_behind(self) -> bool:  # type: ignore[override]
         return self.device.runs_behind
 
@@ -48,6 +53,9 @@ class Stopwatch(Clock):
 
     def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
         return self.device.waited_s(start.on_device, end.on_device, on_host_s)
+
+    def wait_for(self, mark: Any) -> None:
+        self.device.wait_for(mark.on_device)
 
     def synchronize(self) -> None:
         self.device.synchronize()

@@ -5,6 +5,7 @@ import contextlib
 import linecache
 import os
 import pickle
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -41,6 +42,7 @@ class Journal:
         self._scratch = scratch
         self._folder = folder
         self._pid = os.getpid()
+        self._training_thread = threading.get_ident()
         self._loop: set[CodeType] = set()
         self._bytes_written = 0
         self._shuffles: Counter[Place] = Counter()
@@ -79,6 +81,7 @@ class Journal:
         self.step = ProfiledStep()
         step.wall_s = wall_s
         step.lines = dict(step.lines)  # The sampling thread may still be adding to the original.
+        self._training_thread = threading.get_ident()
         self._loop = {frame.f_code for frame in current_stack()}
         if any(kind == "checkpoint" for _, kind in step.lines):
             total = _bytes_written()
@@ -128,9 +131,19 @@ class Journal:
 
     def _collective_called(self, event: events.CollectiveCalled) -> None:
         if self.profile.steps and not self.validating():
-            key = (stacks.users_line(list(current_stack())), event.operation)
+            key = (self._calling_line(), event.operation)
             calls, size_bytes = self.profile.collectives.get(key, (0, 0))
             self.profile.collectives[key] = (calls + 1, size_bytes + event.size_bytes)
+
+    def _calling_line(self) -> Place:
+        """Return the user's line that caused this call.
+
+        A GPU's backward pass runs in a thread of autograd's, while the training thread waits at the line that began it.
+        """
+        line = stacks.users_line(list(current_stack()))
+        if line == stacks.NOWHERE:
+            return stacks.users_line(stacks.frames_of(self._training_thread))
+        return line
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
         _add(self.step.lines, stacks.charged(frames, self.validating(), self._loop), seconds)

@@ -1,6 +1,7 @@
 """The instrument of a profile: it lets training run as it would, and keeps what each step was spent on."""
 
 import math
+import statistics
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.instrument import Instrument, Steps, Training
 from orchestrator.measure.peers import Peers
 from orchestrator.profiling.journal import Journal
-from orchestrator.spec.profile import ProfiledStep, RankProfile
+from orchestrator.spec.profile import Kind, ProfiledStep, RankProfile
 from orchestrator.spec.report import Report, Step, Timing
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
@@ -34,6 +35,7 @@ class Profiler(Instrument):
 
     def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
         self._last_step_ended_at = time.perf_counter()
+        self._start_mark = clock.mark()
         super().begin(training, peers, clock)
 
     def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
@@ -50,6 +52,7 @@ class Profiler(Instrument):
 
     def ended_early(self, steps_so_far: Timing | None) -> bool:
         self.journal.profile.after_last = self._end_step()
+        self._end_mark = self._clock.mark()
         self._finish()
         return True
 
@@ -66,7 +69,7 @@ class Profiler(Instrument):
         enough = False
         while not all(self._peers.gather(enough)):
             count = min(round(AGREE_EVERY_S / step_s), len(self.journal.profile.steps))
-            step_s = self._agreed_step_s((yield from self._steps(max(1, count))))
+            step_s = self._agreed_step_s((yield from self._stretch(max(1, count))))
             enough = self._has_enough(time.perf_counter() - began)
 
     def _has_enough(self, elapsed_s: float) -> bool:
@@ -83,6 +86,8 @@ class Profiler(Instrument):
     def _finish(self) -> None:
         """Complete the report and save it."""
         report: ProfileReport = self._reporter.report
+        if self._clock.runs_behind:
+            self._take_device_times()
         report.profile = self.journal.closed()
         report.status = "ok"
         self._reporter.save()
@@ -92,24 +97,57 @@ class Profiler(Instrument):
         self._last_step_ended_at = time.perf_counter()
         return self.journal.end_step(self._last_step_ended_at - began)
 
-    def _steps(self, count: int) -> Steps:
-        timing = yield from super()._steps(count)
-        if self._clock.runs_behind:
-            for profiled, timed in zip(self.journal.profile.steps[-count:], timing.steps, strict=True):
-                _take_device_times(profiled, timed)
-        return timing
+    def _stretch(self, count: int) -> Steps:
+        """Take so many steps, and return the timing of up to as many that came just before them.
+
+        Waiting for those keeps the host from running far ahead. The new ones stay in the device's queue: if that were
+        emptied, the device would wait for a batch that it never waits for in a real run.
+        """
+        for _ in range(count):
+            yield
+        before, *finished = self._ended[-2 * count - 1 : -count]
+        self._clock.wait_for(finished[-1].mark)
+        steps = self._read(before.mark, finished)
+        return Timing(steps, sum(step.time_s for step in steps))
+
+    def _take_device_times(self) -> None:
+        """Replace the host's times by the device's, in all steps and in what followed the last."""
+        profile = self.journal.profile
+        self._clock.synchronize()
+        for profiled, timed in zip(profile.steps, self._read(self._start_mark, self._ended), strict=True):
+            _retime(profiled, timed)
+
+        without_checkpoint_s = [step.wall_s for step in profile.steps if not step.spent_s("checkpoint")]
+        if without_checkpoint_s:
+            usual_s = statistics.median(without_checkpoint_s)
+            for step in profile.steps:
+                _limit_checkpoint(step, step.wall_s - usual_s)
+        ending = profile.after_last
+        if ending and self._ended:
+            ending.wall_s = self._clock.between(self._ended[-1].mark, self._end_mark) + ending.validation_s
+            _limit_checkpoint(ending, ending.wall_s)
 
 
-def _take_device_times(profiled: ProfiledStep, timed: Step) -> None:
-    """Replace a step's times on the host by the device's, and scale its lines' waits for data to match.
+def _retime(profiled: ProfiledStep, timed: Step) -> None:
+    """Give a step the device's times, and scale its lines' waits for data to match.
 
     A host that runs ahead of its device seems to be held up by loading that the device never waits for.
     """
     wait_s = timed.wait_s or 0
     if profiled.wait_s:
-        felt_share = wait_s / profiled.wait_s
-        for place, kind in profiled.lines:
-            if kind == "input":
-                profiled.lines[place, kind] *= felt_share
+        _scale_lines(profiled, "input", wait_s / profiled.wait_s)
     profiled.wall_s = timed.time_s + profiled.validation_s
     profiled.wait_s = wait_s
+
+
+def _limit_checkpoint(step: ProfiledStep, delay_s: float) -> None:
+    """Charge a checkpoint no more than it delayed the device. On the host, it first waits for the queued training."""
+    on_host_s = step.spent_s("checkpoint")
+    if on_host_s:
+        _scale_lines(step, "checkpoint", min(1.0, max(0.0, delay_s) / on_host_s))
+
+
+def _scale_lines(step: ProfiledStep, scaled_kind: Kind, factor: float) -> None:
+    for place, kind in step.lines:
+        if kind == scaled_kind:
+            step.lines[place, kind] *= factor

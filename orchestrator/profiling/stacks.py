@@ -1,6 +1,7 @@
 """Samples a thread's stack, and charges its wall time to the user's lines. Frames are listed innermost first."""
 
 import functools
+import gc
 import sys
 import threading
 import time
@@ -38,7 +39,7 @@ def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
     def run() -> None:
         sampled_at = time.perf_counter()
         while True:
-            frames = list(outward(sys._current_frames().get(thread)))  # noqa: SLF001 (documented)
+            frames = frames_of(thread)
             if not frames:
                 return
             now = time.perf_counter()
@@ -48,6 +49,23 @@ def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
             time.sleep(INTERVAL_S)
 
     threading.Thread(target=run, daemon=True).start()
+
+
+def frames_of(thread: int) -> list[FrameType]:
+    """Return the frames of the thread with this id, or none if it has ended.
+
+    Python 3.11 can deadlock if it collects garbage while it lists the threads' frames, so that is put off meanwhile.
+    See https://github.com/python/cpython/issues/106883.
+    """
+    puts_off_collection = sys.version_info < (3, 12) and gc.isenabled()
+    if puts_off_collection:
+        gc.disable()
+    try:
+        innermost = sys._current_frames().get(thread)  # noqa: SLF001 (documented)
+    finally:
+        if puts_off_collection:
+            gc.enable()
+    return list(outward(innermost))
 
 
 def users_line(frames: Sequence[FrameType]) -> Place:

@@ -32,7 +32,7 @@ class JointStep:
 
     @cached_property
     def checkpoint_s(self) -> float:
-        return max(map(_checkpoint_s, self.ranks))
+        return max(step.spent_s("checkpoint") for step in self.ranks)
 
     @property
     def stopped_clock_s(self) -> float:
@@ -51,7 +51,7 @@ class JointStep:
 
     @property
     def validates_or_saves(self) -> bool:
-        return any(step.validation_s > 0 or _checkpoint_s(step) for step in self.ranks)
+        return any(step.validation_s > 0 or step.spent_s("checkpoint") for step in self.ranks)
 
 
 class Timeline:
@@ -108,10 +108,6 @@ class Timeline:
             ending.wall_s += self.usual_s
         self.epoch_starts = [self.count]
         self.steps.append(JointStep(endings))
-
-
-def _checkpoint_s(step: ProfiledStep) -> float:
-    return sum(seconds for (_, kind), seconds in step.lines.items() if kind == "checkpoint")
 
 
 def _trend(indices: Sequence[int], times_s: Sequence[float]) -> tuple[int, float | None]:

@@ -53,6 +53,11 @@ class Case:
         return BACKENDS[self.point.backend].framework
 
     @property
+    def compiles(self) -> bool:
+        """Whether the job compiles its model as it is."""
+        return bool(self.option("compile")) or any(setup.facts.get("compiles") for setup in self.built("setup"))
+
+    @property
     def micro_batches(self) -> MicroBatches:
         trainers = self.built("hugging_face")
         if trainers:

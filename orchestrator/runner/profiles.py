@@ -8,6 +8,7 @@ from orchestrator.backends import framework_of
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
+from orchestrator.profiling.pricing import FEWEST_STEPS
 from orchestrator.profiling.task import ProfileTask
 from orchestrator.profiling.trace import TraceTask
 from orchestrator.quantities import counted
@@ -24,14 +25,16 @@ from orchestrator.sweep.trials import profile_s
 
 ENOUGH_STEPS = 200
 EPOCHS = 2.5  # in a profile, so that two of their ends are seen
-FEWEST_EPOCH_STEPS = 6
 LONG_PAUSES = 0.1  # of the steady step
 _UNFINISHED = "{}-watch.unfinished"
 
 
 def schedule_for(seconds: float, step_time_s: float, accumulation: int) -> Schedule:
-    """Plan a profile of this length, with epochs so short that two of them end within it."""
-    epoch_steps = max(FEWEST_EPOCH_STEPS, math.ceil(seconds / EPOCHS / step_time_s))
+    """Plan a profile of this length, with epochs so short that two of them end within it.
+
+    One epoch must still be enough to price a step, since many scripts train for no more.
+    """
+    epoch_steps = max(FEWEST_STEPS, math.ceil(seconds / EPOCHS / step_time_s))
     return Schedule(seconds, epoch_steps, accumulation)
 
 

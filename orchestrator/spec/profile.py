@@ -42,6 +42,10 @@ class ProfiledStep:
     new_epoch: bool = False
     lines: Lines = field(default_factory=dict)
 
+    def spent_s(self, kind: Kind) -> float:
+        """Return the time of all its lines of one kind."""
+        return sum(seconds for (_, line_kind), seconds in self.lines.items() if line_kind == kind)
+
 
 @dataclass
 class RankProfile:

@@ -163,7 +163,8 @@ class Bench:
         if not candidate or not self._usual_trial_s:
             return None
         limit_s = 4 * self._usual_trial_s + 15
-        if any(remedy.slow_to_start for remedy in self.space.remedies_in(candidate)):
+        # The usual trial finds its graphs in the compiler's cache. A new precision, batch or bucket size does not.
+        if self.space.case.compiles or any(remedy.slow_to_start for remedy in self.space.remedies_in(candidate)):
             limit_s = max(limit_s, self._dispatcher.left_s() / 2)
         return min(self.sweep.timeout, limit_s)
 

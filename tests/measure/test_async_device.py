@@ -46,7 +46,10 @@ class Device:
             assert end.at <= self.now, "device not ready"
             return (end.at - event.at) * 1000
 
-        event = SimpleNamespace(record=record, elapsed_time=elapsed_time)
+        def synchronize():
+            self.now = max(self.now, event.at)
+
+        event = SimpleNamespace(record=record, elapsed_time=elapsed_time, synchronize=synchronize)
         return event
 
 

@@ -7,7 +7,9 @@ import textwrap
 import pytest
 
 from orchestrator.profiling.task import ProfileTask
+from orchestrator.runner.profiles import schedule_for
 from orchestrator.spec.profile import Schedule
+from orchestrator.tuning.tasks import SurveyTask
 from tests.executors.test_local import local
 from tests.notes import codes
 
@@ -63,6 +65,28 @@ def test_a_million_step_epoch_is_priced_from_a_few_steps(measure):
     assert run.epoch_steps == 1_000_000 and run.watched_steps < 100
     assert run.validation_s * 1e6 == pytest.approx(1000 * 0.05, rel=0.25)
     assert run.checkpoint_s * 1e6 == pytest.approx(0.4, rel=0.25)
+
+
+def test_one_epoch_of_slow_steps_is_enough(measure):
+    source = script("""
+        loader = DataLoader(Rows(2000), 2)
+        for _, batch in zip(range(len(loader)), loader):
+            net(batch).sum().backward(); time.sleep(0.05); optimizer.step()
+    """)
+    run = measure(source=source, task=ProfileTask(schedule_for(15, step_time_s=10, accumulation=1))).whole_run
+    assert run.epoch_steps == 1000
+    assert run.step_time_s == pytest.approx(0.05, rel=0.5)
+
+
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_survey_tells_whether_the_script_compiles_its_model(measure, compiles):
+    source = script(f"""
+        model = torch.compile(net, backend="eager") if {compiles} else net
+        while True:
+            model(torch.rand(2, 4)).sum().backward(); optimizer.step()
+    """)
+    (setup,) = measure(source=source, task=SurveyTask(SCHEDULE)).survey.of("setup")
+    assert setup.facts["compiles"] == compiles
 
 
 def test_slow_loader_workers_are_blamed_at_their_own_line(measure):

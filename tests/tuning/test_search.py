@@ -68,6 +68,13 @@ def test_a_candidate_that_fails_is_rejected_and_the_rest_are_found(tmp_path, sta
     assert max(trial.resources.timeout_s for trial in script.ran if switched_on(trial)) < 30
 
 
+def test_candidates_of_a_job_that_compiles_itself_get_time_to_compile_anew(tmp_path):
+    script = Script()
+    script.facts["setup"] = {"compiles": True}
+    tune_on(script, tmp_path)
+    assert min(trial.resources.timeout_s for trial in script.ran if switched_on(trial)) > 60
+
+
 def test_a_change_of_results_is_rejected_unless_it_was_allowed(tmp_path):
     script = Script(
         effect=lambda on: 0.5 if "numerics" in on else 1,

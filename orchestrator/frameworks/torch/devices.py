@@ -13,6 +13,8 @@ from orchestrator.spec.report import Trained
 DEVICE_TYPE = ACCELERATOR.torch_device_type
 device_module = getattr(torch, DEVICE_TYPE)
 """The module that drives the accelerator, such as `torch.cuda`."""
+DeviceGraph = device_module.CUDAGraph
+"""Kernels that are captured once, and then replayed with no Python."""
 
 
 class GpuClock(QueueClock):
@@ -32,6 +34,9 @@ class GpuClock(QueueClock):
 
     def elapsed_s(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end)) / 1000
+
+    def wait_for(self, mark: Any) -> None:
+        mark.stamp.synchronize()
 
     def synchronize(self) -> None:
         device_module.synchronize(self._device)

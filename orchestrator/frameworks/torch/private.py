@@ -39,6 +39,11 @@ def computed_types(node: Any) -> list[Any]:
     return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
 
 
+def has_compiled() -> bool:
+    """Return whether `torch.compile` has made a graph in this process."""
+    return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
 def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
     """Return the elements, and the bytes of one, of each trainable weight that the older FSDP has sharded."""
     sizes = []

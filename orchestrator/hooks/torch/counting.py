@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import math
 import weakref
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -56,10 +56,11 @@ class SampleCounter:
             self._sequence_first_shapes.add(tuple(args[0].shape[:2]))
 
     def forward(self, model: Any, args: Any, kwargs: Any, output: Any, batch: Hashable, closely: bool) -> None:
-        """Note an outermost forward pass. With `closely`, also read its precision, which is slow."""
+        """Note an outermost forward pass. With `closely`, also read its precision and digest, which is slow."""
         first = next(arrays([kwargs.get("input_ids"), args, kwargs]), None)
         if first is not None and torch.is_grad_enabled():
-            self.digest = self.digest or digest(first)
+            if closely:  # Reading the batch makes the host wait for the device.
+                self.digest = self.digest or digest(first)
             self._latest = _Pass(
                 order=next(self._order),
                 model=id(model),
@@ -76,12 +77,7 @@ class SampleCounter:
 
     def take(self) -> events.Count:
         """Return the count since the last call: that of the first model which was given the data itself."""
-        passes = [self._trained_on[order] for order in sorted(self._trained_on)]
-        if not passes and self._latest:
-            passes = [self._latest]
-        self._trained_on = {}
-        self._latest = None
-
+        passes = self._take_passes()
         passes = [one for one in passes if not one.derived] or passes
         by_batch: dict[Hashable, _Pass] = {}
         for one in passes:
@@ -93,6 +89,26 @@ class SampleCounter:
             batches=len(by_batch) or 1,
             loader_batch=self.loader_batch,
         )
+
+    def set_aside(self) -> Callable[[], None]:
+        """Take the passes so far out of the count, and return a function that counts them, on new batches each time."""
+        passes = self._take_passes()
+
+        def count_again() -> None:
+            repetition = next(self._order)
+            for one in passes:
+                order = next(self._order)
+                self._trained_on[order] = replace(one, order=order, batch=(one.batch, repetition))
+
+        return count_again
+
+    def _take_passes(self) -> list[_Pass]:
+        passes = [self._trained_on[order] for order in sorted(self._trained_on)]
+        if not passes and self._latest:
+            passes = [self._latest]
+        self._trained_on = {}
+        self._latest = None
+        return passes
 
     def _await_backward(self, forward_pass: _Pass, outputs: list[Any]) -> None:
         def reached(_gradient: Any) -> None:

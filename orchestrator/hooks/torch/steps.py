@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import weakref
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from orchestrator.entry_points import Layer
 from orchestrator.hooks import builders, events
 from orchestrator.hooks.torch.autograd import weights_behind
 from orchestrator.hooks.torch.counting import SampleCounter
+from orchestrator.hooks.torch.graphs import Graphs
 from orchestrator.hooks.torch.loaders import LoaderObserver
 from orchestrator.hooks.torch.splitting import Splitting
 from orchestrator.patching import around, around_when_imported, substitute
@@ -35,6 +37,7 @@ class TorchObserver:
         """`declared_batch` helps to find the dimension of the samples. `count_tokens` counts them for any model."""
         self.splitting = Splitting()
         self.counter = SampleCounter(self.splitting, declared_batch, count_tokens)
+        self.graphs = Graphs(self.counter, lambda: self._inside_pass, self._announce_steps)
         self.weights: dict[int, Any] = {}
         """All that have been updated, by their ids."""
         self.loss: Any = None
@@ -118,22 +121,28 @@ class TorchObserver:
         self._announce_forward(model, id(weight))
         output = self._as_one_pass(call, model, *args, **kwargs)
         batch = (self._loaders.fetches, self._backward_passes, self.splitting.micro_batches)
-        self.counter.forward(model, args, kwargs, output, batch, closely=self._is_early())
+        closely = self._is_early() and not self.graphs.capturing
+        self.counter.forward(model, args, kwargs, output, batch, closely)
         return output
 
     def _announce_forward(self, model: Any, key: int) -> None:
         """Tell training from inference. `key` is the id of a weight, so it is the same with or without wrappers."""
-        began = time.perf_counter()
         evaluating = not model.training and key in self._trained_models
         if evaluating or not torch.is_grad_enabled():
-            events.emit(events.InferencePass(key, began, evaluating))
-            if self._steps:  # What was fetched for this pass says nothing of the training loader.
-                self._fetches_used = self._loaders.fetches
+            self.graphs.when_run(partial(self._inference_began, key, evaluating))
             return
-        events.emit(events.TrainingPass(began))
+        self.graphs.when_run(self._training_began)
         self._models[id(model)] = model
         if model.training:
             self._trained_models.add(key)
+
+    def _inference_began(self, key: int, evaluating: bool) -> None:
+        events.emit(events.InferencePass(key, time.perf_counter(), evaluating))
+        if self._steps:  # What was fetched for this pass says nothing of the training loader.
+            self._fetches_used = self._loaders.fetches
+
+    def _training_began(self) -> None:
+        events.emit(events.TrainingPass(time.perf_counter()))
         if self._fetches_used != self._loaders.fetches:
             self._fetches_used = self._loaders.fetches
             self.counter.loader_batch = self._loaders.batch_size
@@ -152,8 +161,8 @@ class TorchObserver:
         if self._inside_pass:
             original(tensors, *args, **kwargs)
             return
-        events.emit(events.BackwardBegan())
-        events.emit(events.TrainingPass(time.perf_counter()))
+        self.graphs.hold_backward |= self.graphs.capturing
+        self.graphs.when_run(_announce_backward)
         self._as_one_pass(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
         self._backward_passes += 1
         self._ready_optimizer = None
@@ -163,7 +172,7 @@ class TorchObserver:
         if not self._has_optimizer:
             weights = [weight for model in self._models.values() for weight in model.parameters()]
             self._gradients_ready(weights or weights_behind(tensors))
-            self._end_step()
+            self.graphs.end_step()
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
         """Keep the loss as it was before the scaler multiplied it."""
@@ -203,7 +212,7 @@ class TorchObserver:
         if is_lead or self._updates_by_others > MAX_STEPS_OF_OTHERS:
             self._lead_optimizer = optimizer
             self._updates_by_others = 0
-            self._end_step()
+            self.graphs.end_step()
 
     def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> None:
         self._optimizer_ready(optimizer)  # If a listener syncs the gradients, all ranks must find the same overflows.
@@ -224,7 +233,7 @@ class TorchObserver:
         self._update_depth -= 1
         if updates:
             self._gradients_ready(list(engine.module.parameters()))
-            self._end_step()
+            self.graphs.end_step()
         return result
 
     def _optimizer_ready(self, optimizer: Any) -> None:
@@ -241,15 +250,20 @@ class TorchObserver:
             self.splitting.look_at(self._models.values(), trainable.values())
         events.emit(events.GradientsReady(list(trainable.values())))
 
-    def _end_step(self) -> None:
-        self._steps += 1
-        events.emit(events.Stepped(self.counter.take()))
+    def _announce_steps(self, steps: int) -> None:
+        self._steps += steps
+        events.emit(events.Stepped(self.counter.take(), steps))
 
     def _step_marked(self, _samples: int) -> None:
         self._marked_steps += 1
 
     def _is_early(self) -> bool:
         return max(self._steps, self._marked_steps) < FIRST_STEPS
+
+
+def _announce_backward() -> None:
+    events.emit(events.BackwardBegan())
+    events.emit(events.TrainingPass(time.perf_counter()))
 
 
 def _is_scalar(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """In a profile, a `DataLoader`'s epochs are cut short, so that what happens between two of them is seen."""
 
 import contextlib
+import os
 import statistics
 import time
 from collections import Counter
@@ -96,5 +97,9 @@ class _ShortEpoch(EpochIterator):
     def _price_rest_of_validation(self, most: int) -> None:
         """Add the time of the batches that are cut. Do it before the last, after which a trainer may ask for none."""
         if self._true_length > most > 1 and self._given == most - 1:
-            batch_s = (time.perf_counter() - self._first_batch_at) / self._given
+            stopwatch = self._probe.stopwatch
+            if os.getpid() == self._probe.pid:  # A forked loader must not touch the device.
+                stopwatch.synchronize()
+            began = max(self._first_batch_at, stopwatch.standing_since)
+            batch_s = (time.perf_counter() - began) / self._given
             self._journal.step.left_out_s += batch_s * (self._true_length - most)

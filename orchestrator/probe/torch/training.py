@@ -59,7 +59,8 @@ class TorchProbe:
         if several and not weights:
             probe.warn(Note("probe.no_gradients"))
         if probe.instrument.replays and probe.metering:
-            self.windows = self._possible_windows(apart=several and bool(weights) and splitting.can_run_apart)
+            can_stop_sync = splitting.can_run_apart and not observer.graphs.hold_backward
+            self.windows = self._possible_windows(apart=several and bool(weights) and can_stop_sync)
         return replace(
             self._weigh(weights),
             first_batches=None if self._sync.estimated else observer.counter.digest,

@@ -35,8 +35,11 @@ class ProcessSurvey:
         self._collecting_s = 0.0
         gc.callbacks.append(self._collecting)
 
-    def step(self, threads: int) -> None:
-        """Bring the facts up to date. Call it at each step, with the framework's number of compute threads."""
+    def step(self, threads: int, compiles: bool = False) -> None:
+        """Bring the facts up to date. Call it at each step, with the framework's number of compute threads.
+
+        `compiles` says that the job has compiled code which is cached for later trials.
+        """
         if self._first_step_at is None:
             self._first_step_at = time.perf_counter()
             self._builds.stacks["step"] = running(users_frames())
@@ -45,6 +48,7 @@ class ProcessSurvey:
         facts["cores"] = max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         facts["gc_share"] = self._collecting_s / training_s if gc.isenabled() else 0.0
         facts["threads"] = threads
+        facts["compiles"] = compiles
 
     def _collecting(self, phase: str, _: Any) -> None:
         if phase == "start":

@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from orchestrator.entry_points import Layer
+from orchestrator.frameworks.torch.private import has_compiled
 from orchestrator.hooks import builders, origins
 from orchestrator.hooks.builders import Construction
 from orchestrator.spec.tuning import PROVED, Built, Finding, worst
@@ -40,7 +41,7 @@ def install(builds: Builds, is_script: bool) -> None:
     if builds.tuning.survey:
         LoaderSurvey(builds)
         process = setup.ProcessSurvey(builds)
-        register_optimizer_step_pre_hook(lambda *_: process.step(torch.get_num_threads()))
+        register_optimizer_step_pre_hook(lambda *_: process.step(torch.get_num_threads(), has_compiled()))
     else:
         builds.follow(builders.LOADER)
 

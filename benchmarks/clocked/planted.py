@@ -1,0 +1,54 @@
+"""A script for one GPU whose times are known: planted.py DEVICE_S LOADER_S [sync].
+
+Each step keeps the device busy for DEVICE_S. A batch is ready LOADER_S after the one before or, with `sync`, after the
+host has read the loss.
+"""
+
+import sys
+import time
+
+import torch
+from torch.utils.data import DataLoader
+
+LAST_WAIT_S = 0.0003  # A sleep overshoots by less than this, and the rest is waited out awake.
+spin = torch.cuda._sleep  # noqa: SLF001 (It keeps the GPU busy for so many cycles.)
+
+
+def cycles_per_s():
+    """Time the kernel that spins. The first rounds bring the GPU's clock up to speed."""
+    cycles = 10**8
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    for _ in range(3):
+        spin(cycles // 4)  # The host queues the rest meanwhile.
+        start.record()
+        spin(cycles)
+        end.record()
+        end.synchronize()
+    return cycles / start.elapsed_time(end) * 1000
+
+
+def load(_):
+    global loading_since
+    ready_at = loading_since + loader_s
+    time.sleep(max(0, ready_at - time.perf_counter() - LAST_WAIT_S))
+    while time.perf_counter() < ready_at:
+        pass
+    loading_since = time.perf_counter()
+
+
+device_s, loader_s = map(float, sys.argv[1:3])
+syncs = "sync" in sys.argv
+step_cycles = int(device_s * cycles_per_s())
+model = torch.nn.Linear(8, 1, bias=False).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+rows = torch.rand(4, 8).cuda()
+loading_since = time.perf_counter()
+for _ in range(1000):
+    for _ in DataLoader(range(10**6), collate_fn=load):
+        spin(step_cycles)
+        loss = model(rows).sum()
+        loss.backward()
+        optimizer.step()
+        if syncs:
+            loss.item()
+            loading_since = time.perf_counter()
