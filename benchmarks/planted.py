@@ -65,11 +65,14 @@ class Figure(NamedTuple):
 def figures(steps_s=STEPS_S, cases=CASES):
     """Yield each figure of a trial and of a profile, for each step time and case."""
     with contextlib.closing(Node()) as node:
-        node.code_dir = Path(__file__).parent / "clocked"
         for step_s in steps_s:
             for case in cases:
-                yield from _of_trial(node, case, step_s)
-                yield from _of_profile(node, case, step_s)
+                yield from figures_of(node, case, step_s)
+
+
+def figures_of(node, case, step_s):
+    node.code_dir = Path(__file__).parent / "clocked"
+    return _of_trial(node, case, step_s) + _of_profile(node, case, step_s)
 
 
 def _of_trial(node, case, step_s):

@@ -40,10 +40,10 @@ def measure(node, gpu, tmp_path):
     return run
 
 
-def test_planted_times_are_recovered():
+@pytest.mark.parametrize("case", planted.CASES, ids=lambda case: case.name)
+def test_planted_times_are_recovered(node, case):
     """At this length the ranks of a profile confer after every step."""
-    hidden_loading, _, host_sync = planted.CASES
-    figures = list(planted.figures([0.4], [hidden_loading, host_sync]))
+    figures = planted.figures_of(node, case, step_s=0.4)
     assert [str(figure) for figure in figures if abs(figure.error) > 0.25] == []
 
 
@@ -65,11 +65,12 @@ def test_a_checkpoint_is_not_charged_for_the_training_that_it_waits_for(measure,
 
 def test_validation_is_priced_by_the_devices_time(measure):
     source = """
-        for _ in DataLoader(range(1000)):
-            busy(0.2); model(rows).sum().backward(); optimizer.step()
-        with torch.no_grad():
-            for _ in DataLoader(range(500)):
-                model(rows); busy(0.04)
+        while True:
+            for _ in DataLoader(range(1000)):
+                busy(0.2); model(rows).sum().backward(); optimizer.step()
+            with torch.no_grad():
+                for _ in DataLoader(range(500)):
+                    model(rows); busy(0.04)
     """
     whole_run = measure(source, task=ProfileTask(Schedule(1, 8))).whole_run
     assert whole_run.validation_s * 1000 == pytest.approx(500 * 0.04, rel=0.3)
@@ -96,7 +97,7 @@ def test_the_collectives_of_a_backward_pass_are_listed_at_its_line(measure):
     """
     sites = measure(source, workers=2, backend="torch-fsdp", task=ProfileTask(Schedule(0.5, 8))).sites
     (reduction,) = [site for site in sites if site.kind == "collective" and "reduce_scatter" in site.operation]
-    assert reduction.code == "loss.backward()"
+    assert reduction.code.strip() == "loss.backward()"
     assert reduction.calls == pytest.approx(1, rel=0.2)
 
 
@@ -109,7 +110,7 @@ def captured(function):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         function()
-    return graph.replay
+    return graph
 for _ in range({warm_up}):
     step()
 {capture}
@@ -121,11 +122,11 @@ for _ in DataLoader(range(300)):
 @pytest.mark.parametrize(
     ("warm_up", "capture", "replay"),
     [
-        (3, "replay = captured(step)", "replay()"),
-        (0, "replay = captured(step)", "replay()"),
-        (3, "replay = captured(passes)", "replay(); replay(); optimizer.step()"),
-        (3, "replay, update = captured(passes), captured(optimizer.step)", "replay(); replay(); update()"),
-        (0, "replay = captured(lambda: (step(), step()))", "replay()"),
+        (3, "graph = captured(step)", "graph.replay()"),
+        (0, "graph = captured(step)", "graph.replay()"),
+        (3, "graph = captured(passes)", "graph.replay(); graph.replay(); optimizer.step()"),
+        (3, "one, two = captured(passes), captured(optimizer.step)", "one.replay(); one.replay(); two.replay()"),
+        (0, "graph = captured(lambda: (step(), step()))", "graph.replay()"),
         (0, "model = torch.cuda.make_graphed_callables(model, (rows,))", "step()"),
     ],
     ids=["a whole step", "no warm-up", "the passes alone", "two graphs", "two steps", "inside the model"],

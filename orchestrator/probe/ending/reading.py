@@ -13,7 +13,7 @@ from typing import Any
 from orchestrator.trial.frames import is_users
 
 _TRAINS = re.compile(
-    r"\.?(backward|step|gradient|apply_gradients|minimize|optimize|run|main|launch|spawn"
+    r"\.?(backward|step|replay|gradient|apply_gradients|minimize|optimize|run|main|launch|spawn"
     r"|(\w+_)?(fit|train|pretrain|finetune|fine_tune|learn)(_\w+)?)"
 )
 """The calls of a library that may train. A method's name begins with a dot."""
@@ -21,7 +21,7 @@ _MENTION = re.compile(rb"backward\(|fit\(|train|GradientTape|learn\(")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_ONE_STEP = {".backward", ".step", ".gradient", ".apply_gradients", ".minimize"}
+_ONE_STEP = {".backward", ".step", ".replay", ".gradient", ".apply_gradients", ".minimize"}
 
 Functions = dict[str, list[str]]
 """For each of the user's functions, methods and classes: the names that calling it calls."""
