@@ -32,13 +32,14 @@ class Case(NamedTuple):
     name: str
     device: float
     loader: float
-    syncs: bool = False
+    mode: str
+    """See clocked/planted.py."""
 
 
 CASES = (
-    Case("device", device=1, loader=0.6),  # The loading is hidden.
-    Case("loader", device=0.4, loader=1),  # The device waits for the rest of each batch.
-    Case("host sync", device=0.5, loader=0.5, syncs=True),  # Nothing overlaps.
+    Case("device", device=1, loader=0.6, mode="asked"),  # The loading is hidden.
+    Case("loader", device=0.4, loader=1, mode="previous"),  # The device waits for the rest of each batch.
+    Case("host sync", device=0.5, loader=0.5, mode="sync"),  # Nothing overlaps.
 )
 
 
@@ -89,7 +90,7 @@ def _of_profile(node, case, step_s):
         return found
     loading_s = sum(site.time_s for site in result.sites if site.kind == "input")
     found.append(Figure(case.name, step_s, "profile", "loader line", (1 - case.device) * step_s, loading_s))
-    if case.syncs:
+    if case.mode == "sync":
         syncing_s = sum(site.time_s for site in result.sites if "loss.item()" in site.code)
         found.append(Figure(case.name, step_s, "profile", "sync line", case.device * step_s, syncing_s))
     return found
@@ -105,10 +106,8 @@ def _split(case, step_s, instrument, found_step_s, found_wait_s):
 
 
 def _run(node, case, step_s, **settings):
-    words = ["planted.py", str(case.device * step_s), str(case.loader * step_s)]
-    if case.syncs:
-        words.append("sync")
-    trial = make_trial(words=tuple(words), device="gpu", batch_per_worker=0, timeout_s=120 + 60 * step_s, **settings)
+    words = ("planted.py", str(case.device * step_s), str(case.loader * step_s), case.mode)
+    trial = make_trial(words=words, device="gpu", batch_per_worker=0, timeout_s=120 + 60 * step_s, **settings)
     result = combine(trial, node.run_alone(trial))
     if result.status != "ok":
         raise RuntimeError(f"{case.name} at {step_s:g} s a step: {result.error}\n{result.log}")

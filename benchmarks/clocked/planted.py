@@ -1,7 +1,10 @@
-"""A script for one GPU whose times are known: planted.py DEVICE_S LOADER_S [sync].
+"""A script for one GPU whose times are known: planted.py DEVICE_S LOADER_S MODE.
 
-Each step keeps the device busy for DEVICE_S. A batch is ready LOADER_S after the one before or, with `sync`, after the
-host has read the loss.
+Each step keeps the device busy for DEVICE_S. A batch is ready LOADER_S after a moment that MODE names:
+
+    asked     The loop asked for it.
+    previous  The one before was ready, as with a loader's worker.
+    sync      The host read the last step's loss.
 """
 
 import sys
@@ -29,6 +32,8 @@ def cycles_per_s():
 
 def load(_):
     global loading_since
+    if mode == "asked":
+        loading_since = time.perf_counter()
     ready_at = loading_since + loader_s
     time.sleep(max(0, ready_at - time.perf_counter() - LAST_WAIT_S))
     while time.perf_counter() < ready_at:
@@ -37,7 +42,7 @@ def load(_):
 
 
 device_s, loader_s = map(float, sys.argv[1:3])
-syncs = "sync" in sys.argv
+mode = sys.argv[3]
 step_cycles = int(device_s * cycles_per_s())
 model = torch.nn.Linear(8, 1, bias=False).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
@@ -49,6 +54,6 @@ for _ in range(1000):
         loss = model(rows).sum()
         loss.backward()
         optimizer.step()
-        if syncs:
+        if mode == "sync":
             loss.item()
             loading_since = time.perf_counter()

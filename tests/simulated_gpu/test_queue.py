@@ -70,10 +70,10 @@ def test_validation_is_priced_by_the_devices_time(measure):
                 busy(0.2); model(rows).sum().backward(); optimizer.step()
             with torch.no_grad():
                 for _ in DataLoader(range(500)):
-                    model(rows); busy(0.04)
+                    model(rows); busy(0.1)
     """
     whole_run = measure(source, task=ProfileTask(Schedule(1, 8))).whole_run
-    assert whole_run.validation_s * 1000 == pytest.approx(500 * 0.04, rel=0.3)
+    assert whole_run.validation_s * 1000 == pytest.approx(500 * 0.1, rel=0.3)
 
 
 def test_a_constant_batch_does_not_make_the_host_wait(measure):
