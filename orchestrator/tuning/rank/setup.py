@@ -35,16 +35,11 @@ class ProcessSurvey:
         self._collecting_s = 0.0
         gc.callbacks.append(self._collecting)
 
-<<<<<<< HEAD
     def step(self, threads: int, compiles: bool = False) -> None:
-        """Bring the facts up to date. Call it at each step, with the framework's number of compute threads.
+        """Update the survey's facts about the process. Call it at each step, with the compute threads.
 
         `compiles` says that the job has compiled code which is cached for later trials.
         """
-=======
-    def step(self, threads: int) -> None:
-        """Update the survey's `cores`, `gc_share` and `threads`. Call it at each step, with the compute threads."""
->>>>>>> main-next
         if self._first_step_at is None:
             self._first_step_at = time.perf_counter()
             self._builds.stacks["step"] = running(users_frames())
