@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from orchestrator.api.running import run_with
-from orchestrator.backends import BACKENDS
+from orchestrator.backends import framework_of
 from orchestrator.errors import InputError, cannot_rehearse
 from orchestrator.executors.local import this_machine
 from orchestrator.node.scratch import check_room
@@ -70,7 +70,7 @@ def plan_rehearsal(
 def _check_sweep(sweep: Sweep) -> None:
     """Raise `InputError` unless the sweep uses PyTorch only, with one `device` and one `cpus_per_worker`."""
     backends = sweep.backend or (detect(sweep.script or "", sweep.base_dir).backend,)
-    if any(BACKENDS[name].framework != "torch" for name in backends):
+    if not all(framework_of(name).can_rehearse for name in backends):
         raise InputError(str(cannot_rehearse("TensorFlow")))
     if len(sweep.device) > 1 or len(sweep.cpus_per_worker) > 1:
         raise InputError("A rehearsal has one device. Give device and cpus_per_worker one value each.")
