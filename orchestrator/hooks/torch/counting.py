@@ -76,21 +76,11 @@ class SampleCounter:
         self._latest_output = _storage(output)
 
     def take(self) -> events.Count:
-<<<<<<< HEAD
-        """Return the count since the last call: that of the first model which was given the data itself."""
-        passes = self._take_passes()
-=======
         """Return the samples and tokens trained on since the last call, and start a new count.
 
         Only one model counts, once for each batch: the first whose input did not come out of another model.
         """
-        passes = [self._trained_on[order] for order in sorted(self._trained_on)]
-        if not passes and self._latest:
-            passes = [self._latest]
-        self._trained_on = {}
-        self._latest = None
-
->>>>>>> sim
+        passes = self._take_passes()
         passes = [one for one in passes if not one.derived] or passes
         by_batch: dict[Hashable, _Pass] = {}
         for one in passes:

@@ -126,15 +126,10 @@ class TorchObserver:
         return output
 
     def _announce_forward(self, model: Any, key: int) -> None:
-<<<<<<< HEAD
-        """Tell training from inference. `key` is the id of a weight, so it is the same with or without wrappers."""
-=======
         """Emit `TrainingPass` or `InferencePass` for a forward pass.
 
         `key` identifies the model by the id of a weight, so it is the same with or without wrappers.
         """
-        began = time.perf_counter()
->>>>>>> sim
         evaluating = not model.training and key in self._trained_models
         if evaluating or not torch.is_grad_enabled():
             self.graphs.when_run(partial(self._inference_began, key, evaluating))
