@@ -23,7 +23,7 @@ STEPS_S = (0.005, 1.0)
 TOLERANCE = 0.03
 PROFILE_S = 3
 FEWEST_SAMPLES_A_STEP = 100
-"""A line is judged only in steps this long. In shorter ones, launching kernels takes a share that is not planted."""
+"""A line is judged only in steps this long. Shorter ones are sampled too coarsely."""
 
 
 class Case(NamedTuple):

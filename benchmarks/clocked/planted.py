@@ -41,19 +41,30 @@ def load(_):
     loading_since = time.perf_counter()
 
 
+def step():
+    spin(step_cycles)
+    loss = model(rows).sum()
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
+
+
 device_s, loader_s = map(float, sys.argv[1:3])
 mode = sys.argv[3]
 step_cycles = int(device_s * cycles_per_s())
 model = torch.nn.Linear(8, 1, bias=False).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 rows = torch.rand(4, 8).cuda()
+graph = torch.cuda.CUDAGraph()  # Launching each kernel from Python would add time that is not planted.
+with torch.cuda.stream(torch.cuda.Stream()):
+    torch.cuda.synchronize()
+    step()
+with torch.cuda.graph(graph):
+    loss = step()
 loading_since = time.perf_counter()
 for _ in range(1000):
     for _ in DataLoader(range(10**6), collate_fn=load):
-        spin(step_cycles)
-        loss = model(rows).sum()
-        loss.backward()
-        optimizer.step()
+        graph.replay()
         if mode == "sync":
             loss.item()
             loading_since = time.perf_counter()

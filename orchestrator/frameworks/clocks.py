@@ -16,6 +16,8 @@ class Clock:
 
     runs_behind = False
     """Whether the host only queues work, and goes on before the device has done it."""
+    marks_in_queue = False
+    """Whether its marks tell when the device, and not the host, got there."""
 
     def now(self) -> float:
         """Return the host's time, in seconds."""
@@ -66,6 +68,7 @@ class QueueClock(Clock, ABC):
     """The clock of a device that works through a queue. A fetch costs only the time for which the device sits idle."""
 
     runs_behind = True
+    marks_in_queue = True
 
     def __init__(self) -> None:
         self._fetches: list[_Fetch | None] = []
@@ -123,6 +126,7 @@ class BacklogClock(QueueClock):
     and a fetch idles the device only once the backlog has run out.
     """
 
+    marks_in_queue = False
     _backlog_s = 0.0
     _just_emptied = False
 

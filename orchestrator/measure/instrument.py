@@ -135,6 +135,22 @@ class Instrument(ABC):
         steps = self._read(start_mark, self._ended)
         return _as_if_under_way(Timing(steps, wall_s), [step.wait_on_host_s or 0 for step in self._ended])
 
+    def _steps_under_way(self, count: int) -> Steps:
+        """Time so many steps as they go in the middle of a run.
+
+        The first step after a synchronisation is unlike the others: the device has nothing queued to hide its loading
+        behind, and loader workers have had a head start. Where the device keeps the time, that step goes untimed.
+        """
+        if not self._clock.marks_in_queue:
+            return (yield from self._steps(count))
+        self._ended = []
+        for _ in range(1 + count):
+            yield
+        self._clock.synchronize()
+        untimed, *timed = self._ended
+        steps = self._read(untimed.mark, timed)
+        return Timing(steps, sum(step.time_s for step in steps))
+
     def _read(self, start_mark: Any, ended: Sequence[_EndedStep]) -> list[Step]:
         """Return the device's times for the steps that follow a mark. It must have finished them."""
         marks = [start_mark, *(step.mark for step in ended)]

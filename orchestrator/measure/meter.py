@@ -87,7 +87,7 @@ class Meter(Instrument):
         start_s = (self._report.setup_s or 0) + (self._report.warmup_s or 0)
         slow_start = any(self._peers.gather(start_s > max(SLOW_START_S, SLOW_START_WINDOWS * timed.wall_s)))
         for _ in range(1, self._most_repeats if slow_start else 1):
-            again = yield from self._steps(len(timed.steps))
+            again = yield from self._steps_under_way(len(timed.steps))
             self._report.repeats.append({TRAIN.name: self._training.corrected(again)})
             self._reporter.save()
             self._peers.gather()
@@ -129,7 +129,7 @@ class Meter(Instrument):
         """Let rank 0 train while the others wait, and add its timing to `windows`."""
         if self._peers.rank == 0:
             yield from self._steps(1)
-            timing = yield from self._steps(steps)
+            timing = yield from self._steps_under_way(steps)
             windows[self.window.name] = self._training.corrected(timing)
         self._peers.gather()
 
@@ -139,7 +139,7 @@ class Meter(Instrument):
             self._training.drain(step_s)
         yield from self._steps(max(1, steps // 4))
         self._peers.gather()
-        timing = yield from self._steps(steps)
+        timing = yield from self._steps_under_way(steps)
         windows[self.window.name] = self._training.corrected(timing)
         self._peers.post()
         while not self.window.exchange and not self._peers.all_posted():
@@ -181,7 +181,7 @@ class SteadyMeter(Meter):
         self._peers.gather()
         report.warmup_s = self._clock.now() - warm_up_began
         error_before_s = report.link_error_s
-        timed = yield from self._steps(max(MIN_STEPS, steps))
+        timed = yield from self._steps_under_way(max(MIN_STEPS, steps))
         report.cpu_cores_used, report.gpu_utilization = usage.stop()
         report.link_error = (report.link_error_s - error_before_s) / timed.wall_s
         return timed

@@ -39,6 +39,10 @@ class Stopwatch(Clock):
     def runs_behind(self) -> bool:  # type: ignore[override]
         return self.device.runs_behind
 
+    @property
+    def marks_in_queue(self) -> bool:  # type: ignore[override]
+        return self.device.marks_in_queue
+
     def now(self) -> float:
         return time.perf_counter() - self.paused_s
 

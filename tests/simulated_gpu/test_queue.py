@@ -76,6 +76,14 @@ def test_validation_is_priced_by_the_devices_time(measure):
     assert whole_run.validation_s * 1000 == pytest.approx(500 * 0.1, rel=0.3)
 
 
+def test_a_short_window_does_not_pay_for_loading_by_hand_that_the_device_hides(measure):
+    source = """
+        while True:
+            time.sleep(0.2); busy(0.25); model(rows).sum().backward(); optimizer.step()
+    """
+    assert measure(source).measured.step_time_s == pytest.approx(0.25, rel=0.15)
+
+
 def test_a_constant_batch_does_not_make_the_host_wait(measure):
     source = """
         ones = torch.ones(6, 8).cuda()
