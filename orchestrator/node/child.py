@@ -21,12 +21,11 @@ SPEC, CODE_DIR, STACKS = "process.pickle", "code_dir", "stacks"
 """The files in a process's own folder, beside its log and its report."""
 
 
-def main(location: str, lifeline: int) -> NoReturn:
-    """Run the trial's task for the process described in the folder `location`, and exit. Call `cover` first.
+def main(folder: Path, lifeline: int) -> NoReturn:
+    """Run the trial's task for the process described in the folder, and exit. Call `cover` first.
 
     `lifeline` is the descriptor of a pipe that closes when the launcher dies.
     """
-    folder = Path(location)
     reporter = Reporter(folder, Report())
     exit_status = 1
     try:

@@ -57,7 +57,7 @@ def _with_other_arguments(followed: _Followed, words: tuple[str, ...]) -> Launch
 def _circumstances(trial: Trial[Any], folder: Path, launch: Launch) -> str:
     """Return a cache key of what else decides a command's effect: folder, variables, and a shell script's GPU count."""
     gpus = trial.resources.workers if launch.files and trial.resources.on_gpu else ""
-    return f"{folder} {trial.resources.env} {gpus}"
+    return f"{folder} {trial.resources.env} {trial.resources.launcher_threads} {gpus}"
 
 
 def _common_suffix_length(one: Sequence[str], other: Sequence[str]) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch._dynamo
@@ -34,6 +34,11 @@ DTENSOR_COLLECTIVES = [
     _first_of(_functional_collectives, "all_gather_single", "all_gather_tensor"),
     _first_of(_functional_collectives, "reduce_scatter_single", "reduce_scatter_tensor"),
 ]
+
+
+def when_cuda_starts(action: Callable[[], None]) -> None:
+    """Do something as soon as CUDA has been started, without starting it."""
+    torch.cuda._lazy_call(action)
 
 
 def computed_types(node: Any) -> list[Any]:
