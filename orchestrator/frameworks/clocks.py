@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 
 class Clock:
-    """The clock of a CPU, and the interface of all others. Marks may be read only after `synchronize`."""
+    """The clock of a CPU, and the interface of all others. A mark may be read once the device has reached it."""
 
     runs_behind = False
     """Whether the host only queues work, and goes on before the device has done it."""
+    marks_in_queue = False
+    """Whether its marks tell when the device, and not the host, got there."""
 
     def now(self) -> float:
         """Return the host's time, in seconds."""
@@ -36,6 +38,9 @@ class Clock:
     def waited_s(self, start: Any, end: Any, on_host_s: float) -> float:
         """Return the seconds that the device idled for data between two marks, of the `on_host_s` the host waited."""
         return on_host_s
+
+    def wait_for(self, mark: Any) -> None:
+        """Wait until the device has reached a mark, and leave what was queued after it running."""
 
     def synchronize(self) -> None:
         """Wait for all work that has been started."""
@@ -63,6 +68,7 @@ class QueueClock(Clock, ABC):
     """The clock of a device that works through a queue. A fetch costs only the time for which the device sits idle."""
 
     runs_behind = True
+    marks_in_queue = True
 
     def __init__(self) -> None:
         self._fetches: list[_Fetch | None] = []
@@ -120,6 +126,7 @@ class BacklogClock(QueueClock):
     and a fetch idles the device only once the backlog has run out.
     """
 
+    marks_in_queue = False
     _backlog_s = 0.0
     _just_emptied = False
 

@@ -132,14 +132,35 @@ class Instrument(ABC):
         clock.synchronize()
         wall_s = clock.now() - began
 
-        marks = [start_mark, *(step.mark for step in self._ended)]
+        steps = self._read(start_mark, self._ended)
+        return _as_if_under_way(Timing(steps, wall_s), [step.wait_on_host_s or 0 for step in self._ended])
+
+    def _steps_under_way(self, count: int) -> Steps:
+        """Time so many steps as they go in the middle of a run.
+
+        The first step after a synchronisation is unlike the others: the device has nothing queued to hide its loading
+        behind, and loader workers have had a head start. Where the device keeps the time, that step goes untimed.
+        """
+        if not self._clock.marks_in_queue:
+            return (yield from self._steps(count))
+        self._ended = []
+        for _ in range(1 + count):
+            yield
+        self._clock.synchronize()
+        untimed, *timed = self._ended
+        steps = self._read(untimed.mark, timed)
+        return Timing(steps, sum(step.time_s for step in steps))
+
+    def _read(self, start_mark: Any, ended: Sequence[_EndedStep]) -> list[Step]:
+        """Return the device's times for the steps that follow a mark. It must have finished them."""
+        marks = [start_mark, *(step.mark for step in ended)]
         steps = []
-        for (start, end), step in zip(pairwise(marks), self._ended, strict=True):
+        for (start, end), step in zip(pairwise(marks), ended, strict=True):
             wait_s = step.wait_on_host_s
             if wait_s:
-                wait_s = clock.waited_s(start, end, wait_s)
-            steps.append(Step(clock.between(start, end), wait_s, step.samples, new_epoch=step.new_epoch))
-        return _as_if_under_way(Timing(steps, wall_s), [step.wait_on_host_s or 0 for step in self._ended])
+                wait_s = self._clock.waited_s(start, end, wait_s)
+            steps.append(Step(self._clock.between(start, end), wait_s, step.samples, new_epoch=step.new_epoch))
+        return steps
 
     def _agreed_step_s(self, timing: Timing) -> float:
         """Return the slowest rank's usual step time, so that all ranks plan the same number of steps."""

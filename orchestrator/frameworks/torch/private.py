@@ -47,6 +47,11 @@ def computed_types(node: Any) -> list[Any]:
     return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
 
 
+def has_compiled() -> bool:
+    """Return whether `torch.compile` has made a graph in this process."""
+    return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
 def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
     """Return the element count and element size of each trainable weight in an FSDP1 wrapper, before sharding."""
     sizes = []
