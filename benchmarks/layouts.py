@@ -20,7 +20,7 @@ from scipy import stats
 from benchmarks.llama_by_hand import by_hand
 from benchmarks.pairs import Ratio
 from orchestrator.measure.tasks import CheckTask
-from orchestrator.memory.task import Configuration, MemoryTask
+from orchestrator.memory.task import MemoryTask, SizedJob
 from orchestrator.node.combine import combine
 from orchestrator.node.node import Node
 from tests.lab import lab
@@ -42,7 +42,7 @@ def memory(node, job):
         for name in LAYOUTS
         for on in (False, True)
     }
-    configurations = tuple(Configuration(trial.target, trial.resources.workers) for trial in trials.values())
+    configurations = tuple(SizedJob(trial.target, trial.resources.workers) for trial in trials.values())
     estimates = run(node, make_trial(MemoryTask(configurations), **job)).footprints
     for (name, trial), estimate in zip(trials.items(), estimates, strict=True):
         column, allocated = (

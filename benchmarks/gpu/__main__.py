@@ -21,6 +21,7 @@ from orchestrator.simulated_gpu.gpus import simulated_type
 PARTS = {
     "machine": 30,
     "self_test": 150,
+    "planted": 120,
     "gpu_tests": 240,
     "real_script": 240,
     "simulator": 240,

@@ -25,7 +25,7 @@ def arrays(batch: Any) -> Iterator[Any]:
     if isinstance(batch, Mapping | tuple | list):
         for item in batch.values() if isinstance(batch, Mapping) else batch:
             yield from arrays(item)
-    elif len(getattr(batch, "shape", ())):
+    elif getattr(batch, "is_nested", False) or len(getattr(batch, "shape", ())):  # Some nested tensors have no shape.
         yield batch
 
 

@@ -16,8 +16,8 @@ from orchestrator.frameworks.batches import map_arrays
 from orchestrator.frameworks.torch import private as torch_private
 from orchestrator.frameworks.torch.devices import DEVICE_TYPE, has_tf32
 from orchestrator.frameworks.torch.gpu_kernels import as_on_gpu
-from orchestrator.memory.task import Configuration
-from orchestrator.memory.timeline import BATCH, Timeline
+from orchestrator.memory.task import SizedJob
+from orchestrator.memory.timeline import BATCH, MemoryTimeline
 from orchestrator.spec.footprint import Footprint, NoFootprint
 from orchestrator.trial.resources import Resources
 from orchestrator.trial.sessions import job_of, load, open_session
@@ -36,10 +36,10 @@ class Estimator:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._build = load(job_of(process))
-        self._timelines: dict[str, Timeline] = {}
+        self._timelines: dict[str, MemoryTimeline] = {}
         self._flops: dict[str, float | None] = {}
 
-    def footprint(self, configuration: Configuration) -> Footprint | NoFootprint:
+    def footprint(self, configuration: SizedJob) -> Footprint | NoFootprint:
         """Estimate one worker's memory, or say why that cannot be done."""
         job = configuration.job
         model = Job(workload=job.workload, model_size=job.model_size, params=job.params, batch_per_worker=2)
@@ -63,7 +63,7 @@ class Estimator:
         peaks = {name: int(sizes.max()) for name, sizes in parts.items()}
         return Footprint(batch, int(sum(parts.values()).max()), peaks, self._flops_if_countable(model))  # type: ignore[union-attr]
 
-    def _timeline(self, configuration: Configuration) -> Timeline:
+    def _timeline(self, configuration: SizedJob) -> MemoryTimeline:
         """Record one step. DDP cannot run on fake tensors, so it is one worker's step with DDP's buckets added."""
         job, copies = _shortened(configuration.job)
         workers = configuration.workers
@@ -71,7 +71,7 @@ class Estimator:
         in_buckets = job.backend == "torch-ddp" and job.tensor_parallel == 1 and workers > 1
         with self._faked(job, 1 if in_buckets else workers) as (session, batch), kernels:
             block = torch_layout.blocks(session.job)[1] if copies > 1 else None
-            return Timeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
+            return MemoryTimeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
 
     def _has_flash(self) -> bool:
         """Return whether the GPU has flash attention, which came with TF32. With no GPU to ask, assume a recent one."""
@@ -130,7 +130,7 @@ class Estimator:
             yield session, batch
 
 
-def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
+def _simplest_alike(configuration: SizedJob, model: Job) -> SizedJob:
     """Return the simplest configuration with the same memory use, so that alike ones share one recorded step.
 
     `model` is the job with only its workload, size and params set.
@@ -147,7 +147,7 @@ def _simplest_alike(configuration: Configuration, model: Job) -> Configuration:
         grad_accumulation=min(job.grad_accumulation, 2),
         options={name: value for name, value in job.options.items() if name in _SHAPE_MEMORY},
     )
-    return Configuration(simplest, replicas * job.tensor_parallel, on_gpu=configuration.on_gpu)
+    return SizedJob(simplest, replicas * job.tensor_parallel, on_gpu=configuration.on_gpu)
 
 
 def _ungrouped(shapes: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
-from orchestrator.memory.task import Configuration, MemoryResult, MemoryTask
+from orchestrator.memory.task import MemoryResult, MemoryTask, SizedJob
 from orchestrator.quantities import size
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
 from orchestrator.spec.placement import ClusterNode
@@ -89,12 +89,12 @@ class MemoryPlanner:
             return [NoFootprint((result.error or "").partition("\n")[0])] * len(points)
         return result.footprints
 
-    def _configuration(self, point: Point) -> Configuration:
+    def _configuration(self, point: Point) -> SizedJob:
         job = job_at(self._sweep, point)
         if job.options.get("sharding") == "hybrid":  # The estimate has no nodes to shard inside.
             job = replace(job, options={"shard_size": point.replicas // point.nodes} | job.options)
         fill_bytes = self.limit_bytes(point) if point.max_batch else None
-        return Configuration(job, point.workers, fill_bytes, on_gpu=point.device == "gpu")
+        return SizedJob(job, point.workers, fill_bytes, on_gpu=point.device == "gpu")
 
     def _fitted(self, point: Point, estimate: Footprint | NoFootprint) -> Point:
         if isinstance(estimate, NoFootprint):

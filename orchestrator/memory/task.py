@@ -16,7 +16,7 @@ _ESTIMATOR = "orchestrator.memory.estimator:Estimator"  # It imports torch, so o
 
 
 @dataclass(frozen=True)
-class Configuration:
+class SizedJob:
     """A job on so many workers, whose memory is wanted."""
 
     job: Job
@@ -43,7 +43,7 @@ class MemoryResult(Result):
 class MemoryTask(Task[MemoryResult]):
     """Estimate each configuration on fake tensors. All must be of the trial's own workload."""
 
-    configurations: tuple[Configuration, ...]
+    configurations: tuple[SizedJob, ...]
 
     result_type = MemoryResult
 

@@ -12,7 +12,7 @@ BATCH = 1009
 """The batch of the recorded step. It is a prime, so a tensor whose size it divides is one that grows with the batch."""
 
 
-class Timeline:
+class MemoryTimeline:
     """The bytes that one worker holds at each moment of a step, by part: weights, gradients, and so on.
 
     A deep model is recorded with only a few blocks. The storages of one of them, its weights, gradients, optimizer

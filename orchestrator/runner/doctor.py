@@ -15,7 +15,7 @@ from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.links import TIMEOUT_S, measure_link
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import environment
-from orchestrator.runner.self_test import Answer, self_test
+from orchestrator.runner.self_test import SelfTestAnswer, self_test
 from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import Point
@@ -34,7 +34,7 @@ class CheckUp:
     links: list[LinkRow]
     warnings: list[Note | str]
     """What failed comes first."""
-    self_test: list[Answer] | None = None
+    self_test: list[SelfTestAnswer] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self), "links": [row._asdict() for row in self.links]}
@@ -47,7 +47,7 @@ def check_up(executor: Executor, progress: Progress, with_self_test: bool = Fals
     doctor = _Doctor(dispatcher)
     probes = doctor.working_probes()
     links = [row for point in probes[1:] for row in doctor.links_of(point)]
-    answers: list[Answer] | None = None
+    answers: list[SelfTestAnswer] | None = None
     if with_self_test:
         answers = doctor.self_test(executor, progress, probes) if probes else []
     nodes = environment(sweep, dispatcher.nodes)["nodes"]
@@ -95,7 +95,7 @@ class _Doctor:
                 self.failures.append(why)
         return result.links
 
-    def self_test(self, executor: Executor, progress: Progress, probes: list[Point]) -> list[Answer]:
+    def self_test(self, executor: Executor, progress: Progress, probes: list[Point]) -> list[SelfTestAnswer]:
         """Run the self-test on the first two of `probes`, record what went wrong, and return its answers."""
         several = probes[1] if len(probes) > 1 else probes[0]
         answers, remarks = self_test(executor, progress, probes[0], several)

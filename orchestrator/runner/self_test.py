@@ -29,7 +29,7 @@ MANTISSA_BITS = {"fp32": 23, "tf32": 10, "bf16": 7, "fp16": 10}
 
 
 @dataclass(frozen=True)
-class Answer:
+class SelfTestAnswer:
     """One figure of the self-test, beside the right one."""
 
     name: str
@@ -48,14 +48,16 @@ class _Question:
     """Extracts the figure from a `TimeResult`."""
     margin: float = 0
 
-    def answer(self, result: TimeResult) -> Answer:
+    def answer(self, result: TimeResult) -> SelfTestAnswer:
         got = self.read(result) if result.measured else result.status
         if isinstance(got, float | int) and not isinstance(self.expected, str):
-            return Answer(self.name, abs(got - self.expected) <= self.margin, self.expected, got)
-        return Answer(self.name, got == self.expected, self.expected, got)
+            return SelfTestAnswer(self.name, abs(got - self.expected) <= self.margin, self.expected, got)
+        return SelfTestAnswer(self.name, got == self.expected, self.expected, got)
 
 
-def self_test(executor: Executor, progress: Progress, one: Point, several: Point) -> tuple[list[Answer], list[str]]:
+def self_test(
+    executor: Executor, progress: Progress, one: Point, several: Point
+) -> tuple[list[SelfTestAnswer], list[str]]:
     """Run the trials whose answers are known. Return the answers, and remarks on skipped or wrong ones.
 
     `one` is a point with one worker. `several` is the point for the all-reduce.

@@ -19,7 +19,7 @@ from orchestrator.sweep.model import Sweep
 from orchestrator.trial.trial import Task
 from orchestrator.tuning import seeded
 from orchestrator.tuning.candidates import Candidate
-from orchestrator.tuning.records import Records
+from orchestrator.tuning.records import TrialRecords
 from orchestrator.tuning.seeded import PASSED, SeededCheck
 from orchestrator.tuning.space import Space
 from orchestrator.tuning.tasks import CandidateTask, EditedTimeTask, SeededTask
@@ -50,7 +50,7 @@ class Bench:
         sweep: Sweep,
         space: Space,
         schedule: Schedule | None,
-        records: Records,
+        records: TrialRecords,
         dispatcher: Dispatcher,
         progress: Progress,
     ) -> None:

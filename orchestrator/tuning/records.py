@@ -12,7 +12,7 @@ from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 
 
-class Records(Protocol):
+class TrialRecords(Protocol):
     """A table of trials. A *stage* names what a trial was run for, such as the search or a confirmation."""
 
     def find(self, point: Point, stage: str, repeat: int) -> Row | None:

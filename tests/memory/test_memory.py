@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.memory.task import Configuration, MemoryTask
+from orchestrator.memory.task import MemoryTask, SizedJob
 from tests.large import LAYOUTS, config, layout, real_size_job
 
 JOB = {"workload": "large_jobs.py:split", "model_size": 256}
@@ -21,7 +21,7 @@ def build(ctx):
 
 def estimates(bench, job, *layouts, on_gpu=False):
     trials = [bench.trial(**job, **each) for each in layouts]
-    configurations = [Configuration(t.target, t.resources.workers, t.resources.memory_bytes, on_gpu) for t in trials]
+    configurations = [SizedJob(t.target, t.resources.workers, t.resources.memory_bytes, on_gpu) for t in trials]
     outcome = bench.run(**job, task=MemoryTask(tuple(configurations)))
     assert outcome.status == "ok", f"{outcome.error}\n{outcome.log}"
     return outcome.footprints
@@ -81,7 +81,7 @@ def test_the_estimate_for_a_gpu_needs_no_cuda(bench, tmp_path, name, allocated_g
 def test_a_gpus_kernels_work_in_a_split_layout_and_leave_no_trace(bench, tmp_path):
     job = {"workload": config(tmp_path, attention_dropout=0.1), "params": {"seq_len": 256}, "precision": "bf16"}
     trial = bench.trial(**job, **layout("fsdp-tp2", global_batch=64, activation_checkpointing=True))
-    on_cpu, on_gpu = (Configuration(trial.target, 4, on_gpu=on) for on in (False, True))
+    on_cpu, on_gpu = (SizedJob(trial.target, 4, on_gpu=on) for on in (False, True))
     gpu, cpu_afterwards = bench.run(**job, task=MemoryTask((on_gpu, on_cpu))).footprints
     assert gpu.peak_bytes < cpu_afterwards.peak_bytes / 2
     assert [cpu_afterwards] == bench.run(**job, task=MemoryTask((on_cpu,))).footprints

@@ -291,3 +291,14 @@ def test_lightning_counts_its_batch_on_any_number_of_workers(measure, folder, wo
     two_views = (folder / "lit.py").read_text().replace("    def training_step(self, batch):\n", TWO_VIEWS)
     assert TWO_VIEWS in two_views
     assert measure("train.py 8", source=two_views, workers=workers).measured.samples_per_step == 8 * workers
+
+
+@pytest.mark.parametrize("layout", ["jagged", "strided"])
+def test_the_tokens_of_a_nested_tensor_are_its_sequences_lengths(measure, layout):
+    loop = f"""
+batch = torch.nested.nested_tensor([torch.randn(3, 16), torch.randn(7, 16)], layout=torch.{layout})
+while True:
+    sum(sequence.sum() for sequence in model(batch).unbind()).backward()
+    optimizer.step()
+"""
+    assert measure(source=TORCH + OPTIMIZER + loop, count="tokens").measured.samples_per_step == 10

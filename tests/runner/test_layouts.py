@@ -9,7 +9,7 @@ import pytest
 import orchestrator
 from orchestrator.analysis.advice import Goal
 from orchestrator.errors import InputError
-from orchestrator.memory.task import Configuration
+from orchestrator.memory.task import SizedJob
 from orchestrator.report.charts import figures
 from orchestrator.report.layouts import layouts
 from orchestrator.report.wording import word
@@ -41,7 +41,7 @@ def trains(trial):
         trial,
         step_s,
         tensor_parallel=ways,
-        peak_memory_bytes=footprint(Configuration(trial.target, trial.resources.workers)).peak_bytes,
+        peak_memory_bytes=footprint(SizedJob(trial.target, trial.resources.workers)).peak_bytes,
     )
 
 

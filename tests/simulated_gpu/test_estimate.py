@@ -2,14 +2,14 @@
 
 import pytest
 
-from orchestrator.memory.task import Configuration, MemoryTask
+from orchestrator.memory.task import MemoryTask, SizedJob
 from tests.large import config, real_size_job
 
 pytestmark = pytest.mark.simulated_gpu
 
 
 def estimate(bench, job):
-    task = MemoryTask((Configuration(bench.trial(**job).target, 1, on_gpu=True),))
+    task = MemoryTask((SizedJob(bench.trial(**job).target, 1, on_gpu=True),))
     [footprint] = bench.run(**job, device="gpu", task=task).footprints
     return footprint
 

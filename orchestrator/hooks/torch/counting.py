@@ -134,7 +134,7 @@ class SampleCounter:
     def _tokens(self, model: Any, first: Any, kwargs: Any) -> int:
         """Return the tokens of a pass, or 0 if it is no language model's and tokens were not asked for."""
         if getattr(first, "is_nested", False):
-            return int(first.size(0)) if self._count_tokens else 0
+            return _nested_length(first) if self._count_tokens else 0
         if id(model) not in self._reads_tokens:
             self._reads_tokens[id(model)] = "input_ids" in kwargs or self._is_language_model(model, first)
         if self._reads_tokens[id(model)] or self._count_tokens:
@@ -199,3 +199,10 @@ def _storage(value: Any) -> Any:
     with contextlib.suppress(AttributeError, RuntimeError, NotImplementedError):
         return weakref.ref(value.untyped_storage())
     return None
+
+
+def _nested_length(sequences: Any) -> int:
+    """Return the total length of a nested tensor's sequences, without waiting for the device."""
+    if sequences.layout == torch.jagged:
+        return int(sequences.values().size(0))
+    return sum(len(sequence) for sequence in sequences.unbind())

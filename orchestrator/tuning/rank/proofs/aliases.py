@@ -20,7 +20,7 @@ MOST_INSTANCES = 200  # of one class. More are a data set's records.
 MOST_LIBRARY_DEPTH = 4  # A trainer holds its loader a few objects deep. Beyond that lies the whole interpreter.
 
 
-class Share(enum.Flag):
+class Aliasing(enum.Flag):
     """How a value may alias the watched objects: not at all, by being one, by containing one, or both."""
 
     NONE = 0
@@ -31,7 +31,7 @@ class Share(enum.Flag):
 
 
 class Aliases:
-    """Records, for each live variable and attribute, whether it is or contains a watched object: its `Share`.
+    """Records, for each live variable and attribute, whether it is or contains a watched object: its `Aliasing`.
 
     The search starts from the user's globals, frames and objects, and goes through containers, closures and attributes.
     """
@@ -41,10 +41,10 @@ class Aliases:
     ) -> None:
         """Search for aliases of `watched`. Objects in `bulk`, by id, are watched too, but not looked into."""
         self._bulk = bulk
-        self.variables: dict[tuple[ast.AST, str], Share] = defaultdict(lambda: Share.NONE)
-        self.own_attributes: dict[str, Share] = defaultdict(lambda: Share.NONE)
+        self.variables: dict[tuple[ast.AST, str], Aliasing] = defaultdict(lambda: Aliasing.NONE)
+        self.own_attributes: dict[str, Aliasing] = defaultdict(lambda: Aliasing.NONE)
         """By name, for the attributes of the watched objects."""
-        self.other_attributes: dict[str, Share] = defaultdict(lambda: Share.NONE)
+        self.other_attributes: dict[str, Aliasing] = defaultdict(lambda: Aliasing.NONE)
         """By name, for the attributes of all other objects."""
         self.fields: set[str] = set()
         """The names under which a watched object holds a value, and not a method."""
@@ -55,7 +55,7 @@ class Aliases:
         self._program = program
         self._watched = {id(value): value for value in watched}
         self._memories = {memory_of(value) for value in self._watched.values()} - {None}
-        self._seen: dict[int, tuple[Any, Share]] = {}
+        self._seen: dict[int, tuple[Any, Aliasing]] = {}
         """By identity. Each value is held on to, so that no other can take its id."""
         self._pending: deque[tuple[Any, int]] = deque()
         """The objects to look into, each with how many objects of libraries lie between it and the user's code."""
@@ -86,26 +86,26 @@ class Aliases:
         for name, value in variables:
             self.variables[self._program.owner(scope, name), name] |= self._named(name, value, 0)
 
-    def _named(self, name: str, value: Any, depth: int) -> Share:
-        """Return the `Share` of the value called `name`, and record the name if it is a watched object's method."""
+    def _named(self, name: str, value: Any, depth: int) -> Aliasing:
+        """Return the `Aliasing` of the value called `name`, and record the name if it is a watched object's method."""
         if type(value) in (BuiltinMethodType, MethodType) and id(value.__self__) in self._watched:
             self.bound_methods[name] = value.__name__
         return self._share(value, depth)
 
-    def _share(self, value: Any, depth: int) -> Share:
+    def _share(self, value: Any, depth: int) -> Aliasing:
         """Return whether a live value is or contains a watched object. Queue other objects to be looked into."""
         if known.is_immutable(value):
-            return Share.NONE
+            return Aliasing.NONE
         if id(value) in self._seen:
             return self._seen[id(value)][1]
         is_watched = id(value) in self._watched or any(id(value) in bulk for bulk in self._bulk)
-        share = Share.BOTH if is_watched or memory_of(value) in self._memories else Share.NONE
+        share = Aliasing.BOTH if is_watched or memory_of(value) in self._memories else Aliasing.NONE
         self._seen[id(value)] = value, share  # before the items, since a container may hold itself
         if issubclass(type(value), CONTAINERS):
             if type(value) in CONTAINERS:  # It has no attributes, so its items alone decide about its parts.
-                share &= Share.ITSELF
+                share &= Aliasing.ITSELF
             if self._holds_watched(value, depth):
-                share |= Share.PARTS
+                share |= Aliasing.PARTS
             self._seen[id(value)] = value, share
         if type(value) not in CONTAINERS and id(value) not in self._watched:
             self._pending.append((value, depth))

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.spec.tuning import Finding
 from orchestrator.tuning.rank.proofs import known
-from orchestrator.tuning.rank.proofs.aliases import Aliases, Share
+from orchestrator.tuning.rank.proofs.aliases import Aliases, Aliasing
 from orchestrator.tuning.rank.proofs.flow import Flow, Use
 from orchestrator.tuning.rank.proofs.program import (
     CONSTRUCTORS,
@@ -51,7 +51,7 @@ def fetching_has_effects(program: Program, reach: Reach, collate: Any = None) ->
             yield f"{program.place(node)} assigns to `{node.names[0]}` while fetching"
         if isinstance(node, ast.Call) and _writes_a_file(node):
             yield f"{program.place(node)} writes a file while fetching"
-    collating = [(function, Share.PARTS) for function in _definitions(program, collate)]
+    collating = [(function, Aliasing.PARTS) for function in _definitions(program, collate)]
     flow = Flow(program, Aliases(program, [], reach.objects.values(), reach.bulk), region, collating, transforms=True)
     for use in flow.sorted_uses():
         if use.kind == "sets" or _may_change(program, use):
