@@ -33,7 +33,7 @@ def fetch(
 
 
 def _report(fetched: "FetchedResults", job_id: str, address: str) -> None:
-    """Print where the results are, or raise an error that says why there are none."""
+    """Print the results' folder or URI, warning if the job has not succeeded. Raise if there are no results."""
     from orchestrator.secrets import redact
 
     job = fetched.job

@@ -69,7 +69,7 @@ def _headed_log(outcome: Outcome) -> str:
 
 
 def _disturbance(outcomes: Sequence[Outcome]) -> tuple[Disturbance, ...]:
-    """List what disturbed each node once, the worst last."""
+    """Return the distinct disturbances, named by node if there are several, by rising share of the trial's time."""
     disturbances = set()
     for outcome in outcomes:
         where = f", node {outcome.process.node}" if outcome.process.nodes > 1 else ""

@@ -67,7 +67,8 @@ class Stage:
     def group(self, ranks: Sequence[int], name: str = "", backend: str = "gloo") -> Group:
         """Return a simulated group of these ranks, whose collectives take the time of the link between them.
 
-        It holds the host where `backend` would. An empty name stands for the device's default backend.
+        On GPUs, unless `backend` is gloo, its barriers and object collectives block the CPU until the GPU gets there.
+        An empty `backend` stands for the device's default.
         """
         nodes, size = len({rank // self._local for rank in ranks}), len(ranks)
         link, wire = self._links.between if nodes > 1 else self._links.inside, self._wires[nodes > 1]

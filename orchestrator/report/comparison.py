@@ -59,7 +59,7 @@ def _show_matches(console: Console, comparison: Comparison, shown: set[str]) -> 
     if len(matches) > _MOST_ROWS:  # The worst must not be the rows that are cut.
         matches.sort(key=lambda match: (not match.trips, match.ratio.value if match.ratio else 0))
     rows = [_row(comparison, match, shown) for match in matches[:_MOST_ROWS]]
-    sides = [f"{side} (rehearsed)" if side == comparison.rehearsal else side for side in ("before", "after")]
+    sides = [_heading(comparison, side) for side in ("before", "after")]
     header = ("point", *sides, "after / before", "", "miss" if comparison.rehearsal else "")
     console.print(table(header, rows))
     show_left_out(console, len(matches) - len(rows))
@@ -88,6 +88,14 @@ def _show_differences(console: Console, comparison: Comparison) -> None:
         rows.append(["-" if value is None else labels.plain(value) for value in astuple(difference)])
     if rows:
         console.print(Text("\nWhat differs", "bold"), table(("", "before", "after"), rows))
+
+
+def _heading(comparison: Comparison, side: str) -> str:
+    """Name one side of the comparison, with its basis if it alone was not measured."""
+    if side != comparison.rehearsal:
+        return side
+    bases = {getattr(match, side).key.get("basis") for match in comparison.matches}
+    return f"{side} (simulated)" if "simulated" in bases else f"{side} (rehearsed)"
 
 
 def _misses(comparison: Comparison) -> str:

@@ -167,7 +167,7 @@ class _Loop:
         return runnable
 
     def _fitted(self, points: Sequence[Point]) -> list[Point]:
-        """Return the points as the memory planner fits them: with memory estimated, and `max` batches chosen."""
+        """Return the points with memory estimates, `max` batches chosen, and an obstacle on any that cannot fit."""
         fitted = []
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)

@@ -219,7 +219,10 @@ def _changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> str:
 
 
 def _settings_digests(sweep: Sweep, names: Iterable[str], code: Container[str]) -> dict[str, str]:
-    """Digest those of these files that are small and of a kind that holds settings. Data and checkpoints may change."""
+    """Return digests of the small settings files among `names`, but for those that are in `code` already.
+
+    Data and checkpoints are left out, so that a change to them does not prevent resuming.
+    """
     chosen = [name for name in map(os.path.normpath, names) if name.endswith(SETTINGS_SUFFIXES) and name not in code]
     digests = _digests(sweep, sorted(chosen))
     return {name: digest for name, digest in digests.items() if digest != ABSENT}

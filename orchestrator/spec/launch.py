@@ -12,7 +12,7 @@ Start = Literal["typed", "line", "ranks", "copies", "ray_train"]
 
 - `line`: it calls a launcher itself, so its line is followed to the training process.
 - `ranks`: it wants a rank even when it is alone.
-- `copies`: its processes cannot join each other here, so each runs as if alone.
+- `copies`: its processes cannot join each other here, so each is started as if alone, and the probe averages them.
 - `ray_train`: it builds its own Ray Train trainer.
 """
 

@@ -8,6 +8,7 @@ import pytest
 import orchestrator
 from orchestrator.analysis.compare import compare
 from orchestrator.measure.measurements import replicas_differ
+from orchestrator.report import comparison
 from tests.fake_executor import HARDWARE, FakeExecutor, run_on
 from tests.trials import make_trial
 
@@ -62,3 +63,12 @@ def test_only_computed_replicas_are_compared(simulated):
     trial = make_trial(workload="mlp", backend="torch-ddp", batch_per_worker=1, workers=2, simulated=simulated)
     trained = SimpleNamespace(weights=[[0.0], [1.0]])
     assert replicas_differ(trial, [SimpleNamespace(report=SimpleNamespace(trained=trained))]) != simulated
+
+
+def test_a_comparison_with_a_real_run_names_the_simulated_side(tmp_path, capsys):
+    for name, gpu in (("real", None), ("simulated", "H100")):
+        run_on(executor(gpu), SWEEP, tmp_path / name)
+    comparison.show(
+        compare(orchestrator.load(tmp_path / "real").tables, orchestrator.load(tmp_path / "simulated").tables)
+    )
+    assert "after (simulated)" in capsys.readouterr().out

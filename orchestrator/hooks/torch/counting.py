@@ -188,7 +188,7 @@ def _takes_sequences_first(layer: Any) -> bool:
 
 
 def _with_gradients(output: Any) -> list[Any]:
-    """Return the tensors of a model's output that a backward pass can go through."""
+    """Return the tensors of a model's output that have a `grad_fn`."""
     values: list[Any] = []
     map_arrays(values.append, dict(output) if isinstance(output, dict) else output)
     return [value for value in values if getattr(value, "grad_fn", None) is not None]

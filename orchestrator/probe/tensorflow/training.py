@@ -59,7 +59,10 @@ class TensorFlowProbe:
             probe.note(Note("probe.partly_explained", can_replay=bool(probe.feeders)))
 
     def _check_replicas(self, seen: events.ReplicasSeen) -> None:
-        """End the trial if the script's replicas are not its workers. With no strategy, have it rerun as copies."""
+        """End the trial if the script's replicas are not its workers.
+
+        A script with no strategy is started again as single-replica copies, whose weights are averaged in each step.
+        """
         probe = self._probe
         script, workers = probe.script, probe.resources.workers
         if not seen.has_strategy and workers > 1 and script.start == "typed":

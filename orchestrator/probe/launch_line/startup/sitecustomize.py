@@ -60,7 +60,10 @@ def _is_a_read(event: str, arguments: tuple[Any, ...]) -> bool:
 
 
 def watch(order: dict[str, Any]) -> None:
-    """Log the files that this Python reads. Once it is known to train, write how it was started, and block for ever."""
+    """Log the files that this Python reads. Once it is known to train, write how it was started, and block for ever.
+
+    `order` gives the `folder` to write in, the `files` to snapshot, and the `prefix` of our Python environment.
+    """
     folder = Path(order["folder"])
     words = _arguments()
     record = {
