@@ -77,9 +77,14 @@ class FakeExecutor:
 
 
 class Listener(list):
-    """What a sweep says."""
+    """The notes that a sweep says."""
 
-    say = list.append
+    def say(self, note):
+        word(note)  # A note that cannot be worded would end a real sweep.
+        self.append(note)
+
+    def coded(self, code):
+        return [note for note in self if note.code == code]
 
     def expect(self, trials, at_most=False, within_s=None):
         pass

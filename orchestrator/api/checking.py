@@ -4,6 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from orchestrator.api.running import open_executor
+from orchestrator.spec.note import Note
 
 if TYPE_CHECKING:
     from orchestrator.runner.doctor import CheckUp
@@ -20,5 +21,5 @@ def doctor(*, address: str | None = None, ray: bool = True, self_test: bool = Fa
         from orchestrator.runner.doctor import check_up
 
         with ProgressDisplay() as progress:
-            progress.say(f"Using {executor}.")
+            progress.say(Note("progress.using", executor=str(executor)))
             return worded(check_up(executor, progress, self_test))

@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.report.renderer import RENDERER
 from orchestrator.results.location import lasting_output
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.note import Note
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
@@ -64,7 +65,7 @@ def run_with(
             check_folder(folder)
             pictures.warm_up()
             with ProgressDisplay() as progress:
-                progress.say(f"Using {executor}.")
+                progress.say(Note("progress.using", executor=str(executor)))
                 wait_for_nodes(executor, sweep, progress.say)
                 run_sweep(sweep, folder, executor, progress, retry_failed, held, word, rehearsals, try_fixes)
         results = Results(read_tables(folder), folder)
@@ -72,7 +73,7 @@ def run_with(
     return results
 
 
-def wait_for_nodes(executor: "LocalExecutor | RayExecutor", sweep: Sweep, say: Callable[[str], None]) -> None:
+def wait_for_nodes(executor: "LocalExecutor | RayExecutor", sweep: Sweep, say: Callable[[Note], None]) -> None:
     """On a cluster that has an autoscaler, ask for the nodes that the sweep lacks, and wait for them."""
     from orchestrator.executors.ray.autoscaling import grow
     from orchestrator.executors.ray.executor import RayExecutor

@@ -10,6 +10,7 @@ from orchestrator.api.running import open_executor, wait_for_nodes
 from orchestrator.errors import InputError
 from orchestrator.remedies.remedy import ALLOWABLE
 from orchestrator.results.location import lasting_output
+from orchestrator.spec.note import Note
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.reading import read_sweep
 
@@ -46,7 +47,7 @@ def tune(
             folder = Folder(lasting_output(os.fspath(output) if output else None, f"{sweep.name}-tune"))
             check_folder(folder)
             with ProgressDisplay() as progress:
-                progress.say(f"Using {executor}.")
+                progress.say(Note("progress.using", executor=str(executor)))
                 spent_s = time.monotonic() - began  # As in `run`, the wait for nodes is no part of the budget.
                 wait_for_nodes(executor, sweep, progress.say)
                 tuned = tune_sweep(sweep, folder, executor, progress, allowed, held, word, retry_failed, spent_s)

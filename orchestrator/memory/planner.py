@@ -10,6 +10,7 @@ from orchestrator.errors import OrchestratorError
 from orchestrator.memory.task import MemoryResult, MemoryTask, SizedJob
 from orchestrator.quantities import size
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
@@ -30,7 +31,7 @@ class MemoryPlanner:
         sweep: Sweep,
         nodes: Sequence[ClusterNode],
         run: Callable[[Point, MemoryTask], MemoryResult],
-        say: Callable[[str], None],
+        say: Callable[[Note], None],
     ) -> None:
         """Take `run`, which carries out a `MemoryTask` in one process with a point's settings."""
         self._sweep = sweep
@@ -68,7 +69,7 @@ class MemoryPlanner:
                 if isinstance(estimate, NoFootprint) and not estimate.impossible:
                     reasons.add(estimate.why)
             for why in reasons:
-                self._say(f"The memory of {alike[0].workload} could not be estimated on fake tensors: {why}")
+                self._say(Note("progress.memory_not_estimated", workload=alike[0].workload, why=why))
         return [fitted.get(point.id, point) for point in points]
 
     def at_batch(self, point: Point, batch: int) -> Point:

@@ -10,8 +10,10 @@ from rich.text import Text
 
 from orchestrator import quantities as words
 from orchestrator.analysis import labels
+from orchestrator.report.wording import word
 from orchestrator.results.rows import TrialRow
 from orchestrator.secrets import redact_known
+from orchestrator.spec.note import Note
 
 _LAYOUT_OPTIONS = ("options.shard_size", "options.activation_checkpointing")
 
@@ -46,7 +48,10 @@ class ProgressDisplay:
         if self._live:
             self._bar.stop()
 
-    def say(self, message: str) -> None:
+    def say(self, note: Note) -> None:
+        self._print(word(note))
+
+    def _print(self, message: str) -> None:
         message = redact_known(message)
         if self._live:
             self._console.print(Text(labels.plain(message)))
@@ -75,9 +80,9 @@ class ProgressDisplay:
             self._task, completed=self._done, total=self._total, description=labels.plain(f"{left}  {line}")
         )
         if not self._live:
-            self.say(f"[{self._done}/{self._total}] {line}" + (f" ({left})" if left else ""))
+            self._print(f"[{self._done}/{self._total}] {line}" + (f" ({left})" if left else ""))
         elif row.result.status != "ok":
-            self.say(line)
+            self._print(line)
 
     def _time_left(self) -> str:
         """Say how long the remaining trials will take, at the pace so far."""

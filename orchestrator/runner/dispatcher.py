@@ -21,6 +21,7 @@ from orchestrator.runner.retakes import Retakes
 from orchestrator.runner.withholding import Withholding
 from orchestrator.secrets import redact
 from orchestrator.spec.launch import Start, plain_launch
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import Placement
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TimeResult
@@ -146,7 +147,7 @@ class Dispatcher:
             out_of_memory = "OutOfMemoryError" in cause or "low on memory" in cause  # Ray's own words
             if not out_of_memory:
                 gist = cause.partition("\n")[0][:100].rstrip(".:")
-                self._progress.say(f"A worker or a node was lost ({gist}). Setting up again to repeat the trial.")
+                self._progress.say(Note("progress.worker_lost", cause=gist))
             self._ready = False
             self.nodes = self._within(ANSWER_S, self._executor.nodes)
             if out_of_memory:
@@ -178,7 +179,7 @@ class Dispatcher:
                 self._ready = True
                 return
             if wait_s < limit_s:
-                self._progress.say(f"Other work holds what this sweep needs. Waiting up to {limit_s:g} s for it.")
+                self._progress.say(Note("progress.cluster_busy", limit_s=limit_s))
         raise OrchestratorError(
             f"The cluster's workers were not free within {limit_s:g} s. `ray status` shows what holds them."
         )

@@ -9,7 +9,6 @@ from orchestrator.backends import BACKENDS
 from orchestrator.executors import Executor
 from orchestrator.frameworks import FRAMEWORKS
 from orchestrator.measure.tasks import CheckTask
-from orchestrator.quantities import counted, placed
 from orchestrator.results.schema import FORMAT_VERSION
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.links import TIMEOUT_S, measure_link
@@ -60,7 +59,7 @@ class _Doctor:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self.failures = list(_unreadable(dispatcher.nodes))
-        self.warnings: list[Note | str] = [*_mismatches(dispatcher.nodes)]
+        self.warnings = [*_gpu_warnings(dispatcher.nodes), *_mismatches(dispatcher.nodes)]
         gpu_type = simulated_gpu_of(dispatcher.nodes)
         if gpu_type:
             self.warnings.append(Note("trial.simulated", gpu_type=gpu_type))
@@ -75,7 +74,7 @@ class _Doctor:
             if all(node.hardware.versions[framework.name] for node in nodes)
         ]
         if not backends:
-            self.failures.append("Nothing could be tried: neither PyTorch nor TensorFlow is installed on every node.")
+            self.failures.append(Note("doctor.no_framework"))
             return []
         if with_gpus:
             return self._first_that_trains([_probes(nodes, backend, gpu=True) for backend in backends])
@@ -88,7 +87,7 @@ class _Doctor:
         result = measure_link(self._dispatcher, point)
         self.warnings += [warning for warning in dict.fromkeys(result.warnings) if warning not in self.warnings]
         if result.error:
-            why = f"The all-reduce of {placed(point.workers, point.nodes)} failed: {result.error}"
+            why = Note("doctor.all_reduce_failed", workers=point.workers, nodes=point.nodes, error=result.error)
             if result.status == "skipped":
                 self.warnings.append(why)
             else:
@@ -100,11 +99,11 @@ class _Doctor:
         several = probes[1] if len(probes) > 1 else probes[0]
         answers, remarks = self_test(executor, progress, probes[0], several)
         self.warnings += remarks
-        wrong = [answer.name for answer in answers if not answer.ok]
+        wrong = tuple(answer.name for answer in answers if not answer.ok)
         if wrong:
-            self.failures.append(f"The self-test got {counted(len(wrong), 'wrong answer')}: {'; '.join(wrong)}.")
+            self.failures.append(Note("doctor.wrong_answers", names=wrong))
         if not answers:
-            self.failures.append("No trial of the self-test could run.")
+            self.failures.append(Note("doctor.no_answers"))
         return answers
 
     def _first_that_trains(self, by_framework: list[list[Point]]) -> list[Point]:
@@ -146,42 +145,47 @@ def _probes(nodes: list[ClusterNode], backend: str, gpu: bool) -> list[Point]:
     ]
 
 
-def _cannot_train(dispatcher: Dispatcher, point: Point) -> str | None:
+def _cannot_train(dispatcher: Dispatcher, point: Point) -> Note | None:
     """Train three steps, and return why that failed, or None. Replicas that end up differing are a failure."""
     error = dispatcher.run(point, CheckTask(steps=3)).error
-    where = placed(point.workers, point.nodes, "GPU")
-    return error and f"{BACKENDS[point.backend].framework} cannot train on {where}: {error}"
+    if not error:
+        return None
+    framework = BACKENDS[point.backend].framework
+    return Note("doctor.cannot_train", framework=framework, workers=point.workers, nodes=point.nodes, error=error)
 
 
-def _unreadable(nodes: list[ClusterNode]) -> Iterator[str]:
-    """Yield a message for each node whose GPUs cannot be queried, or are fewer than Ray declares."""
+def _unreadable(nodes: list[ClusterNode]) -> Iterator[Note]:
+    """Yield a note for each node whose GPUs cannot be queried, or are fewer than Ray declares."""
     for node in nodes:
+        present = len(node.hardware.gpus)
         if node.hardware.gpu_error:
-            yield f"The GPUs of {node.address} cannot be read: {node.hardware.gpu_error}. Check `nvidia-smi` there."
-        elif node.gpus > len(node.hardware.gpus):
-            yield f"Ray declares {node.gpus} GPUs on {node.address}, and it has {len(node.hardware.gpus)}."
+            yield Note("doctor.gpus_unreadable", address=node.address, error=node.hardware.gpu_error)
+        elif node.gpus > present:
+            yield Note("doctor.gpus_missing", address=node.address, declared=node.gpus, present=present)
 
 
-def _mismatches(nodes: list[ClusterNode]) -> list[str]:
-    """Return warnings about GPUs that Ray does not offer or that lack peer access, and about unlike nodes."""
-    traits: dict[str, dict[str, list[str]]] = {}
-    warnings = []
+def _gpu_warnings(nodes: list[ClusterNode]) -> Iterator[Note]:
+    """Yield warnings about GPUs that Ray does not offer, or that lack peer access."""
     for node in nodes:
         machine = node.hardware
-        own_traits = {name: version or "not installed" for name, version in machine.versions.items()}
-        if machine.gpus:
-            own_traits |= {"The GPU": " + ".join(sorted(set(machine.gpus))), "The GPU driver": str(machine.gpu_driver)}
-        for name, value in own_traits.items():
-            traits.setdefault(name, {}).setdefault(value, []).append(node.address)
         if machine.gpus and not node.gpus:
-            warnings.append(
-                f"{node.address} has {counted(len(machine.gpus), 'GPU')} and offers none, so none was tried. "
-                f"See {ACCELERATOR.visibility_variable}, and Ray's --num-gpus."
-            )
+            variable = ACCELERATOR.visibility_variable
+            yield Note("doctor.gpus_not_offered", address=node.address, gpus=len(machine.gpus), variable=variable)
         if any("N" in row for row in machine.peer_to_peer):
-            warnings.append(f"Some GPUs on {node.address} cannot reach each other, so their traffic crosses the host.")
-    return warnings + [f"{name} differs: {_listed(values)}." for name, values in traits.items() if len(values) > 1]
+            yield Note("doctor.no_peer_access", address=node.address)
 
 
-def _listed(values: dict[str, list[str]]) -> str:
-    return "; ".join(f"{value} on {', '.join(addresses)}" for value, addresses in values.items())
+def _mismatches(nodes: list[ClusterNode]) -> Iterator[Note]:
+    """Yield a warning for each trait in which the nodes differ: a package's version, the GPU, or its driver."""
+    traits: dict[str, dict[str | None, list[str]]] = {}
+    for node in nodes:
+        machine = node.hardware
+        node_traits = {package: version or None for package, version in machine.versions.items()}
+        if machine.gpus:
+            node_traits |= {"gpu": " + ".join(sorted(set(machine.gpus))), "gpu_driver": str(machine.gpu_driver)}
+        for trait, value in node_traits.items():
+            traits.setdefault(trait, {}).setdefault(value, []).append(node.address)
+    for trait, by_value in traits.items():
+        if len(by_value) > 1:
+            groups = tuple((value, tuple(addresses)) for value, addresses in by_value.items())
+            yield Note("doctor.nodes_differ", trait=trait, groups=groups)

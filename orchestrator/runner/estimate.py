@@ -12,6 +12,7 @@ from orchestrator.memory.planner import MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
@@ -45,12 +46,12 @@ class Estimate:
 def estimate(
     sweep: Sweep,
     nodes: Sequence[ClusterNode],
-    say: Callable[[str], None] = lambda _: None,
+    say: Callable[[Note], None] = lambda _: None,
     rehearsals: Sequence[Rehearsal | None] = (None,),
 ) -> Estimate:
     """Plan the sweep without timing anything. Memory is estimated on this machine, for GPUs even where it has none."""
     if sweep.large and set(sweep.device) == {"gpu"} and not any(node.gpus for node in nodes):
-        say(f"There is no GPU here, so nodes of {USUAL_GPUS} GPUs are assumed.")
+        say(Note("progress.gpus_assumed", gpus=USUAL_GPUS))
         nodes = _assumed_nodes(sweep)
     memory = MemoryPlanner(sweep, nodes, partial(_estimate_here, sweep), say)
     expanded = expand(sweep, nodes)

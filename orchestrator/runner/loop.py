@@ -11,7 +11,6 @@ from orchestrator.guard import plan
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.memory.planner import BACK_OFF, MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
-from orchestrator.quantities import counted
 from orchestrator.results.folder import Folder
 from orchestrator.results.lock import locked
 from orchestrator.results.rows import TrialRow
@@ -27,7 +26,7 @@ from orchestrator.search.layouts import best_layout
 from orchestrator.search.rounds import LOOKS, Request, expected_trials, has_layouts, looks
 from orchestrator.spec.launch import without_variables
 from orchestrator.spec.link import Rehearsal
-from orchestrator.spec.note import Word
+from orchestrator.spec.note import Note, Word
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TimeResult
@@ -65,7 +64,7 @@ def run_sweep(
         try:
             _Loop(sweep, store, dispatcher, progress).run(points, follow_up)
         except BudgetSpent:
-            progress.say(f"The budget of {sweep.budget:g} s is spent. The same command with --output {folder} goes on.")
+            progress.say(Note("progress.budget_spent", budget_s=sweep.budget, folder=str(folder)))
 
 
 @contextlib.contextmanager
@@ -83,13 +82,13 @@ def opened(
     """Lock the folder and yield its store. On exit, save the executor's log, and after Ctrl-C say how to resume."""
     _refuse_without_a_guard(sweep, dispatcher.nodes, points)
     held.enter_context(locked(folder))
-    progress.say(f"Writing to {folder}")
+    progress.say(Note("progress.writing", folder=str(folder)))
     store = open_store(folder, sweep, dispatcher.nodes, points, retry_failed, tuning, word)
     try:
         yield store
     except KeyboardInterrupt:
         if holds_results(folder):
-            progress.say(f"Interrupted. Finished trials are kept: to go on, run again with --output {folder}")
+            progress.say(Note("progress.interrupted", folder=str(folder)))
         raise
     finally:
         with contextlib.suppress(OrchestratorError):  # On a full disk, the error that led here says more.
@@ -179,14 +178,14 @@ class _Loop:
         point_ids = {point.id for point in points}
         stored = sum(row["point_id"] in point_ids for row in self.store.rows.values())
         if stored:
-            self.progress.say(f"Resuming after {stored} trials.")
+            self.progress.say(Note("progress.resuming", trials=stored))
         if self.sweep.script and not any(profile_s(self.sweep, point) for point in points):
-            self.progress.say("With `explain` off only the first steps are seen: a warm-up may pass for steady.")
+            self.progress.say(Note("progress.not_profiled"))
         self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
         return stored
 
     def _estimate(self, point: Point, task: MemoryTask) -> MemoryResult:
-        self.progress.say(f"Estimating the memory of {counted(len(task.configurations), 'point')}.")
+        self.progress.say(Note("progress.estimating_memory", points=len(task.configurations)))
         result = self.dispatcher.run(point, task)
         self.store.log("memory", result.log)
         return result
@@ -200,18 +199,14 @@ class _Loop:
             point = self.largest[point.id] = self.memory.at_batch(point, first["batch_per_worker"])
         row = self.profiles.time(point, repeat, self._repeats_at_once(request))
         while point.max_batch and not first and row.result.status == "oom" and point.batch_per_worker > 1:
-            self.progress.say(f"A batch of {point.batch_per_worker} ran out of memory. Trying a smaller one.")
+            self.progress.say(Note("progress.smaller_batch", batch=point.batch_per_worker))
             point = self.largest[point.id] = self.memory.at_batch(point, int(BACK_OFF * point.batch_per_worker))
             row = self.profiles.time(point, repeat, 1)
         return row
 
     def _announce_more(self, done: int, most: int) -> None:
         bounded = self.sweep.search != "adaptive"
-        extent = "at most" if bounded else "or, if the job is noisy, more"
-        self.progress.say(
-            f"Some answers are still open, so the sweep goes on, to about {most} trials {extent}. "
-            "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
-        )
+        self.progress.say(Note("progress.more_trials", trials=most, bounded=bounded))
         self.progress.expect(most - done, at_most=bounded, within_s=self.dispatcher.left_s())
 
     def _measure(self, request: Request, points: Sequence[Point]) -> None:
@@ -245,9 +240,7 @@ class _Loop:
 
         if row.result.more and not self.shared_a_start:
             self.shared_a_start = True
-            self.progress.say(
-                "The script is slow to start, so one start serves several repeats. The intervals allow for it."
-            )
+            self.progress.say(Note("progress.shared_start"))
         for stored in rows:
             self.progress.finished(stored)
 

@@ -11,7 +11,6 @@ from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.pricing import FEWEST_STEPS
 from orchestrator.profiling.task import ProfileTask
 from orchestrator.profiling.trace import TraceTask
-from orchestrator.quantities import counted
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
@@ -66,9 +65,7 @@ class Profiles:
                 self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation)
                 warm_up_steps = self._warm_up_steps[point.id]
                 if warm_up_steps > sum(step.warmup for step in row.result.steps if step.rank == 0):
-                    self._progress.say(
-                        f"The job warms up for {warm_up_steps:,} steps, which its trials will now wait out."
-                    )
+                    self._progress.say(Note("progress.long_warm_up", steps=warm_up_steps))
                     row = self._time(point, repeat, repeats)
             except (BudgetSpent, KeyboardInterrupt, OrchestratorError) as interruption:
                 self.interruption = interruption
@@ -90,14 +87,17 @@ class Profiles:
         """Trace the least efficient of these points, and its baseline, unless that has been done."""
         chosen = self._worst_and_baseline(points)
         if not chosen:
-            self._progress.say("No trace was taken: that needs a timed point that runs PyTorch.")
+            self._progress.say(Note("progress.nothing_to_trace"))
         for point in chosen:
             name = f"traces/{point.id}-{point.workers}-workers.json.gz"
             if self._store.folder.exists(name):
                 continue
             result = self._dispatcher.run(point, TraceTask(self._warm_up_steps.get(point.id, 0)))
             self._store.add_trace(name, result.trace)
-            self._progress.say(f"Trace: {self._store.folder}/{name}" if result.trace else f"No trace: {result.error}")
+            if result.trace:
+                self._progress.say(Note("progress.traced", folder=str(self._store.folder), name=name))
+            else:
+                self._progress.say(Note("progress.trace_failed", error=result.error))
 
     def _worst_and_baseline(self, points: Sequence[Point]) -> list[Point]:
         """Return the least efficient point that can be traced, and its curve's baseline, or an empty list."""
@@ -138,9 +138,8 @@ class Profiles:
             self._pause_share[point.id] = whole_run.other_s / whole_run.step_time_s
         else:
             self._warm_up_steps[point.id] = 0
-            why = (result.error or "the script ended too soon").partition("\n")[0]
-            where = counted(point.workers, "worker")
-            self._progress.say(f"The whole run on {where} could not be timed, so its steady steps stand in: {why}")
+            error = result.error.partition("\n")[0] if result.error else None
+            self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
             self._store.log(f"{point.id}-watch", result.log)
 
 

@@ -4,10 +4,11 @@ import math
 from typing import Protocol
 
 from orchestrator.results.rows import TrialRow
+from orchestrator.spec.note import Note
 
 
 class Progress(Protocol):
-    def say(self, message: str) -> None: ...
+    def say(self, note: Note) -> None: ...
 
     def expect(self, trials: int, at_most: bool = False, within_s: float = math.inf) -> None:
         """Announce that about `trials` trials remain, or `at_most` so many, and that `within_s` of budget is left."""

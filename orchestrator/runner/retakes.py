@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.results.rows import TrialRow
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.hardware import Disturbance
+from orchestrator.spec.note import Note
 from orchestrator.spec.result import TimeResult
 
 CHOICE = "ORCHESTRATOR_DISTURBANCE"
@@ -40,7 +41,7 @@ class Retakes:
             self._in_vain = max(0, self._in_vain - 1 / CALM_TRIALS)
         retakes_before = self._retakes
         while row.result.disturbance and self._may_retake():
-            self._progress.say(f"The trial was disturbed by {row.result.disturbance[-1]}. Measuring it again.")
+            self._progress.say(Note("progress.retaking", cause=str(row.result.disturbance[-1])))
             other = again()
             if not other:
                 break
@@ -50,9 +51,7 @@ class Retakes:
             self._in_vain = self._in_vain + 1 if row.result.disturbance else 0
         if self._in_vain >= MOST_IN_VAIN and not self._gave_up:
             self._gave_up = True
-            self._progress.say(
-                "Measuring again does not help. While the machine stays disturbed, trials are only marked."
-            )
+            self._progress.say(Note("progress.retakes_in_vain"))
         return _with(row, disturbance=row.result.disturbance, retakes=self._retakes - retakes_before)
 
     def _may_retake(self) -> bool:

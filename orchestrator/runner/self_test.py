@@ -16,6 +16,7 @@ from orchestrator.guard.plan import CHOICE
 from orchestrator.measure.tasks import CheckTask, TimeTask
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
 from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
@@ -57,7 +58,7 @@ class _Question:
 
 def self_test(
     executor: Executor, progress: Progress, one: Point, several: Point
-) -> tuple[list[SelfTestAnswer], list[str]]:
+) -> tuple[list[SelfTestAnswer], list[Note]]:
     """Run the trials whose answers are known. Return the answers, and remarks on skipped or wrong ones.
 
     `one` is a point with one worker. `several` is the point for the all-reduce.
@@ -80,17 +81,21 @@ def self_test(
         line = f"python {file} {device} {BATCH} {PLANTED_S}"
         for job, point, questions in _trials(one, several):
             title = questions[0].name.partition(":")[0]
-            progress.say(f"Self-test: {title}")
+            progress.say(Note("progress.self_test", title=title))
             point = replace(point, workload=f"{file}:{job}", params=point.params | {"planted_s": PLANTED_S})
             result = _best_take(dispatcher_for(script=line) if job == "script" else jobs, point, questions)
-            why = (result.error or "").partition("\n")[0]
+            error = (result.error or "").partition("\n")[0]
             if result.status == "skipped":
-                remarks.append(f"The self-test leaves out {title}: {why}")
+                remarks.append(Note("doctor.self_test_skipped", title=title, error=error))
                 continue
             answers += [question.answer(result) for question in questions]
-            why = why or " and ".join(f"it was disturbed by {cause}" for cause in result.disturbance)
-            if why and not _all_right(questions, result):
-                remarks.append(f"In the self-test of {title}: {why}")
+            if _all_right(questions, result):
+                continue
+            if error:
+                remarks.append(Note("doctor.self_test_failed", title=title, error=error))
+            elif result.disturbance:
+                causes = tuple(map(str, result.disturbance))
+                remarks.append(Note("doctor.self_test_disturbed", title=title, causes=causes))
     return answers, remarks
 
 

@@ -10,7 +10,7 @@ from orchestrator.results.folder import Folder
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.loop import opened
 from orchestrator.runner.progress import Progress
-from orchestrator.spec.note import Word
+from orchestrator.spec.note import Note, Word
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.answer import answer
 from orchestrator.tuning.bench import Baseline, Bench
@@ -58,12 +58,12 @@ def tune_sweep(
 
 
 def _search_and_confirm(bench: Bench, baseline: Baseline, folder: Folder, progress: Progress) -> Tuned:
-    names = ", ".join(dimension.name for dimension in bench.space.dimensions)
-    progress.say(f"Searching {names or 'nothing: no remedy applies'}.")
+    names = tuple(dimension.name for dimension in bench.space.dimensions)
+    progress.say(Note("progress.searching", remedies=names))
     standings = Search(bench.space.dimensions, bench, bench.sweep.seed).run()
 
     if standings.best or standings.promising:
-        progress.say(f"Confirming {', '.join({**standings.best, **standings.promising})} afresh.")
+        progress.say(Note("progress.confirming", remedies=tuple({**standings.best, **standings.promising})))
         progress.expect(trials_to_confirm(standings))
     confirmation = Confirmation(standings, bench)
     confirmed = confirmation.confirm_best()

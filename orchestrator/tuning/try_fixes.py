@@ -20,6 +20,7 @@ from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.profiles import schedule_for
 from orchestrator.runner.progress import Progress
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.bench import Bench
@@ -102,9 +103,7 @@ def try_fixes(sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Prog
     if comparisons:
         _run(comparisons, rounds, points, dispatcher, progress)
     elif not list(store.fixes.rows()):
-        progress.say(
-            "No remedy was tried: no point has a cost that a setting would mend. `orchestrator tune` tries all."
-        )
+        progress.say(Note("progress.no_remedy_to_try"))
 
 
 def _bench(
@@ -145,7 +144,7 @@ def _run(
     comparisons: Sequence[_Comparison], rounds: int, points: Sequence[Point], dispatcher: Dispatcher, progress: Progress
 ) -> None:
     """Reserve workers for all the candidates, and time each comparison's candidates in `rounds` rounds."""
-    progress.say("Trying the remedies.")
+    progress.say(Note("progress.trying_remedies"))
     progress.expect(sum(comparison.records.count_missing(rounds) for comparison in comparisons))
     to_reserve = list(points)
     for bench, arms, _ in comparisons:

@@ -11,6 +11,7 @@ import orchestrator
 from orchestrator.api import checking
 from orchestrator.cli.main import app
 from orchestrator.measure.link_task import LinkTask
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from tests.fake_executor import HARDWARE, FakeExecutor, timed
 from tests.needs import ROOT
@@ -30,32 +31,65 @@ class Cluster(FakeExecutor):
         return trial.task.result_type("failed", "planted") if self.fails(trial) else super().run(trial)
 
 
+def cannot_train(framework, workers, nodes=1):
+    return Note("doctor.cannot_train", framework=framework, workers=workers, nodes=nodes, error="planted")
+
+
+def notes(check_up):
+    return [Note(warning.code, **warning.values) for warning in check_up.warnings]
+
+
 @pytest.mark.parametrize(
-    ("cluster", "status", "said"),
+    ("cluster", "status", "first"),
     [
         (Cluster([0]), 0, None),
         (Cluster([4, 2]), 0, None),
-        (Cluster([1], lambda t: t.resources.device == "gpu"), 1, "torch cannot train on 1 GPU: planted"),
-        (Cluster([1], lambda t: t.target.backend == "tf-multiworker"), 0, "tensorflow cannot train on 1 GPU: planted"),
+        (Cluster([1], lambda t: t.resources.device == "gpu"), 1, cannot_train("torch", 1)),
+        (Cluster([1], lambda t: t.target.backend == "tf-multiworker"), 0, cannot_train("tensorflow", 1)),
         (
             Cluster([2], lambda t: t.target.backend != "torch-ddp" and t.resources.workers > 1),
             1,
-            "tensorflow cannot train on 2 GPUs",
+            cannot_train("tensorflow", 2),
         ),
-        (Cluster([4, 2], lambda t: t.resources.workers == 6), 1, "torch cannot train on 6 GPUs on 2 nodes: planted"),
-        (Cluster([0], lambda t: isinstance(t.task, LinkTask)), 1, "The all-reduce of 2 workers failed: planted"),
-        (Cluster([0], gpu_error="GPU is lost"), 1, "The GPUs of 10.0.0.0 cannot be read: GPU is lost."),
-        (Cluster([1], offered=2), 1, "Ray declares 2 GPUs on 10.0.0.0, and it has 1."),
-        (Cluster([2], offered=0), 0, "10.0.0.0 has 2 GPUs and offers none"),
-        (Cluster([1], versions={"torch": None, "tensorflow": None}), 1, "Nothing could be tried"),
+        (Cluster([4, 2], lambda t: t.resources.workers == 6), 1, cannot_train("torch", 6, nodes=2)),
+        (
+            Cluster([0], lambda t: isinstance(t.task, LinkTask)),
+            1,
+            Note("doctor.all_reduce_failed", workers=2, nodes=1, error="planted"),
+        ),
+        (
+            Cluster([0], gpu_error="GPU is lost"),
+            1,
+            Note("doctor.gpus_unreadable", address="10.0.0.0", error="GPU is lost"),
+        ),
+        (Cluster([1], offered=2), 1, Note("doctor.gpus_missing", address="10.0.0.0", declared=2, present=1)),
+        (
+            Cluster([2], offered=0),
+            0,
+            Note("doctor.gpus_not_offered", address="10.0.0.0", gpus=2, variable="CUDA_VISIBLE_DEVICES"),
+        ),
+        (Cluster([1], versions={"torch": None, "tensorflow": None}), 1, Note("doctor.no_framework")),
     ],
 )
-def test_doctor_fails_on_what_does_not_work(monkeypatch, cluster, status, said):
+def test_doctor_fails_on_what_does_not_work(monkeypatch, cluster, status, first):
     monkeypatch.setattr(checking, "open_executor", lambda *_: cluster)
     done = CliRunner().invoke(app, ["doctor", "--json"], catch_exceptions=False)
-    found = json.loads(done.stdout)
-    assert (done.exit_code, found["ok"], found) == (status, not status, orchestrator.doctor().to_json())
-    assert found["warnings"][0].startswith(said) if said else found["warnings"] == []
+    check_up = orchestrator.doctor()
+    assert done.exit_code == status
+    assert check_up.ok == (status == 0)
+    assert json.loads(done.stdout) == check_up.to_json()
+    assert next(iter(notes(check_up)), None) == first
+
+
+def test_nodes_that_differ_are_named(monkeypatch):
+    cluster = Cluster([1, 1])
+    unlike = replace(HARDWARE, gpus=["A100"], versions=HARDWARE.versions | {"tensorflow": None})
+    cluster.cluster[1] = replace(cluster.cluster[1], hardware=unlike)
+    monkeypatch.setattr(checking, "open_executor", lambda *_: cluster)
+    assert notes(orchestrator.doctor()) == [
+        Note("doctor.nodes_differ", trait="tensorflow", groups=(("2.22", ("10.0.0.0",)), (None, ("10.0.0.1",)))),
+        Note("doctor.nodes_differ", trait="gpu", groups=(("H100", ("10.0.0.0",)), ("A100", ("10.0.0.1",)))),
+    ]
 
 
 def test_a_fallback_of_nccl_is_one_warning(monkeypatch):
@@ -75,7 +109,8 @@ def test_a_self_test_whose_trials_fail_gives_their_error(monkeypatch):
     found = orchestrator.doctor(self_test=True)
     assert {(answer.ok, answer.got) for answer in found.self_test} == {(False, "failed")}
     assert {"all-reduce over NCCL: mean gradient", "tf32: mantissa bits"} <= {each.name for each in found.self_test}
-    assert (found.ok, "In the self-test of timed kernel: planted" in found.warnings) == (False, True)
+    assert not found.ok
+    assert Note("doctor.self_test_failed", title="timed kernel", error="planted") in notes(found)
 
 
 def test_the_self_test_of_fp32_turns_off_the_machines_tf32(monkeypatch):

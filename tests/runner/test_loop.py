@@ -15,6 +15,7 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.executors import Busy, Lost
 from orchestrator.results import schema
 from orchestrator.runner import dispatcher
+from orchestrator.spec.note import Note
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult, WindowRow
 from tests.fake_executor import HARDWARE, FakeExecutor, Listener, run_on, timed
 
@@ -115,7 +116,7 @@ def test_a_budget_ends_the_sweep_with_what_is_known(tmp_path, monkeypatch):
     executor, said = FakeExecutor(), Listener()
     monkeypatch.setattr(time, "monotonic", lambda: 10.0 * len(executor.ran))
     assert len(run_on(executor, SWEEP, tmp_path, "repeats=100", "budget=25s", said=said)) == 3
-    assert "budget of 25 s is spent" in said[-1]
+    assert said[-1] == Note("progress.budget_spent", budget_s=25, folder=str(tmp_path))
 
 
 def test_a_budget_also_ends_the_trial_that_is_running(tmp_path):
@@ -132,13 +133,13 @@ def test_an_adaptive_search_finds_the_break_even_from_fewer_trials_and_promises_
     run_on(executor, SWEEP, tmp_path, "search=adaptive", "repeats=3", f"batch_per_worker={batches}", said=said)
     [found] = orchestrator.load(tmp_path).break_even().query("axis == 'batch_per_worker'")["value"]
     assert (found, len(executor.ran) < 30) == (pytest.approx(45, rel=0.05), True)
-    assert sum("or, if the job is noisy, more." in line for line in said) == 1
+    assert [note["bounded"] for note in said.coded("progress.more_trials")] == [False]
 
 
 def test_a_lost_trial_is_tried_again_but_not_for_ever(tmp_path):
     executor, said = FakeExecutor(failing([1, 2], Lost("a node left"))), Listener()
     assert (rows(run_on(executor, SWEEP, tmp_path / "a", said=said)), executor.prepared) == (WHOLE, 3)
-    assert sum("was lost (a node left)" in line for line in said) == 2
+    assert [note["cause"] for note in said.coded("progress.worker_lost")] == ["a node left"] * 2
     with pytest.raises(OrchestratorError, match="lost the same trial 3 times: a node left"):
         run_on(FakeExecutor(failing([1, 2, 3], Lost("a node left"))), SWEEP, tmp_path / "b")
 
@@ -147,7 +148,8 @@ def test_a_bug_of_ours_is_not_a_lost_node(tmp_path):
     executor, said = FakeExecutor(failing([1], KeyError("ours"))), Listener()
     with pytest.raises(OrchestratorError, match=r"(?s)bug in scaling-orchestrator.*KeyError: 'ours'"):
         run_on(executor, SWEEP, tmp_path, said=said)
-    assert (len(executor.ran), any("lost" in line for line in said)) == (2, False)
+    assert len(executor.ran) == 2
+    assert not said.coded("progress.worker_lost")
 
 
 def test_a_frozen_executor_is_restarted_and_its_trial_repeated(tmp_path, monkeypatch):
@@ -155,7 +157,8 @@ def test_a_frozen_executor_is_restarted_and_its_trial_repeated(tmp_path, monkeyp
     executor, said = FakeExecutor(), Listener()
     executor.answer = lambda trial: timed(trial) if executor.restarts else threading.Event().wait(60)
     assert rows(run_on(executor, SWEEP, tmp_path, "timeout=0.5", said=said)) == WHOLE
-    assert (executor.restarts, any("no answer after 1 s" in line for line in said)) == (1, True)
+    assert executor.restarts == 1
+    assert "no answer after 1 s" in said.coded("progress.worker_lost")[0]["cause"]
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), Lost("the actor died")])
@@ -177,7 +180,8 @@ def test_a_busy_cluster_is_waited_for_and_then_given_up(tmp_path):
     executor.prepare = prepare
     with pytest.raises(OrchestratorError, match="not free within 900 s"):
         run_on(executor, SWEEP, tmp_path, "timeout=900", said=said)
-    assert (waits, "Other work holds" in said[-1]) == ([45, 900], True)
+    assert waits == [45, 900]
+    assert said[-1] == Note("progress.cluster_busy", limit_s=900)
 
 
 def test_gpus_are_refused_where_there_are_none_and_no_folder_is_left(tmp_path):

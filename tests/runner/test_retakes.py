@@ -55,7 +55,7 @@ def test_an_always_busy_machine_costs_two_retakes_and_the_verdict_says_so(tmp_pa
     trials = run_on(executor := machine(lambda *_: True), SWEEP, tmp_path, said=(progress := Listener()))
     assert (len(trials), len(executor.ran), trials.warnings.count()) == (20, 22, 0)
     assert set(trials.disturbance) == {"other processes on the cores (1.0 of 2 cores)"}
-    assert sum("does not help" in line for line in progress) == 1
+    assert len(progress.coded("progress.retakes_in_vain")) == 1
     summary, said = verdict(tmp_path, capsys)
     [warning] = summary.warnings
     assert warning.startswith("The machine was disturbed in 20 of 20 trials, by other processes on the cores.")

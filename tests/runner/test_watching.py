@@ -16,6 +16,7 @@ from orchestrator.report.verdict import verdict
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
+from orchestrator.spec.note import Note
 from orchestrator.spec.profile import SiteRow
 from tests.fake_executor import FakeExecutor, Listener, quiet, run_on, timed
 
@@ -112,7 +113,7 @@ def test_a_watch_that_fails_costs_no_trial(run):
     said = Listener()
     results = run(FakeExecutor(watch=lambda trial: ProfileResult("failed", "KeyError: 'val'")), said=said)
     assert results.summary().curves[0].points[1].speedup == pytest.approx(2)
-    assert any("on 2 workers could not be timed" in line and "KeyError: 'val'" in line for line in said)
+    assert Note("progress.profile_failed", workers=2, error="KeyError: 'val'") in said
 
 
 def test_compare_names_the_line_that_got_slower_though_it_moved(run, tmp_path):
@@ -156,7 +157,7 @@ def test_compare_warns_where_only_the_work_between_steps_has_changed(run, tmp_pa
 def test_a_script_that_is_not_watched_is_said_to_be_so(run, explain):
     said = Listener()
     run(FakeExecutor(), f"explain={explain}", said=said)
-    assert any("a warm-up may pass for steady" in line for line in said) != explain
+    assert (Note("progress.not_profiled") in said) != explain
 
 
 @pytest.mark.parametrize("interruption", [BudgetSpent, KeyboardInterrupt])

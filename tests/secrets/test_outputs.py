@@ -69,7 +69,7 @@ def test_a_failed_watch_and_a_trace_are_withheld(tmp_path):
 
     sweep, said = {"script": "train.py", "workers": 1, "repeats": 1, "trace": True, "base_dir": tmp_path}, Listener()
     run_on(FakeExecutor(timed, watch=watch), sweep, tmp_path / "out", said=said)
-    assert "Refused: <secret-" in " ".join(said)
+    assert said.coded("progress.profile_failed")[0]["error"].startswith("Refused: <secret-")
     assert "fetch <secret-" in stored_text(tmp_path / "out")
 
 

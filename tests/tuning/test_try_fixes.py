@@ -29,7 +29,7 @@ def test_the_remedies_of_tune_are_measured_on_one_worker(sweep, tmp_path):
 def test_a_healthy_job_has_none_tried(sweep, tmp_path):
     said = Listener()
     run_on(Script({}), sweep, tmp_path / "out", said=said)
-    assert said[-1].startswith("No remedy was tried")
+    assert said[-1].code == "progress.no_remedy_to_try"
 
 
 def test_a_second_run_adds_only_the_rounds_that_are_missing(sweep, tmp_path):

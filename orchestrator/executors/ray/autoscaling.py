@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from orchestrator.errors import InputError
 from orchestrator.executors.ray.executor import DriverProcess
+from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
@@ -15,7 +16,7 @@ from orchestrator.sweep.points import expand
 NO_ANSWER_S = 20  # An autoscaler looks every 5 s. If it has launched nothing by now, it will not.
 
 
-def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[str], None]) -> None:
+def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[Note], None]) -> None:
     """Ask the cluster's autoscaler for the nodes that the sweep lacks, and wait for them up to the sweep's timeout.
 
     Points that still do not fit afterwards are skipped. The driver withdraws the request when it ends.
@@ -26,7 +27,7 @@ def grow(sweep: Sweep, driver: DriverProcess, say: Callable[[str], None]) -> Non
     wanted = _next_need(sweep, driver.call("present"))
     if not wanted or not driver.call("autoscales"):
         return
-    say(f"Asking the autoscaler for more nodes, and waiting up to the timeout, {sweep.timeout:g} s.")
+    say(Note("progress.awaiting_nodes", timeout_s=sweep.timeout))
     deadline = time.monotonic() + sweep.timeout
     granted: list[ClusterNode] = []
     while wanted:
