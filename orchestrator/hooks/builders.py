@@ -117,17 +117,19 @@ class LoaderBuilder(Builder):
 
     def __init__(self, kind: str, *references: str) -> None:
         super().__init__(kind, *references)
-        self._origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
+        self._origins: dict[int, Origin] = {}
+        """By the ids of the living loaders, since a user's subclass need not be hashable."""
 
     def origin_of(self, loader: Any) -> Origin | None:
         """Return the user's call that built a loader, or None if it was built before `follow` was called."""
-        return self._origins.get(loader)
+        return self._origins.get(id(loader))
 
     def _origin(self, args: Any, kwargs: dict[str, Any]) -> Origin:
         loader, *others = args
         dataset = others[0] if others else kwargs.get("dataset")
         origin = self._origin_of_copied(dataset) or origins.here(self.kind)
-        self._origins[loader] = origin
+        self._origins[id(loader)] = origin
+        weakref.finalize(loader, self._origins.pop, id(loader), None)
         return origin
 
     def _origin_of_copied(self, dataset: Any) -> Origin | None:
@@ -135,15 +137,10 @@ class LoaderBuilder(Builder):
 
         That is a loader of the same data set among the local variables of the library's frames.
         """
-        candidates = {
-            id(loader): origin for loader, origin in self._origins.items() if vars(loader).get("dataset") is dataset
-        }
-        if not candidates:
-            return None
         for frame in takewhile(lambda frame: not is_users(frame.f_code.co_filename), current_stack()):
             for value in frame.f_locals.values():
-                if id(value) in candidates:
-                    return candidates[id(value)]
+                if id(value) in self._origins and vars(value).get("dataset") is dataset:
+                    return self._origins[id(value)]
         return None
 
 

@@ -76,3 +76,18 @@ def test_a_trainers_copy_of_a_loader_keeps_the_line_of_the_one_that_it_copies(ob
         seen["numbers"] = [builders.LOADER.origin_of(loader).number for loader in loaders + copies]
     """)
     assert seen["numbers"] == [0, 1, 0, 1]
+
+
+def test_a_loader_need_not_be_hashable(observe):
+    seen = observe("""
+        import dataclasses, torch
+        from orchestrator.hooks.torch.loaders import LoaderObserver
+        LoaderObserver()
+        @dataclasses.dataclass
+        class Loader(torch.utils.data.DataLoader):
+            rows: int
+            def __post_init__(self):
+                super().__init__(range(self.rows), 2)
+        list(Loader(4))
+    """)
+    assert seen["fetches"] == 4
