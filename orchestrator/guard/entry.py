@@ -25,6 +25,7 @@ from orchestrator.guard import caches, clients, monitor, mounts, overlay, redire
 from orchestrator.guard.paths import Paths
 from orchestrator.guard.plan import (
     CHOICE,
+    CONFINES_ITSELF,
     REACHABLE,
     REDIRECTED_FROM,
     SHARED_MEMORY,
@@ -127,6 +128,7 @@ def _set_variables(plan: Plan, in_ray_worker: bool) -> None:
     (plan.scratch / "tmp").mkdir(exist_ok=True)
     _use_temporary_folder(str(plan.scratch / "tmp"))
     os.environ.update(_HUB_IN_PYTHON)
+    os.environ.pop(CONFINES_ITSELF, None)  # Its children do not.
     if not in_ray_worker:  # A cluster's workers are not guarded, so a script's `ray.init()` starts a Ray in here.
         os.environ.update(RAY_ADDRESS="local", RAY_TMPDIR=str(plan.scratch), RAY_USAGE_STATS_ENABLED="0")
         for name in _OF_THE_SWEEPS_JOB:

@@ -20,6 +20,8 @@ PLAN = "ORCHESTRATOR_GUARD_PLAN"
 TRIAL_SCRATCH = "ORCHESTRATOR_GUARD_TRIAL"
 REDIRECTED_FROM = "ORCHESTRATOR_GUARD_FOLDER"
 """The trial's working folder, if Python's writes are redirected."""
+CONFINES_ITSELF = "ORCHESTRATOR_GUARD_SELF"
+"""Set for a Python that will call `confine`, so that it does not also get hooks from a plan that it has inherited."""
 SHARED_MEMORY = Path("/dev/shm")
 
 Kind = Literal["mounts", "landlock", "none"]

@@ -18,6 +18,8 @@ def install_hooks() -> None:
     try:
         from orchestrator.guard import clients, paths, plan, redirects, seccomp
 
+        if plan.CONFINES_ITSELF in os.environ:
+            return
         current = plan.current()
         clients.install(current)
         seccomp.restart_after_sigchld()

@@ -20,6 +20,7 @@ from orchestrator.executors.ray import private
 from orchestrator.executors.ray.train_script.guarding import Folders, setup_hook
 from orchestrator.executors.ray.train_script.worker import Findings, Order, name_interface, train
 from orchestrator.executors.ray.worker_group import here, pinned
+from orchestrator.guard.plan import CONFINES_ITSELF
 from orchestrator.node import child
 from orchestrator.patching import around, on_import
 from orchestrator.probe import script as scripts
@@ -107,6 +108,7 @@ class _Hooks:
         variables = {name: value for name, value in changed if not name.startswith(_RAYS_VARIABLES)}
         variables |= sweeps_env.get("env_vars", {})
         variables |= scripts_env.get("env_vars", {})
+        variables[CONFINES_ITSELF] = "1"  # A script may hand its workers all its variables, the guard's among them.
         folders_by_node = self._order.other_nodes | {self._order.node_id: self._folders}
         hook = setup_hook(self._order.trial, folders_by_node, scripts_env.get("worker_process_setup_hook"))
         return scripts_env | sweeps_env | {"env_vars": variables, "worker_process_setup_hook": hook}
