@@ -1,4 +1,4 @@
-"""Does the analysis take time in step with its input? Times `summarize` on 10,000 and 100,000 trials of each shape."""
+"""Does the analysis take time in step with its input? Times the summary of 10,000 and 100,000 trials of each shape."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from orchestrator.diagnosis.summarize import summarize
+from orchestrator import Results
 from orchestrator.results.tables import Tables
 
 MOST_GROWTH = 15
@@ -39,7 +39,7 @@ def table(curves: int, points: int, rounds: int) -> Tables:
 
 def cpu_seconds(tables: Tables) -> float:
     start = time.process_time()
-    summarize(tables).to_json()
+    Results(tables).summary().to_json()
     return time.process_time() - start
 
 

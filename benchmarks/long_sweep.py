@@ -17,7 +17,8 @@ def memory_mb(pid):
     total = 0
     for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
         with contextlib.suppress(psutil.Error):
-            if "measure.launcher" not in " ".join(process.parent().cmdline()):
+            # A trial's processes are below both a launcher and its monitor, which have the same command line.
+            if sum("node.launcher" in " ".join(parent.cmdline()) for parent in process.parents()) < 2:
                 total += process.memory_info().rss
     return total / 1e6
 

@@ -58,7 +58,8 @@ def resources_at(sweep: Sweep, point: Point) -> Resources:
     env = dict(detect(sweep.script, sweep.base_dir).env) if sweep.script else {}
     # A running cluster's workers do not see this shell's variables.
     env |= {name: os.environ[name] for name in plan.VARIABLES if name in os.environ}
-    if point.launcher_threads:
+    in_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # There OMP_NUM_THREADS is Ray's, and not the user's.
+    if point.launcher_threads and not in_ray_job:
         env |= {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
     return Resources(
         device=point.device,

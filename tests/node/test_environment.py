@@ -42,3 +42,14 @@ def test_a_rank_has_its_launchers_threads(tmp_path, monkeypatch, launch, keys, s
     monkeypatch.setenv("OMP_NUM_THREADS", "99")  # as Ray sets it in the worker that starts the launcher
     variables = inherited_variables() | launcher_variables(trial, launch, tmp_path)
     assert variables.get("OMP_NUM_THREADS") == limit
+
+
+def test_the_thread_limit_that_ray_gives_a_job_is_not_taken_for_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    (tmp_path / "train.py").write_text("import torch")
+    sweep = read_sweep({"script": "train.py", "base_dir": tmp_path, "workers": 1})
+    [point] = expand(sweep, [ClusterNode("a", "10.0.0.1", 96, 8)])
+
+    variables = inherited_variables() | launcher_variables(trial_of(sweep, point, TimeTask()), PLAIN, tmp_path)
+    assert "OMP_NUM_THREADS" not in variables
