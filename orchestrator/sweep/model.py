@@ -92,7 +92,8 @@ class Sweep(BaseModel):
     model_size: Annotated[tuple[Any, ...], _swept(v.size)] = ()
     """Its meaning is the workload's. The parameter count is recorded."""
     device: Annotated[tuple[Literal["auto", "cpu", "gpu"], ...], _swept(v.choice("auto", "cpu", "gpu"))] = ("auto",)
-    """`cpu`, `gpu`, or `auto`: GPUs where the cluster has them."""
+    """`cpu`, `gpu`, or `auto`: GPUs where the cluster has them. GPUs that cannot be read, such as AMD's or those with a
+    broken driver, are an error unless this is `cpu`."""
     accelerator_type: Annotated[tuple[str, ...], _swept(v.text)] = ()
     """Which GPUs to use on a cluster with several kinds, by Ray's name, such as `A100`."""
     precision: Annotated[tuple[str, ...], _swept(v.choice("fp32", "tf32", "bf16", "fp16"))] = ("fp32",)

@@ -37,7 +37,8 @@ def patched(tmp_path):
         )
         at, (called, facts) = Call(file, call.lineno, call.end_lineno, call.end_col_offset), KINDS[kind]
         survey = Survey([Built(kind, 0, called, at, "model", facts)], ".", {file: digest(original)})
-        case = Case(point(2, workload="train.py"), survey)
+        backend = "tf-multiworker" if kind == "fit" else "torch-ddp"
+        case = Case(point(2, workload="train.py", backend=backend), survey)
         written = patch.write([REMEDIES[name].change(case, value) for name, value in values.items()], survey, tmp_path)
         assert (tmp_path / file).read_bytes() == original
         if written.left:

@@ -17,6 +17,7 @@ from orchestrator.frameworks.torch import private
 _HALF = (torch.float16, torch.bfloat16)
 _WIDEST_FLASH_HEAD = 256
 _EFFICIENT_ALIGNMENT_BYTES = 16
+_EFFICIENT_TAKES_GROUPED_HEADS = torch.__version__ >= "2.14"
 _IN_FP32 = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "logsumexp", "reciprocal", "rsqrt", "softplus"),
     *("pow.Tensor_Scalar", "pow.Tensor_Tensor", "sum", "sum.dim_IntList", "cumsum", "linalg_vector_norm"),
@@ -69,8 +70,10 @@ def _suits_flash(query: Any, value: Any) -> bool:
 
 
 def _suits_efficient(query: Any, key: Any, value: Any) -> bool:
-    """Return whether the memory-efficient kernel applies. It takes fp32 and masks, but not grouped heads."""
-    if query.ndim != 4 or query.dtype == torch.float64 or query.shape[:2] != key.shape[:2]:
+    """Return whether the memory-efficient kernel applies. It takes fp32 and masks, and lately grouped heads."""
+    if query.ndim != 4 or query.dtype == torch.float64 or query.shape[0] != key.shape[0]:
+        return False
+    if query.shape[1] != key.shape[1] and not _EFFICIENT_TAKES_GROUPED_HEADS:
         return False
     return all(part.shape[-1] * part.element_size() % _EFFICIENT_ALIGNMENT_BYTES == 0 for part in (query, value))
 
