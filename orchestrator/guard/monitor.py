@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import socket
+import time
 import traceback
 from typing import NoReturn
 
@@ -60,8 +61,9 @@ def _serve(plan: Plan, channel: socket.socket, child: int) -> NoReturn:
             signal.signal(signal.SIGCHLD, lambda *_: _reap(child))
             _reap(child)
         _answer_calls(seccomp.Listener(descriptors[0]), Permissions(plan), first=child or os.getppid())
-        while child:
-            signal.pause()
+        while child:  # A pause would never end if SIGCHLD came just before it.
+            _reap(child)
+            time.sleep(0.01)
     except Exception:
         traceback.print_exc()
     finally:
