@@ -22,6 +22,8 @@ ROWS = {
     "fixes": "One row per trial of a remedy, from `try_fixes`. It has every column of `trials.parquet`, and these.",
     "whole_run": "One row per point that was watched: [what recurs](whole-run.md) between its steps.",
     "sites": "One row per watched point, line of your source, and kind of work.",
+    "blamed": "One row per point and site that an experiment, a trace or a look at the environment found.",
+    "stacks": "One row per watched point and path of its call tree.",
     "links": "One row per placement and message size: a bare all-reduce.",
 }
 

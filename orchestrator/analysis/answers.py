@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from orchestrator.spec.note import Note
+from orchestrator.spec.site import CostSource, Site
 
 Verdict = Literal["baseline", "same", "faster", "slower", "inconclusive"]
-CostSource = Literal["samples", "experiment", "trace"]
 
 MIN_EFFICIENCY = 0.7
 """By default, no worker count that is less efficient is recommended."""
@@ -116,20 +116,6 @@ class WholeRun:
 
 
 @dataclass(frozen=True)
-class Site:
-    """A line of the user's source. Its times are for a step, with recurring work spread over its period."""
-
-    file: str
-    line: int
-    code: str
-    lost_s: float
-    """Against perfect scaling."""
-    what: Note
-    time_s: float
-    kind: str
-
-
-@dataclass(frozen=True)
 class CurvePoint:
     """One worker count of a curve. With no `ok` trial, it has only its settings, `status` and `error`.
 
@@ -183,7 +169,10 @@ class CurvePoint:
     """The first says why, where there is a cause."""
     fixes: tuple[Fix, ...] = ()
     whole_run: WholeRun | None = None
+    phases: dict[str, float] | None = None
+    """The seconds of `step_time_s` in each of `spec.call_tree.PHASES`."""
     sites: tuple[Site, ...] = ()
+    """Those that would save most come first."""
     mfu: float | None = None
     communication_s: dict[str, float] | None = None
     """For a sharded or split job, its communication by kind: `gradient_sync`, `weight_gathers`, `tensor_parallel`."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from orchestrator.analysis.answers import CurvePoint, Site, WholeRun
+from orchestrator.analysis.answers import CurvePoint, WholeRun
 from orchestrator.analysis.whole_run import StoredProfile
 from orchestrator.diagnosis.repeated_data import repeats_data
 from orchestrator.spec.causes import cause_of_site
 from orchestrator.spec.note import Note
+from orchestrator.spec.site import Site
 
 LEAST_LOSS = 0.02
 """The share of a step that a line must lose against perfect scaling to be named."""
@@ -79,7 +80,7 @@ class _Ranked(NamedTuple):
     precedence: _Precedence = _Precedence.PLAIN
 
     def weight(self) -> tuple[float, float, int]:
-        return self.site.lost_s, self.site.time_s, self.precedence
+        return self.site.saves_s, self.site.time_s, self.precedence
 
 
 def sites(profiled: ProfiledPoint, baseline: ProfiledPoint) -> tuple[Site, ...]:
@@ -115,7 +116,9 @@ def _working_lines(profiled: ProfiledPoint, baseline: ProfiledPoint) -> list[_Ra
         time_s = sum(seconds.values())
         ideal_s = sum(ideal.values())
         work = _work(profiled, line, kind, time_s, ideal_s)
-        ranked.append(_Ranked(Site(*line, code[line], max(0.0, time_s - ideal_s), work.what, time_s, work.kind)))
+        lost_s = max(0.0, time_s - ideal_s)
+        saves_s = max(lost_s, sum(spent_s for kind, spent_s in seconds.items() if kind not in _TRAINING))
+        ranked.append(_Ranked(Site(*line, code[line], lost_s, work.what, time_s, work.kind, saves_s=saves_s)))
     return ranked
 
 
@@ -171,14 +174,17 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
         worst = max(known, key=_Ranked.weight).site
         if worst.kind == "compute":
             what = Note("sites.uneven_batches", role=role)
-            return _Ranked(_site(row, worst.lost_s, what, worst.time_s, "uneven_batches"), _Precedence.AFTER)
+            return _Ranked(
+                _site(row, worst.lost_s, what, worst.time_s, "uneven_batches", worst.saves_s), _Precedence.AFTER
+            )
 
     working = [entry for entry in known if entry.site.kind == _WORK_OF_SETTING.get(role)]
     if not working:
         return None
     worst = max(working, key=_Ranked.weight).site
     precedence = _Precedence.BEFORE if role in _WHOLE_CAUSE else _Precedence.AFTER
-    return _Ranked(_site(row, worst.lost_s, Note("sites.builds", role=role), worst.time_s, role), precedence)
+    what = Note("sites.builds", role=role)
+    return _Ranked(_site(row, worst.lost_s, what, worst.time_s, role, worst.saves_s), precedence)
 
 
 def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
@@ -202,5 +208,5 @@ def _too_many_threads(row: StoredSite, profiled: ProfiledPoint, baseline: Profil
     return _Ranked(_site(row, lost_s, Note("sites.threads"), lost_s, "threads"))
 
 
-def _site(row: StoredSite, lost_s: float, what: Note, time_s: float, kind: str) -> Site:
-    return Site(row["file"], row["line"], row["code"].strip(), lost_s, what, time_s, kind)
+def _site(row: StoredSite, lost_s: float, what: Note, time_s: float, kind: str, saves_s: float = 0) -> Site:
+    return Site(row["file"], row["line"], row["code"].strip(), lost_s, what, time_s, kind, saves_s=saves_s or lost_s)

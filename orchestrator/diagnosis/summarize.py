@@ -12,6 +12,7 @@ from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.whole_run import stored_profiles, with_whole_run
 from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
+from orchestrator.diagnosis.merging import with_blamed_sites
 from orchestrator.diagnosis.profile_costs import with_profile_costs
 from orchestrator.diagnosis.step_costs import with_step_costs
 from orchestrator.results.tables import Tables
@@ -50,7 +51,8 @@ def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float
     curves = with_step_costs(tables, curve_rows, curves)
     profiles = stored_profiles(tables.whole_runs)
     curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
-    return with_profile_costs(profiles, tables.sites, curves)
+    curves = with_profile_costs(profiles, tables.sites, curves)
+    return with_blamed_sites(tables.blamed, curves)
 
 
 def _with_disturbances(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) -> list[Curve]:

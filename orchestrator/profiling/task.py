@@ -10,6 +10,7 @@ from orchestrator.measure.tasks import TrainingTask
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.pricing import price
 from orchestrator.profiling.profiler import Profiler, ProfileReport
+from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.profile import Schedule, SiteRow, WholeRunRow
 from orchestrator.spec.report import Report
 from orchestrator.spec.result import Result
@@ -24,6 +25,7 @@ class ProfileResult(Result):
 
     whole_run: WholeRunRow | None = None
     sites: list[SiteRow] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from orchestrator.analysis.answers import Cost, Curve, CurvePoint, Site
+from orchestrator.analysis.answers import Cost, Curve, CurvePoint
 from orchestrator.report.document import WordedSummary, point_fields, whole_run_fields
 from orchestrator.spec.causes import RECURRING
+from orchestrator.spec.site import Site
 
 _BATCHES = ("batch_per_worker", "global_batch", "grad_accumulation")
 _NESTED = {
     *("step_breakdown_s", "lost_s", "lost_low_s", "lost_high_s", "causes", "evidence", "fixes"),
-    *("whole_run", "sites", "communication_s", "traffic", "assumes"),
+    *("whole_run", "phases", "sites", "communication_s", "traffic", "assumes"),
 }
 """The fields of a point that do not fit in a cell."""
 _WHOLE_RUN = (

@@ -9,6 +9,7 @@ from orchestrator.report.text import Line
 from orchestrator.report.wording import word
 from orchestrator.report.wording.causes import WORDS
 from orchestrator.spec.causes import RECURRING
+from orchestrator.spec.site import Site
 
 _MOST_UNTRIED = 3
 _LEAST_DIFFERENCE = 0.05
@@ -73,10 +74,18 @@ def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
     else:
         return
     for site in shown:
-        if site.lost_s >= shown[0].lost_s / 4:
-            cost = f" (loses {duration(site.lost_s)} a step)" if site.lost_s else ""
-            yield Line(plain(f"{site.file}:{site.line} {word(site.what)}{cost}"), depth=1)
-            yield from _code([site.code], depth=2)
+        if site.saves_s >= shown[0].saves_s / 4:
+            yield from site_lines(site)
+
+
+def site_lines(site: Site, depth: int = 1) -> Iterator[Line]:
+    """Yield the lines for one site: its place and cost, its code, and its fix."""
+    cost = f" (loses {duration(site.lost_s)} a step)" if site.lost_s else ""
+    yield Line(plain(f"{site.place} {word(site.what)}{cost}".strip()), depth=depth)
+    if site.code:
+        yield from _code([site.code], depth + 1)
+    if site.fix:
+        yield Line(plain(f"fix: {word(site.fix)}"), depth=depth + 1)
 
 
 def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from orchestrator.analysis import labels
-from orchestrator.analysis.answers import CurvePoint, Site
+from orchestrator.analysis.answers import CurvePoint
 from orchestrator.analysis.labels import joined
 from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import duration, placed
 from orchestrator.report.wording import word
 from orchestrator.results.tables import Tables
+from orchestrator.spec.site import Site
 
 _MOST_LISTINGS = 4
 _MOST_SITES = 5
@@ -53,7 +54,7 @@ def _lines(point: CurvePoint, site_table: pd.DataFrame) -> list[ListedLine]:
     """Return a point's costliest lines and the stored lines around them, in the order of the source."""
     stored = site_table[site_table["point_id"] == point.point_id]
     code = {(row["file"], row["line"]): row["code"] for row in stored.to_dict("records")}
-    sites = {(site.file, site.line): site for site in point.sites[:_MOST_SITES]}
+    sites = {(site.file, site.line): site for site in point.sites[:_MOST_SITES] if site.file and site.line}
     near: set[tuple[str, int]] = set()
     for file, line in sites:
         near.update((file, line + offset) for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1))

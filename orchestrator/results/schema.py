@@ -231,6 +231,29 @@ SITES = (
     ColumnSpec("bytes", "float", "That rank 0 gave to it, a step."),
 )
 
+BLAMED = (
+    ColumnSpec("format_version", "int", "The version of this table's format."),
+    ColumnSpec("point_id", "text", "The point that it was found on."),
+    ColumnSpec("file", "text", "As in `sites.parquet`. Null for what no file sets."),
+    ColumnSpec("line", "int", "From 1."),
+    ColumnSpec("code", "text", "The line's text, or the setting."),
+    ColumnSpec("kind", "text", "As a site's `kind` in the JSON."),
+    ColumnSpec("source", "text", "What found it: an `experiment`, a `trace` or `samples`."),
+    ColumnSpec("time_s", "float", "What it takes of a step."),
+    ColumnSpec("lost_s", "float", "What it loses of a step, against perfect scaling."),
+    ColumnSpec("saves_s", "float", "What removing it would gain a step."),
+    ColumnSpec("what", "text", "What it does."),
+    ColumnSpec("fix", "text", "What to change."),
+)
+
+STACKS = (
+    ColumnSpec("format_version", "int", "The version of this table's format."),
+    ColumnSpec("point_id", "text", "The point that was watched."),
+    ColumnSpec("frames", "text", "JSON, the outermost first: `[function, file, line, is it a library's]` for each."),
+    ColumnSpec("phase", "text", "`data`, `forward`, `backward`, `sync`, `optimizer`, `generation` or `other`."),
+    ColumnSpec("time_s", "float", "Of a steady step, spent in the innermost frame."),
+)
+
 TABLES = {
     "trials": TRIALS,
     "steps": STEPS,
@@ -239,4 +262,6 @@ TABLES = {
     "links": LINKS,
     "whole_run": WHOLE_RUN,
     "sites": SITES,
+    "blamed": BLAMED,
+    "stacks": STACKS,
 }

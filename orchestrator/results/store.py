@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pyarrow as pa
 import yaml
 
 from orchestrator.errors import InputError
-from orchestrator.results import parquet
+from orchestrator.results import blame, parquet
 from orchestrator.results.folder import Folder
 from orchestrator.results.observed import CurveRows, relabel
 from orchestrator.results.parquet import Row, StepParts, TableFile
@@ -19,10 +20,12 @@ from orchestrator.results.rows import TrialRow, trial_id
 from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, redact_json, redact_lines, shown
+from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.note import Word
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import SiteRow, WholeRunRow
 from orchestrator.spec.result import LinkRow, WindowRow
+from orchestrator.spec.site import Site
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
@@ -53,6 +56,8 @@ def read_tables(folder: Folder) -> Tables:
         read_environment(folder),
         whole_runs=table("whole_run"),
         sites=table("sites"),
+        blamed=table("blamed"),
+        stacks=table("stacks"),
     )
     return redacted(tables)
 
@@ -82,6 +87,8 @@ class Store:
         self._diagnostics = TableFile(folder, "diagnostics")
         self._links = TableFile(folder, "links")
         self._sites = TableFile(folder, "sites")
+        self._blamed = TableFile(folder, "blamed")
+        self._stacks = TableFile(folder, "stacks")
         self.fixes = TableFile(folder, "fixes")
         self.whole_runs = TableFile(folder, "whole_run")
         self.probed = {_placement_of_link(row) for row in self._links.rows()}
@@ -94,6 +101,7 @@ class Store:
         self._steps = StepParts(self.folder, set(self.rows))
         timed_points = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
         self.whole_runs.remove(lambda row: row["point_id"] not in timed_points)  # The job may have changed since.
+        self._blamed.remove(lambda row: row["point_id"] not in timed_points)
         self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
         self.folder.write(SWEEP, sweep_yaml.encode())
         self.describe(environment)
@@ -169,6 +177,21 @@ class Store:
         self._sites.remove(lambda row: row["point_id"] == point.id)
         self._sites.append(_with_code_redacted([row._asdict() | key for row in sites]))
         self.whole_runs.append([whole_run._asdict() | key])
+
+    def add_stacks(self, point_id: str, stacks: Sequence[Stack]) -> None:
+        """Store a point's call tree, in place of any earlier one."""
+        self._stacks.remove(lambda row: row["point_id"] == point_id)
+        if stacks:
+            self._stacks.append([blame.stack_row(point_id, stack) for stack in stacks])
+
+    def add_sites(self, point_id: str, sites: Sequence[Site]) -> None:
+        """Store finished sites, such as an experiment's. Each replaces an earlier finding of the same thing."""
+        rows = [blame.site_row(point_id, site, self.word) for site in sites]
+        identity = itemgetter("point_id", "file", "line", "code", "kind", "source")
+        replaced = set(map(identity, rows))
+        self._blamed.remove(lambda row: identity(row) in replaced)
+        if rows:
+            self._blamed.append(rows)
 
     def add_trace(self, name: str, trace: str | None) -> None:
         if trace:

@@ -37,5 +37,7 @@ class Tables:
     """What `workers` counts: `node` for a table that gives nodes and no GPUs."""
     whole_runs: pd.DataFrame = field(default_factory=lambda: empty("whole_run"))
     sites: pd.DataFrame = field(default_factory=lambda: empty("sites"))
+    blamed: pd.DataFrame = field(default_factory=lambda: empty("blamed"))
+    stacks: pd.DataFrame = field(default_factory=lambda: empty("stacks"))
     other_readings: dict[str, "Tables"] = field(default_factory=dict)
     """Where timings may well mean something else: every reading, by the flags that choose it. The first is this."""

@@ -134,6 +134,7 @@ class Profiles:
         whole_run = result.whole_run
         if whole_run:
             self._store.add_profile(point, whole_run, result.sites)
+            self._store.add_stacks(point.id, result.stacks)
             self._warm_up_steps[point.id] = whole_run.settled_steps
             self._pause_share[point.id] = whole_run.other_s / whole_run.step_time_s
         else:

@@ -1,0 +1,37 @@
+"""The call tree of a step, kept as its stacks: each path from the root, with the time that was spent at its end."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+PHASES = ("data", "forward", "backward", "sync", "optimizer", "generation", "other")
+
+
+class Frame(NamedTuple):
+    """A function on a stack, and the line that it was running."""
+
+    function: str
+    """Its qualified name, such as `Trainer.training_step`."""
+    file: str
+    """The user's files are named as in sites, and a library's by the module's path: `torch/optim/adam.py`."""
+    line: int
+    library: bool
+
+
+class Stack(NamedTuple):
+    """One path of the call tree. A point's stacks add up to its step."""
+
+    frames: tuple[Frame, ...]
+    """The outermost first, without this tool's own."""
+    phase: str
+    """One of `PHASES`."""
+    time_s: float
+    """A step."""
+
+
+def seconds_in(stacks: Iterable[Stack], *parts: str) -> float:
+    """Return the time under any frame whose `file:function` holds one of `parts`, such as `torch/optim/`."""
+    total_s = 0.0
+    for stack in stacks:
+        if any(part in f"{frame.file}:{frame.function}" for frame in stack.frames for part in parts):
+            total_s += stack.time_s
+    return total_s
