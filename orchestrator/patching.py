@@ -12,6 +12,7 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
+from orchestrator import shield
 from orchestrator.errors import OrchestratorError
 
 Hook = Callable[..., Any]
@@ -68,6 +69,7 @@ def hooked(hook: Hook, original: Any) -> Any:
     It is a plain function and not one of wrapt's proxies, which pickle cannot handle and which pass for the original
     in the tables by which `torch.compile` decides what to trace.
     """
+    hook = shield.hook(hook)
     if inspect.isbuiltin(original):  # It does not bind as a method when a class holds it, so its stand-in must not.
         return functools.update_wrapper(functools.partial(hook, original), original)
 
@@ -80,7 +82,7 @@ def hooked(hook: Hook, original: Any) -> Any:
 
 def on_import(module: str, callback: Callable[[Any], None]) -> None:
     """Call `callback(module)` if and when the module is imported, or now if it is loaded."""
-    register_post_import_hook(callback, module)
+    register_post_import_hook(shield.callback(callback), module)
 
 
 def when_imported(reference: str, callback: Callable[[Any, str], None]) -> None:

@@ -13,6 +13,7 @@ from orchestrator.cli.fetch import fetch
 from orchestrator.cli.flag_groups import with_flag_groups
 from orchestrator.cli.init import init
 from orchestrator.cli.predict import predict
+from orchestrator.cli.record import record
 from orchestrator.cli.rehearse import rehearse
 from orchestrator.cli.run import run
 from orchestrator.cli.submit import submit
@@ -30,12 +31,14 @@ app = typer.Typer(
 for command in (run, tune, rehearse, analyze, predict, compare, submit, fetch, doctor, init):
     takes_a_sweep = command in (run, tune, rehearse, submit)
     app.command(cls=SweepCommand if takes_a_sweep else None)(with_flag_groups(command))
+app.command(context_settings={"allow_interspersed_args": False})(record)  # The line's own flags need no `--`.
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # Imports make millions of objects and little garbage.
-    for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` and `kill` end a command as Ctrl-C does.
-        signal.signal(sent, signal.default_int_handler)
+    if sys.argv[1:2] != ["record"]:  # A recorded job inherits its signals as they were.
+        for sent in (signal.SIGINT, signal.SIGTERM):  # `ray job stop` and `kill` end a command as Ctrl-C does.
+            signal.signal(sent, signal.default_int_handler)
     try:
         app(prog_name="orchestrator")
     except OrchestratorError as error:

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.report import Status
+from orchestrator.trial import hangs
 from orchestrator.trial.trial import Outcome, R_co, Trial
 
+_MOST_PLACES = 5
 _ECHO = re.compile(
     r"connection (reset|closed|refused)|socket closed|broken ?pipe|EOFError|UnavailableError|collective ops is aborted"
     r"|remote process exited|read error|failed to recv",
@@ -45,13 +47,36 @@ def is_echo(message: str) -> bool:
 
 
 def _failure(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
-    culprit = min((outcome for outcome in outcomes if outcome.report.status != "ok"), key=_innocence)
+    failed = [outcome for outcome in outcomes if outcome.report.status != "ok"]
+    culprit = min(failed, key=_innocence)
+    stuck = {one.process.rank: one for one in failed if one.stuck_at and not one.process.serves}
+    whereabouts = ""
+    if culprit.report.status == "timeout" and len(stuck) > 1:
+        groups = hangs.grouped({rank: hangs.Position(one.stuck_at, one.stopped) for rank, one in stuck.items()})
+        whereabouts = _whereabouts(groups)
+        if groups[0].awaited and not culprit.process.serves:
+            culprit = stuck[groups[0].ranks[0]]
+
     status: Status = culprit.report.status or "failed"
     error = culprit.report.error or "was stopped"
+    if whereabouts:
+        first_line, line_break, rest = error.partition("\n")
+        error = f"{first_line.removesuffix('.')}. {whereabouts}{line_break}{rest}"
     named = ""
     if len(outcomes) > 1 and status != "skipped":
         named = f"{culprit.process.name} on {culprit.process.node}: "
     return trial.task.result_type(status, named + error, culprit=named, cannot_rehearse=culprit.report.cannot_rehearse)
+
+
+def _whereabouts(groups: Sequence[hangs.Group[str | None]]) -> str:
+    """Say where the ranks were when a trial's time was up, and for which of them the others waited."""
+    places = []
+    for group in groups[:_MOST_PLACES]:
+        place = str(group.position.place).removeprefix("it was ").removeprefix("it ")
+        places.append(f"{hangs.named(group.ranks)} {place}")
+    said = f"At that time: {'; '.join(places)}."
+    awaited = [rank for group in groups if group.awaited for rank in group.ranks]
+    return f"{said} The others waited for {hangs.named(awaited)}." if awaited else said
 
 
 def _innocence(outcome: Outcome) -> tuple[bool, bool, bool, float]:

@@ -8,20 +8,11 @@ from typing import NamedTuple
 
 from orchestrator.spec.report import Status
 from orchestrator.trial.frames import is_users
+from orchestrator.trial.hangs import can_wait
 
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _PEERS = "measure/peers.py"
-_WAITS = (
-    "torch/autograd/",
-    "torch/distributed/",
-    "torch/nn/parallel/",
-    "torch/cuda/",
-    "tensorflow/python/eager/",
-    "tensorflow/python/distribute/",
-    _PEERS,
-)
-"""A main thread that is stuck in one of these places is waiting for another rank."""
 
 
 class _Frame(NamedTuple):
@@ -71,7 +62,7 @@ def where_stuck(stacks: str) -> tuple[str, bool]:
             return _describe(frames[0]), False
 
     main = threads[-1]
-    in_framework_wait = any(place in main[0].file for place in _WAITS)
+    in_framework_wait = can_wait(main[0].file)
     in_our_barrier = any(_PEERS in frame.file for frame in main)
     users_frames = [frame for frame in main if is_users(frame.file)]
     shown = users_frames[0] if users_frames else main[0]

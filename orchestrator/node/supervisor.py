@@ -206,7 +206,7 @@ def _outcome(ended: _Child, stopped_for: str | None, out_of_memory: bool) -> Out
         stuck_at, was_waiting = postmortem.where_stuck(stacks)
         report.status = "timeout"
         report.error = process.trial.task.describe_timeout(process.trial, stuck_at, postmortem.last_output(log))
-        return Outcome(process, report, log + stacks, stopped=was_waiting or process.serves)
+        return Outcome(process, report, log + stacks, stopped=was_waiting or process.serves, stuck_at=stuck_at)
     if stopped_for == "memory":
         report.status = "oom"
         report.error = "the node's memory was full"

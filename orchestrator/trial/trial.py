@@ -116,3 +116,5 @@ class Outcome:
     """It was still running when the trial was called off, so it is not the cause."""
     disturbance: tuple[Disturbance, ...] = ()
     """What else happened on its node, from the timed window on."""
+    stuck_at: str | None = None
+    """Where it was when the trial's time was up."""

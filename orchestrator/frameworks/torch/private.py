@@ -1,4 +1,4 @@
-"""Every private name of PyTorch's that this package relies on. Under a PyTorch that lacks one, it fails."""
+"""The private names of PyTorch's that this package relies on, but for the hooks'. If one is missing, it fails."""
 
 import contextlib
 import warnings
@@ -14,11 +14,6 @@ from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 MapFetcher = _MapDatasetFetcher
-
-try:
-    from torch.distributed.fsdp import FSDPModule as FSDPModule
-except ImportError:  # Private until torch 2.6.
-    from torch.distributed._composable.fsdp import FSDPModule as FSDPModule
 
 
 def _first_of(module: Any, *names: str) -> tuple[Any, str]:
@@ -41,26 +36,9 @@ def when_cuda_starts(action: Callable[[], None]) -> None:
     torch.cuda._lazy_call(action)
 
 
-def computed_types(node: Any) -> list[Any]:
-    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved."""
-    saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
-    return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
-
-
 def has_compiled() -> bool:
     """Return whether `torch.compile` has made a graph in this process."""
     return bool(torch._dynamo.utils.counters["stats"]["unique_graphs"])
-
-
-def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
-    """Return the element count and element size of each trainable weight in an FSDP1 wrapper, before sharding."""
-    sizes = []
-    for flat in wrapper.params:
-        weights = flat._params or [flat] * len(flat._numels)
-        for count, weight in zip(flat._numels, weights, strict=True):
-            if weight.requires_grad:
-                sizes.append((count, flat.element_size()))
-    return sizes
 
 
 def join_imagined_group(world_size: int) -> None:

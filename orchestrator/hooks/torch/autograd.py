@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from orchestrator.frameworks.torch.devices import uses_tf32
-from orchestrator.frameworks.torch.private import computed_types
+from orchestrator.hooks.torch.private import computed_types
 
 
 def precision(outputs: list[Any], weight: Any) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
 
 from orchestrator.entry_points import Layer
-from orchestrator.frameworks.torch.private import FSDPModule, flattened_sizes
 from orchestrator.hooks import builders
+from orchestrator.hooks.torch.private import flattened_sizes, is_dtensor, is_fsdp2
 from orchestrator.patching import around, on_import
 
 
@@ -47,9 +46,9 @@ class Splitting:
 
         Call it at an optimizer update, when FSDP's weights are sharded.
         """
-        has_fsdp = any(isinstance(module, FSDPModule) for model in models for module in model.modules())
+        has_fsdp = any(is_fsdp2(module) for model in models for module in model.modules())
         for weight in weights:
-            if not isinstance(weight, DTensor):
+            if not is_dtensor(weight):
                 continue
             self._has_dtensors = True
             dimensions = zip(weight.device_mesh.shape, weight.placements, strict=True)

@@ -1,0 +1,50 @@
+"""The private names of PyTorch's that the hooks rely on.
+
+It imports nothing that `import torch` has not. The compiler and FSDP take seconds to load, and read settings then
+which a script may make only later.
+"""
+
+import sys
+from types import CodeType
+from typing import Any
+
+_FSDP2_MODULES = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")  # It was private until torch 2.6.
+
+
+def computed_types(node: Any) -> list[Any]:
+    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved."""
+    saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
+    return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
+
+
+def flattened_sizes(wrapper: Any) -> list[tuple[int, int]]:
+    """Return the element count and element size of each trainable weight in an FSDP1 wrapper, before sharding."""
+    sizes = []
+    for flat in wrapper.params:
+        weights = flat._params or [flat] * len(flat._numels)
+        for count, weight in zip(flat._numels, weights, strict=True):
+            if weight.requires_grad:
+                sizes.append((count, flat.element_size()))
+    return sizes
+
+
+def is_fsdp2(module: Any) -> bool:
+    """Return whether `fully_shard` was applied to a module."""
+    return any(isinstance(module, getattr(sys.modules.get(name), "FSDPModule", ())) for name in _FSDP2_MODULES)
+
+
+def is_dtensor(tensor: Any) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+COMPILER = "torch._dynamo"
+
+
+def never_compile(code: CodeType) -> None:
+    """Keep `torch.compile`, once it is imported, from compiling this code by itself. It may still trace through it."""
+    sys.modules[COMPILER].eval_frame.skip_code(code)
+
+
+def is_profiling() -> bool:
+    """Return whether a profiler is running in this process."""
+    return bool(sys.modules["torch"].autograd.profiler._is_profiler_enabled)

@@ -1,0 +1,78 @@
+"""The layout of a record: a folder with one file for each rank and start, which is only ever appended to.
+
+A file is `MAGIC`, and then frames: a kind, a length and that many bytes. A reader stops at a frame that is not whole,
+so a file can be read while it grows, and after its writer was killed. Times are seconds since the process started.
+
+- `FACTS` is a JSON object. A later value replaces an earlier one, but the lists `lines` and `source` add up.
+- `STEPS` holds one `STEP` for each step.
+- `SAMPLES` holds a `WINDOW` of steps, and then a `SAMPLED` for each line that its stack samples were charged to.
+"""
+
+import json
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+VERSION = 1
+MAGIC = b"orchestrator record %d\n" % VERSION
+RANKS = "ranks"
+"""The subfolder with the ranks' files, by which a record is recognised."""
+SUFFIX = ".rec"
+TRACES = "traces"
+
+FACTS, STEPS, SAMPLES = range(1, 4)
+FRAME = struct.Struct("<BI")
+
+
+class StepRow(NamedTuple):
+    end_s: float
+    samples: int
+    tokens: int
+    validation_s: float
+    wait_s: float
+    checkpoint_s: float
+    """From the stack samples, and so only as exact as their interval."""
+    generation_s: float
+    lead_s: float
+    """On a GPU, the device's time from the end of the last step to the first backward pass. Otherwise 0."""
+    steps: int
+    """One compiled call can hold several."""
+    new_epoch: bool
+
+
+class WindowRow(NamedTuple):
+    first_step: int
+    steps: int
+    plain_steps: int
+    """Those with no pause, validation, checkpoint or start of an epoch. The next three cover only these."""
+    samples: int
+    sampled_s: float
+    waiting_s: float
+    """In calls that can wait for another rank."""
+
+
+class SampledRow(NamedTuple):
+    line: int
+    """Its index in the facts' `lines`, each of which is a file, a line and a kind of work."""
+    plain: bool
+    seconds: float
+
+
+STEP = struct.Struct("<dIIfeeeeH?")
+LONGEST_HALF_S = 65504.0
+"""The most that a half-precision field holds. Its error is under 0.1%."""
+WINDOW = struct.Struct("<IIIIff")
+SAMPLED = struct.Struct("<H?f")
+MOST_LINES = 2**16
+
+
+def frame(kind: int, payload: bytes) -> bytes:
+    return FRAME.pack(kind, len(payload)) + payload
+
+
+def facts_frame(facts: dict[str, Any]) -> bytes:
+    return frame(FACTS, json.dumps(facts, separators=(",", ":")).encode())
+
+
+def is_record(folder: Path) -> bool:
+    return (folder / RANKS).is_dir()
