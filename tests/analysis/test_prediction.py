@@ -207,3 +207,26 @@ def test_a_measured_fall_pulls_the_figure_down_widens_it_and_is_named():
 def test_two_single_timings_give_a_wide_interval_far_beyond_them():
     [found] = predict(grid({32: (100, 196)}), workers=8)
     assert found.low < 0.75 * found.samples_per_s
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_adding_a_network_never_makes_a_job_faster(seed):
+    rng = np.random.default_rng(seed)
+    sync_s, growth = 10 ** rng.uniform(-4, -1), rng.uniform(0, 1.5)
+    counts = [1, 2, 4, 8][: rng.integers(2, 5)]
+    tables = simulate(
+        [point(workers) for workers in counts],
+        lambda p: Step(0.03, communication=sync_s * (p.workers - 1) ** growth),
+        drift=0,
+        noise=0.02,
+        gradient_bytes=int(10 ** rng.uniform(4, 9)),
+    )
+    workers = [2, 4, 8, 16, 64]
+    on_one_node = {found.workers: found.samples_per_s for found in predict(tables, workers=[1, *workers, 32])}
+    fast, slow = (predict(tables, workers=workers, nodes=[2, 8], link=link) for link in ("400Gbit", "1Gbit"))
+    pairs = [(one, other) for one, other in zip(fast, slow, strict=True) if one.nodes <= one.workers]
+    assert len(pairs) == 8
+    for found, slower in pairs:
+        assert slower.samples_per_s <= found.samples_per_s <= on_one_node[found.workers]
+        assert found.samples_per_s <= found.nodes * on_one_node[found.workers // found.nodes]
+        assert found.low <= found.samples_per_s <= found.high

@@ -130,22 +130,29 @@ class Family:
 
     def _from_timings(self, asked: Prediction, shape: Shape) -> Prediction:
         """Return `asked` with its throughput and interval: as measured if the shape was timed, and else modelled."""
-        step = self._step_time(shape, asked.key)
-        rate = float(f"{shape.samples / step.time:.12g}")  # Rounding gives a timed rate back exactly.
+        asked = _with_throughput(asked, self._throughput(shape, asked.key))
         if shape in self._shapes:
-            return replace(asked, samples_per_s=rate, low=rate / step.factor, high=rate * step.factor, basis="measured")
-
-        factor = _combined(step.factor, extrapolation_factor(self._shapes, shape.workers))
-        throughput = Throughput(rate / factor, rate, rate * factor)
+            return replace(asked, basis="measured")
         fall = self._fall
         if fall.seen and shape.workers > fall.before:
-            throughput = fall.applied(shape, throughput, self._modelled_rate)
             asked = replace(asked, warnings=(Note("prediction.fell", before=fall.before, top=fall.top),))
         return replace(
-            _with_throughput(asked, throughput),
+            asked,
             basis="interpolated" if self._is_inside(shape) else "extrapolated",
             notes=(*self._notes_on_nodes(shape), *self._notes_on_memory(shape)),
         )
+
+    def _throughput(self, shape: Shape, key: dict[str, Any]) -> Throughput:
+        """Return the shape's throughput as timed, or else as modelled and then corrected for any fall."""
+        step = self._step_time(shape, key)
+        rate = float(f"{shape.samples / step.time:.12g}")  # Rounding gives a timed rate back exactly.
+        if shape in self._shapes:
+            return Throughput(rate / step.factor, rate, rate * step.factor)
+        factor = _combined(step.factor, extrapolation_factor(self._shapes, shape.workers))
+        throughput = Throughput(rate / factor, rate, rate * factor)
+        if self._fall.seen and shape.workers > self._fall.before:
+            return self._fall.applied(shape, throughput, self._modelled_rate)
+        return throughput
 
     def _is_inside(self, shape: Shape) -> bool:
         """Return whether each of the shape's values lies within the range that was timed."""
@@ -165,7 +172,11 @@ class Family:
         return []
 
     def _over_link(self, asked: Prediction, shape: Shape) -> Prediction:
-        """Predict a step across nodes as the step of one such node, plus gradient sync over the link."""
+        """Predict a step across nodes as the step of one such node, plus gradient sync over the link.
+
+        Nothing shows that what slows the workers on one node would go away on several. So the figure is never above
+        that of all the workers on one node, though its interval may be.
+        """
         link = self._stated_link or self._measured_link
         if link is None:
             return replace(asked, reason=Note("prediction.link_unknown", knows_nodes=self._knows_nodes))
@@ -174,27 +185,38 @@ class Family:
         if not (self._gradient_bytes and self._unit_s):
             return replace(asked, reason=Note("prediction.gradients_unknown"))
 
-        per_node = math.ceil(shape.workers / shape.nodes)
-        most_on_one_node = max((timed.workers for timed in self._shapes if timed.nodes == 1), default=1)
-        one_node = shape._replace(workers=min(per_node, most_on_one_node), nodes=1)
         notes = [Note("prediction.assumes_link", link=link.name, gradient_bytes=self._gradient_bytes)]
+        per_node = math.ceil(shape.workers / shape.nodes)
+        one_node = shape._replace(workers=per_node, nodes=1)
+        shows_trend = len({(timed.workers, timed.nodes) for timed in self._shapes}) > 1
+        if not shows_trend:
+            timed_per_node = math.ceil(self._shapes[0].workers / self._shapes[0].nodes)
+            one_node = one_node._replace(workers=min(per_node, timed_per_node))
         if one_node.workers < per_node:
             notes.append(Note("prediction.assumes_fuller_node", per_node=per_node, measured=int(one_node.workers)))
-        notes += self._notes_on_memory(shape)
+        throughput = self._throughput_over(link, shape, one_node, asked.key)
 
-        throughput = self._throughput_over(link, shape, self._step_time(one_node, asked.key), asked.key)
+        without_network = shape._replace(nodes=1)
+        if shows_trend or without_network in self._shapes:
+            limit = self._throughput(without_network, asked.key)
+            if limit.likely < throughput.likely:
+                notes.append(Note("prediction.held_to_one_node", workers=asked.workers))
+                throughput = Throughput(min(limit.low, throughput.low), limit.likely, throughput.high)
+        notes += self._notes_on_memory(shape)
         return replace(_with_throughput(asked, throughput), basis="assumed_link", notes=tuple(notes))
 
-    def _throughput_over(self, link: Link, shape: Shape, one_node: StepTime, key: dict[str, Any]) -> Throughput:
-        step_s = one_node.time * self._unit_s
-        factor = _combined(one_node.factor, math.sqrt(extrapolation_factor(self._shapes, shape.workers)))
+    def _throughput_over(self, link: Link, shape: Shape, one_node: Shape, key: dict[str, Any]) -> Throughput:
+        """Return the throughput of `shape`, whose step is that of `one_node` plus what the link adds."""
+        alone = self._throughput(one_node, key)
+        longest_s, step_s, shortest_s = (one_node.samples / rate * self._unit_s for rate in alone)
+        beyond = math.sqrt(extrapolation_factor(self._shapes, shape.workers))
         place = (int(shape.workers), int(shape.nodes))
         added = added_s(link, key, self._gradient_bytes, place, step_s / shape.accumulation)
         work = shape.samples * self._unit_s  # A step's work, in the unit that throughput counts.
         return Throughput(
-            low=work / (step_s * factor + added.most),
+            low=work / (step_s * _combined(longest_s / step_s, beyond) + added.most),
             likely=work / (step_s + added.likely),
-            high=work / (step_s / factor + added.least),
+            high=work / (step_s / _combined(step_s / shortest_s, beyond) + added.least),
         )
 
     @cached_property

@@ -62,5 +62,9 @@ REMARKS: dict[str, Wording] = {
     "may_not_fit": "A batch larger than any measured may not fit in memory.",
     "assumes_link": _assumes_link,
     "assumes_fuller_node": _assumes_fuller_node,
+    "held_to_one_node": (
+        "This is the figure of {workers} workers on one node. Several nodes would beat it only if what slows "
+        "the workers is something that they share, which a run on two nodes would show."
+    ),
     "column_unused": "The column '{column}' is no setting of these timings, and was passed over.",
 }
