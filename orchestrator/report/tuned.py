@@ -112,9 +112,7 @@ def _answer(tuned: Tuned, name: str) -> Block:
         headline = f"{gain} with {counted(len(tuned.changes), 'change')}"
         lines = [Line(f"the whole run: {before} before, {after} after")]
     else:
-        headline = (
-            "no change was proved both safe and faster" if tuned.suggestions else "no change was found to be faster"
-        )
+        headline = _why_no_change(tuned)
         lines = [Line(f"the whole run: {before}")]
     for change in tuned.changes:
         lines += _change(change, alone=len(tuned.changes) == 1)
@@ -125,6 +123,21 @@ def _answer(tuned: Tuned, name: str) -> Block:
     for suggestion in tuned.suggestions:
         lines += _suggestion(suggestion)
     return Block(subject, headline, tuple(lines))
+
+
+def _why_no_change(tuned: Tuned) -> str:
+    """Return the headline of an answer without changes. It claims no more than was timed."""
+    if tuned.suggestions:
+        return "no change was proved both safe and faster"
+    reasons = {rejection.why.code for rejection in tuned.rejected}
+    if "tune.unconfirmed" in reasons:
+        return "the budget ran out before a change was confirmed"
+    if "tune.out_of_budget" in reasons:
+        tried_some = reasons.difference(_NEVER_TIMED)
+        return "the budget ran out before " + ("every change was tried" if tried_some else "any change was tried")
+    if reasons.issubset(_NEVER_TIMED):
+        return "nothing was tried, since no change that is safe and allowed applies to this job"
+    return "no change was found to be faster"
 
 
 def _patch(tuned: Tuned) -> Iterator[Line]:
