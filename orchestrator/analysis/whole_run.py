@@ -49,13 +49,13 @@ class StoredProfile:
             checkpoint_bytes=row.get("checkpoint_bytes"),
         )
 
-    def whole_step_s(self, steady_s: np.ndarray, timed_steps: float) -> np.ndarray:
+    def whole_step_s(self, steady_s: np.ndarray, timed_steps: float, pool: bool = True) -> np.ndarray:
         """Return each trial's seconds a step, with recurring work such as validation added to its `steady_s`.
 
         If steps vary much in length, `steady_s` is first scaled to the mean of the trials' and the profile's steps,
         weighted by how many each timed. `timed_steps` is that count for a trial.
         """
-        if self.uneven:  # A window is a small sample of such steps, and a seeded script repeats the same one.
+        if self.uneven and pool:  # A window is a small sample of such steps, and a seeded script repeats the same one.
             pooled_s = np.average([steady_s.mean(), self.step_time_s], weights=(timed_steps, self.steps))
             steady_s = steady_s * pooled_s / math.exp(np.log(steady_s).mean())
         return np.asarray(np.maximum(steady_s + self.recurring_s, steady_s / 2))
@@ -89,7 +89,8 @@ class _Steps:
         self._distinct_share = np.nan_to_num(numbers(trials, "distinct_share"), nan=1)
 
     def profiled(self, point: CurvePoint, rows: np.ndarray, profile: StoredProfile) -> _Profiled:
-        step_s = profile.whole_step_s(self._step_s[rows], self._timed_steps[rows].mean())
+        waits_are_modelled = bool(point.assumes) and point.workers > 1  # The profile's steps hold none.
+        step_s = profile.whole_step_s(self._step_s[rows], self._timed_steps[rows].mean(), not waits_are_modelled)
         samples = self.timings.rate[rows] * self._step_s[rows]
         distinct_share = float(self._distinct_share[rows].mean())
         rates = samples * distinct_share / step_s
@@ -130,6 +131,7 @@ def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: M
     for point, rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
         if point.repeats and point.point_id and point.point_id in profiles:
             profiled.append(steps.profiled(point, steps.timings.usable(rows), profiles[point.point_id]))
+    profiled = _with_shards_seen(profiled)
     rates = np.concatenate([run.rates for run in profiled])
     fit = steps.timings.fit([run.rows for run in profiled], rates)
 
@@ -139,6 +141,18 @@ def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: M
     points = tuple(judged.get(point.scale, point) for point in curve.points)
     drifts = [_drift(run) for run in profiled if run.profile.drift]
     return replace(curve, points=points, notes=(*curve.notes, *drifts))
+
+
+def _with_shards_seen(runs: list[_Profiled]) -> list[_Profiled]:
+    """Count every rank's samples on a rehearsed curve whose epochs get shorter, whatever rank 0 made of its sampler.
+
+    The script then shares out the data set itself.
+    """
+    # These are the samples of one rank's epoch.
+    lengths = [(run.profile.epoch_steps or math.nan) * run.samples_per_step / run.point.workers for run in runs]
+    if not (runs[-1].point.assumes and lengths[-1] < 0.9 * lengths[0]):
+        return runs
+    return [replace(run, rates=run.rates / run.distinct_share, distinct_share=1) for run in runs]
 
 
 def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: Ratio) -> CurvePoint:

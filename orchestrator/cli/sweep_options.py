@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from orchestrator.cli import options
 from orchestrator.errors import InputError
+from orchestrator.spec.launch import BATCH_SUFFIXES
 
 if TYPE_CHECKING:
     from orchestrator.sweep.model import Sweep
@@ -134,5 +135,5 @@ def sweep_file_in(arguments: Sequence[str] | None) -> str | None:
                 "Values go together with commas, as in --workers 1,2,4."
             )
         return first
-    is_launch_line = len(arguments) > 1 or first.endswith((".py", ".sh"))
+    is_launch_line = len(arguments) > 1 or first.endswith((".py", ".sh", ".ipynb", *BATCH_SUFFIXES))
     return None if is_launch_line else first

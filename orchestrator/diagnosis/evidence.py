@@ -86,6 +86,8 @@ class _LossEvidence:
             yield from _waiting(self.curve, self.point)
         elif cause == "contention":
             yield Note("evidence.contention", workers=self.point.workers, adds=adds)
+        elif cause == "fewer_threads":
+            yield Note("evidence.fewer_threads", adds=adds)
         elif cause == "straggler":
             yield Note("evidence.straggler", adds=adds)
             yield self._straggling_rank(loss_s)

@@ -44,6 +44,8 @@ class Reference(NamedTuple):
     strong: bool
     """Whether each worker's batch shrinks as workers are added."""
     one_worker: bool
+    more_threads: bool = False
+    """Whether each of its workers kept more cores busy than one of the point's has threads."""
 
 
 @dataclass
@@ -87,7 +89,7 @@ def losses(ladder: Ladder, reference: Reference, step_s: float) -> Losses | None
 
     contrasts = split.contrasts
     by_cause = {cause: contrasts.estimate(weights, "borrow") for cause, weights in split.between_rungs.items()}
-    rest_cause = _cause_of_rest(split.rungs, reference.strong)
+    rest_cause = "fewer_threads" if reference.more_threads else _cause_of_rest(split.rungs, reference.strong)
     by_cause[rest_cause] = contrasts.estimate(split.rest, "floor")
     if split.rungs[0] != "solo" and reference.one_worker:  # The baseline stands in for solo.
         split.breakdown[rest_cause] = max(by_cause[rest_cause].value, 0)

@@ -15,6 +15,7 @@ from orchestrator.diagnosis.traffic import with_traffic
 from orchestrator.diagnosis.windows import Ladder
 from orchestrator.results.tables import Tables
 
+_BUSIER = 1.2
 _SHRINKING_BATCH = 0.8
 """Where a worker's batch is less than this share of the baseline's, scaling is strong whatever the keys say."""
 
@@ -38,6 +39,8 @@ class _StepDiagnoser:
         self._rounds = numbers(trials, "repeat")
         self._step_s = numbers(trials, "step_time_s")
         self._wait_s = numbers(trials, "data_wait_s")
+        self._threads = numbers(trials, "threads_per_worker")
+        self._cores_used = numbers(trials, "cpu_cores_used")
         self._timed = succeeded(trials) & (self._step_s > 0)
         self._same_samples = numbers(trials, "same_samples") == 1
         # The samples really trained on, since a script may not do as the batch keys say.
@@ -68,7 +71,8 @@ class _StepDiagnoser:
         rows = timed_rows[point.scale]
         ladder = ladders.get(point.scale)
         shrink = self._batch_of(point, timed_rows) / self._batch_of(baseline, timed_rows)
-        lost = _losses(curve, point, ladders, shrink)
+        more_threads = curve.key.get("device") == "cpu" and self._more_threads(timed_rows.get(baseline.scale), rows)
+        lost = _losses(curve, point, ladders, shrink, more_threads)
 
         point = _with_breakdown(point, baseline, ladder, lost, shrink)
         point = with_traffic(point, self._traffic[rows[0]], ladder)
@@ -77,6 +81,14 @@ class _StepDiagnoser:
         elif point.scale == baseline.scale and any(other.diagnosed for other in ladders.values()):
             point = replace(point, cause="none")
         return replace(point, evidence=self._evidence.about(curve, point, rows, ladder, lost))
+
+    def _more_threads(self, baseline_rows: np.ndarray | None, rows: np.ndarray) -> bool:
+        """Return whether a baseline's worker had more threads than the point's, and kept more cores busy with them."""
+        if baseline_rows is None:
+            return False
+        threads = self._threads[rows].max()
+        busier = self._cores_used[baseline_rows].mean() > _BUSIER * threads
+        return bool(busier and self._threads[baseline_rows].min() > threads)
 
     def _batch_of(self, point: CurvePoint, timed_rows: dict[Scale, np.ndarray]) -> float:
         """Return the samples that one worker trains on in a step, or NaN if no step was timed."""
@@ -89,7 +101,9 @@ class _StepDiagnoser:
         return windows.ladder(trials, self._rounds[rows], self._step_s[rows], self._wait_s[rows])
 
 
-def _losses(curve: Curve, point: CurvePoint, ladders: dict[Scale, Ladder], shrink: float) -> Losses | None:
+def _losses(
+    curve: Curve, point: CurvePoint, ladders: dict[Scale, Ladder], shrink: float, more_threads: bool
+) -> Losses | None:
     """Return the time that a point's step loses against perfect scaling, by cause.
 
     Return None for the baseline, or without diagnostic windows. `shrink` is a worker's batch over the baseline's.
@@ -99,7 +113,7 @@ def _losses(curve: Curve, point: CurvePoint, ladders: dict[Scale, Ladder], shrin
     if not (baseline and baseline.scale in ladders and ladder and ladder.diagnosed) or point is baseline:
         return None
     strong = curve.scaling == "strong" or shrink < _SHRINKING_BATCH
-    reference = Reference(ladders[baseline.scale], shrink, strong, one_worker=baseline.workers == 1)
+    reference = Reference(ladders[baseline.scale], shrink, strong, baseline.workers == 1, more_threads)
     return losses(ladder, reference, point.step_time_s or 0)
 
 

@@ -169,6 +169,7 @@ def _without_sync(bare: Ladder, step_s: np.ndarray, replay_s: np.ndarray | None)
             input_s = (step_s - replay_s)[:, None]
         rank_s = rank_s - input_s
         slowest_s = slowest_s - input_s.max(axis=1)
-    if rank_s.shape[1] == 1:
+    waits_for_none = np.allclose(slowest_s, rank_s[:, 0], rtol=1e-3)  # A rehearsed rank has imagined ones to wait for.
+    if rank_s.shape[1] == 1 and waits_for_none:
         return {"median": low_median(rank_s)}
     return {"median": low_median(rank_s), "slowest": slowest_s}

@@ -61,6 +61,7 @@ def throughput(
     step_count = len(timings[0].steps)
     samples, tokens = _samples_and_tokens(trial, trained, all_steps)
     distinct_share = _distinct_share(reports)
+    replicas = trial.resources.workers // trained.ranks_per_replica
     return Measurements(
         unit=trained.unit,
         samples_per_s=samples / wall_s,
@@ -72,7 +73,7 @@ def throughput(
         setup_s=_highest(report.setup_s for report in reports),
         precision=trained.precision,
         backend=trained.backend,
-        replicas=trial.resources.workers // trained.ranks_per_replica,
+        replicas=replicas,
         tensor_parallel=trained.tensor_parallel,
         pipeline_parallel=trained.pipeline_parallel,
         counted_batch=_highest(report.trained.batch for report in reports),
@@ -82,7 +83,7 @@ def throughput(
         gradient_bytes=trained.gradient_bytes,
         loss=trained.loss,
         same_samples=distinct_share < 1,
-        distinct_share=distinct_share,
+        distinct_share=1 / replicas if trained.shares_data else distinct_share,
         transport=None if trial.resources.rehearsal else trained.transport,
         traffic=json.dumps(trained.traffic) if trained.traffic else None,
         peak_memory_bytes=_highest(report.peak_memory_bytes for report in reports),

@@ -36,6 +36,18 @@ class TrainingTask(Task[R_co]):
         """
 
 
+def peak_memory_bytes(ranks: Sequence[Outcome]) -> int:
+    return max(rank.report.peak_memory_bytes or 0 for rank in ranks)
+
+
+def over_memory_limit(trial: Trial[Any], peak_bytes: int) -> str | None:
+    """Return the error of a trial whose peak is above `memory_per_worker`, or None."""
+    limit = trial.resources.memory_bytes
+    if limit and peak_bytes > limit:
+        return f"a worker took {peak_bytes / 1e6:,.1f} MB, and memory_per_worker is {limit / 1e6:,.1f} MB"
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class _MeterTask(TrainingTask[TimeResult]):
     explain: bool = False
@@ -44,10 +56,8 @@ class _MeterTask(TrainingTask[TimeResult]):
     result_type = TimeResult
 
     def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> TimeResult:
-        limit = trial.resources.memory_bytes
-        peak = max(rank.report.peak_memory_bytes or 0 for rank in ranks)
-        if limit and peak > limit:
-            error = f"a worker took {peak / 1e6:,.1f} MB, and memory_per_worker is {limit / 1e6:,.1f} MB"
+        error = over_memory_limit(trial, peak_memory_bytes(ranks))
+        if error:
             return TimeResult("oom", error)
         if measurements.replicas_differ(trial, ranks):
             return TimeResult("failed", measurements.REPLICAS_DIFFER)

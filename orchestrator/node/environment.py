@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import framework_of
-from orchestrator.frameworks import CLUSTER_VARIABLES
+from orchestrator.frameworks import CLUSTER_VARIABLES, TORCH
 from orchestrator.guard import caches, plan
 from orchestrator.spec.launch import THREAD_VARIABLES, Launch, without_variables
 from orchestrator.trial.target import Script
@@ -44,7 +44,10 @@ def _thread_variables(trial: Trial[Any], launch: Launch) -> dict[str, str]:
         return dict.fromkeys(THREAD_VARIABLES, str(resources.threads))
     if not launch.argv:  # The line has yet to be followed, and its launcher must not take our limit for the user's.
         return {}
-    needs_torchrun = isinstance(trial.target, Script) and trial.target.starter == "torchrun"
+    target = trial.target
+    needs_torchrun = (
+        isinstance(target, Script) and target.starter == "torchrun" and framework_of(target.backend) is TORCH
+    )
     by_torchrun = launch.by_torchrun if launch.ranked else needs_torchrun
     per_node = max((share.workers for share in resources.placement.shares), default=resources.workers)
     return {"OMP_NUM_THREADS": "1"} if by_torchrun and per_node > 1 else {}

@@ -21,6 +21,7 @@ from orchestrator.guard import entry as guard
 from orchestrator.guard.trial import TrialGuard
 from orchestrator.node import child
 from orchestrator.node.preloading import forget_unfinished_packages, forgetting_if_it_reads_a_rank
+from orchestrator.spec.launch import CORES_VARIABLE
 from orchestrator.trial.frames import PACKAGE
 
 
@@ -119,6 +120,8 @@ def kill_group(pid: int) -> None:
 def serve(descriptor: int, scratch: str, cache_layer: str) -> None:
     """Run the launcher's loop: import modules, fork children and report their exits, until the node disconnects."""
     plan = guard.confine(Path(scratch), Path(cache_layer))
+    if CORES_VARIABLE in os.environ:  # Before any import, since thread pools are sized by them.
+        os.sched_setaffinity(0, map(int, os.environ[CORES_VARIABLE].split(",")))
     server = _Server(Connection(descriptor), guarded=not plan.refusal)
     # SIGCHLD writes to this socket, so one `wait` sees both a request and a child's end.
     signal_reader, signal_writer = socket.socketpair()

@@ -8,6 +8,7 @@ from orchestrator.entry_points import Layer
 from orchestrator.errors import Unsupported
 from orchestrator.hooks import builders
 from orchestrator.patching import existing, on_import
+from orchestrator.probe.lightning_devices import DeviceCount
 from orchestrator.probe.steps import Probe
 from orchestrator.profiling.journal import Journal
 from orchestrator.spec.note import Note
@@ -25,7 +26,9 @@ def install(probe: Probe) -> None:
         module.rank_zero_only.rank = probe.process.rank
 
     on_import("lightning_utilities.core.rank_zero", set_rank)
+    device_count = DeviceCount(probe)
     for builder in (builders.LIGHTNING_TRAINER, builders.FABRIC):
+        builder.before(Layer.PROBE, device_count.check)
         builder.before(Layer.PROBE, partial(_impose_workers, probe, flagged_strategy))
     if probe.journal:
         builders.LIGHTNING_TRAINER.before(Layer.PROFILE, partial(_validate_sooner, probe.journal))

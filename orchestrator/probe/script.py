@@ -59,6 +59,8 @@ def train(task: TrainingTask[Any], process: Process, reporter: Reporter) -> None
 
     end = partial(_end, probe, reporter)
     ending.watch(probe, end)
+    if stage:
+        stage.script_starts()
     instrument.script_starts()
     try:
         interpreter.run_script(process.launch, process.local_rank if probe.ranked else None, guarded)

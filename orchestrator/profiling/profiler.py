@@ -64,6 +64,7 @@ class Profiler(Instrument):
     def _follow(self) -> Generator[None, None, None]:
         """Sample stacks from the third step on, and ask the other ranks every half second whether they have enough."""
         step_s = self._agreed_step_s((yield from self._steps(2)))
+        self._clock.reset_peak_memory()
         self.journal.start()
         began = time.perf_counter()
         enough = False
@@ -89,6 +90,7 @@ class Profiler(Instrument):
         report: ProfileReport = self._reporter.report
         if self._clock.runs_behind:
             self._take_device_times()
+        report.peak_memory_bytes = self._clock.peak_memory_bytes()
         report.profile = self.journal.closed()
         report.status = "ok"
         self._reporter.save()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.measure.instrument import Instrument
-from orchestrator.measure.tasks import TrainingTask
+from orchestrator.measure.tasks import TrainingTask, over_memory_limit, peak_memory_bytes
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.pricing import price
 from orchestrator.profiling.profiler import Profiler, ProfileReport
@@ -15,7 +15,7 @@ from orchestrator.spec.profile import Schedule, SiteRow, WholeRunRow
 from orchestrator.spec.report import Report
 from orchestrator.spec.result import Result
 from orchestrator.trial.reporter import Reporter
-from orchestrator.trial.target import Target
+from orchestrator.trial.target import Script, Target
 from orchestrator.trial.trial import Outcome, Process, Trial
 
 
@@ -25,6 +25,8 @@ class ProfileResult(Result):
 
     whole_run: WholeRunRow | None = None
     sites: list[SiteRow] = field(default_factory=list)
+    peak_memory_bytes: int = 0
+    """That of a script, with its validation and checkpoints. A job's steps are all that it does."""
     stacks: list[Stack] = field(default_factory=list)
 
 
@@ -46,8 +48,12 @@ class ProfileTask(TrainingTask[ProfileResult]):
         return Profiler(process, reporter, Journal(self.schedule, reporter.folder, folder))
 
     def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> ProfileResult:
+        peak_bytes = peak_memory_bytes(ranks) if isinstance(trial.target, Script) else 0
+        error = over_memory_limit(trial, peak_bytes)
+        if error:
+            return ProfileResult("oom", error)
         whole_run, sites = price([rank.report.profile for rank in ranks])
-        return ProfileResult("ok", whole_run=whole_run, sites=sites)
+        return ProfileResult("ok", whole_run=whole_run, sites=sites, peak_memory_bytes=peak_bytes)
 
 
 def why_not_profiled(target: Target) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from orchestrator.errors import OrchestratorError, cannot_rehearse
 from orchestrator.executors.local import LocalExecutor, this_machine
+from orchestrator.rehearsal.waiting import with_waiting
 from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TimeResult
@@ -38,7 +39,7 @@ class RehearsingExecutor(LocalExecutor):
         if result.status == "skipped" and result.cannot_rehearse:
             raise OrchestratorError(result.error)
         if isinstance(result, TimeResult):
-            return _with_assumptions(result, tuple(_assumptions(trial)))
+            return _with_assumptions(with_waiting(result), tuple(_assumptions(trial)))
         return result
 
 

@@ -15,6 +15,7 @@ from orchestrator.frameworks.torch.private import GROUP_MAKER
 from orchestrator.node import child
 from orchestrator.patching import around, on_import, replace
 from orchestrator.rehearsal.group import BACKEND, Group
+from orchestrator.rehearsal.shared_data import SharedData
 from orchestrator.rehearsal.wire import Wire
 from orchestrator.spec.link import Collective
 from orchestrator.trial.reporter import Reporter
@@ -87,6 +88,10 @@ class Stage:
 
         self._groups.append(Group(size, send, self.refuse, name))
         return self._groups[-1]
+
+    def script_starts(self) -> None:
+        """Start to watch a script's loaders, for `shared_data`."""
+        self.shared_data = SharedData()
 
     def refuse(self, what: str) -> NoReturn:
         """Report that `what` cannot be rehearsed, and exit the process. A script could catch an exception."""

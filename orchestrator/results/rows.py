@@ -145,7 +145,9 @@ class TrialRow:
             return []
         for share in self.placement.shares:
             cores = share.node.hardware.cores
-            threads = share.workers * self.point.threads
+            measured = self.result.measured
+            each = measured and measured.threads_per_worker if self.point.launcher_threads else self.point.threads
+            threads = share.workers * (each or 1)
             if threads > cores:
                 return [Note("trial.crowded", workers=share.workers, threads=threads, cores=cores)]
         return []

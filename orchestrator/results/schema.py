@@ -115,7 +115,7 @@ MEASUREMENTS = (
         "`gradient_sync`, `weight_gathers` and `tensor_parallel`.",
     ),
     ColumnSpec("link_bits_per_s", "float", "In a rehearsal, the rate of `link`: nominal where it has one."),
-    ColumnSpec("link_error", "float", "In a rehearsal, the share by which the link model's error can move the step."),
+    ColumnSpec("link_error", "float", "In a rehearsal, the share by which the modelled link and waits may be off."),
     ColumnSpec("assumes", "text", "What a rehearsed trial assumes, a sentence a line."),
     ColumnSpec("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
     ColumnSpec("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),

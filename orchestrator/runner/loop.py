@@ -19,7 +19,7 @@ from orchestrator.runner import hopeless, links
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.profiles import Profiles
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.resuming import note_settings, open_store
+from orchestrator.runner.resuming import note_settings, open_store, with_stored_threads
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.layouts import best_layout
@@ -59,6 +59,7 @@ def run_sweep(
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
     points = [replace(point, rehearsal=links) for links in rehearsals for point in points]
+    points = with_stored_threads(points, folder)
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:

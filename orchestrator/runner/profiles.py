@@ -9,7 +9,7 @@ from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.pricing import FEWEST_STEPS
-from orchestrator.profiling.task import ProfileTask
+from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
@@ -62,11 +62,12 @@ class Profiles:
         measured = row.result.measured
         if measured and point.id not in self._warm_up_steps and profile_s(self._sweep, point):
             try:
-                self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation)
+                profile = self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation)
                 warm_up_steps = self._warm_up_steps[point.id]
                 if warm_up_steps > sum(step.warmup for step in row.result.steps if step.rank == 0):
                     self._progress.say(Note("progress.long_warm_up", steps=warm_up_steps))
                     row = self._time(point, repeat, repeats)
+                row = replace(row, result=_with_memory_of(profile, row.result))
             except (BudgetSpent, KeyboardInterrupt, OrchestratorError) as interruption:
                 self.interruption = interruption
 
@@ -119,7 +120,7 @@ class Profiles:
         )
         return self._dispatcher.time(point, task, repeat)
 
-    def _profile(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> None:
+    def _profile(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> ProfileResult:
         """Take the point's profile and store it. A marker in the folder shows while that is unfinished."""
         seconds = profile_s(self._sweep, point)
         schedule = schedule_for(seconds, step_time_s, accumulation or point.grad_accumulation)
@@ -142,6 +143,17 @@ class Profiles:
             error = result.error.partition("\n")[0] if result.error else None
             self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
             self._store.log(f"{point.id}-watch", result.log)
+        return result
+
+
+def _with_memory_of(profile: ProfileResult, result: TimeResult) -> TimeResult:
+    """Return a trial's result with the profile's peak memory if that is higher, or as `oom` if the profile was."""
+    if profile.status == "oom":
+        return TimeResult("oom", f"The steps fit, but not the whole run: {profile.error}", log=profile.log)
+    measured = result.measured
+    if not measured or profile.peak_memory_bytes <= (measured.peak_memory_bytes or 0):
+        return result
+    return replace(result, measured=replace(measured, peak_memory_bytes=profile.peak_memory_bytes))
 
 
 def _with_warnings(result: TimeResult, warnings: list[Note]) -> TimeResult:

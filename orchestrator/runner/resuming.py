@@ -8,13 +8,13 @@ import ast
 import hashlib
 import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.results.folder import Folder
-from orchestrator.results.store import Store, holds_results, read_environment
+from orchestrator.results.store import Store, holds_results, read_environment, read_tables
 from orchestrator.secrets import redact_evident, shown
 from orchestrator.spec.note import Word
 from orchestrator.spec.placement import ClusterNode
@@ -59,6 +59,17 @@ def check_folder(folder: Folder) -> None:
         raise InputError(
             f"{folder} holds other files ({', '.join(names[:3])}) and no results. Give --output a new or empty folder."
         )
+
+
+def with_stored_threads(points: list[Point], folder: Folder) -> list[Point]:
+    """Return a script's points with a thread for each CPU if the folder began so, lest one curve hold both kinds."""
+    if not any(point.launcher_threads for point in points) or not holds_results(folder):
+        return points
+    stored_ids = set(read_tables(folder).trials["point_id"])
+    as_stored = [replace(point, launcher_threads=False) for point in points]
+    if stored_ids.isdisjoint(point.id for point in points) and stored_ids & {point.id for point in as_stored}:
+        return as_stored
+    return points
 
 
 def open_store(

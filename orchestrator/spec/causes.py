@@ -30,6 +30,7 @@ _ALL = (
     Cause("contention", site_kinds=("threads",)),
     Cause("straggler", site_kinds=("uneven_batches",)),
     Cause("small_batch"),
+    Cause("fewer_threads"),
     Cause("unexplained"),
     # Between steps. The profile times these.
     Cause("validation", site_kinds=("validation",), part="validation"),

@@ -21,6 +21,8 @@ RANK_VARIABLES = (
     *("MASTER_ADDR", "MASTER_PORT"),
 )
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+CORES_VARIABLE = "ORCHESTRATOR_LINE_CORES"
+"""The cores that a line's `taskset` or `numactl` leaves to its Python, joined by commas."""
 
 Starter = Literal["torchrun", "srun", "mpirun", "itself"]
 """What a script is written to have its processes started by."""
@@ -43,6 +45,7 @@ STARTER_VARIABLES: dict[Starter, dict[str, str]] = {
 """The variables by which these tell a process its place, each with `torchrun`'s name for the same thing."""
 REMOTE_STARTERS = ("srun", "sbatch", "qsub", "mpirun", "mpiexec", "horovodrun", "docker", "kubectl", "ssh", "pdsh")
 """Programs that start processes where a trial can neither observe nor guard them."""
+BATCH_SUFFIXES = (".sbatch", ".slurm")
 _HARMLESS_FLAGS = ("-u", "-B", "-O", "-OO", "-s", "-q")
 
 

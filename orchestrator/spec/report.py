@@ -42,6 +42,8 @@ class Trained:
     loss: float | None = None
     first_batches: str | None = None
     """A digest, to find ranks that read the same samples."""
+    shares_data: bool = False
+    """In a rehearsal, the other ranks would read the same samples as this one."""
     precision: str | None = None
     """This and the following fields are what a script was observed to do."""
     backend: str | None = None

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 from orchestrator import backends
 from orchestrator.backends import BACKENDS, framework_of
 from orchestrator.errors import InputError
-from orchestrator.frameworks import TORCH
 from orchestrator.spec.placement import ClusterNode, simulated_gpu_of
 from orchestrator.spec.point import UNDECLARED, Point
 from orchestrator.sweep.model import Sweep
@@ -56,7 +55,7 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
     accelerator_types = sweep.accelerator_type if device == "gpu" else ()
     swept_options = {name: values for name, values in sweep.options.items() if name in BACKENDS[backend].options}
     can_be_large = not sweep.script and framework_of(backend).can_estimate_memory
-    launcher_threads = _leaves_threads_to_launcher(sweep, backend, device)
+    launcher_threads = _leaves_threads_to_launcher(sweep)
 
     combinations = itertools.product(
         accelerator_types or [None],
@@ -93,14 +92,14 @@ def _curves(sweep: Sweep, nodes: Sequence[ClusterNode], workload: str, backend: 
         )
 
 
-def _leaves_threads_to_launcher(sweep: Sweep, backend: str, device: Device) -> bool:
+def _leaves_threads_to_launcher(sweep: Sweep) -> bool:
     """Return whether a worker's threads are those of the user's own run, and not one for each of its CPUs.
 
-    On CPUs the threads are the worker. Jobs and TensorFlow have no launcher, and Ray Train goes by the CPUs itself.
+    A job has no run of the user's own, and Ray Train goes by the CPUs itself.
     """
-    if not sweep.script or device == "cpu" or sweep.cpus_per_worker != ("auto",):
+    if not sweep.script or sweep.cpus_per_worker != ("auto",):
         return False
-    return framework_of(backend) is TORCH and not detect(sweep.script, sweep.base_dir).own_trainer
+    return not detect(sweep.script, sweep.base_dir).own_trainer
 
 
 def _implied_options(sweep: Sweep, backend: str, device: Device, precision: str) -> dict[str, Any]:

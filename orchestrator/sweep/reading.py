@@ -15,6 +15,7 @@ from orchestrator.sweep import yaml_text
 from orchestrator.sweep.checks import resolve
 from orchestrator.sweep.model import ORIGIN_COMMENT, Sweep
 from orchestrator.sweep.overrides import apply_override
+from orchestrator.sweep.script_checks import describe_notebook
 from orchestrator.sweep.values import SWITCHES, Key, SweepError, suggestion
 
 MAX_BYTES = 1_000_000
@@ -84,6 +85,8 @@ def _read_source(source: object) -> _Given:
 
 
 def _read_file(path: Path) -> _Given:
+    if path.suffix == ".ipynb":
+        raise InputError(describe_notebook(str(path)))
     text = _read_text(path)
     try:
         keys, lines = yaml_text.parse(text)

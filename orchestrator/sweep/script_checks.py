@@ -1,15 +1,19 @@
 """Checks of a sweep's `script` line: that it starts training, and that every swept value reaches it."""
 
+import re
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.spec.launch import REMOTE_STARTERS, without_variables
+from orchestrator.spec.launch import BATCH_SUFFIXES, REMOTE_STARTERS, without_variables
 from orchestrator.sweep.job_source import describe_missing_file
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.script_kind import uses_jax
 from orchestrator.sweep.script_line import PLACEHOLDER, POINT_KEYS, script_file, script_words
 from orchestrator.sweep.values import Key, SweepError, closest, quoted
 
 _SHELL_OPERATORS = ("|", "||", "&&", "&", ">", ">>", "<", "2>&1")
+_SUBMITTERS = ("sbatch", "qsub", "bsub")
 _BATCH_KEYS = {"batch_per_worker", "global_batch"}
 
 
@@ -38,7 +42,8 @@ def _check_command(line: str, base_dir: Path) -> None:
 
     _, command = without_variables(words)
     program = Path(command[0]).name if command else ""
-    if not program or program in (*REMOTE_STARTERS, "ray") or program.endswith(".ipynb"):
+    _check_kind(line, command, base_dir)
+    if not program or program in (*REMOTE_STARTERS, "ray"):
         raise SweepError(
             f"script: {quoted(line)} starts no training on this machine, and each trial starts its own processes. Give "
             "the command that trains, such as `python train.py`, `torchrun train.py` or `bash train.sh`.",
@@ -48,6 +53,46 @@ def _check_command(line: str, base_dir: Path) -> None:
     file = script_file(line, base_dir)
     if file and not (base_dir / Path(file).expanduser()).is_file():
         raise SweepError(f"script: {describe_missing_file(file, base_dir)}", "script")
+
+
+def _check_kind(line: str, command: list[str], base_dir: Path) -> None:
+    """Refuse a notebook, a batch job and a JAX program, each with its own way forward."""
+    first_file = next((word for word in command if word.endswith((".ipynb", ".py", ".sh"))), "")
+    if first_file.endswith(".ipynb"):
+        raise SweepError(f"script: {describe_notebook(first_file)}", "script")
+    if _is_batch_job(command, base_dir):
+        raise SweepError(
+            f"script: {quoted(line)} is a batch job, and a sweep starts its own processes: give the command that "
+            "trains, from inside an allocation, or put `orchestrator record --output DIR --` before that command.",
+            "script",
+        )
+    if uses_jax(line, base_dir):
+        raise SweepError(
+            "script: it trains with JAX, and only PyTorch and TensorFlow can be swept: time it yourself on each "
+            "device count, and give the logs or a table to `orchestrator analyze`.",
+            "script",
+        )
+
+
+def describe_notebook(path: str) -> str:
+    """Say that a notebook cannot be swept, and what to do instead."""
+    export = shlex.join(["jupyter", "nbconvert", "--to", "script", path])
+    return (
+        f"{Path(path).name} is a notebook: export it with `{export}` and sweep the script, or train inside "
+        "`with orchestrator.record(output=...):`."
+    )
+
+
+def _is_batch_job(command: list[str], base_dir: Path) -> bool:
+    """Return whether a command submits a job to a scheduler, or runs a Slurm job's file that goes on to `srun`."""
+    if command and Path(command[0]).name in _SUBMITTERS:
+        return True
+    for word in command[:2]:
+        file = base_dir / word
+        if word.endswith((".sh", *BATCH_SUFFIXES)) and file.is_file():
+            text = file.read_text(errors="replace")
+            return bool(re.search(r"^#SBATCH", text, re.MULTILINE) and re.search(r"^srun\b", text, re.MULTILINE))
+    return False
 
 
 def _check_placeholders_have_values(sweep: Sweep, placeholders: set[str]) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from orchestrator.accelerators import ACCELERATOR
 from orchestrator.frameworks import TENSORFLOW, TORCH
-from orchestrator.spec.launch import STARTER_VARIABLES, Starter
+from orchestrator.spec.launch import STARTER_VARIABLES, THREAD_VARIABLES, Starter, without_variables
+from orchestrator.sweep.script_line import script_words
 from orchestrator.sweep.sources import imported_packages, script_entry, sources
 
 _RAY_TRAINERS = {"TorchTrainer": "torch-ddp", "TensorflowTrainer": "tf-multiworker"}
@@ -28,6 +29,8 @@ _DISTRIBUTED_CALLS = {
     "Fabric",
 }
 """A script that calls one of these can join other processes."""
+_JAX_LIBRARIES = {"jax", "flax", "optax", "equinox", "haiku"}
+_JAX_GRADIENTS = {"grad", "value_and_grad", "filter_grad", "filter_value_and_grad"}
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "TF_ENABLE_ONEDNN_OPTS")
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 """PyTorch reads their `backend` at import, and the rest when CUDA starts."""
@@ -53,9 +56,8 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
 
     A script with none of them is taken for PyTorch.
     """
-    nodes: list[ast.AST] = []
-    for tree in sources(*script_entry(line, base_dir)).values():
-        nodes += ast.walk(tree)
+    trees = list(sources(*script_entry(line, base_dir)).values())
+    nodes = [node for tree in trees for node in ast.walk(tree)]
     packages = imported_packages(nodes)
     called = _called_names(nodes)
     variables = _environment_set(nodes)
@@ -70,9 +72,36 @@ def detect(line: str, base_dir: Path) -> ScriptKind:
     if variables.get("KERAS_BACKEND") != TORCH.name and _trains_with_tensorflow(nodes, packages, called):
         return ScriptKind("tf-mirrored", env=env)
     env = {name: value for name, value in variables.items() if name in _ALLOCATOR_VARIABLES and "backend" in value}
+    env |= _threads_set_first(trees[0]) if trees else {}
     return ScriptKind(
         "torch-ddp", pins_gpu=_pins_gpu(nodes, called), env=env, starter=_starter(nodes, packages, called)
     )
+
+
+def _threads_set_first(script: ast.AST) -> dict[str, str]:
+    """Return the thread limits that a script sets before it imports PyTorch, which reads them only then."""
+    before_import: list[ast.AST] = []
+    for statement in ast.iter_child_nodes(script):
+        if imported_packages([statement]) & TORCH.libraries:
+            break
+        before_import.append(statement.value if isinstance(statement, ast.Expr) else statement)
+    return {name: value for name, value in _environment_set(before_import).items() if name in THREAD_VARIABLES}
+
+
+def uses_jax(line: str, base_dir: Path) -> bool:
+    """Return whether a script trains with JAX. Such scripts often import the other frameworks for their loaders."""
+    nodes = [node for tree in sources(*script_entry(line, base_dir)).values() for node in ast.walk(tree)]
+    packages = imported_packages(nodes)
+    variables = without_variables(script_words(line))[0] | _environment_set(nodes)
+    if "keras" in packages and variables.get("KERAS_BACKEND") == "jax":
+        return True
+    if packages.isdisjoint(_JAX_LIBRARIES):
+        return False
+    if packages.isdisjoint(TORCH.libraries | TENSORFLOW.libraries):
+        return True
+    called = _called_names(nodes)
+    differentiates = "optax" in packages or not called.isdisjoint(_JAX_GRADIENTS)
+    return differentiates and called.isdisjoint({"backward", "GradientTape", "fit"})
 
 
 def _starter(nodes: list[ast.AST], packages: set[str], called: set[str]) -> Starter:

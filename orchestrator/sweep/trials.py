@@ -55,12 +55,14 @@ def job_at(sweep: Sweep, point: Point, repeat: int = 0) -> Job:
 
 def resources_at(sweep: Sweep, point: Point) -> Resources:
     """Return what the point may use. It has no placement until the dispatcher gives it one."""
-    env = dict(detect(sweep.script, sweep.base_dir).env) if sweep.script else {}
     # A running cluster's workers do not see this shell's variables.
-    env |= {name: os.environ[name] for name in plan.VARIABLES if name in os.environ}
+    env = {name: os.environ[name] for name in plan.VARIABLES if name in os.environ}
     in_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # There OMP_NUM_THREADS is Ray's, and not the user's.
     if point.launcher_threads and not in_ray_job:
         env |= {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+    for name, value in detect(sweep.script, sweep.base_dir).env.items() if sweep.script else ():
+        if point.launcher_threads or name not in THREAD_VARIABLES:
+            env[name] = value
     return Resources(
         device=point.device,
         workers=point.workers,

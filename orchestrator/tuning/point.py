@@ -1,7 +1,6 @@
 """Picks the one point that `tune` works on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.runner.dispatcher import Dispatcher
@@ -45,9 +44,6 @@ def first_point(sweep: Sweep, dispatcher: Dispatcher) -> Point:
         raise InputError(
             "tune holds the batch. Give the number that `orchestrator run` found for batch_per_worker: max."
         )
-    is_lone_script = sweep.script and point.workers == 1 and point.device == "cpu"
-    if is_lone_script and sweep.cpus_per_worker == ("auto",):  # It gets the whole node, as when the user runs it.
-        point = replace(point, cpus_per_worker=max(node.cpus for node in dispatcher.nodes))
     obstacle = dispatcher.obstacle(point)
     if obstacle:
         raise InputError(f"The job cannot be tuned here: {obstacle}")

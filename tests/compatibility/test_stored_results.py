@@ -99,7 +99,7 @@ def test_added_repeats_join_its_curves(project, name):
 
 def test_points_with_keys_that_cannot_be_guessed_keep_the_ids_that_the_release_gave_them(project):
     line = f"train.py --wandb-key {'0a1b' * 10} --api-key hunter2"
-    sweep = read_sweep({"script": line, "workers": 1, "base_dir": project})
+    sweep = read_sweep({"script": line, "workers": 1, "cpus_per_worker": 1, "base_dir": project})
     assert [point.id for point in expand(sweep, FakeExecutor().nodes())] == ["214c55f69514"]
 
 

@@ -1,4 +1,4 @@
-"""The threads of a script's ranks on GPUs."""
+"""The threads of a script's ranks."""
 
 import pytest
 
@@ -23,7 +23,9 @@ ACCELERATE = Launch(("train.py",), {"OMP_NUM_THREADS": "4"}, ranked=True, by_tor
         (TORCHRUN, {"workers": 1}, None, None),
         (TORCHRUN, {}, "6", "6"),
         (TORCHRUN, {"cpus_per_worker": 12}, "6", "12"),
-        (TORCHRUN, {"device": "cpu", "workers": 1}, "6", "1"),
+        (TORCHRUN, {"device": "cpu", "workers": 1}, None, None),
+        (TORCHRUN, {"device": "cpu"}, None, "1"),
+        (TORCHRUN, {"device": "cpu", "workers": 1, "cpus_per_worker": 1}, "6", "1"),
         (DEEPSPEED, {}, None, None),
         (ACCELERATE, {}, None, "4"),
         (PLAIN, {}, None, "1"),
@@ -42,6 +44,15 @@ def test_a_rank_has_its_launchers_threads(tmp_path, monkeypatch, launch, keys, s
     monkeypatch.setenv("OMP_NUM_THREADS", "99")  # as Ray sets it in the worker that starts the launcher
     variables = inherited_variables() | launcher_variables(trial, launch, tmp_path)
     assert variables.get("OMP_NUM_THREADS") == limit
+
+
+@pytest.mark.parametrize(("source", "limit"), [("import os\n{}\nimport torch", "3"), ("import os, torch\n{}", None)])
+def test_a_scripts_own_thread_limit_holds_if_it_comes_before_torch(tmp_path, monkeypatch, source, limit):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    (tmp_path / "train.py").write_text(source.format("os.environ['OMP_NUM_THREADS'] = '3'"))
+    sweep = read_sweep({"script": "train.py", "base_dir": tmp_path, "workers": 1})
+    [point] = expand(sweep, [ClusterNode("a", "10.0.0.1", 96, 0)])
+    assert launcher_variables(trial_of(sweep, point, TimeTask()), PLAIN, tmp_path).get("OMP_NUM_THREADS") == limit
 
 
 def test_the_thread_limit_that_ray_gives_a_job_is_not_taken_for_the_users(tmp_path, monkeypatch):

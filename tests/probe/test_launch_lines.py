@@ -1,6 +1,7 @@
 """A line runs as typed. What its shell and launcher set holds, and only the worker count is the trial's."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -160,3 +161,11 @@ def test_a_library_that_another_holds_is_never_imported_twice(tmp_path, monkeypa
         with forgetting_if_it_reads_a_rank(name):
             __import__(name)
     assert sys.modules["its_metrics"] is sys.modules["a_trainer"].its_metrics
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
+def test_the_cores_that_the_line_chooses_hold_in_every_rank(measure, folder):
+    core = max(os.sched_getaffinity(0))
+    check = f"import os\nassert os.sched_getaffinity(0) == {{{core}}}\n"
+    (folder / "pinned.py").write_text(check + (folder / "single.py").read_text())
+    assert measure(f"taskset -c {core} python pinned.py", workers=2).measured.replicas == 2

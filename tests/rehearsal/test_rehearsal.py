@@ -109,6 +109,58 @@ print("SAW", size, ones.tolist(), names == ["me"] * size)
     assert outcome.measured.samples_per_step == 24
 
 
+LOADS = """
+from torch.utils.data import DataLoader, DistributedSampler
+data, optimizer = torch.rand(4000, 2), torch.optim.SGD(model.parameters(), 0.1)
+{}
+while True:
+    for batch in loader:
+        model(batch).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("loader", "distinct_share"),
+    [
+        ("loader = DataLoader(data, 4)", 1 / 8),
+        ("torch.manual_seed(0); loader = DataLoader(data, 4, shuffle=True)", 1 / 8),
+        ("loader = DataLoader(data, 4, shuffle=True)", 1),
+        ("offset = dist.get_rank(); torch.manual_seed(7 + offset); loader = DataLoader(data, 4, shuffle=True)", 1),
+        ("mine = data[dist.get_rank() :: size]; loader = DataLoader(mine, 4)", 1),
+        ("loader = DataLoader(data, 4, sampler=DistributedSampler(data))", 1),
+    ],
+    ids=["in order", "one seed", "no seed", "a seed each", "sliced", "distributed"],
+)
+def test_rank_0_sees_whether_the_others_would_read_its_samples(rehearse, tmp_path, loader, distinct_share):
+    outcome = rehearse(8, links=(FREE, FREE), **script(tmp_path, PRELUDE + LOADS.format(loader)))
+    assert outcome.measured.distinct_share == distinct_share
+
+
+def rehearsed_points(folder, source, **keys):
+    (folder / "train.py").write_text(PRELUDE + source)
+    sweep = {"script": "torchrun train.py", "base_dir": folder, "seconds": 0.5, "watch": 2, "repeats": 2} | keys
+    return orchestrator.rehearse(sweep, link="100Gbit", output=folder / "out").summary().curves[0].points
+
+
+SLEEPS = LOADS.replace("optimizer.step()", "optimizer.step(); __import__('time').sleep(0.1)")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "speedup"), [("4000", 1), ("4000 // size", 4)], ids=["whole", "shared out"])
+def test_workers_gain_nothing_from_an_epoch_that_gets_no_shorter(tmp_path, rows, speedup):
+    points = rehearsed_points(tmp_path, SLEEPS.format(f"loader = DataLoader(data[: {rows}], 4)"), workers=[1, 4])
+    assert points[1].speedup == pytest.approx(speedup, rel=0.3)
+
+
+@pytest.mark.slow
+def test_a_job_whose_validation_is_too_large_does_not_fit(tmp_path):
+    source = SLEEPS.format("loader = DataLoader(data, 4)")
+    source += "    with torch.no_grad():\n        model.module(torch.ones(100_000_000, 2))\n"
+    [point] = rehearsed_points(tmp_path, source, workers=2, memory_per_worker="1GB")
+    assert point.fits is False and "not the whole run" in str(point.error)
+
+
 def test_a_group_is_split_by_the_ranks_of_its_parent(rehearse, tmp_path):
     checks = """
 evens = dist.split_group(split_ranks=[[1, 3, 5, 7], [0, 2, 4, 6]])

@@ -97,7 +97,7 @@ def test_gpus_that_cannot_be_read_do_not_stop_a_sweep_that_needs_none_of_them():
     assert {point.device for point in points([*GPUS, BROKEN])} == {"gpu"}
 
 
-def test_only_a_script_on_gpus_with_no_cpus_set_has_its_launchers_threads(tmp_path):
+def test_only_a_script_with_no_cpus_set_has_its_launchers_threads(tmp_path):
     (tmp_path / "train.py").write_text("import torch")
 
     def first(**keys):
@@ -106,5 +106,5 @@ def test_only_a_script_on_gpus_with_no_cpus_set_has_its_launchers_threads(tmp_pa
     assert first().launcher_threads
     assert first().id != first(cpus_per_worker=first().cpus_per_worker).id
     assert not first().changed(cpus_per_worker=16).launcher_threads
-    assert not first(device="cpu").launcher_threads
+    assert first(device="cpu").launcher_threads
     assert not points(GPUS)[0].launcher_threads

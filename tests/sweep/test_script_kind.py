@@ -9,10 +9,33 @@ from orchestrator.sweep.script_kind import ScriptKind, detect
 SCRIPTS = Path(__file__).parent.parent / "probe" / "scripts"
 
 
-@pytest.mark.parametrize("line", ["srun python ddp.py", "A=1 mpirun -n 2 python ddp.py", "A=1", "notes.ipynb"])
+@pytest.mark.parametrize("line", ["srun python ddp.py", "A=1 mpirun -n 2 python ddp.py", "A=1"])
 def test_a_line_that_trains_elsewhere_or_not_at_all_is_refused(line):
     with pytest.raises(InputError, match="Give the command that trains"):
         read_sweep({"script": line, "base_dir": SCRIPTS})
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "advice"),
+    [
+        ("train.ipynb", "{}", "notebook: export it with `jupyter nbconvert --to script train.ipynb`"),
+        ("papermill train.ipynb out.ipynb", "{}", "is a notebook"),
+        ("sbatch --nodes 2 train.sh", "", "batch job.*orchestrator record"),
+        ("train.slurm", "#!/bin/bash\n#SBATCH -N 2\nsrun python train.py", "batch job"),
+        ("python train.py", "from jax import numpy", "JAX.*orchestrator analyze"),
+        ("python train.py", "import jax, torch\njax.value_and_grad(loss)", "JAX"),
+        ("KERAS_BACKEND=jax python train.py", "import keras", "JAX"),
+    ],
+)
+def test_what_cannot_be_swept_is_named_with_its_way_forward(tmp_path, line, text, advice):
+    (tmp_path / next(word for word in line.split() if word.startswith("train."))).write_text(text)
+    with pytest.raises(InputError, match=advice):
+        read_sweep({"script": line, "base_dir": tmp_path})
+
+
+def test_a_pytorch_script_may_use_jax_for_its_simulator(tmp_path):
+    (tmp_path / "train.py").write_text("import jax, torch\njax.grad(physics)\nloss.backward()")
+    assert read_sweep({"script": "train.py", "base_dir": tmp_path}).script == "train.py"
 
 
 def test_the_script_is_found_behind_launchers_and_in_shell_scripts(tmp_path):

@@ -23,7 +23,7 @@ from orchestrator.guard.entry import Guarded
 from orchestrator.guard.overlay import overlays_of, takes_write
 from orchestrator.node import child
 from orchestrator.probe import script as scripts
-from orchestrator.spec.launch import RANK_VARIABLES, REMOTE_STARTERS, Launch, without_variables
+from orchestrator.spec.launch import CORES_VARIABLE, RANK_VARIABLES, REMOTE_STARTERS, Launch, without_variables
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
 
@@ -69,6 +69,9 @@ def _launch_of(process: Process, folder: Path, guarded: Guarded) -> Launch:
         raise InputError("the line trains in `python -c`. Put that code in a file.")
 
     changed = _set_by_line(record["env"], base_env, folder)
+    cores = record["env"].get(CORES_VARIABLE)
+    if cores and set(map(int, cores.split(","))) != os.sched_getaffinity(0):
+        changed[CORES_VARIABLE] = cores
     files_read = guarded.as_user_knows((folder / "read").read_text()).splitlines()
     return Launch(
         argv=tuple(map(guarded.as_user_knows, record["argv"])),

@@ -17,7 +17,10 @@ from orchestrator.spec.note import Note
 def install(probe: Probe) -> None:
     """Set a TensorFlow script's threads, devices and `TF_CONFIG` for this trial."""
     # Inter-op threads stay as they are, since the script's input pipeline runs on them.
-    os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(probe.resources.threads, probe.workers_here))
+    if not probe.resources.launcher_threads:
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(intra_op_threads(probe.resources.threads, probe.workers_here))
+    elif probe.script.start == "copies":  # The replicas of the port that they stand for would share one pool.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, len(os.sched_getaffinity(0)) // probe.local_size)))
     if BACKENDS[probe.script.backend].one_process:
         _impose_devices(probe)
         return

@@ -64,6 +64,7 @@ class TorchProbe:
         return replace(
             self._weigh(weights),
             first_batches=None if self._sync.estimated else observer.counter.digest,
+            shares_data=self._shares_data(),
             transport=self._sync.transport,
             precision=observer.counter.precision,
             backend=splitting.backend,
@@ -72,6 +73,11 @@ class TorchProbe:
             pipeline_parallel=splitting.pipeline_parallel,
             loss=None if observer.loss is None else float(observer.loss),
         )
+
+    def _shares_data(self) -> bool:
+        """Return whether a rehearsal's other ranks would read these samples too. A port to DDP would shard them."""
+        probe = self._probe
+        return bool(probe.stage) and not self._sync.estimated and probe.stage.shared_data.is_shared(probe.feeders)
 
     def _check_device(self, weights: list[Any]) -> None:
         probe = self._probe

@@ -22,6 +22,7 @@ WORDS = {
     "contention": CauseWords("contention"),
     "straggler": CauseWords("straggler"),
     "small_batch": CauseWords("smaller batches"),
+    "fewer_threads": CauseWords("fewer threads"),
     "unexplained": CauseWords("unexplained"),
     "validation": CauseWords("validation", "validates, which comes to {}", "Validation"),
     "checkpoint": CauseWords("checkpoints", "saves a checkpoint, which comes to {}", "Saving checkpoints"),

@@ -122,6 +122,7 @@ REMARKS: dict[str, Wording] = {
     "straggler_rank": _straggler_rank,
     "straggler_varies": "No one rank is always the straggler: steps vary in length, and each waits for the longest.",
     "small_batch": _small_batch,
+    "fewer_threads": "The baseline already computes on several cores. Sharing those among the workers {adds}.",
     "unexplained": lambda loss_s, step_s: (
         f"A loss of {duration(loss_s)} in a {duration(step_s)} step could not be placed."
     ),

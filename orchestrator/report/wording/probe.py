@@ -45,6 +45,7 @@ REMARKS: dict[str, Wording] = {
     "spawn_intercepted": "mp.spawn was intercepted: its function ran in the trial's own processes.",
     "devices_replaced": "The strategy's devices were replaced by the trial's.",
     "lightning_set": "Lightning's devices, num_nodes and strategy were set to {devices}, {nodes} and {strategy}.",
+    "flag_set": "The script's {flag} was set to {count}.",
     "own_ray_trainer": "The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.",
     "sequences_first": "The model takes sequences first, so samples were counted along the second dimension.",
     "validation_left_out": "Validation is left out of the steady figure.",

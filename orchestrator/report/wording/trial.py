@@ -56,7 +56,9 @@ REMARKS: dict[str, Wording] = {
     "assumes_cpu": "Compute time is this CPU's. A GPU computes sooner, so it needs a faster link to scale as well.",
     "assumes_link_between_nodes": "Nodes are joined by {link}, which carries nothing else.",
     "assumes_link_inside_nodes": "The workers of a node are joined by {link}.",
-    "assumes_alike_ranks": "Every rank is like this one: none straggles, and they share no disk or CPU.",
+    "assumes_alike_ranks": (
+        "Every rank is like this one: its steps vary as much, none is always slower, and they share no disk or CPU."
+    ),
     "assumes_copied_values": (
         "The other ranks' values are copies of this one's, so the loss, and all that depends on it, is not real."
     ),

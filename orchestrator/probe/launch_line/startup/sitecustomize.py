@@ -66,6 +66,8 @@ def watch(order: dict[str, Any]) -> None:
     """
     folder = Path(order["folder"])
     words = _arguments()
+    if hasattr(os, "sched_getaffinity"):  # Those of the outermost Python hold for all ranks, unlike a rank's own.
+        os.environ.setdefault("ORCHESTRATOR_LINE_CORES", ",".join(map(str, sorted(os.sched_getaffinity(0)))))
     record = {
         "argv": words,
         "cwd": str(Path.cwd()),
