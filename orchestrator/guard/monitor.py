@@ -76,7 +76,8 @@ def _answer_calls(listener: seccomp.Listener, permissions: Permissions, first: i
     waiting.register(listener.descriptor, select.POLLIN)
     events = 0
     while not events & select.POLLHUP:
-        [(_, events)] = waiting.poll()
+        # The timeout lets Python handle a SIGCHLD that came just before the wait.
+        events = sum(ready for _, ready in waiting.poll(1000))
         if events & select.POLLIN:
             with contextlib.suppress(OSError):  # The caller was killed meanwhile.
                 call = listener.receive()

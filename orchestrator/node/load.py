@@ -50,8 +50,9 @@ class Load:
 
 class _ProcessTime(NamedTuple):
     parent: int
-    cpu_s: float
-    """Its own CPU time, and that of the children which it has waited for."""
+    own_s: float
+    children_s: float
+    """The CPU time of the children which it has waited for."""
 
 
 class CoreLoad:
@@ -77,18 +78,19 @@ class CoreLoad:
         """Return the load since the last call."""
         running = set(psutil.pids())
         self._classify_new(running)
-        our_pids = self.trial_pids | self._helper_pids
         times = {}
-        for pid in our_pids & running:
+        for pid in (self.trial_pids | self._helper_pids) & running:
             process_time = _process_time(pid)
             if process_time:
                 times[pid] = process_time
         counters = self._read_counters()
+        trial_s = _family_s_between(self._times, times, self.trial_pids)
+        helpers_s = _own_s_between(self._times, times, self._helper_pids - self.trial_pids)
         load = Load(
             busy_s=counters.busy_s - self._counters.busy_s,
             stolen_s=counters.stolen_s - self._counters.stolen_s,
-            trial_s=_cpu_s_between(self._times, times, self.trial_pids),
-            ours_s=_cpu_s_between(self._times, times, our_pids),
+            trial_s=trial_s,
+            ours_s=trial_s + helpers_s,
             waited_s=_growth(self._counters.waited_s, counters.waited_s),
             slowed_s=_growth(self._counters.slowed_s, counters.slowed_s),
         )
@@ -128,14 +130,25 @@ class CoreLoad:
         return counters
 
 
-def _cpu_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _ProcessTime], pids: set[int]) -> float:
-    """Return the CPU time that these processes used between two readings."""
-    cpu_s = sum(after[pid].cpu_s for pid in pids & after.keys())
+def _family_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _ProcessTime], pids: set[int]) -> float:
+    """Return the CPU time that these processes and their children used between two readings."""
+    living = pids & after.keys()
+    cpu_s = sum(after[pid].own_s + after[pid].children_s for pid in living)
     for pid in pids & before.keys():
         # All the time of one that has ended is now in its parent's, so its earlier part must come off there too.
-        if pid in after or before[pid].parent in after:
-            cpu_s -= before[pid].cpu_s
+        if pid in living or before[pid].parent in living:
+            cpu_s -= before[pid].own_s + before[pid].children_s
     return cpu_s
+
+
+def _own_s_between(before: Mapping[int, _ProcessTime], after: Mapping[int, _ProcessTime], pids: set[int]) -> float:
+    """Return the CPU time that these processes used themselves between two readings.
+
+    A shell or `init` also waits for strangers, and is then credited with their whole lives at once. Counted as ours,
+    that would hide all other work in the stretch.
+    """
+    cpu_s = sum(after[pid].own_s for pid in pids & after.keys())
+    return cpu_s - sum(before[pid].own_s for pid in pids & after.keys() & before.keys())
 
 
 def _growth(before: Mapping[K, float], after: Mapping[K, float]) -> dict[K, float]:
@@ -149,8 +162,7 @@ def _process_time(pid: int) -> _ProcessTime | None:
         process = psutil.Process(pid)
         with process.oneshot():
             times = process.cpu_times()
-            cpu_s = times.user + times.system + times.children_user + times.children_system
-            return _ProcessTime(process.ppid(), cpu_s)
+            return _ProcessTime(process.ppid(), times.user + times.system, times.children_user + times.children_system)
     except psutil.Error:
         return None
 

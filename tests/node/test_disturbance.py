@@ -117,13 +117,19 @@ def test_running_out_of_memory_names_what_others_held(bench, monkeypatch):
 
 
 SPIN = "import time\nwhile time.process_time() < 0.4: pass"
-PARENT = "import subprocess, sys\nwhile line := input(): subprocess.run([sys.executable, '-c', eval(line)]); print()"
+PARENT = """
+import subprocess, sys
+while line := input():
+    subprocess.run([sys.executable, '-Sc', eval(line)])
+    exec(eval(line))
+    print()
+"""
 
 
 @pytest.mark.parametrize(
-    ("name", "trial_s", "ours_s"), [("launcher", 0.4, 0.4), ("ray::IDLE", 0, 0.4), ("other", 0, 0)]
+    ("name", "trial_s", "ours_s"), [("launcher", 0.8, 0.8), ("ray::IDLE", 0, 0.4), ("other", 0, 0)]
 )
-def test_the_time_of_loaders_and_of_ray_is_ours(name, trial_s, ours_s):
+def test_only_the_trials_processes_bring_their_childrens_time(name, trial_s, ours_s):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     code = PARENT.replace("sys.executable", repr(sys.executable))
     with subprocess.Popen([name, "-uSc", code], executable=sys.executable, **pipes) as parent:
