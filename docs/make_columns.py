@@ -24,6 +24,7 @@ ROWS = {
     "sites": "One row per watched point, line of your source, and kind of work.",
     "blamed": "One row per point and site that an experiment, a trace or a look at the environment found.",
     "stacks": "One row per watched point and path of its call tree.",
+    "line_counts": "One row per watched point and line that ran in its second step, in the order of their first runs.",
     "links": "One row per placement and message size: a bare all-reduce.",
 }
 

@@ -3,12 +3,10 @@
 import ast
 import contextlib
 import linecache
-import os
-import pickle
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType
@@ -18,19 +16,22 @@ import psutil
 
 from orchestrator.hooks import events
 from orchestrator.profiling import stacks
+from orchestrator.profiling.census import Census, Tensors
+from orchestrator.profiling.loader_processes import LoaderProcesses
+from orchestrator.profiling.samples import SampleReader
 from orchestrator.secrets import Listing
-from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, Schedule
-from orchestrator.trial.frames import current_stack
+from orchestrator.spec.line_count import LineCount, leading_to
+from orchestrator.spec.profile import Kind, Place, ProfiledStep, RankProfile, Sample, Schedule
+from orchestrator.trial.frames import current_stack, is_users, short_name
 
 CONTEXT_LINES = 2
 LONGEST_LINE = 300
-LOADERS_SAVE_EVERY_S = 0.25
 
 
 class Journal:
     """Fills in one rank's profile. Make it before the job is built, so that it samples the job's loader processes."""
 
-    def __init__(self, schedule: Schedule, scratch: Path, folder: Path) -> None:
+    def __init__(self, schedule: Schedule, scratch: Path, folder: Path, counts_lines: bool = False) -> None:
         """Start an empty profile. Loader processes write to `scratch`; the user's files are named from `folder`."""
         self.schedule = schedule
         self.profile = RankProfile()
@@ -39,14 +40,16 @@ class Journal:
         self.validating: Callable[[], bool] = lambda: False
         self.steps_at_once = 1
         """One compiled call can hold several, which are profiled as one."""
-        self._scratch = scratch
         self._folder = folder
-        self._pid = os.getpid()
         self._training_thread = threading.get_ident()
         self._loop: set[CodeType] = set()
         self._bytes_written = 0
         self._shuffles: Counter[Place] = Counter()
-        os.register_at_fork(after_in_child=self._sample_loader_process)
+        self._reader = SampleReader(folder)
+        self._counts_lines = counts_lines
+        self._tensors: Tensors | None = None
+        self._census: Census | None = None
+        self._loaders = LoaderProcesses(scratch, folder, self._census_for_loader)
         events.subscribe(events.CollectiveCalled, self._collective_called)
 
     def start(self) -> None:
@@ -54,6 +57,12 @@ class Journal:
         self.step = ProfiledStep()
         self._bytes_written = _bytes_written()
         stacks.sample_thread(self._charge)
+
+    def count_with(self, tensors: Tensors) -> None:
+        """Take a census of the second step, if this profile is to have one."""
+        if self._counts_lines:
+            self._tensors = tensors
+            self._census = Census(tensors)
 
     def setting(self, kind: str, call: Place, *keywords: str) -> None:
         """Record the user's line that controls this `kind` of cost, unless one is recorded already.
@@ -84,6 +93,12 @@ class Journal:
         self.step = ProfiledStep()
         step.wall_s = wall_s
         step.lines = dict(step.lines)  # The sampling thread may still be adding to the original.
+        step.stack_samples = list(step.stack_samples)
+        self._reader.step_ended()
+        if self._census and self.profile.steps:
+            self._census.stop()
+        elif self._census:
+            self._census.start()
         self._training_thread = threading.get_ident()
         self._loop = {frame.f_code for frame in current_stack()}
         if any(kind == "checkpoint" for _, kind in step.lines):
@@ -100,39 +115,63 @@ class Journal:
         for line, calls in self._shuffles.items():
             if calls < len(profile.steps) / 4:  # A rare shuffle orders an epoch. A frequent one augments the data.
                 self.setting("order", line)
-        for path in self._scratch.glob("loader-*.pickle"):
-            for key, seconds in pickle.loads(path.read_bytes()).items():
-                _add(profile.in_loaders, [key], seconds)
+        profile.in_loaders = self._loaders.samples()
+        profile.counts = self._counts()
         self._name_files()
         return profile
 
+    def _census_for_loader(self) -> Census | None:
+        """Return a census for a loader's worker, unless training has begun: it would slow the start of an epoch."""
+        return Census(self._tensors) if self._tensors and not self.profile.steps else None
+
+    def _counts(self) -> list[LineCount]:
+        if not self._census:
+            return []
+        self._census.stop()
+        batches = self.schedule.accumulation
+        in_loaders = [replace(count, runs=count.runs * batches) for count in self._loaders.counts()]
+        return list({count.place: count for count in (*in_loaders, *self._census.counts())}.values())
+
     def _name_files(self) -> None:
-        """Copy the source around each line that the profile names, and make the files' names relative."""
+        """Copy the source around each line that the profile names, and give the files their short names."""
         profile = self.profile
-        tables: list[dict[Any, Any]] = [profile.in_loaders, profile.collectives]
-        tables += [step.lines for step in (*profile.steps, profile.after_last) if step]
+        steps = [step for step in (*profile.steps, profile.after_last) if step]
+        tables: list[dict[Any, Any]] = [profile.collectives, *(step.lines for step in steps)]
         places = {place for table in tables for place, _ in table} | set(profile.settings.values())
-        relative = {(file, line): (self._relative(file), line) for file, line in places}
-        self._copy_source(places)
+        places |= {place for sample in profile.in_loaders for place, _ in sample.lines}
+        self._copy_source(places | {count.place for count in leading_to(profile.counts, places)})
+        files = {file for file, _ in places} | {count.place[0] for count in profile.counts}
+        profile.libraries = {short_name(file, self._folder) for file in files if not is_users(file)}
+
         for table in tables:
-            renamed = {(relative[place], kind): value for (place, kind), value in table.items()}
+            renamed = {(self._named(place), kind): value for (place, kind), value in table.items()}
             table.clear()
             table.update(renamed)
-        profile.settings = {kind: relative[place] for kind, place in profile.settings.items()}
+        for samples in (profile.in_loaders, *(step.stack_samples for step in steps)):
+            samples[:] = map(self._with_names, samples)
+        profile.settings = {kind: self._named(place) for kind, place in profile.settings.items()}
+        profile.counts = [count.renamed(self._named) for count in profile.counts]
 
     def _copy_source(self, places: set[Place]) -> None:
-        files = {file for file, _ in places}
+        # A library's files are long and public. Like all lines, theirs are still redacted one by one when stored.
+        files = {file for file, _ in places if is_users(file)}
         listings = {file: Listing("".join(linecache.getlines(file))) for file in files}
         for file, line in places:
             for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
-                if linecache.getline(file, number):
-                    text = listings[file].line(number).rstrip()
-                    self.profile.source[self._relative(file), number] = text[:LONGEST_LINE]
+                text = linecache.getline(file, number)
+                if text:
+                    text = listings[file].line(number) if file in listings else text
+                    self.profile.source[self._named((file, number))] = text.rstrip()[:LONGEST_LINE]
 
-    def _relative(self, file: str) -> str:
-        return os.path.relpath(file, self._folder) if file else ""
+    def _named(self, place: Place) -> Place:
+        return short_name(place[0], self._folder), place[1]
+
+    def _with_names(self, sample: Sample) -> Sample:
+        return sample._replace(lines=tuple((self._named(place), kind) for place, kind in sample.lines))
 
     def _collective_called(self, event: events.CollectiveCalled) -> None:
+        if self._census and "gather" in event.operation:
+            self._census.gathering()
         if self.profile.steps and not self.validating():
             key = (self._calling_line(), event.operation)
             calls, size_bytes = self.profile.collectives.get(key, (0, 0))
@@ -143,44 +182,17 @@ class Journal:
 
         A GPU's backward pass runs in a thread of autograd's, while the training thread waits at the line that began it.
         """
-        line = stacks.users_line(list(current_stack()))
+        line = self._reader.blamed_line(list(current_stack()))
         if line == stacks.NOWHERE:
-            return stacks.users_line(stacks.frames_of(self._training_thread))
+            return self._reader.blamed_line(stacks.frames_of(self._training_thread))
         return line
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
-        _add(self.step.lines, stacks.charged(frames, self.validating(), self._loop), seconds)
-
-    def _sample_loader_process(self) -> None:
-        """Sample a process that this one has forked. If it is a loader's worker, its times are left in a file."""
-        if os.getppid() != self._pid:
-            return
-        lines: Lines = {}
-        path = self._scratch / f"loader-{os.getpid()}"
-        saved_at = time.monotonic()
-
-        def charge(frames: list[FrameType], seconds: float) -> None:
-            nonlocal saved_at
-            fetching = _inside_fetch(frames)
-            if stacks.users_line(fetching) != stacks.NOWHERE:
-                _add(lines, stacks.charged(fetching, False, ()), seconds)
-            if lines and time.monotonic() > saved_at + LOADERS_SAVE_EVERY_S:  # It may be killed at any moment.
-                path.write_bytes(pickle.dumps(lines))
-                path.replace(path.with_suffix(".pickle"))
-                saved_at = time.monotonic()
-
-        stacks.sample_thread(charge)
-
-
-def _add(lines: Lines, keys: Iterable[tuple[Place, Kind]], seconds: float) -> None:
-    for key in keys:
-        lines[key] = lines.get(key, 0) + seconds
-
-
-def _inside_fetch(frames: list[FrameType]) -> list[FrameType]:
-    """Return a loader worker's frames as far out as its fetcher. Those beyond are left over from the fork."""
-    fetchers = [index for index, frame in enumerate(frames) if frame.f_code.co_filename.endswith("_utils/fetch.py")]
-    return frames[: fetchers[-1] + 1] if fetchers else []
+        step = self.step
+        sample = self._reader.read(frames, seconds, self.validating(), self._loop)
+        for line in sample.lines:
+            step.lines[line] = step.lines.get(line, 0) + seconds
+        step.stack_samples.append(sample)
 
 
 def _keyword_lines(file: str, line: int) -> dict[str | None, int]:

@@ -1,17 +1,20 @@
-"""Charges a whole run's time to lines of the user's source, as the rows of `sites.parquet`."""
+"""Charges a whole run's time to lines of source, as the rows of `sites.parquet`."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from orchestrator.measure.pauses import MOST_PAUSES
+from orchestrator.profiling.anatomy import Anatomy, lines_of
 from orchestrator.profiling.timeline import JointStep, Timeline
+from orchestrator.spec.call_tree import Stack
+from orchestrator.spec.line_count import leading_to
 from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, SiteRow
 
 Weights = dict[int, float]
 """By the index of a step: the seconds that one second of its recurring work adds to every step of the run."""
 
-LATE_S, LATE_SHARE = 0.008, 0.1  # A rank is late if it works longer than rank 0 by more than both.
 LEAST_SHARE = 0.01  # A line with less of a step is not kept.
 CONTEXT_LINES = 2
 
@@ -21,22 +24,33 @@ def site_rows(
 ) -> list[SiteRow]:
     """List the costly lines, the collectives, the settings at fault, and the source around all of these."""
     source = {place: text for rank in ranks for place, text in rank.source.items()}
-    lines = _with_loader_lines(_lines(timeline, weights), ranks)
+    libraries = set().union(*(rank.libraries for rank in ranks))
+    anatomy = Anatomy(ranks, timeline)
     rows = []
-    for (place, kind), seconds in lines.items():
+    for (place, kind), seconds in _lines(anatomy, timeline, weights).items():
         if place in source and seconds > LEAST_SHARE * whole_s:
-            rows.append(SiteRow(*place, source[place], kind, seconds))
+            late_rank, in_turns = anatomy.lateness(place)
+            row = SiteRow(*place, source[place], kind, seconds, stage=anatomy.stage(place, kind))
+            rows.append(row._replace(late_rank=late_rank, in_turns=in_turns))
+    origins = leading_to(ranks[0].counts, [(row.file, row.line) for row in rows])
     rows += _collective_rows(ranks[0], source)
     rows += _setting_rows(ranks, source)
-    nearby = {(row.file, row.line + offset) for row in rows for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
-    return rows + [SiteRow(*place, source[place], "context") for place in sorted(nearby & source.keys())]
+    places = {(row.file, row.line) for row in rows} | {count.place for count in origins}
+    nearby = {(file, line + offset) for file, line in places for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+    rows += [SiteRow(*place, source[place], "context") for place in sorted(nearby & source.keys())]
+    return [row._replace(library=row.file in libraries) for row in rows]
 
 
-def _lines(timeline: Timeline, weights: Mapping[Kind, Weights]) -> Lines:
+def step_stacks(ranks: Sequence[RankProfile]) -> list[Stack]:
+    """Return the call tree of an average plain step."""
+    return Anatomy(ranks, Timeline(ranks)).stacks()
+
+
+def _lines(anatomy: Anatomy, timeline: Timeline, weights: Mapping[Kind, Weights]) -> Lines:
     """Return the seconds that each line adds to an average step: in plain steps, and in those with recurring work."""
     samples_s = defaultdict(list)
-    for index in timeline.plain:
-        for (place, kind), seconds in _last_to_arrive(timeline.steps[index], timeline.usual_s).lines.items():
+    for step_lines in anatomy.lines_by_step:
+        for (place, kind), seconds in step_lines.items():
             samples_s[place, kind].append(0 if kind in weights else seconds)
     usual_lines = {key: sum(times_s) / len(timeline.plain) for key, times_s in samples_s.items()}
 
@@ -46,10 +60,16 @@ def _lines(timeline: Timeline, weights: Mapping[Kind, Weights]) -> Lines:
         rare = len(times_s) < MOST_PAUSES * len(timeline.plain) and fmean(times_s) > timeline.usual_s / 2
         lines[place, "pause" if rare and kind == "compute" else kind] += usual_lines[place, kind]
     for index in set().union(*weights.values()):
-        step = _last_to_arrive(timeline.steps[index], timeline.usual_s)
+        step = timeline.steps[index].ranks[anatomy.last_rank(timeline.steps[index])]
         step_weights = {kind: of_kind[index] for kind, of_kind in weights.items() if index in of_kind}
         _charge_recurring(lines, step, step_weights, usual_lines)
-    return lines
+    if not anatomy.samples:
+        return lines
+    # Only the samples tell what the loader's workers were running while training waited for them.
+    loading = {
+        (place, kind): seconds for (place, kind), seconds in lines_of(anatomy.samples).items() if kind == "input"
+    }
+    return {(place, kind): seconds for (place, kind), seconds in lines.items() if kind != "input"} | loading
 
 
 def _charge_recurring(lines: Lines, step: ProfiledStep, weights: Mapping[Kind, float], usual_lines: Lines) -> None:
@@ -69,29 +89,6 @@ def _charge_recurring(lines: Lines, step: ProfiledStep, weights: Mapping[Kind, f
             lines[place, "loader_start" if restarts_loader else "pause"] += excess_s * weights.get("pause", 0)
 
 
-def _last_to_arrive(step: JointStep, usual_s: float) -> ProfiledStep:
-    """Return the step as seen by the rank that worked longest outside collectives, or by rank 0 if none stands out."""
-    busy_s = []
-    for rank in step.ranks:
-        syncing_s = sum(seconds for (_, kind), seconds in rank.lines.items() if kind in ("sync", "backward"))
-        busy_s.append(rank.wall_s - syncing_s)
-    if max(busy_s) - busy_s[0] > max(LATE_S, LATE_SHARE * usual_s):
-        return step.ranks[busy_s.index(max(busy_s))]
-    return step.ranks[0]
-
-
-def _with_loader_lines(lines: Lines, ranks: Sequence[RankProfile]) -> Lines:
-    """Move the wait for data to the lines that the loader's worker processes were running meanwhile, if it has any."""
-    in_loaders = max((rank.in_loaders for rank in ranks), key=lambda loader_lines: sum(loader_lines.values()))
-    if not in_loaders:
-        return lines
-    wait_s = sum(seconds for (_, kind), seconds in lines.items() if kind == "input")
-    others = {(place, kind): seconds for (place, kind), seconds in lines.items() if kind != "input"}
-    # A sample is charged to a line and to its caller, so the costliest line, and not the sum, is the whole.
-    whole_s = max(in_loaders.values())
-    return others | {key: wait_s * seconds / whole_s for key, seconds in in_loaders.items()}
-
-
 def _collective_rows(rank: RankProfile, source: Mapping[Place, str]) -> list[SiteRow]:
     """Return a row for each line that ran a collective more than once, with its calls and bytes per step."""
     steps = len(rank.steps) - 1
@@ -107,4 +104,8 @@ def _setting_rows(ranks: Sequence[RankProfile], source: Mapping[Place, str]) -> 
     places: dict[str, Place] = {}
     for rank in reversed(ranks):
         places |= {kind: place for kind, place in rank.settings.items() if place in source}
-    return [SiteRow(*place, source[place], "setting", operation=kind) for kind, place in places.items()]
+    facts = {"input": json.dumps(ranks[0].loader)} if ranks[0].loader else {}
+    return [
+        SiteRow(*place, source[place], "setting", operation=kind, facts=facts.get(kind))
+        for kind, place in places.items()
+    ]

@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 
 from orchestrator.spec.causes import cause_of_file, cause_of_site
 from orchestrator.spec.profile import Kind, Place
-from orchestrator.trial.frames import is_users, outward
+from orchestrator.trial.frames import PACKAGE, is_installed, is_users, outward
 
 INTERVAL_S = 0.004
 NOWHERE: Place = ("", 0)
@@ -30,6 +30,9 @@ _DOING: dict[str, Kind] = {
     "torch/nn/modules/module.py": "compute",
 }
 """What a thread is doing, by a part of the name of a file that it runs."""
+_FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "numpy", "optree", "wrapt", "tqdm")
+"""The packages whose lines are never blamed, since the line that calls them says more."""
+_PROBES_OWN_WAITS = ("GradientSync._gradients_ready", "Peers.collect")
 
 
 def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
@@ -73,56 +76,77 @@ def users_line(frames: Sequence[FrameType]) -> Place:
     return _line_of(_users(frames))
 
 
-def charged(frames: list[FrameType], validating: bool, loop: Collection[CodeType]) -> list[tuple[Place, Kind]]:
+def blamed_line(frames: Sequence[FrameType], handover: Place | None) -> Place:
+    """Return the innermost line of the user's, or if that only hands over to a library's loop, the library's."""
+    line = users_line(frames)
+    if line != handover:
+        return line
+    return _line_of([frame for frame in frames if can_be_blamed(frame.f_code.co_filename)])
+
+
+@functools.cache
+def can_be_blamed(file: str) -> bool:
+    """Return whether a file is the user's, or of a library other than the frameworks."""
+    return is_users(file) or (is_installed(file) and not any(f"-packages/{name}/" in file for name in _FRAMEWORKS))
+
+
+def waits_for_probe(frames: Sequence[FrameType]) -> bool:
+    """Return whether the probe itself is communicating, as it does for a script that syncs no gradients."""
+    codes = (frame.f_code for frame in frames)
+    return any(code.co_qualname in _PROBES_OWN_WAITS and code.co_filename.startswith(PACKAGE) for code in codes)
+
+
+def charged(
+    frames: list[FrameType], validating: bool, loop: Collection[CodeType], handover: Place | None = None
+) -> list[tuple[Place, Kind]]:
     """Return the lines that one sample is charged to, each with the kind of work.
 
     Saving outranks validation, and that outranks loading. Otherwise the innermost frame with a role decides. There
     can be two lines: the one that does the work, and the one that asks for it. `loop` is the code that was on the stack
-    when the last step ended, which is the training loop and its callers.
+    when the last step ended, which is the training loop and its callers. `handover` is the user's line that started a
+    library's loop, if one runs.
     """
+    if waits_for_probe(frames):
+        return [(NOWHERE, "sync")]
     roles = [_role(frame.f_code) for frame in frames]
     if "save" in roles:  # at the call, and not in a file object of the user's
-        return [(users_line(frames[_outermost(roles, "save") :]), "checkpoint")]
+        return [(blamed_line(frames[_outermost(roles, "save") + 1 :], handover), "checkpoint")]
     if validating:
-        return [(line, "validation") for line in _validation_lines(frames, roles, loop)]
+        return [(line, "validation") for line in _validation_lines(frames, roles, loop, handover)]
     if "input" in roles:
-        return [(line, "input") for line in _input_lines(frames, roles)]
+        return [(line, "input") for line in _input_lines(frames, roles) or {blamed_line(frames, handover)}]
     innermost_role = next((role for role in roles if role), "compute")
+    line = blamed_line(frames, handover)
     if innermost_role != "compute" and cause_of_site(innermost_role):  # sync, backward, or a cause's own package
-        return [(users_line(frames), innermost_role)]
-    return [(line, "compute") for line in _compute_lines(frames, roles, loop)]
+        return [(line, innermost_role)]
+    # Outside a model, the training loop's line that led to the work is charged too.
+    asking = users_line([frame for frame in frames if frame.f_code in loop])
+    if "compute" in roles or asking in (line, handover, NOWHERE):
+        return [(line, "compute")]
+    return [(line, "compute"), (asking, "compute")]
 
 
-def _validation_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
-    """Return the line where the training loop hands over to validation, and none inside the model.
+def _validation_lines(
+    frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType], handover: Place | None
+) -> set[Place]:
+    """Return the line where the training loop turns to validation, and none inside the model.
 
-    If a trainer runs the loop, that line is only `fit`. Then add the line in the user's function that it calls.
+    If a trainer runs the loop, add the line in the user's function that it calls.
     """
-    in_loop = (index for index, frame in enumerate(frames) if roles[index] == "user" and frame.f_code in loop)
-    handover = next(in_loop, len(frames))
-    lines = {_line_of(frames[handover:])}
-    called_by_trainer = _users(frames[:handover])
-    if called_by_trainer and roles[handover - 1] is None:
+    in_loop = [frame for frame in frames if frame.f_code in loop]
+    lines = {blamed_line(in_loop, handover)}
+    users_in_loop = _users(in_loop)
+    turn = frames.index(users_in_loop[0]) if users_in_loop else len(frames)
+    called_by_trainer = _users(frames[:turn])
+    if called_by_trainer and roles[turn - 1] is None:
         lines.add(_line_of(called_by_trainer[-1:]))
     return lines
 
 
 def _input_lines(frames: list[FrameType], roles: list[str | None]) -> set[Place]:
-    """Return the innermost and the outermost user line inside the loader, or with none the line that fetches."""
+    """Return the innermost and the outermost user line inside the loader, if it has any."""
     inside_loader = _users(frames[: _outermost(roles, "input")])
-    if not inside_loader:
-        return {users_line(frames)}
-    return {_line_of(inside_loader), _line_of(inside_loader[-1:])}
-
-
-def _compute_lines(frames: list[FrameType], roles: list[str | None], loop: Collection[CodeType]) -> set[Place]:
-    """Return the innermost user line and, if it is outside a model, the training loop's line that led to it."""
-    users = _users(frames)
-    lines = {_line_of(users)}
-    in_loop = [frame for frame in users if frame.f_code in loop]
-    if in_loop and "compute" not in roles:
-        lines.add(_line_of(in_loop))
-    return lines
+    return {_line_of(inside_loader), _line_of(inside_loader[-1:])} if inside_loader else set()
 
 
 def _users(frames: Sequence[FrameType]) -> list[FrameType]:

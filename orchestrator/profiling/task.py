@@ -8,9 +8,12 @@ from typing import Any
 from orchestrator.measure.instrument import Instrument
 from orchestrator.measure.tasks import TrainingTask, over_memory_limit, peak_memory_bytes
 from orchestrator.profiling.journal import Journal
+from orchestrator.profiling.line_counts import joined_counts
 from orchestrator.profiling.pricing import price
 from orchestrator.profiling.profiler import Profiler, ProfileReport
+from orchestrator.profiling.sites import step_stacks
 from orchestrator.spec.call_tree import Stack
+from orchestrator.spec.line_count import LineCount
 from orchestrator.spec.profile import Schedule, SiteRow, WholeRunRow
 from orchestrator.spec.report import Report
 from orchestrator.spec.result import Result
@@ -28,6 +31,7 @@ class ProfileResult(Result):
     peak_memory_bytes: int = 0
     """That of a script, with its validation and checkpoints. A job's steps are all that it does."""
     stacks: list[Stack] = field(default_factory=list)
+    line_counts: list[LineCount] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,15 +49,23 @@ class ProfileTask(TrainingTask[ProfileResult]):
         return why_not_profiled(target)
 
     def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
-        return Profiler(process, reporter, Journal(self.schedule, reporter.folder, folder))
+        return Profiler(process, reporter, Journal(self.schedule, reporter.folder, folder, counts_lines=True))
 
     def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> ProfileResult:
         peak_bytes = peak_memory_bytes(ranks) if isinstance(trial.target, Script) else 0
         error = over_memory_limit(trial, peak_bytes)
         if error:
             return ProfileResult("oom", error)
-        whole_run, sites = price([rank.report.profile for rank in ranks])
-        return ProfileResult("ok", whole_run=whole_run, sites=sites, peak_memory_bytes=peak_bytes)
+        profiles = [rank.report.profile for rank in ranks]
+        whole_run, sites = price(profiles)
+        return ProfileResult(
+            "ok",
+            whole_run=whole_run,
+            sites=sites,
+            peak_memory_bytes=peak_bytes,
+            stacks=step_stacks(profiles) if whole_run else [],
+            line_counts=joined_counts(profiles),
+        )
 
 
 def why_not_profiled(target: Target) -> str | None:

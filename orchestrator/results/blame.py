@@ -1,4 +1,4 @@
-"""Turns finished sites and call trees into the rows of `blamed.parquet` and `stacks.parquet`, and back."""
+"""Turns finished sites, call trees and counts of lines into the rows of their tables, and back."""
 
 import json
 from collections import defaultdict
@@ -9,6 +9,7 @@ import pandas as pd
 from orchestrator.results.stored_notes import note_of
 from orchestrator.secrets import redact, redact_lines
 from orchestrator.spec.call_tree import Frame, Stack
+from orchestrator.spec.line_count import LineCount, Operand, Place
 from orchestrator.spec.note import Word
 from orchestrator.spec.site import Site
 
@@ -50,3 +51,24 @@ def stacks_of(table: pd.DataFrame, point_id: str | None) -> list[Stack]:
         frames = tuple(Frame(*frame) for frame in json.loads(row["frames"]))
         stacks.append(Stack(frames, row["phase"], row["time_s"]))
     return stacks
+
+
+def count_row(point_id: str, count: LineCount) -> dict[str, Any]:
+    file, line = count.place
+    row = {"point_id": point_id, "file": file, "line": line, "caller": json.dumps(count.caller), "runs": count.runs}
+    return row | {"operands": json.dumps(count.operands), "gathers": count.gathers, "repeated": count.repeated}
+
+
+def counts_of(table: pd.DataFrame, point_id: str | None) -> dict[Place, LineCount]:
+    """Return a point's rows of `line_counts.parquet` by line, in the order in which the lines first ran."""
+    counts = {}
+    for row in table[table["point_id"] == point_id].to_dict("records"):
+        place = (row["file"], row["line"])
+        caller = _place(json.loads(row["caller"]))
+        operands = tuple(Operand(name, size, _place(made_at)) for name, size, made_at in json.loads(row["operands"]))
+        counts[place] = LineCount(place, caller, row["runs"], operands, row["gathers"], repeated=row["repeated"])
+    return counts
+
+
+def _place(stored: list[Any] | None) -> Place | None:
+    return (stored[0], stored[1]) if stored else None

@@ -229,6 +229,17 @@ SITES = (
     ColumnSpec("operation", "text", "The collective, or the kind of cost that the setting answers for."),
     ColumnSpec("calls", "float", "Of the collective, a step."),
     ColumnSpec("bytes", "float", "That rank 0 gave to it, a step."),
+    ColumnSpec("library", "bool", "The file is a library's, and is named by its module's path."),
+    ColumnSpec(
+        "stage",
+        "text",
+        "What most of its time is. For `input`: `sampler`, `storage`, `decoding`, `collating`, or a wait for loader "
+        "`workers` that were not seen. Otherwise `compiling`, DDP's `buffers`, `replicas_in_turn`, or `overhead` "
+        "outside the passes and the update.",
+    ),
+    ColumnSpec("late_rank", "int", "The one rank that works far longer here than the others."),
+    ColumnSpec("in_turns", "bool", "The ranks work long here in different steps."),
+    ColumnSpec("facts", "text", "JSON: the settings of the training loader that the line builds."),
 )
 
 BLAMED = (
@@ -254,6 +265,18 @@ STACKS = (
     ColumnSpec("time_s", "float", "Of a steady step, spent in the innermost frame."),
 )
 
+LINE_COUNTS = (
+    ColumnSpec("format_version", "int", "The version of this table's format."),
+    ColumnSpec("point_id", "text", "The point that was watched."),
+    ColumnSpec("file", "text", "As in `sites.parquet`."),
+    ColumnSpec("line", "int", "From 1."),
+    ColumnSpec("caller", "text", "JSON: `[file, line]` of the line that was running when this one first did."),
+    ColumnSpec("runs", "int", "How often it ran in the step."),
+    ColumnSpec("operands", "text", "JSON: `[name, elements, [file, line] that made it]` for each tensor it read."),
+    ColumnSpec("gathers", "bool", "It gathers from all ranks, itself or in what it calls."),
+    ColumnSpec("repeated", "bool", "Its operands are the same on all ranks."),
+)
+
 TABLES = {
     "trials": TRIALS,
     "steps": STEPS,
@@ -264,4 +287,5 @@ TABLES = {
     "sites": SITES,
     "blamed": BLAMED,
     "stacks": STACKS,
+    "line_counts": LINE_COUNTS,
 }

@@ -21,6 +21,7 @@ from orchestrator.results.schema import SWEPT_PREFIXES
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import redact, redact_json, redact_lines, shown
 from orchestrator.spec.call_tree import Stack
+from orchestrator.spec.line_count import LineCount
 from orchestrator.spec.note import Word
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import SiteRow, WholeRunRow
@@ -58,6 +59,7 @@ def read_tables(folder: Folder) -> Tables:
         sites=table("sites"),
         blamed=table("blamed"),
         stacks=table("stacks"),
+        line_counts=table("line_counts"),
     )
     return redacted(tables)
 
@@ -89,6 +91,7 @@ class Store:
         self._sites = TableFile(folder, "sites")
         self._blamed = TableFile(folder, "blamed")
         self._stacks = TableFile(folder, "stacks")
+        self._line_counts = TableFile(folder, "line_counts")
         self.fixes = TableFile(folder, "fixes")
         self.whole_runs = TableFile(folder, "whole_run")
         self.probed = {_placement_of_link(row) for row in self._links.rows()}
@@ -183,6 +186,12 @@ class Store:
         self._stacks.remove(lambda row: row["point_id"] == point_id)
         if stacks:
             self._stacks.append([blame.stack_row(point_id, stack) for stack in stacks])
+
+    def add_line_counts(self, point_id: str, counts: Sequence[LineCount]) -> None:
+        """Store a point's census, in place of any earlier one."""
+        self._line_counts.remove(lambda row: row["point_id"] == point_id)
+        if counts:
+            self._line_counts.append([blame.count_row(point_id, count) for count in counts])
 
     def add_sites(self, point_id: str, sites: Sequence[Site]) -> None:
         """Store finished sites, such as an experiment's. Each replaces an earlier finding of the same thing."""

@@ -39,5 +39,6 @@ class Tables:
     sites: pd.DataFrame = field(default_factory=lambda: empty("sites"))
     blamed: pd.DataFrame = field(default_factory=lambda: empty("blamed"))
     stacks: pd.DataFrame = field(default_factory=lambda: empty("stacks"))
+    line_counts: pd.DataFrame = field(default_factory=lambda: empty("line_counts"))
     other_readings: dict[str, "Tables"] = field(default_factory=dict)
     """Where timings may well mean something else: every reading, by the flags that choose it. The first is this."""

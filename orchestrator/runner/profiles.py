@@ -136,6 +136,7 @@ class Profiles:
         if whole_run:
             self._store.add_profile(point, whole_run, result.sites)
             self._store.add_stacks(point.id, result.stacks)
+            self._store.add_line_counts(point.id, result.line_counts)
             self._warm_up_steps[point.id] = whole_run.settled_steps
             self._pause_share[point.id] = whole_run.other_s / whole_run.step_time_s
         else:

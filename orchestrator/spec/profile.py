@@ -1,10 +1,13 @@
 """The records of a profile: one long look at a point, apart from its timed trials. The manual calls it a watch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-Place = tuple[str, int]
-"""A file of the user's, and a line."""
+from orchestrator.spec.call_tree import Frame
+from orchestrator.spec.line_count import LineCount
+from orchestrator.spec.line_count import Place as Place
+
 Kind = str
 """What a line's time went to: a kind of site that has a cause in `spec/causes.py`."""
 Lines = dict[tuple[Place, Kind], float]
@@ -29,6 +32,34 @@ class Schedule:
         return self.epoch_steps * self.accumulation + self.leftover
 
 
+class Sample(NamedTuple):
+    """One look at a stack, which stands for the time since the last."""
+
+    lines: tuple[tuple[Place, Kind], ...]
+    """Those that it is charged to. Each gets all of its time."""
+    stage: str | None
+    """In data loading: the `sampler`, `fetching`, `collating`, or a wait for the loader's `workers`. Elsewhere:
+    `compiling`, DDP's `buffers`, `replicas_in_turn`, or `overhead` outside the passes and the update."""
+    path: tuple[Frame, ...]
+    phase: str
+    seconds: float
+    busy_s: float = 0
+    """The part of them in which the thread was not blocked."""
+
+    def scaled(self, factor: float) -> "Sample":
+        return self._replace(seconds=self.seconds * factor, busy_s=self.busy_s * factor)
+
+
+def merged_samples(samples: Iterable[Sample]) -> list[Sample]:
+    """Add up the samples that differ only in their times."""
+    merged: dict[Sample, Sample] = {}
+    for sample in samples:
+        key = sample.scaled(0)
+        before = merged.get(key, key)
+        merged[key] = sample._replace(seconds=before.seconds + sample.seconds, busy_s=before.busy_s + sample.busy_s)
+    return list(merged.values())
+
+
 @dataclass
 class ProfiledStep:
     """All that happened between the ends of two steps."""
@@ -41,6 +72,8 @@ class ProfiledStep:
     samples: int = 0
     new_epoch: bool = False
     lines: Lines = field(default_factory=dict)
+    stack_samples: list[Sample] = field(default_factory=list)
+    """In the order in which they were taken."""
 
     def spent_s(self, kind: Kind) -> float:
         """Return the time of all its lines of one kind."""
@@ -60,12 +93,17 @@ class RankProfile:
     """The steps between two validations or checkpoints, as a trainer declares them. It was made to do them sooner."""
     collectives: dict[tuple[Place, str], tuple[int, int]] = field(default_factory=dict)
     """Calls and bytes in all, by line and operation."""
-    in_loaders: Lines = field(default_factory=dict)
+    in_loaders: list[Sample] = field(default_factory=list)
     """What the loader's worker processes spent their time on."""
     settings: dict[str, Place] = field(default_factory=dict)
     """For a kind of cost, the line that built the object at fault."""
     checkpoint_bytes: int = 0
     source: dict[Place, str] = field(default_factory=dict)
+    libraries: set[str] = field(default_factory=set)
+    """The files named here that are not the user's."""
+    counts: list[LineCount] = field(default_factory=list)
+    loader: dict[str, int | bool | None] = field(default_factory=dict)
+    """The settings of the training loader."""
 
 
 class WholeRunRow(NamedTuple):
@@ -93,3 +131,8 @@ class SiteRow(NamedTuple):
     operation: str | None = None
     calls: float | None = None
     bytes: float | None = None
+    library: bool = False
+    stage: str | None = None
+    late_rank: int | None = None
+    in_turns: bool = False
+    facts: str | None = None

@@ -1,13 +1,17 @@
 """Tells the user's code from ours, a library's and Python's."""
 
+import functools
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
 PACKAGE = str(Path(__file__).parent.parent)
-_NOT_USERS = (PACKAGE, str(Path(os.__file__).parent), "<")
+_PYTHON = str(Path(os.__file__).parent)
+_NOT_USERS = (PACKAGE, _PYTHON, "<")
+_INSTALLED = re.compile(r".*/(site|dist)-packages/")
 
 
 def is_users(filename: str) -> bool:
@@ -33,3 +37,16 @@ def users_frames(frames: Iterable[FrameType] | None = None) -> list[FrameType]:
     """Return those of the frames that run the user's code. By default, look at the present stack."""
     frames = current_stack() if frames is None else frames
     return [frame for frame in frames if is_users(frame.f_code.co_filename)]
+
+
+def is_installed(filename: str) -> bool:
+    """Return whether a file belongs to an installed package other than this one."""
+    return not filename.startswith(PACKAGE) and bool(_INSTALLED.match(filename))
+
+
+@functools.cache
+def short_name(filename: str, folder: Path) -> str:
+    """Name a file of the user's from `folder`, and any other by its module's path, such as `torch/optim/adam.py`."""
+    if filename and is_users(filename):
+        return os.path.relpath(filename, folder)
+    return _INSTALLED.sub("", filename).removeprefix(f"{_PYTHON}/")

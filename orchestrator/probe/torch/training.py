@@ -21,6 +21,7 @@ from orchestrator.probe.steps import Probe
 from orchestrator.probe.torch import short_epochs
 from orchestrator.probe.torch.gradient_sync import GradientSync
 from orchestrator.probe.torch.loader import LoaderReplay
+from orchestrator.probe.torch.tensors import TorchTensors
 from orchestrator.profiling.journal import Journal
 from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
@@ -134,6 +135,7 @@ def _profile(probe: Probe, journal: Journal) -> None:
             journal.setting("threads", construction.origin.place)
 
     short_epochs.install(probe, journal)
+    journal.count_with(TorchTensors())
     builders.DDP.before(Layer.PROFILE, ddp_built)
     builders.THREADS.before(Layer.PROFILE, threads_set)
     if probe.process.world_size > 1:

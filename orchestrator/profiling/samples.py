@@ -1,0 +1,138 @@
+"""Turns the sampler's stacks into `Sample`s, with what only the running program can tell about them."""
+
+import contextlib
+import linecache
+import os
+import threading
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from types import CodeType, FrameType
+
+from orchestrator.hooks import events
+from orchestrator.profiling import stacks
+from orchestrator.profiling.call_tree import path_of, phase_of
+from orchestrator.spec.profile import Place, Sample
+from orchestrator.trial.frames import users_frames
+
+_STAGE_OF_FRAME = {
+    "torch/_dynamo/convert_frame.py:_compile": "compiling",
+    "polymorphic_function/tracing_compilation.py:_create_concrete_function": "compiling",
+    "DistributedDataParallel._sync_module_buffers": "buffers",
+    "distribute/mirrored_run.py:_call_for_each_replica": "replicas_in_turn",
+    "_BaseDataLoaderIter._next_index": "sampler",
+    "_MultiProcessingDataLoaderIter._get_data": "workers",
+}
+"""By a part of a frame's `file:function`. The first that is on a stack decides."""
+_FETCHER = "torch/utils/data/_utils/fetch.py"
+
+
+class SampleReader:
+    """Reads the samples of the thread that makes it. The user's files are named from `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._busy = BusyClock()
+        self._elsewhere = "forward"
+        """The phase of code that shows none itself, such as a loss: it goes by where the step has got to."""
+        self._sees_forward = False
+        self._in_backward = False
+        self._calls_at_pass: set[tuple[int, int]] = set()
+        self._handover: Place | None = None
+        events.subscribe(events.BackwardBegan, self._backward_began)
+        events.subscribe(events.TrainingPass, self._pass_began)
+
+    def read(
+        self, frames: list[FrameType], seconds: float, validating: bool = False, loop: Collection[CodeType] = ()
+    ) -> Sample:
+        """Return the sample for a stack. `loop` is as in `stacks.charged`."""
+        lines = tuple(sorted(stacks.charged(frames, validating, loop, self._handover)))
+        phase = "other" if validating else phase_of(frames, self._elsewhere)
+        stage = _stage(frames) or ("overhead" if phase == "other" else None)
+        path = path_of(frames, self._folder)
+        # The clock comes last, since reading it lets the thread run on, and its frames move to other lines.
+        return Sample(lines, stage, path, phase, seconds, self._busy.lap_s())
+
+    def blamed_line(self, frames: Sequence[FrameType]) -> Place:
+        return stacks.blamed_line(frames, self._handover)
+
+    def step_ended(self) -> None:
+        """Note, in the training thread, whether one call of the user's held both the step's passes and its end.
+
+        A library then runs the loop, and that line of the user's only hands over to it.
+        """
+        callers = users_frames()
+        hands_over = bool(callers) and _call_of(callers[0]) in self._calls_at_pass
+        self._handover = stacks.users_line(callers) if hands_over else None
+        self._calls_at_pass = set()
+        self._left_forward()
+
+    def _pass_began(self, _: events.TrainingPass) -> None:
+        if self._in_backward:  # A backward pass is announced as a training pass too.
+            self._in_backward = False
+        else:
+            self._sees_forward = True
+            self._elsewhere = "forward"
+        if not self._calls_at_pass:
+            self._calls_at_pass = set(map(_call_of, users_frames()))
+
+    def _backward_began(self, _: events.BackwardBegan) -> None:
+        self._in_backward = True
+        self._left_forward()
+
+    def _left_forward(self) -> None:
+        # Where no forward pass is announced, as for a model of plain functions, any code may be one.
+        self._elsewhere = "other" if self._sees_forward else "forward"
+
+
+class BusyClock:
+    """Times how long the thread that makes it runs, or is ready to and has no core. The rest is spent blocked."""
+
+    def __init__(self) -> None:
+        self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
+        self._statistics = f"/proc/self/task/{threading.get_native_id()}/schedstat"
+        self._last_s = self._now_s()
+
+    def lap_s(self) -> float:
+        """Return the busy seconds since the last call."""
+        before_s = self._last_s
+        self._last_s = self._now_s()
+        return max(0.0, self._last_s - before_s)
+
+    def _now_s(self) -> float:
+        busy_s = 0.0
+        with contextlib.suppress(OSError, IndexError):  # The thread may have ended, and not every kernel has the file.
+            busy_s += time.clock_gettime(self._cpu_clock)
+            descriptor = os.open(self._statistics, os.O_RDONLY)
+            try:
+                busy_s += int(os.read(descriptor, 100).split()[1]) / 1e9
+            finally:
+                os.close(descriptor)
+        return busy_s
+
+
+def inside_fetch(frames: list[FrameType]) -> list[FrameType]:
+    """Return a loader worker's frames as far out as its fetcher. Those beyond are left over from the fork."""
+    fetchers = [index for index, frame in enumerate(frames) if is_fetcher(frame.f_code)]
+    return frames[: fetchers[-1] + 1] if fetchers else []
+
+
+def is_fetcher(code: CodeType) -> bool:
+    return code.co_name == "fetch" and code.co_filename.endswith(_FETCHER)
+
+
+def _stage(frames: Sequence[FrameType]) -> str | None:
+    """Return what a stack is doing, where that decides the advice. See `Sample.stage`."""
+    names = "\n".join(f"{frame.f_code.co_filename}:{frame.f_code.co_qualname}" for frame in frames)
+    for part, stage in _STAGE_OF_FRAME.items():
+        if part in names:
+            return stage
+    for frame in frames:
+        if is_fetcher(frame.f_code):
+            collates = "collate_fn" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+            return "collating" if collates else "fetching"
+    return None
+
+
+def _call_of(frame: FrameType) -> tuple[int, int]:
+    return id(frame.f_code), frame.f_lasti
