@@ -6,6 +6,7 @@ They hold notes, not sentences. `report/document.py` turns them into the JSON.
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from orchestrator.spec.causes import CAUSES
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import CostSource, Site
 
@@ -78,7 +79,9 @@ class Fix:
 class CurveFinding:
     """Something worth knowing about a curve that its speed-ups do not show."""
 
-    kind: Literal["waits_for_data", "slow_input", "same_samples", "start_up", "separate_experiments"]
+    kind: Literal[
+        "waits_for_data", "slow_input", "same_samples", "start_up", "separate_experiments", "overhead", "library_time"
+    ]
     text: Note
     workers: int
     nodes: int | None
@@ -113,6 +116,18 @@ class WholeRun:
     """Of the run: `steps`, and the `part` of each recurring cause."""
     repeats_can_settle: bool
     """False where the error of the recurring work, which repeats do not narrow, rules out a clear verdict."""
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What a profile saw of a point's data loading, by which its remedies are chosen."""
+
+    stage: str | None
+    """That of its costliest line: `sampler`, `storage`, `decoding` or `collating`."""
+    shared: bool
+    """Whether it takes longer with more ranks."""
+    loader: dict[str, Any]
+    """The training loader's settings."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +188,7 @@ class CurvePoint:
     """The seconds of `step_time_s` in each of `spec.call_tree.PHASES`."""
     sites: tuple[Site, ...] = ()
     """Those that would save most come first."""
+    loading: Loading | None = None
     mfu: float | None = None
     communication_s: dict[str, float] | None = None
     """For a sharded or split job, its communication by kind: `gradient_sync`, `weight_gathers`, `tensor_parallel`."""
@@ -191,8 +207,9 @@ class CurvePoint:
 
     @property
     def step_costs(self) -> dict[str, Cost]:
-        """The costs that the diagnostic windows found within a steady step, by cause."""
-        return {cost.cause: cost for cost in self.costs if cost.source == "experiment"}
+        """The costs within a steady step that add up to its loss, by cause."""
+        within = (cost for cost in self.costs if not (cost.overlaps or CAUSES[cost.cause].part))
+        return {cost.cause: cost for cost in within}
 
     @property
     def worth_repeating(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
 from orchestrator.backends import BACKENDS
+from orchestrator.diagnosis.changes import moot_remedies, without_refuted
 from orchestrator.diagnosis.gains import Attempt, SweptValues, TriedFixes
 from orchestrator.diagnosis.losses import FLOOR
 from orchestrator.remedies.case import Case
@@ -75,7 +76,8 @@ def _with_fixes(curve: Curve, tried: TriedFixes, swept: SweptValues) -> Curve:
     for point, fixes in zip(curve.points, fixes_by_point, strict=True):
         kept = [fix for fix in fixes if fix.verdict or fix.error or fix.name not in refuted]
         kept.sort(key=lambda fix: -(fix.gain or 0))
-        points.append(replace(point, fixes=tuple(kept)) if kept else point)
+        sites = tuple(without_refuted(site, refuted) for site in point.sites)
+        points.append(replace(point, fixes=tuple(kept), sites=sites) if kept or sites else point)
     return replace(curve, points=tuple(points))
 
 
@@ -94,7 +96,7 @@ def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: Sw
     causes = causes_to_mend(point)
     if not causes and not tried:
         return
-    case = Case(_settings(curve, point))
+    case = Case(_settings(curve, point), seen={"loader": point.loading.loader} if point.loading else {})
     from_lists = swept.best(curve, point)
     for name in dict.fromkeys([*_advised(case, point, causes), *tried]):
         remedy = BY_FIX.get(name) or Remedy(name, (), "")  # A stored name may no longer be in the table.
@@ -107,7 +109,7 @@ def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: Sw
 
 def _advised(case: Case, point: CurvePoint, causes: tuple[str, ...]) -> list[str]:
     """Return the names of the remedies for these causes, the most promising first."""
-    remedies = [remedy for remedy, _ in remedies_for(case, causes)]
+    remedies = [remedy for remedy, _ in remedies_for(case, causes) if remedy.fix not in moot_remedies(point)]
     for_own_collectives = None
     if "communication" in causes and point.sites:
         for_own_collectives = _FOR_OWN_COLLECTIVES.get(point.sites[0].kind)

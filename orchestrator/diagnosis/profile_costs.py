@@ -5,15 +5,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import pandas as pd
-
 from orchestrator.analysis.answers import Cost, Curve, CurvePoint
 from orchestrator.analysis.whole_run import RECURRING_ERROR, StoredProfile
 from orchestrator.diagnosis import repeated_data
+from orchestrator.diagnosis.anatomy import anatomy_findings, phases
+from orchestrator.diagnosis.bare_links import BareLinks
+from orchestrator.diagnosis.changes import loading_of
 from orchestrator.diagnosis.losses import FLOOR
-from orchestrator.diagnosis.sites import ProfiledPoint, sites
+from orchestrator.diagnosis.placing import placed
+from orchestrator.diagnosis.profiled import ProfiledPoint
+from orchestrator.diagnosis.sites import sites
+from orchestrator.results.blame import counts_of, stacks_of
+from orchestrator.results.tables import Tables
 from orchestrator.spec.causes import CAUSES, RECURRING, SAMPLED, cause_of_site
 from orchestrator.spec.note import Note
+from orchestrator.spec.site import Site
 
 _LEAST_CHECKPOINT_BYTES = 10**5
 """The size of a smaller checkpoint explains nothing."""
@@ -24,40 +30,56 @@ class _ExplainedCost(NamedTuple):
     evidence: Note
 
 
-def with_profile_costs(
-    profiles: Mapping[str, StoredProfile], site_table: pd.DataFrame, curves: list[Curve]
-) -> list[Curve]:
-    """Add sites, and the profile's costs, to every point that has a whole run."""
+class _UnplacedCost(NamedTuple):
+    explained: _ExplainedCost
+    held_by: tuple[str, ...]
+    """The causes under which the diagnostic windows have counted its time."""
+
+
+def with_profile_costs(profiles: Mapping[str, StoredProfile], tables: Tables, curves: list[Curve]) -> list[Curve]:
+    """Add phases, sites, and the profile's costs, to every point that has a whole run."""
     if not profiles:
         return curves
+    site_table = tables.sites.astype(object).where(tables.sites.notna(), None)
     site_rows = {point_id: rows.to_dict("records") for point_id, rows in site_table.groupby("point_id")}
+    links = BareLinks(tables.links)
     diagnosed = []
     for curve in curves:
         profiled = []
+        on_gpu = curve.key.get("device") == "gpu"
         for point in curve.points:
             if point.whole_run and point.point_id:
                 rows = site_rows.get(point.point_id, [])
-                profiled.append(ProfiledPoint(point, point.whole_run, profiles[point.point_id], rows))
-        diagnosed.append(_diagnose_curve(curve, profiled) if profiled else curve)
+                stacks = stacks_of(tables.stacks, point.point_id)
+                counts = counts_of(tables.line_counts, point.point_id)
+                profile = profiles[point.point_id]
+                profiled.append(ProfiledPoint(point, point.whole_run, profile, rows, stacks, counts, on_gpu))
+        diagnosed.append(_diagnose_curve(curve, profiled, links) if profiled else curve)
     return diagnosed
 
 
-def _diagnose_curve(curve: Curve, profiled_points: list[ProfiledPoint]) -> Curve:
+def _diagnose_curve(curve: Curve, profiled_points: list[ProfiledPoint], links: BareLinks) -> Curve:
     baseline = profiled_points[0]
     diagnosed = {}
     for profiled in profiled_points:
-        point = replace(profiled.point, sites=sites(profiled, baseline))
+        point = replace(profiled.point, sites=sites(profiled, baseline, links))
+        point = replace(point, loading=loading_of(point.sites, profiled))
         if profiled is not baseline:
             point = _with_costs(replace(profiled, point=point), baseline)
-        diagnosed[point.scale] = point
+        diagnosed[point.scale] = replace(point, phases=phases(profiled.stacks, point))
     curve = replace(curve, points=tuple(diagnosed.get(point.scale, point) for point in curve.points))
-    return replace(curve, findings=(*repeated_data.in_an_epoch(curve), *curve.findings))
+    largest = profiled_points[-1]
+    of_anatomy = anatomy_findings(diagnosed[largest.point.scale], largest.stacks, largest.on_gpu)
+    return replace(curve, findings=(*repeated_data.in_an_epoch(curve), *curve.findings, *of_anatomy))
 
 
 def _with_costs(profiled: ProfiledPoint, baseline: ProfiledPoint) -> CurvePoint:
     """Merge the profile's costs into a point that has its sites."""
     point = profiled.point
-    explained = [*_recurring(profiled, baseline), *_sampled(profiled, baseline), *_repeated(profiled, baseline)]
+    explained = [*_recurring(profiled, baseline), *_repeated(profiled, baseline)]
+    for (cost, note), held_by in (*_sampled(profiled, baseline), *_growing(profiled)):
+        point, placed_cost = placed(point, cost, held_by)
+        explained.append(_ExplainedCost(placed_cost, note))
     uneven = _uneven_steps(profiled)
     if uneven:  # The windows are too short for such steps, so the profile decides.
         overruled = tuple(replace(cost, significant=False) for cost in point.costs)
@@ -98,18 +120,37 @@ def _recurring(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_Ex
             yield _ExplainedCost(cost, _share_of_run(profiled, cause.name, time_s))
 
 
-def _sampled(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_ExplainedCost]:
-    """Yield the cost of each cause that only stack samples show, marked as overlapping the point's other costs."""
+def _sampled(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_UnplacedCost]:
+    """Yield the cost of each cause that only stack samples show."""
     for cause in SAMPLED:
         time_s = _sampled_s(profiled, cause.name)
         if time_s:
-            lost_s = time_s - profiled.shrink(baseline) * _sampled_s(baseline, cause.name)
-            cost = replace(_cost(profiled, cause.name, lost_s), overlaps=True)
-            yield _ExplainedCost(cost, _share_of_run(profiled, cause.name, time_s))
+            cost = _cost(profiled, cause.name, time_s - profiled.shrink(baseline) * _sampled_s(baseline, cause.name))
+            yield _UnplacedCost(_ExplainedCost(cost, _share_of_run(profiled, cause.name, time_s)), ("unexplained",))
 
 
 def _sampled_s(profiled: ProfiledPoint, kind: str) -> float:
-    return sum(seconds.get(kind, 0) for seconds in profiled.seconds_by_line().values())
+    return sum(seconds.get(kind, 0) for seconds in profiled.seconds_by_line.values())
+
+
+def _growing(profiled: ProfiledPoint) -> Iterator[_UnplacedCost]:
+    """Yield the cost of work that grows with the ranks.
+
+    Counts or stacks may show that it does. Otherwise it is the loss that no window took away, if one line has it.
+    """
+    point = profiled.point
+    site = point.sites[0] if point.sites else None
+    if site is None or site.kind not in ("growing_work", "compute"):
+        return
+    held_by: tuple[str, ...] = ("unexplained",)
+    if site.kind == "growing_work":
+        held_by = ("unexplained", "small_batch")
+    elif site.fix == Note("changes.tf_function"):  # No window can part a strategy's replicas from their sync.
+        held_by = ("unexplained", "communication", "contention")
+    elif "unexplained" not in point.causes or site.fix != Note("changes.stop_growth"):
+        return
+    cost = replace(_cost(profiled, "growing_work", site.lost_s), file=site.file, line=site.line)
+    yield _UnplacedCost(_ExplainedCost(cost, _of_site(site)), held_by)
 
 
 def _repeated(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_ExplainedCost]:
@@ -124,7 +165,7 @@ def _uneven_steps(profiled: ProfiledPoint) -> _ExplainedCost | None:
     point = profiled.point
     if not (profiled.profile.uneven and point.sites) or point.cause == "straggler":
         return None
-    worst = point.sites[0]
+    worst = max(point.sites, key=lambda site: site.lost_s)
     if worst.kind not in ("compute", "uneven_batches", "pause") or worst.lost_s <= 2 * FLOOR * profiled.run.step_s:
         return None
     cause = "pause" if worst.kind == "pause" else "straggler"
@@ -139,9 +180,13 @@ def _with_own_collectives(point: CurvePoint) -> CurvePoint:
     """
     if point.cause != "communication" or not point.sites or point.sites[0].kind not in ("sync", "no_sync"):
         return point
-    site = point.sites[0]
-    note = Note("evidence.site", file=site.file, line=site.line, what=site.what, lost_s=site.lost_s)
-    return replace(point, evidence=(note,))
+    if point.sites[0].what.code == "sites.mostly_waits":
+        return point
+    return replace(point, evidence=(_of_site(point.sites[0]),))
+
+
+def _of_site(site: Site) -> Note:
+    return Note("evidence.site", file=site.file, line=site.line, what=site.what, lost_s=site.lost_s)
 
 
 def _cost(profiled: ProfiledPoint, cause: str, lost_s: float) -> Cost:

@@ -1,14 +1,18 @@
-"""Finds the lines of the user's source that a point loses its time in, from the stack samples of its profile."""
+"""Finds the lines of source that a point loses or wastes its time in, from its profile."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from orchestrator.analysis.answers import CurvePoint, WholeRun
-from orchestrator.analysis.whole_run import StoredProfile
+from orchestrator.diagnosis.anatomy import called_function
+from orchestrator.diagnosis.bare_links import BareLinks
+from orchestrator.diagnosis.changes import change_for
+from orchestrator.diagnosis.collectives import Collectives
+from orchestrator.diagnosis.growth import Growth, callers, growths
+from orchestrator.diagnosis.profiled import ProfiledPoint, StoredSite, place_of
 from orchestrator.diagnosis.repeated_data import repeats_data
-from orchestrator.spec.causes import cause_of_site
+from orchestrator.spec.line_count import Place
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import Site
 
@@ -31,44 +35,9 @@ _WHOLE_CAUSE = ("loader_start", "dispatch")
 _ORDER_BATCHES = ("input", "order")
 """The settings that decide which samples make a batch."""
 
-StoredSite = dict[str, Any]
-"""A row of `sites.parquet`."""
-
-
-class SourceLine(NamedTuple):
-    file: str
-    line: int
-
-
-@dataclass(frozen=True)
-class ProfiledPoint:
-    """A point, with its rows of `whole_run.parquet` and `sites.parquet`."""
-
-    point: CurvePoint
-    run: WholeRun
-    profile: StoredProfile
-    rows: list[StoredSite]
-
-    def shrink(self, baseline: "ProfiledPoint") -> float:
-        """Return this point's samples per worker and step over the baseline's: its ideal step over the baseline's."""
-        more_samples = self.run.samples_per_step / baseline.run.samples_per_step
-        return more_samples * baseline.point.workers / self.point.workers
-
-    def of_kind(self, kind: str) -> list[StoredSite]:
-        return [row for row in self.rows if row["kind"] == kind]
-
-    def seconds_by_line(self) -> dict[SourceLine, dict[str, float]]:
-        """Return each line's seconds a step by kind, scaled from the profile's pace to that of all the trials."""
-        scale = self.run.step_s / (self.profile.step_time_s + self.profile.recurring_s)
-        by_line: dict[SourceLine, dict[str, float]] = defaultdict(dict)
-        for row in self.rows:
-            if cause_of_site(row["kind"]):
-                by_line[_line_of(row)][row["kind"]] = row["time_s"] * scale
-        return by_line
-
 
 class _Precedence(IntEnum):
-    """Whether a line that configures an object is listed before or after the line that spends the same seconds."""
+    """Whether a line is listed before or after the line that spends the same seconds."""
 
     AFTER = -1
     PLAIN = 0
@@ -79,91 +48,133 @@ class _Ranked(NamedTuple):
     site: Site
     precedence: _Precedence = _Precedence.PLAIN
 
-    def weight(self) -> tuple[float, float, int]:
-        return self.site.saves_s, self.site.time_s, self.precedence
+    def weight(self) -> tuple[float, int, float]:
+        return self.site.saves_s, self.precedence, self.site.time_s
 
 
-def sites(profiled: ProfiledPoint, baseline: ProfiledPoint) -> tuple[Site, ...]:
-    """Return the lines of the user's source in which a point loses or wastes time, the costliest first.
+def sites(profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) -> tuple[Site, ...]:
+    """Return the lines in which a point loses or wastes time, those that would save most first.
 
-    A line that is as slow on the baseline has a `lost_s` of 0. Where an object's settings are at fault, such as a
-    DataLoader's, the line that built it is listed too.
+    A line that is as slow on the baseline has a `lost_s` of 0. Where work grows with the ranks, the line at which that
+    starts is listed too. So is the line that built an object whose settings are at fault, such as a DataLoader.
     """
-    ranked = _working_lines(profiled, baseline)
+    working = {place: _working_line(place, profiled, baseline, links) for place in profiled.seconds_by_line}
+    ranked = {place: _Ranked(site) for place, site in working.items() if site}
+    for growth in reversed(growths(profiled, baseline)):
+        changed = dict(_growing(growth, profiled, baseline, ranked))
+        ranked = changed | {place: entry for place, entry in ranked.items() if place not in changed}
+
+    known = list(ranked.values())
     for row in profiled.of_kind("setting"):
-        setting = _setting(row, profiled, baseline, ranked)
-        if setting:
-            ranked.append(setting)
-    heaviest_of_line = {(entry.site.file, entry.site.line): entry for entry in sorted(ranked, key=_Ranked.weight)}
-    return tuple(entry.site for entry in sorted(heaviest_of_line.values(), key=_Ranked.weight, reverse=True))
+        setting = _setting(row, profiled, baseline, known)
+        if setting and (place_of(row) not in ranked or setting.weight() >= ranked[place_of(row)].weight()):
+            ranked[place_of(row)] = setting
+    return tuple(entry.site for entry in sorted(ranked.values(), key=_Ranked.weight, reverse=True))
 
 
-def _line_of(row: StoredSite) -> SourceLine:
-    return SourceLine(row["file"], row["line"])
+def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) -> Site | None:
+    """Return a site for a line that loses over 2% of the step against perfect scaling, or wastes over 10%."""
+    seconds = profiled.seconds_by_line[place]
+    ideal = profiled.ideal_seconds(place, baseline)
+    lost_s = profiled.lost_s(place, baseline)
+    waste = {kind: time_s for kind, time_s in seconds.items() if _is_waste(profiled.row(place, kind), profiled)}
+    if lost_s > LEAST_LOSS * profiled.run.step_s:
+        kind = max(seconds, key=lambda kind: seconds[kind] - ideal.get(kind, 0))
+    elif sum(waste.values()) > LEAST_WASTE * profiled.run.step_s:
+        kind = max(waste, key=waste.__getitem__)
+    else:
+        return None
+
+    row = profiled.row(place, kind)
+    what = _what(row, seconds[kind], ideal.get(kind, 0), profiled, baseline)
+    saves_s = max(lost_s, sum(waste.values()))
+    site = Site(*place, profiled.code(place), lost_s, what, sum(seconds.values()), kind, saves_s=saves_s)
+    site = replace(site, fix=change_for(site, row, profiled))
+    collectives = Collectives.at(place, profiled, links)
+    if collectives and kind in ("sync", *_TRAINING) and row.get("stage") != "buffers":
+        return _communicating(site, collectives)
+    return site
 
 
-def _working_lines(profiled: ProfiledPoint, baseline: ProfiledPoint) -> list[_Ranked]:
-    """Return a site for each line that loses over 2% of the step against perfect scaling, or wastes over 10%."""
-    code = {_line_of(row): row["code"].strip() for row in profiled.rows}
-    on_baseline = baseline.seconds_by_line()
-    shrink = profiled.shrink(baseline)
-    ranked = []
-    for line, seconds in profiled.seconds_by_line().items():
-        ideal = {kind: shrink * baseline_s for kind, baseline_s in on_baseline.get(line, {}).items()}
-        kind = _blamed_kind(seconds, ideal, profiled.run.step_s)
-        if kind is None:
-            continue
-        time_s = sum(seconds.values())
-        ideal_s = sum(ideal.values())
-        work = _work(profiled, line, kind, time_s, ideal_s)
-        lost_s = max(0.0, time_s - ideal_s)
-        saves_s = max(lost_s, sum(spent_s for kind, spent_s in seconds.items() if kind not in _TRAINING))
-        ranked.append(_Ranked(Site(*line, code[line], lost_s, work.what, time_s, work.kind, saves_s=saves_s)))
-    return ranked
+def _is_waste(row: StoredSite, profiled: ProfiledPoint) -> bool:
+    """Return whether a row's time is anything but training. On a GPU, overhead may hide behind the device."""
+    if row["kind"] not in _TRAINING or row.get("stage") == "compiling":
+        return True
+    return row.get("stage") == "overhead" and not profiled.on_gpu
 
 
-def _blamed_kind(seconds: dict[str, float], ideal: dict[str, float], step_s: float) -> str | None:
-    """Return the kind of work that a line loses most in, or else wastes most in. None if neither is worth naming."""
-    if sum(seconds.values()) - sum(ideal.values()) > LEAST_LOSS * step_s:
-        return max(seconds, key=lambda kind: seconds[kind] - ideal.get(kind, 0))
-    waste = {kind: waste_s for kind, waste_s in seconds.items() if kind not in _TRAINING}
-    if sum(waste.values()) > LEAST_WASTE * step_s:
-        return max(waste, key=waste.__getitem__)
-    return None
+def _what(row: StoredSite, time_s: float, ideal_s: float, profiled: ProfiledPoint, baseline: ProfiledPoint) -> Note:
+    stage = row.get("stage")
+    if row["kind"] != "compute":
+        what = Note("sites.spends", kind=row["kind"], time_s=time_s)
+        if stage in ("sampler", "storage", "decoding", "collating", "buffers"):
+            what = Note("sites.stage", stage=stage, time_s=time_s)
+    elif stage in ("compiling", "replicas_in_turn"):
+        what = Note("sites.stage", stage=stage, time_s=time_s)
+    elif stage == "overhead":
+        inside = called_function(profiled.stacks, place_of(row))
+        what = Note("sites.overhead", time_s=time_s, ideal_s=None if profiled is baseline else ideal_s, inside=inside)
+    else:
+        what = Note("sites.computes", time_s=time_s, ideal_s=ideal_s)
+
+    if row.get("late_rank") is not None:
+        return Note("sites.on_one_rank", what=what, rank=int(row["late_rank"]))
+    return Note("sites.in_turns", what=what) if row.get("in_turns") else what
 
 
-class _Work(NamedTuple):
-    kind: str
-    what: Note
+def _communicating(site: Site, collectives: Collectives) -> Site:
+    """Describe a line by its collectives, which answer for little more than their bare time."""
+    if not collectives.cannot_explain(site.lost_s):
+        return replace(site, kind=collectives.kind, what=collectives.what(), fix=collectives.fix())
+    bare_s = collectives.bare_s or 0
+    if site.kind == "backward":
+        what = Note("sites.slower_backward", time_s=site.time_s, bare_s=bare_s)
+        return replace(site, kind="compute", what=what, fix=None)
+    if site.kind == "sync" and not collectives.by_ddp:
+        what = Note("sites.mostly_waits", collectives=collectives.what(), time_s=site.time_s, bare_s=bare_s)
+        return replace(site, what=what, lost_s=bare_s, saves_s=bare_s, fix=None)
+    return site
 
 
-def _work(profiled: ProfiledPoint, line: SourceLine, kind: str, time_s: float, ideal_s: float) -> _Work:
-    """Return a line's kind of work and a note on it, from the collectives that it calls or else its stack samples."""
-    calls = [row for row in profiled.of_kind("collective") if _line_of(row) == line]
-    if calls and kind in ("sync", *_TRAINING):
-        return _communication(calls)
-    if kind == "compute":
-        return _Work(kind, Note("sites.computes", time_s=time_s, ideal_s=ideal_s))
-    return _Work(kind, Note("sites.spends", kind=kind, time_s=time_s))
+def _growing(
+    growth: Growth, profiled: ProfiledPoint, baseline: ProfiledPoint, known: dict[Place, _Ranked]
+) -> Iterator[tuple[Place, _Ranked]]:
+    """Yield a site for the line where growth starts, and put the lines that only bear its cost behind it."""
+    bearing = list(growth.lines)
+    if growth.by_size:  # A larger forward pass has a larger backward pass.
+        bearing += [place for place, entry in known.items() if entry.site.what.code == "sites.slower_backward"]
+    lost_s = sum(profiled.lost_s(place, baseline) for place in bearing)
+    time_s = sum(sum(profiled.seconds_by_line[place].values()) for place in bearing)
+    if lost_s <= LEAST_LOSS * profiled.run.step_s:
+        return
+    saves_s = min(lost_s, time_s * (1 - 1 / profiled.point.workers)) if growth.repeated else lost_s
 
+    loading = next(
+        (known[place].site for place in bearing if place in known and known[place].site.kind == "input"), None
+    )
+    if loading:  # It is waste on one worker too, and a slow sampler is no faster for being sharded.
+        kind, saves_s = "input", max(saves_s, loading.saves_s)
+        in_sampler = loading.fix == Note("changes.cheaper_sampler")
+        fix = loading.fix if in_sampler else Note("changes.shard_first")
+        what = Note("sites.and", first=loading.what, second=growth.what)
+    else:
+        kind, what = "growing_work", growth.what
+        fix = Note("changes.own_share", name=growth.what.values.get("name"), repeated=growth.repeated)
+    start = Site(*growth.start, profiled.code(growth.start), lost_s, what, time_s, kind, saves_s=saves_s, fix=fix)
+    yield growth.start, _Ranked(start, _Precedence.BEFORE)
 
-def _communication(calls: list[StoredSite]) -> _Work:
-    """Describe a line's collective calls. Their kind is `no_sync` if DDP all-reduces several times a step."""
-    first = calls[0]
-    by_ddp = first["operation"] == "DDP"
-    if by_ddp and first["calls"] > 1.5:
-        return _Work("no_sync", Note("sites.no_sync", calls=first["calls"], total_bytes=first["bytes"]))
-    notes = []
-    for row in calls:
-        if row["operation"] == "DDP":
-            notes.append(Note("sites.gradients", total_bytes=row["bytes"]))
-        else:
-            notes.append(Note("sites.calls", operation=row["operation"], calls=row["calls"], total_bytes=row["bytes"]))
-    return _Work("backward" if by_ddp else "sync", Note("sites.collectives", collectives=tuple(notes)))
+    for place, entry in known.items():
+        chain = callers(profiled, place)
+        bears = place in bearing or not set(bearing).isdisjoint(chain)
+        asks = any(place in callers(profiled, line) for line in bearing)
+        if place != growth.start and entry.precedence is not _Precedence.BEFORE and (bears or asks):
+            own_s = entry.site.saves_s - (lost_s if asks else entry.site.saves_s)
+            behind = replace(entry.site, saves_s=max(own_s, min(entry.site.saves_s, saves_s)), fix=fix)
+            yield place, _Ranked(behind)
 
 
 def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, known: list[_Ranked]) -> _Ranked | None:
-    """Return a site for the line that built an object, if the object is at fault. `known` are the sites so far."""
+    """Return a site for the line that built an object, if the object is at fault. `known` are the working lines."""
     role = row["operation"]
     if role == "repeated_data":
         return _unsharded_loader(row, profiled, baseline)
@@ -173,18 +184,25 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
     if role in _ORDER_BATCHES and profiled.profile.uneven and known:
         worst = max(known, key=_Ranked.weight).site
         if worst.kind == "compute":
-            what = Note("sites.uneven_batches", role=role)
-            return _Ranked(
-                _site(row, worst.lost_s, what, worst.time_s, "uneven_batches", worst.saves_s), _Precedence.AFTER
-            )
+            site = replace(_moved(worst, row), what=Note("sites.uneven_batches", role=role), kind="uneven_batches")
+            return _Ranked(replace(site, fix=Note("changes.even_batches")), _Precedence.AFTER)
 
-    working = [entry for entry in known if entry.site.kind == _WORK_OF_SETTING.get(role)]
+    working = [entry for entry in known if _is_decided_by(role, entry.site)]
     if not working:
         return None
     worst = max(working, key=_Ranked.weight).site
-    precedence = _Precedence.BEFORE if role in _WHOLE_CAUSE else _Precedence.AFTER
-    what = Note("sites.builds", role=role)
-    return _Ranked(_site(row, worst.lost_s, what, worst.time_s, role, worst.saves_s), precedence)
+    site = replace(_moved(worst, row), what=Note("sites.builds", role=role), kind=role)
+    if role == "dispatch":
+        site = replace(site, fix=Note("changes.no_dispatch"))
+    # The user can change this line, and not a library's.
+    leads = role in _WHOLE_CAUSE or worst.fix == Note("changes.keep_buffers") or profiled.is_library(worst.file)
+    return _Ranked(site, _Precedence.BEFORE if leads else _Precedence.AFTER)
+
+
+def _is_decided_by(role: str, site: Site) -> bool:
+    if site.fix == Note("changes.keep_buffers"):
+        return bool(role == "backward")
+    return site.kind == _WORK_OF_SETTING.get(role)
 
 
 def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
@@ -194,7 +212,8 @@ def _unsharded_loader(row: StoredSite, profiled: ProfiledPoint, baseline: Profil
         return None
     passes = max(1 / run.distinct_share, profiled.point.workers / baseline.point.workers)
     lost_s = run.step_s * (1 - 1 / passes)
-    return _Ranked(_site(row, lost_s, Note("repeated_data.loader"), run.step_s, "repeated_data"))
+    fix = Note("changes.check_sampler" if profiled.loader.get("distributed_sampler") else "changes.distributed_sampler")
+    return _Ranked(_site(row, lost_s, Note("repeated_data.loader"), run.step_s, "repeated_data", fix))
 
 
 def _too_many_threads(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint) -> _Ranked | None:
@@ -205,8 +224,12 @@ def _too_many_threads(row: StoredSite, profiled: ProfiledPoint, baseline: Profil
     lost_s = profiled.run.step_s - profiled.shrink(baseline) * baseline.run.step_s
     if lost_s <= 5 * LEAST_LOSS * profiled.run.step_s:
         return None
-    return _Ranked(_site(row, lost_s, Note("sites.threads"), lost_s, "threads"))
+    return _Ranked(_site(row, lost_s, Note("sites.threads"), lost_s, "threads", Note("changes.share_cores")))
 
 
-def _site(row: StoredSite, lost_s: float, what: Note, time_s: float, kind: str, saves_s: float = 0) -> Site:
-    return Site(row["file"], row["line"], row["code"].strip(), lost_s, what, time_s, kind, saves_s=saves_s or lost_s)
+def _moved(site: Site, row: StoredSite) -> Site:
+    return replace(site, file=row["file"], line=row["line"], code=row["code"].strip())
+
+
+def _site(row: StoredSite, lost_s: float, what: Note, time_s: float, kind: str, fix: Note) -> Site:
+    return Site(*place_of(row), row["code"].strip(), lost_s, what, time_s, kind, saves_s=lost_s, fix=fix)

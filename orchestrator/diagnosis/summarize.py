@@ -51,7 +51,7 @@ def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float
     curves = with_step_costs(tables, curve_rows, curves)
     profiles = stored_profiles(tables.whole_runs)
     curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
-    curves = with_profile_costs(profiles, tables.sites, curves)
+    curves = with_profile_costs(profiles, tables, curves)
     return with_blamed_sites(tables.blamed, curves)
 
 

@@ -61,7 +61,7 @@ class Anatomy:
         return "decoding" if busy_s > by_stage[stage] / 2 else "storage"
 
     def lateness(self, place: Place) -> tuple[int | None, bool]:
-        """Return the one rank that works far longer at a line than the others, or else whether they take turns at it."""
+        """Return the one rank that works far longer at a line than the others, or else whether they take turns."""
         by_step = []
         for step in self._timeline.steps[self._timeline.later.start :]:
             seconds = [_working_s(rank, place) for rank in step.ranks]

@@ -195,7 +195,7 @@ def _names_by_line(code: CodeType) -> dict[int, _Names]:
 
 @functools.cache
 def _read_names(_file: str, code: CodeType) -> dict[int, _Names]:
-    """Return the variables that each line reads and writes. A call that spans lines reads its arguments on its first."""
+    """Return the variables that each line reads and writes. A call reads all its arguments on its first line."""
     names: dict[int, _Names] = defaultdict(lambda: _Names([], []))
     last_lines: dict[int, int] = {}
     for instruction in dis.get_instructions(code):

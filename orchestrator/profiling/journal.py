@@ -188,11 +188,11 @@ class Journal:
         return line
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
-        step = self.step
+        lines, samples = self.step.lines, self.step.stack_samples
         sample = self._reader.read(frames, seconds, self.validating(), self._loop)
         for line in sample.lines:
-            step.lines[line] = step.lines.get(line, 0) + seconds
-        step.stack_samples.append(sample)
+            lines[line] = lines.get(line, 0) + seconds
+        samples.append(sample)
 
 
 def _keyword_lines(file: str, line: int) -> dict[str | None, int]:

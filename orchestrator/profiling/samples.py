@@ -2,7 +2,6 @@
 
 import contextlib
 import linecache
-import os
 import threading
 import time
 from collections.abc import Collection, Sequence
@@ -50,8 +49,9 @@ class SampleReader:
         phase = "other" if validating else phase_of(frames, self._elsewhere)
         stage = _stage(frames) or ("overhead" if phase == "other" else None)
         path = path_of(frames, self._folder)
-        # The clock comes last, since reading it lets the thread run on, and its frames move to other lines.
-        return Sample(lines, stage, path, phase, seconds, self._busy.lap_s())
+        # The queue is read last and only where it matters, since the thread runs on meanwhile.
+        busy_s = self._busy.lap_s(with_queue=stage == "fetching")
+        return Sample(lines, stage, path, phase, seconds, busy_s)
 
     def blamed_line(self, frames: Sequence[FrameType]) -> Place:
         return stacks.blamed_line(frames, self._handover)
@@ -90,25 +90,21 @@ class BusyClock:
 
     def __init__(self) -> None:
         self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
-        self._statistics = f"/proc/self/task/{threading.get_native_id()}/schedstat"
-        self._last_s = self._now_s()
+        self._statistics = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._ran_s = time.thread_time()
+        self._queued_s: float | None = None
 
-    def lap_s(self) -> float:
-        """Return the busy seconds since the last call."""
-        before_s = self._last_s
-        self._last_s = self._now_s()
-        return max(0.0, self._last_s - before_s)
-
-    def _now_s(self) -> float:
-        busy_s = 0.0
+    def lap_s(self, with_queue: bool) -> float:
+        """Return the seconds that it ran since the last call, and that it queued if both calls are `with_queue`."""
+        ran_before_s, queued_before_s = self._ran_s, self._queued_s
+        self._queued_s = None
         with contextlib.suppress(OSError, IndexError):  # The thread may have ended, and not every kernel has the file.
-            busy_s += time.clock_gettime(self._cpu_clock)
-            descriptor = os.open(self._statistics, os.O_RDONLY)
-            try:
-                busy_s += int(os.read(descriptor, 100).split()[1]) / 1e9
-            finally:
-                os.close(descriptor)
-        return busy_s
+            self._ran_s = time.clock_gettime(self._cpu_clock)
+            if with_queue:
+                self._queued_s = int(self._statistics.read_bytes().split()[1]) / 1e9
+        if self._queued_s is None or queued_before_s is None:
+            return self._ran_s - ran_before_s
+        return self._ran_s - ran_before_s + self._queued_s - queued_before_s
 
 
 def inside_fetch(frames: list[FrameType]) -> list[FrameType]:

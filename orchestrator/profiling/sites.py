@@ -66,10 +66,8 @@ def _lines(anatomy: Anatomy, timeline: Timeline, weights: Mapping[Kind, Weights]
     if not anatomy.samples:
         return lines
     # Only the samples tell what the loader's workers were running while training waited for them.
-    loading = {
-        (place, kind): seconds for (place, kind), seconds in lines_of(anatomy.samples).items() if kind == "input"
-    }
-    return {(place, kind): seconds for (place, kind), seconds in lines.items() if kind != "input"} | loading
+    loading = {line: seconds for line, seconds in lines_of(anatomy.samples).items() if line[1] == "input"}
+    return {line: seconds for line, seconds in lines.items() if line[1] != "input"} | loading
 
 
 def _charge_recurring(lines: Lines, step: ProfiledStep, weights: Mapping[Kind, float], usual_lines: Lines) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 
+from orchestrator.spec.call_tree import FRAMEWORKS
 from orchestrator.spec.causes import cause_of_file, cause_of_site
 from orchestrator.spec.profile import Kind, Place
 from orchestrator.trial.frames import PACKAGE, is_installed, is_users, outward
@@ -30,8 +31,6 @@ _DOING: dict[str, Kind] = {
     "torch/nn/modules/module.py": "compute",
 }
 """What a thread is doing, by a part of the name of a file that it runs."""
-_FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "numpy", "optree", "wrapt", "tqdm")
-"""The packages whose lines are never blamed, since the line that calls them says more."""
 _PROBES_OWN_WAITS = ("GradientSync._gradients_ready", "Peers.collect")
 
 
@@ -87,7 +86,7 @@ def blamed_line(frames: Sequence[FrameType], handover: Place | None) -> Place:
 @functools.cache
 def can_be_blamed(file: str) -> bool:
     """Return whether a file is the user's, or of a library other than the frameworks."""
-    return is_users(file) or (is_installed(file) and not any(f"-packages/{name}/" in file for name in _FRAMEWORKS))
+    return is_users(file) or (is_installed(file) and not any(f"-packages/{name}/" in file for name in FRAMEWORKS))
 
 
 def waits_for_probe(frames: Sequence[FrameType]) -> bool:

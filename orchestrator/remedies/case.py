@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from orchestrator.backends import BACKENDS
@@ -34,6 +34,8 @@ class Case:
     survey: Survey | None = None
     precision: str = "fp32"
     step_time_s: float = 1
+    seen: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """Without a survey: what a profile saw of each kind of object."""
 
     @property
     def gpu(self) -> bool:
@@ -73,7 +75,7 @@ class Case:
         if self.survey:
             return [built for built in self.survey.of(kind) if not built.facts.get("unread")]
         if kind in _USUAL_KINDS.get(self.point.backend, _USUAL_KERAS_KINDS):
-            return [Built(kind, 0)]
+            return [Built(kind, 0, facts=self.seen.get(kind, {}))]
         return []
 
     def option(self, name: str) -> Any:

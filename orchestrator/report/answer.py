@@ -57,6 +57,11 @@ class CurveAnswer:
         return [finding for finding in self.curve.findings if finding.kind in _PRESSING]
 
     @property
+    def of_anatomy(self) -> list[CurveFinding]:
+        """The findings on where a step goes."""
+        return [finding for finding in self.curve.findings if finding.kind in ("overhead", "library_time")]
+
+    @property
     def disturbances(self) -> list[Note]:
         return [note for note in self.curve.notes if note.code == DISTURBED]
 

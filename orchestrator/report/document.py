@@ -67,7 +67,7 @@ def point_fields(point: CurvePoint) -> dict[str, Any]:
     for name, value in vars(point).items():
         if name == "costs":
             fields |= _losses(point.step_costs)
-        elif name != "steady":
+        elif name not in ("steady", "loading"):
             fields[name] = value
     return fields | vars(point.steady) | {"whole_run": whole_run_fields(point)}
 

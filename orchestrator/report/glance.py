@@ -7,7 +7,7 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.answers import BreakEven, CurvePoint
 from orchestrator.analysis.labels import joined, label, plain
 from orchestrator.analysis.summary import Summary
-from orchestrator.quantities import counted, placed
+from orchestrator.quantities import counted, duration, placed
 from orchestrator.report import phrases, reasons
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts
@@ -21,6 +21,7 @@ _MOST_CURVES_BY_POINT = 3
 _MOST_BREAK_EVENS = 4
 _MOST_JOBS = 2
 _LONGEST_NAME = 40
+_WORTH_A_HEADLINE = 0.1
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def _conclusion(answer: Answer) -> str:
     compared = [curve for curve in answer.curves if curve.compared]
     if not answer.measured():
         return "nothing could be measured"
+    if len(answer.measured()) == 1 and answer.measured()[0][1].phases:
+        return _conclusion_of_point(answer.measured()[0][1])
     if not compared:
         return "no two worker counts were measured alike, so there is no verdict on scaling"
     if len(answer.curves) == 1:
@@ -115,7 +118,22 @@ def _conclusion_of_curve(answer: CurveAnswer) -> str:
         gain = labels.times(fastest.speedup or 1)
         percent = int(100 * (fastest.efficiency or 0))  # Rounded down, so that it never reads as the minimum.
         conclusion += f", since {fastest.workers:,} are {gain} as fast but only {percent}% efficient"
-    return conclusion
+    waste = _largest_waste(answer.curve.recommended)
+    return f"{conclusion}; {waste}" if waste else conclusion
+
+
+def _conclusion_of_point(point: CurvePoint) -> str:
+    step = f"a step takes {duration(point.step_time_s or 0)} on {placed(point.workers, point.nodes)}"
+    return f"{step}; {_largest_waste(point) or 'no one line was seen to waste much of it'}"
+
+
+def _largest_waste(point: CurvePoint | None) -> str | None:
+    """Return a clause on the site that would save most, if that is much of the run."""
+    if not (point and point.sites and point.whole_run):
+        return None
+    site = point.sites[0]
+    share = min(1.0, site.saves_s / point.whole_run.step_s)
+    return plain(f"{site.place or site.code} costs {share:.0%} of the run") if share > _WORTH_A_HEADLINE else None
 
 
 def _grid(answer: Answer) -> Grid:
@@ -159,8 +177,10 @@ def _main_reason(answer: Answer) -> list[Line]:
     curve = curve_answer.curve
     site_says_why = bool(point.evidence) and point.evidence[0].code == "evidence.site"
     facts = [] if site_says_why else reasons.why(point)
+    facts += reasons.step_phases(point)
     facts += reasons.between_steps(point, curve.unit)
     facts += reasons.sites(point, curve_answer.falls_short(point))
+    facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.of_anatomy]
     if not facts:
         return []
     heading = joined(label(curve.key, answer.differing), placed(point.workers, point.nodes, curve_answer.noun))

@@ -12,7 +12,7 @@ from orchestrator.analysis.answers import Prediction
 from orchestrator.analysis.labels import plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import counted
-from orchestrator.report import details
+from orchestrator.report import details, flames
 from orchestrator.report.charts import figures
 from orchestrator.report.glance import glance
 from orchestrator.report.pictures import Pictures, draw
@@ -52,6 +52,8 @@ def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predicti
         predictions=details.predictions(predictions, goal, summary.worker_noun),
         assumed=distinct(assumed)[:_MOST_WARNINGS],
         listings=listings(tables, summary),
+        flame_graphs=flames.flame_graphs(tables, summary),
+        flames=flames,
         points=details.points(summary),
         failures=details.failures(tables),
         nodes=details.nodes(tables),

@@ -1,6 +1,7 @@
 """The lines under a point: its cause, the evidence, the lines of source at fault, and the remedies."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.answers import CurvePoint, Fix
 from orchestrator.analysis.labels import joined, plain, rate, with_interval
@@ -12,6 +13,8 @@ from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.site import Site
 
 _MOST_UNTRIED = 3
+_MOST_SITES = 3
+_WORTH_A_CHANGE = 0.1
 _LEAST_DIFFERENCE = 0.05
 """How much the whole run's throughput must differ from the steady steps' for both to be told."""
 _LEAST_SHARE = 0.02
@@ -62,30 +65,46 @@ def between_steps(point: CurvePoint, unit: str) -> list[Line]:
     return [Line(f"steady steps alone: {figures}{rest}", "aside", 1)]
 
 
-def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
-    """Yield the report's lines for a point's costliest lines of source, each followed by its code.
+def step_phases(point: CurvePoint) -> list[Line]:
+    """Return a line that says where a point's steady step goes, if it has a call tree."""
+    if not (point.phases and point.step_time_s):
+        return []
+    shares = {phase: seconds / point.step_time_s for phase, seconds in point.phases.items()}
+    parts = [f"{phase} {share:.0%}" for phase, share in shares.items() if share >= _LEAST_SHARE]
+    return [Line(f"a step of {duration(point.step_time_s)}: {joined(*parts)}", "aside", 1)]
 
-    A point that is inefficient (`falls_short`) or has a cause gets up to two, the baseline one, and any other none.
+
+def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
+    """Yield the report's lines for the sites that would save most, each followed by its code and its fix.
+
+    A point that scales well gets only those that are worth a change all the same.
     """
-    if falls_short or point.causes:
-        shown = point.sites[:2]
-    elif point.verdict == "baseline":
-        shown = point.sites[:1]
-    else:
-        return
-    for site in shown:
-        if site.saves_s >= shown[0].saves_s / 4:
-            yield from site_lines(site)
+    step_s = point.whole_run.step_s if point.whole_run else point.step_time_s or 0
+    least_s = max((site.saves_s for site in point.sites), default=0) / 4
+    if not (falls_short or point.causes or point.verdict == "baseline"):
+        least_s = max(least_s, _WORTH_A_CHANGE * step_s)
+    fixes = set()
+    for site in point.sites[:_MOST_SITES]:
+        if site.saves_s >= least_s:
+            yield from site_lines(replace(site, fix=None) if site.fix in fixes else site)
+            fixes.add(site.fix)
 
 
 def site_lines(site: Site, depth: int = 1) -> Iterator[Line]:
     """Yield the lines for one site: its place and cost, its code, and its fix."""
-    cost = f" (loses {duration(site.lost_s)} a step)" if site.lost_s else ""
+    cost = f" ({site_cost(site)} a step)" if site.saves_s else ""
     yield Line(plain(f"{site.place} {word(site.what)}{cost}".strip()), depth=depth)
     if site.code:
         yield from _code([site.code], depth + 1)
     if site.fix:
-        yield Line(plain(f"fix: {word(site.fix)}"), depth=depth + 1)
+        yield Line(plain(f"fix: {word(site.fix)}"), "good", depth + 1)
+
+
+def site_cost(site: Site) -> str:
+    """Return what a site loses against perfect scaling, or what it would save where that is clearly more."""
+    if site.lost_s > 0.8 * site.saves_s:
+        return f"loses {duration(site.lost_s)}"
+    return f"costs {duration(site.saves_s)}"
 
 
 def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:

@@ -9,7 +9,8 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import CurvePoint
 from orchestrator.analysis.labels import joined
 from orchestrator.analysis.summary import Summary
-from orchestrator.quantities import duration, placed
+from orchestrator.quantities import placed
+from orchestrator.report.reasons import site_cost
 from orchestrator.report.wording import word
 from orchestrator.results.tables import Tables
 from orchestrator.spec.site import Site
@@ -26,6 +27,7 @@ class ListedLine(NamedTuple):
     code: str = ""
     cost: str = ""
     what: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ def _lines(point: CurvePoint, site_table: pd.DataFrame) -> list[ListedLine]:
     stored = site_table[site_table["point_id"] == point.point_id]
     code = {(row["file"], row["line"]): row["code"] for row in stored.to_dict("records")}
     sites = {(site.file, site.line): site for site in point.sites[:_MOST_SITES] if site.file and site.line}
+    code |= {place: site.code for place, site in sites.items() if place not in code}
     near: set[tuple[str, int]] = set()
     for file, line in sites:
         near.update((file, line + offset) for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1))
 
-    lines: list[ListedLine] = []
+    lines = [_listed(site.place or site.kind, site.code, site) for site in point.sites[:_MOST_SITES] if not site.line]
     for file, line in sorted(near & code.keys()):
         if lines and (file, line - 1) not in near:
             lines.append(ListedLine())
@@ -70,5 +73,4 @@ def _lines(point: CurvePoint, site_table: pd.DataFrame) -> list[ListedLine]:
 def _listed(place: str, code: str, site: Site | None) -> ListedLine:
     if site is None:
         return ListedLine(place, code)
-    cost = f"loses {duration(site.lost_s)}" if site.lost_s else f"takes {duration(site.time_s)}"
-    return ListedLine(place, code, cost, word(site.what))
+    return ListedLine(place, code, site_cost(site), word(site.what), word(site.fix or ""))

@@ -123,6 +123,7 @@ def _break_even_along_workers(summary: Summary, curve: Curve) -> Iterator[Line]:
 def _point_lines(answer: CurveAnswer, point: CurvePoint, said: set[str]) -> Iterator[Line]:
     falls_short = answer.falls_short(point)
     yield _figures(answer, point)
+    yield from reasons.step_phases(point)
     yield from reasons.between_steps(point, answer.curve.unit)
     if _gets_all_evidence(answer, point):
         yield from reasons.evidence(point, said)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 PHASES = ("data", "forward", "backward", "sync", "optimizer", "generation", "other")
+FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "numpy", "optree", "wrapt", "tqdm")
+"""The packages whose lines are never blamed, since the line that calls them says more."""
 
 
 class Frame(NamedTuple):

@@ -32,6 +32,8 @@ _ALL = (
     Cause("small_batch"),
     Cause("fewer_threads"),
     Cause("unexplained"),
+    # The windows cannot place it, and the profile can.
+    Cause("growing_work", site_kinds=("growing_work",)),
     # Between steps. The profile times these.
     Cause("validation", site_kinds=("validation",), part="validation"),
     Cause("checkpoint", site_kinds=("checkpoint",), part="checkpoint"),

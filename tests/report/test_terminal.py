@@ -63,7 +63,7 @@ def test_an_efficiency_within_noise_of_the_bar_is_not_given_as_settled(said):
 def test_a_third_of_a_step_spent_on_input_gets_advice(said):
     lines = said(sweep(batches=(1990,), wait_s=0.1))
     assert lines[0].endswith(":  use 2 workers")
-    assert any("Loading ahead" in line and "1.5x as fast" in line for line in lines)
+    assert any("With data at hand" in line and "1.5x as fast" in line for line in lines)
 
 
 def test_only_a_measured_gain_is_called_a_fix(said):

@@ -24,6 +24,7 @@ WORDS = {
     "small_batch": CauseWords("smaller batches"),
     "fewer_threads": CauseWords("fewer threads"),
     "unexplained": CauseWords("unexplained"),
+    "growing_work": CauseWords("growing work"),
     "validation": CauseWords("validation", "validates, which comes to {}", "Validation"),
     "checkpoint": CauseWords("checkpoints", "saves a checkpoint, which comes to {}", "Saving checkpoints"),
     "loader_start": CauseWords(

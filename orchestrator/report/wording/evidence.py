@@ -7,6 +7,12 @@ from orchestrator.report.wording.causes import WORDS
 _MOST_GPUS_LISTED = 8
 
 
+def _named(cause: str) -> str:
+    """Return a cause as the object of a sentence."""
+    nouns = {"straggler": "a straggler", "unexplained": "something that could not be placed"}
+    return nouns.get(cause, WORDS[cause].label)
+
+
 def _gradient_sync(all_reduces: bool, gradient_bytes: int | None, adds: str) -> str:
     syncing = "All-reducing" if all_reduces else "Syncing"
     gradients = f"{size(gradient_bytes)} of gradients" if gradient_bytes else "gradients"
@@ -74,7 +80,7 @@ def _small_batch(batch: float | None, solo_s: float, loss_s: float) -> str:
 def _unsure(total_s: float, cause: str, cause_s: float | None, one_repeat: bool) -> str:
     why = "one repeat gives no interval" if one_repeat else "the repeats vary too much to be sure of it"
     part = "" if cause_s is None else f" ({duration(cause_s)})"
-    lost = f"About {duration(total_s)} a step seems lost, most of all to {cause}{part}"
+    lost = f"About {duration(total_s)} a step seems lost, most of all to {_named(cause)}{part}"
     return f"{lost}, but {why}. More repeats would tell."
 
 
@@ -126,7 +132,10 @@ REMARKS: dict[str, Wording] = {
     "unexplained": lambda loss_s, step_s: (
         f"A loss of {duration(loss_s)} in a {duration(step_s)} step could not be placed."
     ),
-    "likeliest": "The likeliest cause is {cause}, but the repeats vary too much to be sure of it.",
+    "likeliest": lambda cause: (
+        f"The likeliest cause is {_named(cause)}, but the repeats vary too much to be sure of it."
+    ),
+    "rest": lambda cause, loss_s: f"Another {duration(loss_s)} goes to {_named(cause)}.",
     "unsure": _unsure,
     "gpu_use": _gpu_use,
     # Windows that could not be run.

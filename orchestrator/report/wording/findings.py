@@ -17,8 +17,8 @@ def _waits_for_data(input_s: float, step_s: float, scale: Scale, noun: str) -> s
 
 def _slow_input(share: float, scale: Scale, noun: str) -> str:
     return (
-        f"Data loading takes {share:.0%} of a step on {placed(*scale, noun)}. Loading ahead on spare cores "
-        f"(num_workers, prefetch) could make it up to {figure(1 / (1 - share))}x as fast."
+        f"Data loading takes {share:.0%} of a step on {placed(*scale, noun)}. With data at hand "
+        f"it could run up to {figure(1 / (1 - share))}x as fast."
     )
 
 
@@ -40,9 +40,20 @@ def _separate_experiments(
     return f"If you have several experiments, run them side by side: {jobs} {claim}."
 
 
+def _overhead(share: float, scale: Scale) -> str:
+    return f"On {placed(*scale)}, {share:.0%} of a step is neither data loading, a pass, gradient sync nor the update."
+
+
+def _library_time(share: float, functions: tuple[tuple[str, str, float], ...], scale: Scale) -> str:
+    named = ", ".join(f"{function} of {file} ({part:.0%})" for function, file, part in functions)
+    return f"On {placed(*scale)}, libraries hold {share:.0%} of a step, most of all {named}."
+
+
 REMARKS: dict[str, Wording] = {
     "waits_for_data": _waits_for_data,
     "slow_input": _slow_input,
     "start_up": _start_up,
+    "overhead": _overhead,
+    "library_time": _library_time,
     "separate_experiments": _separate_experiments,
 }

@@ -1,6 +1,6 @@
-"""Notes on what a line of the user's source does. Each is a clause that follows `train.py:41`."""
+"""Notes on what a line of source does. Each is a clause that follows `train.py:41`."""
 
-from orchestrator.quantities import duration, figure, size
+from orchestrator.quantities import counted, duration, figure, size
 from orchestrator.report.wording import Wording, word
 from orchestrator.report.wording.causes import WORDS
 from orchestrator.spec.causes import cause_of_site
@@ -14,6 +14,55 @@ _BUILDS = {
     "dispatch": "has rank 0 load every rank's batches; with dispatch_batches=False each loads its own",
     "backward": "wraps the model in DDP, whose settings decide how gradients and buffers are synced",
 }
+_STAGES = {
+    "sampler": "chooses batches in the sampler, which holds up training for {}",
+    "storage": "waits for data without computing, as on a disk, a link or a lock, which holds up training for {}",
+    "decoding": "decodes data, which holds up training for {}",
+    "collating": "collates batches, which holds up training for {}",
+    "buffers": "has DDP broadcast the model's buffers for {}",
+    "compiling": "traces or compiles again after the warm-up, for {}",
+    "replicas_in_turn": "runs the replicas eagerly, one after another, for {}",
+}
+
+
+def _overhead(time_s: float, ideal_s: float | None, inside: str | None) -> str:
+    clause = f"spends {duration(time_s)} a step outside the passes and the update"
+    if inside:
+        clause += f", most of it in {inside}"
+    if ideal_s is not None and time_s > 1.25 * ideal_s:
+        clause += f", where perfect scaling allows {duration(ideal_s)}"
+    return clause
+
+
+def _grows(name: str, factor: float, workers: int, gathers: bool, used_at: str | None, repeated: bool) -> str:
+    makes = "makes" if used_at else "reads"
+    if gathers:
+        makes = "gathers from all ranks, which makes"
+    clause = f"{makes} `{name}` {figure(factor)} times as large for each sample as on {counted(workers, 'worker')}"
+    work = f"work in {used_at}" if used_at else "work"
+    if repeated:
+        return f"{clause}, and every rank then repeats the same {work}"
+    return f"{clause}, so the {work} grows with the ranks"
+
+
+def _runs_more(factor: float, workers: int) -> str:
+    return (
+        f"runs {figure(factor)} times as often for each sample as on {counted(workers, 'worker')}, "
+        "so the work grows with the ranks"
+    )
+
+
+def _slower_backward(time_s: float, bare_s: float) -> str:
+    return (
+        f"runs the backward pass for {duration(time_s)} a step, of which the bare gradient sync is {duration(bare_s)}"
+    )
+
+
+def _mostly_waits(collectives: str, time_s: float, bare_s: float) -> str:
+    return (
+        f"{collectives}. That takes {duration(bare_s)} by itself, and the rest of its {duration(time_s)} is most "
+        "likely a wait for other ranks"
+    )
 
 
 def _spends(kind: str, time_s: float) -> str:
@@ -62,6 +111,15 @@ def _uneven_batches(role: str) -> str:
 REMARKS: dict[str, Wording] = {
     "spends": _spends,
     "computes": _computes,
+    "stage": lambda stage, time_s: _STAGES[stage].format(f"{duration(time_s)} a step"),
+    "overhead": _overhead,
+    "on_one_rank": "{what}; the others wait for rank {rank}",
+    "in_turns": "{what}; the ranks do so in different steps, and wait for each other",
+    "grows": _grows,
+    "runs_more": _runs_more,
+    "and": "{first}; it {second}",
+    "slower_backward": _slower_backward,
+    "mostly_waits": _mostly_waits,
     "no_sync": _no_sync,
     "gradients": _gradients,
     "calls": _calls,
