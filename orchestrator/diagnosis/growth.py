@@ -6,7 +6,7 @@ back to where the size first grew. If it runs more often, its callers are.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from orchestrator.diagnosis.profiled import ProfiledPoint
@@ -30,6 +30,8 @@ class Growth:
     repeated: bool
     """Whether all ranks do the very same work."""
     by_size: bool
+    is_last: bool = True
+    """Whether no later line starts growth in the same lines."""
 
 
 class _Start(NamedTuple):
@@ -51,7 +53,11 @@ def growths(profiled: ProfiledPoint, baseline: ProfiledPoint) -> list[Growth]:
             for start in comparison.starts(place, loads="input" in seconds):
                 costly[start.place].append((place, start))
     order = list(profiled.counts)
-    return [_growth(profiled, baseline, costly[start]) for start in sorted(costly, key=order.index, reverse=True)]
+    found: list[Growth] = []
+    for first_grown in sorted(costly, key=order.index, reverse=True):
+        growth = _growth(profiled, baseline, costly[first_grown])
+        found.append(replace(growth, is_last=all(later.lines != growth.lines for later in found)))
+    return found
 
 
 def callers(profiled: ProfiledPoint, place: Place) -> list[Place]:

@@ -144,7 +144,7 @@ def _growing(profiled: ProfiledPoint) -> Iterator[_UnplacedCost]:
         return
     held_by: tuple[str, ...] = ("unexplained",)
     if site.kind == "growing_work":
-        held_by = ("unexplained", "small_batch")
+        held_by = ("unexplained", "small_batch", "contention")
     elif site.fix == Note("changes.tf_function"):  # No window can part a strategy's replicas from their sync.
         held_by = ("unexplained", "communication", "contention")
     elif "unexplained" not in point.causes or site.fix != Note("changes.stop_growth"):

@@ -86,7 +86,8 @@ def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint
         return None
 
     row = profiled.row(place, kind)
-    what = _what(row, seconds[kind], ideal.get(kind, 0), profiled, baseline)
+    told = [kind] if profiled.stacks else list(seconds)  # Stored answers told the whole line's time.
+    what = _what(row, sum(seconds[each] for each in told), sum(ideal.get(each, 0) for each in told), profiled, baseline)
     saves_s = max(lost_s, sum(waste.values()))
     site = Site(*place, profiled.code(place), lost_s, what, sum(seconds.values()), kind, saves_s=saves_s)
     site = replace(site, fix=change_for(site, row, profiled))
@@ -160,6 +161,8 @@ def _growing(
     else:
         kind, what = "growing_work", growth.what
         fix = Note("changes.own_share", name=growth.what.values.get("name"), repeated=growth.repeated)
+        if growth.repeated and not growth.is_last:
+            fix = Note("changes.or_this_gather", name=growth.what["name"])
     start = Site(*growth.start, profiled.code(growth.start), lost_s, what, time_s, kind, saves_s=saves_s, fix=fix)
     yield growth.start, _Ranked(start, _Precedence.BEFORE)
 

@@ -57,9 +57,9 @@ class CurveAnswer:
         return [finding for finding in self.curve.findings if finding.kind in _PRESSING]
 
     @property
-    def of_anatomy(self) -> list[CurveFinding]:
-        """The findings on where a step goes."""
-        return [finding for finding in self.curve.findings if finding.kind in ("overhead", "library_time")]
+    def library_time(self) -> list[CurveFinding]:
+        """The finding that names the library functions which hold most of a step, if some do."""
+        return [finding for finding in self.curve.findings if finding.kind == "library_time"]
 
     @property
     def disturbances(self) -> list[Note]:

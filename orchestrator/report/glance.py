@@ -180,7 +180,7 @@ def _main_reason(answer: Answer) -> list[Line]:
     facts += reasons.step_phases(point)
     facts += reasons.between_steps(point, curve.unit)
     facts += reasons.sites(point, curve_answer.falls_short(point))
-    facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.of_anatomy]
+    facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.library_time]
     if not facts:
         return []
     heading = joined(label(curve.key, answer.differing), placed(point.workers, point.nodes, curve_answer.noun))

@@ -92,7 +92,7 @@ def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
 
 def site_lines(site: Site, depth: int = 1) -> Iterator[Line]:
     """Yield the lines for one site: its place and cost, its code, and its fix."""
-    cost = f" ({site_cost(site)} a step)" if site.saves_s else ""
+    cost = f" ({site_cost(site)})" if site.saves_s else ""
     yield Line(plain(f"{site.place} {word(site.what)}{cost}".strip()), depth=depth)
     if site.code:
         yield from _code([site.code], depth + 1)
@@ -101,10 +101,11 @@ def site_lines(site: Site, depth: int = 1) -> Iterator[Line]:
 
 
 def site_cost(site: Site) -> str:
-    """Return what a site loses against perfect scaling, or what it would save where that is clearly more."""
-    if site.lost_s > 0.8 * site.saves_s:
-        return f"loses {duration(site.lost_s)}"
-    return f"costs {duration(site.saves_s)}"
+    """Return what a site loses against perfect scaling, and what it would save where that is clearly more."""
+    if site.lost_s < 0.2 * site.saves_s:
+        return f"costs {duration(site.saves_s)} a step"
+    loses = f"loses {duration(site.lost_s)} a step"
+    return loses if site.lost_s > 0.8 * site.saves_s else f"{loses}, and costs {duration(site.saves_s)} in all"
 
 
 def remedies(point: CurvePoint, said: set[str], suggest: bool) -> Iterator[Line]:

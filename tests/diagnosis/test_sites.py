@@ -19,7 +19,7 @@ from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.line_count import LineCount, Operand
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import Site
-from tests.simulate import Step, frame, point, simulate
+from tests.simulate import WINDOWS, Step, frame, point, simulate
 
 MAIN = Frame("main", "train.py", 1, False)
 LOADER = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "pin_memory": False}
@@ -36,7 +36,7 @@ def at(number):
 def stored(steps, lines, counts=lambda _: (), stacks=lambda _: [Stack((MAIN,), "forward", 0.1)]):
     """Return the tables of a sweep. Each argument gives its part by the number of workers."""
     points = [point(workers) for workers in steps]
-    tables = simulate(points, lambda one: steps[one.workers], noise=0, drift=0)
+    tables = simulate(points, lambda one: steps[one.workers], windows=WINDOWS, noise=0, drift=0)
     rows = {"whole_run": [], "sites": [], "line_counts": [], "stacks": []}
     for one in points:
         run = {"point_id": one.id, "watched_steps": 200, "step_time_s": steps[one.workers].train, "recurring_s": 0}

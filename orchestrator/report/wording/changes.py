@@ -51,6 +51,7 @@ REMARKS: dict[str, Wording] = {
     "keep_buffers": "set broadcast_buffers=False, if the ranks' buffers need not be made alike in each step",
     # Work.
     "own_share": _own_share,
+    "or_this_gather": "if the later gather must stay, do without this one, and work on the rank's own `{name}`",
     "stop_growth": "find what this line does once for each rank, or shares with the others, and take that away",
     "tf_function": "wrap the step that calls strategy.run in tf.function",
     "compile_once": "give the compiled function tensors of a few fixed shapes, and no Python values that change",
