@@ -116,6 +116,8 @@ class WholeRun:
     """Of the run: `steps`, and the `part` of each recurring cause."""
     repeats_can_settle: bool
     """False where the error of the recurring work, which repeats do not narrow, rules out a clear verdict."""
+    unseen: tuple[Note, ...] = ()
+    """The work that is known, or suspected, and that the figures leave out."""
 
 
 @dataclass(frozen=True)

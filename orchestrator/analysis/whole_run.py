@@ -1,12 +1,12 @@
 """Judges the whole run: a point's steady steps, from all its trials, plus the work that recurs, from its one profile.
 
-This gives the verdict that the report shows and the searches follow.
+This gives the verdict that the report shows and the searches follow. A profile adds to what the trials measured, and
+never overrules it: where the two disagree, or work was seen only once, the interval is stretched to hold either.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,50 +15,13 @@ from orchestrator.analysis.answers import Curve, CurvePoint, WholeRun
 from orchestrator.analysis.curves import CurveRows, numbers
 from orchestrator.analysis.ratios import Ratio
 from orchestrator.analysis.scaling import Timings, with_choices
+from orchestrator.analysis.stored_profile import StoredProfile
+from orchestrator.analysis.unseen import could_change
 from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Note
 
-RECURRING_ERROR = 0.1
-"""Work that recurs is timed only a few times, so this share of it is added to the intervals."""
-
-
-@dataclass(frozen=True)
-class StoredProfile:
-    """A point's row of `whole_run.parquet`. Its times are seconds a step."""
-
-    steps: int
-    step_time_s: float
-    recurring_s: float
-    recurring_by_cause: dict[str, float]
-    uneven: bool
-    """Whether the steps differ much in length."""
-    drift: float | None
-    epoch_steps: float | None
-    checkpoint_bytes: int | None
-
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "StoredProfile":
-        return cls(
-            steps=row["watched_steps"],
-            step_time_s=row["step_time_s"],
-            recurring_s=row["recurring_s"],
-            recurring_by_cause={cause.name: row.get(f"{cause.part}_s") or 0.0 for cause in RECURRING},
-            uneven=bool(row.get("uneven")),
-            drift=row.get("drift"),
-            epoch_steps=row.get("epoch_steps"),
-            checkpoint_bytes=row.get("checkpoint_bytes"),
-        )
-
-    def whole_step_s(self, steady_s: np.ndarray, timed_steps: float, pool: bool = True) -> np.ndarray:
-        """Return each trial's seconds a step, with recurring work such as validation added to its `steady_s`.
-
-        If steps vary much in length, `steady_s` is first scaled to the mean of the trials' and the profile's steps,
-        weighted by how many each timed. `timed_steps` is that count for a trial.
-        """
-        if self.uneven and pool:  # A window is a small sample of such steps, and a seeded script repeats the same one.
-            pooled_s = np.average([steady_s.mean(), self.step_time_s], weights=(timed_steps, self.steps))
-            steady_s = steady_s * pooled_s / math.exp(np.log(steady_s).mean())
-        return np.asarray(np.maximum(steady_s + self.recurring_s, steady_s / 2))
+MOST_SHIFT = 1.1
+"""A profile's mean of uneven steps moves the trials' by no more than this factor. The interval holds both."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +36,20 @@ class _Profiled:
     step_s: float
     samples_per_step: float
     distinct_share: float
+    steady_range_s: tuple[float, float]
+    """How much shorter and how much longer the steady step could be than it was taken to be."""
 
     @property
-    def recurring_error(self) -> float:
-        return RECURRING_ERROR * max(0, self.profile.recurring_s) / self.step_s
+    def doubt_s(self) -> float:
+        return sum(doubt.most_s for doubt in self.profile.doubts)
+
+    @property
+    def could_be_faster(self) -> float:
+        return self.step_s / max(self.step_s - self.steady_range_s[0], self.step_s / 100)
+
+    @property
+    def could_be_slower(self) -> float:
+        return 1 + (self.steady_range_s[1] + self.doubt_s) / self.step_s
 
 
 class _Steps:
@@ -89,18 +62,22 @@ class _Steps:
         self._distinct_share = np.nan_to_num(numbers(trials, "distinct_share"), nan=1)
 
     def profiled(self, point: CurvePoint, rows: np.ndarray, profile: StoredProfile) -> _Profiled:
+        steady_s = self._step_s[rows]
+        steady_range_s = (0.0, 0.0)
         waits_are_modelled = bool(point.assumes) and point.workers > 1  # The profile's steps hold none.
-        step_s = profile.whole_step_s(self._step_s[rows], self._timed_steps[rows].mean(), not waits_are_modelled)
+        # A window is a small sample of uneven steps, and a seeded script repeats the same one.
+        if profile.uneven and not waits_are_modelled:
+            means_s = (float(steady_s.mean()), profile.step_time_s)
+            pooled_s = np.average(means_s, weights=(self._timed_steps[rows].mean(), profile.steps))
+            pooled_s = float(np.clip(pooled_s, means_s[0] / MOST_SHIFT, means_s[0] * MOST_SHIFT))
+            steady_s = steady_s * pooled_s / np.exp(np.log(steady_s).mean())
+            steady_range_s = (pooled_s - min(means_s), max(means_s) - pooled_s)
+        step_s = np.maximum(steady_s + profile.recurring_s, steady_s / 2)
         samples = self.timings.rate[rows] * self._step_s[rows]
         distinct_share = float(self._distinct_share[rows].mean())
         rates = samples * distinct_share / step_s
-        return _Profiled(point, profile, rows, rates, float(step_s.mean()), float(samples.mean()), distinct_share)
-
-
-def stored_profiles(whole_runs: pd.DataFrame) -> dict[str, StoredProfile]:
-    """Return the profiles of a `whole_run` table, by point id."""
-    with_none = whole_runs.astype(object).where(whole_runs.notna(), None)
-    return {row["point_id"]: StoredProfile.from_row(row) for row in with_none.to_dict("records")}
+        means = (float(step_s.mean()), float(samples.mean()))
+        return _Profiled(point, profile, rows, rates, *means, distinct_share, steady_range_s)
 
 
 def with_whole_run(
@@ -112,7 +89,8 @@ def with_whole_run(
 ) -> list[Curve]:
     """Return the curves with throughput, speed-up and verdict recomputed to include work such as validation.
 
-    Only points that are in `profiles` change, and none on a curve whose baseline is not.
+    Only points that are in `profiles` change, and none on a curve whose baseline is not. Pass them through
+    `priced_alike` first.
     """
     if not profiles:
         return curves
@@ -120,13 +98,15 @@ def with_whole_run(
     judged = []
     for rows, curve in zip(curve_rows, curves, strict=True):
         if curve.baseline and curve.baseline.point_id in profiles:
-            curve = with_choices(_judge_curve(curve, rows, steps, profiles), min_efficiency)
+            curve = with_choices(_judge_curve(curve, rows, steps, profiles, min_efficiency), min_efficiency)
         judged.append(curve)
     return judged
 
 
-def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: Mapping[str, StoredProfile]) -> Curve:
-    """Return the curve with whole-run figures on its profiled points, and a note for each whose step time drifted."""
+def _judge_curve(
+    curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: Mapping[str, StoredProfile], min_efficiency: float
+) -> Curve:
+    """Return the curve with whole-run figures on its profiled points, and notes on drift and on unpriced work."""
     profiled = []
     for point, rows in zip(curve.points, curve_rows.rows_by_point(), strict=True):
         if point.repeats and point.point_id and point.point_id in profiles:
@@ -140,7 +120,9 @@ def _judge_curve(curve: Curve, curve_rows: CurveRows, steps: _Steps, profiles: M
         judged[run.point.scale] = _judge_point(run, profiled[0], rate, ratio)
     points = tuple(judged.get(point.scale, point) for point in curve.points)
     drifts = [_drift(run) for run in profiled if run.profile.drift]
-    return replace(curve, points=points, notes=(*curve.notes, *drifts))
+    has_unknown_cost = any(run.profile.unseen for run in profiled)
+    unseen = could_change(list(judged.values()), [run.doubt_s for run in profiled], has_unknown_cost, min_efficiency)
+    return replace(curve, points=points, notes=(*curve.notes, *unseen, *drifts))
 
 
 def _with_shards_seen(runs: list[_Profiled]) -> list[_Profiled]:
@@ -156,13 +138,9 @@ def _with_shards_seen(runs: list[_Profiled]) -> list[_Profiled]:
 
 
 def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: Ratio) -> CurvePoint:
-    """Return the point with its whole-run figures. `rate` and `from_trials` are its fitted throughput and speed-up.
-
-    The interval is widened by the errors of the recurring work and of any rehearsed link.
-    """
+    """Return the point with its whole-run figures. `rate` and `from_trials` are its fitted throughput and speed-up."""
     point = run.point
-    floor = (run.recurring_error, baseline.recurring_error, point.link_error or 0, baseline.point.link_error or 0)
-    ratio = from_trials.widened(*floor)
+    ratio = _with_profiles_errors(from_trials, run, baseline)
     epoch_steps = run.profile.epoch_steps
     whole_run = WholeRun(
         step_s=run.step_s,
@@ -172,7 +150,8 @@ def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: 
         passes_per_epoch=_passes_per_epoch(run, baseline),
         profiled_steps=run.profile.steps,
         share=_shares(run),
-        repeats_can_settle=_repeats_can_settle(from_trials, floor),
+        repeats_can_settle=_repeats_can_settle(from_trials, run, baseline),
+        unseen=run.profile.unpriced,
     )
     return replace(
         point,
@@ -187,17 +166,28 @@ def _judge_point(run: _Profiled, baseline: _Profiled, rate: float, from_trials: 
     )
 
 
-def _repeats_can_settle(from_trials: Ratio, floor: tuple[float, ...]) -> bool:
+def _with_profiles_errors(ratio: Ratio, run: _Profiled, baseline: _Profiled) -> Ratio:
+    """Widen an interval by the errors of the recurring work and any rehearsed link, and stretch it over doubts."""
+    errors = [one.profile.error_s() / one.step_s for one in (run, baseline)]
+    ratio = ratio.widened(*errors, run.point.link_error or 0, baseline.point.link_error or 0)
+    if ratio.low is None or ratio.high is None:
+        return ratio
+    low = ratio.low / run.could_be_slower / baseline.could_be_faster
+    high = ratio.high * run.could_be_faster * baseline.could_be_slower
+    return Ratio(ratio.value, low, high)
+
+
+def _repeats_can_settle(from_trials: Ratio, run: _Profiled, baseline: _Profiled) -> bool:
     """Return whether more repeats could lead to a verdict other than `inconclusive`.
 
-    Endless repeats leave an interval as wide as the errors in `floor`. It is likeliest to be clear of 1 at either end
+    Endless repeats leave an interval as wide as the profiles' errors. It is likeliest to be clear of 1 at either end
     of the trials' own interval, and likeliest to count as `same` at the value nearest to 1.
     """
     if from_trials.low is None or from_trials.high is None:
         return True
     nearest_to_one = min(max(1.0, from_trials.low), from_trials.high)
     for speedup in (from_trials.low, nearest_to_one, from_trials.high):
-        if Ratio(speedup, speedup, speedup).widened(*floor).verdict != "inconclusive":
+        if _with_profiles_errors(Ratio(speedup, speedup, speedup), run, baseline).verdict != "inconclusive":
             return True
     return False
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from orchestrator.analysis.answers import Cost, Curve, CurvePoint
-from orchestrator.analysis.whole_run import RECURRING_ERROR, StoredProfile
+from orchestrator.analysis.stored_profile import StoredProfile
 from orchestrator.diagnosis import repeated_data
 from orchestrator.diagnosis.anatomy import anatomy_findings, phases
 from orchestrator.diagnosis.bare_links import BareLinks
@@ -114,7 +114,8 @@ def _recurring(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[_Ex
         time_s = profiled.profile.recurring_by_cause[cause.name]
         ideal_s = profiled.shrink(baseline) * baseline.profile.recurring_by_cause[cause.name]
         if time_s or ideal_s:
-            half_width = RECURRING_ERROR * math.hypot(time_s, ideal_s)
+            ideal_error_s = profiled.shrink(baseline) * baseline.profile.error_s(cause.name)
+            half_width = math.hypot(profiled.profile.error_s(cause.name), ideal_error_s)
             cost = _cost(profiled, cause.name, time_s - ideal_s)
             cost = replace(cost, low=cost.seconds - half_width, high=cost.seconds + half_width)
             yield _ExplainedCost(cost, _share_of_run(profiled, cause.name, time_s))

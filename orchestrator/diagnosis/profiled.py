@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator.analysis.answers import CurvePoint, WholeRun
-from orchestrator.analysis.whole_run import StoredProfile
+from orchestrator.analysis.stored_profile import StoredProfile
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.causes import cause_of_site
 from orchestrator.spec.line_count import LineCount, Place
@@ -60,11 +60,21 @@ class ProfiledPoint:
 
     @cached_property
     def seconds_by_line(self) -> dict[Place, dict[str, float]]:
-        """Each line's seconds a step by kind, scaled from the profile's pace to that of all the trials."""
+        """Each line's seconds a step by kind, scaled from the profile's pace to that of all the trials.
+
+        Work between steps was timed by the profile alone. It keeps its seconds, up to those of its cause in the table.
+        """
+        in_table_s = self.profile.recurring_by_cause if self.profile.work is not None else {}
         scale = self.run.step_s / (self.profile.step_time_s + self.profile.recurring_s)
+        if in_table_s:
+            scale = (self.run.step_s - self.profile.recurring_s) / self.profile.step_time_s
         by_line: dict[Place, dict[str, float]] = defaultdict(dict)
         for row in self.rows:
-            if cause_of_site(row["kind"]):
+            if row["kind"] in in_table_s and row["kind"] != "pause":  # Light pauses are part of the steady step.
+                by_line[place_of(row)][row["kind"]] = min(row["time_s"], in_table_s[row["kind"]])
+            elif row["kind"] in in_table_s:
+                by_line[place_of(row)][row["kind"]] = row["time_s"]
+            elif cause_of_site(row["kind"]):
                 by_line[place_of(row)][row["kind"]] = row["time_s"] * scale
         return dict(by_line)
 

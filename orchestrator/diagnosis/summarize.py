@@ -9,8 +9,9 @@ from orchestrator.analysis.curves import CurveRows, split
 from orchestrator.analysis.layouts import best_layouts
 from orchestrator.analysis.link_speed import pay_off
 from orchestrator.analysis.scaling import judge
+from orchestrator.analysis.stored_profile import priced_alike, stored_profiles
 from orchestrator.analysis.summary import Summary
-from orchestrator.analysis.whole_run import stored_profiles, with_whole_run
+from orchestrator.analysis.whole_run import with_whole_run
 from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
 from orchestrator.diagnosis.merging import with_blamed_sites
 from orchestrator.diagnosis.profile_costs import with_profile_costs
@@ -49,7 +50,7 @@ def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float
     """Return the curves with their verdicts and costs: first of the steady steps, and then of the whole run."""
     curves = judge(tables.trials, curve_rows, min_efficiency, tables.worker_noun)
     curves = with_step_costs(tables, curve_rows, curves)
-    profiles = stored_profiles(tables.whole_runs)
+    profiles = priced_alike(stored_profiles(tables.whole_runs), curves)
     curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
     curves = with_profile_costs(profiles, tables, curves)
     return with_blamed_sites(tables.blamed, curves)

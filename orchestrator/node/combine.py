@@ -27,7 +27,7 @@ def combine(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
     if all(rank.report.status == "ok" for rank in ranks):
         result = trial.task.combine(trial, ranks)
     else:
-        result = _failure(trial, outcomes)
+        result = trial.task.failed(_failure(trial, outcomes), outcomes)
 
     reports = [outcome.report for outcome in outcomes]
     return replace(

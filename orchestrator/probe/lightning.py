@@ -67,6 +67,9 @@ def _validate_sooner(journal: Journal, trainer: builders.Construction) -> None:
         journal.setting("validation", trainer.origin.place, "val_check_interval")
         steps = journal.declared("validation", max(1, batches // accumulation))
         trainer.kwargs["val_check_interval"] = steps * accumulation
+    elif (trainer.kwargs.get("check_val_every_n_epoch") or 1) > 1 and batches in (None, 1.0):
+        journal.setting("validation", trainer.origin.place, "check_val_every_n_epoch")
+        journal.profile.periods_in_epochs["validation"] = trainer.kwargs.pop("check_val_every_n_epoch")
 
 
 def _save_sooner(journal: Journal, callback: builders.Construction) -> None:
@@ -74,3 +77,5 @@ def _save_sooner(journal: Journal, callback: builders.Construction) -> None:
     steps = callback.kwargs.get("every_n_train_steps")
     if steps:
         callback.kwargs["every_n_train_steps"] = journal.declared("checkpoint", steps)
+    elif (callback.kwargs.get("every_n_epochs") or 1) > 1:
+        journal.profile.periods_in_epochs["checkpoint"] = callback.kwargs.pop("every_n_epochs")

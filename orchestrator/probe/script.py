@@ -22,7 +22,7 @@ from orchestrator.measure.peers import Peers
 from orchestrator.measure.tasks import TrainingTask
 from orchestrator.node import child, postmortem
 from orchestrator.patching import around_when_imported
-from orchestrator.probe import ending, huggingface, interpreter
+from orchestrator.probe import ending, huggingface, ignite, interpreter
 from orchestrator.probe.steps import MIN_STEPS_OF_SHORT_RUN, Probe, script_of
 from orchestrator.spec.launch import RANK_VARIABLES
 from orchestrator.spec.link import Rehearsal
@@ -98,6 +98,7 @@ def attach(
     probe.framework = resolve_name(framework_of(probe.script.backend).probe)(probe)
     if probe.journal:
         huggingface.profile(probe.journal)
+        ignite.profile(probe.journal)
     return probe
 
 

@@ -12,20 +12,21 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-import psutil
-
 from orchestrator.hooks import events
 from orchestrator.profiling import stacks
+from orchestrator.profiling.branches import Branches
 from orchestrator.profiling.census import Census, Tensors
+from orchestrator.profiling.checkpoints import CheckpointFiles
 from orchestrator.profiling.loader_processes import LoaderProcesses
 from orchestrator.profiling.samples import SampleReader
-from orchestrator.secrets import Listing
+from orchestrator.secrets import Listing, redact
 from orchestrator.spec.line_count import LineCount, leading_to
 from orchestrator.spec.profile import Kind, Place, ProfiledStep, RankProfile, Sample, Schedule
+from orchestrator.spec.recurring import Branch
 from orchestrator.trial.frames import current_stack, is_users, short_name
 
 CONTEXT_LINES = 2
-LONGEST_LINE = 300
+LONGEST_LINE, LONGEST_TEST = 300, 100
 
 
 class Journal:
@@ -40,10 +41,15 @@ class Journal:
         self.validating: Callable[[], bool] = lambda: False
         self.steps_at_once = 1
         """One compiled call can hold several, which are profiled as one."""
+        self.branches: Branches | None = None
+        """Those of the training loop, in a profile that looks for rare work."""
+        self.keeps_to_len = False
+        """Whether the loop insists on as many batches as `len` gives, so that validation cannot be cut further."""
         self._folder = folder
         self._training_thread = threading.get_ident()
         self._loop: set[CodeType] = set()
-        self._bytes_written = 0
+        self._listed: set[str] = set()
+        self._checkpoint_files = CheckpointFiles()
         self._shuffles: Counter[Place] = Counter()
         self._reader = SampleReader(folder)
         self._counts_lines = counts_lines
@@ -55,7 +61,6 @@ class Journal:
     def start(self) -> None:
         """Start to sample this thread's stack."""
         self.step = ProfiledStep()
-        self._bytes_written = _bytes_written()
         stacks.sample_thread(self._charge)
 
     def count_with(self, tensors: Tensors) -> None:
@@ -101,10 +106,7 @@ class Journal:
             self._census.start()
         self._training_thread = threading.get_ident()
         self._loop = {frame.f_code for frame in current_stack()}
-        if any(kind == "checkpoint" for _, kind in step.lines):
-            total = _bytes_written()
-            self.profile.checkpoint_bytes = max(self.profile.checkpoint_bytes, total - self._bytes_written)
-            self._bytes_written = total
+        self.profile.checkpoint_bytes = max(self.profile.checkpoint_bytes, self._checkpoint_files.end_step())
         return step
 
     def closed(self) -> RankProfile:
@@ -118,6 +120,8 @@ class Journal:
         profile.in_loaders = self._loaders.samples()
         profile.counts = self._counts()
         self._name_files()
+        if self.branches:
+            profile.branches = [self._as_shown(branch) for branch in self.branches.closed(bool(profile.after_last))]
         return profile
 
     def _census_for_loader(self) -> Census | None:
@@ -131,6 +135,13 @@ class Journal:
         batches = self.schedule.accumulation
         in_loaders = [replace(count, runs=count.runs * batches) for count in self._loaders.counts()]
         return list({count.place: count for count in (*in_loaders, *self._census.counts())}.values())
+
+    def _as_shown(self, branch: Branch) -> Branch:
+        """Return a branch with a relative file name, and with its test redacted and cut short."""
+        if branch.file not in self._listed:
+            self._listed.add(branch.file)
+            Listing("".join(linecache.getlines(branch.file)))  # It remembers the file's secrets.
+        return replace(branch, file=self._relative(branch.file), test=redact(branch.test)[:LONGEST_TEST])
 
     def _name_files(self) -> None:
         """Copy the source around each line that the profile names, and give the files their short names."""
@@ -188,6 +199,7 @@ class Journal:
         return line
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
+        self._checkpoint_files.saving(stacks.saving_frames(frames))
         lines, samples = self.step.lines, self.step.stack_samples
         sample = self._reader.read(frames, seconds, self.validating(), self._loop)
         for line in sample.lines:
@@ -203,9 +215,3 @@ def _keyword_lines(file: str, line: int) -> dict[str | None, int]:
             if isinstance(node, ast.Call) and node.lineno == line:
                 lines.update({keyword.arg: keyword.lineno for keyword in node.keywords})
     return lines
-
-
-def _bytes_written() -> int:
-    with contextlib.suppress(AttributeError, OSError, psutil.Error):
-        return int(psutil.Process().io_counters().write_chars)
-    return 0

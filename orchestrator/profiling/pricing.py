@@ -1,31 +1,48 @@
 """From the ranks' profiles to what a step costs over a whole run.
 
-A profile cuts epochs short, and makes trainers validate and save sooner, so that it sees such work within seconds.
-Pricing undoes that. Each step that holds recurring work gets a weight: the seconds that one second of that work adds
-to every step of the real run, which is one over its true period, shared among the times that it was seen. A kind of
-work then costs the weighted sum of its times.
+A profile cuts epochs short, makes rare branches run, and has trainers validate and save sooner, so that it sees such
+work within seconds. Pricing undoes that: it finds each true period, and `recurrence.py` spreads the work over it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean, median
 
-from orchestrator.profiling.sites import Weights, site_rows
+from orchestrator.profiling.branches import LEAST_PERIOD
+from orchestrator.profiling.recurrence import Priced, Rhythm, price_kind
+from orchestrator.profiling.sites import site_rows
 from orchestrator.profiling.timeline import FIRST_STEPS, JointStep, Timeline
 from orchestrator.spec.profile import Kind, RankProfile, SiteRow, WholeRunRow
+from orchestrator.spec.recurring import Branch, Unseen, Work, as_json
 
 FEWEST_STEPS = 2 * FIRST_STEPS + 2
+IN_EVERY_WINDOW = 20
+"""Light work with no longer a period than this is in every timed window, as a part of the usual step."""
+LEAST_SHARE = 0.005
+"""What happened once is not kept if it could add less than this share of a step."""
 
 
-def price(ranks: Sequence[RankProfile]) -> tuple[WholeRunRow | None, list[SiteRow]]:
-    """Return a point's row of `whole_run.parquet` and its sites, or nothing if too few steps were seen."""
+def price(ranks: Sequence[RankProfile], timed: range | None = None) -> tuple[WholeRunRow | None, list[SiteRow]]:
+    """Return a point's row of `whole_run.parquet` and its sites, or nothing if too few steps were seen.
+
+    `timed` has the indices of the steps that the point's trials time, if those are known.
+    """
     if min(len(rank.steps) for rank in ranks) < FEWEST_STEPS:
         return None, []
-    timeline = Timeline(ranks)
-    periods = ranks[0].periods
-    weights = _weights_by_kind(timeline, periods)
-    costs_s = _recurring_costs_s(timeline, weights)
+    branches = _joined(ranks)
+    forced = {step for branch in branches for step in branch.forced if step < len(ranks[0].steps)}
+    of_branches = _rhythms_of_branches(ranks, branches)
+    timeline = Timeline(ranks, marked=forced.union(*(rhythm.steps for rhythm in of_branches)))
+    periods = ranks[0].periods | {
+        kind: epochs * (timeline.epoch_steps or 1) for kind, epochs in ranks[0].periods_in_epochs.items()
+    }
+    priced = _priced_by_kind(timeline, of_branches, periods, forced)
+    work = [piece for of_kind in priced.values() for piece in _placed(of_kind, timeline)]
+    costs_s = {kind: _cost_s(of_kind.work) for kind, of_kind in priced.items()}
     whole_s = timeline.usual_s + sum(costs_s.values())
-    timed_s = _timed_step_s(timeline, _brought_forward(weights, periods))
+
+    hastened = {index for index, step in enumerate(timeline.steps) if periods and step.validates_or_saves}
+    recurs = {step for of_kind in priced.values() for step in of_kind.weights}
+    timed_s = _timed_step_s(timeline, recurs - forced - hastened, timed)
     row = WholeRunRow(
         watched_steps=timeline.count,
         watched_s=sum(step.wall_s for step in timeline.steps[: timeline.count]),
@@ -38,109 +55,152 @@ def price(ranks: Sequence[RankProfile]) -> tuple[WholeRunRow | None, list[SiteRo
         checkpoint_s=costs_s["checkpoint"],
         loader_start_s=costs_s["loader_start"],
         other_s=costs_s["pause"],
-        epoch_steps=timeline.epoch_steps,
+        epoch_steps=timeline.epoch_steps if timeline.has_loader_epochs else None,
         checkpoint_bytes=max(rank.checkpoint_bytes for rank in ranks) or None,
+        work=as_json([piece for piece in work if _is_worth_keeping(piece, whole_s)]),
+        unseen=as_json(_unseen(branches)),
     )
+    weights = {kind: of_kind.weights for kind, of_kind in priced.items()}
     return row, site_rows(ranks, timeline, weights, whole_s)
 
 
-def _weights_by_kind(timeline: Timeline, periods: Mapping[Kind, int]) -> dict[Kind, Weights]:
-    """Return, for each kind of recurring work, the weight of each step that holds it, as the module describes.
-
-    `periods` are the steps between validations or checkpoints that a trainer has declared.
-    """
-    validating = [index for index, step in enumerate(timeline.steps) if step.validation_s > 0]
-    saving = [index for index, step in enumerate(timeline.steps) if step.checkpoint_s]
-    weights: dict[Kind, Weights] = {
-        "validation": _without_first(_weights(timeline, validating, periods.get("validation"))),
-        "checkpoint": _without_first(_weights(timeline, saving, periods.get("checkpoint"))),
-        "loader_start": _weights(timeline, timeline.epoch_starts),
-    }
-    plain = set(timeline.plain)
-    paused = sorted(timeline.paused - _brought_forward(weights, periods) - plain)
-    epoch_starts = [index for index in timeline.epoch_starts if index not in plain]
-    weights["pause"] = _weights(timeline, paused) | _weights(timeline, epoch_starts)
-    return weights
+def _joined(ranks: Sequence[RankProfile]) -> list[Branch]:
+    """Return each branch once: as the rank saw it on which it ran most. Some are reached by one rank alone."""
+    by_test: dict[tuple[str, int, str, int | None], Branch] = {}
+    for branch in (branch for rank in ranks for branch in rank.branches):
+        key = (branch.file, branch.line, branch.test, branch.modulus)
+        if key not in by_test or len(branch.due) > len(by_test[key].due):
+            by_test[key] = branch
+    return list(by_test.values())
 
 
-def _weights(timeline: Timeline, occurrences: Sequence[int], declared_period: int | None = None) -> Weights:
-    """Return a weight for each step in `occurrences` after the warm-up: 1 / (the work's period x the times seen).
+def _rhythms_of_branches(ranks: Sequence[RankProfile], branches: Sequence[Branch]) -> list[Rhythm]:
+    """Return a rhythm for each counter that came due, unless its work is light and frequent."""
+    steps = [JointStep(steps) for steps in zip(*(rank.steps for rank in ranks), strict=False)]
+    usual_s = median(step.wall_s for step in steps)
+    has_ending = all(rank.after_last for rank in ranks)
+    rhythms = []
+    for branch in branches:
+        due = [index for index in branch.due if FIRST_STEPS <= index < len(steps)]
+        if not due and has_ending and len(steps) in branch.due:
+            due = [len(steps)]
+        if not due or not branch.period or branch.period < LEAST_PERIOD:
+            continue
+        if branch.period <= IN_EVERY_WINDOW and not branch.per_epoch:
+            seen = [steps[index] for index in due if index < len(steps)]
+            heavy = [step for step in seen if step.validates_or_saves or step.wall_s > 1.5 * usual_s]
+            if len(heavy) <= len(seen) / 2:
+                continue
+        rhythms.append(Rhythm("epoch" if branch.per_epoch else "branch", branch.period, due, branch.file, branch.line))
+    return rhythms
 
-    The period is the declared one, if there is one. Otherwise work at the start of an epoch recurs with every true
-    epoch, and other work as often as it was seen to.
-    """
+
+def _priced_by_kind(
+    timeline: Timeline, of_branches: Sequence[Rhythm], periods: Mapping[Kind, float], forced: Collection[int]
+) -> dict[Kind, Priced]:
+    """Price each kind of recurring work. `periods` are those that a trainer has declared for some kinds."""
+    of_epochs = [Rhythm("epoch", timeline.epoch_steps, timeline.epoch_starts)] if timeline.epoch_steps else []
+    in_branches = {step for rhythm in of_branches for step in rhythm.steps}.union(forced)
+    in_rhythms = in_branches.union(timeline.epoch_starts)
     first_counted = max(FIRST_STEPS, timeline.settled)
-    at_epochs = [index for index in occurrences if index in timeline.epoch_starts]
-    between_epochs = [index for index in occurrences if index >= first_counted and index not in at_epochs]
-    if declared_period:
-        counted = at_epochs + between_epochs
-        return {index: 1 / declared_period / len(counted) for index in counted}
-    weights = {index: 1 / (timeline.epoch_steps or 1) / len(timeline.epoch_starts) for index in at_epochs}
-    return weights | dict.fromkeys(between_epochs, _observed_weight(between_epochs, timeline.count))
+    seconds = _seconds_by_kind(timeline)
+
+    def priced(kind: Kind, rhythms: Sequence[Rhythm], loose: Collection[int]) -> Priced:
+        counted = [step for step in loose if step >= first_counted]
+        return price_kind(kind, seconds[kind], rhythms, counted, timeline.count, timeline.usual_s)
+
+    by_kind = {}
+    hastened: set[int] = set()
+    for kind in ("validation", "checkpoint"):
+        holding = {step for step, spent_s in seconds[kind].items() if spent_s and step >= FIRST_STEPS}
+        if kind in periods:
+            declared = Rhythm("declared", periods[kind], sorted(holding - in_branches or holding))
+            by_kind[kind] = priced(kind, [*of_branches, declared], ())
+            hastened.update(declared.steps)
+        else:
+            by_kind[kind] = priced(kind, [*of_epochs, *of_branches], holding - in_rhythms)
+    by_kind["loader_start"] = priced("loader_start", of_epochs, ())
+    by_kind["pause"] = priced("pause", [*of_epochs, *of_branches], timeline.paused - in_rhythms - hastened)
+    return by_kind
 
 
-def _observed_weight(occurrences: Sequence[int], step_count: int) -> float:
-    """Return 1 / (period x times seen) for work seen at these step indices, with the period read from their gaps.
-
-    Return 0 if the work stopped recurring early in the `step_count` steps.
-    """
-    if not occurrences:
-        return 0.0
-    seen = len(occurrences)
-    period = (occurrences[-1] - occurrences[0]) / (seen - 1) if seen > 1 else occurrences[0]
-    if step_count - occurrences[-1] > max(2.2 * period, step_count / 2):  # Work that has stopped was part of the start.
-        return 0.0
-    shortest_period = step_count / (seen + 1)  # With any shorter one, it would have been seen more often.
-    return 1 / max(period, shortest_period) / seen
-
-
-def _without_first(weights: Weights) -> Weights:
-    """Return the weights with the first step's moved to the last. The first also traces, imports and starts loaders."""
-    if len(weights) < 2:
-        return weights
-    first, last = min(weights), max(weights)
-    return weights | {first: 0.0, last: weights[first] + weights[last]}
-
-
-def _brought_forward(weights: Mapping[Kind, Weights], periods: Mapping[Kind, int]) -> set[int]:
-    """Return the steps in which a trainer validated or saved only because the profile made it."""
-    return {index for kind in periods for index in weights[kind]}
-
-
-def _recurring_costs_s(timeline: Timeline, weights: Mapping[Kind, Weights]) -> dict[Kind, float]:
-    """Return the seconds that each kind of recurring work adds to every step."""
-
-    def weighted_sum(step_weights: Weights, cost_s: Callable[[JointStep], float]) -> float:
-        return max(0.0, sum(weight * cost_s(timeline.steps[index]) for index, weight in step_weights.items()))
-
-    def whole_validation_s(step: JointStep) -> float:
-        return step.validation_s + max(rank.left_out_s for rank in step.ranks)
-
-    def excess_s(step: JointStep) -> float:
-        return step.training_s - timeline.usual_s
-
-    def loader_restart_s(step: JointStep) -> float:
+def _seconds_by_kind(timeline: Timeline) -> dict[Kind, dict[int, float]]:
+    """Return the seconds that each step spent on each kind of recurring work. A plain step has no excess."""
+    seconds: dict[Kind, dict[int, float]] = {"validation": {}, "checkpoint": {}, "loader_start": {}, "pause": {}}
+    plain, epoch_starts = set(timeline.plain), set(timeline.epoch_starts)
+    for index, step in enumerate(timeline.steps):
+        if step.validation_s:
+            seconds["validation"][index] = step.validation_s + max(rank.left_out_s for rank in step.ranks)
+        seconds["checkpoint"][index] = step.checkpoint_s
+        if index in plain:
+            continue
+        excess_s = step.training_s - timeline.usual_s
         extra_wait_s = max(rank.wait_s for rank in step.ranks) - timeline.usual_wait_s
-        return max(0.0, min(extra_wait_s, excess_s(step)))
-
-    restarts = {index: weight for index, weight in weights["loader_start"].items() if index not in timeline.plain}
-    loader_start_s = weighted_sum(restarts, loader_restart_s)
-    return {
-        "validation": weighted_sum(weights["validation"], whole_validation_s),
-        "checkpoint": weighted_sum(weights["checkpoint"], lambda step: step.checkpoint_s),
-        "loader_start": loader_start_s,
-        "pause": max(0.0, weighted_sum(weights["pause"], excess_s) - loader_start_s),
-    }
+        restart_s = max(0.0, min(extra_wait_s, excess_s)) if index in epoch_starts else 0.0
+        seconds["loader_start"][index] = restart_s
+        seconds["pause"][index] = excess_s - restart_s
+    return seconds
 
 
-def _timed_step_s(timeline: Timeline, brought_forward: set[int]) -> float:
-    """Return the step time that a timed trial would measure.
+def _cost_s(work: Sequence[Work]) -> float:
+    return max(0.0, sum(piece.step_s for piece in work if piece.basis != "once"))
 
-    That holds any recurring work which is too short to count as a pause, and which must not be added to it again.
+
+def _placed(priced: Priced, timeline: Timeline) -> list[Work]:
+    """Return the work, and give what no branch holds the line that took longest over it."""
+    placed = []
+    for piece, index in zip(priced.work, priced.steps_of, strict=True):
+        if piece.basis in ("once", "gaps"):
+            kinds = ("compute", "input") if piece.kind in ("pause", "loader_start") else (piece.kind,)
+            lines = [line for rank in timeline.steps[index].ranks for line in rank.lines.items()]
+            spent = [(spent_s, place) for (place, kind), spent_s in lines if kind in kinds and place[0]]
+            if spent and max(spent)[0] > min(piece.seconds, timeline.steps[index].wall_s) / 2:
+                file, line = max(spent)[1]
+                piece = piece._replace(file=file, line=line)
+        placed.append(piece)
+    return placed
+
+
+def _is_worth_keeping(piece: Work, whole_s: float) -> bool:
+    """Return whether to store a piece of work. A rhythm's pause always is, since it shows that the rhythm was seen."""
+    if piece.basis == "once":
+        return piece.step_s > LEAST_SHARE * whole_s
+    return piece.kind == "pause" or bool(piece.seconds)
+
+
+def _unseen(branches: Sequence[Branch]) -> list[Unseen]:
+    """List the branches that hold work and did not run. A counter's runs in the first steps tell nothing."""
+    unseen = []
+    for branch in branches:
+        if branch.form == "counter":
+            missed = (branch.period or 0) >= LEAST_PERIOD and max(branch.due, default=0) < FIRST_STEPS
+        else:
+            missed = not branch.due
+        if missed:
+            unseen.append(Unseen(branch.file, branch.line, branch.form, branch.test, branch.spared))
+    return list(dict.fromkeys(unseen))
+
+
+def _timed_step_s(timeline: Timeline, recurs: Collection[int], timed: range | None) -> float:
+    """Return the step time that a timed trial would measure. `recurs` are the steps whose work it could meet.
+
+    That holds any recurring work which is too short to count as a pause, and which must not be added to it again. How
+    much depends on where its window falls, so the same steps are taken here.
     """
-    not_timed = timeline.paused | brought_forward
+    not_timed = set(timeline.paused)
     if timeline.epochs_were_cut:
-        not_timed |= set(timeline.epoch_starts)
-    timed = [index for index in timeline.later if index >= timeline.settled and index not in not_timed]
-    steps = [timeline.steps[index] for index in timed or timeline.plain]
-    return fmean(step.wall_s - step.stopped_clock_s for step in steps)
+        not_timed.update(timeline.epoch_starts)
+    first = max(FIRST_STEPS, timeline.settled)
+    window = range(first, timeline.count)
+    if timed and max(first, timed.start) + len(timed) <= timeline.count:
+        window = range(max(first, timed.start), max(first, timed.start) + len(timed))
+
+    plain = set(timeline.plain)
+    held_s = []
+    for index in window:
+        step = timeline.steps[index]
+        if index in not_timed and index in recurs:
+            continue
+        usual_s = step.training_s if index in plain else timeline.usual_s
+        held_s.append(step.wall_s - step.stopped_clock_s - usual_s if index in recurs else 0.0)
+    return timeline.usual_s + fmean(held_s or [0.0])

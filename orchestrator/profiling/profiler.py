@@ -67,17 +67,20 @@ class Profiler(Instrument):
         self._clock.reset_peak_memory()
         self.journal.start()
         began = time.perf_counter()
-        enough = False
-        while not all(self._peers.gather(enough)):
+        while not self._all_have_enough(time.perf_counter() - began):
             count = min(round(AGREE_EVERY_S / step_s), len(self.journal.profile.steps))
             step_s = self._agreed_step_s((yield from self._stretch(max(1, count))))
-            enough = self._has_enough(time.perf_counter() - began)
+
+    def _all_have_enough(self, elapsed_s: float) -> bool:
+        return all(self._peers.gather(self._has_enough(elapsed_s)))
 
     def _has_enough(self, elapsed_s: float) -> bool:
         """Return whether this rank has seen enough steps, epochs and seconds for its profile."""
         schedule, profile = self.journal.schedule, self.journal.profile
         steps = len(profile.steps)
         epochs_ended = sum(step.new_epoch for step in profile.steps[1:])
+        if steps < schedule.least_steps:
+            return False
         if epochs_ended >= 3 and steps >= (schedule.enough_steps or math.inf):
             return True
         # Epochs and a trainer's periods were cut short, so two of their ends are worth waiting for.

@@ -7,13 +7,11 @@ from statistics import fmean
 
 from orchestrator.measure.pauses import MOST_PAUSES
 from orchestrator.profiling.anatomy import Anatomy, lines_of
+from orchestrator.profiling.recurrence import Weights
 from orchestrator.profiling.timeline import JointStep, Timeline
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.line_count import leading_to
 from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, SiteRow
-
-Weights = dict[int, float]
-"""By the index of a step: the seconds that one second of its recurring work adds to every step of the run."""
 
 LEAST_SHARE = 0.01  # A line with less of a step is not kept.
 CONTEXT_LINES = 2

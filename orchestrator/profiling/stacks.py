@@ -95,6 +95,11 @@ def waits_for_probe(frames: Sequence[FrameType]) -> bool:
     return any(code.co_qualname in _PROBES_OWN_WAITS and code.co_filename.startswith(PACKAGE) for code in codes)
 
 
+def saving_frames(frames: Sequence[FrameType]) -> list[FrameType]:
+    """Return those of the frames that run a library's function which saves a checkpoint."""
+    return [frame for frame in frames if _role(frame.f_code) == "save"]
+
+
 def charged(
     frames: list[FrameType], validating: bool, loop: Collection[CodeType], handover: Place | None = None
 ) -> list[tuple[Place, Kind]]:

@@ -1,16 +1,17 @@
 """The task that profiles a point."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.measure.instrument import Instrument
 from orchestrator.measure.tasks import TrainingTask, over_memory_limit, peak_memory_bytes
+from orchestrator.profiling.branches import Branches
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.line_counts import joined_counts
 from orchestrator.profiling.pricing import price
-from orchestrator.profiling.profiler import Profiler, ProfileReport
+from orchestrator.profiling.rare import RareWorkProfiler, RareWorkReport
 from orchestrator.profiling.sites import step_stacks
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.line_count import LineCount
@@ -32,6 +33,8 @@ class ProfileResult(Result):
     """That of a script, with its validation and checkpoints. A job's steps are all that it does."""
     stacks: list[Stack] = field(default_factory=list)
     line_counts: list[LineCount] = field(default_factory=list)
+    forcing: tuple[str, ...] = ()
+    """If it failed while branches were being forced: the keys of their counters."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,29 @@ class ProfileTask(TrainingTask[ProfileResult]):
     """Train with short epochs and sampled stacks, to price the work that recurs and find the lines that cost most."""
 
     schedule: Schedule
+    timed: range | None = None
+    """The indices of the steps that the point's trials time."""
+    spared: frozenset[str] | None = frozenset()
+    """The keys of the counters whose branches are not to be forced. None stands for all."""
+    patience_s: float = 120
+    """How long a forced branch may take."""
 
     result_type = ProfileResult
 
     def new_report(self) -> Report:
-        return ProfileReport()
+        return RareWorkReport()
 
     def obstacle(self, target: Target) -> str | None:
         return why_not_profiled(target)
 
     def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
-        return Profiler(process, reporter, Journal(self.schedule, reporter.folder, folder, counts_lines=True))
+        journal = Journal(self.schedule, reporter.folder, folder, counts_lines=True)
+        branches = Branches(journal.profile, self.schedule, folder, self.spared)
+        return RareWorkProfiler(process, reporter, journal, branches, self.patience_s)
+
+    def failed(self, result: ProfileResult, outcomes: Sequence[Outcome]) -> ProfileResult:
+        forcing = {key for outcome in outcomes for key in getattr(outcome.report, "forcing", ())}
+        return replace(result, forcing=tuple(sorted(forcing)))
 
     def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> ProfileResult:
         peak_bytes = peak_memory_bytes(ranks) if isinstance(trial.target, Script) else 0
@@ -57,7 +72,7 @@ class ProfileTask(TrainingTask[ProfileResult]):
         if error:
             return ProfileResult("oom", error)
         profiles = [rank.report.profile for rank in ranks]
-        whole_run, sites = price(profiles)
+        whole_run, sites = price(profiles, self.timed)
         return ProfileResult(
             "ok",
             whole_run=whole_run,

@@ -1,11 +1,11 @@
 """A profile's steps on all ranks side by side, sorted into plain steps and those that hold other work."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median, pstdev
 
-from orchestrator.measure.pauses import pauses
+from orchestrator.measure.pauses import PAUSE_S, pauses
 from orchestrator.spec.profile import ProfiledStep, RankProfile
 from orchestrator.spec.report import Step
 
@@ -61,15 +61,21 @@ class Timeline:
     give the usual step time, against which the excess of every other step is measured.
     """
 
-    def __init__(self, ranks: Sequence[RankProfile]) -> None:
+    def __init__(self, ranks: Sequence[RankProfile], marked: Collection[int] = ()) -> None:
+        """`marked` are the steps in which a rare branch of the loop ran. None of them is plain."""
         self.steps = [JointStep(steps) for steps in zip(*(rank.steps for rank in ranks), strict=False)]
         self.count = len(self.steps)
         """The number of steps that were taken. `steps` may gain one more, for what followed the last."""
         self.later = range(FIRST_STEPS, self.count)
         self.paused = pauses([self._as_timed(rank) for rank in ranks])
         self.epoch_starts = [index for index in self.later if self.steps[index].new_epoch]
+        self.has_loader_epochs = bool(self.epoch_starts or ranks[0].epoch_steps)
+        if not self.has_loader_epochs:
+            counted = {index for rank in ranks for index in rank.counted_epochs}
+            self.epoch_starts = [index for index in self.later if index in counted]
 
-        candidates = self._uneventful()
+        self.paused |= self._lone_stall(marked)
+        candidates = self._uneventful(marked)
         self.settled, self.drift = _trend(candidates, [self.steps[index].training_s for index in candidates])
         self.plain = [index for index in candidates if index >= self.settled]
         plain_steps = [self.steps[index] for index in self.plain]
@@ -78,11 +84,13 @@ class Timeline:
         self.uneven = pstdev(step.training_s for step in plain_steps) > UNEVEN * self.usual_s
 
         seen_epoch_steps = self.epoch_starts[-1] / len(self.epoch_starts) if self.epoch_starts else None
+        if len(self.epoch_starts) > 1:  # Very short epochs also start within the first steps.
+            seen_epoch_steps = (self.epoch_starts[-1] - self.epoch_starts[0]) / (len(self.epoch_starts) - 1)
         self.epoch_steps = ranks[0].epoch_steps or seen_epoch_steps
         """The true length of an epoch, if there are epochs."""
         self.epochs_were_cut = (self.epoch_steps or 0) > 1.1 * (seen_epoch_steps or 0)
-        if self.epoch_steps and not self.epoch_starts:
-            self._add_end_of_only_epoch(ranks)
+        if (self.epoch_steps and not self.epoch_starts) or self.count in marked:
+            self._add_ending(ranks)
 
     def _as_timed(self, rank: RankProfile) -> list[Step]:
         """Return a rank's steps as a timed window would have seen them."""
@@ -91,25 +99,36 @@ class Timeline:
             for step, joint in zip(rank.steps, self.steps, strict=False)
         ]
 
-    def _uneventful(self) -> list[int]:
+    def _lone_stall(self, marked: Collection[int]) -> set[int]:
+        """Return the step, if any, that is far longer than all others and yet no pause, since it waited for data."""
+        others = [index for index in self.later if index not in self.paused and index not in marked]
+        longest = sorted(others, key=lambda index: self.steps[index].training_s)[-2:]
+        if len(longest) < 2 or self.steps[longest[1]].training_s < PAUSE_S + 3 * self.steps[longest[0]].training_s:
+            return set()
+        return {longest[1]}
+
+    def _uneventful(self, marked: Collection[int]) -> list[int]:
         """Return the indices of the steps with no pause, epoch start, validation or checkpoint.
 
         If under a quarter are so, such work is part of the usual step, and only pauses are left out.
         """
         unpaused = [index for index in self.later if index not in self.paused]
+        unpaused = [index for index in unpaused if index not in marked] or unpaused
+        epoch_starts = set(self.epoch_starts)
         uneventful = [
-            index for index in unpaused if not (self.steps[index].new_epoch or self.steps[index].validates_or_saves)
+            index for index in unpaused if not (index in epoch_starts or self.steps[index].validates_or_saves)
         ]
         return uneventful if len(uneventful) >= len(self.later) / 4 else unpaused
 
-    def _add_end_of_only_epoch(self, ranks: Sequence[RankProfile]) -> None:
-        """Append the work after a one-epoch script's last step as one more step, which starts an epoch."""
+    def _add_ending(self, ranks: Sequence[RankProfile]) -> None:
+        """Append the work after a script's last step as one more step, which starts an epoch if there are any."""
         endings = [rank.after_last for rank in ranks if rank.after_last]
         if len(endings) < len(ranks):
             return
         for ending in endings:
             ending.wall_s += self.usual_s
-        self.epoch_starts = [self.count]
+        if self.epoch_steps:
+            self.epoch_starts.append(self.count)
         self.steps.append(JointStep(endings))
 
 

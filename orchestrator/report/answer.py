@@ -10,6 +10,7 @@ from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint, is_efficient
 from orchestrator.analysis.cautions import DISTURBED, RETAKEN
 from orchestrator.analysis.summary import Summary
+from orchestrator.analysis.unseen import COULD_CHANGE
 from orchestrator.spec.note import Note
 
 _TROUBLES = ("waits_for_data", "same_samples")
@@ -64,6 +65,11 @@ class CurveAnswer:
     @property
     def disturbances(self) -> list[Note]:
         return [note for note in self.curve.notes if note.code == DISTURBED]
+
+    @property
+    def unseen(self) -> list[Note]:
+        """The warning that work which could not be priced could change the advice, if it could."""
+        return [note for note in self.curve.notes if note.code == COULD_CHANGE]
 
     @property
     def retakes(self) -> list[Note]:

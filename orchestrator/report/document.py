@@ -87,6 +87,7 @@ def whole_run_fields(point: CurvePoint) -> dict[str, Any] | None:
         "passes_per_epoch": run.passes_per_epoch,
         "watched_steps": run.profiled_steps,
         "share": run.share,
+        "unseen": run.unseen,
     }
 
 

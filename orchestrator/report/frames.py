@@ -19,7 +19,7 @@ _NESTED = {
 """The fields of a point that do not fit in a cell."""
 _WHOLE_RUN = (
     *("samples_per_s", "speedup", "speedup_low", "speedup_high", "verdict"),
-    *("epoch_s", "passes_per_epoch", "watched_steps"),
+    *("epoch_s", "passes_per_epoch", "watched_steps", "unseen"),
 )
 _COSTS = ("cause", "lost_s", "lost_low_s", "lost_high_s", "share", "significant", "main", "source", "file", "line")
 

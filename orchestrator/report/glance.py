@@ -53,6 +53,10 @@ def glance(summary: Summary, goal: Goal) -> Glance:
         why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     if any(curve.disturbances for curve in answer.curves):
         conclusion += ", though the machine was disturbed"
+    unseen = [note for curve in answer.curves for note in curve.unseen]
+    if unseen:
+        conclusion += f", {phrases.UNLESS_UNSEEN}"
+        why.append(Line(plain(word(unseen[0])), "bad"))
     next_steps = _advice(summary, goal) + _remedy(answer)
     return Glance(f"{_subject(answer)}: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)))
 
@@ -222,8 +226,10 @@ def _way_on(answer: Answer) -> list[Line]:
     first = answer.curves[0].curve
     if any(point.assumes for _, point in measured):
         return [Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")]
-    if any(point.verdict == "inconclusive" for _, point in measured):
+    if any(point.worth_repeating for _, point in measured):
         return [Line("More repeats would settle what is inconclusive.")]
+    if any(point.verdict == "inconclusive" for _, point in measured):
+        return [Line("The work between steps was timed too few times to settle this. A longer `watch` times it more.")]
     if any(curve.falls_short(point) and not point.point_id for curve, point in measured):
         return [Line("To see where the time goes, measure the job itself: orchestrator run -- YOUR LAUNCH LINE")]
     if len(answer.curves) == 1 and len(measured) > 1 and first.recommended is first.points[-1]:

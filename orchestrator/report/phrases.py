@@ -12,6 +12,7 @@ from orchestrator.report.text import Grid, Line, spaced
 from orchestrator.report.wording import word
 from orchestrator.report.wording.causes import main_cause
 
+UNLESS_UNSEEN = "unless work that could not be priced changes that"
 _OUTCOMES = {"oom": "out of memory", "timeout": "timed out"}
 
 
@@ -77,6 +78,8 @@ def _why_briefly(answer: CurveAnswer) -> str:
     elif answer.compared:
         reasons.append(main_cause(answer.curve.measured[-1]))
     reasons += dict.fromkeys(outcome(point) for point in answer.curve.points if point.status != "ok")
+    if answer.unseen:
+        reasons.append("some work not priced")
     if answer.disturbances:
         reasons.append("disturbed machine")
     return joined(*reasons)

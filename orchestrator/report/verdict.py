@@ -17,6 +17,7 @@ IN_FULL = 6
 """With more curves than this, each gets a row of a table, and only examples are told in full."""
 _EXAMPLES = 3
 _POINTS_TOLD = 16
+_UNSEEN_TOLD = 3
 _BREAK_EVENS_TOLD = 16
 
 
@@ -75,6 +76,8 @@ def _blocks(summary: Summary, curves: list[CurveAnswer], shown: set[str]) -> tup
 
 
 def _advice(answer: CurveAnswer) -> str:
+    if answer.unseen:
+        return f"use {phrases.recommended(answer)}, {phrases.UNLESS_UNSEEN}"
     if answer.compared:
         return f"use {phrases.recommended(answer)}"
     if answer.curve.baseline:
@@ -84,7 +87,7 @@ def _advice(answer: CurveAnswer) -> str:
 
 def _curve_lines(answer: CurveAnswer, said: set[str]) -> Iterator[Line]:
     curve = answer.curve
-    for note in [finding.text for finding in answer.data_waits] + answer.disturbances:
+    for note in [finding.text for finding in answer.data_waits] + answer.disturbances + answer.unseen:
         yield Line(plain(word(note)), "bad")
     points = _points_told(curve)
     for point in points:
@@ -111,7 +114,7 @@ def _profile_length(points: list[CurvePoint], said: set[str]) -> Iterator[Line]:
     steps = [point.whole_run.profiled_steps for point in points if point.whole_run]
     if steps and "profile_length" not in said:
         said.add("profile_length")
-        yield Line(f"Each point was watched for {min(steps):,} steps or more. `watch` finds rarer pauses.", "aside")
+        yield Line(f"Each point was watched for {min(steps):,} steps or more. `watch` looks for longer.", "aside")
 
 
 def _break_even_along_workers(summary: Summary, curve: Curve) -> Iterator[Line]:
@@ -125,6 +128,8 @@ def _point_lines(answer: CurveAnswer, point: CurvePoint, said: set[str]) -> Iter
     yield _figures(answer, point)
     yield from reasons.step_phases(point)
     yield from reasons.between_steps(point, answer.curve.unit)
+    for note in point.whole_run.unseen[:_UNSEEN_TOLD] if point.whole_run else ():
+        yield Line(f"not priced: {plain(word(note))}", "aside", 1)
     if _gets_all_evidence(answer, point):
         yield from reasons.evidence(point, said)
     elif falls_short:

@@ -198,7 +198,7 @@ LINKS = (
 WHOLE_RUN = (
     ColumnSpec("format_version", "int", "The version of this table's format."),
     ColumnSpec("point_id", "text", "The point that was watched."),
-    ColumnSpec("watched_steps", "int", "Steps watched. Rarer work, unless a trainer declares it, was not seen."),
+    ColumnSpec("watched_steps", "int", "Steps watched."),
     ColumnSpec("watched_s", "float", "The time that they took."),
     ColumnSpec("settled_steps", "int", "The length of a long warm-up, which the point's trials wait out."),
     ColumnSpec("drift", "float", "The last third's step over the first third's, if it was still changing."),
@@ -210,7 +210,14 @@ WHOLE_RUN = (
     ColumnSpec("loader_start_s", "float", "Restarting the training loader, likewise."),
     ColumnSpec("other_s", "float", "Other pauses, and other work between epochs, likewise."),
     ColumnSpec("epoch_steps", "float", "Steps in a true epoch."),
-    ColumnSpec("checkpoint_bytes", "int", "The most that a rank wrote for one checkpoint."),
+    ColumnSpec("checkpoint_bytes", "int", "The size of the files of the largest checkpoint."),
+    ColumnSpec(
+        "work",
+        "text",
+        "JSON list: each piece of recurring work, with its `kind`, its `seconds`, its `period` in steps, the `basis` "
+        "of that period, and how often it was `seen`. Work whose basis is `once` is in no other column.",
+    ),
+    ColumnSpec("unseen", "text", "JSON list: the branches that hold work and never ran, by `file`, `line` and `test`."),
 )
 
 SITES = (

@@ -175,11 +175,12 @@ class Store:
         self._links.append([row._asdict() for row in rows])
 
     def add_profile(self, point: Point, whole_run: WholeRunRow, sites: Sequence[SiteRow]) -> None:
-        """Store a point's whole-run figures, and its lines of source in place of any earlier ones."""
+        """Store a point's whole-run figures, and its lines of source, in place of any earlier ones."""
         key = {"point_id": point.id}
         self._sites.remove(lambda row: row["point_id"] == point.id)
         self._sites.append(_with_code_redacted([row._asdict() | key for row in sites]))
-        self.whole_runs.append([whole_run._asdict() | key])
+        self.whole_runs.remove(lambda row: row["point_id"] == point.id)
+        self.whole_runs.append([whole_run._asdict() | key | {"unseen": redact_json(whole_run.unseen or "[]")}])
 
     def add_stacks(self, point_id: str, stacks: Sequence[Stack]) -> None:
         """Store a point's call tree, in place of any earlier one."""

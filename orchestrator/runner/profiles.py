@@ -1,14 +1,18 @@
 """Profiles each point beside its first trial, and takes the traces of `--trace`."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from orchestrator.analysis.stored_profile import PERIODS_TO_SEE, StoredProfile
 from orchestrator.backends import framework_of
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.profiling.pricing import FEWEST_STEPS
+from orchestrator.profiling.rare import LONGEST
 from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
 from orchestrator.results.rows import TrialRow
@@ -25,6 +29,8 @@ from orchestrator.sweep.trials import profile_s
 ENOUGH_STEPS = 200
 EPOCHS = 2.5  # in a profile, so that two of their ends are seen
 LONG_PAUSES = 0.1  # of the steady step
+MOST_SPARINGS = 3  # times that a profile is taken again, without the branch that ended it
+PATIENCE = 0.2  # of the timeout, for one forced branch
 _UNFINISHED = "{}-watch.unfinished"
 
 
@@ -48,7 +54,11 @@ class Profiles:
         stored = store.whole_runs.rows()
         self._warm_up_steps = {row["point_id"]: row["settled_steps"] for row in stored}
         """The steps of warm-up to wait out, by the id of each point that has been profiled."""
-        self._pause_share = {row["point_id"]: row["other_s"] / row["step_time_s"] for row in stored}
+        self._pause_share = {row["point_id"]: _pause_share(row) for row in stored}
+        self._spared: dict[str, set[str]] = defaultdict(set)
+        """By curve, the counters whose branches ended a profile when they were forced."""
+        self._tasks: dict[str, dict[str, tuple[Point, ProfileTask]]] = defaultdict(dict)
+        """By curve and point, the profiles that this run has taken."""
         self._held_back: dict[str, tuple[Note, ...]] = {}
         self.interruption: BaseException | None = None
         """What would have ended the sweep during a profile. The caller raises it once the trial's row is stored."""
@@ -62,9 +72,11 @@ class Profiles:
         measured = row.result.measured
         if measured and point.id not in self._warm_up_steps and profile_s(self._sweep, point):
             try:
-                profile = self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation)
+                indices = [step.step for step in row.result.steps if step.rank == 0 and not step.warmup]
+                timed = range(min(indices, default=0), max(indices, default=0) + 1)
+                profile = self._profile(point, repeat, measured.step_time_s, measured.counted_accumulation, timed)
                 warm_up_steps = self._warm_up_steps[point.id]
-                if warm_up_steps > sum(step.warmup for step in row.result.steps if step.rank == 0):
+                if warm_up_steps > timed.start:
                     self._progress.say(Note("progress.long_warm_up", steps=warm_up_steps))
                     row = self._time(point, repeat, repeats)
                 row = replace(row, result=_with_memory_of(profile, row.result))
@@ -120,15 +132,65 @@ class Profiles:
         )
         return self._dispatcher.time(point, task, repeat)
 
-    def _profile(self, point: Point, repeat: int, step_time_s: float, accumulation: int | None) -> ProfileResult:
-        """Take the point's profile and store it. A marker in the folder shows while that is unfinished."""
+    def _profile(
+        self, point: Point, repeat: int, step_time_s: float, accumulation: int | None, timed: range | None = None
+    ) -> ProfileResult:
+        """Take the point's profile, and then again any of its curve that did not reach work which another has met."""
         seconds = profile_s(self._sweep, point)
         schedule = schedule_for(seconds, step_time_s, accumulation or point.grad_accumulation)
         if not self._sweep.watch:  # A length that the user chose is kept to.
             schedule = replace(schedule, enough_steps=ENOUGH_STEPS)
+        task = ProfileTask(schedule, timed, patience_s=PATIENCE * self._sweep.timeout)
+        of_curve = self._tasks[point.curve_id]
+        of_curve[point.id] = (point, task)
+        result = self._take(point, task, repeat)
+
+        for other, its_task in list(of_curve.values()):
+            longer = self._reaching_all(other, its_task)
+            if longer is not its_task:
+                self._progress.say(Note("progress.watching_longer", workers=other.workers))
+                self._take(other, longer, repeat)
+                of_curve[other.id] = (other, longer)
+        return result
+
+    def _reaching_all(self, point: Point, task: ProfileTask) -> ProfileTask:
+        """Return a task long enough to reach the work that the point's profile has missed, or else the same one."""
+        row = self._store.profile(point)
+        if not row:
+            return task
+        profile = StoredProfile.from_row(row)
+        steps = [0.0]
+        for other, _ in self._tasks[point.curve_id].values():
+            other_row = self._store.profile(other) if other.id != point.id else None
+            theirs = StoredProfile.from_row(other_row) if other_row else None
+            for piece in theirs.work or () if theirs else ():
+                if theirs and piece.basis in ("gaps", "epoch") and profile.has_missed(piece, theirs):
+                    longer_epochs = max(1, other.workers / point.workers) if piece.basis == "epoch" else 1
+                    steps.append(PERIODS_TO_SEE * piece.period * longer_epochs)
+        affordable = [count for count in steps if count * profile.step_time_s <= LONGEST * task.schedule.seconds]
+        if max(affordable) <= max(profile.steps, task.schedule.least_steps):
+            return task
+        return replace(task, schedule=replace(task.schedule, least_steps=math.ceil(max(affordable))))
+
+    def _run(self, point: Point, task: ProfileTask, repeat: int) -> ProfileResult:
+        """Run a profile. If a forced branch ends it, run it again without forcing that one."""
+        spared = self._spared[point.curve_id]
+        timeout_s = self._sweep.timeout + 2 * LONGEST * task.schedule.seconds
+        for _ in range(MOST_SPARINGS):
+            result = self._dispatcher.run(point, replace(task, spared=frozenset(spared)), repeat, timeout_s)
+            if not result.forcing or result.status == "oom":
+                return result
+            spared.update(result.forcing)
+            place = result.forcing[0].rpartition(":")[0]
+            self._progress.say(Note("progress.branch_spared", place=place, error=_first_line(result.error)))
+            self._store.log(f"{point.id}-watch", result.log)
+        return self._dispatcher.run(point, replace(task, spared=None), repeat, timeout_s)
+
+    def _take(self, point: Point, task: ProfileTask, repeat: int) -> ProfileResult:
+        """Take a profile and store it. A marker in the folder shows while that is unfinished."""
         marker = f"logs/{_UNFINISHED.format(point.id)}"
         self._store.folder.write(marker, b"")
-        result = self._dispatcher.run(point, ProfileTask(schedule), repeat, self._sweep.timeout + 2 * seconds)
+        result = self._run(point, task, repeat)
         self._store.folder.delete(marker)
 
         self._held_back[point.id] = result.held_back
@@ -138,10 +200,10 @@ class Profiles:
             self._store.add_stacks(point.id, result.stacks)
             self._store.add_line_counts(point.id, result.line_counts)
             self._warm_up_steps[point.id] = whole_run.settled_steps
-            self._pause_share[point.id] = whole_run.other_s / whole_run.step_time_s
+            self._pause_share[point.id] = _pause_share(whole_run._asdict())
         else:
-            self._warm_up_steps[point.id] = 0
-            error = result.error.partition("\n")[0] if result.error else None
+            self._warm_up_steps.setdefault(point.id, 0)
+            error = _first_line(result.error)
             self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
             self._store.log(f"{point.id}-watch", result.log)
         return result
@@ -155,6 +217,15 @@ def _with_memory_of(profile: ProfileResult, result: TimeResult) -> TimeResult:
     if not measured or profile.peak_memory_bytes <= (measured.peak_memory_bytes or 0):
         return result
     return replace(result, measured=replace(measured, peak_memory_bytes=profile.peak_memory_bytes))
+
+
+def _pause_share(row: Mapping[str, Any]) -> float:
+    """Return the pauses that the trials leave out, as a share of the steady step."""
+    return float(min(row["other_s"], row["recurring_s"]) / row["step_time_s"])
+
+
+def _first_line(error: str | None) -> str | None:
+    return error.partition("\n")[0] if error else None
 
 
 def _with_warnings(result: TimeResult, warnings: list[Note]) -> TimeResult:

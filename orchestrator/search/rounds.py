@@ -16,7 +16,8 @@ import pandas as pd
 from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.scaling import judge
-from orchestrator.analysis.whole_run import StoredProfile, with_whole_run
+from orchestrator.analysis.stored_profile import StoredProfile, priced_alike
+from orchestrator.analysis.whole_run import with_whole_run
 from orchestrator.spec.point import Point
 
 # Adding rounds until a verdict appears would bend the intervals, so the data are examined only after these many.
@@ -61,7 +62,7 @@ def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: 
     curve_rows = split(trials)
     steady = judge(trials, curve_rows, MIN_EFFICIENCY)
     by_id: dict[str, CurvePoint] = {}
-    for curve in with_whole_run(trials, profiles, curve_rows, steady, MIN_EFFICIENCY):
+    for curve in with_whole_run(trials, priced_alike(profiles, steady), curve_rows, steady, MIN_EFFICIENCY):
         by_id |= {str(point.point_id): point for point in curve.points}
     return by_id
 

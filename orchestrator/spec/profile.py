@@ -7,6 +7,7 @@ from typing import NamedTuple
 from orchestrator.spec.call_tree import Frame
 from orchestrator.spec.line_count import LineCount
 from orchestrator.spec.line_count import Place as Place
+from orchestrator.spec.recurring import Branch
 
 Kind = str
 """What a line's time went to: a kind of site that has a cause in `spec/causes.py`."""
@@ -26,6 +27,8 @@ class Schedule:
     """After this many steps, and three epochs, it may end early."""
     leftover: int = 0
     """The batches that a cut epoch has beyond its whole steps."""
+    least_steps: int = 0
+    """It lasts this long, whatever its seconds, to reach work that another point of the curve has met."""
 
     @property
     def epoch_batches(self) -> int:
@@ -91,6 +94,11 @@ class RankProfile:
     """The true length of an epoch, where the data tell it."""
     periods: dict[Kind, int] = field(default_factory=dict)
     """The steps between two validations or checkpoints, as a trainer declares them. It was made to do them sooner."""
+    periods_in_epochs: dict[Kind, int] = field(default_factory=dict)
+    """The same for a trainer that counts epochs. It was made to do them in each."""
+    branches: list[Branch] = field(default_factory=list)
+    counted_epochs: list[int] = field(default_factory=list)
+    """The steps in which a counter of epochs rose. Without a loader, nothing else shows where an epoch starts."""
     collectives: dict[tuple[Place, str], tuple[int, int]] = field(default_factory=dict)
     """Calls and bytes in all, by line and operation."""
     in_loaders: list[Sample] = field(default_factory=list)
@@ -120,6 +128,8 @@ class WholeRunRow(NamedTuple):
     other_s: float
     epoch_steps: float | None
     checkpoint_bytes: int | None
+    work: str | None = None
+    unseen: str | None = None
 
 
 class SiteRow(NamedTuple):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from orchestrator.spec.hardware import Disturbance
 from orchestrator.spec.host import Host
@@ -58,6 +58,10 @@ class Task(ABC, Generic[R_co]):
     def combine(self, trial: "Trial[Any]", ranks: Sequence["Outcome"]) -> R_co:
         """Make the result from the outcomes of the ranks, which are in order and have all succeeded."""
         return self.result_type("ok")
+
+    def failed(self, result: Any, outcomes: Sequence["Outcome"]) -> R_co:
+        """Return the result of a trial that failed, with anything that the task can add from the ranks' reports."""
+        return cast(R_co, result)
 
 
 @dataclass(frozen=True)

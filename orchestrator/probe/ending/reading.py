@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import CodeType, FrameType, ModuleType
-from typing import Any
 
 from orchestrator.trial.frames import is_users
 
@@ -21,7 +20,7 @@ _MENTION = re.compile(rb"backward\(|fit\(|train|GradientTape|learn\(")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_ONE_STEP = {".backward", ".step", ".replay", ".gradient", ".apply_gradients", ".minimize"}
+ONE_STEP = {".backward", ".step", ".replay", ".gradient", ".apply_gradients", ".minimize"}
 
 Functions = dict[str, list[str]]
 """For each of the user's functions, methods and classes: the names that calling it calls."""
@@ -31,23 +30,18 @@ def mentions_training(source: bytes) -> bool:
     return bool(_MENTION.search(source))
 
 
-def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.Module | None:
-    """Parse the source, and wrap each statement that may train in `with module.Training():`, keeping its position.
-
-    Return None if the source is not bytes, or is a module that never mentions training.
+def mark_training(tree: ast.Module, module: str, is_script: bool) -> None:
+    """Wrap each statement that may train in `with module.Training():`, keeping its position.
 
     Nothing inside a loop is marked, nor the calls of a single step, which may be compiled. At the script's top level
     every call is, since that costs nothing.
     """
-    if not isinstance(source, bytes) or not (is_script or mentions_training(source)):
-        return None
-    tree = ast.parse(source, path)
-    functions = _functions_in([tree])
+    functions = functions_in([tree])
 
     def mark(body: list[ast.stmt], at_top: bool, in_a_loop: bool) -> None:
         for index, statement in enumerate(body):
             needs_mark = not in_a_loop and _needs_mark(statement, at_top, functions)
-            for block in _blocks(statement):
+            for block in blocks(statement):
                 if isinstance(statement, _DEFINITIONS):
                     mark(block, at_top=False, in_a_loop=False)
                 else:
@@ -56,16 +50,15 @@ def marked(source: Any, path: str, module: str, is_script: bool = False) -> ast.
                 body[index] = _inside_training_block(statement, module)
 
     mark(tree.body, at_top=is_script, in_a_loop=False)
-    return tree
 
 
 def _needs_mark(statement: ast.stmt, at_top: bool, functions: Functions) -> bool:
     """Return whether to wrap a statement in `with Training():`. Of an `if`, `with` or `try`, only parts are wrapped."""
     is_loop = isinstance(statement, _LOOPS)
-    called = set(_called(statement))
-    if not called or (any(_blocks(statement)) and not is_loop):
+    called = set(calls(statement))
+    if not called or (any(blocks(statement)) and not is_loop):
         return False
-    return at_top or _may_train(called if is_loop else called - _ONE_STEP, functions)
+    return at_top or may_train(called if is_loop else called - ONE_STEP, functions)
 
 
 def _inside_training_block(statement: ast.stmt, module: str) -> ast.With:
@@ -76,8 +69,8 @@ def _inside_training_block(statement: ast.stmt, module: str) -> ast.With:
     return block
 
 
-def may_train_again(frames: Sequence[FrameType], left: FrameType) -> bool:
-    """Return whether any of these frames is in a loop, or has a statement ahead of it that may train.
+def may_train_again(frames: Sequence[FrameType], left: FrameType, in_loops_only: bool) -> bool:
+    """Return whether any of these frames is in a loop or, unless `in_loops_only`, has a statement ahead that may train.
 
     The frame `left` is at the first line of a statement that it has just finished.
     """
@@ -86,15 +79,15 @@ def may_train_again(frames: Sequence[FrameType], left: FrameType) -> bool:
         repeats, later = _position(frame.f_code, frame.f_lineno or 0, finished=frame is left)
         if repeats:
             return True
-        if is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code.co_filename) and not in_loops_only:
             ahead += later
-    functions = _functions_in(map(_tree, _users_files(frames)))
+    functions = functions_in(map(_tree, _users_files(frames)))
     called: set[str] = set()
     for statement in ahead:
-        called.update(_called(statement))
+        called.update(calls(statement))
         # A function that is only named may be handed to another, which calls it.
         called |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id in functions}
-    return _may_train(called, functions)
+    return may_train(called, functions)
 
 
 def _users_files(frames: Sequence[FrameType]) -> list[str]:
@@ -136,7 +129,7 @@ def _position(code: CodeType, line: int, finished: bool) -> tuple[bool, tuple[as
     ahead: list[ast.stmt] = []
     while statement := next((candidate for candidate in body if _holds([candidate], line)), None):
         ahead += body[body.index(statement) + 1 :]
-        inner = next((block for block in _blocks(statement) if _holds(block, line)), None)
+        inner = next((block for block in blocks(statement) if _holds(block, line)), None)
         if inner is None or (finished and isinstance(statement, _LOOPS) and statement.lineno == line):
             repeats = repeats or (not finished and _repeats_inside(statement))
             break
@@ -145,7 +138,7 @@ def _position(code: CodeType, line: int, finished: bool) -> tuple[bool, tuple[as
         elif isinstance(statement, _LOOPS):
             repeats = repeats or inner is statement.body
         elif isinstance(statement, ast.Try):
-            ahead += chain.from_iterable(block for block in _blocks(statement) if block[0].lineno > line)
+            ahead += chain.from_iterable(block for block in blocks(statement) if block[0].lineno > line)
         body = inner
     return repeats, tuple(ahead)
 
@@ -156,27 +149,29 @@ def _holds(block: list[ast.stmt], line: int) -> bool:
 
 def _repeats_inside(statement: ast.stmt) -> bool:
     """Return whether the statement can make a call again, as a loop's header, a comprehension or a `map` can."""
-    if isinstance(statement, _LOOPS) or "map" in _called(statement):
+    if isinstance(statement, _LOOPS) or "map" in calls(statement):
         return True
     return any(isinstance(node, _COMPREHENSIONS) for node in ast.walk(statement))
 
 
-def _may_train(called: Iterable[str], functions: Functions) -> bool:
+def may_train(called: Iterable[str], functions: Functions) -> bool:
     """Return whether these calls lead to one that may train, through the user's functions of the same names."""
+    return any(name not in functions and _TRAINS.fullmatch(name) for name in reached(called, functions))
+
+
+def reached(called: Iterable[str], functions: Functions) -> set[str]:
+    """Return these calls, and all that they lead to through the user's functions of the same names."""
     waiting = list(called)
     seen = set()
     while waiting:
         name = waiting.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        if name not in functions and _TRAINS.fullmatch(name):
-            return True
-        waiting += functions.get(name.removeprefix("."), ())
-    return False
+        if name not in seen:
+            seen.add(name)
+            waiting += functions.get(name.removeprefix("."), ())
+    return seen
 
 
-def _functions_in(trees: Iterable[ast.Module]) -> Functions:
+def functions_in(trees: Iterable[ast.Module]) -> Functions:
     """Map each function and class that the trees define to the names that calling it calls."""
     functions: Functions = {}
     for node in (node for tree in trees for node in ast.walk(tree)):
@@ -187,11 +182,11 @@ def _functions_in(trees: Iterable[ast.Module]) -> Functions:
             body = node.body
         else:
             continue
-        functions.setdefault(node.name, []).extend(name for statement in body for name in _called(statement))
+        functions.setdefault(node.name, []).extend(name for statement in body for name in calls(statement))
     return functions
 
 
-def _called(node: ast.AST) -> Iterator[str]:
+def calls(node: ast.AST) -> Iterator[str]:
     """Yield the last name of each call that running the node makes."""
     if isinstance(node, _DEFINITIONS):
         return
@@ -201,7 +196,7 @@ def _called(node: ast.AST) -> Iterator[str]:
         else:
             yield getattr(node.func, "id", "")
     for child in ast.iter_child_nodes(node):
-        yield from _called(child)
+        yield from calls(child)
 
 
 def _only_sounds_like_training(call: ast.Call, method: ast.Attribute) -> bool:
@@ -213,7 +208,7 @@ def _only_sounds_like_training(call: ast.Call, method: ast.Attribute) -> bool:
     return not re.search(r"train|runner|agent|engine|^self$", ast.unparse(method.value), re.IGNORECASE)
 
 
-def _blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+def blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
     for part in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
         for name in ("body", "orelse", "finalbody"):
             if block := getattr(part, name, None):

@@ -34,6 +34,9 @@ def _shorten_fit(journal: Journal, fit: builders.Construction) -> None:
     with fit.by_name() as arguments:
         _shorten_epochs(journal, arguments)
         batches_cut = _shorten_validation(arguments)
+        if isinstance(arguments.get("validation_freq"), int) and arguments["validation_freq"] > 1:
+            journal.profile.periods_in_epochs["validation"] = arguments["validation_freq"]
+            arguments["validation_freq"] = 1
         callbacks = list(arguments.get("callbacks") or ())
         for callback in callbacks:
             if isinstance(callback, library.callbacks.ModelCheckpoint) and isinstance(callback.save_freq, int):

@@ -67,7 +67,8 @@ class _ShortEpoch(EpochIterator):
         if self._given == 2:  # By now a forward pass has shown what the loader is for.
             self._note_settings(validating)
         if validating:
-            most = min(most, max(FEWEST_VALIDATION_BATCHES, most // 4))
+            if not self._journal.keeps_to_len:
+                most = min(most, max(FEWEST_VALIDATION_BATCHES, most // 4))
             self._price_rest_of_validation(most)
         elif self._given and self._true_length and self._source in self._probe.feeders:
             self._note_epoch_steps()

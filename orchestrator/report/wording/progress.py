@@ -49,6 +49,8 @@ REMARKS: dict[str, Wording] = {
     "not_profiled": "With `explain` off only the first steps are seen: a warm-up may pass for steady.",
     "long_warm_up": "The job warms up for {steps:,} steps, which its trials will now wait out.",
     "profile_failed": _profile_failed,
+    "branch_spared": "The watch made {place} run, and could not go on. Watching again without that: {error}",
+    "watching_longer": lambda workers: f"Watching {counted(workers, 'worker')} longer, for work seen at another point.",
     "traced": "Trace: {folder}/{name}",
     "trace_failed": "No trace: {error}",
     "nothing_to_trace": "No trace was taken: that needs a timed point that runs PyTorch.",
