@@ -56,6 +56,7 @@ class Branches:
         self._counters: dict[tuple[Any, ...], Counter] = {}
         self._others: dict[tuple[Any, ...], Branch] = {}
         self._waiting: set[str] = set()
+        self._round_began: int | None = None
         self._rounds: list[tuple[bool, int]] = []
         self._due_in_last: tuple[int, list[Counter]] = (0, [])
         self._epoch_starts: set[int] = set()
@@ -99,11 +100,13 @@ class Branches:
         counter.inside = [other for other in before if other is not counter and other in just_due]
         counter.same_as = [other for other in counter.inside if abs((other.value or 0) - (counter.value or 0)) <= 1]
         counted_epochs = self._profile.counted_epochs
-        if counter.mark.counts == "epochs" and step and not counter.inside and counted_epochs[-1:] != [step]:
+        if counter.mark.counts == "epochs" and step > 1 and not counter.inside and counted_epochs[-1:] != [step]:
             counted_epochs.append(step)
 
-        if self._waiting and counter.key in self._waiting:
+        self._close_round(step)
+        if counter.key in self._waiting:
             self._waiting.remove(counter.key)
+            self._round_began = step
             counter.holds = not is_due
         if counter.holds:
             counter.forced.append(step)
@@ -112,6 +115,21 @@ class Branches:
         if runs and counter.due[-1:] != [step]:
             counter.due.append(step)
             just_due.append(counter)
+
+    def _close_round(self, step: int) -> None:
+        """End a round that began before this step. Counters still waiting were passed over, as an `elif` would be.
+
+        If they came due now, this rank would take a branch that the others have left behind.
+        """
+        began = self._round_began
+        if began is None or step == began:
+            return
+        for counter in self._counters.values():
+            if counter.key in self._waiting:
+                counter.due.append(began)
+                counter.forced.append(began)
+        self._waiting = set()
+        self._round_began = None
 
     # What the profiler asks
 
@@ -154,10 +172,11 @@ class Branches:
     def force(self, keys: Collection[str]) -> None:
         """Make these counters come due at their next value, and no others."""
         self._waiting = {counter.key for counter in self._counters.values()}.intersection(keys)
+        self._round_began = None
 
-    @property
-    def waiting(self) -> bool:
-        """Whether a counter of the present round has yet to be read."""
+    def is_waiting(self) -> bool:
+        """Return whether a counter of the present round has yet to be read."""
+        self._close_round(len(self._profile.steps))
         return bool(self._waiting)
 
     @property

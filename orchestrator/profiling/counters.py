@@ -41,6 +41,10 @@ class Epochs(NamedTuple):
     stretch: float
     """How many times longer a true epoch is than one of the profile's."""
 
+    def starts_near(self, step: int) -> bool:
+        """Return whether an epoch began within a step of this one. A loop may read its counter on either side of it."""
+        return any(step + offset in self.starts for offset in (-1, 0, 1))
+
 
 class Pace(NamedTuple):
     """How a counter moves in the real run."""
@@ -157,15 +161,14 @@ class Counter:
         return Pace(increment, statistics.fmean(even))
 
     def _moves_with_epochs(self, epochs: Epochs) -> bool:
-        steps = [step for step, _ in self.readings if step]
+        steps = [step for step, _ in self.readings if step > 1]
         if not epochs.true_steps or len(steps) < (1 if self.mark.counts == "epochs" else 2):
             return False
-        return len(set(steps)) == len(steps) and all(step in epochs.starts for step in steps)
+        return len(set(steps)) == len(steps) and all(map(epochs.starts_near, steps))
 
     def _cycle_steps(self, epochs: Epochs, pace: Pace) -> float:
         """Return the true steps after which the counter starts again: an epoch's, if it does so with each epoch."""
-        near_starts = {start + offset for start in epochs.starts for offset in (-1, 0, 1)}
-        if epochs.true_steps and all(step in near_starts for step, _ in self.falls):
+        if epochs.true_steps and all(epochs.starts_near(step) for step, _ in self.falls):
             return epochs.true_steps
         ticks = max(fall for _, fall in self.falls) / pace.increment + 1
         return ticks * pace.steps_per_tick

@@ -106,8 +106,9 @@ def _priced_by_kind(
     seconds = _seconds_by_kind(timeline)
 
     def priced(kind: Kind, rhythms: Sequence[Rhythm], loose: Collection[int]) -> Priced:
-        counted = [step for step in loose if step >= first_counted]
-        return price_kind(kind, seconds[kind], rhythms, counted, timeline.count, timeline.usual_s)
+        beside_epochs = _beside_epoch_starts(timeline, loose)
+        counted = {step for step in loose if step >= first_counted}.difference(*(one.steps for one in beside_epochs))
+        return price_kind(kind, seconds[kind], [*rhythms, *beside_epochs], counted, timeline.count, timeline.usual_s)
 
     by_kind = {}
     hastened: set[int] = set()
@@ -122,6 +123,16 @@ def _priced_by_kind(
     by_kind["loader_start"] = priced("loader_start", of_epochs, ())
     by_kind["pause"] = priced("pause", [*of_epochs, *of_branches], timeline.paused - in_rhythms - hastened)
     return by_kind
+
+
+def _beside_epoch_starts(timeline: Timeline, loose: Collection[int]) -> list[Rhythm]:
+    """Return rhythms for work that came with the first or last batch of every cut epoch. Its gaps would mislead."""
+    rhythms = []
+    for offset in (-1, 1) if timeline.epochs_were_cut else ():
+        steps = [start + offset for start in timeline.epoch_starts if start + offset < timeline.count]
+        if steps and timeline.epoch_steps and all(step in loose for step in steps):
+            rhythms.append(Rhythm("epoch", timeline.epoch_steps, steps))
+    return rhythms
 
 
 def _seconds_by_kind(timeline: Timeline) -> dict[Kind, dict[int, float]]:

@@ -53,7 +53,7 @@ class RareWorkProfiler(Profiler):
         forced = branches.forced_steps
         elapsed_s -= sum(steps[index].wall_s for index in forced if index < len(steps))
         enough = self._has_enough(elapsed_s) and not self._awaits_second_sighting()
-        busy = branches.waiting or len(steps) < max([1, *forced]) + STEPS_BETWEEN_ROUNDS
+        busy = branches.is_waiting() or len(steps) < max([1, *forced]) + STEPS_BETWEEN_ROUNDS
         said = self._peers.gather((enough, self._is_overdue(elapsed_s), busy, branches.offers()))
         enough, overdue, busy = all(one[0] for one in said), all(one[1] for one in said), any(one[2] for one in said)
 

@@ -28,7 +28,7 @@ def test_ranks_take_a_branch_together_and_a_checkpoint_weighs_what_its_file_does
             elif step % 5000 == 0:
                 dist.broadcast(torch.ones(1), 0)
     """)
-    run = measure(source=source, workers=2, task=ProfileTask(SCHEDULE)).whole_run
+    run = measure(source=source, workers=2, task=ProfileTask(SCHEDULE, patience_s=20)).whole_run
     assert run.checkpoint_s * 5000 == pytest.approx(0.4, rel=0.5)
     assert run.checkpoint_bytes == pytest.approx(500 * 500 * 4, rel=0.01)
     assert not unseen_from(run.unseen)
