@@ -5,7 +5,6 @@ waited for. Between two steps the ranks agree on one modulus, and each of its te
 reaches it. The ranks therefore take the branch together, as they would at its real turn, and its collectives meet.
 """
 
-import os
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from orchestrator.profiling.counters import Counter, Epochs, Mark
 from orchestrator.profiling.timeline import FIRST_STEPS
 from orchestrator.spec.profile import RankProfile, Schedule
 from orchestrator.spec.recurring import Branch
+from orchestrator.trial.frames import short_name
 
 LEAST_PERIOD = 4
 """Work that comes round in fewer steps is part of the usual step."""
@@ -74,7 +74,7 @@ class Branches:
                 return is_due
             end = None if left is None else value + left
             known = Mark(*mark)
-            key = f"{os.path.relpath(known.file, self._folder)}:{known.line}:{known.column}%{modulus}"
+            key = f"{short_name(known.file, self._folder)}:{known.line}:{known.column}%{modulus}"
             counter = self._counters[mark, modulus, remainder] = Counter(known, key, modulus, remainder, end)
         if counter.read(step, value):
             self._new_value(counter, step, is_due)

@@ -141,7 +141,7 @@ class Journal:
         if branch.file not in self._listed:
             self._listed.add(branch.file)
             Listing("".join(linecache.getlines(branch.file)))  # It remembers the file's secrets.
-        return replace(branch, file=self._relative(branch.file), test=redact(branch.test)[:LONGEST_TEST])
+        return replace(branch, file=short_name(branch.file, self._folder), test=redact(branch.test)[:LONGEST_TEST])
 
     def _name_files(self) -> None:
         """Copy the source around each line that the profile names, and give the files their short names."""

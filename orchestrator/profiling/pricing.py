@@ -29,20 +29,19 @@ def price(ranks: Sequence[RankProfile], timed: range | None = None) -> tuple[Who
     if min(len(rank.steps) for rank in ranks) < FEWEST_STEPS:
         return None, []
     branches = _joined(ranks)
-    forced = {step for branch in branches for step in branch.forced if step < len(ranks[0].steps)}
     of_branches = _rhythms_of_branches(ranks, branches)
-    timeline = Timeline(ranks, marked=forced.union(*(rhythm.steps for rhythm in of_branches)))
+    timeline = Timeline(ranks, marked={step for rhythm in of_branches for step in rhythm.steps})
     periods = ranks[0].periods | {
         kind: epochs * (timeline.epoch_steps or 1) for kind, epochs in ranks[0].periods_in_epochs.items()
     }
-    priced = _priced_by_kind(timeline, of_branches, periods, forced)
+    priced = _priced_by_kind(timeline, of_branches, periods)
     work = [piece for of_kind in priced.values() for piece in _placed(of_kind, timeline)]
     costs_s = {kind: _cost_s(of_kind.work) for kind, of_kind in priced.items()}
     whole_s = timeline.usual_s + sum(costs_s.values())
 
     hastened = {index for index, step in enumerate(timeline.steps) if periods and step.validates_or_saves}
     recurs = {step for of_kind in priced.values() for step in of_kind.weights}
-    timed_s = _timed_step_s(timeline, recurs - forced - hastened, timed)
+    timed_s = _timed_step_s(timeline, recurs - timeline.forced - hastened, timed)
     row = WholeRunRow(
         watched_steps=timeline.count,
         watched_s=sum(step.wall_s for step in timeline.steps[: timeline.count]),
@@ -96,11 +95,11 @@ def _rhythms_of_branches(ranks: Sequence[RankProfile], branches: Sequence[Branch
 
 
 def _priced_by_kind(
-    timeline: Timeline, of_branches: Sequence[Rhythm], periods: Mapping[Kind, float], forced: Collection[int]
+    timeline: Timeline, of_branches: Sequence[Rhythm], periods: Mapping[Kind, float]
 ) -> dict[Kind, Priced]:
     """Price each kind of recurring work. `periods` are those that a trainer has declared for some kinds."""
     of_epochs = [Rhythm("epoch", timeline.epoch_steps, timeline.epoch_starts)] if timeline.epoch_steps else []
-    in_branches = {step for rhythm in of_branches for step in rhythm.steps}.union(forced)
+    in_branches = {step for rhythm in of_branches for step in rhythm.steps} | timeline.forced
     in_rhythms = in_branches.union(timeline.epoch_starts)
     first_counted = max(FIRST_STEPS, timeline.settled)
     seconds = _seconds_by_kind(timeline)

@@ -62,10 +62,14 @@ class Timeline:
     """
 
     def __init__(self, ranks: Sequence[RankProfile], marked: Collection[int] = ()) -> None:
-        """`marked` are the steps in which a rare branch of the loop ran. None of them is plain."""
+        """`marked` are the steps in which a rare branch of the loop ran. None is plain, nor is a forced one."""
         self.steps = [JointStep(steps) for steps in zip(*(rank.steps for rank in ranks), strict=False)]
         self.count = len(self.steps)
         """The number of steps that were taken. `steps` may gain one more, for what followed the last."""
+        forced = (step for rank in ranks for branch in rank.branches for step in branch.forced)
+        self.forced = {step for step in forced if step < self.count}
+        """The steps in which the profile made a branch run."""
+        marked = self.forced.union(marked)
         self.later = range(FIRST_STEPS, self.count)
         self.paused = pauses([self._as_timed(rank) for rank in ranks])
         self.epoch_starts = [index for index in self.later if self.steps[index].new_epoch]

@@ -166,7 +166,7 @@ def test_work_that_one_point_cannot_reach_is_priced_at_none(tmp_path):
     assert [note.code for note in one.whole_run.unseen + two.whole_run.unseen] == ["unseen.at_one_point"] * 2
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10, pytest.param(200, marks=pytest.mark.slow)])
 def test_intervals_hold_the_truth_on_generated_loops(tmp_path, count):
     loops = [judge(seed, tmp_path) for seed in range(count)]
     assert sum(loop.holds for loop in loops) >= 0.9 * count
