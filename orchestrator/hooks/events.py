@@ -5,7 +5,7 @@ Listeners are called at once, in the thread that caused the event, and in the or
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 E = TypeVar("E")
 
@@ -45,12 +45,24 @@ class TrainingPass:
 
 @dataclass
 class InferencePass:
-    """A model computes without gradients. That is validation, unless every step does it, as with a teacher."""
+    """A model computes without gradients, and is not known to generate.
+
+    That is validation, unless every step does it, as with a teacher.
+    """
 
     model: Hashable
     began: float
     evaluating: bool = False
     """It is known to be validation."""
+
+
+@dataclass
+class GenerationBegan:
+    """The program makes its own training data, by rollouts or by sampling, until the next pass that is announced."""
+
+    began: float
+    late: bool = False
+    """It shows only now, so its passes so far were announced as `InferencePass`."""
 
 
 @dataclass
@@ -85,6 +97,9 @@ class ReplicasSeen:
     has_strategy: bool
 
 
+Basis = Literal["sampler", "rows", "unsure"]
+
+
 class Count(NamedTuple):
     """The samples, tokens and batches that this process trained on in one step."""
 
@@ -92,8 +107,10 @@ class Count(NamedTuple):
     tokens: int = 0
     batches: int = 1
     """The forward passes of one worker that they came in."""
-    loader_batch: int | None = None
-    """The batch size that the training loader declares."""
+    rows: int = 0
+    """The rows that the model saw, where those are told from samples."""
+    basis: Basis = "rows"
+    """Whether `samples` are those that a sampler handed out, or the rows. It is `unsure` if they differ oddly."""
 
 
 @dataclass
@@ -103,6 +120,8 @@ class Stepped:
     count: Count
     steps: int = 1
     """One compiled call or CUDA graph can hold several, which `count` covers together."""
+    generation_s: float = 0.0
+    """The part of the step that went to generating its own data, or that of the steps to come."""
 
 
 @dataclass

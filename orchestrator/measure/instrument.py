@@ -59,6 +59,7 @@ class _EndedStep(NamedTuple):
     wait_on_host_s: float | None
     samples: int
     new_epoch: bool
+    generation_s: float
 
 
 class Instrument(ABC):
@@ -81,6 +82,7 @@ class Instrument(ABC):
         self._trial = process.trial
         self._reporter = reporter
         self._ended: list[_EndedStep] = []
+        self._generation_s = 0.0
 
     def script_starts(self) -> None:  # noqa: B027
         """Do any last set-up just before a script's first line, with all hooks in place. By default, none."""
@@ -93,9 +95,13 @@ class Instrument(ABC):
         self._rules = self._protocol()
         next(self._rules)
 
+    def generated(self, seconds: float) -> None:
+        """Note how long the step that is about to be recorded spent making its own training data."""
+        self._generation_s = seconds
+
     def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
         """Record a step, and return whether more are needed."""
-        self._ended.append(_EndedStep(self._clock.mark(), wait_s, samples, new_epoch))
+        self._ended.append(_EndedStep(self._clock.mark(), wait_s, samples, new_epoch, self._generation_s))
         report = self._reporter.report
         if report.first_step_ended_at is None:
             report.first_step_ended_at = time.time()
@@ -159,7 +165,8 @@ class Instrument(ABC):
             wait_s = step.wait_on_host_s
             if wait_s:
                 wait_s = self._clock.waited_s(start, end, wait_s)
-            steps.append(Step(self._clock.between(start, end), wait_s, step.samples, new_epoch=step.new_epoch))
+            time_s = self._clock.between(start, end)
+            steps.append(Step(time_s, wait_s, step.samples, new_epoch=step.new_epoch, generation_s=step.generation_s))
         return steps
 
     def _agreed_step_s(self, timing: Timing) -> float:

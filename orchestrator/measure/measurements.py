@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from orchestrator.backends import BACKENDS
+from orchestrator.measure.cycles import partial_cycles
 from orchestrator.measure.meter import TimeReport
 from orchestrator.measure.pauses import pauses, without
 from orchestrator.node.combine import is_echo
@@ -47,6 +48,12 @@ def paused_steps(trial: Trial[Any], timings: Sequence[Timing]) -> set[int]:
     if trial.target.starts_own_workers:
         return set()
     return pauses([timing.steps for timing in timings])
+
+
+def left_out_steps(trial: Trial[Any], timings: Sequence[Timing]) -> set[int]:
+    """Return the indices of a window's steps that its figures leave out: pauses, and parts of cycles."""
+    paused = paused_steps(trial, timings)
+    return paused | partial_cycles(timings[0].steps, paused)
 
 
 def throughput(
@@ -139,8 +146,8 @@ def window_rows(
 def _rows_of_window(
     trial: Trial[Any], name: str, ranks: Sequence[Outcome], timings: Sequence[Timing]
 ) -> list[WindowRow]:
-    paused = paused_steps(trial, timings)
-    timings = [without(timing, paused) for timing in timings]
+    left_out = left_out_steps(trial, timings)
+    timings = [without(timing, left_out) for timing in timings]
     means_s = [timing.wall_s / len(timing.steps) for timing in timings]
     # Ranks that sync would wait in each step for whichever is slowest in that step.
     by_step = zip(*(timing.steps for timing in timings), strict=True)

@@ -1,6 +1,7 @@
 """The timing rules: warm-up, the timed window, and the diagnostic windows that each take one cost away."""
 
 import faulthandler
+import itertools
 import math
 import statistics
 from abc import abstractmethod
@@ -22,6 +23,9 @@ UNSTEADY = 1.5  # A window whose halves differ by this factor was still warm-up.
 SURPRISE = 2  # So was one whose steps differ by this factor from those just before it.
 MAX_WINDOWS = 3
 SLOW_START_S, SLOW_START_WINDOWS = 10, 5  # A start that takes longer than both is not paid again for each repeat.
+MIN_CYCLES, LONGEST_WINDOW_S = 3, 20.0
+RARE_GENERATION = 20  # Generation that has not come again after this many times its length is a small part of the run.
+CYCLE_PATIENCE_S, CYCLE_PATIENCE_TIMES = 60, 4  # A long one is waited for no longer than both together.
 
 # Replicas drift apart without gradient sync, so those windows come last.
 DIAGNOSTIC = (
@@ -62,6 +66,8 @@ class Meter(Instrument):
         self._report: TimeReport = reporter.report
         self._most_repeats = repeats
         self.replays = explain
+        self._cycle = 1
+        """The steps from one generation of training data to the next. Every window holds a multiple of them."""
 
     def ended_early(self, steps_so_far: Timing | None) -> bool:
         """Time the last three quarters of the script's steps, and take the first quarter for its warm-up."""
@@ -107,7 +113,7 @@ class Meter(Instrument):
 
     def _explain(self, timed: Timing) -> Generator[None, None, None]:
         """Run each diagnostic window that the training offers, once for each repeat."""
-        steps = max(MIN_STEPS, math.ceil(len(timed.steps) / 4))
+        steps = self._whole_cycles(max(MIN_STEPS, len(timed.steps) / 4))
         step_s = timed.wall_s / len(timed.steps)
         patience_s = 10 + 2 * (self._report.warmup_s or 0) + 10 * timed.wall_s
         for window in DIAGNOSTIC:
@@ -128,7 +134,7 @@ class Meter(Instrument):
     def _solo_window(self, windows: dict[str, Timing], steps: int) -> Generator[None, None, None]:
         """Let rank 0 train while the others wait, and add its timing to `windows`."""
         if self._peers.rank == 0:
-            yield from self._steps(1)
+            yield from self._steps(self._cycle)
             timing = yield from self._steps_under_way(steps)
             windows[self.window.name] = self._training.corrected(timing)
         self._peers.gather()
@@ -143,8 +149,12 @@ class Meter(Instrument):
         windows[self.window.name] = self._training.corrected(timing)
         self._peers.post()
         while not self.window.exchange and not self._peers.all_posted():
-            yield from self._steps(1)  # A fast copy that stopped would free the cores for the slow ones.
+            yield from self._steps(self._cycle)  # A fast copy that stopped would free the cores for the slow ones.
         self._peers.collect()
+
+    def _whole_cycles(self, steps: float) -> int:
+        """Round a number of steps up to whole cycles."""
+        return self._cycle * math.ceil(steps / self._cycle)
 
 
 class SteadyMeter(Meter):
@@ -164,7 +174,7 @@ class SteadyMeter(Meter):
         step_s = yield from self._warm_up()
         self._clock.reset_peak_memory()
         for attempt in range(1, MAX_WINDOWS + 1):
-            timed = yield from self._window_with_usage(math.ceil(self._window_s(step_s) / step_s), began)
+            timed = yield from self._window_with_usage(self._window_s(step_s) / step_s, began)
             by_rank = self._peers.gather((self._usual_step_s(timed), _is_steady(timed.steps)))
             expected_s = step_s
             step_s = max(usual_s for usual_s, _ in by_rank)
@@ -174,14 +184,14 @@ class SteadyMeter(Meter):
             self._report.warmup += timed.steps
         return timed
 
-    def _window_with_usage(self, steps: int, warm_up_began: float) -> Steps:
+    def _window_with_usage(self, steps: float, warm_up_began: float) -> Steps:
         """Time a window that all ranks start together, and note how busy it kept the cores and GPUs."""
         report = self._report
         usage = Usage(self._trial.resources.on_gpu)
         self._peers.gather()
         report.warmup_s = self._clock.now() - warm_up_began
         error_before_s = report.link_error_s
-        timed = yield from self._steps_under_way(max(MIN_STEPS, steps))
+        timed = yield from self._steps_under_way(self._whole_cycles(max(MIN_STEPS, steps)))
         report.cpu_cores_used, report.gpu_utilization = usage.stop()
         report.link_error = (report.link_error_s - error_before_s) / timed.wall_s
         return timed
@@ -189,14 +199,37 @@ class SteadyMeter(Meter):
     def _warm_up(self) -> Generator[None, None, float]:
         """Step until the time of a step stops falling, and return that time."""
         yield from self._stretch(max(1, self._warm_up_steps))  # tracing, lazy set-up
-        step_s = yield from self._stretch(1)
+        yield from self._find_cycle()
+        step_s = yield from self._stretch(self._cycle)
         self._training.drain(step_s)
         for _ in range(MAX_STRETCHES):
             before_s = step_s
-            step_s = yield from self._stretch(math.ceil(self._window_s(step_s) / 10 / step_s))
+            step_s = yield from self._stretch(self._whole_cycles(self._window_s(step_s) / 10 / step_s))
             if step_s > SETTLED * before_s:
                 break
         return step_s
+
+    def _find_cycle(self) -> Generator[None, None, None]:
+        """If training began by generating its data, step until it generates again, and keep the steps between."""
+        warmup = self._report.warmup
+        first_s = max(self._peers.gather(warmup[0].generation_s))
+        if not first_s:
+            return
+        patience_s = min(RARE_GENERATION * first_s, CYCLE_PATIENCE_S + CYCLE_PATIENCE_TIMES * first_s)
+        waited_s = 0.0
+        for index in itertools.count(1):
+            if index == len(warmup):
+                yield from self._stretch(1)
+            step = warmup[index]
+            by_rank = self._peers.gather((step.generation_s, step.time_s))
+            if any(generation_s for generation_s, _ in by_rank):
+                self._cycle = index
+                return
+            waited_s += max(time_s for _, time_s in by_rank)
+            if waited_s > patience_s:
+                if waited_s < RARE_GENERATION * first_s:
+                    self._report.warnings.append(Note("trial.no_whole_cycle"))
+                return
 
     def _stretch(self, count: int) -> Generator[None, None, float]:
         """Take `count` steps of warm-up, and return the slowest rank's mean step time."""
@@ -205,8 +238,9 @@ class SteadyMeter(Meter):
         return self._agreed_step_s(timing)
 
     def _window_s(self, step_s: float) -> float:
-        """Return the window's length: the user's choice, or else 20 steps, but at least 1 s and at most 20."""
-        return self._seconds or min(max(1.0, 20 * step_s), 20.0)
+        """Return the window's length: the user's choice, or else 20 steps and 3 cycles, but from 1 s to 20."""
+        steps = max(20, MIN_CYCLES * self._cycle)
+        return self._seconds or min(max(1.0, steps * step_s), LONGEST_WINDOW_S)
 
 
 class StepCounter(Meter):

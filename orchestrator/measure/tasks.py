@@ -71,14 +71,14 @@ class _MeterTask(TrainingTask[TimeResult]):
         windows = [report.repeats[repeat] for report in reports]
         timings = [own[TRAIN.name] for own in windows]
         warmups = [[] if repeat else report.warmup for report in reports]
-        paused = measurements.paused_steps(trial, timings)
+        left_out = measurements.left_out_steps(trial, timings)
 
         warnings = []
         if self._warns_if_unsteady(trial):
-            warnings = unsteady_warnings(warmups[0], timings[0], paused)
-        measured = measurements.throughput(trial, ranks, timings, paused, warnings)
+            warnings = unsteady_warnings(warmups[0], timings[0], measurements.paused_steps(trial, timings))
+        measured = measurements.throughput(trial, ranks, timings, left_out, warnings)
         measured = measurements.with_usage(measured, trial, reports)
-        steps = measurements.step_rows(ranks, warmups, timings, paused)
+        steps = measurements.step_rows(ranks, warmups, timings, left_out)
         diagnostics = measurements.window_rows(trial, ranks, windows) if self.explain else []
         return TimeResult("ok", measured=measured, steps=steps, diagnostics=diagnostics)
 

@@ -23,7 +23,7 @@ class Activity:
 
     A fetch is held as pending until the next pass shows what it was for. A training pass counts it as the step's wait.
     A validation pass stops the stopwatch, as of the start of that fetch. A pass without gradients is validation unless
-    the same model also made one in the previous step, as a teacher or a target network does.
+    the same model also made one in the previous step, as a teacher or a target network does. Generation is training.
     """
 
     def __init__(self, stopwatch: Stopwatch) -> None:
@@ -41,6 +41,7 @@ class Activity:
         events.subscribe(events.EpochBegan, self._epoch_began)
         events.subscribe(events.TrainingPass, lambda event: self.training(event.began))
         events.subscribe(events.InferencePass, self._inference)
+        events.subscribe(events.GenerationBegan, self._generation)
         events.subscribe(events.EvaluationEnded, lambda _: self.evaluation_ended())
         # What looked like validation is trained on after all.
         events.subscribe(events.BackwardBegan, lambda _: self._stopwatch.cancel_pause())
@@ -87,6 +88,11 @@ class Activity:
         self._inferred_in_this_step.add(event.model)
         if event.evaluating or event.model not in self._inferred_in_last_step:
             self._stopwatch.pause(self._take_pending().began or event.began)
+
+    def _generation(self, event: events.GenerationBegan) -> None:
+        if event.late:
+            self._stopwatch.cancel_pause()
+        self.training(event.began)
 
     def _take_pending(self) -> _PendingFetches:
         pending = self._pending

@@ -1,4 +1,4 @@
-"""Compares the samples that the hooks counted with the batch size that the sweep, or the script's loader, declares."""
+"""Compares the samples that the hooks counted with the other ranks' and with the batch that the sweep declares."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,15 +6,25 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.hooks.events import Count
+from orchestrator.measure.peers import Peers
 from orchestrator.spec.note import Note
-from orchestrator.spec.report import Report, Step, Timing
+from orchestrator.spec.report import Report, Timing
 from orchestrator.trial.target import Script
 
 
 class CountCheck:
-    def __init__(self, script: Script, workers_here: int, warn: Callable[[Note], None]) -> None:
+    def __init__(
+        self,
+        script: Script,
+        workers_here: int,
+        peers: Peers,
+        note: Callable[[Note], None],
+        warn: Callable[[Note], None],
+    ) -> None:
         self._script = script
         self._workers_here = workers_here
+        self._peers = peers
+        self._note = note
         self._warn = warn
         self._declared = script.batch_per_worker * script.grad_accumulation * workers_here
         """This process's samples in a step by the sweep's batch keys, or 0 if it has none."""
@@ -34,6 +44,8 @@ class CountCheck:
         """
         if self._script.count == "tokens":
             report.trained = replace(report.trained, unit="tokens")
+        if self._script.count == "samples" and not marked_by_script:
+            timing = self._as_other_ranks_count(timing, counts)
         samples = {step.samples for step in timing.steps}
         if not any(samples):
             return self._as_declared(timing, report.trained.unit)
@@ -45,8 +57,18 @@ class CountCheck:
             fullest = max(counts, key=lambda count: count.samples)
             batch = math.ceil(max(samples) / fullest.batches / self._workers_here)
             report.trained = replace(report.trained, batch=batch, accumulation=fullest.batches)
-            self._compare(samples, batch, counts[-1].loader_batch)
+            self._compare(samples, batch, counts)
         return timing
+
+    def _as_other_ranks_count(self, timing: Timing, counts: Sequence[Count]) -> Timing:
+        """Turn rows into samples as the other ranks do, if this one sees no sampler since they fetch its batches."""
+        sampled = [count for count in counts if count.basis == "sampler"]
+        mine = sum(count.samples for count in sampled), sum(count.rows for count in sampled)
+        samples, rows = map(sum, zip(*self._peers.gather(mine), strict=True))
+        if sampled or not rows:
+            return timing
+        steps = [replace(step, samples=round(step.samples * samples / rows)) for step in timing.steps]
+        return Timing(steps, timing.wall_s)
 
     def _as_declared(self, timing: Timing, unit: str) -> Timing:
         if not self._declared or self._script.count == "tokens":
@@ -55,12 +77,14 @@ class CountCheck:
                 "batch_per_worker and set `count: declared`, or call orchestrator.step(samples=...) after each step."
             )
         self._warn(Note("probe.uncounted"))
-        return Timing([Step(step.time_s, step.wait_s, self._declared) for step in timing.steps], timing.wall_s)
+        return Timing([replace(step, samples=self._declared) for step in timing.steps], timing.wall_s)
 
-    def _compare(self, samples: set[int], counted_batch: int, loader_batch: int | None) -> None:
-        """Warn if no step's samples fit the declared batch or, with none declared, the loader's."""
+    def _compare(self, samples: set[int], counted_batch: int, counts: Sequence[Count]) -> None:
+        """Say if samples are not rows. Warn if no step fits the declared batch or, with none, if they are unsure."""
+        if any(count.basis == "sampler" and count.samples != count.rows for count in counts):
+            self._note(Note("probe.counted_by_sampler"))
         if self._declared:
             if self._declared not in samples and counted_batch != self._script.batch_per_worker:
                 self._warn(Note("probe.not_as_declared", counted=max(samples), declared=self._declared))
-        elif loader_batch and all(count % loader_batch for count in samples):
-            self._warn(Note("probe.not_as_loaded", counted=max(samples), loader_batch=loader_batch))
+        elif any(count.basis == "unsure" for count in counts):
+            self._warn(Note("probe.not_as_loaded", counted=max(samples)))

@@ -38,6 +38,7 @@ class _SeenStep:
     paused_s: float
     steps: int
     """More than one if a compiled call held several."""
+    generation_s: float
 
 
 def script_of(trial: Trial[Any]) -> Script:
@@ -90,9 +91,10 @@ class Probe:
         self._reporter = reporter
         self._leave = leave
         self._activity = Activity(self.stopwatch)
-        self._counts = CountCheck(self.script, self.workers_here, self.warn)
+        self._counts = CountCheck(self.script, self.workers_here, peers, self.note, self.warn)
         self._begun = False
         self._marked_by_script = False
+        self._generation_s = 0.0
         self._paused_until_last_step_s = 0.0
 
         self._activity.subscribe()
@@ -147,6 +149,8 @@ class Probe:
             timing = self._counts.checked(timing, counts, self.report, self._marked_by_script)
             if any(seen.paused_s for seen in done):
                 self.note(Note("probe.validation_left_out"))
+            if any(seen.generation_s for seen in done):
+                self.note(Note("probe.generates"))
         return timing
 
     def _waited_for_others_s(self, done: list[_SeenStep]) -> list[float]:
@@ -196,6 +200,7 @@ class Probe:
             self.instrument.begin(self, self.peers, self.stopwatch)
 
     def _step_seen(self, event: events.Stepped) -> None:
+        self._generation_s += event.generation_s
         if not self._marked_by_script:
             self._step(self._counts.in_unit(event.count, event.steps), event.steps)
 
@@ -226,9 +231,12 @@ class Probe:
         self.stopwatch.cancel_pause()
         wait_s, new_epoch = self._activity.end_step(is_first=not self.done)
         paused_s = self._take_paused_s()
-        self.done.append(_SeenStep(self.stopwatch.mark(), count, wait_s, paused_s, steps))
+        generation_s, self._generation_s = self._generation_s, 0.0
+        self.done.append(_SeenStep(self.stopwatch.mark(), count, wait_s, paused_s, steps, generation_s))
+        self.instrument.generated(generation_s)
         if self.journal:
             self.journal.step.validation_s = paused_s
+            self.journal.step.generation_s = generation_s
             self.journal.steps_at_once = max(self.journal.steps_at_once, steps)
         return self.instrument.step_done(count.samples, wait_s, new_epoch)
 
@@ -268,7 +276,8 @@ class Probe:
             wait_s = seen.wait_s
             if wait_s:
                 wait_s = self.stopwatch.waited_s(previous.mark, seen.mark, wait_s)
-            steps.append(Step(self.stopwatch.between(previous.mark, seen.mark), wait_s, seen.count.samples))
+            time_s = self.stopwatch.between(previous.mark, seen.mark)
+            steps.append(Step(time_s, wait_s, seen.count.samples, generation_s=seen.generation_s))
         return Timing(steps, sum(step.time_s for step in steps))
 
     def _all_ended_alike(self) -> bool:

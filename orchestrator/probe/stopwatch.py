@@ -115,5 +115,6 @@ def unrolled(timing: Timing, counts: Sequence[int]) -> Timing:
         wait_s = None if call.wait_s is None else call.wait_s / count
         for index in range(count):
             samples = (call.samples + index) // count  # These add up to the call's, whatever the remainder.
-            steps.append(Step(call.time_s / count, wait_s, samples, call.tokens // count, call.new_epoch))
+            generation_s = 0.0 if index else call.generation_s
+            steps.append(Step(call.time_s / count, wait_s, samples, call.tokens // count, call.new_epoch, generation_s))
     return Timing(steps, timing.wall_s)

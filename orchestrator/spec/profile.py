@@ -77,6 +77,8 @@ class ProfiledStep:
     lines: Lines = field(default_factory=dict)
     stack_samples: list[Sample] = field(default_factory=list)
     """In the order in which they were taken."""
+    generation_s: float = 0
+    """The part of its time in which the model made its own training data. Timed windows hold that too."""
 
     def spent_s(self, kind: Kind) -> float:
         """Return the time of all its lines of one kind."""

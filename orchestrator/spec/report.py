@@ -19,6 +19,8 @@ class Step:
     samples: int
     tokens: int = 0
     new_epoch: bool = False
+    generation_s: float = 0.0
+    """The part of its time in which the model made its own training data."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.peers import Peers
 from orchestrator.node.combine import combine
+from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
 from orchestrator.trial.trial import Outcome
 from tests.trials import make_trial, only_rank
@@ -72,3 +73,50 @@ def test_a_slow_start_serves_several_repeats(first_step_s, repeats):
     result = combine(process.trial, [Outcome(process, report, "")])
     found = [(each.measured.samples_per_s, len(each.diagnostics)) for each in (result, *result.more)]
     assert found == [(80, 2)] * repeats
+
+
+def cycles(lengths, generation_s=1.0, saving_every=None):
+    """Yield each step's time and generation. A cycle generates in its first step, after any checkpoint."""
+    for number, length in enumerate(itertools.cycle(lengths), 1):
+        checkpoint_s = 5 if saving_every and number % saving_every == 0 else 0
+        yield 0.125 + generation_s + checkpoint_s, generation_s
+        yield from [(0.125, 0)] * (length - 1)
+
+
+def result_of(steps, **settings):
+    process, reporter = only_rank(make_trial(**settings))
+    meter, training = process.trial.task.instrument(process, reporter, None, None), Training()
+    meter.begin(training, Peers(process), training)
+    for seconds, generation_s in steps:
+        training.time += seconds
+        meter.generated(generation_s)
+        if not meter.step_done(10, 0.0):
+            return combine(process.trial, [Outcome(process, reporter.report, "")])
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 64])
+@pytest.mark.parametrize("seconds", [None, 0.2])
+def test_every_window_holds_whole_cycles_of_collecting_and_learning(length, seconds):
+    result = result_of(cycles([length]), seconds=seconds, explain=True)
+    step_s = 0.125 + 1 / length
+    assert result.measured.samples_per_s == pytest.approx(10 / step_s)
+    assert [window.step_time_s for window in result.diagnostics] == pytest.approx([step_s] * 2)
+
+
+def test_cycles_of_unequal_length_are_timed_whole():
+    measured = result_of(cycles([7, 4, 6]), seconds=12).measured
+    generations = (measured.step_time_s - 0.125) * measured.steps
+    assert generations == pytest.approx(round(generations))
+    assert measured.step_time_s == pytest.approx(0.125 + 3 / 17, rel=0.05)
+
+
+def test_a_checkpoint_between_two_cycles_takes_no_generation_out_of_the_window():
+    measured = result_of(cycles([8], saving_every=5), seconds=30).measured
+    assert measured.step_time_s == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(("generation_s", "warns"), [(0.5, False), (30, True)])
+def test_data_that_is_generated_only_once_is_not_waited_for_without_end(generation_s, warns):
+    measured = result_of(cycles([10_000], generation_s), seconds=2).measured
+    assert measured.step_time_s == pytest.approx(0.125)
+    assert (Note("trial.no_whole_cycle") in measured.warnings) == warns

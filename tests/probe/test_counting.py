@@ -302,3 +302,51 @@ while True:
     optimizer.step()
 """
     assert measure(source=TORCH + OPTIMIZER + loop, count="tokens").measured.samples_per_step == 10
+
+
+PAIRS = "optimizer.zero_grad(); model(torch.cat([batch, -batch])).square().mean().backward(); optimizer.step()\n"
+
+
+def test_a_pair_is_one_sample_in_the_stored_batch(measure):
+    measured = measure(source=TORCH + OPTIMIZER + "for batch in batches():\n    " + PAIRS).measured
+    assert (measured.samples_per_step, measured.counted_batch, measured.warnings) == (6, 6, ())
+    assert "probe.counted_by_sampler" in codes(measured.notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("split", [False, True])
+def test_ranks_count_pairs_alike_where_one_fetches_for_all(measure, split):
+    loop = f"""
+import accelerate
+settings = accelerate.DataLoaderConfiguration(dispatch_batches=True, split_batches={split})
+accelerator = accelerate.Accelerator(dataloader_config=settings)
+model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+for batch in batches():
+    """
+    measured = measure(source=TORCH + OPTIMIZER + loop + PAIRS, workers=2).measured
+    assert measured.samples_per_step == (6 if split else 12)
+
+
+def test_a_count_that_the_loader_does_not_explain_is_flagged(measure):
+    measured = measure(source=PLAIN.replace("TensorDataset(x), 6", "x.view(40, 6, 16), 1")).measured
+    assert measured.samples_per_step == 6
+    assert Note("probe.not_as_loaded", counted=6) in measured.warnings
+
+
+def test_rollouts_are_timed_with_the_steps_that_learn_from_them(measure):
+    loop = """
+import time
+while True:
+    states = [torch.randn(6, 16)]
+    for _ in range(4):
+        with torch.no_grad():
+            states.append(model(states[-1]).tanh())
+        time.sleep(0.1)
+    for state in states:
+        optimizer.zero_grad(); model(state).square().mean().backward(); optimizer.step()
+"""
+    measured = measure(source=TORCH + OPTIMIZER + loop, workers=2, seconds=0.6).measured
+    assert (measured.samples_per_step, measured.steps % 5) == (12, 0)
+    assert 0.08 <= measured.step_time_s < 0.2
+    assert "probe.generates" in codes(measured.notes)
+    assert "probe.validation_left_out" not in codes(measured.notes)

@@ -1,4 +1,4 @@
-"""Counts the samples of a step, from the outermost forward passes that a backward pass went through."""
+"""Finds the batches of a step, and their rows, in the outermost forward passes that a backward pass went through."""
 
 import contextlib
 import itertools
@@ -13,6 +13,8 @@ import torch
 from orchestrator.frameworks.batches import arrays, map_arrays
 from orchestrator.hooks import events
 from orchestrator.hooks.torch.autograd import precision
+from orchestrator.hooks.torch.ledger import Ledger
+from orchestrator.hooks.torch.samples import Input, SampleJudge
 from orchestrator.hooks.torch.splitting import Splitting
 from orchestrator.measure.feed import digest
 
@@ -25,8 +27,7 @@ class _Pass:
     model: int
     batch: Hashable
     """Passes of one model with no fetch and no backward pass between them see one batch: two views, or time steps."""
-    samples: int
-    tokens: int
+    given: Input
     derived: bool
     """Whether its input came out of a model, as a generator's fakes or an encoder's features do."""
 
@@ -34,12 +35,13 @@ class _Pass:
 class SampleCounter:
     """Reads each forward pass's size from its first input, and hooks its outputs to learn whether it is trained on."""
 
-    def __init__(self, splitting: Splitting, declared_batch: int, count_tokens: bool) -> None:
-        self.loader_batch: int | None = None
+    def __init__(self, splitting: Splitting, ledger: Ledger, declared_batch: int, count_tokens: bool) -> None:
         self.precision: str | None = None
         self.digest: str | None = None
         """A hash of the first batch."""
         self._splitting = splitting
+        self._ledger = ledger
+        self._judge = SampleJudge(ledger)
         self._declared_batch = declared_batch
         self._count_tokens = count_tokens
         self._order = itertools.count()
@@ -57,16 +59,15 @@ class SampleCounter:
 
     def forward(self, model: Any, args: Any, kwargs: Any, output: Any, batch: Hashable, closely: bool) -> None:
         """Note an outermost forward pass. With `closely`, also read its precision and digest, which is slow."""
-        first = next(arrays([kwargs.get("input_ids"), args, kwargs]), None)
-        if first is not None and torch.is_grad_enabled():
+        if torch.is_grad_enabled():
+            first = first_input(args, kwargs)
             if closely:  # Reading the batch makes the host wait for the device.
                 self.digest = self.digest or digest(first)
             self._latest = _Pass(
                 order=next(self._order),
                 model=id(model),
                 batch=batch,
-                samples=self._listed_images(args, first) or self._samples(model, first),
-                tokens=self._tokens(model, first, kwargs),
+                given=Input() if first is None else self._size(model, first, args, kwargs),
                 derived=self._is_derived(first),
             )
             outputs = _with_gradients(output)
@@ -75,23 +76,19 @@ class SampleCounter:
             self._await_backward(self._latest, outputs)
         self._latest_output = _storage(output)
 
-    def take(self) -> events.Count:
+    def take(self, generates: bool) -> events.Count:
         """Return the samples and tokens trained on since the last call, and start a new count.
 
         Only one model counts, once for each batch: the first whose input did not come out of another model.
         """
         passes = self._take_passes()
+        passes = [one for one in passes if one.given.rows] or passes
         passes = [one for one in passes if not one.derived] or passes
         by_batch: dict[Hashable, _Pass] = {}
         for one in passes:
             if one.model == passes[0].model:
                 by_batch.setdefault(one.batch, one)
-        return events.Count(
-            samples=sum(one.samples for one in by_batch.values()),
-            tokens=sum(one.tokens for one in by_batch.values()),
-            batches=len(by_batch) or 1,
-            loader_batch=self.loader_batch,
-        )
+        return self._judge.count([one.given for one in by_batch.values()], generates)
 
     def set_aside(self) -> Callable[[], None]:
         """Take the passes so far out of the count, and return a function that counts them, on new batches each time."""
@@ -131,6 +128,11 @@ class SampleCounter:
         storage = _storage(first)
         return storage is not None and storage == self._latest_output
 
+    def _size(self, model: Any, first: Any, args: Any, kwargs: Any) -> Input:
+        rows = self._listed_images(args, first) or self._rows(model, first)
+        values = 0 if getattr(first, "is_nested", False) else math.prod(first.shape)
+        return Input(rows, self._tokens(model, first, kwargs), values)
+
     def _tokens(self, model: Any, first: Any, kwargs: Any) -> int:
         """Return the tokens of a pass, or 0 if it is no language model's and tokens were not asked for."""
         if getattr(first, "is_nested", False):
@@ -153,12 +155,12 @@ class SampleCounter:
 
     def _listed_images(self, args: Any, first: Any) -> int | None:
         """Return the batch size if the input is a list of one image a sample, as in detection. Else return None."""
-        batch = self.loader_batch
+        batch = self._ledger.batch_size
         if not args or not isinstance(args[0], list | tuple) or len(args[0]) != batch:
             return None
         return batch if len(first.shape) == 3 and first.shape[0] != batch else None
 
-    def _samples(self, model: Any, first: Any) -> int:
+    def _rows(self, model: Any, first: Any) -> int:
         if getattr(first, "is_nested", False):
             return int(first.size(0))
         shape = first.shape
@@ -172,7 +174,7 @@ class SampleCounter:
 
     def _batch_dimension(self, model: Any, shape: Any) -> int:
         """Return 1 if the model's input has its sequence first and its samples second, and otherwise 0."""
-        batch = self.loader_batch or self._declared_batch
+        batch = self._ledger.batch_size or self._declared_batch
         has_such_layers = any(map(_takes_sequences_first, model.modules()))
         reached_one_unchanged = tuple(shape[:2]) in self._sequence_first_shapes and shape[0] != batch
         if reached_one_unchanged or (has_such_layers and shape[1] == batch):
@@ -181,6 +183,11 @@ class SampleCounter:
         if has_such_layers and not batch and not self._sequence_first_shapes:
             events.emit(events.BatchDimensionInDoubt(counted_second=False))
         return 0
+
+
+def first_input(args: Any, kwargs: Any) -> Any:
+    """Return the tensor that stands for a pass's batch, or None if it was given none."""
+    return next(arrays([kwargs.get("input_ids"), args, kwargs]), None)
 
 
 def _takes_sequences_first(layer: Any) -> bool:

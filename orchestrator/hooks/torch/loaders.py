@@ -7,6 +7,8 @@ from typing import Any
 
 from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.hooks import builders, events
+from orchestrator.hooks.torch.ledger import Batch, Ledger, Reader
+from orchestrator.hooks.torch.samplers import SamplerSizes
 
 
 def source_of(loader: Any) -> Hashable:
@@ -38,16 +40,27 @@ class EpochIterator:
 
 
 class LoaderObserver:
-    """Emits `Fetched` when a `DataLoader` starts an epoch, and for each batch that it gives."""
+    """Emits `Fetched` when a `DataLoader` starts an epoch, and for each batch that it gives. It fills the ledger."""
 
     def __init__(self) -> None:
         self.fetches = 0
-        self.batch_size: int | None = None
-        """That of the loader which gave the latest batch."""
+        self.source: Hashable | None = None
+        """That of the latest batch."""
+        self.ledger = Ledger()
+        self.sizes = SamplerSizes()
+        self.shared_by = 1
+        """The ranks among which a dispatcher splits each batch."""
         self.loading_threads: set[int] = set()
         """The threads in which a loader is at work. Models that run there are its transforms."""
         builders.LOADER.follow()
+        builders.BATCH_DISPATCHER.after(Layer.OBSERVE, self._dispatcher_built)
         START_EPOCH.intercept(Layer.OBSERVE, self._start_epoch)
+
+    def _dispatcher_built(self, construction: builders.Construction) -> None:
+        dispatcher = construction.instance
+        self.ledger.dispatches = True
+        if dispatcher.split_batches:
+            self.shared_by = dispatcher.state.num_processes
 
     def _start_epoch(self, proceed: Any, loader: Any) -> "_ObservedEpoch":
         began = time.perf_counter()
@@ -60,20 +73,30 @@ class _ObservedEpoch(EpochIterator):
     def __init__(self, observer: LoaderObserver, loader: Any, inner: Any) -> None:
         super().__init__(loader, inner)
         self._observer = observer
+        self._reader = Reader(self._source)
+        self._samples: int | None = getattr(loader.batch_sampler, "batch_size", None)
+        """Those of the latest batch."""
 
     def __next__(self) -> Any:
         observer = self._observer
         began = time.perf_counter()
-        observer.loading_threads.add(threading.get_ident())
+        thread = threading.get_ident()
+        inside_loader = thread in observer.loading_threads
+        observer.loading_threads.add(thread)
         try:
             batch = next(self._inner)
         except BaseException:
+            observer.ledger.fetched(self._reader, None)
             events.emit(events.Fetched(None, began))
             raise
         finally:
-            observer.loading_threads.discard(threading.get_ident())
+            if not inside_loader:
+                observer.loading_threads.discard(thread)
         events.emit(events.Fetched(self._source, began, starts_epoch=not self._given))
         self._given += 1
         observer.fetches += 1
-        observer.batch_size = getattr(self._loader.batch_sampler, "batch_size", None)
+        observer.source = self._source
+        self._samples = observer.sizes.claim(batch, self._samples)
+        if self._samples and not inside_loader:
+            observer.ledger.fetched(self._reader, Batch.of(batch, max(1, self._samples // observer.shared_by)))
         return batch

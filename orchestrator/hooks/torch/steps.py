@@ -12,9 +12,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from orchestrator import job
 from orchestrator.entry_points import Layer
+from orchestrator.frameworks.batches import arrays
 from orchestrator.hooks import builders, events
 from orchestrator.hooks.torch.autograd import weights_behind
-from orchestrator.hooks.torch.counting import SampleCounter
+from orchestrator.hooks.torch.counting import SampleCounter, first_input
+from orchestrator.hooks.torch.generation import Generation, Pass
 from orchestrator.hooks.torch.graphs import Graphs
 from orchestrator.hooks.torch.loaders import LoaderObserver
 from orchestrator.hooks.torch.splitting import Splitting
@@ -36,12 +38,13 @@ class TorchObserver:
     def __init__(self, declared_batch: int = 0, count_tokens: bool = False) -> None:
         """Install the hooks. `declared_batch` helps find the batch dimension; `count_tokens` forces counting tokens."""
         self.splitting = Splitting()
-        self.counter = SampleCounter(self.splitting, declared_batch, count_tokens)
+        self._loaders = LoaderObserver()
+        self.counter = SampleCounter(self.splitting, self._loaders.ledger, declared_batch, count_tokens)
         self.graphs = Graphs(self.counter, lambda: self._inside_pass, self._announce_steps)
         self.weights: dict[int, Any] = {}
         """All that have been updated, by their ids."""
         self.loss: Any = None
-        self._loaders = LoaderObserver()
+        self._generation = Generation()
         self._pid = os.getpid()
         self._thread = threading.get_ident()
 
@@ -49,7 +52,6 @@ class TorchObserver:
         self._in_first_steps = True
         self._models: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trained_models: set[int] = set()
-        self._fetches_used = 0
         self._backward_passes = 0
         self._unscaled_loss: Any = None
 
@@ -118,22 +120,29 @@ class TorchObserver:
         if weight is None or in_loader:  # a loss, a metric, a frozen part or a transform
             return self._as_one_pass(call, model, *args, **kwargs)
         self._thread = threading.get_ident()
-        self._announce_forward(model, id(weight))
+        first = first_input(args, kwargs)
+        self._announce_forward(model, id(weight), first)
         output = self._as_one_pass(call, model, *args, **kwargs)
+        if self._generation.traces_pass:
+            self._generation.inferred(first, next(arrays(output), None), self._loaders.source, self._loaders.fetches)
         batch = (self._loaders.fetches, self._backward_passes, self.splitting.micro_batches)
         closely = self._is_early() and not self.graphs.capturing
         self.counter.forward(model, args, kwargs, output, batch, closely)
         return output
 
-    def _announce_forward(self, model: Any, key: int) -> None:
-        """Emit `TrainingPass` or `InferencePass` for a forward pass.
+    def _announce_forward(self, model: Any, key: int, first: Any) -> None:
+        """Emit `TrainingPass` or `InferencePass` for a forward pass with this first input, unless it generates.
 
         `key` identifies the model by the id of a weight, so it is the same with or without wrappers.
         """
         evaluating = not model.training and key in self._trained_models
         if evaluating or not torch.is_grad_enabled():
-            self.graphs.when_run(partial(self._inference_began, key, evaluating))
+            seen = Pass(key, first, evaluating, time.perf_counter())
+            if self.graphs.capturing or not self._generation.is_generation(seen):
+                self.graphs.when_run(partial(self._inference_began, key, evaluating))
             return
+        if not self.graphs.capturing:
+            self._generation.training(first, self._loaders.source, self._loaders.fetches)
         self.graphs.when_run(self._training_began)
         self._models[id(model)] = model
         if model.training:
@@ -141,14 +150,16 @@ class TorchObserver:
 
     def _inference_began(self, key: int, evaluating: bool) -> None:
         events.emit(events.InferencePass(key, time.perf_counter(), evaluating))
-        if self._steps:  # What was fetched for this pass says nothing of the training loader.
-            self._fetches_used = self._loaders.fetches
+        self._loaders.ledger.inference(evaluating)
 
     def _training_began(self) -> None:
         events.emit(events.TrainingPass(time.perf_counter()))
-        if self._fetches_used != self._loaders.fetches:
-            self._fetches_used = self._loaders.fetches
-            self.counter.loader_batch = self._loaders.batch_size
+        self._loaders.ledger.training()
+
+    def _backward_began(self) -> None:
+        self._generation.backward()
+        events.emit(events.BackwardBegan())
+        self._training_began()
 
     def _as_one_pass(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a function, and treat the modules that it calls as inner layers, not as new forward passes."""
@@ -166,7 +177,7 @@ class TorchObserver:
             original(tensors, *args, **kwargs)
             return
         self.graphs.hold_backward |= self.graphs.capturing
-        self.graphs.when_run(_announce_backward)
+        self.graphs.when_run(self._backward_began)
         self._as_one_pass(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
         self._backward_passes += 1
         self._ready_optimizer = None
@@ -257,18 +268,14 @@ class TorchObserver:
 
     def _announce_steps(self, steps: int) -> None:
         self._steps += steps
-        events.emit(events.Stepped(self.counter.take(), steps))
+        count = self.counter.take(generates=bool(self._generation.models))
+        events.emit(events.Stepped(count, steps, self._generation.take_seconds()))
 
     def _step_marked(self, _samples: int) -> None:
         self._marked_steps += 1
 
     def _is_early(self) -> bool:
         return max(self._steps, self._marked_steps) < FIRST_STEPS
-
-
-def _announce_backward() -> None:
-    events.emit(events.BackwardBegan())
-    events.emit(events.TrainingPass(time.perf_counter()))
 
 
 def _is_scalar(value: Any) -> bool:

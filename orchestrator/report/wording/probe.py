@@ -23,7 +23,10 @@ WARNINGS: dict[str, Wording] = {
         "A process trained on {counted} samples a step, where the sweep declares {declared}; the count is used. "
         "Check the script's batch flag and grad_accumulation. If the count is wrong: " + _WAYS_OUT
     ),
-    "not_as_loaded": "The model saw {counted} rows a step, but its loader's batch is {loader_batch}. " + _WAYS_OUT,
+    "not_as_loaded": (
+        "The count of {counted} samples a step is uncertain: it is unclear how the model's rows come of the batches "
+        "that its loader gives. " + _WAYS_OUT
+    ),
     "slow_reports": (
         "ray.train.report held up training: Ray takes one report about every 2 s. That time is counted, and "
         "makes short windows noisy. Report less often."
@@ -48,6 +51,14 @@ REMARKS: dict[str, Wording] = {
     "flag_set": "The script's {flag} was set to {count}.",
     "own_ray_trainer": "The script ran on its own Ray Train trainer, with the trial's workers and without checkpoints.",
     "sequences_first": "The model takes sequences first, so samples were counted along the second dimension.",
+    "counted_by_sampler": (
+        "Samples are those that the loader's sampler handed out, such as pairs, graphs or packed documents, and not "
+        "the rows that the model saw."
+    ),
+    "generates": (
+        "The model generates its own training data. That time is part of the step, and a sample counts each time "
+        "that it is trained on."
+    ),
     "validation_left_out": "Validation is left out of the steady figure.",
     "no_data_loader": "The script's batches come from no DataLoader, so data loading is part of compute.",
     "partly_explained": _partly_explained,

@@ -24,6 +24,10 @@ WARNINGS: dict[str, Wording] = {
     ),
     "pauses_in_whole_run": "Training pauses now and then. The whole run counts that, and samples_per_s leaves it out.",
     "drifting": "The step time was still changing while it was timed. `explain` would watch for longer, and wait.",
+    "no_whole_cycle": (
+        "The script generated its training data before its first step, and not again while it was timed. If it does "
+        "so later, throughput reads high."
+    ),
     "window_cut_short": (
         "The script ended before the usual window did, so only its last steps were timed. Let it train longer."
     ),

@@ -1,0 +1,102 @@
+"""What the hooks take for a sample, and for generation, in the loops of `scripts/loops.py`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TWO_EPOCHS = [6, 6, 6, 2] * 2
+EVERY_THIRD = [True, False, False] * 3
+
+
+@pytest.fixture(scope="module")
+def seen():
+    """Gives one field of each of a loop's steps."""
+    script = Path(__file__).parent / "scripts" / "loops.py"
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    ended = subprocess.run([sys.executable, script], capture_output=True, text=True, env=one_thread)
+    assert ended.returncode == 0, ended.stderr
+    loops = json.loads(ended.stdout.splitlines()[-1])
+
+    def column(loop, field):
+        assert isinstance(loops[loop], list), loops[loop]
+        return [step[field] for step in loops[loop]]
+
+    return column
+
+
+@pytest.mark.parametrize(
+    ("loop", "samples"),
+    [
+        ("pairs", TWO_EPOCHS),
+        ("pairs_from_persistent_workers", TWO_EPOCHS),
+        ("pairs_fetched_ahead", TWO_EPOCHS),
+        ("pairs_with_a_reference_model", TWO_EPOCHS),
+        ("pairs_with_validation", TWO_EPOCHS),
+        ("pairs_with_accumulation", [6, 6, 6, 2]),
+        ("two_passes_over_one_batch", TWO_EPOCHS),
+        ("packed_by_the_loader", TWO_EPOCHS),
+        ("packed_in_the_loop", TWO_EPOCHS),
+        ("packed_to_a_token_budget", [9, 5, 4, 2]),
+        ("graphs", TWO_EPOCHS),
+        ("nodes_of_graphs", TWO_EPOCHS),
+        ("every_other_batch", [2] * 5),
+    ],
+)
+def test_a_sample_is_what_the_sampler_handed_out(seen, loop, samples):
+    assert seen(loop, "samples") == samples
+    assert set(seen(loop, "basis")) == {"sampler"}
+    assert not any(seen(loop, "generated"))
+
+
+@pytest.mark.parametrize(
+    ("loop", "rows", "basis"),
+    [
+        ("a_ranks_slice", 1, "rows"),
+        ("no_batching", 5, "rows"),
+        ("a_loader_only_for_validation", 12, "rows"),
+        ("batches_made_by_the_data_set", 5, "unsure"),
+        ("batches_joined_in_the_loop", 4, "unsure"),
+    ],
+)
+def test_rows_count_where_the_sampler_does_not_tell(seen, loop, rows, basis):
+    assert set(seen(loop, "samples")[1:]) == {rows}
+    assert seen(loop, "basis")[-1] == basis
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "rollouts",
+        "rollouts_in_eval_mode",
+        "rollouts_that_begin_before_the_loop",
+        "rollouts_through_a_loader",
+        "completions_of_prompts",
+    ],
+)
+def test_passes_that_make_the_training_data_are_generation(seen, loop):
+    assert seen(loop, "generated") == EVERY_THIRD
+    assert seen(loop, "samples") == [4] * 9
+    assert not any(seen(loop, "inferred")[4:])
+
+
+def test_test_episodes_are_told_from_rollouts_by_the_same_function(seen):
+    assert seen("rollouts_and_test_episodes", "generated") == EVERY_THIRD
+    assert seen("rollouts_and_test_episodes", "inferred") == EVERY_THIRD
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "validation_first",
+        "validation_on_the_training_tensor",
+        "validation_on_the_training_loader",
+        "validation_on_windows_of_the_training_text",
+    ],
+)
+def test_validation_before_the_first_step_is_not_generation(seen, loop):
+    assert not any(seen(loop, "generated")[1:])
+    assert seen(loop, "inferred") == EVERY_THIRD
