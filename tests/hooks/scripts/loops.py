@@ -22,7 +22,8 @@ vectors = torch.randn(20, 8)
 documents = [torch.randint(1, 50, (length,)) for length in range(5, 25)]
 model = nn.Linear(8, 8)
 language_model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50))
-optimizer = torch.optim.SGD([*model.parameters(), *language_model.parameters()], 1e-3)
+weights = [*model.parameters(), *language_model.parameters()]
+optimizer = torch.optim.SGD(weights, 1e-3)  # Its imports are paid once, before the forks.
 
 
 def loop(function):
@@ -291,7 +292,9 @@ def observe(name, results):
         steps.append({**event.count._asdict(), "generated": event.generation_s > 0, "inferred": bool(inferred)})
         inferred.clear()
 
+    global optimizer
     TorchObserver()
+    optimizer = torch.optim.SGD(weights, 1e-3)
     events.subscribe(events.Stepped, stepped)
     events.subscribe(events.InferencePass, inferred.append)
     try:
