@@ -33,6 +33,11 @@ class Anatomy:
             samples = list(self._path(step))
             self.lines_by_step.append(lines_of(samples) if samples else step.ranks[self.last_rank(step)].lines)
             on_path += [sample.scaled(1 / len(timeline.plain)) for sample in samples]
+        if timeline.cycles:  # The steps that generate need not be plain, and whole cycles must be averaged.
+            on_path = [sample for sample in on_path if sample.phase != "generation"]
+            for index in timeline.cycles:
+                generating = (sample for sample in self._path(timeline.steps[index]) if sample.phase == "generation")
+                on_path += [sample.scaled(1 / len(timeline.cycles)) for sample in generating]
         self.samples = list(_with_loaders_work(merged_samples(on_path), ranks))
         """Those of an average step."""
 

@@ -37,7 +37,7 @@ def price(ranks: Sequence[RankProfile], timed: range | None = None) -> tuple[Who
     priced = _priced_by_kind(timeline, of_branches, periods)
     work = [piece for of_kind in priced.values() for piece in _placed(of_kind, timeline)]
     costs_s = {kind: _cost_s(of_kind.work) for kind, of_kind in priced.items()}
-    whole_s = timeline.usual_s + sum(costs_s.values())
+    whole_s = timeline.usual_s + timeline.generation_s + sum(costs_s.values())
 
     hastened = {index for index, step in enumerate(timeline.steps) if periods and step.validates_or_saves}
     recurs = {step for of_kind in priced.values() for step in of_kind.weights}
@@ -47,7 +47,7 @@ def price(ranks: Sequence[RankProfile], timed: range | None = None) -> tuple[Who
         watched_s=sum(step.wall_s for step in timeline.steps[: timeline.count]),
         settled_steps=timeline.settled,
         drift=timeline.drift,
-        uneven=timeline.uneven,
+        uneven=timeline.uneven and not timeline.cycles,  # Cutting an epoch may cut a cycle, and so lengthen its steps.
         step_time_s=timed_s,
         recurring_s=whole_s - timed_s,
         validation_s=costs_s["validation"],
@@ -212,5 +212,5 @@ def _timed_step_s(timeline: Timeline, recurs: Collection[int], timed: range | No
         if index in not_timed and index in recurs:
             continue
         usual_s = step.training_s if index in plain else timeline.usual_s
-        held_s.append(step.wall_s - step.stopped_clock_s - usual_s if index in recurs else 0.0)
-    return timeline.usual_s + fmean(held_s or [0.0])
+        held_s.append(step.wall_s - step.stopped_clock_s - step.generation_s - usual_s if index in recurs else 0.0)
+    return timeline.usual_s + timeline.generation_s + fmean(held_s or [0.0])

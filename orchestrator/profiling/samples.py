@@ -36,10 +36,12 @@ class SampleReader:
         """The phase of code that shows none itself, such as a loss: it goes by where the step has got to."""
         self._sees_forward = False
         self._in_backward = False
+        self._generating = False
         self._calls_at_pass: set[tuple[int, int]] = set()
         self._handover: Place | None = None
         events.subscribe(events.BackwardBegan, self._backward_began)
         events.subscribe(events.TrainingPass, self._pass_began)
+        events.subscribe(events.GenerationBegan, self._generation_began)
 
     def read(
         self, frames: list[FrameType], seconds: float, validating: bool = False, loop: Collection[CodeType] = ()
@@ -47,6 +49,8 @@ class SampleReader:
         """Return the sample for a stack. `loop` is as in `stacks.charged`."""
         lines = tuple(sorted(stacks.charged(frames, validating, loop, self._handover)))
         phase = "other" if validating else phase_of(frames, self._elsewhere)
+        if self._generating and not validating:
+            phase = "generation"
         stage = _stage(frames) or ("overhead" if phase == "other" else None)
         path = path_of(frames, self._folder)
         # The queue is read last and only where it matters, since the thread runs on meanwhile.
@@ -67,7 +71,11 @@ class SampleReader:
         self._calls_at_pass = set()
         self._left_forward()
 
+    def _generation_began(self, _: events.GenerationBegan) -> None:
+        self._generating = True
+
     def _pass_began(self, _: events.TrainingPass) -> None:
+        self._generating = False
         if self._in_backward:  # A backward pass is announced as a training pass too.
             self._in_backward = False
         else:

@@ -63,6 +63,12 @@ def _lines(anatomy: Anatomy, timeline: Timeline, weights: Mapping[Kind, Weights]
         _charge_recurring(lines, step, step_weights, usual_lines)
     if not anatomy.samples:
         return lines
+    # Generation comes in few steps, and is no pause.
+    generating = lines_of(sample for sample in anatomy.samples if sample.phase == "generation")
+    for (place, kind), seconds in lines_of(anatomy.samples).items():
+        if (place, kind) in generating and kind == "compute":
+            lines.pop((place, "pause"), None)
+            lines[place, kind] = seconds
     # Only the samples tell what the loader's workers were running while training waited for them.
     loading = {line: seconds for line, seconds in lines_of(anatomy.samples).items() if line[1] == "input"}
     return {line: seconds for line, seconds in lines.items() if line[1] != "input"} | loading

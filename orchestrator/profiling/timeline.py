@@ -45,9 +45,13 @@ class JointStep:
         return max(0.0, self.stopped_clock_s - self.checkpoint_s)
 
     @property
+    def generation_s(self) -> float:
+        return min(max(step.generation_s for step in self.ranks), self.wall_s)
+
+    @property
     def training_s(self) -> float:
-        """The step's time less validation and checkpoints."""
-        return self.wall_s - self.validation_s - self.checkpoint_s
+        """The step's time less validation, checkpoints and generation."""
+        return self.wall_s - self.validation_s - self.checkpoint_s - self.generation_s
 
     @property
     def validates_or_saves(self) -> bool:
@@ -71,6 +75,11 @@ class Timeline:
         """The steps in which the profile made a branch run."""
         marked = self.forced.union(marked)
         self.later = range(FIRST_STEPS, self.count)
+        generating = [index for index, step in enumerate(self.steps) if step.generation_s]
+        self.cycles = range(generating[0] + 1, generating[-1] + 1) if generating else range(0)
+        """The steps of whole cycles of generating and learning."""
+        self.generation_s = fmean([self.steps[index].generation_s for index in self.cycles] or [0.0])
+        """What generation adds to each step. The trials time that too, so it is no recurring work."""
         self.paused = pauses([self._as_timed(rank) for rank in ranks])
         self.epoch_starts = [index for index in self.later if self.steps[index].new_epoch]
         self.has_loader_epochs = bool(self.epoch_starts or ranks[0].epoch_steps)
@@ -99,7 +108,13 @@ class Timeline:
     def _as_timed(self, rank: RankProfile) -> list[Step]:
         """Return a rank's steps as a timed window would have seen them."""
         return [
-            Step(step.wall_s - joint.stopped_clock_s, step.wait_s, step.samples, new_epoch=step.new_epoch)
+            Step(
+                step.wall_s - joint.stopped_clock_s,
+                step.wait_s,
+                step.samples,
+                new_epoch=step.new_epoch,
+                generation_s=step.generation_s,
+            )
             for step, joint in zip(rank.steps, self.steps, strict=False)
         ]
 

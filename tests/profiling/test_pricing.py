@@ -69,3 +69,13 @@ def test_waiting_is_charged_to_what_the_late_rank_was_doing():
 def test_bursts_from_slow_loader_workers_are_not_pauses():
     assert not pauses([[Step(STEP_S + (n % 8 == 0), float(n % 8 == 0), 8) for n in range(40)]])
     assert pauses([[Step(STEP_S + (n % 8 == 0), 0, 8) for n in range(40)]]) == {0, 8, 16, 24, 32}
+
+
+@pytest.mark.parametrize("epoch", [None, 8])
+@pytest.mark.parametrize("count", [60, 65])
+def test_generation_is_part_of_the_step_and_is_not_added_to_it_again(count, epoch):
+    rank = watched(count, lambda n: 0.8 * (n % 8 == 0), epoch=epoch)
+    for step in rank.steps[::8]:
+        step.generation_s = 0.8
+    row, _ = price([rank])
+    assert (row.step_time_s, row.recurring_s, row.uneven) == (pytest.approx(STEP_S + 0.1), pytest.approx(0), False)
