@@ -20,6 +20,10 @@ ROWS = {
     "steps": "One row per trial, rank and step.",
     "diagnostics": "One row per trial, window and rank: the runs that explain a shortfall. They enter no curve.",
     "fixes": "One row per trial of a remedy, from `try_fixes`. It has every column of `trials.parquet`, and these.",
+    "experiments": (
+        "One row per trial of [an experiment on a setting](settings.md). It has every column of `trials.parquet`, and "
+        "these. Its `loss` is the third step's, and its `weights` are how far they had moved by then."
+    ),
     "whole_run": "One row per point that was watched: [what recurs](whole-run.md) between its steps.",
     "sites": "One row per watched point, line of your source, and kind of work.",
     "blamed": "One row per point and site that an experiment, a trace or a look at the environment found.",
@@ -39,7 +43,7 @@ def page() -> str:
         "A value that is not known is null.",
     ]
     for table, columns in schema.TABLES.items():
-        own = [column for column in columns if table != "fixes" or column not in schema.TRIALS]
+        own = [column for column in columns if table not in ("fixes", "experiments") or column not in schema.TRIALS]
         lines += ["", f"## {table}.parquet", "", ROWS[table], "", "| Column | Type | Meaning |", "|---|---|---|"]
         lines += [f"| `{column.name}` | {TYPES[column.type]} | {column.doc} |" for column in own]
     return "\n".join(lines) + "\n"

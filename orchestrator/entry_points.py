@@ -78,6 +78,7 @@ class _Chain:
 
 
 MAKE_FOLDER = EntryPoint("os:mkdir")
+SET_VARIABLE = EntryPoint("os:_Environ.__setitem__")
 MODULE_CODE = EntryPoint("importlib.machinery:SourceFileLoader.get_code")
 
 INIT_PROCESS_GROUP = EntryPoint("torch.distributed:init_process_group")

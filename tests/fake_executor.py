@@ -16,6 +16,7 @@ from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.profile import WholeRunRow
 from orchestrator.spec.result import LinkRow, Measurements, StepRow, TimeResult
 from orchestrator.sweep.reading import read_sweep
+from orchestrator.tuning.experiments.blame import blame_settings
 from orchestrator.tuning.try_fixes import try_fixes
 
 HARDWARE = Hardware("node", "Linux", "a processor", 8, 2**34, {"torch": "2.13", "tensorflow": "2.22"})
@@ -105,6 +106,6 @@ def run_on(executor, sweep, output, *settings, retry_failed=False, said=None):
             retry_failed,
             held,
             word,
-            follow_up=try_fixes,
+            follow_ups=(blame_settings, try_fixes),
         )
     return read_tables(Folder(output)).trials

@@ -80,7 +80,14 @@ class CurveFinding:
     """Something worth knowing about a curve that its speed-ups do not show."""
 
     kind: Literal[
-        "waits_for_data", "slow_input", "same_samples", "start_up", "separate_experiments", "overhead", "library_time"
+        "waits_for_data",
+        "slow_input",
+        "same_samples",
+        "start_up",
+        "separate_experiments",
+        "overhead",
+        "library_time",
+        "unused_parameters",
     ]
     text: Note
     workers: int

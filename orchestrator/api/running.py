@@ -59,6 +59,7 @@ def run_with(
             from orchestrator.results.store import read_tables
             from orchestrator.runner.loop import run_sweep
             from orchestrator.runner.resuming import check_folder
+            from orchestrator.tuning.experiments.blame import blame_settings
             from orchestrator.tuning.try_fixes import try_fixes
 
             folder = Folder(lasting_output(os.fspath(output) if output else None, sweep.name))
@@ -67,7 +68,8 @@ def run_with(
             with ProgressDisplay() as progress:
                 progress.say(Note("progress.using", executor=str(executor)))
                 wait_for_nodes(executor, sweep, progress.say)
-                run_sweep(sweep, folder, executor, progress, retry_failed, held, word, rehearsals, try_fixes)
+                follow_ups = (blame_settings, try_fixes)
+                run_sweep(sweep, folder, executor, progress, retry_failed, held, word, rehearsals, follow_ups)
         results = Results(read_tables(folder), folder)
         write_report(results.tables, folder, results.summary())
     return results

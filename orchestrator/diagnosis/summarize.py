@@ -12,6 +12,7 @@ from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.stored_profile import priced_alike, stored_profiles
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.whole_run import with_whole_run
+from orchestrator.diagnosis.environment import with_environment
 from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
 from orchestrator.diagnosis.merging import with_blamed_sites
 from orchestrator.diagnosis.profile_costs import with_profile_costs
@@ -24,6 +25,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     curve_rows = split(tables.trials)
     curves = _diagnose(tables, curve_rows, min_efficiency)
     curves = with_fixes(curves, tables)
+    curves = with_environment(tables.trials, curves)
     curves = _with_disturbances(tables, curve_rows, curves)
     noun = tables.worker_noun
     return Summary(

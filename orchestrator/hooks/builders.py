@@ -52,6 +52,19 @@ class Construction:
             return bound.arguments | bound.kwargs
         return {}
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The default of each argument that has one."""
+        return defaults_of(self._function)
+
+    def set_argument(self, name: str, value: Any) -> None:
+        """Change an argument, whether it was passed by keyword or by position."""
+        position = list(inspect.signature(self._function).parameters).index(name)
+        if name not in self.kwargs and position < len(self.args):
+            self.args[position] = value
+        else:
+            self.kwargs[name] = value
+
     @contextlib.contextmanager
     def by_name(self) -> Iterator[dict[str, Any]]:
         """Yield the present arguments in a dict by name, however they were passed, and keep the changes to it."""
@@ -59,6 +72,15 @@ class Construction:
         yield bound.arguments
         self.args = list(bound.args)
         self.kwargs = bound.kwargs
+
+
+def defaults_of(function: Any) -> dict[str, Any]:
+    """Return the defaults in a function's signature, or none if Python cannot read it."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
 Listener = Callable[[Construction], object]
@@ -163,6 +185,8 @@ FUSABLE_OPTIMIZER = Builder("optimizer", *(f"torch.optim:{name}.__init__" for na
 
 # Each subclass of the arguments has a constructor of its own, and all of those end here.
 TRAINING_ARGUMENTS = Builder("hugging_face", "transformers.training_args:TrainingArguments.__post_init__")
+HUGGING_FACE_TRAINER = Builder("hugging_face_trainer", "transformers.trainer:Trainer.__init__")
+ACCELERATOR = Builder("accelerator", "accelerate.accelerator:Accelerator.__init__")
 BATCH_DISPATCHER = Builder("dispatcher", "accelerate.data_loader:DataLoaderDispatcher.__init__")
 
 LIGHTNING_TRAINER = Builder("lightning", *_in_lightning("trainer.trainer:Trainer.__init__"))

@@ -38,10 +38,15 @@ _origins: dict[str, dict[CallSpan | None, Origin]] = {}
 
 def here(kind: str) -> Origin:
     """Return the `Origin` of the innermost user's call on the stack, numbering it if it is new for this `kind`."""
-    frames = users_frames()
-    span = span_of(frames[0]) if frames else None
+    span = users_call()
     known = _origins.setdefault(kind, {})
     return known.setdefault(span, Origin(kind, len(known), span))
+
+
+def users_call() -> CallSpan | None:
+    """Return the position of the innermost call on the stack that the user's code makes."""
+    frames = users_frames()
+    return span_of(frames[0]) if frames else None
 
 
 def first(kind: str) -> Origin | None:

@@ -9,7 +9,7 @@ from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import framework_of
 from orchestrator.frameworks import CLUSTER_VARIABLES, TORCH
 from orchestrator.guard import caches, plan
-from orchestrator.spec.launch import THREAD_VARIABLES, Launch, without_variables
+from orchestrator.spec.launch import THREAD_VARIABLES, UNSET, Launch, without_variables
 from orchestrator.trial.target import Script
 from orchestrator.trial.trial import Trial
 
@@ -59,6 +59,7 @@ def launcher_variables(trial: Trial[Any], launch: Launch, sweep_folder: Path) ->
     if launch.env.get("OMP_NUM_THREADS"):  # Our limits on the other thread pools would overrule it.
         env |= dict.fromkeys(THREAD_VARIABLES, launch.env["OMP_NUM_THREADS"])
     env |= launch.env
+    env |= {name: value for name, value in trial.resources.env.items() if value == UNSET}
 
     python_path = (os.environ | env).get("PYTHONPATH")
     if python_path:  # The launcher works in another folder.

@@ -21,7 +21,7 @@ from orchestrator.guard import entry as guard
 from orchestrator.guard.trial import TrialGuard
 from orchestrator.node import child
 from orchestrator.node.preloading import forget_unfinished_packages, forgetting_if_it_reads_a_rank
-from orchestrator.spec.launch import CORES_VARIABLE
+from orchestrator.spec.launch import CORES_VARIABLE, UNSET
 from orchestrator.trial.frames import PACKAGE
 
 
@@ -58,7 +58,7 @@ class Launcher:
         with self.log.open("ab") as output, launchers_end:
             self._process = subprocess.Popen(
                 python_calling(__name__, "serve", launchers_end.fileno(), *folders),
-                env=env,
+                env={name: value for name, value in env.items() if value != UNSET},
                 cwd=trial_guard.scratch,  # A library may write where it is imported.
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -4,14 +4,16 @@ import math
 import statistics
 import time
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.frameworks.clocks import Clock
 from orchestrator.measure.instrument import Instrument, Steps, Training
 from orchestrator.measure.peers import Peers
 from orchestrator.profiling.journal import Journal
+from orchestrator.settings.watch import SettingsWatch
 from orchestrator.spec.profile import Kind, ProfiledStep, RankProfile
 from orchestrator.spec.report import Report, Step, Timing
+from orchestrator.spec.setting import SettingsSeen
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
 
@@ -24,13 +26,17 @@ class ProfileReport(Report):
     """What the profiler found on one rank."""
 
     profile: RankProfile | None = None
+    settings: SettingsSeen = field(default_factory=SettingsSeen)
 
 
 class Profiler(Instrument):
     """Records each step's time and stack samples, until every rank has run as long as the journal's schedule asks."""
 
-    def __init__(self, process: Process, reporter: Reporter, journal: Journal) -> None:
+    def __init__(
+        self, process: Process, reporter: Reporter, journal: Journal, settings: SettingsWatch | None = None
+    ) -> None:
         super().__init__(process, reporter)
+        self._settings = settings
         self.journal = journal
 
     def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
@@ -95,6 +101,8 @@ class Profiler(Instrument):
             self._take_device_times()
         report.peak_memory_bytes = self._clock.peak_memory_bytes()
         report.profile = self.journal.closed()
+        if self._settings:
+            report.settings = self._settings.seen()
         report.status = "ok"
         self._reporter.save()
 

@@ -9,6 +9,7 @@ from orchestrator.profiling.branches import Branches, Offer, Round
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.profiler import Profiler, ProfileReport
 from orchestrator.profiling.timeline import FIRST_STEPS
+from orchestrator.settings.watch import SettingsWatch
 from orchestrator.spec.report import Step, Timing
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.trial import Process
@@ -29,10 +30,16 @@ class RareWorkProfiler(Profiler):
     """A profiler that makes rare branches run, one round at a time, and waits for what it has seen once to recur."""
 
     def __init__(
-        self, process: Process, reporter: Reporter, journal: Journal, branches: Branches, patience_s: float
+        self,
+        process: Process,
+        reporter: Reporter,
+        journal: Journal,
+        branches: Branches,
+        patience_s: float,
+        settings: SettingsWatch | None = None,
     ) -> None:
         """A forced branch that takes over `patience_s` ends the process, since the ranks may be deadlocked."""
-        super().__init__(process, reporter, journal)
+        super().__init__(process, reporter, journal, settings)
         journal.branches = self._branches = branches
         self._report: RareWorkReport = reporter.report
         self._patience_s = patience_s

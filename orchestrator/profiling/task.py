@@ -13,11 +13,14 @@ from orchestrator.profiling.line_counts import joined_counts
 from orchestrator.profiling.pricing import price
 from orchestrator.profiling.rare import RareWorkProfiler, RareWorkReport
 from orchestrator.profiling.sites import step_stacks
+from orchestrator.settings import suspects
+from orchestrator.settings.watch import SettingsWatch
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.line_count import LineCount
 from orchestrator.spec.profile import Schedule, SiteRow, WholeRunRow
 from orchestrator.spec.report import Report
 from orchestrator.spec.result import Result
+from orchestrator.spec.setting import SettingsSeen
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.target import Script, Target
 from orchestrator.trial.trial import Outcome, Process, Trial
@@ -35,6 +38,7 @@ class ProfileResult(Result):
     line_counts: list[LineCount] = field(default_factory=list)
     forcing: tuple[str, ...] = ()
     """If it failed while branches were being forced: the keys of their counters."""
+    settings: SettingsSeen = field(default_factory=SettingsSeen)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ class ProfileTask(TrainingTask[ProfileResult]):
     def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
         journal = Journal(self.schedule, reporter.folder, folder, counts_lines=True)
         branches = Branches(journal.profile, self.schedule, folder, self.spared)
-        return RareWorkProfiler(process, reporter, journal, branches, self.patience_s)
+        settings = SettingsWatch(process, reporter, home, folder) if process.trial.target.is_users_code else None
+        return RareWorkProfiler(process, reporter, journal, branches, self.patience_s, settings)
 
     def failed(self, result: ProfileResult, outcomes: Sequence[Outcome]) -> ProfileResult:
         forcing = {key for outcome in outcomes for key in getattr(outcome.report, "forcing", ())}
@@ -73,12 +78,14 @@ class ProfileTask(TrainingTask[ProfileResult]):
             return ProfileResult("oom", error)
         profiles = [rank.report.profile for rank in ranks]
         whole_run, sites = price(profiles, self.timed)
+        stacks = step_stacks(profiles) if whole_run else []
         return ProfileResult(
             "ok",
             whole_run=whole_run,
             sites=sites,
             peak_memory_bytes=peak_bytes,
-            stacks=step_stacks(profiles) if whole_run else [],
+            stacks=stacks,
+            settings=suspects.of_trial(ranks, stacks),
             line_counts=joined_counts(profiles),
         )
 

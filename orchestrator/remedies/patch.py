@@ -12,6 +12,7 @@ from orchestrator.remedies import no_sync
 from orchestrator.remedies.remedy import Change
 from orchestrator.remedies.source import Source, Unsafe
 from orchestrator.secrets import Listing
+from orchestrator.spec.setting import RESET
 from orchestrator.spec.tuning import Built, Edit, Survey, digest
 
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
@@ -81,6 +82,9 @@ def _write(source: Source, edit: Edit, built: Built) -> None:
     call = source.call(built.at)
     if edit.kind == "accumulation":
         no_sync.write(source, call, built)
+        return
+    if edit.kind.startswith(RESET) and not edit.keyword:
+        source.drop(call)
         return
     if (edit.keyword or edit.kind == "ddp") and built.called not in source.names_of(call):
         raise Unsafe  # A library makes the call, on the user's behalf.

@@ -11,7 +11,8 @@ import libcst.matchers as m
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider, QualifiedNameProvider
 
 from orchestrator.remedies.arguments import index_of, with_argument
-from orchestrator.spec.tuning import Call, digest
+from orchestrator.spec.setting import Call
+from orchestrator.spec.tuning import digest
 
 
 class Unsafe(Exception):
@@ -27,6 +28,7 @@ class Source(cst.CSTTransformer):
         self._positions = self._tree.resolve(PositionProvider)
         self._parents = self._tree.resolve(ParentNodeProvider)
         self._call_edits: dict[cst.CSTNode, list[Callable[[cst.Call], cst.Call]]] = defaultdict(list)
+        self._dropped: set[cst.CSTNode] = set()
         self._before: dict[cst.CSTNode, list[Any]] = defaultdict(list)
         self._after: dict[cst.CSTNode, list[Any]] = defaultdict(list)
 
@@ -106,8 +108,24 @@ class Source(cst.CSTTransformer):
         edit = partial(with_argument, keyword=keyword, position=position, code=code, code_of=self.code)
         self._call_edits[call].append(edit)
 
+    def drop(self, call: cst.Call) -> None:
+        """Take out a call that is a line of its own, or that a `with` enters. Raise `Unsafe` for any other."""
+        parent = self._parents[call]
+        arguments_act = any(m.findall(argument, m.Call() | m.NamedExpr()) for argument in call.args)
+        if arguments_act:
+            raise Unsafe
+        if isinstance(parent, cst.WithItem) and not parent.asname:
+            self._call_edits[call].append(lambda _: cst.Call(cst.parse_expression("contextlib.nullcontext")))
+            self.add_import(call, "import contextlib")
+        elif isinstance(parent, cst.Expr):
+            self._dropped.add(parent)
+        else:
+            raise Unsafe
+
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         """Apply the edits that were noted against a node. LibCST calls this for each one."""
+        if original_node in self._dropped:
+            return cst.RemoveFromParent()  # LibCST leaves `pass` in a block that is then empty.
         for edit in self._call_edits.get(original_node, ()):
             updated_node = edit(updated_node)
         before = self._before.get(original_node, [])

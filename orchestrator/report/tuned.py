@@ -162,6 +162,9 @@ def _settings(tuned: Tuned) -> Iterator[Line]:
     if tuned.env:
         yield Line("Set:")
         yield Line(plain(shlex.join(f"{name}={value}" for name, value in tuned.env.items())), "code", 1)
+    if tuned.unset:
+        yield Line("Unset:")
+        yield Line(plain(" ".join(tuned.unset)), "code", 1)
     if tuned.args:
         yield Line("Pass:")
         yield Line(plain(shlex.join(tuned.args)), "code", 1)
@@ -175,7 +178,7 @@ def _change(change: Kept, alone: bool) -> Iterator[Line]:
         parts.append("changes the numerics")
     yield Line(plain(", ".join(parts)), "good")
     if change.advice:
-        yield Line(plain(change.advice), "aside", 1)
+        yield Line(plain(word(change.advice)), "aside", 1)
     if change.lines_to_add:
         yield Line("The patch cannot hold it. Add:", depth=1)
     for line in change.lines_to_add:
@@ -192,7 +195,7 @@ def _suggestion(suggestion: Suggestion) -> Iterator[Line]:
 
 
 def _setting_and_place(change: Kept | Suggestion) -> list[str]:
-    parts = [f"{change.name}={change.value}"]
+    parts = [f"without {change.name}" if change.value is None else f"{change.name}={change.value}"]
     if change.file:
         parts.append(f"{change.file}:{change.line}")
     return parts

@@ -184,6 +184,14 @@ FIXES = (
     *TRIALS,
 )
 
+EXPERIMENTS = (
+    ColumnSpec(
+        "fix", "text", "The setting that was reset, or `unchanged` and the setting that it is measured against."
+    ),
+    ColumnSpec("fix_of", "text", "The `point_id` of the job as it is."),
+    *TRIALS,
+)
+
 LINKS = (
     ColumnSpec("format_version", "int", "The version of this table's format."),
     ColumnSpec("device", "text", "`cpu` or `gpu`."),
@@ -289,6 +297,7 @@ TABLES = {
     "steps": STEPS,
     "diagnostics": DIAGNOSTICS,
     "fixes": FIXES,
+    "experiments": EXPERIMENTS,
     "links": LINKS,
     "whole_run": WHOLE_RUN,
     "sites": SITES,

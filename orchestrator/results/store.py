@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import yaml
+from pydantic import TypeAdapter
 
 from orchestrator.errors import InputError
 from orchestrator.results import blame, parquet
@@ -26,9 +27,11 @@ from orchestrator.spec.note import Word
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import SiteRow, WholeRunRow
 from orchestrator.spec.result import LinkRow, WindowRow
+from orchestrator.spec.setting import SettingsSeen
 from orchestrator.spec.site import Site
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
+_SETTINGS_FILE = "settings/{}.json"
 TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
 
 
@@ -93,6 +96,7 @@ class Store:
         self._stacks = TableFile(folder, "stacks")
         self._line_counts = TableFile(folder, "line_counts")
         self.fixes = TableFile(folder, "fixes")
+        self.experiments = TableFile(folder, "experiments")
         self.whole_runs = TableFile(folder, "whole_run")
         self.probed = {_placement_of_link(row) for row in self._links.rows()}
         """The device, library, workers and nodes of each all-reduce that has been timed."""
@@ -105,6 +109,7 @@ class Store:
         timed_points = {row["point_id"] for row in self.rows.values() if row["status"] == "ok"}
         self.whole_runs.remove(lambda row: row["point_id"] not in timed_points)  # The job may have changed since.
         self._blamed.remove(lambda row: row["point_id"] not in timed_points)
+        self.experiments.remove(lambda row: row["fix_of"] not in timed_points)
         self._diagnostics.remove(lambda row: row["trial_id"] not in self.rows)
         self.folder.write(SWEEP, sweep_yaml.encode())
         self.describe(environment)
@@ -181,6 +186,20 @@ class Store:
         self._sites.append(_with_code_redacted([row._asdict() | key for row in sites]))
         self.whole_runs.remove(lambda row: row["point_id"] == point.id)
         self.whole_runs.append([whole_run._asdict() | key | {"unseen": redact_json(whole_run.unseen or "[]")}])
+
+    def add_settings(self, point: Point, seen: SettingsSeen) -> None:
+        """Store the settings that a point's profile saw, for the experiments that follow its trials."""
+        name = _SETTINGS_FILE.format(point.id)
+        if seen.settings or (seen.core_use and seen.core_use.loader.file):
+            self.folder.write(name, redact_json(TypeAdapter(SettingsSeen).dump_json(seen, indent=2).decode()).encode())
+        elif self.folder.exists(name):
+            self.folder.delete(name)
+
+    def settings(self, point: Point) -> SettingsSeen:
+        name = _SETTINGS_FILE.format(point.id)
+        if not self.folder.exists(name):
+            return SettingsSeen()
+        return TypeAdapter(SettingsSeen).validate_json(self.folder.read(name))
 
     def add_stacks(self, point_id: str, stacks: Sequence[Stack]) -> None:
         """Store a point's call tree, in place of any earlier one."""

@@ -28,6 +28,12 @@ def would_not_fit(error: Any) -> bool:
     return note_of(str(error)).code == "stored.would_not_fit"
 
 
+def slow_transport(warnings: str) -> str | None:
+    """Return the link that a trial's warnings say NCCL fell back to, if they do."""
+    fallback = re.search(r"^NCCL fell back to (TCP|host memory)", warnings, re.MULTILINE)
+    return fallback[1] if fallback else None
+
+
 def lines_of(cells: Iterable[Any]) -> list[str]:
     """Return the non-empty lines of a column's distinct cells, each of which holds one message a line."""
     lines = []

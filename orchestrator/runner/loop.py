@@ -49,7 +49,7 @@ def run_sweep(
     held: contextlib.ExitStack,
     word: Word,
     rehearsals: Sequence[Rehearsal | None] = (None,),
-    follow_up: FollowUp | None = None,
+    follow_ups: Sequence[FollowUp] = (),
 ) -> None:
     """Run those of the sweep's trials that the folder lacks. The folder stays locked until `held` is closed.
 
@@ -63,7 +63,7 @@ def run_sweep(
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))
         try:
-            _Loop(sweep, store, dispatcher, progress).run(points, follow_up)
+            _Loop(sweep, store, dispatcher, progress).run(points, follow_ups)
         except BudgetSpent:
             progress.say(Note("progress.budget_spent", budget_s=sweep.budget, folder=str(folder)))
 
@@ -127,8 +127,8 @@ class _Loop:
         self.shared_a_start = False
         self.can_run = any(row["status"] == "ok" for row in store.rows.values())
 
-    def run(self, points: Sequence[Point], follow_up: FollowUp | None) -> None:
-        """Measure the points, one kind of device at a time, each followed by its traces and by `follow_up`."""
+    def run(self, points: Sequence[Point], follow_ups: Sequence[FollowUp]) -> None:
+        """Measure the points, one kind of device at a time, each followed by its traces and by `follow_ups`."""
         points = self._runnable(self._fitted(self._runnable(points)))
         fewest, most = expected_trials(points, self.sweep.repeats, self.sweep.search)
         done = self._announce_start(points, fewest)
@@ -144,7 +144,7 @@ class _Loop:
             self.profiles.catch_up(alike)
             if self.sweep.trace:
                 self.profiles.trace(alike)
-            if follow_up:
+            for follow_up in follow_ups:
                 follow_up(self.sweep, self.store, self.dispatcher, self.progress, alike)
 
     def _requests(self, points: Sequence[Point]) -> Iterator[Request]:

@@ -197,6 +197,7 @@ class Profiles:
         whole_run = result.whole_run
         if whole_run:
             self._store.add_profile(point, whole_run, result.sites)
+            self._store.add_settings(point, result.settings)
             self._store.add_stacks(point.id, result.stacks)
             self._store.add_line_counts(point.id, result.line_counts)
             self._warm_up_steps[point.id] = whole_run.settled_steps

@@ -23,6 +23,8 @@ RANK_VARIABLES = (
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 CORES_VARIABLE = "ORCHESTRATOR_LINE_CORES"
 """The cores that a line's `taskset` or `numactl` leaves to its Python, joined by commas."""
+UNSET = "<unset>"
+"""As the value of a trial's variable, it has the trial run without that variable, whoever sets it."""
 
 Starter = Literal["torchrun", "srun", "mpirun", "itself"]
 """What a script is written to have its processes started by."""

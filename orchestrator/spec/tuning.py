@@ -3,16 +3,9 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-
-class Call(NamedTuple):
-    """Where a call is in the user's source. The end column tells it from other calls on the same lines."""
-
-    file: str
-    line: int
-    end_line: int
-    end_byte: int
+from orchestrator.spec.setting import Call, Setting
 
 
 @dataclass(frozen=True)
@@ -64,6 +57,7 @@ class Survey:
     digests: dict[str, str] = field(default_factory=dict)
     findings: dict[str, Finding] = field(default_factory=dict)
     """By the name of a proof about the whole job."""
+    settings: list[Setting] = field(default_factory=list)
 
     def of(self, kind: str) -> list[Built]:
         return [each for each in self.built if each.kind == kind]

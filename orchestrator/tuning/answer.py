@@ -14,12 +14,15 @@ from orchestrator.remedies.remedy import Change
 from orchestrator.results.folder import Folder
 from orchestrator.runner.dispatcher import BudgetSpent
 from orchestrator.secrets import redact, shown
+from orchestrator.spec.launch import UNSET
 from orchestrator.spec.note import Note
-from orchestrator.spec.tuning import PROVED, Call, Edit, Survey
+from orchestrator.spec.setting import Call, Where
+from orchestrator.spec.tuning import PROVED, Edit, Survey
 from orchestrator.sweep.script_line import script_argv
 from orchestrator.tuning.bench import Baseline, Bench
 from orchestrator.tuning.candidates import Candidate
 from orchestrator.tuning.confirmation import Confirmed
+from orchestrator.tuning.experiments.notes import fix_for
 from orchestrator.tuning.seeded import PASSED
 from orchestrator.tuning.space import Space
 from orchestrator.tuning.standings import Standings
@@ -77,6 +80,7 @@ def _with_changes(unchanged: Tuned, best: Candidate, confirmed: Confirmed, bench
         gain_high=confirmed.gain.high or confirmed.gain.value,
         changes=tuple(_kept(change, confirmed.gain_by_change[change.name], by_hand, bench) for change in changes),
         env=_variables(changes),
+        unset=tuple(key.removeprefix("env.") for key, value in _keys(changes).items() if value == UNSET),
         args=_arguments(best, flags, bench),
     )
     if not written.diff:
@@ -102,10 +106,10 @@ def _kept(change: Change, gain: Ratio, by_hand: Sequence[Edit], bench: Bench) ->
     """Describe a confirmed change for the user. `by_hand` are the edits that the patch could not hold."""
     survey = bench.space.survey
     remedy = bench.space.remedy(change.name)
-    place = _place(change, survey)
+    place = _place(change, bench.space)
     lines: list[str] = []
     for edit in change.edits:
-        if edit in by_hand:
+        if edit in by_hand and not bench.space.setting(change.name):
             lines += _lines(edit, survey)
     return Kept(
         name=change.name,
@@ -116,7 +120,7 @@ def _kept(change: Change, gain: Ratio, by_hand: Sequence[Edit], bench: Bench) ->
         changes_numerics=bool(remedy.changes) if remedy else _alters_a_seeded_run(change, bench),
         file=place.file if place else None,
         line=place.line if place else None,
-        advice=remedy.advice.format(value=change.value) if remedy else "",
+        advice=_advice(change, bench.space),
         lines_to_add=tuple(dict.fromkeys(lines)),
     )
 
@@ -145,10 +149,10 @@ def _suggestion(name: str, gain: Ratio, standings: Standings, space: Space) -> S
         only_if = Note("tune.check_it_yourself")
         obstacle = standings.unchecked.get(name) or standings.unchecked.get(needs or "") or ""
 
-    advice: Note | str = remedy.advice.format(value=value) if remedy else ""
+    advice = _advice(change, space)
     if needs and needs not in standings.best:
         advice = Note("tune.advice_with_need", advice=advice, needs=needs)
-    place = _place(change, space.survey)
+    place = _place(change, space)
     return Suggestion(
         name=name,
         value=shown(name, value),
@@ -163,9 +167,20 @@ def _suggestion(name: str, gain: Ratio, standings: Standings, space: Space) -> S
     )
 
 
-def _place(change: Change, survey: Survey) -> Call | None:
-    """Return the first call in the user's source that a change edits."""
-    places = [patch.target(edit, survey).at for edit in change.edits]
+def _advice(change: Change, space: Space) -> Note | str:
+    setting = space.setting(change.name)
+    if setting:
+        return Note("settings.as_advice", fix=fix_for(setting))
+    remedy = space.remedy(change.name)
+    return remedy.advice.format(value=change.value) if remedy else ""
+
+
+def _place(change: Change, space: Space) -> Call | Where | None:
+    """Return where the setting that a change resets is made, or else the first call in the source that it edits."""
+    setting = space.setting(change.name)
+    if setting:
+        return setting.where
+    places = [patch.target(edit, space.survey).at for edit in change.edits]
     return next((place for place in places if place), None)
 
 
@@ -185,7 +200,7 @@ def _keys(changes: Sequence[Change]) -> dict[str, Any]:
 
 
 def _variables(changes: Sequence[Change]) -> dict[str, str]:
-    keys = _keys(changes)
+    keys = {key: value for key, value in _keys(changes).items() if value != UNSET}
     return {key.removeprefix("env."): shown(key, value) for key, value in keys.items() if key.startswith("env.")}
 
 

@@ -106,6 +106,10 @@ class Bench:
         """Compare the final loss and weights of a candidate's seeded run with those of the unchanged job's."""
         ours = self._trial(candidate, _SEEDED, 0)
         theirs = self._trial({}, _SEEDED, 0)
+        settings = filter(None, map(self.space.setting, candidate))
+        freezes = any(setting.key.kind == "parameters" for setting in settings)
+        if freezes and theirs.get("loss") is not None:  # Frozen weights are not sampled, so only the losses compare.
+            ours, theirs = {**ours, "weights": None}, {**theirs, "weights": None}
         return seeded.compared(ours, theirs, lambda: self._trial({}, _SEEDED, 1), self.space.case.precision)
 
     def patch(self, candidate: Candidate) -> patch.Patch:

@@ -10,9 +10,11 @@ from orchestrator.remedies.remedy import ALLOWABLE, Change, Remedy, changed
 from orchestrator.remedies.table import REMEDIES
 from orchestrator.spec.note import Note
 from orchestrator.spec.point import GROUPS, Point
+from orchestrator.spec.setting import Setting
 from orchestrator.spec.tuning import PROVED, Survey
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.candidates import SUSPECT, Candidate, Dimension
+from orchestrator.tuning.experiments.resets import Reset, resets_of
 from orchestrator.tuning.survey import Diagnosis
 from orchestrator.tuning.tuned import Rejected
 
@@ -43,25 +45,35 @@ class Space:
         self.unsafe: list[Rejected] = []
         self.not_allowed: list[Rejected] = []
         """The remedies that `--allow` would add."""
+        self._remedies: dict[str, Remedy] = {}
         for remedy in remedies:
             self._add(remedy, allow)
 
     @classmethod
     def of_sweep(cls, sweep: Sweep, point: Point, diagnosis: Diagnosis, allow: Collection[str]) -> "Space":
-        """Return the space of `tune`: all remedies, and the other values of each list under params, options or env."""
+        """Return the space of `tune`: all remedies, the job's settings, and the other values of the user's lists."""
         users_lists = {}
         for group in GROUPS:
             for name, values in getattr(sweep, group).items():
                 if len(values) > 1 and name in getattr(point, group):
                     users_lists[f"{group}.{name}"] = values[1:]
-        return cls(diagnosis.case(point), REMEDIES.values(), allow, diagnosis.shares, users_lists)
+        space = cls(diagnosis.case(point), REMEDIES.values(), allow, diagnosis.shares, users_lists)
+        taken = [each.name.removeprefix("env.") for each in (*space.dimensions, *space.unsafe, *space.not_allowed)]
+        for reset in resets_of(diagnosis.survey.settings, taken):
+            space._add(reset, allow)
+        return space
 
     def remedy(self, name: str) -> Remedy | None:
         """Return the remedy behind a dimension, or None if it is a list of the user's."""
-        return None if name in self._users_lists else REMEDIES[name]
+        return None if name in self._users_lists else self._remedies[name]
 
     def remedies_in(self, candidate: Candidate) -> list[Remedy]:
-        return [REMEDIES[name] for name in candidate if name not in self._users_lists]
+        return [self._remedies[name] for name in candidate if name not in self._users_lists]
+
+    def setting(self, name: str) -> Setting | None:
+        """Return the setting of the job's that a dimension resets, or None if it is another change."""
+        remedy = self.remedy(name)
+        return remedy.setting if isinstance(remedy, Reset) else None
 
     def must_keep_results(self, name: str) -> bool:
         """Return whether this dimension is a remedy with no side effect, so that a seeded run must end the same."""
@@ -97,6 +109,7 @@ class Space:
 
     def _add(self, remedy: Remedy, allow: Collection[str]) -> None:
         """Make a dimension of a remedy, if it reaches the job, is safe and is allowed."""
+        self._remedies[remedy.name] = remedy
         offered = remedy.offers(self.case)
         if isinstance(offered, str):
             self.unsafe.append(Rejected(remedy.name, None, Note("tune.not_safe", obstacle=offered)))
@@ -128,6 +141,8 @@ class Space:
 
     def _weight(self, remedy: Remedy) -> float:
         """Return a remedy's priority: its costliest cause's fraction of the run, below `SUSPECT` for a long shot."""
+        if isinstance(remedy, Reset):
+            return remedy.setting.suspicion
         share = max((self._shares.get(cause, 0) for cause in remedy.causes), default=0)
         if remedy.long_shot:  # It must never be a suspect.
             return min(share, SUSPECT) / 2

@@ -14,10 +14,11 @@ from orchestrator.profiling.pricing import price
 from orchestrator.profiling.profiler import Profiler, ProfileReport
 from orchestrator.profiling.task import ProfileResult, why_not_profiled
 from orchestrator.profiling.timeline import FIRST_STEPS
+from orchestrator.settings import suspects
 from orchestrator.spec.profile import RankProfile, Schedule
 from orchestrator.spec.report import Report, Step, Timing
 from orchestrator.spec.result import Measurements, TimeResult
-from orchestrator.spec.tuning import UNPROVED, Edit, Finding, Survey, Tuning, worst
+from orchestrator.spec.tuning import UNPROVED, Built, Edit, Finding, Survey, Tuning, worst
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.target import Script, Target
 from orchestrator.trial.trial import Outcome, Process, Trial
@@ -114,6 +115,8 @@ class SurveyTask(_TuningTask):
         survey = ranks[0].report.survey
         for rank in ranks[1:]:
             _add_evidence(survey, rank.report.survey)
+        survey.settings = suspects.of_trial(ranks, result.stacks).settings
+        survey.built += [Built(each.key.as_edit, 0, each.called, each.call) for each in survey.settings]
         return replace(result, survey=survey)
 
 
@@ -166,7 +169,7 @@ class _Surveyor(_InspectingProfiler):
     """A profiler that runs the proofs at the end, and puts the survey into its report."""
 
     def __init__(self, process: Process, reporter: Reporter, journal: Journal, builds: Builds) -> None:
-        super().__init__(process, reporter, journal)
+        super().__init__(process, reporter, journal, builds.settings)
         self._builds = builds
 
     def _before_saving(self) -> None:

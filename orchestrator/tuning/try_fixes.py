@@ -79,7 +79,7 @@ class _Comparison(NamedTuple):
 def try_fixes(sweep: Sweep, store: Store, dispatcher: Dispatcher, progress: Progress, points: Sequence[Point]) -> None:
     """If the sweep asks for it, measure the remedies at those of these points that have a cost.
 
-    It is the `follow_up` of `run_sweep`, so the points have been timed, and share one device.
+    It is a follow-up of `run_sweep`, so the points have been timed, and share one device.
     """
     if not sweep.try_fixes:
         return

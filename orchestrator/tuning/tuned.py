@@ -27,7 +27,7 @@ class Kept:
     changes_numerics: bool
     file: str | None = None
     line: int | None = None
-    advice: str = ""
+    advice: Note | str = ""
     lines_to_add: tuple[str, ...] = ()
     """The code that the patch could not hold."""
 
@@ -77,6 +77,8 @@ class Tuned:
     patch_folder: str | None = None
     """The folder in which `patch -p1` applies it."""
     env: dict[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    """The variables to run without."""
     args: tuple[str, ...] = ()
     warnings: tuple[Note | str, ...] = ()
     suggestions: tuple[Suggestion, ...] = ()

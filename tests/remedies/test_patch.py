@@ -9,7 +9,8 @@ import pytest
 from orchestrator.remedies import patch
 from orchestrator.remedies.case import Case
 from orchestrator.remedies.table import REMEDIES
-from orchestrator.spec.tuning import Built, Call, Survey, digest
+from orchestrator.spec.setting import Call
+from orchestrator.spec.tuning import Built, Survey, digest
 from tests.simulate import point
 
 KINDS = {

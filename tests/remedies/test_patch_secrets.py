@@ -7,7 +7,8 @@ import pytest
 
 from orchestrator.remedies import patch
 from orchestrator.remedies.remedy import Change
-from orchestrator.spec.tuning import Built, Call, Edit, Survey, digest
+from orchestrator.spec.setting import Call
+from orchestrator.spec.tuning import Built, Edit, Survey, digest
 
 SECRET = "plum-tree-lantern"
 WORKERS = Edit("loader", "2", "num_workers")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from orchestrator.accelerators import ACCELERATOR
-from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
+from orchestrator.entry_points import INIT_PROCESS_GROUP, SET_VARIABLE, Layer
 from orchestrator.errors import InputError
 from orchestrator.frameworks.torch.devices import device_module
 from orchestrator.frameworks.torch.private import when_cuda_starts
@@ -68,7 +68,7 @@ def _keep_visible_gpus() -> None:
         for name in list(environ):
             del environ[name]
 
-    around(type(os.environ), "__setitem__", assign)
+    SET_VARIABLE.intercept(Layer.PROBE, assign)
     around(type(os.environ), "__delitem__", delete)
     around(type(os.environ), "clear", clear)
 

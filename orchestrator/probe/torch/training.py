@@ -126,12 +126,14 @@ def _refuse_pipeline_engine(construction: builders.Construction) -> None:
 def _profile(probe: Probe, journal: Journal) -> None:
     """Cut epochs short, and tell the journal of collectives, shuffles and the calls that a cost can be traced to."""
 
+    cores = len(os.sched_getaffinity(0))  # If the script then binds itself to fewer, its threads are not at fault.
+
     def ddp_built(construction: builders.Construction) -> None:
         keywords = ("find_unused_parameters", "bucket_cap_mb", "broadcast_buffers")
         journal.setting("backward", construction.origin.place, *keywords)
 
     def threads_set(construction: builders.Construction) -> None:
-        if construction.args[0] * probe.local_size > len(os.sched_getaffinity(0)):
+        if construction.args[0] * probe.local_size > cores:
             journal.setting("threads", construction.origin.place)
 
     short_epochs.install(probe, journal)

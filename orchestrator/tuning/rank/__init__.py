@@ -9,6 +9,8 @@ from pkgutil import resolve_name
 import numpy as np
 
 from orchestrator.backends import framework_of
+from orchestrator.settings.watch import SettingsWatch
+from orchestrator.spec.setting import SettingKey
 from orchestrator.spec.tuning import Tuning
 from orchestrator.trial.reporter import Reporter
 from orchestrator.trial.target import Script
@@ -25,6 +27,9 @@ def install(process: Process, reporter: Reporter, tuning: Tuning, home: Path, fo
     gc.collect()
     patched.install(tuning.sources)
     builds = Builds(tuning, home, folder, reporter.guarded.root)
+    resets = [key for key in (SettingKey.of_edit(edit.kind) for edit in tuning.edits) if key]
+    if resets or (tuning.survey and target.is_users_code):
+        builds.settings = SettingsWatch(process, reporter, home, folder, resets)
     if tuning.survey:
         builds.proofs.append(partial(setup.prove, builds))
     resolve_name(framework_of(target.backend).tuning)(builds, isinstance(target, Script))

@@ -10,7 +10,9 @@ from typing import Any
 from orchestrator.entry_points import Layer
 from orchestrator.hooks.builders import Builder, Construction
 from orchestrator.hooks.origins import CallSpan, Origin
-from orchestrator.spec.tuning import Built, Call, Edit, Survey, Tuning, digest
+from orchestrator.settings.watch import SettingsWatch
+from orchestrator.spec.setting import Call
+from orchestrator.spec.tuning import Built, Edit, Survey, Tuning, digest
 from orchestrator.tuning.rank.proofs.program import Program, Running, users_modules
 
 
@@ -28,6 +30,7 @@ class Builds:
         """The functions that `prove` calls. Each adds its findings to the survey."""
         self.stacks: dict[str, list[Running]] = {}
         """The user's frames at the first `setup`, and at the first `step`."""
+        self.settings: SettingsWatch | None = None
         self._folder = folder
         self._root = root
         self._by_origin: dict[Origin, Built] = {}

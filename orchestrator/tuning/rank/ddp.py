@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from orchestrator.hooks.builders import Construction
 from orchestrator.hooks.origins import span_of
-from orchestrator.spec.tuning import Built, Call
+from orchestrator.spec.setting import Call
+from orchestrator.spec.tuning import Built
 from orchestrator.trial.frames import users_frames
 from orchestrator.tuning.rank.builds import Builds, names_in
 from orchestrator.tuning.rank.proofs import attempt

@@ -1,0 +1,58 @@
+"""Environment variables that turn on a library's debugging, or turn off one of its fast paths."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.entry_points import SET_VARIABLE, Layer
+from orchestrator.secrets import shown
+from orchestrator.settings.places import Places
+from orchestrator.spec.setting import Setting, SettingKey
+from orchestrator.trial.resources import Resources
+
+# A variable is told by the words of its name, so that those of next year's versions are too.
+_OF_A_LIBRARY = re.compile(
+    r"(PY)?TORCH|CUDA_|CUBLAS|CUDNN|NCCL_|GLOO_|TF_|XLA_|KERAS_|ACCELERATE_|G?OMP_|KMP_|MKL|(ONEDNN|DNNL)_|PYTHON|MALLOC_"
+)
+_DEBUGS = re.compile(r"DEBUG(_MODE)?$|LAUNCH_BLOCKING|VERBOSE|_LOGS$|TRACEMALLOC|SANITIZER|DEVMODE|NAN_CHECK|CHECK_$")
+_HOLDS_BACK = re.compile(r"DISABLE|_NO_|DETERMINISTIC|BLOCKING|_WORKSPACE_CONFIG|^NCCL_(ALGO|PROTO|NET|P2P_LEVEL|MAX_)")
+_BINDS = re.compile(r"AFFINITY|PROC_BIND|_PLACES")
+_NEEDS_GPU = re.compile(r"CUDA|CUBLAS|CUDNN|NCCL")
+_OFF = ("", "0", "off", "false", "no", "none", "disabled", "warn", "version")
+
+
+def keep_unset(resets: Collection[SettingKey]) -> None:
+    """Keep the script from setting the variables that `resets` names. Its launcher was started without them."""
+    names = {key.name for key in resets if key.kind == "variable"}
+
+    def assign(proceed: Any, environ: Any, name: Any, value: Any) -> None:
+        if os.fsdecode(name) not in names:
+            proceed(environ, name, value)
+
+    if names:
+        SET_VARIABLE.intercept(Layer.TUNING, assign)
+
+
+def settings(places: Places, resources: Resources, is_bound: bool) -> Iterator[Setting]:
+    """Yield this process's variables that may slow it. `is_bound` says that it lacks some of its node's cores."""
+    for name, value in sorted(os.environ.items()):
+        if not _OF_A_LIBRARY.match(name) or value.lower() in _OFF or not _applies(name, resources):
+            continue
+        debugging = bool(_DEBUGS.search(name))
+        if debugging or _HOLDS_BACK.search(name) or (is_bound and _BINDS.search(name)):
+            text = f"{name}={shown(name, value)}"
+            where = places.of_variable(name)
+            where = replace(where, code=where.code or text)
+            key = SettingKey("variable", "environment", name)
+            yield Setting(key, name, text, where, debugging=debugging, suspicion=1.0)
+
+
+def _applies(name: str, resources: Resources) -> bool:
+    """Return whether a variable can have an effect on this trial, and is not our own."""
+    if name == "NCCL_DEBUG" and os.environ.get("NCCL_DEBUG_SUBSYS") == "INIT,GRAPH":  # See node/nccl.py.
+        return False
+    if "NCCL" in name and resources.workers == 1:
+        return False
+    return resources.on_gpu or not _NEEDS_GPU.search(name)
