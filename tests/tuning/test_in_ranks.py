@@ -101,7 +101,9 @@ def surveyed(node, tmp_path):
 
 
 def offered(bench, *left_out):
-    return {each.name: each.values[0] for each in bench.space.dimensions if each.name not in left_out}
+    """The remedies, without the resets of the job's own settings."""
+    remedies = [each for each in bench.space.dimensions if not bench.space.setting(each.name)]
+    return {each.name: each.values[0] for each in remedies if each.name not in left_out}
 
 
 def added(bench, candidate):

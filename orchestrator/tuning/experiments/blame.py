@@ -36,7 +36,7 @@ def blame_settings(
     It is a follow-up of `run_sweep`, so the points have been timed and profiled, and share one device.
     """
     seen = {point.id: store.settings(point) for point in points}
-    if not any(map(_has_something_to_tell, seen.values())):
+    if not sweep.explain or not any(map(_has_something_to_tell, seen.values())):
         return
     curves = summarize(read_tables(store.folder)).curves
     gains: dict[str, Gains] = {point.id: {} for point in points}
