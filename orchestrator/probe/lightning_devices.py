@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.hooks import builders, origins
+from orchestrator.hooks import builders, call_source, origins
 from orchestrator.patching import around
-from orchestrator.probe import call_source
 from orchestrator.probe.steps import Probe
 from orchestrator.spec.note import Note
 from orchestrator.trial.frames import PACKAGE, current_stack

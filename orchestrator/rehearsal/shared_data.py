@@ -13,9 +13,8 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler, WeightedRandomSampler
 
 from orchestrator.entry_points import START_EPOCH, Layer
-from orchestrator.hooks import builders
+from orchestrator.hooks import builders, call_source
 from orchestrator.hooks.torch.loaders import source_of
-from orchestrator.probe import call_source
 
 _DIFFERS_BY_RANK = re.compile(r"rank|process_index|device_specific|shard|^(getpid|time|time_ns)$", re.IGNORECASE)
 

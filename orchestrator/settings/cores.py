@@ -15,7 +15,8 @@ from orchestrator.hooks import builders, events
 from orchestrator.hooks.origins import CallSpan, users_call
 from orchestrator.node.hardware import usable_cpus
 from orchestrator.patching import around, on_import
-from orchestrator.settings.places import Places
+from orchestrator.settings.places import SHELL_SUFFIXES, Places
+from orchestrator.spec.launch import CORES_VARIABLE
 from orchestrator.spec.setting import CoreUse, Setting, SettingKey, Where
 from orchestrator.trial.trial import Process
 
@@ -31,6 +32,8 @@ class Cores:
         self._resets = resets
         self._resources = process.trial.resources
         self._at_start = os.sched_getaffinity(0)
+        on_nodes = [share.node.hardware.cores for share in self._resources.placement.shares]
+        self._on_node = min(on_nodes, default=len(self._at_start))
         self._usable = usable_cpus()
         self._ranks_here = int(process.env.get("LOCAL_WORLD_SIZE", 1))
         self._fair_threads = max(1, self._usable // self._ranks_here)
@@ -52,17 +55,19 @@ class Cores:
     @property
     def is_bound(self) -> bool:
         """Whether this rank, or a process of its own, may use fewer cores than any node of the trial has."""
-        on_nodes = [share.node.hardware.cores for share in self._resources.placement.shares]
-        return self._fewest_cores < min(on_nodes, default=len(self._at_start))
+        return self._fewest_cores < self._on_node
 
     def settings(self, places: Places) -> Iterator[Setting]:
-        """Yield the affinity if it was narrowed after the start, and the threads if there are more than cores."""
-        if self._fewest_cores < len(self._at_start):
+        """Yield the affinity if the job or its launch line narrowed it, and the threads if they outnumber the cores."""
+        by_line = CORES_VARIABLE if CORES_VARIABLE in os.environ else None
+        if by_line or self._fewest_cores < len(self._at_start):
             where = places.of_call(self._bound_at)
             if not where.file:  # A loader's worker may have bound itself, and cannot tell us.
-                where = places.search(r"\b(sched_setaffinity|cpu_affinity|taskset)\b", (".py",)) or where
-            facts = {"bound_to": self._fewest_cores, "cores": len(self._at_start)}
-            yield Setting(AFFINITY, "affinity", "the CPU affinity", where, suspicion=1.0, facts=dict(facts))
+                binds = r"\b(sched_setaffinity|cpu_affinity|taskset|numactl)\b"
+                where = places.search(binds, (".py", *SHELL_SUFFIXES)) or where
+            facts = {"bound_to": self._fewest_cores, "cores": self._on_node, "by_line": bool(by_line)}
+            text = "its CPU affinity"
+            yield Setting(AFFINITY, "affinity", text, where, variable=by_line, suspicion=1.0, facts=dict(facts))
 
         threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 0
         is_scripts_choice = self._threads_set_at or self._resources.launcher_threads

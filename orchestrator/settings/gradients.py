@@ -110,17 +110,17 @@ class Gradients:
         self._optimized.update(map(id, event.weights))
 
     def _find_model(self, optimized: list[Any]) -> None:
-        """Take the largest module that holds the first optimized weight for the model."""
-        weights_of = {key: list(parent.parameters()) for key, parent in self._parents.items()}
-        holding = [key for key, weights in weights_of.items() if any(weight is optimized[0] for weight in weights)]
+        """Take the outermost module that holds the first optimized weight for the model."""
+        parents = list(self._parents.values())
+        holding = [parent for parent in parents if any(weight is optimized[0] for weight in parent.parameters())]
         if not holding:
             self._parents.clear()
             return
-        self._model = _unwrapped(self._parents[max(holding, key=lambda key: len(weights_of[key]))])
+        self._model = _unwrapped(max(holding, key=lambda parent: len(list(parent.modules()))))
         known = set(map(id, optimized))
         self._not_optimized = [weight for weight in self._model.parameters() if id(weight) not in known]
         # A rank of a sharded model has no gradient for the parts that others hold, and updates copies of the rest.
-        kinds = {type(parent).__name__ for parent in self._parents.values()}
+        kinds = {type(parent).__name__ for parent in parents}
         self._is_sharded = any(name.startswith(("FSDP", "FullySharded", "DeepSpeed")) for name in kinds)
 
     def _stepped(self, _: events.Stepped) -> None:

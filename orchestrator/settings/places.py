@@ -6,9 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
+from orchestrator.hooks.call_source import call_at, tree_of
 from orchestrator.hooks.origins import CallSpan
 from orchestrator.secrets import Listing, redact, redact_lines
 from orchestrator.spec.setting import Call, Where
@@ -16,7 +17,7 @@ from orchestrator.spec.setting import Call, Where
 LONGEST_LINE = 300
 LARGEST_FILE_BYTES = 300_000
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
-_SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 
 
 class Places:
@@ -33,7 +34,7 @@ class Places:
         A value that is written out in the call is set there. Otherwise a flag outranks a config file, as it does in
         every parser, and that outranks the line that only passes the value on.
         """
-        call = call_at(span)
+        call = call_at(span) if span else None
         keyword = next((each for each in call.keywords if each.arg == name), None) if call else None
         in_call = self.at(span.file, keyword.lineno) if span and keyword else None
         if keyword and not _only_passes_on(keyword.value):
@@ -48,14 +49,14 @@ class Places:
         for word in sys.argv[1:]:
             if spellings.fullmatch(word):
                 flag = word.partition("=")[0]
-                in_script = self.search(rf"{re.escape(flag)}(?![\w-])", _SHELL_SUFFIXES)
+                in_script = self.search(rf"{re.escape(flag)}(?![\w-])", SHELL_SUFFIXES)
                 return in_script or Where(code=redact(word), flag=flag)
         return None
 
     def of_variable(self, name: str) -> Where:
         """Return the line that sets an environment variable. There is none if the job inherits it."""
         in_python = self.search(rf"\b{name}\b['\"]?\s*(\]\s*=[^=]|[,:=]\s*['\"])", (".py",))
-        return in_python or self.search(rf"\b{name}\s*[=:]", (*_SHELL_SUFFIXES, *_CONFIG_SUFFIXES)) or Where()
+        return in_python or self.search(rf"\b{name}\s*[=:]", (*SHELL_SUFFIXES, *_CONFIG_SUFFIXES)) or Where()
 
     def search(self, pattern: str, suffixes: tuple[str, ...]) -> Where | None:
         """Return the first line, in the files with these suffixes, that matches outside a comment."""
@@ -91,33 +92,25 @@ class Places:
 
     def _read_lines(self) -> Iterator[tuple[str, int, str]]:
         for path in self._paths:
-            if path.endswith((".py", *_CONFIG_SUFFIXES, *_SHELL_SUFFIXES)):
+            if path.endswith((".py", *_CONFIG_SUFFIXES, *SHELL_SUFFIXES)):
                 for number, text in enumerate(_text(path).split("\n"), 1):
                     yield path, number, text.partition("#")[0]
 
 
-def call_at(span: CallSpan | None) -> ast.Call | None:
-    """Return the syntax of the call at a span, or None if its file cannot be parsed."""
-    if not span:
-        return None
-    for node in ast.walk(syntax_of(span.file)):
-        if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (span.end_line, span.end_byte):
-            return node
-    return None
-
-
 def callee_at(span: CallSpan | None) -> str:
     """Return the last name of what the call at a span calls, such as `Trainer` for `L.Trainer(...)`."""
-    call = call_at(span)
+    call = call_at(span) if span else None
     return ast.unparse(call.func).rpartition(".")[2] if call else ""
 
 
-@cache
-def syntax_of(path: str) -> ast.Module:
-    """Parse a file. One that cannot be read or parsed is empty."""
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-        return ast.parse(Path(path).read_bytes())
-    return ast.Module([], [])
+def entered_call(span: CallSpan | None, word: str) -> CallSpan | None:
+    """If a span is that of a `with`, return that of the call which it enters and whose name has `word` in it."""
+    for node in ast.walk(tree_of(span.file)) if span else ():
+        if span and isinstance(node, ast.With) and node.lineno <= span.line < node.body[0].lineno:
+            for call in (item.context_expr for item in node.items):
+                if isinstance(call, ast.Call) and word in ast.unparse(call.func):
+                    return CallSpan(span.file, call.lineno, call.end_lineno or 0, call.end_col_offset or 0)
+    return None
 
 
 def _only_passes_on(expression: ast.expr) -> bool:

@@ -13,8 +13,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from orchestrator.hooks import builders
+from orchestrator.hooks.call_source import tree_of
 from orchestrator.settings.arguments import WRAPPERS
-from orchestrator.settings.places import syntax_of
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.setting import Setting, SettingKey, SettingsSeen
 from orchestrator.trial.trial import Outcome
@@ -109,7 +109,7 @@ def _blocks(file: str, import_path: tuple[str, ...]) -> list[tuple[int, int, lis
     paths = (Path(folder, file) for folder in import_path)
     path = next((path for path in paths if path.is_file()), None)
     blocks = []
-    for node in ast.walk(syntax_of(str(path))) if path else ():
+    for node in ast.walk(tree_of(str(path))) if path else ():
         if isinstance(node, ast.If | ast.With):
             tests = [node.test] if isinstance(node, ast.If) else [item.context_expr for item in node.items]
             blocks.append((node.lineno, node.body[-1].end_lineno or node.lineno, tests))

@@ -9,7 +9,7 @@ from orchestrator.accelerators import ACCELERATOR
 from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.hooks.origins import CallSpan, users_call
 from orchestrator.patching import around, on_import
-from orchestrator.settings.places import Places, callee_at
+from orchestrator.settings.places import Places, callee_at, entered_call
 from orchestrator.spec.setting import Setting, SettingKey
 
 
@@ -62,7 +62,8 @@ class Switches:
     def added_to(self, arguments: list[Setting], places: Places) -> list[Setting]:
         """Return these settings and the switches. One that a trainer turns on is known by that trainer's argument."""
         settings = list(arguments)
-        for switch, span in self._turned_on.items():
+        for switch, turned_on_at in self._turned_on.items():
+            span = entered_call(turned_on_at, switch.word) or turned_on_at
             is_users_call = switch.word in callee_at(span)
             behind = [each for each in arguments if switch.word in each.name and not each.turns_off]
             if behind and not is_users_call:

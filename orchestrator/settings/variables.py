@@ -46,7 +46,7 @@ def settings(places: Places, resources: Resources, is_bound: bool) -> Iterator[S
             where = places.of_variable(name)
             where = replace(where, code=where.code or text)
             key = SettingKey("variable", "environment", name)
-            yield Setting(key, name, text, where, debugging=debugging, suspicion=1.0)
+            yield Setting(key, name, text, where, debugging=debugging, variable=name, suspicion=1.0)
 
 
 def _applies(name: str, resources: Resources) -> bool:

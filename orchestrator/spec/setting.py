@@ -71,6 +71,8 @@ class Setting:
     """The call that a patch would have to change, if the user's own code makes it."""
     debugging: bool = False
     """It only looks for errors, so training is the same without it, however long the run."""
+    variable: str | None = None
+    """The environment variable that a trial's launcher must be started without, to reset it."""
     turns_off: bool = False
     suspicion: float = 0.0
     """The share of a step that it may answer for. It is 1 where the cost would be spread over the whole call tree."""

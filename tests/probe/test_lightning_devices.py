@@ -4,8 +4,9 @@ import ast
 
 import pytest
 
+from orchestrator.hooks import call_source
 from orchestrator.hooks.origins import CallSpan
-from orchestrator.probe import call_source, lightning_devices
+from orchestrator.probe import lightning_devices
 
 FABRIC = """
 import argparse, lightning, torch

@@ -117,7 +117,7 @@ def test_a_variable_is_taken_from_the_launcher_and_blamed_with_no_file(curve):
     name = "TORCH_DISTRIBUTED_DEBUG"
     text = f"{name}=DETAIL"
     variable = Setting(SettingKey("variable", "environment", name), name, text, Where(code=text), debugging=True)
-    script = Script([replace(variable, suspicion=1)], {name: {"step_time_s": 0.05}})
+    script = Script([replace(variable, suspicion=1, variable=name)], {name: {"step_time_s": 0.05}})
     [site] = curve(script).points[1].sites
     assert (site.file, site.kind, site.code, word(site.fix)) == (None, "environment", text, f"unset {name}")
     assert [trial.resources.env.get(name) for trial in script.experiments[:2]] == [UNSET, None]

@@ -78,6 +78,7 @@ def places(settings):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core cannot be narrowed")
+@pytest.mark.slow
 def test_a_plain_loops_settings_are_found_and_reset_and_a_change_of_training_shows(script):
     run = script(PLAIN, workers=2)
     settings = found(run)
@@ -197,6 +198,7 @@ for _ in range(10**6):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "around", "changed"),
     [

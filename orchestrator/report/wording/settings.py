@@ -16,10 +16,9 @@ def _costs(does: str, share: float, gain: float, low: float, high: float) -> str
     return f"{does}. That takes {share:.0%} of a step: without it the job ran {with_interval(gain, low, high)} as fast"
 
 
-def _binds(bound_to: int, cores: int, placed: bool) -> str:
-    return (
-        f"{_subject(placed, 'something in the job')}binds a rank or its loader's workers to {bound_to} of {cores} cores"
-    )
+def _binds(bound_to: int, cores: int, by_line: bool, placed: bool) -> str:
+    subject = _subject(placed, "the launch line" if by_line else "something in the job")
+    return f"{subject}binds a rank or its loader's workers to {bound_to} of {cores} cores"
 
 
 def _threads(threads: int, ranks: int, cores: int, placed: bool) -> str:

@@ -106,8 +106,8 @@ class Lab:
             self._progress.say(Note("settings.trying", setting=setting.text, workers=point.workers))
 
         tried = point
-        if is_reset and setting.key.kind == "variable":  # A library reads it at import, so it needs its own launcher.
-            tried = point.changed(env=point.env | {setting.key.name: UNSET})
+        if is_reset and setting.variable:  # A library reads it at import, so it needs its own launcher.
+            tried = point.changed(env=point.env | {setting.variable: UNSET})
             self._dispatcher.use_for([*self._points, tried])
         profile = self._store.profile(point) or {}
         task = ExperimentTask(

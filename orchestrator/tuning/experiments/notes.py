@@ -16,7 +16,13 @@ def described(setting: Setting) -> Note:
         case "variable":
             return Note("settings.sets_variable", text=setting.text, placed=placed)
         case "affinity":
-            return Note("settings.binds", bound_to=facts["bound_to"], cores=facts["cores"], placed=placed)
+            return Note(
+                "settings.binds",
+                bound_to=facts["bound_to"],
+                cores=facts["cores"],
+                by_line=facts["by_line"],
+                placed=placed,
+            )
         case "threads":
             return Note(
                 "settings.threads", threads=facts["threads"], ranks=facts["ranks"], cores=facts["cores"], placed=placed

@@ -31,7 +31,7 @@ class Reset(Remedy):
         setting = self.setting
         is_argument = setting.key.kind == "argument"
         edit = Edit(setting.key.as_edit, repr(setting.default), keyword=setting.name if is_argument else None)
-        keys = {f"env.{setting.name}": UNSET} if setting.key.kind == "variable" else {}
+        keys = {f"env.{setting.variable}": UNSET} if setting.variable else {}
         return Change(self.name, value, keys, (edit,), PROVED if setting.debugging else UNPROVED)
 
 

@@ -41,7 +41,8 @@ class ExperimentTask(TimeTask):
     def instrument(self, process: Process, reporter: Reporter, home: Path, folder: Path) -> Instrument:
         SettingsWatch(process, reporter, home, folder, self.resets)
         in_rank.seed_loaders(process, COMPARED_STEPS[-1])
-        return _SeededMeter(process, reporter, self.seconds, self.warm_up_steps)
+        # A meter throws prefetched batches away after its first steps, which would change the data that follow.
+        return _SeededMeter(process, reporter, self.seconds, max(self.warm_up_steps, COMPARED_STEPS[-1]))
 
     def combine(self, trial: Trial[Any], ranks: Sequence[Outcome]) -> TimeResult:
         result = super().combine(trial, ranks)
