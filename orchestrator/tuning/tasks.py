@@ -12,6 +12,7 @@ from orchestrator.measure.tasks import TimeTask, TrainingTask
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.pricing import price
 from orchestrator.profiling.profiler import Profiler, ProfileReport
+from orchestrator.profiling.sites import step_stacks
 from orchestrator.profiling.task import ProfileResult, why_not_profiled
 from orchestrator.profiling.timeline import FIRST_STEPS
 from orchestrator.settings import suspects
@@ -115,7 +116,8 @@ class SurveyTask(_TuningTask):
         survey = ranks[0].report.survey
         for rank in ranks[1:]:
             _add_evidence(survey, rank.report.survey)
-        survey.settings = suspects.of_trial(ranks, result.stacks).settings
+        stacks = step_stacks([rank.report.profile for rank in ranks])
+        survey.settings = suspects.of_trial(ranks, stacks).settings
         survey.built += [Built(each.key.as_edit, 0, each.called, each.call) for each in survey.settings]
         return replace(result, survey=survey)
 
