@@ -6,14 +6,14 @@ time in library functions that are named like it, and the phase of the step that
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from orchestrator.hooks import builders
-from orchestrator.hooks.call_source import tree_of
+from orchestrator.hooks.call_source import name_of, tree_of
 from orchestrator.settings.arguments import WRAPPERS
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.setting import Setting, SettingKey, SettingsSeen
@@ -95,12 +95,21 @@ class _Tree:
 @cache
 def _tested_at(file: str, line: int, import_path: tuple[str, ...]) -> frozenset[str]:
     """Return the names in the `if` and `with` statements that enclose a line of a library, without underscores."""
-    names = set()
+    names: set[str] = set()
     for first, last, tests in _blocks(file, import_path):
         if first <= line <= last:
-            for node in (node for test in tests for node in ast.walk(test)):
-                names.add(getattr(node, "attr", getattr(node, "id", "")).lstrip("_"))
+            names |= {name.lstrip("_") for test in tests for name in _read_in(test)}
     return frozenset(names)
+
+
+def _read_in(node: ast.AST) -> Iterator[str]:
+    """Yield the names whose values an expression uses. Of `self.strategy.is_on` that is `is_on` alone."""
+    name = name_of(node)
+    if name:
+        yield name
+        return
+    for child in ast.iter_child_nodes(node):
+        yield from _read_in(child)
 
 
 @cache

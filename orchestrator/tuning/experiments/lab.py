@@ -79,7 +79,7 @@ class Lab:
 
             ratio = evidence.gain(reset, unchanged, own, chances=MOST_ROUNDS * suspects)
             found = ratio if ratio.value >= least and (ratio.low or 0) > 1 else None
-            if len(reset) >= FEWEST_ROUNDS and (found or ratio.value < math.sqrt(least)):
+            if ratio.value < math.sqrt(least) or (found and len(reset) >= FEWEST_ROUNDS):
                 break
         return found
 
