@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.importing import cells
+from orchestrator.importing.naming import LABEL
 from orchestrator.importing.roles import REPEAT_NAME, SINGLE_ROLES, TimingsColumn, names_of, with_role
 from orchestrator.importing.units import COUNT_IN_TEXT, has, unit_of, words_of
 from orchestrator.spec.note import Note
@@ -54,7 +55,7 @@ def settle(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> Non
     """
     for column in columns:
         sample = _CellSample(column, sheet)
-        if sample.cells and not column.stated:
+        if sample.cells and not column.stated and not (column.name == LABEL and (sheet.prose or sheet.places)):
             column.role = _role_borne_out(column.role, sample)
             _find_role_in_cells(column, sample, sheet.title)
 
@@ -79,6 +80,8 @@ def _role_borne_out(role: str, sample: _CellSample) -> str:
         return "unknown"
     if role == "scaling" and not all(map(_names_a_scaling, sample.cells)):
         return "ignore" if sample.is_numeric() else "setting"
+    if role == "setting" and sample.mostly(lambda cell: re.fullmatch(r"\d+[.,]\d+", cell)):
+        return "unknown"  # Fractions are as likely to have been measured.
     if role == "status" and sample.is_numeric():
         return "unknown"
     if role in ("steps", "epochs") and sample.mostly(sample.has_unit):

@@ -11,10 +11,6 @@ from orchestrator.importing.records import BATCHES, Records
 from orchestrator.results import schema
 from orchestrator.spec.note import Note
 
-_COLD = 0.8
-"""A run is warming up if its first rate is under this share of its last ones."""
-_SETTLED = 0.9
-"""The warm-up ends when the rate reaches this share of the last ones."""
 _TOO_GOOD = 1.2
 """An efficiency over this is more likely a misreading than real."""
 _FLAT = 1.05
@@ -51,14 +47,15 @@ def without_warm_up(records: Records, settings: pd.DataFrame, notes: list[Note])
 
 
 def _warm_up_rows(rates: pd.Series) -> list[int]:
-    """Return the index labels of a run's first rows, up to where its rate reaches 90% of its final rate.
+    """Return the index labels of a run's first rows, if it starts well below its last rates, up to where it nears them.
 
-    There are none unless the first rate is under 80% of the final one.
+    Well below is by 20%, or by 5% if that is also far more than those rates vary.
     """
     last_third = rates.iloc[1:].tail(max(3, len(rates) // 3))
     steady_rate = last_third.median()
-    if rates.iloc[0] < _COLD * steady_rate:
-        first_settled = (rates >= _SETTLED * steady_rate).argmax()
+    margin = np.clip(5 * last_third.std() / steady_rate, 0.05, 0.2) if len(last_third) > 2 else 0.2
+    if rates.iloc[0] < (1 - margin) * steady_rate:
+        first_settled = (rates >= (1 - margin / 2) * steady_rate).argmax()
         return list(rates.index[:first_settled])
     return []
 

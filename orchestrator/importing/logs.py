@@ -1,132 +1,125 @@
-"""Picks timings out of running text: a training log, or lines with no header."""
+"""Reads running text as a table: a row for each line that holds a timing, and a column for each kind of timing.
+
+A long log has few forms of line. So the digits are masked, and each form is parsed once for where its figures stand.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from functools import lru_cache
 
-from orchestrator.importing.roles import is_side_figure, recognise
+import numpy as np
+
+from orchestrator.importing import cells, naming
+from orchestrator.importing.roles import TimingsColumn, is_side_figure, recognise
 from orchestrator.importing.units import COUNT_IN_TEXT, STEP, TIME_UNIT, has, unit_of, words_of
 from orchestrator.spreadsheet import Sheet
 
-_LONGEST_LINE = 2000
-_LABEL_WORDS = 4
+_LONGEST_LINE, _MOST_KINDS, _MOST_ROWS, _ROWS_OF_A_RUN = 2000, 20, 2000, 100
+_MASK = bytes.maketrans(b"0123456789", b"1" * 10)
 _FIGURE = re.compile(
-    r"(?P<label>[A-Za-z_][A-Za-z_/()' \"]*)?"
-    r"(?P<gap>[:= ]*)"
-    r"(?<![\w.#-])(?P<number>\d+(?:[.,]\d+)*)"
+    r"(?<![\w.#-])(?:(?P<clock>1+(?::11){1,2}(?:\.1+)?|(?:1+ ?(?:h|hr|m|min) ?)+1+(?:\.1+)? ?(?:m|min|s|sec)\b)"
     # The unit is only looked at, because its words may also be the next figure's label.
-    r"(?=(?P<unit> ?[A-Za-z\u00b5]+(?:(?: ?/ ?| per )[A-Za-z]+)*)?)"
+    r"|1+(?:[.,]1+)*(?:e[-+]1+|k\b)?(?=(?P<unit>\s*[A-Za-z\u00b5]+(?:(?: ?/ ?|\sper\s)[A-Za-z]+)*)?))"
 )
-_BEST_WORK = ("item", "step", "pass", "job", "epoch", None)
+_LABEL = re.compile(r"([:=\s]*)([A-Za-z_/()'\"\s]*)")  # It is matched backwards from a figure.
+_NOT_TRAINING = re.compile(r"(?i)[^a-z]*(eval|val(id|\b)|test|sanity|predict|download|loading|map\b|filter)")
+
+Figures = dict[str, slice]
+"""Where a line's timings stand, by what a column of each would be called. A line that only evaluates has the name ''."""
 
 
-class LoggedTiming(NamedTuple):
-    """A time or a rate that was found on one line of a log."""
-
-    line: int
-    name: str
-    """What a column of such figures would be called, such as `img/sec`."""
-    figure: str
-    workers: str | None
-    """The count of workers that the log last named, as it was typed."""
-
-
-def timings(text: str) -> list[LoggedTiming]:
-    """Find the times and rates in a log, and return those under the one name that best gives throughput, in order.
-
-    A rate of samples is preferred to a step's time, and that to a whole job's or an epoch's.
-    """
-    logged = []
-    workers = None
-    for number, typed_line in enumerate(text.split("\n"), 1):
-        line = " ".join(typed_line[:_LONGEST_LINE].split())
-        figures = dict(_named_figures(line))
-        workers = _workers_named(line, has_figures=bool(figures)) or workers
-        for name, figure in figures.items():
-            logged.append(LoggedTiming(number, name, figure, workers))
-    if not logged:
-        return []
-
-    frequency = Counter(timing.name for timing in logged)
-    # Between kinds that count the same work, one with a unit such as `img/s` wins, and then the commoner.
-    best = min(frequency, key=lambda name: (_rank(name), "/" not in name, -frequency[name]))
-    return [timing for timing in logged if timing.name == best]
-
-
-def as_sheet(logged: list[LoggedTiming], name: str) -> Sheet:
-    """Return timings of one kind as a table. It has a column `gpus` if the log names any count."""
-    header = [logged[0].name, "line"]
-    if any(timing.workers for timing in logged):
-        header.append("gpus")
+def read_log(text: str, place: str) -> Sheet | None:
+    """Return a log's timings, with the count of workers and the label that stand above or beside each, or None."""
+    run = naming.Run()
     rows = []
-    for timing in logged:
-        cells = [timing.figure, str(timing.line), timing.workers or ""]
-        rows.append(cells[: len(header)])
-    return Sheet(name, header, rows, [timing.line for timing in logged], prose=True)
-
-
-def _workers_named(line: str, has_figures: bool) -> str | None:
-    """Return the count of workers that a line names, if it names exactly one."""
-    counts = re.findall(r"(?i)world[ _]?size\W{1,3}(\d+)", line)
-    for match in COUNT_IN_TEXT.finditer(line.rstrip(": ")):
-        count = match[0]
-        # `rank 1` is a name, and so is `gpu 0` beside a figure. There, a count of workers has its number first.
-        may_be_a_name = has_figures or has("rank", words_of(count))
-        if count[0].isdigit() or not may_be_a_name:
-            counts.append(count)
-    if len(counts) == 1 and re.search("[1-9]", counts[0]):
-        return counts[0]
-    return None
-
-
-def _rank(name: str) -> int:
-    unit = unit_of(name)
-    return _BEST_WORK.index(unit.likely_counts if unit else None)
-
-
-def _named_figures(line: str) -> Iterator[tuple[str, str]]:
-    """Yield the name and the number of each time or rate on a line."""
-    for match in _FIGURE.finditer(line):
-        before, gap, number, after = match.groups("")
-        words_before = re.sub("[\"']", " ", before).split()
-        label = " ".join(words_before[-_LABEL_WORDS:])
-        unit = after.strip()
-        if is_side_figure(label):
-            continue
-        # A label such as `loss` may belong to the figure before, so a unit such as `img/s` overrules it.
-        if recognise(label).role == "ignore" and not re.search("/| per ", unit):
-            continue
-        name = _column_name(label, unit.lower(), line, label_is_attached=bool(gap.strip()))
-        if name and recognise(name).role == "measure":
-            yield name, number
-
-
-def _column_name(label: str, unit: str, line: str, label_is_attached: bool) -> str | None:
-    """Name a figure by the unit after it, or else by the label before it. `:` or `=` attaches a label."""
-    if re.fullmatch(TIME_UNIT, unit):
-        work = _work_timed(label, line)
-        if work == "job":
-            return f"total time ({unit})"
-        return f"time per {work} ({unit})" if work else None
-    known_unit = unit_of(unit)
-    if known_unit and known_unit.counts:
-        return unit
-    if label_is_attached or not unit:
-        return label
-    return None
-
-
-def _work_timed(label: str, line: str) -> str | None:
-    """Return the work that a time covers: what its label says or, for a bare time, what the line counts."""
-    labelled = unit_of(f"time {label}")
-    if labelled and labelled.counts:
-        return labelled.counts
-    if not unit_of(label) and label not in ("", "dt"):
+    masked = text.encode(errors="replace").translate(_MASK).decode()
+    for number, (line, form) in enumerate(zip(text.split("\n"), masked.split("\n"), strict=True), 1):
+        figures = _figures(form[:_LONGEST_LINE])
+        run.read(line, form[:_LONGEST_LINE], min([span.start for span in figures.values()], default=None))
+        if figures:
+            timings = {name: line[span] for name, span in figures.items() if line[span].strip("0.,:")}
+            rows.append((number, run.count, run.label, timings))
+    frequency = Counter(name for *_, timings in rows for name in timings if name)
+    names = [name for name, _ in frequency.most_common(_MOST_KINDS)]
+    if not names:
         return None
-    words = words_of(line)
-    if has(STEP, words):
-        return "step"
-    if has("epochs?", words):
-        return "epoch"
-    return None
+
+    table = [[str(number), count, label, *(row.get(name, "") for name in names)] for number, count, label, row in rows]
+    counts = (
+        "nodes" if all(re.fullmatch(r"(?i)(\d+.?nodes?)?", count) for count in {row[1] for row in table}) else "gpus"
+    )
+    sheet = Sheet(place, ["line", counts, naming.LABEL, *names], table, [row[0] for row in rows], prose=True)
+    return _averaged(sheet) if len(table) > _MOST_ROWS else sheet
+
+
+def _averaged(sheet: Sheet) -> Sheet:
+    """Replace each stretch of a run's like lines by their mean. Its first line, which may be warm-up, stays alone."""
+    runs = defaultdict(list)
+    for row in sheet.rows:
+        runs[row[1], row[2], *map(bool, row[3:])].append(row)
+    number = Sheet(sheet.name, sheet.header, sheet.rows[:_MOST_ROWS], []).number
+
+    def value(cell: str) -> float:
+        return cells.parse_figure(cell, number).value
+
+    averaged = []
+    for rows in runs.values():
+        starts = np.unique([0, *np.linspace(1, len(rows), _ROWS_OF_A_RUN, endpoint=False, dtype=int) % len(rows)])
+        means = [rows[start].copy() for start in starts]
+        of_run = Sheet(sheet.name, sheet.header, rows, [int(row[0]) for row in rows])
+        for index, name in enumerate(sheet.header[3:], 3):
+            if rows[0][index]:
+                _, unit = recognise(name)
+                power = -1.0 if unit and unit.is_rate else 1.0  # It is the times that add up.
+                values = np.array(
+                    cells.parse_column(TimingsColumn(name, [row[index] for row in rows], ""), of_run, value)
+                )
+                for mean, stretch in zip(means, np.split(values**power, starts[1:]), strict=True):
+                    mean[index] = f"{stretch.mean() ** power:.8e}"
+        averaged += means
+    averaged.sort(key=lambda row: int(row[0]))
+    return Sheet(sheet.name, sheet.header, averaged, [int(row[0]) for row in averaged], prose=True)
+
+
+@lru_cache(maxsize=65536)
+def _figures(form: str) -> Figures:
+    """Find the timings of a line whose digits are masked."""
+    figures: Figures = {}
+    work = "step" if has(STEP, words_of(form)) else "epoch" if has("epochs?|ep", words_of(form)) else None
+    count = COUNT_IN_TEXT.search(form)
+    for match in _FIGURE.finditer(form):
+        gap, before = _LABEL.match(form[max(0, match.start() - 80) : match.start()][::-1]).groups()  # type: ignore[union-attr]
+        label = " ".join(re.sub("[\"']", " ", before[::-1]).split()[-4:])
+        unit = "s" if match["clock"] else " ".join((match["unit"] or "").split())
+        after_count = count is not None and count.end() < match.start() and not label.endswith("size")
+        name = _column_name(label, unit, bool(gap.strip()), None if match["clock"] else work, after_count)
+        is_aside = is_side_figure(label) or _NOT_TRAINING.match(form) if name else False
+        if name and (name != "value" or match.end() == len(form.rstrip())):
+            figures.setdefault("" if is_aside else name, slice(*match.span()))
+    return figures
+
+
+@lru_cache(maxsize=4096)
+def _column_name(label: str, unit: str, is_attached: bool, line_counts: str | None, after_count: bool) -> str | None:
+    """Name a figure by the unit after it, or else by the label before it. Return None if it is no timing.
+
+    `:` or `=` attaches a label. A bare time covers the work that its line counts, and a figure that follows a count of
+    workers, as in `2 GPUs: 0.2 h`, needs no label.
+    """
+    # A label such as `loss` may belong to the figure before, so a unit such as `img/s` overrules it.
+    if recognise(label).role == "ignore" and not re.search("/| per ", unit):
+        return None
+    name = label if is_attached or not unit else ""
+    known_unit = unit_of(unit.lower())
+    if unit != "M" and re.fullmatch(TIME_UNIT, unit.lower()):
+        labelled = unit_of(f"time {label}")
+        is_time = bool(unit_of(label)) or after_count
+        work = labelled.counts if labelled else None
+        work = work or (line_counts if is_time or label in ("", "dt") else None)
+        covering = "total time" if work == "job" else f"time per {work}" if work else "time"
+        name = f"{covering} ({unit.lower()})" if work or is_time else ""
+    elif known_unit and known_unit.counts:
+        name = unit.lower()
+    if recognise(name).role == "measure":
+        return name
+    return "value" if after_count and is_attached and recognise(label).role in ("workers", "nodes") else None

@@ -2,18 +2,20 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
 
 from orchestrator.errors import InputError
 from orchestrator.importing import cells
+from orchestrator.importing.naming import LABEL
 from orchestrator.importing.roles import MEASURES, TimingsColumn, is_side_figure, names_of, quoted, with_role
-from orchestrator.importing.units import ITEM, STEP, TIME_UNIT, Unit, unit_of, words_of
+from orchestrator.importing.units import MEASURE_WORDS, Unit, unit_of, words_of
 from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
 # What a measure may count, with the best first. A step's time gives the throughput only if its batch is known.
 _BEST_WITH_BATCH = ("item", "step", "pass", "job", "epoch", None)
 _BEST_WITHOUT_BATCH = ("item", "pass", "job", "step", "epoch", None)
-_WORDS_OF_ANY_MEASURE = rf"per|time|throughput|speed|mean|avg|average|median|total|{TIME_UNIT}|{ITEM}|{STEP}"
+_BEST_IN_A_LOG = ("item", "step", "pass", "epoch", "job", None)
 
 SPEED_UP_NOUN = "baselines"
 """A speed-up that stands in for a rate is read as this many a second."""
@@ -28,12 +30,15 @@ def best_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note])
     if not measures:
         return _unnamed_measures(columns, sheet, notes)
 
-    has_batch = bool(with_role(columns, "batch-per-worker", "global-batch"))
-    best_rank = min(_rank(column, has_batch) for column in measures)
-    best = [column for column in measures if _rank(column, has_batch) == best_rank]
-    chosen = _one_for_each_topic(best)
+    if sheet.prose:
+        chosen = [_best_in_a_log(measures, with_role(columns, "workers", "nodes")[0].cells)]
+        measures = [column for column in measures if _kind(column) != _kind(chosen[0])]
+    else:
+        has_batch = bool(with_role(columns, "batch-per-worker", "global-batch"))
+        best_rank = min(_rank(column, has_batch) for column in measures)
+        chosen = _one_for_each_topic([column for column in measures if _rank(column, has_batch) == best_rank])
 
-    unused = [column for column in with_role(columns, "measure", "speed-up") if column not in chosen]
+    unused = [column for column in measures + with_role(columns, "speed-up") if column not in chosen]
     if unused:
         notes.append(Note("timings.measures_used", used=names_of(chosen), unused=names_of(unused)))
     return chosen
@@ -51,17 +56,37 @@ def _rank(column: TimingsColumn, has_batch: bool) -> tuple[bool, bool, int, bool
     return not column.stated, is_aside, order.index(unit.likely_counts), unit.per is not None
 
 
+def _topic(column: TimingsColumn) -> tuple[str, ...]:
+    return tuple(re.sub(rf"\b(?:{MEASURE_WORDS})\b", "", words_of(column.name)).split())
+
+
 def _one_for_each_topic(measures: list[TimingsColumn]) -> list[TimingsColumn]:
     """Keep the first of columns that differ only in their unit, or as mean and median: they are one measurement."""
-    kept = []
-    topics = set()
+    first = {_topic(column): column for column in reversed(measures)}
+    return [column for column in measures if column.stated or first[_topic(column)] is column]
+
+
+def _kind(column: TimingsColumn) -> tuple[object, ...]:
+    """Return what `it/s`, `s/it` and `ms/step` have in common, but `tokens/s` and `img/s` do not."""
+    unit = column.unit or Unit(is_rate=False)
+    return _topic(column), unit.likely_counts, unit.per, unit.noun not in (None, "samples", "images") and unit.noun
+
+
+def _best_in_a_log(measures: list[TimingsColumn], counts: list[str]) -> TimingsColumn:
+    """Join the columns of each kind, and return the kind that most runs have, and that best gives throughput."""
+    joined = []
     for column in measures:
-        other_words = re.sub(rf"\b(?:{_WORDS_OF_ANY_MEASURE})\b", "", words_of(column.name))
-        topic = tuple(other_words.split())
-        if column.stated or topic not in topics:
-            kept.append(column)
-        topics.add(topic)
-    return kept
+        alike = [column, *(other for other in measures if _kind(other) == _kind(column))]
+        givers = [next((other for other in alike if other.cells[row]), column) for row in range(len(counts))]
+        filled = [giver.cells[row] for row, giver in enumerate(givers)]
+        joined.append(replace(column, cells=filled, units=tuple(giver.unit for giver in givers)))
+
+    def rank(column: TimingsColumn) -> tuple[bool, int, int, bool]:
+        runs = set(compress(counts, column.cells))
+        work = column.unit.likely_counts if column.unit else None
+        return not column.stated, -len(runs), _BEST_IN_A_LOG.index(work), "/" not in column.name
+
+    return min(joined, key=rank)
 
 
 def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[Note]) -> list[TimingsColumn]:
@@ -70,7 +95,7 @@ def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[No
     These are the numeric columns, if the title or a `unit` column gives their unit. With no numeric column, speed-ups
     are read as rates.
     """
-    numeric = [column for column in with_role(columns, "unknown") if _holds_figures(column)]
+    numeric = [column for column in with_role(columns, "unknown") if _holds_figures(column) and column.name != LABEL]
     title_unit = unit_of(sheet.title)
     if numeric and (title_unit or with_role(columns, "unit")):
         return [replace(column, role="measure", unit=title_unit) for column in numeric]

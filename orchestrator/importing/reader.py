@@ -104,7 +104,7 @@ class TimingsReader:
                 other=name,
                 other_speedup=gap.other_speedup,
             )
-            if not gap.opposed:
+            if not gap.opposed or role == "total-time":  # That holds the start too.
                 return _with_warning(tables, Note("timings.columns_differ", gap=difference, column=measure))
 
             other_flags = _column_flag(name, role)
@@ -125,14 +125,15 @@ class TimingsReader:
             if unit is None or name in self.stated or is_side_figure(name):
                 continue
             role = _role_for(unit)
-            if role and unit.counts not in ("job", used.counts or "item"):
+            if role and unit.counts != (used.counts or "item") and (self.sheet.prose or unit.counts != "job"):
                 yield name, role
 
     def _read_with(self, roles: dict[str, str], epoch_is: str | None) -> tuple[Tables, Records]:
         """Read the sheet once, with these roles added to the user's. Raise `Ambiguous` if it has two readings."""
         notes = list(self.notes)
         sheet, columns = shapes.arrange(self.sheet, self.stated | roles, notes)
-        settings.fill_down(columns, notes)
+        if not (sheet.prose or sheet.places):
+            settings.fill_down(columns, notes)
         records = read_records(sheet, columns, notes)
         if sheet.prose:
             notes.append(Note("timings.read_as_log", column=records.measure))

@@ -58,9 +58,16 @@ def read_records(sheet: Sheet, columns: list[TimingsColumn], notes: list[Note]) 
     in_turn = [column for column in with_role(columns, "repeat") if has(IN_TURN, words_of(column.name))]
     if unit.counts in (None, "epoch") and "steps" not in by_role:
         table["steps"] = _steps_between_rows(in_turn)
-    table["repeat"] = by_role["repeat"].cells if "repeat" in by_role else ""
+    table["repeat"] = by_role["repeat"].cells if "repeat" in by_role and not sheet.prose else ""
     table["scaling"] = _stated_scalings(by_role.get("scaling"))
-    _note_blank_timings(measure, sheet, notes)
+    blanks = measure.cells.count("")
+    if blanks:
+        line = sheet.lines[measure.cells.index("")]
+        if sheet.prose:  # Such a line is no failed run.
+            notes.append(Note("timings.other_timing", place=sheet.place(measure.cells.index("")), column=measure.name))
+            table = table[table["status"] == "ok"]
+        else:
+            notes.append(Note("timings.no_timing", line_noun=sheet.line_noun, line=line, rows=blanks))
     return Records(
         table[table["workers"].notna()],
         counts=unit.counts,
@@ -220,10 +227,3 @@ def _noun_in_cells(units: TimingsColumn | None) -> str | None:
     if units and len(set(units.cells)) == 1:
         return units.cells[0]
     return None
-
-
-def _note_blank_timings(measure: TimingsColumn, sheet: Sheet, notes: list[Note]) -> None:
-    blanks = measure.cells.count("")
-    if blanks:
-        line = sheet.lines[measure.cells.index("")]
-        notes.append(Note("timings.no_timing", line_noun=sheet.line_noun, line=line, rows=blanks))

@@ -42,7 +42,7 @@ _DERIVED = (
     r"|scalability|improvement|slowdown|overhead|std|stdev|stddev|sd|sem|stderr|variance|deviation|ci|err|error"
     r"|mem|memory|vram|ram|util|utili[sz]ation|usage|acc|accuracy|top ?[15]|loss|ppl|perplexity|bleu|f1|auc|wer"
     r"|mse|mae|rmse|cost|price|usd|power|watts?|energy|temp|temperature|[mh]fu|[tgp]?flops?|[gmk]i?b per s|bandwidth"
-    rf"|(?:{WORKER}|{NODE}|core) (?:hours?|hrs?|h|days?|minutes?|seconds?)"
+    rf"|(?:{WORKER}|{NODE}|core) (?:hours?|hrs?|h|days?|minutes?|seconds?)|peak.* [gm]i?b"
 )
 # Remarks and bookkeeping.
 _NOTES = (

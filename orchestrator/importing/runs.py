@@ -10,23 +10,18 @@ import pandas as pd
 from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.importing import sources
+from orchestrator.importing.naming import COUNT_IN_PATH, LABEL, label_of
 from orchestrator.importing.roles import is_side_figure, recognise
 from orchestrator.importing.sources import OpenedTable
-from orchestrator.importing.units import COUNT_IN_TEXT, WORKER
+from orchestrator.importing.units import COUNT_IN_TEXT
 from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
 MOST_FILES = 5000
-_JOB_COLUMN = "benchmark"
-"""The column that holds the other words of a run's path, such as `resnet` in `resnet_8gpu.log`."""
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".log", ".out", ".md", ".xlsx", ".parquet")
 _TRAINER_FILES = ("train_results.json", "all_results.json", "trainer_state.json")  # Hugging Face's, the best first.
 _EPOCH_PREFIX = "epoch_"
 """Keras begins a scalar's name so if it is written once an epoch, and gives it the epoch's number for a step."""
-_COUNT_IN_PATH = re.compile(
-    rf"(?i)(?<![a-z\d])(\d+) ?[_x-]?(?:{WORKER})(?![a-z])"  # 8gpu
-    rf"|(?<![a-z])(?:n?_?(?:{WORKER})|np|ws|world_?size)[_=-]?(\d+)"  # gpus=8, np8
-)
 
 
 class _RunFile(NamedTuple):
@@ -63,8 +58,6 @@ def joined(paths: Sequence[Path], place: str) -> OpenedTable:
 def _join(sheets: list[Sheet], frames: list[pd.DataFrame], place: str) -> Sheet:
     """Stack the runs' frames into a sheet that remembers which line of which file each row came from."""
     table = pd.concat(frames).fillna("")
-    if _JOB_COLUMN in table and not _names_tell_jobs_apart(table):
-        del table[_JOB_COLUMN]
     places = []
     for sheet in sheets:
         places += [f"{sheet.name}:{line}" for line in sheet.lines]
@@ -77,16 +70,6 @@ def _join(sheets: list[Sheet], frames: list[pd.DataFrame], place: str) -> Sheet:
         places=places,
         prose=any(sheet.prose for sheet in sheets),
     )
-
-
-def _names_tell_jobs_apart(table: pd.DataFrame) -> bool:
-    """Return whether the names taken from the paths are of different jobs, and not merely of single runs.
-
-    They are if there are several names, and one of them occurs with more than one count of GPUs.
-    """
-    if table[_JOB_COLUMN].nunique() < 2:
-        return False
-    return bool(table.groupby(_JOB_COLUMN)["gpus"].nunique().max() > 1)
 
 
 def _run_files(paths: Sequence[Path], place: str) -> list[_RunFile]:
@@ -132,7 +115,7 @@ def _open_run(file: _RunFile) -> tuple[Sheet, tuple[Note, ...]]:
 
     sheet = sources.as_sheet(table, place)
     has_timings = any(recognise(title).role == "measure" or COUNT_IN_TEXT.search(title) for title in sheet.header)
-    if not has_timings and file.given.is_dir():
+    if not (has_timings or sheet.prose) and file.given.is_dir():
         raise InputError(f"{file.path}: no time or rate.")
     return sheet, notes
 
@@ -149,7 +132,7 @@ def _trainer_timings(results: pd.DataFrame, file: _RunFile) -> pd.DataFrame:
     if processes:
         return timings.assign(gpus=int(processes[1]))
     path = _telling_path(file)
-    return timings.assign(gpus=int(_count_in(path, file)) if _COUNT_IN_PATH.search(str(path)) else 1)
+    return timings.assign(gpus=int(_count_in(path, file)) if COUNT_IN_PATH.search(str(path)) else 1)
 
 
 def _read_events(path: Path) -> pd.DataFrame:
@@ -191,16 +174,15 @@ def _scalars(path: Path) -> Iterator[tuple[str, int, float, float]]:
 
 
 def _with_workers(sheet: Sheet, file: _RunFile) -> pd.DataFrame:
-    """Return one run's rows with its column of workers renamed `gpus`.
-
-    If no column counts workers or nodes, take `gpus` and the job's name from the file's path.
-    """
+    """Return one run's rows with the words of its path in their label, and its count too if they give none."""
     frame = pd.DataFrame(sheet.rows, columns=sheet.header)
-    frame = frame.loc[:, ~frame.columns.duplicated()]
+    frame = frame.loc[:, ~frame.columns.duplicated() & frame.ne("").any().to_numpy()]
+    path = _telling_path(file)
+    named = path.parent if path.name in _TRAINER_FILES or _holds_events(path) else path.with_suffix("")
+    frame[LABEL] = label_of(str(named)) + " " + frame.get(LABEL, "")
     counts = [title for title in frame if recognise(title).role in ("workers", "nodes")]
     if not counts:
-        path = _telling_path(file)
-        return frame.assign(**{"gpus": _count_in(path, file), _JOB_COLUMN: _job_name(path)})
+        return frame.assign(gpus=_count_in(path, file))
     if len(counts) == 1 and recognise(counts[0]).role == "workers":
         return frame.rename(columns={counts[0]: "gpus"})
     return frame
@@ -215,18 +197,10 @@ def _telling_path(file: _RunFile) -> Path:
 
 def _count_in(path: Path, file: _RunFile) -> str:
     """Return the last count of workers in `path`, such as the 8 of `8gpu`, or raise InputError if it has none."""
-    counts = _COUNT_IN_PATH.findall(str(path))
+    counts = COUNT_IN_PATH.findall(str(path))
     if not counts:
         raise InputError(
             f"{file.path}: nothing says how many GPUs this run had. Put that in its name or its folder's, as in 8gpu."
         )
     before_noun, after_noun = counts[-1]
     return before_noun or after_noun
-
-
-def _job_name(path: Path) -> str:
-    """Return the words beside the count: `resnet` for `resnet_8gpu.log`, and none for `8gpu_run2.log`."""
-    name = next(part for part in reversed(path.parts) if _COUNT_IN_PATH.search(part))
-    name = _COUNT_IN_PATH.sub(" ", name)
-    name = re.sub(r"(?i)(run|rep|seed|trial)[_-]?\d+|\.[a-z]+$", " ", name)
-    return " ".join(re.findall(r"[^\W_]+", name))

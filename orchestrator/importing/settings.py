@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.importing.grouping import groups, placements, varies_within
+from orchestrator.importing.naming import LABEL, without_shared_words
 from orchestrator.importing.records import BATCHES
 from orchestrator.importing.roles import TimingsColumn, with_role
 from orchestrator.importing.units import words_of
@@ -20,11 +21,11 @@ from orchestrator.spreadsheet import Sheet
 # A setting may fill one of these columns of the trials. The names of all others are reserved.
 _FILLABLE = {"workload", "backend", "device", "accelerator_type", "precision", "model_size", *schema.OBSERVED}
 _RESERVED = ({column.name for column in schema.TRIALS} - _FILLABLE) | {"fix", "fix_of"}
-_REPEATS_WITHIN = 1.2
-"""Rows whose rates are within this factor may be repeats of one point."""
 _FILLED_DOWN = ("setting", "unknown", "model-size", *BATCHES)
 _STRATEGY = re.compile(r"strategy|backend|method|mode|parallel|distrib|launcher|connect|link|label|setup|config")
-_NO_STRATEGY = re.compile(r"|none|n per a|na|baseline|plain|single( \w+)?|no (ddp|dp|parallel\w*|strategy|distrib\w*)")
+_NO_STRATEGY = re.compile(
+    r"|none|n per a|na|baseline|plain|vanilla|serial|single( \w+)?|no (ddp|dp|parallel\w*|strategy|distrib\w*)"
+)
 
 
 def fill_down(columns: list[TimingsColumn], notes: list[Note]) -> None:
@@ -62,32 +63,26 @@ def read_settings(sheet: Sheet, columns: list[TimingsColumn], table: pd.DataFram
         settings[_free_name(column, settings)] = _values(column, sheet, notes).loc[table.index]
 
     # Columns of unknown meaning come after those, because each is judged by what it does to the curves so far.
-    for column in with_role(columns, "unknown"):
+    in_counts = table["label"].reindex(range(len(sheet.lines)), fill_value="")  # as `V100` is in `4x V100`
+    for column in [*with_role(columns, "unknown"), TimingsColumn(LABEL, in_counts.tolist(), "label")]:
+        if column.name == LABEL and (sheet.prose or sheet.places) and column.role == "unknown":
+            column.cells = without_shared_words(column.cells)
         values = _values(column, sheet, notes).loc[table.index]
-        if not _is_setting(values, settings, table):
-            notes.append(Note("timings.not_a_setting", column=column.name))
+        if column.name == LABEL and values.isna().all():
             continue
-        if values.nunique(dropna=False) > 1:
-            notes.append(Note("timings.tells_curves_apart", column=column.name))
-        settings[_free_name(column, settings)] = values
+        if _is_setting(values, settings, table, column.name == LABEL):
+            settings[_free_name(column, settings)] = values
+            if values.nunique(dropna=False) > 1 and column.role == "unknown":
+                notes.append(Note("timings.tells_curves_apart", column=column.name))
+        elif column.name == LABEL:
+            notes.append(Note("timings.labels_as_remarks", labels=tuple(values.dropna().astype(str).unique())))
+        else:
+            notes.append(Note("timings.not_a_setting", column=column.name))
 
-    if table["label"].any():
-        _add_labels(settings, sheet, table, notes)
     ignored = tuple(column.name for column in with_role(columns, "ignore") if column.name and not column.stated)
     if ignored:
         notes.append(Note("timings.columns_ignored", columns=ignored))
     return settings
-
-
-def _add_labels(settings: pd.DataFrame, sheet: Sheet, table: pd.DataFrame, notes: list[Note]) -> None:
-    """Add what the workers' cells say besides a count, such as `V100` in `4x V100`, if it behaves as a setting."""
-    column = TimingsColumn("label", table["label"].tolist(), "setting")
-    values = _values(column, sheet, notes).set_axis(table.index)
-    if _is_setting(values, settings, table):
-        settings[_free_name(column, settings)] = values
-    else:
-        remarks = tuple(values.dropna().astype(str).unique())
-        notes.append(Note("timings.labels_as_remarks", labels=remarks))
 
 
 def _free_name(column: TimingsColumn, settings: pd.DataFrame) -> str:
@@ -134,7 +129,7 @@ def _commonest_spellings(frequency: Counter[str], column_name: str, notes: list[
     return spellings
 
 
-def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame) -> bool:
+def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame, is_label: bool) -> bool:
     """Judge whether a column of unknown meaning is a setting, given the `settings` found so far.
 
     A setting holds still along curves, while a remark or a measurement cuts them into single points. So the test is
@@ -147,14 +142,12 @@ def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame) 
     curves_with = groups(settings, values)
     on_curves_without = varies_within(placement, curves_without).sum()
     on_curves_with = varies_within(placement, curves_with).sum()
-    is_text = any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
+    is_text = is_label or any(isinstance(value, str) and not value[0].isdigit() for value in values.unique())
 
     point = groups(curves_without, placement, table[[*BATCHES, "repeat"]])
     if varies_within(groups(values), point).any():
-        # Without it rows would be averaged, so a few curves will do as proof, or rows too unlike for repeats.
-        if on_curves_with * 3 >= on_curves_without:
-            return True
-        return is_text and _median_spread(table["rate"], point) > _REPEATS_WITHIN
+        # Without it rows would be averaged, and different jobs never must be. For numbers a few curves are proof.
+        return is_text or on_curves_with * 3 >= on_curves_without
 
     if not is_text:
         # Numbers that part no rows, yet would make more curves, follow from the rest like a scaled learning rate.
@@ -165,22 +158,15 @@ def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame) 
     return bool(values.notna().all() and on_curves_with * 4 > on_curves_without * 3)
 
 
-def _median_spread(rates: pd.Series, point: pd.Series) -> float:
-    """Return the median ratio of the highest rate to the lowest, over the points that have several."""
-    by_point = rates.groupby(point)
-    spread = by_point.max() / by_point.min()
-    return float(spread[by_point.count() > 1].median())
-
-
 def share_baselines(
     settings: pd.DataFrame, table: pd.DataFrame, notes: list[Note]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Copy a one-worker row with no strategy to every strategy that lacks one, and return the new settings and rows.
 
-    A strategy is a value, such as DDP, in a column named like `strategy` or `backend`. One worker needs none, so people
-    time it once, and leave that cell blank or write `none`.
+    A strategy is a value such as DDP. One worker needs none, so people time it once, and write `none` or, in a column
+    that is named like `strategy` or `backend`, leave the cell blank.
     """
-    for name in filter(_STRATEGY.search, settings.columns):
+    for name in settings.columns:
         pairs = _baseline_pairs(settings, name, table["workers"])
         if pairs.empty:
             continue
@@ -199,7 +185,7 @@ def _baseline_pairs(settings: pd.DataFrame, strategy: str, workers: pd.Series) -
     and differs only in the column `strategy`.
     """
     blanks = [value for value in settings[strategy].unique() if _NO_STRATEGY.fullmatch(words_of(str(value or "")))]
-    has_no_strategy = settings[strategy].isin(blanks)
+    has_no_strategy = settings[strategy].isin([value for value in blanks if value or _STRATEGY.search(strategy)])
     if not has_no_strategy.any() or (workers[has_no_strategy] > 1).any():
         return pd.DataFrame()
 

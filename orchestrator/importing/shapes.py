@@ -44,7 +44,7 @@ def arrange(sheet: Sheet, stated: Mapping[str, str], notes: list[Note]) -> LongT
     """Give the columns their roles, and bring the table to one timing a row."""
     if _is_transposed(sheet):
         sheet = _transpose(sheet)
-    sheet = _data_rows(sheet, notes)
+    sheet = sheet if sheet.prose else _data_rows(sheet, notes)
     columns = assign(sheet, stated)
     choices.settle(columns, sheet, notes)
 

@@ -101,35 +101,36 @@ def _parse(data: bytes, place: str, one_run: bool) -> Sheet | pd.DataFrame:
         return read_sheet(data, place, header_score)
 
     text = table_text(data, place)
-    unfenced = re.sub(r"(?m)^```.*", "", text)  # A code fence is often copied along from a chat or a README.
+    unfenced = re.sub(r"(?m)^```.*", "", text) if "```" in text else text  # as copied from a chat or a README
     if json_tables.is_json(unfenced, place):
         return json_tables.read_json(unfenced, place)
     check_size(place, rows=unfenced.count("\n") // 2)  # Empty lines are no rows: the exact count comes later.
-    if not _has_table_header(unfenced, place):
-        logged = logs.timings(unfenced)
-        if logged and (one_run or all(timing.workers for timing in logged)):
-            return logs.as_sheet(logged, place)
+    top = _top_as_table(unfenced, place)
+    log = None if top and _names_columns(top.header) else logs.read_log(unfenced, place)
+    if log and (one_run or any(row[1] for row in log.rows)):
+        return log
+    if log and not top:
+        raise InputError(
+            f"{log.place(0)}: nothing says how many GPUs this timing is of. Put a line such as `2 GPUs` above each "
+            "run, or give a file for each, named like 2gpu.log."
+        )
     return sheet_from_text(text, place, header_score)
 
 
-def _has_table_header(text: str, place: str) -> bool:
-    """Return whether the text starts as a table: its header names columns and holds no timing, and rows follow."""
+def _top_as_table(text: str, place: str) -> Sheet | None:
+    """Return the start of a text if that is a table: its header holds no timing, and rows of cells follow."""
     if len(text) > _TOP_CHARACTERS:
         text, _, _ = text[:_TOP_CHARACTERS].rpartition("\n")
     try:
         sheet = sheet_from_text(text, place, header_score)
     except InputError:
-        return False
-    if not _names_columns(sheet.header) or logs.timings(" ".join(sheet.header)):
-        return False
+        return None
     split_rows = [row for row in sheet.rows if any(row[1:])]
-    return len(split_rows) > len(sheet.rows) / 2
+    return sheet if len(split_rows) > len(sheet.rows) / 2 and not logs.read_log(" ".join(sheet.header), place) else None
 
 
 def _names_columns(header: list[str]) -> bool:
     """Return whether a row names a measure or a count, or is the header of a table with a column for each count."""
-    if len(header) < 2:
-        return False
     counts = [title for title in header if COUNT_IN_TEXT.search(title) or title.isdigit()]
     return len(counts) > 1 or any(recognise(title).role in ("measure", "workers", "nodes") for title in header)
 

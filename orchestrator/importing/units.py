@@ -42,6 +42,8 @@ STEP = r"steps?|its?|iters?|iterations?|(?:mini ?)?batch(?:es)?|updates?"
 _TIME = r"times?|timings?|duration|elapsed|latency|runtime|walltime|wall ?clock|wall|took|mm ss|h+ mm"
 _SPEED = "throughput|thruput|tput|speed|perf|performance|^rate$"
 _WORK = rf"{STEP}|epochs?|ep|pass(?:es)?|{ITEM}"
+MEASURE_WORDS = rf"per|{_TIME}|throughput|speed|mean|avg|average|median|total|{TIME_UNIT}|{ITEM}|{STEP}"
+"""Matches the words that any time or rate may be named with, and that so do not tell what was timed."""
 _WHOLE_JOB = "total|whole|job|overall|to (?:train|solution|converge|convergence|accuracy)|end to end|e2e"
 # These look like units of time, but are a minimum and the formats `h:mm:ss` and `h:mm`.
 _NO_TIME_UNIT = r"^min (?!per)|\b(h+ )?mm? ss?\b|\bh+ mm?\b"

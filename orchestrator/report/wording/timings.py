@@ -49,6 +49,7 @@ WARNINGS: dict[str, Wording] = {
     # The cells
     "no_count": _no_count,
     "no_timing": _no_timing,
+    "other_timing": "Left out {place} and any like it, which time something other than '{column}' in training.",
     "unknown_status": "Rows whose '{column}' is '{cell}' are counted as successful.",
     "point_as_decimal": "Took the point in '{cell}' as a decimal point. If it parts thousands, remove it.",
     "rate_as_samples": "Took '{column}' as samples a second.",
