@@ -178,3 +178,68 @@ def test_a_trainer_in_one_process_may_have_several_gpus(read):
         files[f"bert_{gpus}gpu/train_results.json"] = {"train_samples_per_second": rate}
         files[f"bert_{gpus}gpu/README.md"] = card
     assert speedups(read(files)) == [[1, 1.5, 2]]
+
+
+SETTINGS = "world_size ....... {} // batch_size_per_gpu 2 // num_workers: 4 // Using 6 dataloader workers // "
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# 1 GPU // 10/40 [00:05<00:15, 1.25it/s] // # 2 GPUs // 10/20 [00:10<00:10, 1.067s/it]",
+        "1 GPU // step 5: 900 ms/step // 2 GPUs // step 5: 1.2 sec/step",
+        "$ CUDA_VISIBLE_DEVICES=3 python a.py // 0.3 s/it // $ CUDA_VISIBLE_DEVICES=2,3 python a.py // 0.4 s/it",
+        "$ torchrun --nproc_per_node=1 a.py // 0.3 s/it // $ torchrun --nnodes 2 --nproc-per-node 1 a.py // 0.4 s/it",
+        "1 gpu: 0.3h // 2 gpus: 0.2h",
+        "single GPU: 1h 30min // 2x A100 GPUs: 1:00:00",
+        f"{SETTINGS.format(8)}100 img/s // {SETTINGS.format(16)}150 images/sec",
+        "1 GPU // 0.00it/s // 4.00it/s // Validation: 90.00it/s // 2 GPUs // 3.00it/s",
+        "1 GPU // 88 img/s // 100 img/s // 100 img/s // 100 img/s // 2 GPUs // 150 img/s",
+    ],
+    ids=["tqdm", "units", "devices", "torchrun", "hours", "clocks", "settings", "validation", "warm-up"],
+)
+def test_one_and_a_half_in_a_pasted_log(read, text):
+    flags = {"batch_is": "per-worker"} if "/it" in text or "it/" in text or "step" in text else {}
+    assert speedups(read(text, **flags)) == [[1, 1.5]]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "# 1 gpu // 100 img/s // # dp 2gpus // 150 img/s // ## ddp, 2 GPUs // 160 img/s",
+        "1 GPU: 100 img/s // DP on 2 GPUs: 150 img/s // DDP on 2 GPUs: 160 img/s",
+        "1 GPU // 100 img/s // 2 GPUs // DP: 150 img/s // DDP: 160 img/s",
+        "ResNet // 1 GPU: 100 img/s // 2 GPUs: 150 img/s //  // VGG // 1 GPU: 50 img/s // 2 GPUs: 80 img/s",
+        "Sync,GPUs,img/s,Peak GPU MB // none,1,100,650.5 // buckets,2,150,777.5 // stock,2,160,776.1",
+        {"1gpu.log": "100 img/s", "dp_2gpu.log": "150 img/s", "ddp_2gpu.log": "160 img/s"},
+        {"dp.csv": "gpus,img/s // 1,100 // 2,150", "ddp.csv": "gpus,img/s // 1,100 // 2,160"},
+        {"dp/1gpu.log": "10 img/s", "dp/2gpu.log": "15 img/s", "ddp/1gpu.log": "10 img/s", "ddp/2gpu.log": "16 img/s"},
+    ],
+)
+def test_different_jobs_are_not_merged_however_alike_their_timings(read, source):
+    assert speedups(read(source)) == [[1, 1.5], [1, 1.6]]
+
+
+def test_a_timing_that_is_not_used_is_named(read):
+    tables = read("1 GPU: 100 img/s // 2 GPUs: 150 img/s // 4 GPUs: 3 it/s")
+    [warning] = [note for note in tables.warnings if note.code == "timings.other_timing"]
+    assert warning["place"].endswith("line 3")
+
+
+def test_a_total_time_that_disagrees_with_the_epochs_is_mentioned(read):
+    tables = read("# 1 GPU // Total time: 60 s, 1 epoch 9 s // # 2 GPUs // Total time: 90 s, 1 epoch 6 s")
+    assert speedups(tables) == [[1, 1.5]] and tables.warnings[0].code == "timings.columns_differ"
+
+
+def test_the_flag_that_a_refused_log_names_works(read):
+    with pytest.raises(InputError, match="--column 'value=ROLE'"):
+        read("1 GPU: 100 // 2 GPUs: 150")
+    assert speedups(read("1 GPU: 100 // 2 GPUs: 150", columns={"value": "throughput"})) == [[1, 1.5]]
+    with pytest.raises(InputError, match="Put a line such as `2 GPUs`"):
+        read("step 1: 100 img/s // step 2: 101 img/s")
+
+
+def test_every_line_of_a_long_log_counts_by_its_time(read):
+    lines = ["1 GPU", *["100 img/s"] * 3001, "2 GPUs", "150 img/s", *["100 img/s", "300 img/s"] * 1500]
+    tables = read(" // ".join(lines))
+    assert speedups(tables) == [[1, 1.5]] and len(tables.trials) < 300
