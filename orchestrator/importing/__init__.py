@@ -2,7 +2,7 @@
 
 A source passes through these modules in turn:
 
-1. `sources` (or `runs`, for several files) reads it into a sheet of text cells.
+1. `sources` (or `runs`, for several files) reads it into a sheet of text cells, with `logs` and `naming` for a log.
 2. `roles` and `choices` decide what each column holds, and `shapes` brings the table to one timing a row.
 3. `records` and `rates` parse the cells, and `settings` finds the columns that tell curves apart.
 4. `meaning` decides what the batch and the epoch are, and `curves` builds the trials.
@@ -39,8 +39,10 @@ def read_timings(
 
     Every assumption becomes one of the result's `warnings`.
     """
-    _check_flag("--batch-is", batch_is, meaning.BATCH_MEANINGS)
-    _check_flag("--epoch-is", epoch_is, meaning.EPOCH_MEANINGS)
+    given = (("batch", batch_is, meaning.BATCH_MEANINGS), ("epoch", epoch_is, meaning.EPOCH_MEANINGS))
+    for flag, value, choices in given:
+        if value is not None and value not in choices:
+            raise InputError(f"--{flag}-is {value}: expected {' or '.join(choices)}.")
     opened, name = _open(source)
 
     if own.is_own(opened.table):
@@ -51,11 +53,6 @@ def read_timings(
 
     sheet = sources.as_sheet(opened.table, opened.place)
     return TimingsReader(sheet, opened.notes, name, batch_is, epoch_is, dict(columns or {})).read()
-
-
-def _check_flag(flag: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{flag} {value}: expected {' or '.join(choices)}.")
 
 
 def _open(source: sources.TimingsSource | Sequence[str | os.PathLike[str]]) -> tuple[sources.OpenedTable, str]:

@@ -15,6 +15,7 @@ from orchestrator.spec.note import Note
 _HELD = {"weak": "batch_per_worker", "strong": "global_batch"}
 _WHOLE_NUMBERS = ("workers", "nodes", "batch_per_worker", "global_batch", "grad_accumulation")
 _NOUNS_OF_A_BATCH = ("samples", "images", "sequences")
+_WORK_NOUNS = {"step": "steps", "epoch": "epochs", "pass": "epochs", "job": "runs", None: "runs"}
 _UNLIKE_REPEATS = 1.5
 """Repeats whose rates differ by more than this factor get a warning."""
 
@@ -37,7 +38,7 @@ def build_trials(
         rate, unit = _rate_over_fixed_steps(records, trials, in_samples, notes)
     else:
         rate = table["rate"]
-        unit = records.noun if records.counts == "item" else _work_noun(records)
+        unit = _WORK_NOUNS.get(records.counts, records.noun)
     trials["unit"] = unit
     trials["samples_per_s"] = rate
     trials["step_time_s"] = _step_time(records, trials, in_samples)
@@ -47,7 +48,7 @@ def build_trials(
     if not in_samples:
         trials["global_batch"] = trials["global_batch"].where(trials["scaling"] == "strong")
     for name in _WHOLE_NUMBERS:
-        trials[name] = _as_integers(trials[name])
+        trials[name] = np.ceil(trials[name].where(trials[name] < 2**62)).astype("Int64")
     return with_all_columns(trials)
 
 
@@ -98,20 +99,12 @@ def _batches_per_step(trials: pd.DataFrame) -> pd.Series:
     return trials["workers"] * trials["grad_accumulation"].fillna(1)
 
 
-def _work_noun(records: Records) -> str:
-    if records.counts == "step":
-        return "steps"
-    if records.counts in ("job", None):
-        return "runs"
-    return "epochs"
-
-
 def _rate_over_fixed_steps(
     records: Records, trials: pd.DataFrame, in_samples: bool, notes: list[Note]
 ) -> tuple[pd.Series, str]:
     """Return the throughput and its unit, for timings whose work grows with the global batch."""
     rate = records.table["rate"]
-    work = _work_noun(records)
+    work = _WORK_NOUNS[records.counts]
     global_batch = trials["global_batch"]
     if global_batch[rate.notna()].notna().all():
         unit = "samples" if work == "steps" and in_samples else f"batch-weighted {work}"
@@ -132,11 +125,6 @@ def _step_time(records: Records, trials: pd.DataFrame, in_samples: bool) -> pd.S
     if records.counts == "item" and in_samples and records.noun in _NOUNS_OF_A_BATCH:
         return trials["global_batch"] / trials["samples_per_s"]
     return np.nan
-
-
-def _as_integers(values: pd.Series) -> pd.Series:
-    fitting = values.where(values < 2**62)
-    return np.ceil(fitting).astype("Int64")
 
 
 def _place_on_curves(trials: pd.DataFrame, family: pd.Series, is_stated: pd.Series, notes: list[Note]) -> pd.DataFrame:

@@ -8,9 +8,9 @@ def groups(*parts: pd.DataFrame | pd.Series) -> pd.Series:
     table = pd.concat(parts, axis=1)
     if table.columns.empty:
         return pd.Series(0, table.index)
-    codes = pd.DataFrame(index=table.index)
-    for position, (_, values) in enumerate(table.items()):
-        codes[position], _ = pd.factorize(values)
+    codes = pd.DataFrame(
+        {place: pd.factorize(values)[0] for place, (_, values) in enumerate(table.items())}, table.index
+    )
     return codes.groupby(list(codes.columns), sort=False).ngroup()
 
 

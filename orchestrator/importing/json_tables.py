@@ -71,7 +71,8 @@ def _table_in_object(document: dict[str, Any]) -> pd.DataFrame:
     if _holds_timing(record):
         return _table_in([record])
 
-    record_lists = [value for value in document.values() if _is_list_of_records(value)]
+    lists = [value for value in document.values() if isinstance(value, list) and value]
+    record_lists = [value for value in lists if isinstance(value[0], dict)]
     if len(record_lists) == 1:
         return _table_in(record_lists[0])
     if record_lists:
@@ -91,10 +92,6 @@ def _holds_timing(record: dict[str, Any]) -> bool:
     """Return whether a time or a rate stands at the top of an object, or right under a wrapper such as `metrics`."""
     names = map(_without_wrapper, pd.json_normalize(record, max_level=1))
     return any("." not in name and recognise(name).role == "measure" for name in names)
-
-
-def _is_list_of_records(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
 
 
 def _without_wrapper(path: str) -> str:

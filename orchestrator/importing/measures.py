@@ -95,7 +95,8 @@ def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[No
     These are the numeric columns, if the title or a `unit` column gives their unit. With no numeric column, speed-ups
     are read as rates.
     """
-    numeric = [column for column in with_role(columns, "unknown") if _holds_figures(column) and column.name != LABEL]
+    unknown = [column for column in with_role(columns, "unknown") if column.name != LABEL]
+    numeric = [column for column in unknown if all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)]
     title_unit = unit_of(sheet.title)
     if numeric and (title_unit or with_role(columns, "unit")):
         return [replace(column, role="measure", unit=title_unit) for column in numeric]
@@ -111,7 +112,3 @@ def _unnamed_measures(columns: list[TimingsColumn], sheet: Sheet, notes: list[No
         f"{sheet.name}: no column is known to hold a time or a rate, among {quoted(sheet.header)}. "
         f"Say which with --column '{example}=ROLE', where ROLE is one of {', '.join(MEASURES)}."
     )
-
-
-def _holds_figures(column: TimingsColumn) -> bool:
-    return all(cell[:1].isdigit() or cells.outcome(cell) for cell in column.cells)

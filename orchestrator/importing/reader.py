@@ -58,11 +58,10 @@ class TimingsReader:
             # The user has said what the measure is, so no other reading is offered.
             return _with_warning(tables, Note("timings.doubt", doubt=doubt)) if doubt else tables
 
-        if doubt is None and _may_be_per_worker(records):
-            doubt = doubts.flat(speedups)
-        if doubt:
-            return self._question_the_rate(tables, records, doubt)
-        return self._cross_check(tables, records.measure, speedups)
+        checked = None if doubt else self._cross_check(tables, records.measure, speedups)
+        if checked is not tables and _may_be_per_worker(records):  # No other column bears the rate out.
+            doubt = doubt or doubts.flat(speedups)
+        return self._question_the_rate(tables, records, doubt) if doubt else checked or tables
 
     def _question_the_rate(self, tables: Tables, records: Records, doubt: Note) -> Tables:
         """Return `tables` with a warning about `doubt`, a note on why the speed-ups look wrong.
@@ -82,11 +81,13 @@ class TimingsReader:
                 return replace(_with_warning(tables, question), other_readings=readings)
         return _with_warning(tables, Note("timings.check_measure", doubt=doubt, column=measure))
 
-    def _cross_check(self, tables: Tables, measure: str, speedups: pd.DataFrame) -> Tables:
+    def _cross_check(self, tables: Tables, measure: str, speedups: pd.DataFrame) -> Tables | None:
         """Return `tables`, with a warning if another column of timings gives other speed-ups than `measure` does.
 
-        If one column shows a gain where the other shows a loss, `other_readings` has the result of each.
+        If one column shows a gain where the other shows a loss, `other_readings` has the result of each. Return None
+        if there is no other column.
         """
+        agreed = None
         for name, role in list(self._other_measures(measure))[:_MOST_CROSS_CHECKS]:
             try:
                 other_tables, _ = self._read_with({name: role}, self.epoch_is or "dataset")
@@ -94,6 +95,7 @@ class TimingsReader:
                 continue
             gap = doubts.widest_gap(speedups, doubts.speedups(other_tables.trials))
             if gap is None:
+                agreed = tables
                 continue
             difference = Note(
                 "timings.gap",
@@ -113,7 +115,7 @@ class TimingsReader:
             readings = {_column_flag(name, "ignore"): tables, other_flags: other_tables}
             question = Note("timings.columns_disagree", gap=difference, flags=tuple(readings))
             return replace(_with_warning(tables, question), other_readings=readings)
-        return tables
+        return agreed
 
     def _other_measures(self, measure: str) -> Iterator[tuple[str, str]]:
         """Yield the name and role of each column that times the same training by another kind of work."""

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,9 @@ def read_records(sheet: Sheet, columns: list[TimingsColumn], notes: list[Note]) 
     if unit.counts in (None, "epoch") and "steps" not in by_role:
         table["steps"] = _steps_between_rows(in_turn)
     table["repeat"] = by_role["repeat"].cells if "repeat" in by_role and not sheet.prose else ""
-    table["scaling"] = _stated_scalings(by_role.get("scaling"))
+    scalings = by_role.get("scaling")  # Each cell begins with `weak` or `strong`.
+    table["scaling"] = [words_of(cell).split(" ")[0] or None for cell in scalings.cells] if scalings else None
+    nouns = set(by_role["unit"].cells) if "unit" in by_role else set()
     blanks = measure.cells.count("")
     if blanks:
         line = sheet.lines[measure.cells.index("")]
@@ -71,7 +74,7 @@ def read_records(sheet: Sheet, columns: list[TimingsColumn], notes: list[Note]) 
     return Records(
         table[table["workers"].notna()],
         counts=unit.counts,
-        noun=unit.noun or _noun_in_cells(by_role.get("unit")) or "samples",
+        noun=unit.noun or (nouns.pop() if len(nouns) == 1 else "") or "samples",
         measure=measure.name,
         worker_noun=worker_noun,
         per=unit.per,
@@ -152,28 +155,17 @@ def _add_timings(table: pd.DataFrame, by_role: _ColumnsByRole, sheet: Sheet, not
     measure = by_role["measure"]
     results = rates.parse_measure(measure, by_role.get("unit"), sheet)
     table["status"] = ["ok" if isinstance(result, CellFigure) else result for result in results]
-    table["error"] = list(map(_error, results, measure.cells))
+    errors = [f"The table says '{cell[:200]}'." if cell else "The table has no timing." for cell in measure.cells]
+    table["error"] = pd.Series(errors, dtype=object).where(table["status"] != "ok", None)
     if "status" in by_role:
         _apply_status_column(table, by_role["status"], notes)
 
     is_timed = (table["status"] == "ok") & table["workers"].notna()
-    figures = {}
-    for row in np.flatnonzero(is_timed).tolist():
-        result = results[row]
-        if isinstance(result, CellFigure):
-            figures[row] = result
+    timed = compress(enumerate(results), is_timed)
+    figures = {row: result for row, result in timed if isinstance(result, CellFigure)}
     if not figures:
         raise InputError(f"{sheet.name}: no row has both a count of workers and a figure in '{measure.name}'.")
     return rates.add_rates(table, figures, measure, sheet, notes)
-
-
-def _error(result: CellFigure | str, cell: str) -> str | None:
-    """Return the trial's `error` message for a timing cell that holds no figure, or None if it holds one."""
-    if isinstance(result, CellFigure):
-        return None
-    if not cell:
-        return "The table has no timing."
-    return f"The table says '{cell[:200]}'."
 
 
 def _apply_status_column(table: pd.DataFrame, column: TimingsColumn, notes: list[Note]) -> None:
@@ -213,17 +205,3 @@ def _steps_between_rows(in_turn: list[TimingsColumn]) -> float:
         if len(gaps) > 1 and len(set(gaps)) == 1 and gaps[0] > 1:
             return float(gaps[0])
     return np.nan
-
-
-def _stated_scalings(column: TimingsColumn | None) -> list[str | None] | None:
-    """Return the first word of each cell, which is `weak` or `strong`."""
-    if column is None:
-        return None
-    return [words_of(cell).split(" ")[0] if cell else None for cell in column.cells]
-
-
-def _noun_in_cells(units: TimingsColumn | None) -> str | None:
-    """Return the word in a column of units, if every row has the same."""
-    if units and len(set(units.cells)) == 1:
-        return units.cells[0]
-    return None

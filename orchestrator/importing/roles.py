@@ -68,9 +68,9 @@ _NAMED = (
     ("workers", r"world ?size|(?:dp|data parallel)(?: size| degree)?|np"),
     ("nodes", rf"{_COUNT}(?:{NODE}) ?{_COUNT}"),
     ("repeat", rf"(?:repeat|rep|repetition|run|trial|round|attempt|seed|{IN_TURN})(?: (?:no|n|number))?"),
-    ("steps", rf"{_COUNT}(?:max |train |training )?(?:steps|iters|iterations|batches|updates)(?: per epoch)?"),
+    ("steps", rf"{_COUNT}(?:max |train |training )?(?:steps|iters|iterations|batches|updates)(?: per ep\w*)?"),
     ("epochs", rf"{_COUNT}(?:max |train |full )?(?:epochs|passes)"),
-    ("samples", rf"{_COUNT}(?:train |training )?(?:{ITEM})(?: processed| seen| per epoch)?|data ?set size"),
+    ("samples", rf"{_COUNT}(?:train |training )?(?:{ITEM})(?: processed| seen| per ep\w*)?|data ?set size"),
     ("model-size", rf"model ?size|{_COUNT}(?:params|parameters)(?: [mbk]| millions?| billions?)?"),
     ("status", r"status|state|outcome"),
     ("unit", r"units?"),
@@ -198,18 +198,14 @@ def assign(sheet: Sheet, stated: Mapping[str, str]) -> list[TimingsColumn]:
         columns.append(TimingsColumn(name, cells, role, unit))
 
     for name, role in stated.items():
-        named = _columns_named(columns, name)
+        named = [column for column in columns if column.name == name]
+        named = named or [column for column in columns if words_of(column.name) == words_of(name)]
         if not named:
             raise InputError(f"--column {name}={role}: {sheet.name} has no such column. It has {quoted(sheet.header)}.")
         for column in named:
             column.role, column.unit = _as_stated(column, role)
             column.stated = True
     return columns
-
-
-def _columns_named(columns: list[TimingsColumn], name: str) -> list[TimingsColumn]:
-    exact = [column for column in columns if column.name == name]
-    return exact or [column for column in columns if words_of(column.name) == words_of(name)]
 
 
 def _as_stated(column: TimingsColumn, stated_role: str) -> Recognised:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import pandas as pd
 from orchestrator.decoding import decode
 from orchestrator.errors import InputError
 from orchestrator.importing import sources
-from orchestrator.importing.naming import COUNT_IN_PATH, LABEL, label_of
+from orchestrator.importing.naming import LABEL, count_in_path, label_of
 from orchestrator.importing.roles import is_side_figure, recognise
 from orchestrator.importing.sources import OpenedTable
 from orchestrator.importing.units import COUNT_IN_TEXT
@@ -28,6 +29,13 @@ class _RunFile(NamedTuple):
     path: Path
     given: Path
     """The path that the user gave: the file itself, or a folder above it."""
+
+    @property
+    def telling(self) -> Path:
+        """The end of the path, which may describe the run: from the given folder on, or the last three names."""
+        if self.given.is_dir():
+            return self.path.relative_to(self.given.expanduser().parent)
+        return Path(*self.path.parts[-3:])
 
 
 def joined(paths: Sequence[Path], place: str) -> OpenedTable:
@@ -52,24 +60,11 @@ def joined(paths: Sequence[Path], place: str) -> OpenedTable:
     if not frames:
         example = f" Passed over {notes[0]['error']}" if notes else ""
         raise InputError(f"{place}: holds no trials.parquet, and no file of timings.{example}")
-    return OpenedTable(_join(sheets, frames, place), place, tuple(dict.fromkeys(notes)))
 
-
-def _join(sheets: list[Sheet], frames: list[pd.DataFrame], place: str) -> Sheet:
-    """Stack the runs' frames into a sheet that remembers which line of which file each row came from."""
     table = pd.concat(frames).fillna("")
-    places = []
-    for sheet in sheets:
-        places += [f"{sheet.name}:{line}" for line in sheet.lines]
-    return Sheet(
-        place,
-        header=list(table),
-        rows=table.to_numpy().tolist(),
-        lines=list(range(1, len(table) + 1)),
-        line_noun="row",
-        places=places,
-        prose=any(sheet.prose for sheet in sheets),
-    )
+    places = [f"{sheet.name}:{line}" for sheet in sheets for line in sheet.lines]
+    whole = replace(sources.as_sheet(table, place), places=places, prose=any(sheet.prose for sheet in sheets))
+    return OpenedTable(whole, place, tuple(dict.fromkeys(notes)))
 
 
 def _run_files(paths: Sequence[Path], place: str) -> list[_RunFile]:
@@ -129,10 +124,7 @@ def _trainer_timings(results: pd.DataFrame, file: _RunFile) -> pd.DataFrame:
         return timings
     # The card counts processes, and only if there were several. Under DataParallel one process has all the GPUs.
     processes = re.search(r"- num_devices: (\d+)", card)
-    if processes:
-        return timings.assign(gpus=int(processes[1]))
-    path = _telling_path(file)
-    return timings.assign(gpus=int(_count_in(path, file)) if COUNT_IN_PATH.search(str(path)) else 1)
+    return timings.assign(gpus=int(processes[1] if processes else count_in_path(file.telling) or 1))
 
 
 def _read_events(path: Path) -> pd.DataFrame:
@@ -177,30 +169,16 @@ def _with_workers(sheet: Sheet, file: _RunFile) -> pd.DataFrame:
     """Return one run's rows with the words of its path in their label, and its count too if they give none."""
     frame = pd.DataFrame(sheet.rows, columns=sheet.header)
     frame = frame.loc[:, ~frame.columns.duplicated() & frame.ne("").any().to_numpy()]
-    path = _telling_path(file)
+    path = file.telling
     named = path.parent if path.name in _TRAINER_FILES or _holds_events(path) else path.with_suffix("")
     frame[LABEL] = label_of(str(named)) + " " + frame.get(LABEL, "")
     counts = [title for title in frame if recognise(title).role in ("workers", "nodes")]
-    if not counts:
-        return frame.assign(gpus=_count_in(path, file))
-    if len(counts) == 1 and recognise(counts[0]).role == "workers":
-        return frame.rename(columns={counts[0]: "gpus"})
-    return frame
-
-
-def _telling_path(file: _RunFile) -> Path:
-    """Return the end of a file's path that may describe the run: from the given folder on, or the last three names."""
-    if file.given.is_dir():
-        return file.path.relative_to(file.given.expanduser().parent)
-    return Path(*file.path.parts[-3:])
-
-
-def _count_in(path: Path, file: _RunFile) -> str:
-    """Return the last count of workers in `path`, such as the 8 of `8gpu`, or raise InputError if it has none."""
-    counts = COUNT_IN_PATH.findall(str(path))
-    if not counts:
+    if not counts and not count_in_path(path):
         raise InputError(
             f"{file.path}: nothing says how many GPUs this run had. Put that in its name or its folder's, as in 8gpu."
         )
-    before_noun, after_noun = counts[-1]
-    return before_noun or after_noun
+    if not counts:
+        return frame.assign(gpus=count_in_path(path))
+    if len(counts) == 1 and recognise(counts[0]).role == "workers":
+        return frame.rename(columns={counts[0]: "gpus"})
+    return frame

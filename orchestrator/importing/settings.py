@@ -103,15 +103,11 @@ def _values(column: TimingsColumn, sheet: Sheet, notes: list[Note]) -> pd.Series
     meanings: dict[str, Any] | None = None
     if "version" not in column.name.lower():  # Version 1.10 is not 1.1.
         with contextlib.suppress(ValueError):
-            meanings = {cell: _as_number(cell, sheet) for cell in frequency}
+            numbers = {cell: sheet.number(cell) for cell in frequency}
+            meanings = {cell: int(value) if value.is_integer() else value for cell, value in numbers.items()}
     if meanings is None:
         meanings = _commonest_spellings(frequency, column.name, notes)
     return pd.Series([meanings.get(cell) for cell in column.cells], dtype=object)
-
-
-def _as_number(cell: str, sheet: Sheet) -> float:
-    value = sheet.number(cell)
-    return int(value) if value.is_integer() else value
 
 
 def _commonest_spellings(frequency: Counter[str], column_name: str, notes: list[Note]) -> dict[str, str]:
@@ -151,7 +147,7 @@ def _is_setting(values: pd.Series, settings: pd.DataFrame, table: pd.DataFrame, 
 
     if not is_text:
         # Numbers that part no rows, yet would make more curves, follow from the rest like a scaled learning rate.
-        return bool(on_curves_with == on_curves_without and curves_with.nunique() == curves_without.nunique())
+        return bool(0 < on_curves_with == on_curves_without and curves_with.nunique() == curves_without.nunique())
     if on_curves_with == on_curves_without:
         return True
     # Scattered words are remarks.

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from orchestrator.errors import InputError
 from orchestrator.importing import choices
@@ -20,24 +20,10 @@ from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
 
 _SUMMARY = re.compile(r"(grand |sub ?)?totals?|sum|average|avg|mean|median", re.IGNORECASE)
+_TIMINGS = ("measure", "speed-up")
 _Value = TypeVar("_Value")
-
-
-class LongTable(NamedTuple):
-    """A table with one timing a row. Exactly one of its columns has the role `measure`."""
-
-    sheet: Sheet
-    """Its `lines` match the columns' cells, so it can name their places."""
-    columns: list[TimingsColumn]
-
-
-class _StackLabel(NamedTuple):
-    """A column to add in stacking, which says which of the stacked columns each row came from."""
-
-    name: str
-    role: str
-    cells: list[str]
-    """One for each stacked column."""
+LongTable = tuple[Sheet, list[TimingsColumn]]
+"""A table with one timing a row, and one column with the role `measure`. The sheet names the cells' places."""
 
 
 def arrange(sheet: Sheet, stated: Mapping[str, str], notes: list[Note]) -> LongTable:
@@ -61,14 +47,10 @@ def arrange(sheet: Sheet, stated: Mapping[str, str], notes: list[Note]) -> LongT
     measures = best_measures(columns, sheet, notes)
     # A measure may be a copy of a column that has another role. The copy shares that column's list of cells.
     measured_cells = {id(measure.cells) for measure in measures}
-    others = [column for column in _without_timings(columns) if id(column.cells) not in measured_cells]
+    others = [column for column in columns if column.role not in _TIMINGS and id(column.cells) not in measured_cells]
     if len(measures) == 1:
-        return LongTable(sheet, others + measures)
+        return sheet, others + measures
     return _stack_series(sheet, others, measures, notes)
-
-
-def _without_timings(columns: list[TimingsColumn]) -> list[TimingsColumn]:
-    return [column for column in columns if column.role not in ("measure", "speed-up")]
 
 
 def _is_transposed(sheet: Sheet) -> bool:
@@ -98,7 +80,7 @@ def _data_rows(sheet: Sheet, notes: list[Note]) -> Sheet:
             headers_ahead.popleft()
             # A repeated header starts a section, unless a heading has just done so.
             if not sections or section == sections[-1]:
-                section = _untitled_section(sheet, line)
+                section = f"from {sheet.line_noun} {line}"
         if _SUMMARY.fullmatch(row[0].rstrip(":")):
             summary_lines.append(line)
         elif _is_heading(row):
@@ -123,15 +105,11 @@ def _is_heading(row: list[str]) -> bool:
     return any(map(str.isalpha, first)) and not COUNT_IN_TEXT.match(first)
 
 
-def _untitled_section(sheet: Sheet, first_line: int) -> str:
-    return f"from {sheet.line_noun} {first_line}"
-
-
 def _with_sections(sheet: Sheet, sections: list[str], notes: list[Note]) -> Sheet:
     if len(set(sections)) == 1:
         return sheet
     notes.append(Note("timings.sections"))
-    untitled = _untitled_section(sheet, sheet.lines[0])
+    untitled = f"from {sheet.line_noun} {sheet.lines[0]}"
     rows = [[*row, section or untitled] for row, section in zip(sheet.rows, sections, strict=True)]
     return replace(sheet, header=[*sheet.header, "section"], rows=rows)
 
@@ -174,7 +152,8 @@ def _stack_counts(
     if corner in others and corner.role == "measure":  # It is headed by the table's unit, and holds the models' names.
         others[0] = replace(corner, name="model", role="setting")
     notes.append(Note("timings.column_for_each_count", columns=names_of(measures)))
-    return _stack(sheet, _without_timings(others), measures, _count_labels(list(counts.values()), series))
+    others = [column for column in others if column.role not in _TIMINGS]
+    return _stack(sheet, others, measures, _count_labels(list(counts.values()), series))
 
 
 def _shared_unit(counted: list[TimingsColumn], others: list[TimingsColumn], title: str) -> Unit | None:
@@ -188,11 +167,11 @@ def _shared_unit(counted: list[TimingsColumn], others: list[TimingsColumn], titl
     return next(filter(None, units), None)
 
 
-def _count_labels(counts: list[str], series: list[str]) -> list[_StackLabel]:
+def _count_labels(counts: list[str], series: list[str]) -> list[TimingsColumn]:
     role = "nodes" if all("node" in count.lower() for count in counts) else "workers"
-    labels = [_StackLabel(role, role, counts)]
+    labels = [TimingsColumn(role, counts, role)]
     if len(set(counts)) < len(counts):
-        labels.append(_StackLabel("series", "setting", series))
+        labels.append(TimingsColumn("series", series, "setting"))
     return labels
 
 
@@ -205,18 +184,18 @@ def _stack_series(
         notes.append(Note("timings.columns_as_repeats", columns=names))
         return _stack(sheet, others, measures, [])
     notes.append(Note("timings.columns_as_curves", columns=names))
-    return _stack(sheet, others, measures, [_StackLabel("series", "setting", list(names))])
+    return _stack(sheet, others, measures, [TimingsColumn("series", list(names), "setting")])
 
 
 def _stack(
-    sheet: Sheet, others: list[TimingsColumn], measures: list[TimingsColumn], labels: list[_StackLabel]
+    sheet: Sheet, others: list[TimingsColumn], measures: list[TimingsColumn], labels: list[TimingsColumn]
 ) -> LongTable:
     """Turn each row into one row for each measure, as `pandas.melt` would, but in the order of the file's lines."""
     row_count = len(sheet.rows)
     width = len(measures)
     columns = [replace(column, cells=_repeat_each(column.cells, width)) for column in others]
-    for label in labels:
-        columns.append(TimingsColumn(label.name, label.cells * row_count, label.role, stated=True))
+    # A label has a cell for each measure, and says which of them a row came from.
+    columns += [replace(label, cells=label.cells * row_count, stated=True) for label in labels]
 
     timings_by_row = zip(*(measure.cells for measure in measures), strict=True)
     timings = list(chain.from_iterable(timings_by_row))
@@ -224,7 +203,7 @@ def _stack(
     columns.append(replace(measures[0], cells=timings, role="measure", units=units))
 
     sheet = replace(sheet, rows=_repeat_each(sheet.rows, width), lines=_repeat_each(sheet.lines, width))
-    return LongTable(sheet, columns)
+    return sheet, columns
 
 
 def _repeat_each(values: list[_Value], times: int) -> list[_Value]:

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +14,7 @@ from orchestrator.errors import InputError
 from orchestrator.importing import json_tables, logs
 from orchestrator.importing.limits import MAX_BYTES, check_size
 from orchestrator.importing.roles import header_score, recognise
-from orchestrator.importing.units import COUNT_IN_TEXT
+from orchestrator.importing.units import COUNT_IN_TEXT, WORKER
 from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet, cell_text, is_workbook, read_sheet, sheet_from_text, table_text
 
@@ -65,16 +66,10 @@ def as_sheet(table: Sheet | pd.DataFrame, place: str) -> Sheet:
     if isinstance(table, Sheet):
         return table
     frame = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
-    header = [_title(label) for label in frame.columns]
+    header = [" ".join(map(str, levels)) if isinstance(levels, tuple) else str(levels) for levels in frame.columns]
     values = frame.astype(object).where(frame.notna(), None)
     rows = [list(map(cell_text, row)) for row in values.to_numpy().tolist()]
     return Sheet(place, header, rows, list(range(1, len(rows) + 1)), line_noun="row")
-
-
-def _title(label: object) -> str:
-    if isinstance(label, tuple):  # The columns have several levels.
-        return " ".join(map(str, label))
-    return str(label)
 
 
 def _read_stdin() -> bytes:
@@ -131,6 +126,8 @@ def _top_as_table(text: str, place: str) -> Sheet | None:
 
 def _names_columns(header: list[str]) -> bool:
     """Return whether a row names a measure or a count, or is the header of a table with a column for each count."""
+    if any(first.isdigit() and re.match(WORKER, second.lower()) for first, second in pairwise(header)):
+        return False  # This is a log's line such as `2 GPUs`, split at its spaces.
     counts = [title for title in header if COUNT_IN_TEXT.search(title) or title.isdigit()]
     return len(counts) > 1 or any(recognise(title).role in ("measure", "workers", "nodes") for title in header)
 

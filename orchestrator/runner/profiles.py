@@ -204,8 +204,9 @@ class Profiles:
             self._pause_share[point.id] = _pause_share(whole_run._asdict())
         else:
             self._warm_up_steps.setdefault(point.id, 0)
-            error = _first_line(result.error)
-            self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
+            if result.status != "oom":  # That becomes the trial's own result.
+                error = _first_line(result.error)
+                self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
             self._store.log(f"{point.id}-watch", result.log)
         return result
 

@@ -194,9 +194,11 @@ SETTINGS = "world_size ....... {} // batch_size_per_gpu 2 // num_workers: 4 // U
         "single GPU: 1h 30min // 2x A100 GPUs: 1:00:00",
         f"{SETTINGS.format(8)}100 img/s // {SETTINGS.format(16)}150 images/sec",
         "1 GPU // 0.00it/s // 4.00it/s // Validation: 90.00it/s // 2 GPUs // 3.00it/s",
+        "1 GPU // lr: 0.1  img/s: 100 // 2 GPUs // lr: 0.1  img/s: 150",
+        "1 GPU // Time: 0.3s, 100.0/s  LR: 0.1 // 2 GPUs // Time: 0.4s, 150.0/s  LR: 0.1",
+        "Training on 1 GPU // Epoch 1 finished in 90 s // Training on 2 GPUs // Epoch 1 finished in 60 s",
         "1 GPU // 88 img/s // 100 img/s // 100 img/s // 100 img/s // 2 GPUs // 150 img/s",
     ],
-    ids=["tqdm", "units", "devices", "torchrun", "hours", "clocks", "settings", "validation", "warm-up"],
 )
 def test_one_and_a_half_in_a_pasted_log(read, text):
     flags = {"batch_is": "per-worker"} if "/it" in text or "it/" in text or "step" in text else {}
