@@ -3,12 +3,14 @@
     python -m benchmarks.analyze_scale [--trials 1000,10000,100000]
 
 Each size is a results folder with 100 steps for each trial, analysed as it would be the first time (its report is
-written) and again, and a CSV of as many timings. Then a table beyond the size limit is refused.
+written) and again, and a CSV of as many timings. Then a 10 MB log is read, and too large a table refused.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -19,7 +21,7 @@ STEPS_PER_TRIAL = 100
 WORKERS, ROUNDS = (1, 2, 4, 8), 5
 MOST_GROWTH = 1.5
 """Of time or memory, over the growth of the input."""
-SLOWEST_REFUSAL = 2
+SLOWEST_REFUSAL, SLOWEST_LOG = 2, 3
 """Over the time for a small table."""
 
 
@@ -65,6 +67,17 @@ def write_inputs(place, count):
     pd.DataFrame(typed).rename(columns={"step": "time per step"}).to_csv(place / "timings.csv", index=False)
 
 
+def write_log(path):
+    draw = random.Random(0)
+    with path.open("w") as log:
+        for run, workers in enumerate((1, 2), 1):
+            print(f"world_size={workers}", file=log)
+            for step in itertools.takewhile(lambda _, size=5e6 * run: log.tell() < size, itertools.count()):
+                rate = 100 * workers**0.6 * draw.gauss(1, 0.03)
+                figures = f"loss {draw.uniform(0, 11):.4f} | {rate:.1f} samples/s | step time {32_000 / rate:.1f} ms"
+                print(f"2025-01-01 12:00:{step % 60:02} INFO epoch {step // 999} step {step} | {figures}", file=log)
+
+
 def analyze(source, status=0):
     """Wall seconds and peak megabytes."""
     started = time.perf_counter()
@@ -104,6 +117,11 @@ def main():
                             "{}: {:.0f}x the input took {:.1f}x the time, {:.1f}x the memory".format(kind, *growth)
                         )
                 last[kind] = size, seconds, megabytes
+        write_log(Path(scratch, "train.log"))
+        log_s, log_mb = min(analyze(Path(scratch, "train.log")) for _ in range(3))
+        print(f"{'log':14}{10:>9,} MB     {log_s:7.1f} s {log_mb:7.0f} MB")
+        if log_s > SLOWEST_LOG * small_s:
+            misses.append(f"the log took {log_s / small_s:.1f}x as long as a small table")
         huge.write_text("gpus,img/s\n" + "1,100\n" * 2_000_000)
         refusal_s, _ = analyze(huge, status=2)
         print(f"{'refused':14}{2_000_000:>9,} rows   {refusal_s:7.1f} s")

@@ -78,7 +78,7 @@ def _role_borne_out(role: str, sample: _CellSample) -> str:
         return role if holds_counts else "setting"
     if role == "repeat" and not sample.mostly(_numbers_a_repeat):
         return "unknown"
-    if role == "scaling" and not all(map(_names_a_scaling, sample.cells)):
+    if role == "scaling" and not all(has("^weak|^strong", words_of(cell)) for cell in sample.cells):
         return "ignore" if sample.is_numeric() else "setting"
     if role == "setting" and sample.mostly(lambda cell: re.fullmatch(r"\d+[.,]\d+", cell)):
         return "unknown"  # Fractions are as likely to have been measured.
@@ -91,10 +91,6 @@ def _role_borne_out(role: str, sample: _CellSample) -> str:
 
 def _numbers_a_repeat(cell: str) -> bool:
     return bool(re.fullmatch(r"\D{0,8}\d+(\.0)?", cell)) and not COUNT_IN_TEXT.search(cell)
-
-
-def _names_a_scaling(cell: str) -> bool:
-    return words_of(cell).split(" ")[0] in ("weak", "strong")
 
 
 def _find_role_in_cells(column: TimingsColumn, sample: _CellSample, title: str) -> None:

@@ -14,7 +14,7 @@ import pandas as pd
 from orchestrator.importing import cells, naming
 from orchestrator.importing.grouping import groups
 from orchestrator.importing.roles import TimingsColumn, is_side_figure, recognise
-from orchestrator.importing.units import STEP, TIME_UNIT, has, unit_of, words_of
+from orchestrator.importing.units import STEP, TIME_UNIT, WORKER, has, unit_of, words_of
 from orchestrator.spreadsheet import Sheet
 
 _LONGEST_LINE, _MOST_KINDS, _MOST_ROWS, _ROWS_OF_A_RUN = 2000, 20, 2000, 100
@@ -24,6 +24,9 @@ _FIGURE = re.compile(
     # The unit is only looked at, because its words may be the next figure's label, as they are before a colon.
     r"|1+(?:[.,]1+)*(?:e[-+]1+|k\b)?"
     r"(?=(?P<unit>(?:\s*[A-Za-z\u00b5]+|(?=/s))(?:(?: ?/ ?|\sper\s)[A-Za-z]+)*+(?![A-Za-z]|\s*[:=]))?))"
+)
+_MAY_TIME = re.compile(
+    rf"/ ?[smhibe]|per|sec|1\s?(?:{TIME_UNIT})\b|1:1|[fistwq]ps|speed|put|node|time|took|laps|lat|dur|wall|{WORKER}"
 )
 _LABEL = re.compile(r"[A-Za-z_/()'\"\s]*$")
 _NOT_TRAINING = re.compile(r"(?i)[^a-z]*(eval|val(id|\b)|test|sanity|predict|download|loading|map\b|filter)")
@@ -83,6 +86,8 @@ def _averaged(sheet: Sheet) -> Sheet:
 def _figures(form: str) -> Figures:
     """Find the timings of a line whose digits are masked."""
     figures: Figures = {}
+    if not _MAY_TIME.search(form.lower()):
+        return figures
     words = words_of(form)
     work = "step" if has(STEP, words) else "epoch" if has("epochs?|ep", words) else None
     count = naming.statement(form)
@@ -116,7 +121,7 @@ def _column_name(label: str, unit: str, is_attached: bool, line_counts: str | No
     name = label if is_attached or not unit else ""
     if unit != "M" and re.fullmatch(TIME_UNIT, unit.lower()):
         labelled = unit_of(f"time {label}")
-        work = labelled.counts if labelled else None
+        work: str | None = labelled.counts if labelled else None
         if not (work or unit_of(label) or after_count or (line_counts and label in ("", "dt"))):
             return None
         work = work or line_counts

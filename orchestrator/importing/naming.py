@@ -26,7 +26,7 @@ _STATEMENTS = {  # The surest comes last.
 }
 _OF_SOMETHING_ELSE = re.compile(r"(?i)^[^/]*\b(?:\w*load(?:er|ing)|available)\b")
 _NO_NAME = re.compile(
-    rf"(?i)\d+(?:[-_:.T]\d\d){{2,}}|\d{{5,}}|\b[\da-f]{{8,}}\b|\d+[ _-]?(?:{NODE})"  # dates, ids and nodes
+    rf"(?i)\d+(?:[-_:.T]\d\d){{2,}}(?:[.,]\d+)?|\d{{5,}}|\b[\da-f]{{8,}}\b|\d+[ _-]?(?:{NODE})"  # dates, ids and nodes
     r"|(?<![a-z])(?:run|rep|repeat|seed|trial|rank|version|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[ _#-]*\d+"
 )
 _FILLER = re.compile(rf"(?i)[a-z]|an|on|in|with|using|for|run|python3?|torchrun|py|epochs?|{MEASURE_WORDS}")
@@ -56,7 +56,7 @@ class Run:
         stated = statement(form)
         count = _count(line, stated) if stated else ""
         words = line[:timing_at].replace(line[stated.span], " ") if stated else line[:timing_at]
-        is_heading = timing_at is None and (form.count(" ") < 8 or form.startswith("$"))
+        is_heading = timing_at is None and (form.count(" ") < 8 or form.startswith(("$", "#")))
         if stated and count and stated.sureness >= self._sureness:  # Of a run's settings, the surest counts.
             self.count, self._sureness = count, stated.sureness
             if is_heading:

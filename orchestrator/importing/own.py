@@ -1,5 +1,7 @@
 """Reads a table of trials that this product wrote, or an export of it. Its columns are known, so nothing is guessed."""
 
+import re
+
 import pandas as pd
 
 from orchestrator.errors import InputError
@@ -12,6 +14,7 @@ _OWN_COLUMNS = {"trial_id", "scaling", "workers", "status", "samples_per_s"}
 """A table that has all of these columns is taken to have been written by this product."""
 _TYPES = {column.name: column.type for column in schema.TRIALS}
 _DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "time": "datetime64[us, UTC]"}
+_UNNAMED = re.compile("$|Unnamed")
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _CONVERSION_ERRORS = (ValueError, TypeError, KeyError, OverflowError)
 
@@ -37,13 +40,9 @@ def own_trials(table: Sheet | pd.DataFrame, place: str) -> tuple[pd.DataFrame, l
 
     added = [name for name in trials.columns if name not in _TYPES and not str(name).startswith(schema.SWEPT_PREFIXES)]
     left_out = [name for name in added if not _labels_curves(trials, name)]
-    named = tuple(name for name in left_out if not _is_unnamed(name))
+    named = tuple(name for name in left_out if not _UNNAMED.match(str(name)))
     notes = [Note("timings.not_of_trials", columns=named)] if named else []
     return with_all_columns(trials.drop(columns=left_out)), notes
-
-
-def _is_unnamed(name: str) -> bool:
-    return not name or str(name).startswith("Unnamed")
 
 
 def _labels_curves(trials: pd.DataFrame, name: str) -> bool:
@@ -51,7 +50,7 @@ def _labels_curves(trials: pd.DataFrame, name: str) -> bool:
 
     An exported index, or a figure that somebody worked out, would cut every curve into single points.
     """
-    if _is_unnamed(name) or pd.api.types.is_float_dtype(trials[name]):
+    if _UNNAMED.match(str(name)) or pd.api.types.is_float_dtype(trials[name]):
         return False
     worker_counts = trials["workers"].groupby(trials[name].astype(str), dropna=False).nunique()
     needed_for_curve = min(2, trials["workers"].nunique())

@@ -46,7 +46,9 @@ def open_table(source: TimingsSource, one_run: bool = False) -> OpenedTable:
         table = source
     elif source == "-":
         place = "standard input"
-        table = _parse(_read_stdin(), place, one_run)
+        if sys.stdin.isatty():
+            print("Paste the table, then press Ctrl-D.", file=sys.stderr)
+        table = _parse(sys.stdin.buffer.read(MAX_BYTES + 1), place, one_run)
     else:
         place = os.fspath(source)
         table = _parse(_read_file(Path(source), place), place, one_run)
@@ -70,12 +72,6 @@ def as_sheet(table: Sheet | pd.DataFrame, place: str) -> Sheet:
     values = frame.astype(object).where(frame.notna(), None)
     rows = [list(map(cell_text, row)) for row in values.to_numpy().tolist()]
     return Sheet(place, header, rows, list(range(1, len(rows) + 1)), line_noun="row")
-
-
-def _read_stdin() -> bytes:
-    if sys.stdin.isatty():
-        print("Paste the table, then press Ctrl-D.", file=sys.stderr)
-    return sys.stdin.buffer.read(MAX_BYTES + 1)
 
 
 def _read_file(path: Path, place: str) -> bytes:
@@ -128,7 +124,8 @@ def _names_columns(header: list[str]) -> bool:
     """Return whether a row names a measure or a count, or is the header of a table with a column for each count."""
     if any(first.isdigit() and re.match(WORKER, second.lower()) for first, second in pairwise(header)):
         return False  # This is a log's line such as `2 GPUs`, split at its spaces.
-    counts = [title for title in header if COUNT_IN_TEXT.search(title) or title.isdigit()]
+    counts = [title for title in header if COUNT_IN_TEXT.search(title)]
+    counts += [title for pair in pairwise(header) if "".join(pair).isdigit() for title in pair]
     return len(counts) > 1 or any(recognise(title).role in ("measure", "workers", "nodes") for title in header)
 
 
