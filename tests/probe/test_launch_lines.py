@@ -163,6 +163,7 @@ def test_a_library_that_another_holds_is_never_imported_twice(tmp_path, monkeypa
     assert sys.modules["its_metrics"] is sys.modules["a_trainer"].its_metrics
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
 def test_the_cores_that_the_line_chooses_hold_in_every_rank(measure, folder):
     core = max(os.sched_getaffinity(0))

@@ -28,6 +28,7 @@ def test_the_scripts_devices_flag_follows_the_workers(measure):
     assert measure(source=FABRIC.format(flag="devices"), workers=2).measured.samples_per_step == 32
 
 
+@pytest.mark.slow
 def test_another_flag_is_named_with_the_placeholder_that_mends_it(sweep, measure):
     outcome = sweep(source=FABRIC.format(flag="cards"), workers=2)
     assert outcome.status == "failed" and "train.py:6" in outcome.error and "`--cards {workers}`" in outcome.error

@@ -138,7 +138,7 @@ def test_rank_0_sees_whether_the_others_would_read_its_samples(rehearse, tmp_pat
 
 
 def rehearsed_points(folder, source, **keys):
-    (folder / "train.py").write_text(PRELUDE + source)
+    (folder / "train.py").write_text(PRELUDE.replace("nccl", "gloo") + source)
     sweep = {"script": "torchrun train.py", "base_dir": folder, "seconds": 0.5, "watch": 2, "repeats": 2} | keys
     return orchestrator.rehearse(sweep, link="100Gbit", output=folder / "out").summary().curves[0].points
 
@@ -150,7 +150,15 @@ SLEEPS = LOADS.replace("optimizer.step()", "optimizer.step(); __import__('time')
 @pytest.mark.parametrize(("rows", "speedup"), [("4000", 1), ("4000 // size", 4)], ids=["whole", "shared out"])
 def test_workers_gain_nothing_from_an_epoch_that_gets_no_shorter(tmp_path, rows, speedup):
     points = rehearsed_points(tmp_path, SLEEPS.format(f"loader = DataLoader(data[: {rows}], 4)"), workers=[1, 4])
-    assert points[1].speedup == pytest.approx(speedup, rel=0.3)
+    assert [point.speedup for point in points] == pytest.approx([1, speedup], rel=0.3)
+
+
+@pytest.mark.slow
+def test_ranks_whose_steps_vary_wait_for_a_straggler(tmp_path):
+    source = SLEEPS.format("import random; loader = DataLoader(data, 4, sampler=DistributedSampler(data))")
+    source = source.replace("sleep(0.1)", "sleep(random.choice([0.02, 0.14]))")
+    _, many = rehearsed_points(tmp_path, source, workers=[1, 16], seconds=4, repeats=3)
+    assert many.speedup == pytest.approx(16 * 0.08 / 0.14, rel=0.25) and many.cause == "straggler"
 
 
 @pytest.mark.slow
