@@ -9,9 +9,10 @@ Output = Annotated[
     str | None,
     typer.Option("--output", metavar="DIR", help="The record's folder. A restart of the job goes on in the same one."),
 ]
+NoTraces = Annotated[bool, typer.Option("--no-traces", help="On GPUs, never start PyTorch's profiler.")]
 
 
-def record(line: Line = None, output: Output = None) -> None:
+def record(line: Line = None, output: Output = None, no_traces: NoTraces = False) -> None:
     """Record your real run, for `analyze`.
 
     Put it in front of torchrun, or have it be each task of srun or each pod's command. Nothing is guarded or cut
@@ -19,4 +20,4 @@ def record(line: Line = None, output: Output = None) -> None:
     """
     from orchestrator.recording import launching
 
-    launching.become(line or [], output or launching.default_output())
+    launching.become(line or [], output or launching.default_output(), traces=not no_traces)

@@ -3,7 +3,7 @@
 A file is `MAGIC`, and then frames: a kind, a length and that many bytes. A reader stops at a frame that is not whole,
 so a file can be read while it grows, and after its writer was killed. Times are seconds since the process started.
 
-- `FACTS` is a JSON object. A later value replaces an earlier one, but the lists `lines` and `source` add up.
+- `FACTS` is a JSON object. A later value replaces an earlier one, but for the lists in `ADDING_UP`.
 - `STEPS` holds one `STEP` for each step.
 - `SAMPLES` holds a `WINDOW` of steps, and then a `SAMPLED` for each line that its stack samples were charged to.
 """
@@ -21,6 +21,7 @@ SUFFIX = ".rec"
 TRACES = "traces"
 
 FACTS, STEPS, SAMPLES = range(1, 4)
+ADDING_UP = ("lines", "source", "traced")
 FRAME = struct.Struct("<BI")
 
 
@@ -53,7 +54,7 @@ class WindowRow(NamedTuple):
 
 class SampledRow(NamedTuple):
     line: int
-    """Its index in the facts' `lines`, each of which is a file, a line and a kind of work."""
+    """Its index in the facts' `lines`, which give its file, line and kind of work, and whether it was innermost."""
     plain: bool
     seconds: float
 

@@ -56,16 +56,16 @@ def prepare(output: str | os.PathLike[str]) -> Path | None:
     return folder
 
 
-def variables(folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
+def variables(folder: Path, traces: bool, environ: Mapping[str, str]) -> dict[str, str]:
     """Return the variables to set, so that every Python that is started with them records into `folder`."""
     specs = {name: importlib.util.find_spec(name) for name in _BORROWED}
     modules = {name: spec.origin for name, spec in specs.items() if spec}
-    order = {"folder": str(folder), "launched_at": time.time(), "modules": modules}
+    order = {"folder": str(folder), "launched_at": time.time(), "traces": traces, "modules": modules}
     path = [str(STARTUP), *filter(None, [environ.get("PYTHONPATH")])]
     return {ORDER: json.dumps(order), "PYTHONPATH": os.pathsep.join(path)}
 
 
-def become(line: Sequence[str], output: str) -> NoReturn:
+def become(line: Sequence[str], output: str, traces: bool) -> NoReturn:
     """Replace this process by the launch line. Its process id, signals, output and exit status are then the job's."""
     settings, command = without_variables(line)
     if not command:
@@ -75,7 +75,7 @@ def become(line: Sequence[str], output: str) -> NoReturn:
         command = _with_interpreter(command)
     folder = prepare(output)
     if folder:
-        environ |= variables(folder, environ)
+        environ |= variables(folder, traces, environ)
         if _drops_pythonpath(command):
             environ["PATH"] = _with_wrappers(folder, environ.get("PATH", os.defpath))
         if _is_first_task():

@@ -49,7 +49,7 @@ class Finder:
             order = json.loads(self._order)
             borrow(order["modules"])
             recorder = importlib.import_module("orchestrator.recording.rank")
-            recorder.framework_imported(name, order["folder"], order["launched_at"], STARTED_AT)
+            recorder.framework_imported(name, order, STARTED_AT)
         except Exception as error:
             self._failed = True
             if sys.stderr:

@@ -1,0 +1,70 @@
+"""Takes a few short traces of a job on GPUs, and gives way to the job's own profiler."""
+
+import contextlib
+import gzip
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.frameworks.torch.tracing import traced
+from orchestrator.hooks.torch.private import is_profiling
+from orchestrator.patching import around_when_imported
+from orchestrator.recording import format
+from orchestrator.secrets import redact_json
+
+AFTER_STEPS = (50, 5_000, 50_000)
+"""Ranks cannot ask each other, so they trace at the same fixed steps."""
+TRACED_STEPS = 3
+TRACED_RANKS = 8
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self._job_has_profiler = False
+        self._starting = False
+        self._running: contextlib.ExitStack | None = None
+        self._trace: Any = None
+        around_when_imported("torch.autograd.profiler:profile.__init__", self._profiler_built)
+
+    def step_ended(self, steps: int, rank: int, folder: Path, note: Callable[[dict[str, Any]], None]) -> None:
+        """Start or end a trace if one is due after so many steps. The steps that it slows are noted."""
+        if self._running and steps - TRACED_STEPS in AFTER_STEPS:
+            self.stop()
+            path = folder / format.TRACES / f"step{steps - TRACED_STEPS}" / f"rank{rank}.json.gz"
+            threading.Thread(target=_save, args=(self._trace.getvalue(), path), daemon=True).start()
+            self._trace = None
+        elif steps in AFTER_STEPS and rank < TRACED_RANKS and self._is_free():
+            note({"traced": [[steps, steps + TRACED_STEPS + 1]]})
+            self._starting = True
+            self._running = contextlib.ExitStack()
+            try:
+                self._trace = self._running.enter_context(traced(gpu=True))
+            finally:
+                self._starting = False
+
+    def stop(self) -> None:
+        running = self._running
+        self._running = None
+        if running:
+            running.close()
+
+    def _is_free(self) -> bool:
+        return not (self._job_has_profiler or is_profiling() or sys.getprofile())
+
+    def _profiler_built(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """End our trace before the job starts one, since a process can have only one."""
+        if not self._starting:
+            self._job_has_profiler = True
+            self.stop()
+        return original(*args, **kwargs)
+
+
+def _save(trace: str, path: Path) -> None:
+    """Write a trace so that a reader sees it whole or not at all. An earlier start's is replaced."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.part")
+        draft.write_bytes(gzip.compress(redact_json(trace).encode(), compresslevel=3))
+        draft.replace(path)
