@@ -18,7 +18,6 @@ MAGIC = b"orchestrator record %d\n" % VERSION
 RANKS = "ranks"
 """The subfolder with the ranks' files, by which a record is recognised."""
 SUFFIX = ".rec"
-TRACES = "traces"
 
 FACTS, STEPS, SAMPLES = range(1, 4)
 ADDING_UP = ("lines", "source", "traced")
@@ -35,7 +34,7 @@ class StepRow(NamedTuple):
     """From the stack samples, and so only as exact as their interval."""
     generation_s: float
     lead_s: float
-    """On a GPU, the device's time from the end of the last step to the first backward pass. Otherwise 0."""
+    """From the end of the last step to the first backward pass, before which ranks do not wait for gradients. Or 0."""
     steps: int
     """One compiled call can hold several."""
     new_epoch: bool
@@ -77,3 +76,8 @@ def facts_frame(facts: dict[str, Any]) -> bytes:
 
 def is_record(folder: Path) -> bool:
     return (folder / RANKS).is_dir()
+
+
+def traces_in(folder: Path, processes: int, step: int) -> Path:
+    """Return the folder for the ranks' traces of one step."""
+    return folder / "traces" / f"{processes}-ranks-step-{step}"

@@ -15,8 +15,8 @@ NEARBY_STEPS = 31
 MOST_WARM_UP_STEPS = 10
 WARM_UP = 1.5
 """The steps at the start that take longer than this many usual ones are part of starting up."""
-_SUMMED = ("samples", "tokens", "wait_s")
-_HIGHEST = ("validation_s", "checkpoint_s", "generation_s", "wait_s", "new_epoch")
+_SUMMED = ("samples", "tokens", "wait_s", "lead_s")
+_HIGHEST = ("validation_s", "checkpoint_s", "generation_s", "wait_s", "lead_s", "new_epoch")
 _BULKY_FACTS = ("lines", "source", "tree")
 
 

@@ -20,6 +20,7 @@ NEARLY_AS_MUCH = 0.7
 class Work(NamedTuple):
     """One rank's usual step, in some part of a start."""
 
+    step_s: float
     lines: dict[Line, float]
     own_s: float
     """The time for which it works and does not wait. On a GPU, that until its first backward pass."""
@@ -95,12 +96,12 @@ def _work(file: reading.RankFile, lines: list[Line], span: range, step_s: float,
 
     steps = file.steps[span.start : min(span.stop, len(plain))]
     timed = steps[plain[span.start : span.start + len(steps)] & (steps["lead_s"] > 0)]
-    if len(timed) > len(steps) / 2:
+    if file.facts.get("gpu") and len(timed):
         lead_s = timed["lead_s"].astype(float) / timed["steps"]
-        return Work(a_step, float(lead_s.mean()), float(lead_s.std() / np.sqrt(len(lead_s))))
+        return Work(step_s, a_step, float(lead_s.mean()), float(lead_s.std() / np.sqrt(len(lead_s))))
     share = 1 - float(windows["waiting_s"].sum()) / sampled_s
     variance = max(share * (1 - share), 0.05) / windows["samples"].sum()
-    return Work(a_step, share * step_s, step_s * float(np.sqrt(variance)))
+    return Work(step_s, a_step, share * step_s, step_s * float(np.sqrt(variance)))
 
 
 def _between_steps(file: reading.RankFile, lines: list[Line], usual: Work | None, steps_a_row: float) -> Counter[Line]:

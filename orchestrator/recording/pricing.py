@@ -22,7 +22,7 @@ class Price:
     """Totals over one start, or over several."""
 
     totals: Counter[str] = field(default_factory=Counter)
-    """Seconds by recurring cause, and `steps`, `samples`, `tokens`, `whole_s`, `steady_s` and `wait_s`."""
+    """Seconds by recurring cause, and `steps`, `samples`, `tokens`, `whole_s`, and of the steady steps `steady_s` and its parts."""
     times: Counter[str] = field(default_factory=Counter)
     """How often each recurring cause occurred."""
     gaps: dict[str, list[int]] = field(default_factory=dict)
@@ -67,6 +67,7 @@ def price(joined: Joined) -> Price:
         "tokens": _total_count(joined.mean["tokens"] * joined.replicas, counted, scale),
         "steady_s": all_steps * (usual_s + generation_s),
         "generation_s": all_steps * generation_s,
+        "straggler_s": all_steps * (joined.highest["lead_s"] - joined.mean["lead_s"])[plain].sum() / steps[plain].sum(),
         "wait_s": all_steps * joined.mean["wait_s"][plain].sum() / steps[plain].sum(),
         "whole_s": joined.time_s[counted].sum() + left_out_s + sum(ends_s.values()),
     }

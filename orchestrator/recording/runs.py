@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -148,6 +149,7 @@ def told(run: Run, point_id: str, output: str) -> RecordedRun:
         steps=run.steps,
         wall_s=ended_at - run.began_at,
         startup_s=max(_at_speed_at(run.starts[0]) - run.began_at, 0),
+        **_waits(run),
         restarts=tuple(_restarts(run)),
         recurring=tuple(_recurring(run)),
         slow_ranks=tuple(sorted(distinct.values(), key=lambda slow: -slow.late_s)),
@@ -155,6 +157,15 @@ def told(run: Run, point_id: str, output: str) -> RecordedRun:
         hang=run.hangs[-1],
         timeline=tuple(stretch for joined in run.starts for stretch in _stretches(joined, run)),
     )
+
+
+def _waits(run: Run) -> dict[str, Any]:
+    """Return the time in which ranks exchange gradients or wait. It is unknown without a backward pass to go by."""
+    main = run.main
+    if not run.samples.whole or not main.mean["lead_s"].any() or main.about.get("pipeline_parallel", 1) > 1:
+        return {}
+    waiting_s = fmean(work.step_s - work.own_s for work in run.samples.whole.values())
+    return {"backward_and_sync_s": waiting_s, "straggler_s": min(run.price.a_step("straggler_s"), waiting_s)}
 
 
 def _state(joined: Joined) -> Literal["finished", "failed", "unfinished"]:

@@ -95,6 +95,7 @@ def slowdowns(joined: Joined, parts: list[Part], sampled: Sampled, steps_before:
             step=int(steps_until[first]),
             at_s=float(joined.time_of_day(joined.end_s[first - 1]) - began_at),
             until_step=int(steps_until[last]) if recovered else None,
+            until_s=float(joined.time_of_day(joined.end_s[last - 1]) - began_at),
             before_s=before.step_s,
             after_s=after.step_s,
             lost_s=added_s * float(joined.steps[first:last].sum()),

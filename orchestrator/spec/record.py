@@ -27,6 +27,7 @@ class Slowdown:
     at_s: float
     until_step: int | None
     """None if it did not recover."""
+    until_s: float
     before_s: float
     after_s: float
     lost_s: float
@@ -109,6 +110,10 @@ class RecordedRun:
     wall_s: float
     startup_s: float
     """From the launch until training was at speed."""
+    backward_and_sync_s: float | None = None
+    """Of a steady step, on the mean rank. On a GPU it is all that follows the start of the first backward pass."""
+    straggler_s: float | None = None
+    """The part of that in which the last rank had not yet begun its backward pass."""
     restarts: tuple[Restart, ...] = ()
     recurring: tuple[Recurring, ...] = ()
     slow_ranks: tuple[SlowRank, ...] = ()

@@ -10,6 +10,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from orchestrator import job
+from orchestrator.patching import on_import
 from orchestrator.recording.rank.recorder import Order, Recorder
 
 _SIDES = {
@@ -35,14 +37,13 @@ def framework_imported(name: str, order: dict[str, Any], started_at: float) -> N
             _recorder.sides.append(resolve_name(side)(_recorder))
 
 
-def is_recording() -> bool:
-    return _recorder is not None and _recorder.order is not None
+def is_observed_otherwise() -> bool:
+    """Return whether this process has hooks that are not a record's, as it does in a trial of `run`."""
+    return _recorder is None and bool(job.step_listeners)
 
 
 def begin_here(folder: Path, traces: bool) -> None:
     """Record this process from now on, though it may have imported its framework and built its model already."""
-    from orchestrator.patching import on_import
-
     is_first = _recorder is None
     now = time.time()
     recorder = _begin(Order(folder, now, now, traces))

@@ -73,8 +73,10 @@ class Recorder:
         self._stopwatch = Stopwatch()
         self._activity = Activity(self._stopwatch)
         self._marked_by_script = False
+        self._doubts_count = False
         self._has_trained = False
         self._paused_s = 0.0
+        self._stepped_at = self._backward_at = 0.0
         self._side: Side | None = None
 
         shield.put_up(self._stop)
@@ -82,6 +84,8 @@ class Recorder:
         events.subscribe(events.Fetched, self._active)
         events.subscribe(events.TrainingPass, lambda event: self._training(event.began))
         events.subscribe(events.InferencePass, self._active)
+        events.subscribe(events.GenerationBegan, self._active)
+        events.subscribe(events.BackwardBegan, self._backward_began)
         events.subscribe(events.Stepped, self._step_seen)
         job.step_listeners.append(shield.callback(self._step_marked))
         os.register_at_fork(after_in_child=self._forked)
@@ -158,9 +162,12 @@ class Recorder:
         self.scribe.active_at = began
         self.scribe.training_thread = threading.get_ident()
 
+    def _backward_began(self, _: events.BackwardBegan) -> None:
+        self._backward_at = self._backward_at or time.perf_counter()
+
     def _step_seen(self, event: events.Stepped) -> None:
         if not self._marked_by_script:
-            self._step(event.count.samples, event.count.tokens, event.steps, getattr(event, "generation_s", 0.0))
+            self._step(event.count, event.steps, event.generation_s)
 
     def _step_marked(self, samples: int) -> None:
         """Take a step that the script marked with `orchestrator.step`. From then on the hooks' steps are ignored."""
@@ -168,9 +175,9 @@ class Recorder:
         self._marked_by_script = True
         self._activity.training(time.perf_counter())
         if not seen_by_hooks:
-            self._step(int(samples), 0, 1, 0.0)
+            self._step(events.Count(int(samples)), 1, 0.0)
 
-    def _step(self, samples: int, tokens: int, steps: int, generation_s: float) -> None:
+    def _step(self, count: events.Count, steps: int, generation_s: float) -> None:
         now = time.perf_counter()
         if not self._has_trained:
             self._training(now)
@@ -180,15 +187,21 @@ class Recorder:
         wait_s, new_epoch = self._activity.end_step(is_first=not scribe.steps_ended)
         validation_s = self._stopwatch.paused_s - self._paused_s
         self._paused_s = self._stopwatch.paused_s
+        lead_s = self._backward_at - self._stepped_at if self._backward_at and scribe.steps_ended else 0.0
+        self._stepped_at = now
+        self._backward_at = 0.0
 
         if not scribe.steps_ended:
             scribe.sampler.loop = {frame.f_code for frame in current_stack()}
         scribe.step_ended(now)
         if scribe.steps_ended in DESCRIBED_STEPS:
             self._side = self._training_side()
-            scribe.note(self._job_facts() | {"sees_loader": wait_s is not None})
+            scribe.note(self._job_facts() | {"sees_loader": wait_s is not None, "accumulation": count.batches})
+        if count.basis == "unsure" and not self._doubts_count and scribe.steps_ended > DESCRIBED_STEPS[1]:
+            self._doubts_count = True
+            scribe.note({"count_in_doubt": True})
         end_s = scribe.since_start(now)
-        row = StepRow(end_s, samples, tokens, validation_s, wait_s or 0.0, 0.0, generation_s, 0.0, steps, new_epoch)
+        row = StepRow(end_s, count.samples, count.tokens, validation_s, wait_s or 0.0, 0.0, generation_s, lead_s, steps, new_epoch)
         if self._side:
             self._side.step_ended(row, scribe.keep)
         else:

@@ -5,20 +5,18 @@ the steps are. Early windows are shorter, so that a short run shows when it chan
 """
 
 import linecache
-import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from orchestrator.profiling import stacks
-from orchestrator.profiling.call_tree import CallTree
+from orchestrator.profiling import call_tree, stacks
 from orchestrator.recording import format
 from orchestrator.secrets import Listing
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.profile import Kind, Place
-from orchestrator.trial.frames import PACKAGE
+from orchestrator.trial.frames import PACKAGE, short_name
 from orchestrator.trial.hangs import can_wait
 
 SHORTEST_WINDOW_S = 0.5
@@ -58,7 +56,6 @@ class Sampler:
         self._asked_for: set[Place] = set()
         self._listings: dict[str, Listing] = {}
         self._paths: list[Stack] = []
-        self._frames: dict[Frame, Frame] = {}
         self._path_s: dict[int, float] = defaultdict(float)
         self._tree_due_at_step = 8
 
@@ -160,14 +157,9 @@ class Sampler:
             self._new_lines.append((self._relative(place[0]), place[1], kind, is_innermost))
         return self._lines.get((place, kind))
 
-    def _new_path(self, frames: list[FrameType]) -> int | None:
-        tree = CallTree()
-        tree.add(frames, 1.0)
-        for stack in tree.stacks(1, self._folder):
-            shared = tuple(self._frames.setdefault(frame, frame) for frame in stack.frames)
-            self._paths.append(stack._replace(frames=shared))
-            return len(self._paths) - 1
-        return None
+    def _new_path(self, frames: list[FrameType]) -> int:
+        self._paths.append(Stack(call_tree.path_of(frames, self._folder), call_tree.phase_of(frames), 0))
+        return len(self._paths) - 1
 
     def _begin_window(self, first_step: int, began_s: float) -> None:
         self._first_step = first_step
@@ -221,8 +213,7 @@ class Sampler:
         return listing.line(line).rstrip()[:LONGEST_LINE] if line <= len(listing) else ""
 
     def _relative(self, file: str) -> str:
-        _, in_library, module_path = file.rpartition("-packages/")
-        return module_path if in_library else os.path.relpath(file, self._folder)
+        return short_name(file, self._folder)
 
 
 def _not_ours(frames: list[FrameType]) -> list[FrameType]:

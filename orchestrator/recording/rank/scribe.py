@@ -43,6 +43,8 @@ class Scribe:
     def __init__(self, folder: Path, started_at: float, validating: Callable[[], bool]) -> None:
         now = time.perf_counter()
         self.training_thread = threading.get_ident()
+        self.rank = 0
+        self.processes = 1
         self.steps_ended = 0
         self.active_at = now
         """When the job last fetched a batch or ran a model."""
@@ -55,7 +57,6 @@ class Scribe:
         self._rows: deque[StepRow] = deque()
         self._facts: deque[dict[str, Any]] = deque()
         self._steps = bytearray()
-        self._rank = 0
 
         self._stepped_at = now
         self._first_step_at = float("inf")
@@ -78,8 +79,9 @@ class Scribe:
         return moment - self._zero
 
     def note(self, facts: dict[str, Any]) -> None:
-        self._rank = facts.get("rank", self._rank)
-        self.sampler.keeps_tree = self._rank == 0
+        self.rank = facts.get("rank", self.rank)
+        self.processes = facts.get("processes", self.processes)
+        self.sampler.keeps_tree = self.rank == 0
         self._facts.append(facts)
 
     def step_ended(self, now: float) -> None:
@@ -184,7 +186,7 @@ class Scribe:
         place = self.sampler.whereabouts(self.training_thread, with_code=is_idle)
         timing = {"steps": self.steps_ended, "since_s": since_s, "at_s": self.since_start(now), "idle": is_idle}
         self.note({"stall": timing | place})
-        if is_idle and since_s > TELL_OF_STALL_S and self.steps_ended and not self._rank and not self._told_of_stall:
+        if is_idle and since_s > TELL_OF_STALL_S and self.steps_ended and not self.rank and not self._told_of_stall:
             self._told_of_stall = True
             folder = self._path.parent.parent
             say(f"no step has ended for {duration(since_s)}. To see where each rank is: orchestrator analyze {folder}")

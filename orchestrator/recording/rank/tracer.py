@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from orchestrator.frameworks.torch.tracing import traced
 from orchestrator.hooks.torch.private import is_profiling
 from orchestrator.patching import around_when_imported
 from orchestrator.recording import format
+from orchestrator.recording.rank.scribe import Scribe
 from orchestrator.secrets import redact_json
 
 AFTER_STEPS = (50, 5_000, 50_000)
@@ -28,15 +28,16 @@ class Tracer:
         self._trace: Any = None
         around_when_imported("torch.autograd.profiler:profile.__init__", self._profiler_built)
 
-    def step_ended(self, steps: int, rank: int, folder: Path, note: Callable[[dict[str, Any]], None]) -> None:
-        """Start or end a trace if one is due after so many steps. The steps that it slows are noted."""
+    def step_ended(self, scribe: Scribe, folder: Path) -> None:
+        """Start or end a trace if one is due. The steps that it slows are noted, and left out of all rates."""
+        steps, rank, processes = scribe.steps_ended, scribe.rank, scribe.processes
         if self._running and steps - TRACED_STEPS in AFTER_STEPS:
             self.stop()
-            path = folder / format.TRACES / f"step{steps - TRACED_STEPS}" / f"rank{rank}.json.gz"
+            path = format.traces_in(folder, processes, steps - TRACED_STEPS) / f"rank{rank}.json.gz"
             threading.Thread(target=_save, args=(self._trace.getvalue(), path), daemon=True).start()
             self._trace = None
         elif steps in AFTER_STEPS and rank < TRACED_RANKS and self._is_free():
-            note({"traced": [[steps, steps + TRACED_STEPS + 1]]})
+            scribe.note({"traced": [[steps, steps + TRACED_STEPS + 1]]})
             self._starting = True
             self._running = contextlib.ExitStack()
             try:
