@@ -13,6 +13,7 @@
 #   LAB_CPUS=2 LAB_GPUS=0     what each node tells Ray that it has; 2,1 gives each node its own. The GPUs are fake
 #   LAB_PYTHON=python3        the Python that has Ray
 #   LAB_BARE=1                hide the orchestrator package too, so that a job must bring it
+#   LAB_NO_RAY=1              start no Ray, for jobs that bring their own launcher
 #   LAB_SUBNET=10.213.0       node I is $LAB_SUBNET.(10 + I), and this machine is $LAB_SUBNET.1
 #   LAB_NAME=raylab           for a second lab, with its own subnet; give it to every command
 set -euo pipefail
@@ -141,12 +142,14 @@ up() {
   ip address add "$subnet.1/24" dev "$name"
   ip link set "$name" up
   for ((i = 0; i < count; i++)); do make_node "$i" "${LAB_BARE:+$package}"; done
-  start_ray 0
-  for ((i = 1; i < count; i++)); do
-    start_ray "$i" &
-    starting+=($!)
-  done
-  for i in "${starting[@]}"; do wait "$i"; done
+  if [[ -z ${LAB_NO_RAY:-} ]]; then
+    start_ray 0
+    for ((i = 1; i < count; i++)); do
+      start_ray "$i" &
+      starting+=($!)
+    done
+    for i in "${starting[@]}"; do wait "$i"; done
+  fi
   shape "$rate"
   trap - EXIT
   if [[ -n ${SUDO_UID:-} ]]; then chown "$SUDO_UID" "$state/token"; fi

@@ -8,6 +8,7 @@ from orchestrator.job import Context, KerasJob, TorchJob, step
 
 if TYPE_CHECKING:
     from orchestrator.api.checking import doctor
+    from orchestrator.api.recording import record
     from orchestrator.api.rehearsing import rehearse
     from orchestrator.api.results import Results, load
     from orchestrator.api.running import run
@@ -25,6 +26,7 @@ __all__ = [
     "TorchJob",
     "doctor",
     "load",
+    "record",
     "rehearse",
     "run",
     "step",
@@ -36,6 +38,7 @@ _LAZY = {
     "Results": "api.results",
     "doctor": "api.checking",
     "load": "api.results",
+    "record": "api.recording",
     "rehearse": "api.rehearsing",
     "run": "api.running",
     "tune": "api.tuning",

@@ -66,6 +66,6 @@ step_listeners: list[Callable[[int], None]] = []
 
 
 def step(samples: int) -> None:
-    """Mark the end of an optimizer step in which this process trained on `samples`. Does nothing outside a sweep."""
+    """Mark the end of an optimizer step in which this process trained on `samples`. Idle unless it is measured."""
     for listener in step_listeners:
         listener(samples)

@@ -78,12 +78,13 @@ class Lab:
 
 
 @contextmanager
-def lab(nodes=2, rate="none", *, cpus=2, gpus=0, bare=False):
+def lab(nodes=2, rate="none", *, cpus=2, gpus=0, bare=False, ray=True):
     """`cpus` and `gpus` are a number, or text such as "2,1" with one for each node. `bare` hides this package."""
     require_lab()
     number = (os.getpid() + next(_numbers)) % 250
     cluster = Lab(f"testlab{number}", f"10.214.{number}")
     settings = {"LAB_CPUS": str(cpus), "LAB_GPUS": str(gpus), "LAB_BARE": "1" if bare else ""}
+    settings["LAB_NO_RAY"] = "" if ray else "1"
     cluster.script("up", nodes, rate, settings=settings)
     try:
         yield cluster

@@ -28,7 +28,7 @@ class Scale(NamedTuple):
 
 
 PredictionBasis = Literal[
-    "measured", "interpolated", "extrapolated", "assumed_link", "rehearsed", "simulated", "unknown"
+    "measured", "recorded", "interpolated", "extrapolated", "assumed_link", "rehearsed", "simulated", "unknown"
 ]
 
 

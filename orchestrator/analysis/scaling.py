@@ -139,7 +139,7 @@ def _unjudged_points(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarr
             fields["fits"] = True
         else:
             fields |= _failure(rows, statuses, errors)
-        if bases[rows[0]] in ("rehearsed", "simulated"):
+        if bases[rows[0]] in ("rehearsed", "simulated", "recorded"):
             assumed = next(filter(None, assumptions[rows]), "")
             fields |= {"basis": bases[rows[0]], "assumes": tuple(assumed.splitlines())}
         yield CurvePoint(scale.workers, scale.nodes, point_ids[rows[0]], **fields)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.analysis.answers import BestLayout, BreakEven, Curve
 from orchestrator.spec.note import Note
+from orchestrator.spec.record import RecordedRun
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,5 @@ class Summary:
     curves: tuple[Curve, ...]
     break_even: tuple[BreakEven, ...]
     best_layouts: tuple[BestLayout, ...] = ()
+    records: tuple[RecordedRun, ...] | None = None
+    """None unless the tables were read from records."""

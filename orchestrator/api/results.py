@@ -14,9 +14,10 @@ from orchestrator.analysis.advice import Advice, Goal, advise
 from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.recording.format import records_in
 from orchestrator.report import frames
 from orchestrator.report.document import WordedSummary
-from orchestrator.report.wording import worded
+from orchestrator.report.wording import word, worded
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
@@ -129,6 +130,20 @@ class Results:
         return notebook_view(self.tables, self.summary())
 
 
+class RecordedResults(Results):
+    """The results of one record or several. The report is kept in the folder of a lone one."""
+
+    def __init__(self, tables: Tables, locations: Sequence[str]) -> None:
+        super().__init__(tables, Folder(locations[0]) if len(locations) == 1 else None)
+        self._locations = locations
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        from orchestrator.recording.tables import read_steps
+
+        return read_steps(self._locations, self.trials)
+
+
 def load(
     source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame,
     *,
@@ -136,13 +151,18 @@ def load(
     epoch_is: Literal["dataset", "steps"] | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Results:
-    """Open a results folder or its URI, timings (a file, a list or a folder of them, or `-`), or a DataFrame.
+    """Open a results folder or its URI, records, timings (a file, a list or a folder of them, or `-`), or a DataFrame.
 
     The keywords say how to read a table of timings, as `--batch-is`, `--epoch-is` and `--column` do. Where one is
     needed and missing, the InputError names it.
     """
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
+    records = _records(source)
+    if records:
+        from orchestrator.recording.tables import read_records
+
+        return RecordedResults(read_records(records, word), records)
     folder = _results_folder(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
     if folder:
         remember_files(_job_files(folder))
@@ -150,6 +170,18 @@ def load(
     from orchestrator.importing import read_timings
 
     return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))
+
+
+def _records(source: Any) -> list[str]:
+    """Return the records that a source names, each by its own folder or by one that holds only records."""
+    given = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(location, str | os.PathLike) for location in given):
+        return []
+    found = {os.fspath(location): records_in(os.fspath(location)) for location in given}
+    others = [location for location, records in found.items() if not records]
+    if others and len(others) < len(found):
+        raise InputError(f"{others[0]}: is no record, and records are read only with other records.")
+    return [record for records in found.values() for record in records]
 
 
 def _job_files(folder: Folder) -> list[Path]:

@@ -19,10 +19,10 @@ def analyze(
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
-    """Give the verdict on a results folder or any table of timings.
+    """Give the verdict on a results folder, on records, or on any table of timings.
 
-    Needs no cluster or framework. In a results folder, summary.json, report.html and the charts are made again if
-    they are missing or no longer say what the analysis says.
+    Needs no cluster or framework. In a results folder or a lone record, summary.json, report.html and the charts are
+    made again if they are missing or no longer say what the analysis says.
     """
     options.check_min_efficiency(min_efficiency)
     options.check_report(report)

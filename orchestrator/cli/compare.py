@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 
 
 def compare(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A results folder or a table of timings.")],
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A results folder, a record or a table of timings.")],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, measured after the change.")],
     table: options.TableFlags,
     fail_below: Annotated[

@@ -16,6 +16,7 @@ from orchestrator.diagnosis.environment import with_environment
 from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
 from orchestrator.diagnosis.merging import with_blamed_sites
 from orchestrator.diagnosis.profile_costs import with_profile_costs
+from orchestrator.diagnosis.recorded import with_recorded_costs
 from orchestrator.diagnosis.step_costs import with_step_costs
 from orchestrator.results.tables import Tables
 
@@ -37,6 +38,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
         curves=tuple(curves),
         break_even=(*pay_off(curves, min_efficiency, noun), *break_even(curves, noun)),
         best_layouts=best_layouts(tables.trials, curve_rows, curves),
+        records=tables.records,
     )
 
 
@@ -52,6 +54,7 @@ def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float
     """Return the curves with their verdicts and costs: first of the steady steps, and then of the whole run."""
     curves = judge(tables.trials, curve_rows, min_efficiency, tables.worker_noun)
     curves = with_step_costs(tables, curve_rows, curves)
+    curves = with_recorded_costs(tables.records or (), curves)
     profiles = priced_alike(stored_profiles(tables.whole_runs), curves)
     curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
     curves = with_profile_costs(profiles, tables, curves)

@@ -9,13 +9,14 @@ so a file can be read while it grows, and after its writer was killed. Times are
 """
 
 import json
+import os
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
 VERSION = 1
 MAGIC = b"orchestrator record %d\n" % VERSION
-RANKS = "ranks"
+RANKS = "recorded-ranks"
 """The subfolder with the ranks' files, by which a record is recognised."""
 SUFFIX = ".rec"
 
@@ -75,7 +76,21 @@ def facts_frame(facts: dict[str, Any]) -> bytes:
 
 
 def is_record(folder: Path) -> bool:
-    return (folder / RANKS).is_dir()
+    return os.path.isdir(folder / RANKS)  # noqa: PTH112 (pathlib raises for a name that is too long)
+
+
+def records_in(location: str) -> list[str]:
+    """Return this folder if it is a record, or else its subfolders if all of them are, as with one for each task."""
+    folder = Path(os.path.expanduser(location))  # noqa: PTH111 (pathlib raises for an unknown user)
+    if is_record(folder):
+        return [location]
+    try:
+        inner = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and not entry.name.startswith("."))
+    except (OSError, ValueError):
+        return []
+    if not all(is_record(folder / name) for name in inner):
+        return []
+    return [f"{location.rstrip('/')}/{name}" for name in inner]
 
 
 def traces_in(folder: Path, processes: int, step: int) -> Path:

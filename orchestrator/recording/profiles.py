@@ -98,7 +98,9 @@ def _stacks(run: Run) -> list[Stack]:
     for path, phase, seconds in tree["paths"]:
         stacks.append(Stack(tuple(frames[index] for index in path), phase, seconds * scale))
         left_s[phase] -= seconds
-    return stacks + [Stack(_OTHER_STACKS, phase, seconds * scale) for phase, seconds in left_s.items() if seconds > 1e-6]
+    return stacks + [
+        Stack(_OTHER_STACKS, phase, seconds * scale) for phase, seconds in left_s.items() if seconds > 1e-6
+    ]
 
 
 def _traced_sites(run: Run) -> list[Site]:
@@ -106,7 +108,11 @@ def _traced_sites(run: Run) -> list[Site]:
     from orchestrator.traces.verdict import analyze
 
     for first_step, _ in sorted(run.main.about["traced"], reverse=True):
-        paths = [path for folder in run.folders for path in format.traces_in(folder, run.main.start.processes, first_step).glob("rank*")]
+        paths = [
+            path
+            for folder in run.folders
+            for path in format.traces_in(folder, run.main.start.processes, first_step).glob("rank*")
+        ]
         with contextlib.suppress(InputError):
             if paths:
                 return list(analyze(sorted(paths)).sites)

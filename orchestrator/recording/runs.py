@@ -76,7 +76,7 @@ class Run:
         self.price = pricing.total([self.price, price])
         parts = parts_of(joined)
         samples = sampled(joined, [part.steps for part in parts] if len(parts) > 1 else [])
-        self.slow_ranks += slow_ranks(joined, samples, price.a_step("steady_s"))
+        self.slow_ranks += slow_ranks(joined, samples)
         self.slowdowns += slowdowns(joined, parts, samples, steps_before, self.began_at)
         self.between_steps.update(samples.between_steps)
         source = self.samples.source | samples.source

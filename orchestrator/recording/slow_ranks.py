@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 
 from orchestrator.recording.joining import Joined
-from orchestrator.recording.lines import Sampled, growth
+from orchestrator.recording.lines import Sampled, Work, growth
 from orchestrator.spec.record import SlowRank
 
 LEAST_SHARE = 0.1
@@ -16,11 +16,21 @@ LINE_SHARE = 0.4
 """A line is named if it has this share of the lateness."""
 
 
-def slow_ranks(joined: Joined, sampled: Sampled, step_s: float) -> list[SlowRank]:
-    """Return the slow ranks of one start, the slowest first. A pipeline's stages differ by design, so it has none."""
-    works = sampled.whole
-    if len(works) < 2 or joined.about.get("pipeline_parallel", 1) > 1:
+def slow_ranks(joined: Joined, sampled: Sampled) -> list[SlowRank]:
+    """Return the slow ranks of one start, the slowest first. A pipeline's stages differ by design, so it has none.
+
+    If a rank was slow before the run's speed changed too, it is told as it was then. The rest is the slow-down's.
+    """
+    if joined.about.get("pipeline_parallel", 1) > 1:
         return []
+    at_first = {slow.rank: slow for works in sampled.parts[:1] for slow in _among(works, joined, sampled)}
+    return [at_first.get(slow.rank, slow) for slow in _among(sampled.whole, joined, sampled)]
+
+
+def _among(works: Mapping[int, Work], joined: Joined, sampled: Sampled) -> list[SlowRank]:
+    if len(works) < 2:
+        return []
+    step_s = next(iter(works.values())).step_s
     own_s = {rank: work.own_s for rank, work in works.items()}
     late = stand_out(own_s, {rank: work.error_s for rank, work in works.items()}, LEAST_SHARE * step_s)
     typical = works[_median_rank(own_s)]

@@ -80,7 +80,9 @@ def _joined_again(cuts: list[int], levels: np.ndarray) -> list[int]:
     return cuts
 
 
-def slowdowns(joined: Joined, parts: list[Part], sampled: Sampled, steps_before: int, began_at: float) -> list[Slowdown]:
+def slowdowns(
+    joined: Joined, parts: list[Part], sampled: Sampled, steps_before: int, began_at: float
+) -> list[Slowdown]:
     """Return one start's slow-downs. `steps_before` were taken in earlier starts, and the run began at `began_at`."""
     found = []
     steps_until = steps_before + np.cumsum(joined.steps) - joined.steps

@@ -92,22 +92,26 @@ def _trial(run: Run, word: Word) -> Row:
     digests = [facts["first_batch"] for facts in main.facts.values() if facts.get("first_batch")]
     distinct_share = min(1, len(set(digests)) / len(digests) * main.start.processes / main.replicas) if digests else 1
     first_step_s = run.starts[0].time_of_day(run.starts[0].about.get("first_pass_s", 0)) - run.began_at
-    return row | _batch(run) | {
-        "status": "ok",
-        "unit": "samples" if counts_samples else "batches",
-        "samples_per_s": samples / step_s,
-        "tokens_per_s": price.a_step("tokens") / step_s or None,
-        "step_time_s": step_s,
-        "data_wait_s": price.a_step("wait_s") if about.get("sees_loader") else None,
-        "steps": run.steps,
-        "samples_per_step": samples,
-        "replicas": round(main.replicas * workers_each),
-        "tensor_parallel": about.get("tensor_parallel", 1),
-        "pipeline_parallel": about.get("pipeline_parallel", 1),
-        "same_samples": distinct_share < 1,
-        "distinct_share": distinct_share,
-        "setup_s": max(first_step_s, 0),
-    }
+    return (
+        row
+        | _batch(run)
+        | {
+            "status": "ok",
+            "unit": "samples" if counts_samples else "batches",
+            "samples_per_s": samples / step_s,
+            "tokens_per_s": price.a_step("tokens") / step_s or None,
+            "step_time_s": step_s,
+            "data_wait_s": price.a_step("wait_s") if about.get("sees_loader") else None,
+            "steps": run.steps,
+            "samples_per_step": samples,
+            "replicas": round(main.replicas * workers_each),
+            "tensor_parallel": about.get("tensor_parallel", 1),
+            "pipeline_parallel": about.get("pipeline_parallel", 1),
+            "same_samples": distinct_share < 1,
+            "distinct_share": distinct_share,
+            "setup_s": max(first_step_s, 0),
+        }
+    )
 
 
 def _batch(run: Run) -> Row:

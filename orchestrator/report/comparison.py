@@ -152,8 +152,12 @@ def _gate(comparison: Comparison) -> Text:
 
 def document(comparison: Comparison) -> dict[str, Any]:
     """Return what `compare --json` prints."""
+    is_recorded = all(
+        side.key.get("basis") == "recorded" for one in comparison.matches for side in (one.before, one.after)
+    )
     return {
         "format_version": FORMAT_VERSION,
+        **({"basis": "recorded"} if is_recorded else {}),
         "fail_below": comparison.fail_below,
         "passed": None if comparison.fail_below is None else not comparison.tripped,
         "warnings": [word(warning) for warning in comparison.warnings],

@@ -6,7 +6,7 @@ those within a step, as three tables by cause.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from orchestrator.analysis.answers import Cost, CurvePoint
 from orchestrator.analysis.summary import Summary
 from orchestrator.report.wording import worded
 from orchestrator.results.schema import FORMAT_VERSION
+from orchestrator.spec.record import RecordedRun
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,10 @@ class WordedSummary(Summary):
         curves = []
         for curve in self.curves:
             curves.append(vars(curve) | {"points": [point_fields(point) for point in curve.points]})
-        return _plain_values({"format_version": FORMAT_VERSION} | vars(self) | {"curves": curves})
+        fields = {"format_version": FORMAT_VERSION} | vars(self) | {"curves": curves}
+        if self.records is None:
+            del fields["records"]
+        return _plain_values(fields | _of_records(self.records))
 
 
 def document(summary: Summary, goal: Goal | None = None) -> dict[str, Any]:
@@ -89,6 +93,15 @@ def whole_run_fields(point: CurvePoint) -> dict[str, Any] | None:
         "share": run.share,
         "unseen": run.unseen,
     }
+
+
+def _of_records(records: Sequence[RecordedRun] | None) -> dict[str, Any]:
+    """Return the fields that only records have: all their slow ranks, and the latest hang."""
+    if records is None:
+        return {}
+    slow_ranks = [vars(slow) | {"output": run.output} for run in records for slow in run.slow_ranks]
+    hang = next((run.hang for run in reversed(records) if run.hang), None)
+    return {"basis": "recorded", "slow_ranks": slow_ranks, "hang": hang}
 
 
 def _losses(costs: Mapping[str, Cost]) -> dict[str, dict[str, float] | None]:

@@ -8,7 +8,7 @@ from orchestrator.analysis.answers import BreakEven, CurvePoint
 from orchestrator.analysis.labels import joined, label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import counted, duration, placed
-from orchestrator.report import phrases, reasons
+from orchestrator.report import phrases, reasons, records
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
@@ -49,6 +49,9 @@ def glance(summary: Summary, goal: Goal) -> Glance:
         grid = _grid(answer)
         why = _main_reason(answer) + _break_evens(answer)
 
+    if summary.records:
+        conclusion = records.headline(summary.records) or conclusion
+        why = records.lines(summary.records) + why
     if any(curve.retakes for curve in answer.curves):
         why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     if any(curve.disturbances for curve in answer.curves):
@@ -224,6 +227,8 @@ def _way_on(answer: Answer) -> list[Line]:
     """Return a line that suggests what to run next, such as more repeats, for a report with no advice or remedy."""
     measured = answer.measured()
     first = answer.curves[0].curve
+    if answer.summary.records and measured and not any(curve.compared for curve in answer.curves):
+        return [Line("For a verdict on scaling, record the job at another size too, and give `analyze` both folders.")]
     if any(point.assumes for _, point in measured):
         return [Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")]
     if any(point.worth_repeating for _, point in measured):

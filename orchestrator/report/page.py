@@ -93,12 +93,12 @@ def _lead_alone(tables: Tables, summary: Summary) -> list["Figure"]:
 def _lead(summary: Summary, drawn: Sequence["Figure"]) -> "Figure | None":
     """Choose the figure for the top of the page, or None if none was drawn.
 
-    The order is: predictions, layouts, the whole run if steps are under 90% of some run, the break-even map if speed-up
-    crosses 1 on it, and then the first figure.
+    The order is: predictions, a record's timeline, layouts, the whole run if steps are under 90% of some run, the
+    break-even map if speed-up crosses 1 on it, and then the first figure.
     """
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
-    preferred = ["predictions", "layouts"]
+    preferred = ["predictions", "timeline", "layouts"]
     if min(shares, default=1) < 0.9:
         preferred.append("whole-run")
     if crosses:

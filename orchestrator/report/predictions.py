@@ -27,7 +27,9 @@ def document(predictions: Sequence[Prediction], warnings: Sequence[Note], goal: 
     for prediction in worded(list(predictions)):
         price = _price(prediction, goal)
         entries.append(asdict(prediction) | {"time_s": price.time_s, "cost": price.cost})
-    return {"format_version": FORMAT_VERSION, "warnings": distinct(warnings), "predictions": entries}
+    content = {"format_version": FORMAT_VERSION, "warnings": distinct(warnings), "predictions": entries}
+    is_recorded = any(prediction.key.get("basis") == "recorded" for prediction in predictions)
+    return content | {"basis": "recorded"} if is_recorded else content
 
 
 def show(predictions: Sequence[Prediction], goal: Goal, noun: str = "worker") -> None:

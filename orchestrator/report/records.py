@@ -23,24 +23,21 @@ _NO_PLACE = {
 
 
 def headline(records: Sequence[RecordedRun]) -> str | None:
-    """Return the opening sentence's conclusion if the latest run hangs, since nothing matters more."""
-    hang = records[-1].hang if records else None
-    if hang is None:
-        return None
-    stopped = f"no step has ended for {duration(hang.since_s)}"
-    return f"{stopped}, and the other ranks wait for {named(hang.waiting_for)}" if hang.waiting_for else stopped
-
-
-def lone_run(records: Sequence[RecordedRun]) -> str:
-    """Return the conclusion for records of one size, which give no verdict on scaling."""
+    """Return the opening sentence's conclusion, if the latest run hangs or a lone run was held up."""
     run = records[-1]
+    if run.hang:
+        stopped = f"no step has ended for {duration(run.hang.since_s)}"
+        awaited = run.hang.waiting_for
+        return f"{stopped}, and the other ranks wait for {named(awaited)}" if awaited else stopped
+    if len(records) > 1:
+        return None
     if run.slow_ranks:
         slow = run.slow_ranks
         return f"each step waits {duration(slow[0].late_s)} for {_ranks_on([one.rank for one in slow], _nodes(slow))}"
     if run.slowdowns:
         slowdown = run.slowdowns[0]
         return f"steps became {figure(slowdown.after_s / slowdown.before_s)}x as long from step {slowdown.step:,}"
-    return f"{counted(run.steps, 'step')} on {placed(run.workers, run.nodes)}"
+    return None
 
 
 def lines(records: Sequence[RecordedRun], every_run: bool = False) -> list[Line]:

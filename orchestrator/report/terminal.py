@@ -11,6 +11,7 @@ from rich.text import Text
 from orchestrator.analysis import labels
 from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
+from orchestrator.report import records
 from orchestrator.report.document import ambiguous_document, document, dumps
 from orchestrator.report.glance import glance
 from orchestrator.report.layouts import layouts
@@ -122,6 +123,9 @@ def _show_all(console: Console, summary: Summary, goal: Goal) -> None:
             console.print()
         console.print(Text.assemble(f"{block.subject}:  ", (block.answer, "bold")))
         show_lines(console, block.lines)
+    if summary.records:
+        console.print(Text("\nRuns", "bold"))
+        show_lines(console, records.lines(summary.records, every_run=True))
     best = layouts(summary)
     if best:
         console.print(Text("\nBest layouts", "bold"))

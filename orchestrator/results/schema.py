@@ -38,7 +38,9 @@ SETTINGS = (
     ColumnSpec("model_size", "swept", "As given to the workload."),
     ColumnSpec("cpus_per_worker", "float", "CPUs reserved for each worker."),
     ColumnSpec(
-        "basis", "text", "`measured`, [`rehearsed`](rehearsing.md) on one device, or [`simulated`](simulated-gpu.md)."
+        "basis",
+        "text",
+        "`measured`, [`recorded`](recording.md), [`rehearsed`](rehearsing.md) on one device, or [`simulated`](simulated-gpu.md).",
     ),
     ColumnSpec("gpu_type", "text", "The type of the simulated GPU."),
     ColumnSpec("link", "text", "In a rehearsal, the link between nodes."),

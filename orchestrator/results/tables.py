@@ -7,6 +7,7 @@ import pandas as pd
 
 from orchestrator.results import schema
 from orchestrator.spec.note import Note
+from orchestrator.spec.record import RecordedRun
 
 
 def empty(table: str) -> pd.DataFrame:
@@ -42,3 +43,5 @@ class Tables:
     line_counts: pd.DataFrame = field(default_factory=lambda: empty("line_counts"))
     other_readings: dict[str, "Tables"] = field(default_factory=dict)
     """Where timings may well mean something else: every reading, by the flags that choose it. The first is this."""
+    records: tuple[RecordedRun, ...] | None = None
+    """One for each trial, if the tables were read from records."""

@@ -154,8 +154,8 @@ def _shared_and_differing_settings(before: list[Timed], after: list[Timed]) -> t
 
 def _rehearsed_side(before: list[Timed], after: list[Timed]) -> Side | None:
     """Return which run was rehearsed, if only one was."""
-    before_is_rehearsed = any("basis" in point.key for point in before)
-    after_is_rehearsed = any("basis" in point.key for point in after)
+    before_is_rehearsed = any(point.key.get("basis", "recorded") != "recorded" for point in before)
+    after_is_rehearsed = any(point.key.get("basis", "recorded") != "recorded" for point in after)
     if before_is_rehearsed == after_is_rehearsed:
         return None
     return "before" if before_is_rehearsed else "after"

@@ -48,6 +48,8 @@ class Family:
         baseline_rate = self.predict(key, int(fewest.workers), int(fewest.nodes)).samples_per_s
         if baseline_rate:
             prediction = replace(prediction, speedup=prediction.samples_per_s / baseline_rate)
+        if key.get("basis") == "recorded" and prediction.basis == "measured":
+            prediction = replace(prediction, basis="recorded")
         if key.get("basis") in ("rehearsed", "simulated"):
             basis = key["basis"] if prediction.basis == "measured" else prediction.basis
             note = Note("prediction.rehearsed") if key["basis"] == "rehearsed" else Note("prediction.simulated")

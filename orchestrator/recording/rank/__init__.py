@@ -4,7 +4,6 @@
 `scribe`, so that slow storage holds up no step. Hooks stand behind `shield`, and so our errors end only the recording.
 """
 
-
 import time
 from pathlib import Path
 from pkgutil import resolve_name

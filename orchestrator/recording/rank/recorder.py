@@ -201,7 +201,9 @@ class Recorder:
             self._doubts_count = True
             scribe.note({"count_in_doubt": True})
         end_s = scribe.since_start(now)
-        row = StepRow(end_s, count.samples, count.tokens, validation_s, wait_s or 0.0, 0.0, generation_s, lead_s, steps, new_epoch)
+        row = StepRow(
+            end_s, count.samples, count.tokens, validation_s, wait_s or 0.0, 0.0, generation_s, lead_s, steps, new_epoch
+        )
         if self._side:
             self._side.step_ended(row, scribe.keep)
         else:

@@ -65,6 +65,7 @@ class Scribe:
         self._usual_s = 0.0
         self._steps_packed = 0
         self._stall_noted_at = 0.0
+        self._was_idle = False
         self._told_of_stall = False
 
         self._ending: dict[str, Any] = {}
@@ -181,8 +182,11 @@ class Scribe:
             return
         if now - self._stall_noted_at < min(max(1.0, since_s / 10), LONGEST_SILENCE_S):
             return
+        is_idle = now - self.active_at > min(since_s / 2, LONGEST_SILENCE_S)
+        if self._stall_noted_at > self._stepped_at and not (is_idle or self._was_idle):
+            return  # A long validation is noted once.
         self._stall_noted_at = now
-        is_idle = now - self.active_at > since_s / 2
+        self._was_idle = is_idle
         place = self.sampler.whereabouts(self.training_thread, with_code=is_idle)
         timing = {"steps": self.steps_ended, "since_s": since_s, "at_s": self.since_start(now), "idle": is_idle}
         self.note({"stall": timing | place})

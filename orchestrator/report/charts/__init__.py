@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from orchestrator.report.charts.figure import Figure
 
 NAMES = (
+    "timeline",
     "layouts",
     "speedup",
     "throughput",
@@ -29,10 +30,21 @@ NAMES = (
 def figures(tables: Tables, summary: Summary, goal: Goal, predictions: Sequence[Prediction] = ()) -> list["Figure"]:
     """Return the report's figures that have something to show, in the page's order. None is rendered yet."""
     # These import Altair, which is slow, and which a report can do without.
-    from orchestrator.report.charts import break_even, causes, choices, layouts, predicted, ranks, scaling, whole_run
+    from orchestrator.report.charts import (
+        break_even,
+        causes,
+        choices,
+        layouts,
+        predicted,
+        ranks,
+        scaling,
+        timeline,
+        whole_run,
+    )
 
     every = [
         predicted.predictions(summary, predictions),
+        timeline.timeline(summary),
         layouts.layouts(summary),
         scaling.speedup(summary),
         break_even.break_even(summary),

@@ -39,7 +39,7 @@ def _draw(along_curve: list[Prediction], summary: Summary, shown: set[str]) -> A
     predicted = [
         _predicted_dot(prediction, noun)
         for prediction in spaced(along_curve, _MOST_POINTS)
-        if prediction.basis != "measured" or not measured
+        if prediction.basis not in ("measured", "recorded") or not measured
     ]
     unit = (curve or summary.curves[0]).unit
     return panel(_layers(measured, predicted, noun, unit), "Predicted throughput", labels.label(key, shown))

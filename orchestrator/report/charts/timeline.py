@@ -15,7 +15,7 @@ _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def timeline(summary: Summary) -> Figure:
-    runs = [run for run in summary.records if run.timeline]
+    runs = [run for run in summary.records or () if run.timeline]
     runs.sort(key=lambda run: (not run.hang, not run.slowdowns, -run.workers))
     caption = "Throughput from the launch on. A dip is validation, a checkpoint or another pause."
     return Figure("timeline", "The run over time", caption, runs, _draw)
