@@ -53,9 +53,7 @@ def overhead(flags, folder):
             (recorded if is_recorded else plain).append(timed(folder / str(pair) if is_recorded else None))
     added = np.array(recorded) - np.array(plain)
     step_s, _, start_s = np.mean(plain, axis=0)
-    print(
-        f"{flags.pairs} pairs. A step of {1000 * step_s:.1f} ms takes {with_interval(100 * added[:, 0] / step_s, '%')} longer."
-    )
+    print(f"A step of {1000 * step_s:.1f} ms takes {with_interval(100 * added[:, 0] / step_s, '%')} longer.")
     print(f"The CPU time that all its threads add is {with_interval(100 * added[:, 1] / step_s, '%')} of the step.")
     print(f"A start of {start_s:.1f} s takes {with_interval(added[:, 2], ' s')} longer.")
 
@@ -80,9 +78,7 @@ def wide(flags, folder):
     said = json.loads(output_of([*ORCHESTRATOR, "analyze", folder, "--json"]))
     elapsed_s = time.perf_counter() - began
     peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    print(
-        f"{flags.ranks:,} ranks of {steps:,} steps, {size_gb:.2f} GB: {elapsed_s:.0f} s and {peak_gb:.2f} GB, with the report."
-    )
+    print(f"{flags.ranks:,} ranks of {steps:,} steps, {size_gb:.2f} GB: {elapsed_s:.0f} s and {peak_gb:.2f} GB.")
     slowdowns = [(one["step"], one["ranks"]) for one in said["records"][0]["slowdowns"]]
     print(f"Planted: rank {slow} slow, and rank {slowing} from step {steps // 2:,}.")
     print(f"Found: slow ranks {[one['rank'] for one in said['slow_ranks']]}, slow-downs {slowdowns}.")

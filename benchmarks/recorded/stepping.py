@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+from itertools import pairwise
 
 import torch
 
@@ -20,5 +21,5 @@ for x in torch.utils.data.DataLoader(torch.randn(8 * steps, 16), batch_size=8):
     if len(ends) == 10:
         began_cpu_s = time.process_time()
 cpu_s = (time.process_time() - began_cpu_s) / (steps - 10)
-times_s = [after - before for before, after in zip(ends[9:], ends[10:], strict=False)]
+times_s = [after - before for before, after in pairwise(ends[9:])]
 print(json.dumps({"first_step_at": ends[0], "step_s": statistics.fmean(times_s), "cpu_s": cpu_s}))

@@ -14,7 +14,7 @@ Source = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="A results folder or URI; records; a table, a log, or a file or folder for each run; or - for standard input.",
+        help="A results folder or URI; records; a table, a log, or a file or folder for each run; - for stdin.",
     ),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Tell every curve in full, with its evidence.")]

@@ -22,7 +22,7 @@ class Price:
     """Totals over one start, or over several."""
 
     totals: Counter[str] = field(default_factory=Counter)
-    """Seconds by recurring cause, and `steps`, `samples`, `tokens`, `whole_s`, and of the steady steps `steady_s` and its parts."""
+    """By recurring cause, and `steps`, `samples`, `tokens`, `whole_s`, `steady_s` and that one's parts."""
     times: Counter[str] = field(default_factory=Counter)
     """How often each recurring cause occurred."""
     gaps: dict[str, list[int]] = field(default_factory=dict)

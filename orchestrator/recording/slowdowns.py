@@ -117,7 +117,7 @@ def _where(
     grown_s = {rank: after[rank].own_s - before[rank].own_s for rank in ranks}
     errors_s = {rank: math.hypot(before[rank].error_s, after[rank].error_s) for rank in ranks}
     culprits = list(stand_out(grown_s, errors_s, LEAST_SHARE * added_s))
-    # Too few samples may single out no rank. The one that grew most then still knows the line better than one that waits.
+    # Too few samples may single out no rank. The one that grew most still shows the line best.
     worst = max(ranks, key=grown_s.__getitem__)
     only_waits = grown_s[worst] < LEAST_SHARE * added_s
     lines = growth(before[worst].lines, after[worst].lines, with_waits=not culprits or only_waits)

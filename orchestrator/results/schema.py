@@ -40,7 +40,7 @@ SETTINGS = (
     ColumnSpec(
         "basis",
         "text",
-        "`measured`, [`recorded`](recording.md), [`rehearsed`](rehearsing.md) on one device, or [`simulated`](simulated-gpu.md).",
+        "`measured`, [`recorded`](recording.md), [`rehearsed`](rehearsing.md) or [`simulated`](simulated-gpu.md).",
     ),
     ColumnSpec("gpu_type", "text", "The type of the simulated GPU."),
     ColumnSpec("link", "text", "In a rehearsal, the link between nodes."),

@@ -61,7 +61,7 @@ class DeviceSteps:
         return event
 
     def _retimed(self, queued: _Queued) -> StepRow:
-        """Return a step's row with the device's end, its lead, and only that wait for data in which the device idled."""
+        """Return a step's row with the device's end, its lead, and only the wait for data in which the device idled."""
         row = queued.row
         began = self._last_end
         is_timed = queued.end is not None and _is_reached(queued)
