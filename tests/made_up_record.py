@@ -6,8 +6,12 @@ import numpy as np
 
 from orchestrator.recording import format, reading
 
-LINES = [("train.py", 10, "compute", True), ("train.py", 11, "backward", True), ("train.py", 20, "compute", True)]
-LINES += [("train.py", 30, "checkpoint", True)]
+LINES = [
+    ("train.py", 10, "compute"),
+    ("train.py", 11, "backward"),
+    ("train.py", 20, "compute"),
+    ("train.py", 30, "checkpoint"),
+]
 SOURCE = [("train.py", 10, "loss = model(x)"), ("train.py", 11, "loss.backward()"), ("train.py", 20, "augment(x)")]
 SAMPLE_EVERY_S = 0.02
 

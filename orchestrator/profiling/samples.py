@@ -57,6 +57,11 @@ class SampleReader:
         busy_s = self._busy.lap_s(with_queue=stage == "fetching")
         return Sample(lines, stage, path, phase, seconds, busy_s)
 
+    @property
+    def context(self) -> tuple[str, Place | None]:
+        """All that a sample's lines, stage and phase depend on, beside its stack."""
+        return self._elsewhere, self._handover
+
     def blamed_line(self, frames: Sequence[FrameType]) -> Place:
         return stacks.blamed_line(frames, self._handover)
 

@@ -52,9 +52,21 @@ class WindowRow(NamedTuple):
     """In calls that can wait for another rank."""
 
 
+class LineRow(NamedTuple):
+    """An entry of the facts' `lines`."""
+
+    file: str
+    line: int
+    kind: str
+    stage: str | None = None
+    innermost: bool = True
+    """Whether it does the work itself, and is not only the caller of a line that does."""
+    library: bool = False
+
+
 class SampledRow(NamedTuple):
     line: int
-    """Its index in the facts' `lines`, which give its file, line and kind of work, and whether it was innermost."""
+    """Its index in the facts' `lines`."""
     plain: bool
     seconds: float
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orchestrator.recording import reading
+from orchestrator.recording.format import LineRow
 from orchestrator.recording.joining import Joined
 from orchestrator.spec.profile import Kind, Place
 
@@ -36,9 +37,15 @@ class Sampled:
     between_steps: Counter[Line] = field(default_factory=Counter)
     """The most that any rank spent at each line, in all, beyond what usual steps would have."""
     source: dict[Place, str] = field(default_factory=dict)
-    innermost: set[Place] = field(default_factory=set)
-    """The lines that do work themselves, and are not only the callers of others."""
+    rows: dict[LineRow, float] = field(default_factory=dict)
+    """The seconds of all ranks."""
     tree: dict[str, Any] | None = None
+
+    def row(self, line: Line) -> LineRow:
+        """Return the entry that has most of a line's time."""
+        (file, number), kind = line
+        rows = [row for row in self.rows if (row.file, row.line, row.kind) == (file, number, kind)]
+        return max(rows, key=self.rows.__getitem__, default=LineRow(file, number, kind))
 
     def culprit(self, seconds: Mapping[Line, float], least_s: float) -> Line | None:
         """Return the line with the most seconds if it has `least_s`, or one that it calls and has nearly as many."""
@@ -46,7 +53,7 @@ class Sampled:
         if most_s < least_s:
             return None
         close = [line for line in seconds if seconds[line] >= NEARLY_AS_MUCH * most_s]
-        return max(close, key=lambda line: (line[0] in self.innermost, seconds[line]))
+        return max(close, key=lambda line: (self.row(line).innermost, seconds[line]))
 
     def located(self, line: Line | None) -> dict[str, Any]:
         """Return the `file`, `line` and `code` of a finding."""
@@ -63,8 +70,11 @@ def sampled(joined: Joined, parts: Sequence[range]) -> Sampled:
     steps_s = [_usual_step_s(joined, span) for span in spans]
     for rank, path in sorted(joined.start.paths.items()):
         file = reading.read(path)
-        lines: list[Line] = [((name, number), kind) for name, number, kind, _ in file.facts["lines"]]
-        result.innermost |= {(name, number) for name, number, _, is_innermost in file.facts["lines"] if is_innermost}
+        rows = [LineRow(*row) for row in file.facts["lines"]]
+        lines: list[Line] = [((row.file, row.line), row.kind) for row in rows]
+        totals_s = np.bincount(file.sampled["line"], file.sampled["seconds"], minlength=len(rows)).tolist()
+        for row, total_s in zip(rows, totals_s, strict=False):
+            result.rows[row] = result.rows.get(row, 0) + total_s
         result.source |= {(name, number): code for name, number, code in file.facts["source"]}
         result.tree = result.tree or file.facts.get("tree")
         for span, step_s, by_rank in zip(spans, steps_s, [result.whole, *result.parts], strict=True):
@@ -117,7 +127,11 @@ def _between_steps(file: reading.RankFile, lines: list[Line], usual: Work | None
 
 def _by_line(rows: np.ndarray, lines: list[Line]) -> dict[Line, float]:
     totals = np.bincount(rows["line"], rows["seconds"], minlength=len(lines)).tolist()
-    return {line: seconds for line, seconds in zip(lines, totals, strict=False) if seconds}
+    by_line: dict[Line, float] = {}
+    for line, seconds in zip(lines, totals, strict=False):
+        if seconds:
+            by_line[line] = by_line.get(line, 0) + seconds
+    return by_line
 
 
 def growth(before: Mapping[Line, float], after: Mapping[Line, float], with_waits: bool) -> dict[Line, float]:

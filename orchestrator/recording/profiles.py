@@ -18,6 +18,7 @@ from orchestrator.spec.site import Site
 Row = dict[str, Any]
 LEAST_SHARE = 0.01
 CONTEXT_LINES = 2
+_ROLES_OF_LOADER = ("input", "loader_start", "repeated_data")
 _OTHER_STACKS = (Frame("(rarer stacks)", "", 0, True),)
 
 
@@ -61,8 +62,8 @@ def _whole_run(price: pricing.Price) -> Row:
 def _sites(run: Run) -> list[SiteRow]:
     """List the costly lines of the rank that the others wait for, or else of the first, and the source around them."""
     works, source = run.samples.whole, run.samples.source
-    slow = [slow.rank for slow in sorted(run.slow_ranks, key=lambda slow: -slow.late_s) if slow.rank in works]
-    lines = dict(works[slow[0] if slow else min(works)].lines) if works else {}
+    slowest = max((slow for slow in run.slow_ranks if slow.rank in works), key=lambda slow: slow.late_s, default=None)
+    lines = dict(works[slowest.rank if slowest else min(works)].lines) if works else {}
     if run.main.about.get("gpu"):
         lines = _as_on_device(lines, run.price.a_step("wait_s"))
     lines |= run.recurring_lines()
@@ -71,9 +72,16 @@ def _sites(run: Run) -> list[SiteRow]:
     rows = []
     for (place, kind), seconds in lines.items():
         if seconds > least_s:
-            rows.append(SiteRow(*place, source.get(place, ""), kind, seconds))
+            stage = run.samples.row((place, kind)).stage
+            late_rank = slowest.rank if slowest and place == (slowest.file, slowest.line) else None
+            rows.append(SiteRow(*place, source.get(place, ""), kind, seconds, stage=stage, late_rank=late_rank))
+    loader_at = tuple(run.main.about.get("loader_at", ()))
+    if loader_at in source:
+        rows += [SiteRow(*loader_at, source[loader_at], "setting", operation=role) for role in _ROLES_OF_LOADER]
     nearby = {(row.file, row.line + offset) for row in rows for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
-    return rows + [SiteRow(*place, source[place], "context") for place in sorted(nearby & source.keys())]
+    rows += [SiteRow(*place, source[place], "context") for place in sorted(nearby & source.keys())]
+    libraries = {row.file for row in run.samples.rows if row.library}
+    return [row._replace(library=row.file in libraries) for row in rows]
 
 
 def _as_on_device(lines: dict[Any, float], wait_s: float) -> dict[Any, float]:

@@ -175,7 +175,8 @@ def _stand_ins(folder: Path, path: str) -> Path:
     Those for remote starters such as `srun` fail with advice. Those for Python keep our hook in PYTHONPATH.
     """
     refusal = (
-        "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs.'; exit 1"
+        "echo 'A trial starts its own processes, so it cannot follow {0}. Give the command that {0} runs, or put "
+        "`orchestrator record --output DIR --` before that command and record your real run.'; exit 1"
     )
     commands = {name: refusal.format(name) for name in REMOTE_STARTERS}
     for name in ("python", "python3", "torchrun", "accelerate", "deepspeed"):

@@ -194,8 +194,11 @@ class Recorder:
         if not scribe.steps_ended:
             scribe.sampler.loop = {frame.f_code for frame in current_stack()}
         scribe.step_ended(now)
+        if scribe.steps_ended <= DESCRIBED_STEPS[-1]:
+            scribe.sampler.reader.step_ended()
         if scribe.steps_ended in DESCRIBED_STEPS:
             self._side = self._training_side()
+            self._note_loader(scribe)
             scribe.note(self._job_facts() | {"sees_loader": wait_s is not None, "accumulation": count.batches})
         if count.basis == "unsure" and not self._doubts_count and scribe.steps_ended > DESCRIBED_STEPS[1]:
             self._doubts_count = True
@@ -208,6 +211,14 @@ class Recorder:
             self._side.step_ended(row, scribe.keep)
         else:
             scribe.keep(row)
+
+    def _note_loader(self, scribe: Scribe) -> None:
+        """Note the user's line that built the training loader, if there is just one."""
+        origins = [source[1] for source in self._activity.feeders if isinstance(source, tuple)]
+        if len(origins) == 1 and origins[0] and origins[0].span:
+            file, line = origins[0].place
+            scribe.sampler.wanted_lines.append((file, line))
+            scribe.note({"loader_at": (scribe.sampler.named(file), line)})
 
     def _training_side(self) -> Side | None:
         training = (side for side in self.sides if side.is_training())

@@ -11,12 +11,13 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from orchestrator.profiling import call_tree, stacks
+from orchestrator.profiling import stacks
+from orchestrator.profiling.samples import SampleReader
 from orchestrator.recording import format
 from orchestrator.secrets import Listing
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.profile import Kind, Place
-from orchestrator.trial.frames import PACKAGE, short_name
+from orchestrator.trial.frames import PACKAGE, is_users, short_name
 from orchestrator.trial.hangs import can_wait
 
 SHORTEST_WINDOW_S = 0.5
@@ -43,6 +44,7 @@ class Sampler:
     def __init__(self, folder: Path, validating: Callable[[], bool]) -> None:
         """Name the user's files from `folder`. `validating` says whether the job is validating just now."""
         self.loop: Collection[CodeType] = ()
+        self.reader = SampleReader(folder)
         self.keeps_tree = True
         self.wanted_lines: deque[Place] = deque()
         """The costly lines whose source has yet to be copied."""
@@ -50,9 +52,9 @@ class Sampler:
         self._validating = validating
         self._charges: dict[int, tuple[_Charge, list[CodeType]]] = {}
         """By a hash of a stack's instructions. Its code is held, so that the ids in that hash stay its own."""
-        self._lines: dict[tuple[Place, Kind], int] = {}
+        self._lines: dict[tuple[Place, Kind, str | None], int] = {}
         self._places: list[Place] = []
-        self._new_lines: list[tuple[str, int, Kind, bool]] = []
+        self._new_lines: list[format.LineRow] = []
         self._asked_for: set[Place] = set()
         self._listings: dict[str, Listing] = {}
         self._paths: list[Stack] = []
@@ -92,7 +94,7 @@ class Sampler:
     def end_of_run(self, step: int) -> float:
         """Close the last window, with any validation and saving after the last step. Return the seconds of saving."""
         checkpoint_s = 0.0
-        recurring = {index for (_, kind), index in self._lines.items() if kind in ("validation", "checkpoint")}
+        recurring = {index for (_, kind, _), index in self._lines.items() if kind in ("validation", "checkpoint")}
         for charge, (count, seconds) in self._unfinished.pop(step, {}).items():
             checkpoint_s += seconds * charge.saves
             if recurring.intersection(charge.lines):
@@ -113,7 +115,7 @@ class Sampler:
             file, line = self.wanted_lines.popleft()
             for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
                 if linecache.getline(file, number):
-                    copied.append((self._relative(file), number, self._code(file, number)))
+                    copied.append((self.named(file), number, self._code(file, number)))
         return copied
 
     def whereabouts(self, thread: int, with_code: bool) -> dict[str, Any]:
@@ -121,45 +123,48 @@ class Sampler:
         frames = _not_ours(stacks.frames_of(thread))
         if not frames:
             return {"file": None, "line": None, "code": None, "waiting": False}
-        file, line = stacks.users_line(frames)
+        file, line = self.reader.blamed_line(frames)
         waiting = can_wait(frames[0].f_code.co_filename)
         if not file:
             file, line = frames[0].f_code.co_filename, frames[0].f_lineno
         del frames
         code = self._code(file, line).strip() if with_code and linecache.getline(file, line) else None
-        return {"file": self._relative(file), "line": line, "code": code, "waiting": waiting}
+        return {"file": self.named(file), "line": line, "code": code, "waiting": waiting}
 
     def _charge(self, frames: list[FrameType]) -> _Charge:
         """Classify a stack. Training runs through the same few again and again, so the answers are remembered."""
         validating = self._validating()
-        key = hash((validating, *[id(frame.f_code) + 7919 * frame.f_lasti for frame in frames]))
+        key = hash((validating, self.reader.context, *[id(frame.f_code) + 7919 * frame.f_lasti for frame in frames]))
         if key in self._charges:
             return self._charges[key][0]
         has_room = len(self._charges) < MOST_REMEMBERED_STACKS
-        charged = stacks.charged(frames, validating, self.loop)
-        own_line = stacks.users_line(frames)
-        lines = [self._index(place, kind, place == own_line) for place, kind in charged if place != stacks.NOWHERE]
-        innermost = _not_ours(frames)[:1]
+        sample = self.reader.read(frames, 0, validating, self.loop)
+        own_line = self.reader.blamed_line(frames)
+        lines = [self._index(place, kind, sample.stage, place == own_line) for place, kind in sample.lines]
+        path = None
+        if has_room and self.keeps_tree:
+            path = len(self._paths)
+            self._paths.append(Stack(sample.path, sample.phase, 0))
         charge = _Charge(
             lines=tuple(index for index in lines if index is not None),
-            waits=any(can_wait(frame.f_code.co_filename) for frame in innermost),
-            saves=any(kind == "checkpoint" for _, kind in charged),
-            path=self._new_path(frames) if has_room and self.keeps_tree else None,
+            waits=any(can_wait(frame.f_code.co_filename) for frame in _not_ours(frames)[:1]),
+            saves=any(kind == "checkpoint" for _, kind in sample.lines),
+            path=path,
         )
         if has_room:
             self._charges[key] = (charge, [frame.f_code for frame in frames])
         return charge
 
-    def _index(self, place: Place, kind: Kind, is_innermost: bool) -> int | None:
-        if (place, kind) not in self._lines and len(self._lines) < format.MOST_LINES:
-            self._lines[place, kind] = len(self._places)
+    def _index(self, place: Place, kind: Kind, stage: str | None, is_innermost: bool) -> int | None:
+        key = (place, kind, stage)
+        if key not in self._lines and place != stacks.NOWHERE and len(self._lines) < format.MOST_LINES:
+            self._lines[key] = len(self._places)
             self._places.append(place)
-            self._new_lines.append((self._relative(place[0]), place[1], kind, is_innermost))
-        return self._lines.get((place, kind))
-
-    def _new_path(self, frames: list[FrameType]) -> int:
-        self._paths.append(Stack(call_tree.path_of(frames, self._folder), call_tree.phase_of(frames), 0))
-        return len(self._paths) - 1
+            file, line = place
+            self._new_lines.append(
+                format.LineRow(self.named(file), line, kind, stage, is_innermost, not is_users(file))
+            )
+        return self._lines.get(key)
 
     def _begin_window(self, first_step: int, began_s: float) -> None:
         self._first_step = first_step
@@ -212,7 +217,7 @@ class Sampler:
         listing = self._listings[file]
         return listing.line(line).rstrip()[:LONGEST_LINE] if line <= len(listing) else ""
 
-    def _relative(self, file: str) -> str:
+    def named(self, file: str) -> str:
         return short_name(file, self._folder)
 
 
