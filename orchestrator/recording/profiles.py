@@ -113,15 +113,12 @@ def _stacks(run: Run) -> list[Stack]:
 
 def _traced_sites(run: Run) -> list[Site]:
     """Return the sites in the run's latest traces that can be read."""
-    from orchestrator.traces.verdict import analyze
-
     for first_step, _ in sorted(run.main.about["traced"], reverse=True):
-        paths = [
-            path
-            for folder in run.folders
-            for path in format.traces_in(folder, run.main.start.processes, first_step).glob("rank*")
-        ]
-        with contextlib.suppress(InputError):
-            if paths:
-                return list(analyze(sorted(paths)).sites)
+        folders = [format.traces_in(folder, run.main.start.processes, first_step) for folder in run.folders]
+        paths = sorted(path for folder in folders for path in folder.glob("rank*"))
+        if paths:
+            from orchestrator.traces.verdict import analyze
+
+            with contextlib.suppress(InputError):
+                return list(analyze(paths).sites)
     return []

@@ -19,12 +19,16 @@ LINE_SHARE = 0.4
 def slow_ranks(joined: Joined, sampled: Sampled) -> list[SlowRank]:
     """Return the slow ranks of one start, the slowest first. A pipeline's stages differ by design, so it has none.
 
-    If a rank was slow before the run's speed changed too, it is told as it was then. The rest is the slow-down's.
+    Where the run's speed changed, a rank must also be slow in its first or its last part, and is told as it was in
+    the first. What came and went, or came on top, is a slow-down.
     """
     if joined.about.get("pipeline_parallel", 1) > 1:
         return []
-    at_first = {slow.rank: slow for works in sampled.parts[:1] for slow in _among(works, joined, sampled)}
-    return [at_first.get(slow.rank, slow) for slow in _among(sampled.whole, joined, sampled)]
+    found = _among(sampled.whole, joined, sampled)
+    if not sampled.parts:
+        return found
+    at_the_ends = {slow.rank: slow for part in (-1, 0) for slow in _among(sampled.parts[part], joined, sampled)}
+    return [at_the_ends[slow.rank] for slow in found if slow.rank in at_the_ends]
 
 
 def _among(works: Mapping[int, Work], joined: Joined, sampled: Sampled) -> list[SlowRank]:

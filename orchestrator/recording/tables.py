@@ -143,12 +143,13 @@ def _onto_curves(rows: list[Row]) -> None:
 
     is_strong = values("global_batch") < values("batch_per_worker", "grad_accumulation")
     by_accumulation = is_strong and values("batch_per_worker") < values("grad_accumulation")
+    accumulates = any((row.get("grad_accumulation") or 1) > 1 for row in timed)
     for row in rows:
         if row["status"] != "ok":
             row |= {name: largest.get(name) for name in (*_SETTINGS, "global_batch")}
         row["scaling"] = "strong" if is_strong else "weak"
         row["auto_accumulation"] = by_accumulation or None
-        if row.get("grad_accumulation") == 1 and values("grad_accumulation") == 1:
+        if not accumulates:
             row["grad_accumulation"] = None
 
 

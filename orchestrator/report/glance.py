@@ -60,7 +60,7 @@ def glance(summary: Summary, goal: Goal) -> Glance:
     if unseen:
         conclusion += f", {phrases.UNLESS_UNSEEN}"
         why.append(Line(plain(word(unseen[0])), "bad"))
-    next_steps = _advice(summary, goal) + _remedy(answer)
+    next_steps = records.next_steps(summary.records or ()) + _advice(summary, goal) + _remedy(answer)
     return Glance(f"{_subject(answer)}: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)))
 
 

@@ -40,6 +40,21 @@ def headline(records: Sequence[RecordedRun]) -> str | None:
     return None
 
 
+def next_steps(records: Sequence[RecordedRun]) -> list[Line]:
+    """Return what to do about the latest run's hang or slow node, if it has one."""
+    hang = records[-1].hang if records else None
+    if hang and hang.waiting_for:
+        group = hang.ranks[0]
+        place = f"{group.file}:{group.line}" if group.file else "its node and its log"
+        return [Line(plain(f"Look at {_ranks_on(group.ranks, group.nodes)} first: {place}."))]
+    if hang and len(hang.ranks) == 1 and hang.ranks[0].state == "waiting" and len(hang.ranks[0].ranks) > 1:
+        return [Line("All ranks wait at one line, so look at the network and the GPUs: NCCL_DEBUG=INFO tells more.")]
+    if records and records[-1].slow_ranks and records[-1].nodes > 1:
+        node = records[-1].slow_ranks[0].node
+        return [Line(plain(f"Run without {node}. If the same rank is slow on another node, it is the code or the data."))]
+    return []
+
+
 def lines(records: Sequence[RecordedRun], every_run: bool = False) -> list[Line]:
     """Return a paragraph for each run. Of many, those with most to tell are chosen."""
     by_news = sorted(records, key=lambda run: (not run.hang, not run.slow_ranks, not run.slowdowns, -run.workers))

@@ -45,8 +45,8 @@ def _check_command(line: str, base_dir: Path) -> None:
     _check_kind(line, command, base_dir)
     if program == "srun":
         raise SweepError(
-            f"script: {quoted(line)} starts its tasks through Slurm, and each trial starts its own processes. Give the "
-            "command that trains, or record your real run: `srun orchestrator record --output DIR -- python train.py`.",
+            f"script: {quoted(line)} starts no training on this machine, and each trial starts its own processes. Give "
+            "the command that trains, or record your real run: `srun orchestrator record --output DIR -- COMMAND`.",
             "script",
         )
     if not program or program in (*REMOTE_STARTERS, "ray"):

@@ -65,6 +65,7 @@ def test_a_slow_rank_is_named_with_its_node_and_line(tmp_path):
 def test_a_slow_down_is_placed_in_time_and_on_its_rank_and_line(tmp_path, steps, until):
     [run] = answer(MadeUp(ranks=4, steps=1000, delays={2: (0.03, steps)}).write(tmp_path))["records"]
     [slowdown] = run["slowdowns"]
+    assert [slow["rank"] for slow in run["slow_ranks"]] == ([] if until else [2])
     assert slowdown["step"] == pytest.approx(500, abs=4)
     assert slowdown["until_step"] == (until and pytest.approx(until, abs=4))
     assert (slowdown["ranks"], slowdown["nodes"], slowdown["line"]) == ([2], ["node2"], 20)

@@ -7,10 +7,10 @@ import altair as alt
 from orchestrator.analysis import labels
 from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import duration, placed
-from orchestrator.report.charts.figure import BLUE, COLORS, GREY, ORANGE, Figure, colors, marks, panel
+from orchestrator.report.charts.figure import BLUE, COLORS, INK, ORANGE, Figure, colors, marks, panel
 from orchestrator.spec.record import RecordedRun
 
-_COLORS = {"training": BLUE, "start-up": GREY, "restart": COLORS[3], "slow-down": ORANGE, "hang": COLORS[5]}
+_COLORS = {"training": BLUE, "start-up": COLORS[4], "restart": COLORS[3], "slow-down": ORANGE, "hang": INK}
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
