@@ -51,7 +51,9 @@ def next_steps(records: Sequence[RecordedRun]) -> list[Line]:
         return [Line("All ranks wait at one line, so look at the network and the GPUs: NCCL_DEBUG=INFO tells more.")]
     if records and records[-1].slow_ranks and records[-1].nodes > 1:
         node = records[-1].slow_ranks[0].node
-        return [Line(plain(f"Run without {node}. If the same rank is slow on another node, it is the code or the data."))]
+        return [
+            Line(plain(f"Run without {node}. If the same rank is slow on another node, it is the code or the data."))
+        ]
     return []
 
 

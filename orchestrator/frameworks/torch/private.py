@@ -12,12 +12,8 @@ from torch.distributed import _functional_collectives
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 MapFetcher = _MapDatasetFetcher
-LoaderIterator = _BaseDataLoaderIter
-NEXT_INDEX = "_next_index"
-"""The method by which a `LoaderIterator` asks its sampler what the next batch is to hold."""
 
 
 def _first_of(module: Any, *names: str) -> tuple[Any, str]:
@@ -33,11 +29,6 @@ DTENSOR_COLLECTIVES = [
     _first_of(_functional_collectives, "all_gather_single", "all_gather_tensor"),
     _first_of(_functional_collectives, "reduce_scatter_single", "reduce_scatter_tensor"),
 ]
-
-
-def sampler_state(iterator: Any) -> tuple[Any, bool]:
-    """Return a `LoaderIterator`'s present pass over its sampler, and whether its loader collates samples to batches."""
-    return iterator._sampler_iter, iterator._auto_collation
 
 
 def when_cuda_starts(action: Callable[[], None]) -> None:

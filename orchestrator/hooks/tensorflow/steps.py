@@ -45,7 +45,7 @@ class TensorFlowObserver:
         self.precision: str | None = None
         self.strategy: str | None = None
         """The name of the class under which it trains."""
-        self._replicas = replicas
+        self.replicas = replicas
         self._count_tokens = count_tokens
         self._replica = _Replica()
         self._tally = Tally()
@@ -67,6 +67,12 @@ class TensorFlowObserver:
         around(tf.GradientTape, "gradient", self._gradient)
         self._hook_keras(keras, [private.BaseOptimizer], "apply")
         on_import("tf_keras", self._hook_tf_keras)
+
+    def start_over(self, has_optimizer: bool) -> None:
+        """Follow whichever model and optimizer train next, and keep none of the earlier ones alive."""
+        self._has_optimizer |= has_optimizer
+        self._model = self._optimizer = None
+        self.weights = {}
 
     def _hook_tf_keras(self, tf_keras: Any) -> None:
         optimizers = [tf_keras.optimizers.Optimizer, tf_keras.optimizers.legacy.Optimizer]
@@ -111,7 +117,7 @@ class TensorFlowObserver:
             self._functions_with_models.add(id(called))
 
         totals = self._tally.read()
-        new_steps = totals.updates // (self._accumulation * self._replicas) - self._steps
+        new_steps = totals.updates // (self._accumulation * self.replicas) - self._steps
         if totals.samples > self._samples_read or new_steps > 0:
             events.emit(events.TrainingPass(began))
         elif id(called) in self._functions_with_models:
@@ -200,6 +206,8 @@ class TensorFlowObserver:
 
     def _optimizer_built(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         self._has_optimizer = True
+        if self._steps:  # The program compiles anew, as it does to fine-tune.
+            self.start_over(has_optimizer=True)
         original(*args, **kwargs)
 
     def _update_called(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:

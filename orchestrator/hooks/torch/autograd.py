@@ -9,14 +9,14 @@ from orchestrator.frameworks.torch.devices import uses_tf32
 from orchestrator.hooks.torch.private import computed_types
 
 
-def precision(outputs: list[Any], weight: Any) -> str:
+def precision(outputs: list[Any], weight: Any, unpacks: bool = True) -> str:
     """Return `bf16`, `fp16`, `tf32` or `fp32` for a forward pass, from the dtypes in its outputs' autograd graph.
 
     The graph is read since wrappers turn autocast on only inside the pass.
     """
     types = {weight.dtype}
     for node in _nodes(outputs):
-        types.update(computed_types(node))
+        types.update(computed_types(node, unpacks))
     if torch.bfloat16 in types:
         return "bf16"
     if torch.float16 in types:

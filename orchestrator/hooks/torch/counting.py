@@ -36,6 +36,8 @@ class SampleCounter:
     """Reads each forward pass's size from its first input, and hooks its outputs to learn whether it is trained on."""
 
     def __init__(self, splitting: Splitting, ledger: Ledger, declared_batch: int, count_tokens: bool) -> None:
+        self.unpacks = True
+        """Whether the tensors that a compiled pass has saved may be read."""
         self.precision: str | None = None
         self.digest: str | None = None
         """A hash of the first batch."""
@@ -72,7 +74,7 @@ class SampleCounter:
             )
             outputs = _with_gradients(output)
             if closely and self.precision in (None, "fp32"):
-                self.precision = precision(outputs, next(model.parameters()))
+                self.precision = precision(outputs, next(model.parameters()), self.unpacks)
             self._await_backward(self._latest, outputs)
         self._latest_output = _storage(output)
 

@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
+from orchestrator import shield
 from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.hooks import builders, events
 from orchestrator.hooks.torch.ledger import Batch, Ledger, Reader
@@ -77,14 +79,22 @@ class _ObservedEpoch(EpochIterator):
         self._samples: int | None = getattr(loader.batch_sampler, "batch_size", None)
         """Those of the latest batch."""
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """That of the loader's own iterator, which libraries test for."""
+        return self._inner.__class__  # type: ignore[no-any-return]
+
     def __next__(self) -> Any:
+        return shield.hook(self._fetch)(partial(next, self._inner))
+
+    def _fetch(self, next_batch: Callable[[], Any]) -> Any:
         observer = self._observer
         began = time.perf_counter()
         thread = threading.get_ident()
         inside_loader = thread in observer.loading_threads
         observer.loading_threads.add(thread)
         try:
-            batch = next(self._inner)
+            batch = next_batch()
         except BaseException:
             observer.ledger.fetched(self._reader, None)
             events.emit(events.Fetched(None, began))

@@ -8,12 +8,25 @@ import sys
 from types import CodeType
 from typing import Any
 
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+LoaderIterator = _BaseDataLoaderIter
+NEXT_INDEX = "_next_index"
+"""The method by which a `LoaderIterator` asks its sampler what the next batch is to hold."""
 _FSDP2_MODULES = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")  # It was private until torch 2.6.
 
 
-def computed_types(node: Any) -> list[Any]:
-    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved."""
-    saved = node.saved_tensors if type(node).__name__.startswith("CompiledFunction") else ()
+def sampler_state(iterator: Any) -> tuple[Any, bool]:
+    """Return a `LoaderIterator`'s present pass over its sampler, and whether its loader collates samples to batches."""
+    return iterator._sampler_iter, iterator._auto_collation
+
+
+def computed_types(node: Any, unpacks: bool) -> list[Any]:
+    """Return the dtypes of an autograd node's results. A compiled region is one node, so add those that it saved.
+
+    That needs `unpacks`, since reading them runs the program's own hooks, which may recompute or offload.
+    """
+    saved = node.saved_tensors if unpacks and type(node).__name__.startswith("CompiledFunction") else ()
     return [tensor.dtype for tensor in (*node._input_metadata, *saved) if tensor is not None]
 
 

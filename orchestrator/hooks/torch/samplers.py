@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sized
 from typing import Any
 
-from orchestrator.frameworks.torch.private import NEXT_INDEX, LoaderIterator, sampler_state
+from orchestrator.hooks.torch.private import NEXT_INDEX, LoaderIterator, sampler_state
 from orchestrator.patching import around
 
 MOST_UNCLAIMED = 1024

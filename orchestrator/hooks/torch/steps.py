@@ -4,13 +4,14 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from orchestrator import job
+from orchestrator import job, shield
 from orchestrator.entry_points import Layer
 from orchestrator.frameworks.batches import arrays
 from orchestrator.hooks import builders, events
@@ -35,11 +36,17 @@ class TorchObserver:
     builds no optimizer, each backward pass ends a step.
     """
 
-    def __init__(self, declared_batch: int = 0, count_tokens: bool = False) -> None:
-        """Install the hooks. `declared_batch` helps find the batch dimension; `count_tokens` forces counting tokens."""
+    def __init__(self, declared_batch: int = 0, count_tokens: bool = False, passive: bool = False) -> None:
+        """Install the hooks. `declared_batch` helps find the batch dimension; `count_tokens` forces counting tokens.
+
+        A `passive` observer is for the user's own job. It keeps no weight alive, hands an optimizer its arguments as
+        they were, and emits `GradientsReady` only in the first steps.
+        """
+        self._passive = passive
         self.splitting = Splitting()
         self._loaders = LoaderObserver()
         self.counter = SampleCounter(self.splitting, self._loaders.ledger, declared_batch, count_tokens)
+        self.counter.unpacks = not passive
         self.graphs = Graphs(self.counter, lambda: self._inside_pass, self._announce_steps)
         self.weights: dict[int, Any] = {}
         """All that have been updated, by their ids."""
@@ -56,7 +63,8 @@ class TorchObserver:
         self._unscaled_loss: Any = None
 
         self._has_optimizer = False
-        self._lead_optimizer: Any = None
+        self._lead_optimizer: Callable[[], Any] = lambda: None
+        """A weak reference, so that an optimizer that is put away takes its state with it."""
         self._ready_optimizer: Any = None
         self._update_depth = 0
         self._updates_by_others = 0
@@ -65,6 +73,17 @@ class TorchObserver:
 
         self._hook_passes()
         self._hook_updates()
+
+    def adopt_process(self) -> None:
+        """Follow training in this process, which may have been forked from the one that made the observer."""
+        self._pid = os.getpid()
+
+    def start_over(self, has_optimizer: bool) -> None:
+        """Take the next steps for the first, after a time in which the hooks were off or not there."""
+        self._has_optimizer |= has_optimizer
+        self._lead_optimizer = lambda: None
+        self._update_depth = self._steps = self._marked_steps = 0
+        self._in_first_steps = True
 
     def _hook_passes(self) -> None:
         substitute(torch.nn.Module, "__call__", self._module_call)
@@ -76,8 +95,8 @@ class TorchObserver:
 
     def _hook_updates(self) -> None:
         builders.ANY_OPTIMIZER.before(Layer.OBSERVE, self._optimizer_built)
-        register_optimizer_step_pre_hook(self._before_update)
-        register_optimizer_step_post_hook(self._after_update)
+        register_optimizer_step_pre_hook(shield.callback(self._before_update))
+        register_optimizer_step_post_hook(shield.callback(self._after_update))
         around(torch.amp.GradScaler, "unscale_", self._unscale)
         around(torch.amp.GradScaler, "step", self._scaler_step)
         around_when_imported("deepspeed:DeepSpeedEngine.step", self._deepspeed_step)
@@ -92,14 +111,17 @@ class TorchObserver:
         an inner layer pays. Under `torch.compile` it must touch nothing of ours, which would become a guard.
         """
 
+        layer_called = shield.callback(self.counter.layer_called)
+        forward = shield.hook(self._forward)
+
         def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return call(module, *args, **kwargs)
             if self._in_first_steps:
-                self.counter.layer_called(module, args)
+                layer_called(module, args)
             if self._inside_pass:
                 return call(module, *args, **kwargs)
-            return self._forward(call, module, args, kwargs)
+            return forward(call, module, *args, **kwargs)
 
         return module_call
 
@@ -111,9 +133,9 @@ class TorchObserver:
         def call(_model: Any, /, *args: Any, **kwargs: Any) -> Any:
             return original(strategy, *args, **kwargs)
 
-        return self._forward(call, strategy.model, args, kwargs)
+        return self._forward(call, strategy.model, *args, **kwargs)
 
-    def _forward(self, call: Any, model: Any, args: Any, kwargs: Any) -> Any:
+    def _forward(self, call: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run `call(model, ...)` as an outermost forward pass, announce it and count it."""
         weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
         in_loader = threading.get_ident() in self._loaders.loading_threads or os.getpid() != self._pid
@@ -181,17 +203,18 @@ class TorchObserver:
         self._as_one_pass(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
         self._backward_passes += 1
         self._ready_optimizer = None
-        if _is_scalar(tensors):
+        if not self._passive and _is_scalar(tensors):
             self.loss = tensors.detach() if self._unscaled_loss is None else self._unscaled_loss
         self._unscaled_loss = None
         if not self._has_optimizer:
-            weights = [weight for model in self._models.values() for weight in model.parameters()]
-            self._gradients_ready(weights or weights_behind(tensors))
+            if self._tells_of_gradients:
+                weights = [weight for model in self._models.values() for weight in model.parameters()]
+                self._gradients_ready(weights or weights_behind(tensors))
             self.graphs.end_step()
 
     def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
         """Keep the loss as it was before the scaler multiplied it."""
-        if _is_scalar(outputs):
+        if not self._passive and _is_scalar(outputs):
             self._unscaled_loss = outputs.detach()
         return original(scaler, outputs)
 
@@ -206,7 +229,7 @@ class TorchObserver:
         if self._update_depth > 1:  # Subclasses and wrapping optimizers come through here twice.
             return args, kwargs
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-        if not callable(closure):
+        if self._passive or not callable(closure):
             self._optimizer_ready(optimizer)
             return args, kwargs
 
@@ -224,9 +247,10 @@ class TorchObserver:
             return
         self._ready_optimizer = None
         self._updates_by_others += 1
-        is_lead = self._lead_optimizer is None or self._lead_optimizer is optimizer
+        lead = self._lead_optimizer()
+        is_lead = lead is None or lead is optimizer
         if is_lead or self._updates_by_others > MAX_STEPS_OF_OTHERS:
-            self._lead_optimizer = optimizer
+            self._lead_optimizer = weakref.ref(optimizer)
             self._updates_by_others = 0
             self.graphs.end_step()
 
@@ -248,19 +272,25 @@ class TorchObserver:
         result = original(engine, *args, **kwargs)
         self._update_depth -= 1
         if updates:
-            self._gradients_ready(list(engine.module.parameters()))
+            if self._tells_of_gradients:
+                self._gradients_ready(list(engine.module.parameters()))
             self.graphs.end_step()
         return result
 
     def _optimizer_ready(self, optimizer: Any) -> None:
         """Announce an optimizer's gradients, once between a backward pass and its update."""
-        if self._ready_optimizer is not optimizer:
+        if self._ready_optimizer is not optimizer and self._tells_of_gradients:
             self._ready_optimizer = optimizer
             self._gradients_ready([weight for group in optimizer.param_groups for weight in group["params"]])
 
+    @property
+    def _tells_of_gradients(self) -> bool:
+        return self._in_first_steps or not self._passive
+
     def _gradients_ready(self, weights: list[Any]) -> None:
         trainable = {id(weight): weight for weight in weights if weight.requires_grad}
-        self.weights |= trainable
+        if not self._passive:
+            self.weights |= trainable
         self._in_first_steps = self._is_early()
         if self._in_first_steps:
             self.splitting.look_at(self._models.values(), trainable.values())

@@ -28,7 +28,7 @@ from orchestrator.trial.frames import PACKAGE
 class TorchSide(Side):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._observer = TorchObserver(follows_weights=False)
+        self._observer = TorchObserver(passive=True)
         self._tracer = Tracer()
         self._device_steps: DeviceSteps | None = None
         self._model_facts: dict[str, Any] = {}
