@@ -206,7 +206,7 @@ def test_the_compiler_makes_the_same_graphs(run, tmp_path):
     recorded = run("python", SCRIPTS / "compiled.py")
     assert recorded.stdout == plain.stdout
     assert recorded.stderr.count("\n") == plain.stderr.count("\n") + 1
-    assert runs(tmp_path)[0].steps == 90
+    assert runs(tmp_path)[0].steps == 89  # The first compiled update shows only afterwards that it is one.
 
 
 @pytest.mark.slow

@@ -63,6 +63,7 @@ class TorchObserver:
         self._unscaled_loss: Any = None
 
         self._has_optimizer = False
+        self._updates_are_compiled = False
         self._lead_optimizer: Callable[[], Any] = lambda: None
         """A weak reference, so that an optimizer that is put away takes its state with it."""
         self._ready_optimizer: Any = None
@@ -95,8 +96,8 @@ class TorchObserver:
 
     def _hook_updates(self) -> None:
         builders.ANY_OPTIMIZER.before(Layer.OBSERVE, self._optimizer_built)
-        register_optimizer_step_pre_hook(shield.callback(self._before_update))
-        register_optimizer_step_post_hook(shield.callback(self._after_update))
+        register_optimizer_step_pre_hook(self._update_hook(self._before_update))
+        register_optimizer_step_post_hook(self._update_hook(self._after_update))
         around(torch.amp.GradScaler, "unscale_", self._unscale)
         around(torch.amp.GradScaler, "step", self._scaler_step)
         around_when_imported("deepspeed:DeepSpeedEngine.step", self._deepspeed_step)
@@ -206,7 +207,7 @@ class TorchObserver:
         if not self._passive and _is_scalar(tensors):
             self.loss = tensors.detach() if self._unscaled_loss is None else self._unscaled_loss
         self._unscaled_loss = None
-        if not self._has_optimizer:
+        if not self._has_optimizer or self._updates_are_compiled:
             if self._tells_of_gradients:
                 weights = [weight for model in self._models.values() for weight in model.parameters()]
                 self._gradients_ready(weights or weights_behind(tensors))
@@ -222,6 +223,26 @@ class TorchObserver:
 
     def _optimizer_built(self, _: builders.Construction) -> None:
         self._has_optimizer = True
+        if self._updates_are_compiled:
+            self._updates_are_compiled = False
+            self._update_depth = 0
+
+    def _update_hook(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """Make a hook for all optimizers. In a user's own job it stays out of a compiled update, and breaks no graph.
+
+        Each backward pass then ends a step.
+        """
+        if not self._passive:
+            return hook
+        shielded = shield.callback(hook)
+
+        def unless_compiled(optimizer: Any, args: Any, kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                self._updates_are_compiled = True
+                return None
+            return shielded(optimizer, args, kwargs)
+
+        return unless_compiled
 
     def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         """Emit `GradientsReady` now, or after the closure if `step` has one. Return the arguments for `step`."""
@@ -242,8 +263,8 @@ class TorchObserver:
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
         """End the step if this is the optimizer that marks steps, or if that one has long been unused."""
-        self._update_depth -= 1
-        if self._update_depth:
+        self._update_depth = max(0, self._update_depth - 1)
+        if self._update_depth or self._updates_are_compiled:
             return
         self._ready_optimizer = None
         self._updates_by_others += 1
