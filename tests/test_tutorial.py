@@ -37,7 +37,7 @@ def test_the_tutorial(clone, cluster):
 
 
 def test_the_readme(clone, monkeypatch):
-    first, make, check, on_ray = blocks("README.md")
+    first, record, make, check, on_ray = blocks("README.md")
     assert first == blocks("docs/tutorial.md")[0]
     *starts, submit = on_ray.splitlines()
     assert starts == ["ray get-auth-token --generate", "ray start --head"]  # as `head` does, on ports of its own
@@ -45,6 +45,7 @@ def test_the_readme(clone, monkeypatch):
         # These two would run this very test, and the sweep below.
         planned = shell(make.replace("make ", "make --dry-run "), ROOT, started.env)
         assert "orchestrator run sweeps/quickstart.yaml" in planned and "pytest" in planned
+        assert "2 workers" in shell(record, clone / "sweeps/tutorial", started.env).partition("recorded:")[2]
         assert "Self-test" in shell(check, clone, started.env)
         assert " of 8 curves" in shell(submit, clone, started.env)
     monkeypatch.chdir(clone)
