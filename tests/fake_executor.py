@@ -4,6 +4,7 @@ import contextlib
 
 from orchestrator.measure.link_task import LinkResult, LinkTask
 from orchestrator.memory.task import MemoryResult, MemoryTask
+from orchestrator.profiling.device_task import DeviceResult, DeviceTask
 from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
 from orchestrator.report.wording import word
@@ -61,11 +62,16 @@ class FakeExecutor:
             return LinkResult("ok", links=[LinkRow("cpu", "gloo", trial.resources.workers, 1, 4, 0.001, 4000.0)])
         if isinstance(trial.task, MemoryTask):
             return MemoryResult("ok", footprints=[*map(self.footprint, trial.task.configurations)])
+        if isinstance(trial.task, DeviceTask):
+            return self.trace(trial)
         if isinstance(trial.task, ProfileTask | TraceTask):
             self.watched.append(trial)
             return self.watch(trial)
         self.ran.append(trial)
         return self.answer(trial)
+
+    def trace(self, trial):
+        return DeviceResult("ok", has_kernels=True)
 
     def restart(self):
         self.restarts += 1

@@ -5,6 +5,7 @@ import math
 import random
 from itertools import pairwise
 
+from orchestrator.profiling.device_task import DeviceTask
 from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.spec.profile import SiteRow
@@ -49,6 +50,8 @@ class Script(FakeExecutor):
         return 0.05 + sum(cost for name, cost in self.faults.items() if name not in on)
 
     def run(self, trial):
+        if isinstance(trial.task, DeviceTask):
+            return self.trace(trial)
         self.ran.append(trial)
         on = switched_on(trial)
         if isinstance(effect := self.effect(on), TimeResult):

@@ -15,13 +15,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks import gpu
-from benchmarks.gpu.part import ROOT, Outcome
+from benchmarks.gpu.part import KEPT, ROOT, Outcome
 from orchestrator.simulated_gpu.gpus import simulated_type
 
 PARTS = {
     "machine": 30,
     "self_test": 150,
     "planted": 120,
+    "faults": 150,
     "gpu_tests": 240,
     "real_script": 240,
     "simulator": 240,
@@ -41,6 +42,7 @@ def main():
         if name not in PARTS:
             parser.error(f"there is no part {name}. Use {', '.join(PARTS)}.")
 
+    os.environ[KEPT] = str(given.output.absolute().with_name(f"{given.output.stem}-files"))
     report = heading()
     write(report, given.output)
     began = time.monotonic()

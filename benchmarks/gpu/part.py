@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 from dataclasses import asdict, dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, Literal
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = Path(__file__).parent / "scripts"
+KEPT = "BENCHMARK_KEPT_FOLDER"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,13 @@ def judged(figures, wrong):
     if wrong:
         return Outcome("wrong", figures, "; ".join(wrong))
     return Outcome("ok", figures)
+
+
+def kept_folder():
+    """Return the folder for the files that are kept beside the report."""
+    folder = Path(os.environ.get(KEPT, "gpu-files"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def printed_json(script, *arguments, env=None):

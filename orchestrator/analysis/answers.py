@@ -88,6 +88,7 @@ class CurveFinding:
         "overhead",
         "library_time",
         "unused_parameters",
+        "host_syncs",
     ]
     text: Note
     workers: int

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -22,6 +22,10 @@ from orchestrator.results.folder import Folder
 from orchestrator.results.store import SWEEP, holds_results, read_environment, read_steps, read_tables
 from orchestrator.results.tables import Tables, empty
 from orchestrator.secrets import remember_files
+from orchestrator.traces.files import trace_files
+
+if TYPE_CHECKING:
+    from orchestrator.api.traces import TraceResults
 
 
 class Results:
@@ -150,8 +154,10 @@ def load(
     batch_is: Literal["per-worker", "global"] | None = None,
     epoch_is: Literal["dataset", "steps"] | None = None,
     columns: Mapping[str, str] | None = None,
-) -> Results:
+) -> "Results | TraceResults":
     """Open a results folder or its URI, records, timings (a file, a list or a folder of them, or `-`), or a DataFrame.
+
+    A PyTorch profiler's trace, or a folder with one for each rank, gives [results of its own](traces.md#in-python).
 
     The keywords say how to read a table of timings, as `--batch-is`, `--epoch-is` and `--column` do. Where one is
     needed and missing, the InputError names it.
@@ -167,6 +173,13 @@ def load(
     if folder:
         remember_files(_job_files(folder))
         return Results(read_tables(folder), folder)
+    sources = source if isinstance(source, list | tuple) else [source]
+    traces = trace_files([each for each in sources if isinstance(each, str | os.PathLike)])
+    if traces:
+        from orchestrator.api.traces import TraceResults
+        from orchestrator.traces.verdict import analyze
+
+        return TraceResults(analyze(traces))
     from orchestrator.importing import read_timings
 
     return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))

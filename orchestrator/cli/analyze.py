@@ -1,10 +1,14 @@
-"""`orchestrator analyze`: the verdict, from a results folder or any table of timings."""
+"""`orchestrator analyze`: the verdict, from a results folder, any table of timings, or a profiler's trace."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.cli import options
-from orchestrator.errors import OrchestratorError
+from orchestrator.errors import InputError, OrchestratorError
+
+if TYPE_CHECKING:
+    from orchestrator.traces.answer import TraceAnswer
 
 
 def analyze(
@@ -19,7 +23,7 @@ def analyze(
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
-    """Give the verdict on a results folder, on records, or on any table of timings.
+    """Give the verdict on a results folder, records, any table of timings, or a profiler's trace.
 
     Needs no cluster or framework. In a results folder or a lone record, summary.json, report.html and the charts are
     made again if they are missing or no longer say what the analysis says.
@@ -28,6 +32,7 @@ def analyze(
     options.check_report(report)
 
     from orchestrator.analysis.advice import Goal
+    from orchestrator.api.results import Results
     from orchestrator.diagnosis.summarize import summarize
     from orchestrator.importing import Ambiguous
     from orchestrator.report import files, terminal
@@ -40,6 +45,10 @@ def analyze(
         terminal.show_readings(str(doubt), readings, goal, as_json=as_json, verbose=verbose)
         if report:
             files.write_readings(str(doubt), doubt.readings, report, min_efficiency, goal)
+        return
+
+    if not isinstance(results, Results):
+        _show_trace(results.answer, report, has_goal=goal != Goal(), as_json=as_json, verbose=verbose)
         return
 
     tables = results.tables
@@ -61,3 +70,13 @@ def analyze(
                 print(f"Made summary.json and the report again in {tables.output}", file=sys.stderr)
         except OrchestratorError as error:  # Somebody else's folder can still be read.
             terminal.warn([str(error)])
+
+
+def _show_trace(answer: "TraceAnswer", report: str | None, *, has_goal: bool, as_json: bool, verbose: bool) -> None:
+    from orchestrator.report import traces
+
+    if has_goal:
+        raise InputError("A trace does not say how many samples a step has, so it gives no time or cost for a job.")
+    traces.show(answer, as_json=as_json, verbose=verbose)
+    if report:
+        traces.write_page(answer, report)

@@ -9,12 +9,14 @@ from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.api.results import Results
+    from orchestrator.api.traces import TraceResults
 
 Source = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="A results folder or URI; records; a table, a log, or a file or folder for each run; - for stdin.",
+        help="A results folder or URI; records; a table, a log, or a file or folder for each run; - for stdin. "
+        "`analyze` also takes a PyTorch profiler's trace, or a folder with one for each rank.",
     ),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Tell every curve in full, with its evidence.")]
@@ -94,8 +96,8 @@ class TableFlags:
             roles[name.strip()] = role.strip()
         return roles
 
-    def load(self, source: str | list[str]) -> "Results":
-        """Open a results folder, or read timings as these flags say."""
+    def load(self, source: str | list[str]) -> "Results | TraceResults":
+        """Open a results folder or a trace, or read timings as these flags say."""
         from orchestrator.api.results import load
 
         return load(source, batch_is=self.batch_is, epoch_is=self.epoch_is, columns=self.column_roles())

@@ -55,13 +55,17 @@ def predict(
 
     from orchestrator.analysis import prediction
     from orchestrator.analysis.advice import Goal
+    from orchestrator.api.results import Results
     from orchestrator.diagnosis.summarize import summarize
     from orchestrator.importing.wanted import read_wanted
     from orchestrator.report import files, predictions, terminal
     from orchestrator.report.document import dumps
 
     goal = Goal.parse(samples, price_per_hour)
-    tables = table.load(source).tables
+    results = table.load(source)
+    if not isinstance(results, Results):
+        raise InputError("A trace shows one worker count, which is too little to predict from. Give it to `analyze`.")
+    tables = results.tables
     wanted = None if at is None else read_wanted(at, tables, table.batch_is, table.column_roles())
     predicted = prediction.predict(
         tables, workers=worker_counts, nodes=node_counts, batch_per_worker=batches, at=wanted, link=link

@@ -12,6 +12,7 @@ from orchestrator.analysis.scaling import judge
 from orchestrator.analysis.stored_profile import priced_alike, stored_profiles
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.whole_run import with_whole_run
+from orchestrator.diagnosis.device import is_traced, with_traced_sites
 from orchestrator.diagnosis.environment import with_environment
 from orchestrator.diagnosis.fixes import suspects, with_fixes, worth_trying
 from orchestrator.diagnosis.merging import with_blamed_sites
@@ -58,7 +59,9 @@ def _diagnose(tables: Tables, curve_rows: list[CurveRows], min_efficiency: float
     profiles = priced_alike(stored_profiles(tables.whole_runs), curves)
     curves = with_whole_run(tables.trials, profiles, curve_rows, curves, min_efficiency)
     curves = with_profile_costs(profiles, tables, curves)
-    return with_blamed_sites(tables.blamed, curves)
+    traced = is_traced(tables.blamed)
+    curves = with_blamed_sites(tables.blamed[~traced], curves)
+    return with_traced_sites(tables.blamed[traced], curves)
 
 
 def _with_disturbances(tables: Tables, curve_rows: list[CurveRows], curves: list[Curve]) -> list[Curve]:

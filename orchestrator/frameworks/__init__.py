@@ -38,6 +38,8 @@ class Framework:
     """The function that makes a batch's random numbers independent of the process that loads it, if one is needed."""
     tracer: str | None = None
     """The context manager that takes a profiler's trace, if there is one."""
+    marks: str | None = None
+    """The class that marks ranges in such a trace and on the GPU, if there is one."""
     workloads: str
     """The module with its built-in workloads."""
     known_jobs: str
@@ -66,6 +68,7 @@ TORCH = Framework(
     seeder="torch:manual_seed",
     loader_seeding="orchestrator.tuning.rank.seeded:install",
     tracer="orchestrator.frameworks.torch.tracing:traced",
+    marks="orchestrator.frameworks.torch.marks:Marks",
     workloads="orchestrator.workloads.torch_jobs",
     known_jobs="known_torch.py",
     has_all_known_jobs=True,

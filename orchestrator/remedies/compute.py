@@ -131,7 +131,7 @@ COMPUTE = (
     ),
     Remedy(
         "fused",
-        causes=("compute",),
+        causes=("compute", "launch"),
         advice="Update all the weights in one fused kernel.",
         about="optimizer",
         values=when(_is_unfused),
@@ -194,7 +194,7 @@ COMPUTE = (
     ),
     Remedy(
         "compile",
-        causes=("compute",),
+        causes=("compute", "launch"),
         advice="Compile the model, with torch.compile or XLA. Start-up takes longer.",
         values=when(lambda _, case: not case.option("compile")),
         routes=[

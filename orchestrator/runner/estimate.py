@@ -10,6 +10,7 @@ from orchestrator.backends import framework_of
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.memory.planner import MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
+from orchestrator.runner.device_trace import can_be_traced
 from orchestrator.search.rounds import expected_trials
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.note import Note
@@ -100,6 +101,7 @@ def _sweep_s(sweep: Sweep, points: Sequence[Point], trials: int) -> float:
     """Estimate the seconds that `trials` trials take, with start-up and a profile a point, up to the budget."""
     mean_trial_s = sum(_trial_s(sweep, point) for point in points) / max(1, len(points))
     once_s = START_S + sum(profile_s(sweep, point) for point in points)
+    once_s += sum(_trial_s(sweep, point) for point in points if profile_s(sweep, point) and can_be_traced(point))
     return min(once_s + trials * mean_trial_s, sweep.budget or math.inf)
 
 

@@ -17,11 +17,12 @@ from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.profiling.trace import TraceTask
 from orchestrator.results.rows import TrialRow
 from orchestrator.results.store import Store, read_tables
+from orchestrator.runner.device_trace import trace_device
 from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
-from orchestrator.spec.profile import Schedule
+from orchestrator.spec.profile import Schedule, WholeRunRow
 from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.trials import profile_s
@@ -202,6 +203,7 @@ class Profiles:
             self._store.add_line_counts(point.id, result.line_counts)
             self._warm_up_steps[point.id] = whole_run.settled_steps
             self._pause_share[point.id] = _pause_share(whole_run._asdict())
+            self._trace_device(point, whole_run)
         else:
             self._warm_up_steps.setdefault(point.id, 0)
             if result.status != "oom":  # That becomes the trial's own result.
@@ -209,6 +211,13 @@ class Profiles:
                 self._progress.say(Note("progress.profile_failed", workers=point.workers, error=error))
             self._store.log(f"{point.id}-watch", result.log)
         return result
+
+    def _trace_device(self, point: Point, watched: WholeRunRow) -> None:
+        traced = trace_device(point, watched, self._dispatcher, self._progress)
+        if traced:
+            self._store.add_sites(point.id, traced.sites)
+            if not traced.has_kernels:
+                self._held_back[point.id] += (Note("trace.clocked"),)
 
 
 def _with_memory_of(profile: ProfileResult, result: TimeResult) -> TimeResult:

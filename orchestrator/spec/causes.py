@@ -34,6 +34,10 @@ _ALL = (
     Cause("unexplained"),
     # The windows cannot place it, and the profile can.
     Cause("growing_work", site_kinds=("growing_work",)),
+    # Within a step on a GPU. A trace tells these apart.
+    Cause("host_sync", site_kinds=("host_sync",)),
+    Cause("launch", site_kinds=("launch",)),
+    Cause("copy", site_kinds=("copy",)),
     # Between steps. The profile times these.
     Cause("validation", site_kinds=("validation",), part="validation"),
     Cause("checkpoint", site_kinds=("checkpoint",), part="checkpoint"),

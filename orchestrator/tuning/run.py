@@ -46,7 +46,7 @@ def tune_sweep(
         dispatcher.use_for([point])
         records = TuneRecords(sweep, store, progress)
         try:
-            diagnosis = diagnose(sweep, point, dispatcher, records, budget_s)
+            diagnosis = diagnose(sweep, point, dispatcher, records, progress, budget_s)
             space = Space.of_sweep(sweep, point, diagnosis, allow)
             bench = Bench(sweep, space, diagnosis.schedule, records, dispatcher, progress)
             baseline = bench.baseline()

@@ -6,13 +6,17 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
+from orchestrator.diagnosis.device import LEAST_IDLE
 from orchestrator.errors import OrchestratorError
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.remedies.case import Case
 from orchestrator.results.rows import TrialRow
+from orchestrator.runner.device_trace import trace_device
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.profiles import schedule_for
+from orchestrator.runner.progress import Progress
 from orchestrator.spec.causes import RECURRING, SAMPLED
+from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
 from orchestrator.spec.profile import Schedule
 from orchestrator.spec.tuning import Survey, digest
@@ -46,7 +50,9 @@ class Diagnosis:
 _STORED = TypeAdapter(Diagnosis)
 
 
-def diagnose(sweep: Sweep, point: Point, dispatcher: Dispatcher, records: TuneRecords, budget_s: float) -> Diagnosis:
+def diagnose(
+    sweep: Sweep, point: Point, dispatcher: Dispatcher, records: TuneRecords, progress: Progress, budget_s: float
+) -> Diagnosis:
     """Return the folder's diagnosis if it is still good. Else time the point, survey it, and store the diagnosis."""
     if records.folder.exists(FILE):
         stored = _STORED.validate_json(records.folder.read(FILE))
@@ -66,6 +72,7 @@ def diagnose(sweep: Sweep, point: Point, dispatcher: Dispatcher, records: TuneRe
     assert isinstance(surveyed.result, TuningResult)
 
     diagnosis = _diagnosis(point, surveyed.result, schedule, trial_s)
+    diagnosis.shares.update(_idle_shares(point, surveyed.result, dispatcher, progress))
     records.folder.write(FILE, _STORED.dump_json(diagnosis, indent=2, by_alias=True))
     return diagnosis
 
@@ -74,6 +81,24 @@ def diagnose_briefly(point: Point, dispatcher: Dispatcher, schedule: Schedule) -
     """Survey a point that has been timed already, and store nothing. Return None if it cannot be profiled."""
     surveyed = dispatcher.run(point, SurveyTask(schedule))
     return _diagnosis(point, surveyed, schedule, schedule.seconds) if surveyed.survey else None
+
+
+def _idle_shares(point: Point, surveyed: TuningResult, dispatcher: Dispatcher, progress: Progress) -> dict[str, float]:
+    """On GPUs, return the shares of a step lost to host syncs and to launches, and tell the lines that cost much."""
+    watched = surveyed.whole_run
+    assert watched
+    traced = trace_device(point, watched, dispatcher, progress)
+    if not traced:
+        return {}
+    if not traced.has_kernels:
+        progress.say(Note("trace.clocked"))
+    shares = {"host_sync": 0.0, "launch": 0.0}
+    for site in traced.sites:
+        if site.kind in shares:
+            shares[site.kind] += site.saves_s / watched.step_time_s
+        if site.saves_s > LEAST_IDLE * watched.step_time_s:
+            progress.say(Note("trace.found", place=site.place, what=site.what, fix=site.fix))
+    return shares
 
 
 def _files_are_unchanged(sweep: Sweep, survey: Survey) -> bool:

@@ -25,6 +25,9 @@ WORDS = {
     "fewer_threads": CauseWords("fewer threads"),
     "unexplained": CauseWords("unexplained"),
     "growing_work": CauseWords("growing work"),
+    "host_sync": CauseWords("host syncs"),
+    "launch": CauseWords("kernel launches"),
+    "copy": CauseWords("copies"),
     "validation": CauseWords("validation", "validates, which comes to {}", "Validation"),
     "checkpoint": CauseWords("checkpoints", "saves a checkpoint, which comes to {}", "Saving checkpoints"),
     "loader_start": CauseWords(
