@@ -145,6 +145,8 @@ class Profiles:
         of_curve = self._tasks[point.curve_id]
         of_curve[point.id] = (point, task)
         result = self._take(point, task, repeat)
+        if result.whole_run:
+            self._trace_device(point, result.whole_run)
 
         for other, its_task in list(of_curve.values()):
             longer = self._reaching_all(other, its_task)
@@ -203,7 +205,6 @@ class Profiles:
             self._store.add_line_counts(point.id, result.line_counts)
             self._warm_up_steps[point.id] = whole_run.settled_steps
             self._pause_share[point.id] = _pause_share(whole_run._asdict())
-            self._trace_device(point, whole_run)
         else:
             self._warm_up_steps.setdefault(point.id, 0)
             if result.status != "oom":  # That becomes the trial's own result.
