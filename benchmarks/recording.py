@@ -112,6 +112,6 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int)
     parser.add_argument("--ranks", type=int, default=1024)
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the records")
-    flags = parser.parse_args()
+    flags = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
         globals()[flags.part](flags, flags.keep or Path(scratch))

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.main import app
 from orchestrator.sweep.reading import read_sweep
+from tests.made_up_record import MadeUp
 from tests.needs import ROOT
 from tests.report.sweeps import store, sweep
 
@@ -64,6 +65,8 @@ def test_the_other_commands_give_an_answer(tmp_path, monkeypatch):
     store(sweep(batches=(32, 128), repeats=2), tmp_path / "results/x")
     for name in ("a", "b", "before", "after", "rehearsed"):
         (tmp_path / "results" / name).symlink_to("x")
+    for ranks in (2, 8, 32):
+        MadeUp(ranks, steps=40).write(tmp_path / "records" / str(ranks))
     table = re.search(r"cat timings.csv\n(.*?)\$", (ROOT / "docs/timings.md").read_text(), re.DOTALL)[1]
     (tmp_path / "timings.csv").write_text(table)
     (tmp_path / "points.csv").write_text("workers\n2\n")

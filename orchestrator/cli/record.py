@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-Line = Annotated[list[str] | None, typer.Argument(metavar="-- LAUNCH LINE...", help="The line that you train with.")]
+Line = Annotated[list[str] | None, typer.Argument(metavar="LAUNCH LINE...", help="The line that you train with.")]
 Output = Annotated[
     str | None,
     typer.Option("--output", metavar="DIR", help="The record's folder. A restart of the job goes on in the same one."),
