@@ -55,7 +55,7 @@ class EntryPoint:
             chain = _Chain(original)
             chain.link(self._hooks)
             self._chains.append(chain)
-            return hooked(chain.call, original)
+            return hooked(chain.call, original, shielded=False)  # Each of its layers is.
 
         substitute(owner, name, make)
 

@@ -63,13 +63,17 @@ def substitute(owner: Any, name: str, make: Callable[[Any], Any]) -> None:
     setattr(owner, name, stand_in)
 
 
-def hooked(hook: Hook, original: Any) -> Any:
+def hooked(hook: Hook, original: Any, shielded: bool = True) -> Any:
     """Return a function that looks like `original`, and calls `hook` with it.
 
     It is a plain function and not one of wrapt's proxies, which pickle cannot handle and which pass for the original
     in the tables by which `torch.compile` decides what to trace.
+
+    A hook that reaches the library by another way than `original` must not be `shielded`, since the shield would take
+    the library's errors for ours.
     """
-    hook = shield.hook(hook)
+    if shielded:
+        hook = shield.hook(hook)
     if inspect.isbuiltin(original):  # It does not bind as a method when a class holds it, so its stand-in must not.
         return functools.update_wrapper(functools.partial(hook, original), original)
 

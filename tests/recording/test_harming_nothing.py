@@ -5,11 +5,13 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import orchestrator
 from orchestrator import shield
+from orchestrator.entry_points import EntryPoint, Layer
 from orchestrator.recording import reading
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -106,6 +108,17 @@ def test_the_jobs_own_errors_pass_through_a_hook_even_from_a_signal_handler(erro
     finally:
         signal.signal(signal.SIGUSR2, before)
     assert errors == [] and not shield.state.hooks_are_off
+
+
+def test_a_librarys_error_passes_through_an_entry_point_once(errors, monkeypatch):
+    calls = []
+    library = ModuleType("shielded_library")
+    library.fetch = lambda: calls.append(1) or 1 / 0
+    monkeypatch.setitem(sys.modules, "shielded_library", library)
+    EntryPoint("shielded_library:fetch").intercept(Layer.OBSERVE, lambda proceed: proceed())
+    with pytest.raises(ZeroDivisionError):
+        library.fetch()
+    assert (calls, errors) == ([1], [])
 
 
 def test_a_job_is_recorded_with_no_heavy_import_and_nothing_kept_alive(run, tmp_path):
