@@ -60,6 +60,15 @@ def called_function(stacks: Sequence[Stack], place: Place) -> str | None:
     return function if function and seconds[function] > sum(seconds.values()) / 2 else None
 
 
+def depth(stacks: Sequence[Stack], place: Place) -> int:
+    """Return how many calls lead to a line on the first stack that holds it, or 0 if none does."""
+    for stack in stacks:
+        for index, frame in enumerate(stack.frames):
+            if (frame.file, frame.line) == place:
+                return index
+    return 0
+
+
 def _library_functions(stacks: Sequence[Stack]) -> dict[tuple[str, str], float]:
     """Return each library function's share of the step, with the time that it spends in the framework and in Python."""
     whole_s = sum(stack.time_s for stack in stacks)

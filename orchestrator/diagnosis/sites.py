@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from orchestrator.diagnosis.anatomy import called_function
+from orchestrator.diagnosis.anatomy import called_function, depth
 from orchestrator.diagnosis.bare_links import BareLinks
 from orchestrator.diagnosis.changes import change_for
 from orchestrator.diagnosis.collectives import Collectives
@@ -58,7 +58,9 @@ def sites(profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) ->
     A line that is as slow on the baseline has a `lost_s` of 0. Where work grows with the ranks, the line at which that
     starts is listed too. So is the line that built an object whose settings are at fault, such as a DataLoader.
     """
-    working = {place: _working_line(place, profiled, baseline, links) for place in profiled.seconds_by_line}
+    # Of two lines with the same seconds, the one that asks for the work stays ahead of the one that does it.
+    outermost_first = sorted(profiled.seconds_by_line, key=lambda place: depth(profiled.stacks, place))
+    working = {place: _working_line(place, profiled, baseline, links) for place in outermost_first}
     ranked = {place: _Ranked(site) for place, site in working.items() if site}
     for growth in reversed(growths(profiled, baseline)):
         changed = dict(_growing(growth, profiled, baseline, ranked))
@@ -194,6 +196,8 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
     if not working:
         return None
     worst = max(working, key=_Ranked.weight).site
+    if worst.fix == Note("changes.cheaper_sampler") and not profiled.is_library(worst.file):
+        return None  # No setting of the loader's mends the user's own sampler.
     site = replace(_moved(worst, row), what=Note("sites.builds", role=role), kind=role)
     if role == "dispatch":
         site = replace(site, fix=Note("changes.no_dispatch"))

@@ -70,6 +70,8 @@ def step_phases(point: CurvePoint) -> list[Line]:
     if not (point.phases and point.step_time_s):
         return []
     shares = {phase: seconds / point.step_time_s for phase, seconds in point.phases.items()}
+    if not (shares["backward"] or shares["optimizer"] or shares["sync"]):  # They were all inside one call.
+        shares = {"passes and update" if phase == "forward" else phase: share for phase, share in shares.items()}
     parts = [f"{phase} {share:.0%}" for phase, share in shares.items() if share >= _LEAST_SHARE]
     return [Line(f"a step of {duration(point.step_time_s)}: {joined(*parts)}", "aside", 1)]
 
@@ -85,7 +87,7 @@ def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
         least_s = max(least_s, _WORTH_A_CHANGE * step_s)
     fixes = set()
     for site in point.sites[:_MOST_SITES]:
-        if site.saves_s >= least_s:
+        if site.saves_s >= least_s or site.source == "experiment":
             yield from site_lines(replace(site, fix=None) if site.fix in fixes else site)
             fixes.add(site.fix)
 
