@@ -50,15 +50,16 @@ def main():
         point = on_two_workers(job, given.set)
         run, top = point["whole_run"], point["sites"][:3]
         step_s = point["step_time_s"] / run["share"]["steps"]
-        blamed = ", ".join(f"{site['line']} ({site['kind']}, {site['lost_s'] / step_s:.0%})" for site in top)
+        blamed = ", ".join(f"{site['line']} ({site['kind']}, {site['saves_s'] / step_s:.0%})" for site in top)
         said = f"{job.name}: steady {point['speedup']:.2f}x, whole {run['speedup']:.2f}x, {point['cause']}; {blamed}"
         if given.fixed:
-            off += any(site["lost_s"] > 0.1 * step_s for site in top)
+            off += any(site["saves_s"] > 0.1 * step_s for site in top)
         else:
             own = own_rate(job, 2, given.epochs) / own_rate(job, 1, given.epochs)
-            named = any("# guilty" in site["code"] for site in top)
+            named = next((place for place, site in enumerate(top, 1) if "# guilty" in site["code"]), 0)
             off, unnamed = off + (abs(run["speedup"] / own - 1) > 0.1), unnamed + (not named)
-            said += f"; own clock {own:.2f}x, ratio {run['speedup'] / own:.3f}; {'named' if named else 'NOT NAMED'}"
+            said += f"; own clock {own:.2f}x, ratio {run['speedup'] / own:.3f}; "
+            said += f"site {named}, fix: {top[named - 1]['fix']}" if named else "NOT NAMED"
         print(said, flush=True)
     sys.exit(off > 0 or unnamed > len(given.jobs) / 10)
 

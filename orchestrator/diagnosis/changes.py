@@ -36,6 +36,8 @@ def change_for(site: Site, row: StoredSite, profiled: ProfiledPoint) -> Note | N
         return Note("changes.compile_once")
     if site.kind in ("compute", "pause"):
         return _for_work(site, row, profiled)
+    if site.kind in ("sync", "backward") and profiled.point.workers > 1:
+        return Note("changes.sync_less")
     return None
 
 
@@ -91,7 +93,7 @@ def _workers_would_help(loading: Loading) -> bool:
     return loading.stage != "sampler" and not loading.shared
 
 
-def _for_loading(loading: Loading) -> Note | None:
+def _for_loading(loading: Loading) -> Note:
     if loading.stage == "sampler":
         return Note("changes.cheaper_sampler")
     if loading.stage == "storage":
@@ -101,14 +103,14 @@ def _for_loading(loading: Loading) -> Note | None:
     elif loading.stage == "decoding":
         change = Note("changes.more_cores" if loading.shared else "changes.decode_once")
     else:
-        return None
+        return Note("changes.load_ahead")
     workers = loading.loader.get("num_workers")
     if workers is not None and _workers_would_help(loading):
         return Note("changes.more_loader_workers", workers=workers, otherwise=change)
     return change
 
 
-def _for_work(site: Site, row: StoredSite, profiled: ProfiledPoint) -> Note | None:
+def _for_work(site: Site, row: StoredSite, profiled: ProfiledPoint) -> Note:
     if row.get("stage") == "replicas_in_turn":
         return Note("changes.tf_function")
     if row.get("late_rank") is not None:
@@ -123,4 +125,4 @@ def _for_work(site: Site, row: StoredSite, profiled: ProfiledPoint) -> Note | No
         return Note("changes.share_less")
     if _is_shared(site):
         return Note("changes.stop_growth")
-    return Note("changes.less_often") if row.get("stage") == "overhead" else None
+    return Note("changes.less_often" if row.get("stage") == "overhead" else "changes.share_less")

@@ -44,6 +44,11 @@ class Collectives:
             return "sync"
         return "no_sync" if self._ddp_calls()["calls"] > 1.5 else "backward"
 
+    @property
+    def spare_s(self) -> float:
+        """The bare time of all but one call a step."""
+        return (self.bare_s or 0) * (1 - 1 / max(1.0, self.a_step))
+
     def cannot_explain(self, lost_s: float) -> bool:
         """Return whether a loss is far beyond their bare time, and the waits that samples cannot tell from it."""
         if self.bare_s is None:

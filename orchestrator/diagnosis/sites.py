@@ -80,6 +80,9 @@ def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint
     ideal = profiled.ideal_seconds(place, baseline)
     lost_s = profiled.lost_s(place, baseline)
     waste = {kind: time_s for kind, time_s in seconds.items() if _is_waste(profiled.row(place, kind), profiled)}
+    collectives = Collectives.at(place, profiled, links)
+    if collectives and collectives.kind == "no_sync" and "backward" in seconds:  # The baseline may sync as often.
+        waste["backward"] = min(seconds["backward"], collectives.spare_s)
     if lost_s > LEAST_LOSS * profiled.run.step_s:
         kind = max(seconds, key=lambda kind: seconds[kind] - ideal.get(kind, 0))
     elif sum(waste.values()) > LEAST_WASTE * profiled.run.step_s:
@@ -93,7 +96,6 @@ def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint
     saves_s = max(lost_s, sum(waste.values()))
     site = Site(*place, profiled.code(place), lost_s, what, sum(seconds.values()), kind, saves_s=saves_s)
     site = replace(site, fix=change_for(site, row, profiled))
-    collectives = Collectives.at(place, profiled, links)
     if collectives and kind in ("sync", *_TRAINING) and row.get("stage") != "buffers":
         return _communicating(site, collectives)
     return site
@@ -132,10 +134,10 @@ def _communicating(site: Site, collectives: Collectives) -> Site:
     bare_s = collectives.bare_s or 0
     if site.kind == "backward":
         what = Note("sites.slower_backward", time_s=site.time_s, bare_s=bare_s)
-        return replace(site, kind="compute", what=what, fix=None)
+        return replace(site, kind="compute", what=what, fix=Note("changes.not_the_sync"))
     if site.kind == "sync" and not collectives.by_ddp:
         what = Note("sites.mostly_waits", collectives=collectives.what(), time_s=site.time_s, bare_s=bare_s)
-        return replace(site, what=what, lost_s=bare_s, saves_s=bare_s, fix=None)
+        return replace(site, what=what, lost_s=bare_s, saves_s=bare_s, fix=Note("changes.find_late_rank"))
     return site
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 
-from orchestrator.profiling.stacks import waits_for_probe
+from orchestrator.profiling.stacks import can_be_blamed, waits_for_probe
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.trial.frames import PACKAGE, is_installed, is_users, short_name
 
@@ -42,6 +42,11 @@ _PHASE_OF_FUNCTION = {
     "compute_loss": "forward",
     "generate": "generation",
 }
+_BOOKKEEPING = (
+    *("/logging/", "/json/", "/copy.py", "/pickle.py", "/logger_connector/"),
+    *("/wandb/", "/mlflow/", "/tensorboard", "/torchmetrics/", "/sklearn/", "/matplotlib/"),
+)
+"""Parts of the names of files that do no training, even where a forward pass calls them."""
 _OUTRANKING = ("sync", "data", "generation", "backward")
 """A model may run inside each of these phases, and the time is still theirs."""
 
@@ -62,6 +67,8 @@ def phase_of(frames: Sequence[FrameType], elsewhere: str = "other") -> str:
         return "sync"
     phases = [_phase(frame.f_code.co_filename, frame.f_code.co_qualname) for frame in frames]
     outranking = [phase for phase in _OUTRANKING if phase in phases]
+    if not outranking and _keeps_books(frames):
+        return "other"
     return next(filter(None, [*outranking, *phases]), elsewhere)
 
 
@@ -71,6 +78,17 @@ def as_stacks(seconds: Mapping[tuple[CallPath, str], float]) -> list[Stack]:
     for index, ((path, phase), time_s) in enumerate(sorted(seconds.items(), key=lambda item: -item[1])):
         merged[path if index < MOST_STACKS else path[-1:], phase] += time_s
     return [Stack(path, phase, time_s) for (path, phase), time_s in merged.items() if time_s > 0]
+
+
+def _keeps_books(frames: Sequence[FrameType]) -> bool:
+    """Return whether the innermost frames are bookkeeping. Outer ones say nothing, as a tracker may wrap the loop."""
+    for frame in frames:
+        file = frame.f_code.co_filename
+        if not is_users(file) and any(part in file for part in _BOOKKEEPING):
+            return True
+        if can_be_blamed(file):
+            break
+    return False
 
 
 @functools.cache

@@ -27,7 +27,7 @@ _DOING: dict[str, Kind] = {
     "torch/distributed/fsdp/": "sync",
     "torch/nn/parallel/": "sync",
     "probe/torch/gradient_sync.py": "sync",
-    "torch/autograd/": "backward",
+    "torch/autograd/__init__.py": "backward",
     "torch/nn/modules/module.py": "compute",
 }
 """What a thread is doing, by a part of the name of a file that it runs."""

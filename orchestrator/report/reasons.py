@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.analysis.answers import CurvePoint, Fix
 from orchestrator.analysis.labels import joined, plain, rate, with_interval
+from orchestrator.diagnosis.losses import FLOOR
 from orchestrator.quantities import duration
 from orchestrator.report.text import Line
 from orchestrator.report.wording import word
@@ -88,7 +89,8 @@ def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
     fixes = set()
     for site in point.sites[:_MOST_SITES]:
         if site.saves_s >= least_s or site.source == "experiment":
-            yield from site_lines(replace(site, fix=None) if site.fix in fixes else site)
+            needs_no_fix = site.fix in fixes or (site.source == "samples" and site.saves_s < FLOOR * step_s)
+            yield from site_lines(replace(site, fix=None) if needs_no_fix else site)
             fixes.add(site.fix)
 
 

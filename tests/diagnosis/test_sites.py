@@ -125,6 +125,12 @@ def test_a_collective_answers_for_little_more_than_its_bare_time(calls, lost_s):
     assert (site.lost_s, site.saves_s) == pytest.approx((lost_s, lost_s))
 
 
+def test_a_sync_on_every_micro_batch_is_waste_on_the_baseline_too():
+    lines = [line(4, "backward", 0.09), line(4, "collective", operation="DDP", calls=4, bytes=4 * 100_000)]
+    [site] = largest(stored({2: Step(0.1)}, lambda _: lines)).sites
+    assert (site.kind, site.lost_s, site.saves_s) == ("no_sync", 0, pytest.approx(3 * 0.02))
+
+
 def loading(stage, grows=False, **loader):
     def lines(workers):
         setting = line(8, "setting", operation="input", facts=json.dumps(LOADER | loader))

@@ -85,6 +85,7 @@ def test_code_is_forward_between_a_forward_pass_and_the_backward_pass_and_overhe
         (("transformers/generation.py", "generate"), ("transformers/llama.py", "forward"), "generation"),
         (("torch/utils/data/dataloader.py", "next"), ("torchvision/transforms.py", "forward"), "data"),
         (("transformers/llama.py", "forward"), ("torch/distributed/distributed_c10d.py", "all_reduce"), "sync"),
+        (("lightning/module.py", "training_step"), ("torchmetrics/metric.py", "forward"), "other"),
     ],
 )
 def test_the_phase_of_a_stack_that_shows_two(reader, outer, inner, phase):

@@ -36,6 +36,7 @@ REMARKS: dict[str, Wording] = {
     "decode_once": "decode and transform the data once beforehand",
     "more_cores": "give the ranks more cores, which they run short of, or decode the data once beforehand",
     "shard_first": "shard the data before it is read and decoded, so that each rank loads only its own samples",
+    "load_ahead": "prepare batches while the step before runs, or do their work once beforehand",
     "persistent_workers": "set persistent_workers=True",
     "start_faster": "build the loader once, and do what an epoch begins with once or ahead of time",
     "no_dispatch": "set dispatch_batches=False",
@@ -48,6 +49,8 @@ REMARKS: dict[str, Wording] = {
     "join_collectives": "join these calls into one, on one flat tensor, or leave out those that training does not need",
     "rarer_collective": "call it every so many steps, or on less data",
     "no_objects": "reduce a small tensor, and only every so many steps, in place of sending pickled objects",
+    "find_late_rank": "leave the call, and look in a --trace for what makes the ranks reach it at different times",
+    "not_the_sync": "look at what the model does more of, or what the ranks share: a faster link would gain little",
     "keep_buffers": "set broadcast_buffers=False, if the ranks' buffers need not be made alike in each step",
     # Work.
     "own_share": _own_share,
