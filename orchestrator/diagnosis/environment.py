@@ -1,25 +1,60 @@
 """Adds to the curves what is known of their settings and environment without a line of samples to show it."""
 
+from collections import defaultdict
 from dataclasses import replace
-
-import pandas as pd
 
 from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint
 from orchestrator.diagnosis.merging import merged
+from orchestrator.results.blame import stacks_of
 from orchestrator.results.stored_notes import slow_transport
+from orchestrator.results.tables import Tables
+from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import Site
 
+LEAST_CAUSE = 0.05
+"""The share of a step from which a cause is taken for the reason why necessary work is slow."""
 
-def with_environment(trials: pd.DataFrame, curves: list[Curve]) -> list[Curve]:
-    """Blame a transport that fell back for its point's communication, and tell of parameters that are never trained."""
-    warned = trials.dropna(subset="warnings")
+
+def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
+    """Put causes before the lines that bear them, blame a transport that fell back, and tell of unused parameters."""
+    warned = tables.trials.dropna(subset="warnings")
     fallbacks = dict(zip(warned["point_id"], map(slow_transport, warned["warnings"]), strict=True))
+    causes = defaultdict(list)
+    for row in tables.blamed.to_dict("records"):
+        if isinstance(row.get("explains"), str):
+            causes[row["point_id"]].append((row["explains"].split(), row["saves_s"]))
+    if not causes and not any(fallbacks.values()):
+        return curves
+
     diagnosed = []
     for curve in curves:
-        points = tuple(_with_fallback(point, fallbacks.get(point.point_id)) for point in curve.points)
-        diagnosed.append(replace(curve, points=points, findings=(*curve.findings, *_untrained(points))))
+        points = []
+        for point in curve.points:
+            for kinds, saves_s in causes[point.point_id]:
+                point = _behind_cause(point, kinds, saves_s, stacks_of(tables.stacks, point.point_id))
+            points.append(_with_fallback(point, fallbacks.get(point.point_id)))
+        diagnosed.append(replace(curve, points=tuple(points), findings=(*curve.findings, *_untrained(points))))
     return diagnosed
+
+
+def _behind_cause(point: CurvePoint, kinds: list[str], saves_s: float, stacks: list[Stack]) -> CurvePoint:
+    """Take a cause's saving off the sampled sites that show the same seconds, so that none is promised twice.
+
+    What is then left of a backward pass is mostly the sync that the job needs, and never comes before the cause.
+    """
+    libraries = {frame.file for stack in stacks for frame in stack.frames if frame.library and "library" in kinds}
+    is_large = saves_s >= LEAST_CAUSE * (point.step_time_s or 0)
+    others, bearing = [], []
+    for site in point.sites:
+        if site.source != "samples" or not (site.kind in kinds or site.file in libraries):
+            others.append(site)
+            continue
+        left_s = max(0.0, site.saves_s - saves_s)
+        if is_large and site.kind == "backward":
+            left_s = min(left_s, saves_s)
+        bearing.append(replace(site, saves_s=left_s))
+    return replace(point, sites=merged([*others, *bearing]))
 
 
 def _with_fallback(point: CurvePoint, link: str | None) -> CurvePoint:
@@ -32,10 +67,11 @@ def _with_fallback(point: CurvePoint, link: str | None) -> CurvePoint:
         return point
     what, fix = Note("settings.fell_back", link=link), Note("settings.mend_transport")
     site = Site(None, None, "", sync.seconds, what, sync.seconds, "environment", saves_s=sync.seconds, fix=fix)
+    point = _behind_cause(point, ["backward"], sync.seconds, [])
     return replace(point, sites=merged([site, *point.sites]))
 
 
-def _untrained(points: tuple[CurvePoint, ...]) -> list[CurveFinding]:
+def _untrained(points: list[CurvePoint]) -> list[CurveFinding]:
     for point in reversed(points):
         for site in point.sites:
             if site.kind == "unused_parameters":

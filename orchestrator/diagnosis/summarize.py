@@ -27,7 +27,7 @@ def summarize(tables: Tables, min_efficiency: float = MIN_EFFICIENCY) -> Summary
     curve_rows = split(tables.trials)
     curves = _diagnose(tables, curve_rows, min_efficiency)
     curves = with_fixes(curves, tables)
-    curves = with_environment(tables.trials, curves)
+    curves = with_environment(tables, curves)
     curves = _with_disturbances(tables, curve_rows, curves)
     noun = tables.worker_noun
     return Summary(

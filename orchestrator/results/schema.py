@@ -272,6 +272,7 @@ BLAMED = (
     ColumnSpec("saves_s", "float", "What removing it would gain a step."),
     ColumnSpec("what", "text", "What it does."),
     ColumnSpec("fix", "text", "What to change."),
+    ColumnSpec("explains", "text", "The kinds of sampled site that show the same time. `library` is any in a library."),
 )
 
 STACKS = (

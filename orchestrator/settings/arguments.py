@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator.entry_points import Layer
 from orchestrator.hooks import builders, events
 from orchestrator.hooks.builders import Builder, Construction, defaults_of
-from orchestrator.hooks.origins import CallSpan
+from orchestrator.hooks.origins import CallSpan, Origin
 from orchestrator.patching import is_patched
 from orchestrator.secrets import shown
 from orchestrator.settings.places import Places, callee_at
@@ -59,6 +59,7 @@ class Arguments:
     def __init__(self, resets: Collection[SettingKey]) -> None:
         self._resets = [key for key in resets if key.kind == "argument"]
         self._given: dict[SettingKey, _Given] = {}
+        self._noted: set[Origin] = set()
         self._has_looked_at_loop = False
         self.loader: tuple[int, CallSpan | None] = (0, None)
         """The workers of the loader that has most, and the call that built it."""
@@ -101,7 +102,9 @@ class Arguments:
             self.loader = (given["num_workers"], construction.origin.span)
         # A loader's objects are its data set, sampler and collate function, which make the job what it is.
         values = {name: value for name, value in given.items() if _is_plain(value) or not is_loader}
-        self._note(owner, construction.called, values, defaults, construction.origin.span)
+        if construction.origin not in self._noted:  # A trainer's copy of a loader spells out what the user left open.
+            self._noted.add(construction.origin)
+            self._note(owner, construction.called, values, defaults, construction.origin.span)
 
         changes = self._changes(owner, given, defaults)
         if is_loader and "num_workers" in changes:

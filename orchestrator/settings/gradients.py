@@ -55,11 +55,12 @@ class Gradients:
         yield Setting(
             SettingKey("parameters", "model", ",".join(part[0] for part in parts)),
             name="requires_grad",
-            text=path,
+            text=f"training {path}",
             where=places.of_call(span),
             default=False,
             suspicion=1.0 if gets_gradients or workers > 1 else 0.0,
             facts={
+                "part": path,
                 "parameters": _size(list(untrained.values())),
                 "share": share,
                 "other_parts": len(parts) - 1,

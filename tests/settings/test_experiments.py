@@ -124,7 +124,7 @@ def test_a_variable_is_taken_from_the_launcher_and_blamed_with_no_file(curve):
 
 
 def test_untrained_parameters_are_told_though_freezing_them_gains_nothing(curve):
-    facts = {"parameters": 100, "share": 0.5, "other_parts": 0, "steps": 50}
+    facts = {"part": "teacher", "parameters": 100, "share": 0.5, "other_parts": 0, "steps": 50}
     facts |= {"gets_gradients": False, "searches_graph": True}
     key = SettingKey("parameters", "model", "teacher")
     untrained = Setting(key, "requires_grad", "teacher", Where("train.py", 7, "..."), suspicion=1, facts=facts)

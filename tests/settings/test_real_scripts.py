@@ -86,7 +86,7 @@ def test_a_plain_loops_settings_are_found_and_reset_and_a_change_of_training_sho
     lines |= {"num_workers": 10, "persistent_workers": 10, "nesterov": 13}
     assert places(settings) == {name: f"train.py:{line}" for name, line in lines.items()}
     assert [name for name, setting in settings.items() if setting.debugging] == ["detect_anomaly", "TORCH_CPP_DEBUG"]
-    assert (settings["requires_grad"].text, settings["requires_grad"].facts["parameters"]) == ("0.spare", 90)
+    assert (settings["requires_grad"].facts["part"], settings["requires_grad"].facts["parameters"]) == ("0.spare", 90)
 
     unchanged = without(run)
     assert "SEEN 1 1 True True True 1" in unchanged.log

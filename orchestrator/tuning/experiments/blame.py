@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.analysis.ratios import Ratio
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
+from orchestrator.hooks.builders import LOADER
 from orchestrator.results.store import Store, read_tables
 from orchestrator.runner.dispatcher import Dispatcher
 from orchestrator.runner.progress import Progress
@@ -26,6 +27,13 @@ LEAST_WAIT = 0.1
 _SITE_KINDS = {"argument": "setting", "switch": "setting", "parameters": "unused_parameters"}
 
 Gains = dict[SettingKey, Ratio]
+
+
+@dataclass(frozen=True)
+class _Cause(Site):
+    """A site whose time the profile has already charged to the lines that bear it."""
+
+    explains: str = ""
 
 
 def blame_settings(
@@ -120,18 +128,28 @@ def _measured_site(curve: Curve, point: CurvePoint, setting: Setting, gain: Rati
     what = Note("settings.costs", does=described(setting), share=share, gain=gain.value, low=gain.low, high=gain.high)
     kind = _SITE_KINDS.get(setting.key.kind, "environment")
     site = _site(setting.where, kind, what, fix_for(setting), saves_s, max(0.0, min(lost_s, loss_s)))
-    return replace(site, source="experiment")
+    return replace(site, source="experiment", explains=_borne_by(setting))
+
+
+def _borne_by(setting: Setting) -> str:
+    """Return the kinds of sampled site in which a setting's cost shows."""
+    if setting.key.kind in ("affinity", "threads"):  # Whatever computes waits for a core.
+        return "compute backward sync input loader_start threads"
+    if setting.key.owner == LOADER.kind or "loader" in setting.name:
+        return "input loader_start"
+    return "backward" if setting.key.kind == "parameters" else "backward library"
 
 
 def _untrained_site(point: CurvePoint, setting: Setting) -> Site:
     """Return the site of untrained parameters that no experiment has priced. They have their share of the sync."""
     sync = point.step_costs.get("communication")
     saves_s = max(0.0, sync.seconds) * float(setting.facts["share"] or 0) if sync else 0.0
-    return _site(setting.where, _SITE_KINDS["parameters"], described(setting), fix_for(setting), saves_s, saves_s)
+    site = _site(setting.where, _SITE_KINDS["parameters"], described(setting), fix_for(setting), saves_s, saves_s)
+    return replace(site, explains=_borne_by(setting))
 
 
-def _site(where: Where, kind: str, what: Note, fix: Note, saves_s: float, lost_s: float) -> Site:
-    return Site(where.file, where.line, where.code, lost_s, what, saves_s, kind, saves_s=saves_s, fix=fix)
+def _site(where: Where, kind: str, what: Note, fix: Note, saves_s: float, lost_s: float) -> _Cause:
+    return _Cause(where.file, where.line, where.code, lost_s, what, saves_s, kind, saves_s=saves_s, fix=fix)
 
 
 def _loss_s(curve: Curve, point: CurvePoint) -> float:

@@ -30,7 +30,7 @@ def described(setting: Setting) -> Note:
         case "parameters":
             return Note(
                 "settings.untrained",
-                part=setting.text,
+                part=facts["part"],
                 other_parts=facts["other_parts"],
                 parameters=facts["parameters"],
                 share=facts["share"],
@@ -58,7 +58,7 @@ def fix_for(setting: Setting) -> Note:
         case "parameters":
             return Note(
                 "settings.freeze",
-                part=setting.text,
+                part=setting.facts["part"],
                 other_parts=setting.facts["other_parts"],
                 searches_graph=setting.facts["searches_graph"],
             )
