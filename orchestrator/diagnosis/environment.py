@@ -3,10 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint
+from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint, Fix
 from orchestrator.diagnosis.merging import merged
 from orchestrator.results.blame import stacks_of
-from orchestrator.results.stored_notes import slow_transport
+from orchestrator.results.parquet import Row
+from orchestrator.results.stored_notes import note_of, slow_transport
 from orchestrator.results.tables import Tables
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.note import Note
@@ -23,7 +24,7 @@ def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
     causes = defaultdict(list)
     for row in tables.blamed.to_dict("records"):
         if isinstance(row.get("explains"), str):
-            causes[row["point_id"]].append((row["explains"].split(), row["saves_s"]))
+            causes[row["point_id"]].append(row)
     if not causes and not any(fallbacks.values()):
         return curves
 
@@ -31,8 +32,11 @@ def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
     for curve in curves:
         points = []
         for point in curve.points:
-            for kinds, saves_s in causes[point.point_id]:
-                point = _behind_cause(point, kinds, saves_s, stacks_of(tables.stacks, point.point_id))
+            for cause in sorted(causes[point.point_id], key=lambda row: row["saves_s"]):
+                stacks = stacks_of(tables.stacks, point.point_id)
+                point = _behind_cause(point, cause["explains"].split(), cause["saves_s"], stacks)
+                if cause["source"] == "experiment":
+                    point = _with_measured_fix(point, cause)
             points.append(_with_fallback(point, fallbacks.get(point.point_id)))
         diagnosed.append(replace(curve, points=tuple(points), findings=(*curve.findings, *_untrained(points))))
     return diagnosed
@@ -55,6 +59,22 @@ def _behind_cause(point: CurvePoint, kinds: list[str], saves_s: float, stacks: l
             left_s = min(left_s, saves_s)
         bearing.append(replace(site, saves_s=left_s))
     return replace(point, sites=merged([*others, *bearing]))
+
+
+def _with_measured_fix(point: CurvePoint, cause: Row) -> CurvePoint:
+    """Put an experiment's fix first among a point's. If it mends half of the loss, guesses at the loss go."""
+    advice = Note("settings.as_advice", fix=note_of(cause["fix"]))
+    fix = Fix(cause["kind"], advice, False, verdict="faster")
+    fix = replace(fix, gain=cause["gain"], gain_low=cause["gain_low"], gain_high=cause["gain_high"])
+    loss_s = (point.step_time_s or 0) * (1 - (point.steady.efficiency or 1))
+    if not point.causes or cause["lost_s"] < loss_s / 2:
+        return replace(point, fixes=(fix, *point.fixes))
+    point = replace(point, fixes=(fix, *(other for other in point.fixes if other.verdict or other.error)))
+    if "threads" not in cause["explains"].split():
+        return point
+    # Processes that wait for a core look like slow loading, or like a rank that is late.
+    causes = tuple(dict.fromkeys(["contention", *point.causes]))
+    return replace(point, cause="contention", causes=causes, evidence=(Note("settings.cores_explain"), *point.evidence))
 
 
 def _with_fallback(point: CurvePoint, link: str | None) -> CurvePoint:

@@ -186,12 +186,22 @@ def _main_reason(answer: Answer) -> list[Line]:
     facts = [] if site_says_why else reasons.why(point)
     facts += reasons.step_phases(point)
     facts += reasons.between_steps(point, curve.unit)
-    facts += reasons.sites(point, curve_answer.falls_short(point))
+    sites = list(reasons.sites(point, curve_answer.falls_short(point)))
+    facts += sites + _unused_parameters(point, sites)
     facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.library_time]
     if not facts:
         return []
     heading = joined(label(curve.key, answer.differing), placed(point.workers, point.nodes, curve_answer.noun))
     return [Line(f"{heading}:"), *facts]
+
+
+def _unused_parameters(point: CurvePoint, told: list[Line]) -> list[Line]:
+    """Return the lines on parameters that are never trained, which are worth knowing of even if they cost little."""
+    for site in point.sites:
+        lines = list(reasons.site_lines(site)) if site.kind == "unused_parameters" else []
+        if lines and lines[0] not in told:
+            return lines
+    return []
 
 
 def _break_evens(answer: Answer) -> list[Line]:

@@ -273,6 +273,9 @@ BLAMED = (
     ColumnSpec("what", "text", "What it does."),
     ColumnSpec("fix", "text", "What to change."),
     ColumnSpec("explains", "text", "The kinds of sampled site that show the same time. `library` is any in a library."),
+    ColumnSpec("gain", "float", "In an experiment: the steady rate without the setting, over that with it."),
+    ColumnSpec("gain_low", "float", "Its 95% interval, which allows for all the settings that were tried."),
+    ColumnSpec("gain_high", "float", "The other end."),
 )
 
 STACKS = (

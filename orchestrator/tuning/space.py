@@ -14,7 +14,7 @@ from orchestrator.spec.setting import Setting
 from orchestrator.spec.tuning import PROVED, Survey
 from orchestrator.sweep.model import Sweep
 from orchestrator.tuning.candidates import SUSPECT, Candidate, Dimension
-from orchestrator.tuning.experiments.resets import Reset, resets_of
+from orchestrator.tuning.resets import Reset, resets_of
 from orchestrator.tuning.survey import Diagnosis
 from orchestrator.tuning.tuned import Rejected
 
@@ -58,7 +58,8 @@ class Space:
                 if len(values) > 1 and name in getattr(point, group):
                     users_lists[f"{group}.{name}"] = values[1:]
         space = cls(diagnosis.case(point), REMEDIES.values(), allow, diagnosis.shares, users_lists)
-        taken = [each.name.removeprefix("env.") for each in (*space.dimensions, *space.unsafe, *space.not_allowed)]
+        taken = [dimension.name.removeprefix("env.") for dimension in space.dimensions]
+        taken += [rejected.name for rejected in (*space.unsafe, *space.not_allowed)]
         for reset in resets_of(diagnosis.survey.settings, taken):
             space._add(reset, allow)
         return space

@@ -12,8 +12,10 @@ from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
 from orchestrator.results.store import read_tables
 from orchestrator.results.stored_notes import slow_transport
+from orchestrator.settings.cores import AFFINITY
 from orchestrator.spec.launch import UNSET
 from orchestrator.spec.note import Note
+from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.result import TimeResult
 from orchestrator.spec.setting import CoreUse, Setting, SettingKey, SettingsSeen, Where
 from orchestrator.tuning.experiments import evidence
@@ -71,6 +73,18 @@ def test_a_costly_setting_is_a_site_on_every_point_with_its_saving(curve):
         assert word(site.fix) == "remove detect_anomaly=True"
     # One trial clears the first. The second takes two paired rounds on each point.
     assert len(script.experiments) == 1 + 4 + 4
+
+
+def test_a_cause_comes_before_the_lines_that_bear_it_and_its_fix_before_any_guess(curve):
+    facts = {"bound_to": 1, "cores": 8, "by_line": False}
+    affinity = Setting(AFFINITY, "affinity", "it", Where("machine.py", 6, "..."), suspicion=1, facts=facts)
+    script = Script([affinity], {"affinity": {"step_time_s": 0.07}})
+    seen = script.watch
+    rows = [SiteRow("train.py", 9, "decode()", "input", 0.04), SiteRow("train.py", 20, "save()", "checkpoint", 0.02)]
+    script.watch = lambda trial: replace(seen(trial), sites=rows)
+    point = curve(script).points[1]
+    assert [(site.line, round(site.saves_s, 3)) for site in point.sites] == [(6, 0.03), (20, 0.02), (9, 0.01)]
+    assert (point.fixes[0].name, point.fixes[0].gain) == ("environment", pytest.approx(0.1 / 0.07))
 
 
 def test_a_resumed_sweep_repeats_no_experiment_and_keeps_its_sites(curve):
@@ -151,7 +165,7 @@ def test_noise_alone_seldom_passes_the_bar(noise):
     passed = 0
     for _ in range(500):
         reset, unchanged, own = trials(4), trials(4), trials(3)
-        gains = [evidence.gain(reset[:rounds], unchanged[:rounds], own, chances=4) for rounds in range(1, 5)]
+        gains = [evidence.gain(reset[:rounds], unchanged[:rounds], own, chances=3) for rounds in range(2, 5)]
         passed += any(gain.low > 1 and gain.value >= 1.05 for gain in gains)
     assert passed <= 0.025 * 500
 

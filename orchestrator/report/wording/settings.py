@@ -69,6 +69,7 @@ REMARKS: dict[str, Wording] = {
     "threads": _threads,
     "untrained": _untrained,
     "too_few_cores": _too_few_cores,
+    "cores_explain": "The job's processes wait for cores, which an experiment gave them.",
     "fell_back": lambda link: f"NCCL fell back to {link}, so every collective takes a slow route",
     "finding": lambda place, what, fix: f"{place} {what}. Fix: {fix}.".strip(),
     # How to undo it.
@@ -81,6 +82,5 @@ REMARKS: dict[str, Wording] = {
     "freeze": _freeze,
     "more_cores": "give the job more cores (up to {processes} a node), or prepare the samples beforehand",
     "mend_transport": "check NCCL's variables, /dev/shm and the job's network adapters; NCCL_DEBUG=INFO says why",
-    # In the answer of `tune`.
     "as_advice": lambda fix: f"{fix[0].upper()}{fix[1:]}.",
 }

@@ -31,9 +31,12 @@ Gains = dict[SettingKey, Ratio]
 
 @dataclass(frozen=True)
 class _Cause(Site):
-    """A site whose time the profile has already charged to the lines that bear it."""
+    """A site with the further columns of `blamed.parquet`. The profile charges its time to the lines that bear it."""
 
     explains: str = ""
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
 
 
 def blame_settings(
@@ -128,13 +131,14 @@ def _measured_site(curve: Curve, point: CurvePoint, setting: Setting, gain: Rati
     what = Note("settings.costs", does=described(setting), share=share, gain=gain.value, low=gain.low, high=gain.high)
     kind = _SITE_KINDS.get(setting.key.kind, "environment")
     site = _site(setting.where, kind, what, fix_for(setting), saves_s, max(0.0, min(lost_s, loss_s)))
+    site = replace(site, gain=gain.value, gain_low=gain.low, gain_high=gain.high)
     return replace(site, source="experiment", explains=_borne_by(setting))
 
 
 def _borne_by(setting: Setting) -> str:
     """Return the kinds of sampled site in which a setting's cost shows."""
     if setting.key.kind in ("affinity", "threads"):  # Whatever computes waits for a core.
-        return "compute backward sync input loader_start threads"
+        return "threads compute uneven_batches backward sync input loader_start"
     if setting.key.owner == LOADER.kind or "loader" in setting.name:
         return "input loader_start"
     return "backward" if setting.key.kind == "parameters" else "backward library"

@@ -23,6 +23,8 @@ from orchestrator.tuning.experiments.task import ExperimentTask
 TIME_SHARE = 0.5
 """Of the time of the sweep's trials and profiles."""
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 4
+_LOOKS = MOST_ROUNDS - FEWEST_ROUNDS + 1
+"""The first round's interval counts only if time allows no second."""
 LEAST_GAIN_OF_CHOICE = 1.1
 """An argument may be worth a few percent to the user, as a log or a progress bar is."""
 LEAST_GAIN = 1.05
@@ -77,7 +79,7 @@ class Lab:
             reset.append(ours)
             unchanged.append(theirs)
 
-            ratio = evidence.gain(reset, unchanged, own, chances=MOST_ROUNDS * suspects)
+            ratio = evidence.gain(reset, unchanged, own, chances=_LOOKS * suspects)
             found = ratio if ratio.value >= least and (ratio.low or 0) > 1 else None
             if ratio.value < math.sqrt(least) or (found and len(reset) >= FEWEST_ROUNDS):
                 break
