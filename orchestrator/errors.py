@@ -17,6 +17,11 @@ class Unsupported(OrchestratorError):
     """This combination of job, backend and settings cannot work. Its trial becomes a `skipped` row."""
 
 
+def cannot_simulate(what: str) -> Unsupported:
+    """Return the error that says that `what`, such as a branch on the loss, cannot run on a simulated GPU."""
+    return Unsupported(f"{what} cannot be simulated: rehearse on a real GPU, without --gpu-type.")
+
+
 def cannot_rehearse(what: str) -> Unsupported:
     """Return the error that says that `what`, such as a pipeline, cannot be rehearsed."""
     return Unsupported(f"{what} cannot be rehearsed on one rank: measure a few counts with `run`, and use `predict`.")

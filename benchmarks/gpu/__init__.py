@@ -7,7 +7,7 @@ torch, transformers and pandas, it needs only these:
 
     pip install landlock libcst nvidia-ml-py psutil pyarrow pydantic pytest pyyaml rich scipy wrapt
 
-The part `simulator` also needs what the simulated GPU does: g++, and torch 2.11 or newer for CUDA 13.
+The parts `simulator` and `gpu_type` also need what the simulated GPU does: g++, and torch 2.11 or newer for CUDA 13.
 
 Each part is a module of this package, listed in `__main__.PARTS`. It runs in a process of its own, with a time limit,
 so whatever becomes of it is recorded and the rest go on. Exits with 1 unless every part is `ok`.

@@ -26,6 +26,7 @@ PARTS = {
     "gpu_tests": 240,
     "real_script": 240,
     "simulator": 240,
+    "gpu_type": 300,
 }
 """Each part's module, with the seconds after which it is taken to hang. A new part needs only a line here."""
 TOTAL_S = 570

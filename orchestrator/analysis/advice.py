@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,11 +11,15 @@ from orchestrator.analysis.answers import Curve, CurvePoint, is_efficient
 from orchestrator.analysis.layouts import job_of
 from orchestrator.analysis.summary import Summary
 from orchestrator.errors import InputError
+from orchestrator.simulated_gpu.gpus import type_named
 from orchestrator.spec.note import Note
 from orchestrator.units import parse_duration
 
 _TOO_CLOSE = 0.05
 """Throughputs that differ by less than this share may differ only by noise."""
+_GPU_AND_LINKS = ("gpu_type", "link", "node_link")
+
+Prices = float | str | Mapping[str, float | str] | None
 
 
 class Price(NamedTuple):
@@ -30,7 +35,8 @@ class Goal:
     """The size, price, deadline and largest global batch that the user gave for the real training job."""
 
     samples: float | None = None
-    price_per_hour: float | None = None
+    price_per_hour: float | dict[str, float] | None = None
+    """One for all workers, or one for each type of simulated GPU."""
     deadline_s: float | None = None
     max_global_batch: int | None = None
 
@@ -38,7 +44,7 @@ class Goal:
     def parse(
         cls,
         samples: float | None = None,
-        price_per_hour: float | None = None,
+        price_per_hour: Prices = None,
         deadline: str | float | None = None,
         max_global_batch: int | None = None,
     ) -> "Goal":
@@ -47,22 +53,57 @@ class Goal:
             deadline_s = parse_duration(deadline) if isinstance(deadline, str) else deadline
         except ValueError as error:
             raise InputError(f"--deadline: {error}") from None
-        for flag, value in (("--price-per-hour", price_per_hour), ("--deadline", deadline_s)):
-            _check_positive(flag, value)
+        _check_positive("--deadline", deadline_s)
+        price = _parse_prices(price_per_hour)
+        for flag, value in (("--price-per-hour", price), ("--deadline", deadline_s)):
             if value is not None and samples is None:
                 raise InputError(f"{flag} needs the job's size. Add --samples N: its samples, all epochs together.")
         _check_positive("--samples", samples)
         _check_positive("--max-global-batch", max_global_batch)
-        return cls(samples, price_per_hour, deadline_s, max_global_batch)
+        return cls(samples, price, deadline_s, max_global_batch)
 
-    def price(self, samples_per_s: float | None, machines: int, start_up_s: float = 0) -> Price:
+    def price(
+        self, samples_per_s: float | None, machines: int, start_up_s: float = 0, gpu_type: str | None = None
+    ) -> Price:
         """Return the time and cost of the job at this throughput. `machines` counts workers and parameter servers."""
         if not (self.samples and samples_per_s):
             return Price()
         time_s = start_up_s + self.samples / samples_per_s
         worker_hours = machines * time_s / 3600
-        cost = worker_hours * self.price_per_hour if self.price_per_hour else None
-        return Price(time_s, worker_hours, cost)
+        per_hour = self.price_per_hour
+        if isinstance(per_hour, dict):
+            if gpu_type not in per_hour:
+                raise InputError(_no_price_for(gpu_type))
+            per_hour = per_hour[gpu_type]
+        return Price(time_s, worker_hours, worker_hours * per_hour if per_hour else None)
+
+
+def _no_price_for(gpu_type: str | None) -> str:
+    if gpu_type:
+        return f"--price-per-hour has no price for {gpu_type}. Give one for each type, as in {gpu_type}=2.5."
+    return "--price-per-hour names types of GPU, and these results are not from --gpu-type. Give one number."
+
+
+def _parse_prices(given: Prices) -> float | dict[str, float] | None:
+    """Read one price, or one for each type of GPU, as in `H100=2.5,L40S=0.9`."""
+    if given is None:
+        return None
+    if isinstance(given, str) and "=" in given:
+        given = dict(part.partition("=")[::2] for part in given.split(","))
+    if isinstance(given, Mapping):
+        return {type_named(str(name)): _parse_price(price) for name, price in given.items()}
+    return _parse_price(given)
+
+
+def _parse_price(given: float | str) -> float:
+    try:
+        price = float(given)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"--price-per-hour {str(given)[:80]!r}: expected a number, or one for each type, as in H100=2.5,L40S=0.9."
+        ) from None
+    _check_positive("--price-per-hour", price)
+    return price
 
 
 def _check_positive(flag: str, value: float | None) -> None:
@@ -86,7 +127,7 @@ class Configuration:
     time_s: float | None = None
     """Start-up included."""
     time_high_s: float | None = None
-    """At the low end of its speed-up's interval."""
+    """At the slow end of the interval of its speed-up, or of its simulated step."""
     worker_hours: float | None = None
     """Parameter servers count as workers."""
     cost: float | None = None
@@ -114,8 +155,16 @@ def advise(summary: Summary, goal: Goal | None = None) -> tuple[Advice, ...]:
     curves_by_job: dict[tuple[Any, ...], list[Curve]] = defaultdict(list)
     for curve in summary.curves:
         if curve.measured:
-            curves_by_job[curve.unit, *job_of(curve.key).items()].append(curve)
+            curves_by_job[curve.unit, *_job(curve).items()].append(curve)
     return tuple(_advise(curves, goal or Goal(), summary.min_efficiency) for curves in curves_by_job.values())
+
+
+def _job(curve: Curve) -> dict[str, Any]:
+    """Return the settings that say which job a measured curve is of. Simulated GPUs are choices for one job."""
+    job = job_of(curve.key)
+    if curve.measured[0].bound:
+        return {name: value for name, value in job.items() if name not in _GPU_AND_LINKS}
+    return job
 
 
 def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
@@ -130,7 +179,7 @@ def _advise(curves: list[Curve], goal: Goal, min_efficiency: float) -> Advice:
     frontier = _frontier(allowed)
     cheapest = _cheapest_in_time(frontier, goal)
 
-    advice = Advice(job_of(curves[0].key), curves[0].unit, tuple(allowed), best, frontier, cheapest, notes=())
+    advice = Advice(_job(curves[0]), curves[0].unit, tuple(allowed), best, frontier, cheapest, notes=())
     notes = _doubts(advice, measured, goal)
     if goal.samples and not _has_whole_runs(curves):
         notes.append(_what_times_leave_out(allowed))
@@ -144,11 +193,12 @@ def _quickest_then_smallest(option: Configuration) -> tuple[float, int]:
 def _frontier(quickest_first: list[Configuration]) -> tuple[Configuration, ...]:
     """Return the Pareto frontier of time and cost: each configuration that is cheaper than all quicker ones."""
     frontier = []
-    fewest_hours = math.inf
+    lowest_cost = math.inf
     for option in quickest_first:
-        if option.worker_hours and option.worker_hours < fewest_hours * (1 - 1e-9):  # Rounding is no saving.
+        cost = option.cost or option.worker_hours
+        if cost and cost < lowest_cost * (1 - 1e-9):  # Rounding is no saving.
             frontier.append(option)
-            fewest_hours = option.worker_hours
+            lowest_cost = cost
     return tuple(frontier)
 
 
@@ -164,10 +214,13 @@ def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: 
     start_up_parts = [seconds for seconds in (point.setup_s, point.warmup_s) if seconds is not None]
     start_up_s = sum(start_up_parts)
     lowest_rate = None
-    if point.speedup and point.speedup_low:
+    if point.step_time_s and point.step_time_high_s:
+        lowest_rate = rate * point.step_time_s / point.step_time_high_s
+    elif point.speedup and point.speedup_low:
         lowest_rate = rate * point.speedup_low / point.speedup
     pays_off = point.verdict == "faster" and is_efficient(point.efficiency, min_efficiency)
-    price = goal.price(rate, point.workers + servers, start_up_s)
+    gpu_type = curve.key.get("gpu_type")
+    price = goal.price(rate, point.workers + servers, start_up_s, gpu_type)
     return Configuration(
         key=curve.key,
         workers=point.workers,
@@ -178,7 +231,7 @@ def _configuration(curve: Curve, point: CurvePoint, goal: Goal, min_efficiency: 
         worthwhile=pays_off or point.verdict == "baseline",
         start_up_s=start_up_s if start_up_parts else None,
         time_s=price.time_s,
-        time_high_s=goal.price(lowest_rate, point.workers, start_up_s).time_s,
+        time_high_s=goal.price(lowest_rate, point.workers, start_up_s, gpu_type).time_s,
         worker_hours=price.worker_hours,
         cost=price.cost,
     )

@@ -210,6 +210,17 @@ class CurvePoint:
     link_bits_per_s: float | None = None
     fits: bool | None = None
     """False if it ran out of memory, or would."""
+    step_time_low_s: float | None = None
+    """With the next, the 80% interval of a step on a priced, simulated GPU. All that follow are known only there."""
+    step_time_high_s: float | None = None
+    bound: str | None = None
+    """`device`, `host`, `loader` or `link`."""
+    reserved_memory_bytes: int | None = None
+    """It and the next four mirror the trials' columns of the same names."""
+    device_s: float | None = None
+    host_s: float | None = None
+    exposed_link_s: float | None = None
+    device_error: float | None = None
 
     @property
     def scale(self) -> Scale:

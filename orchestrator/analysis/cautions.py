@@ -67,6 +67,9 @@ def _assumed_by_rehearsal(trials: pd.DataFrame) -> list[Note]:
     assumptions = tuple(note for note in stored if note.code != "stored.link_between_nodes")
     if not assumptions:
         return []
+    if (numbers(trials, "device_s") >= 0).any():  # The answer names each GPU's links.
+        general = tuple(note for note in assumptions if note.code != "stored.link_inside_nodes")
+        return [Note("simulation.assumed", assumptions=general)]
     return [Note("caution.rehearsed", assumptions=assumptions)]
 
 

@@ -30,6 +30,7 @@ _PHRASES = {
     "device": "{}",
     "precision": "{}",
     "accelerator_type": "{}",
+    "gpu_type": "{}",
 }
 _PLACE_IN_LABEL = {
     "workload": -2,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from orchestrator.analysis import ratios
+from orchestrator.analysis import ratios, simulated
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Scale, Steady, is_efficient
 from orchestrator.analysis.curves import (
     CurveRows,
@@ -26,9 +26,15 @@ from orchestrator.results.stored_notes import would_not_fit
 from orchestrator.spec.note import Note
 
 SINGLE_TIMINGS = Note("scaling.single_timings")
-_MEANS = ("tokens_per_s", "mfu", "link_error", "step_time_s", "data_wait_s", "setup_s", "warmup_s")
+_MEANS = (
+    *("tokens_per_s", "mfu", "link_error", "step_time_s", "data_wait_s", "setup_s", "warmup_s"),
+    *("device_s", "host_s", "exposed_link_s", "device_error"),
+)
 """The fields of a point that are the mean of its successful trials."""
-_HIGHEST = ("batch_per_worker", "global_batch", "grad_accumulation", "peak_memory_bytes", "servers", "link_bits_per_s")
+_HIGHEST = (
+    *("batch_per_worker", "global_batch", "grad_accumulation", "servers", "link_bits_per_s"),
+    *("peak_memory_bytes", "reserved_memory_bytes"),
+)
 """Those that are the highest of all its trials."""
 
 
@@ -142,7 +148,7 @@ def _unjudged_points(trials: pd.DataFrame, curves: list[CurveRows], ok: np.ndarr
         if bases[rows[0]] in ("rehearsed", "simulated", "recorded"):
             assumed = next(filter(None, assumptions[rows]), "")
             fields |= {"basis": bases[rows[0]], "assumes": tuple(assumed.splitlines())}
-        yield CurvePoint(scale.workers, scale.nodes, point_ids[rows[0]], **fields)
+        yield simulated.with_interval(CurvePoint(scale.workers, scale.nodes, point_ids[rows[0]], **fields))
 
 
 def _aggregates(trials: pd.DataFrame, rows_by_point: list[np.ndarray], ok: np.ndarray) -> Iterator[dict[str, Any]]:
@@ -181,7 +187,10 @@ def _with_speedups(points: Sequence[CurvePoint], curve_rows: CurveRows, timings:
 
     judged = {}
     for point, throughput, ratio, marginal in zip(measured, fit.throughputs, fit.ratios, marginals, strict=True):
-        ratio = ratio.widened(point.link_error or 0, baseline.link_error or 0)
+        if point.bound and baseline.bound and point is not baseline:
+            ratio = simulated.speedup(ratio, point, baseline)
+        else:
+            ratio = ratio.widened(point.link_error or 0, baseline.link_error or 0)
         steady = Steady(
             samples_per_s=throughput,
             tokens_per_s=point.tokens_per_s,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from orchestrator.analysis.advice import Advice, Goal, advise
+from orchestrator.analysis.advice import Advice, Goal, Prices, advise
 from orchestrator.analysis.answers import MIN_EFFICIENCY
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import InputError, OrchestratorError
@@ -31,10 +31,12 @@ if TYPE_CHECKING:
 class Results:
     """Shows its verdict and charts in a notebook. `output` is the results folder, if there is one."""
 
-    def __init__(self, tables: Tables, folder: Folder | None = None) -> None:
+    def __init__(self, tables: Tables, folder: Folder | None = None, goal: Goal | None = None) -> None:
         self.tables = tables
         self.folder = folder
         self.output = tables.output
+        self.goal = goal or Goal()
+        """The job's size, prices and deadline, if the call that made these results was given them."""
         self._summaries: dict[float, WordedSummary] = {}
 
     @property
@@ -80,14 +82,14 @@ class Results:
     def advice(
         self,
         samples: float | None = None,
-        price_per_hour: float | None = None,
+        price_per_hour: Prices = None,
         deadline: str | float | None = None,
         max_global_batch: int | None = None,
         min_efficiency: float = MIN_EFFICIENCY,
     ) -> tuple[Advice, ...]:
         """Return each job's best configuration and, with `samples`, the time and cost of each."""
         goal = Goal.parse(samples, price_per_hour, deadline, max_global_batch)
-        return worded(advise(self.summary(min_efficiency), goal))
+        return worded(advise(self.summary(min_efficiency), self.goal if goal == Goal() else goal))
 
     def predict(
         self,
@@ -116,7 +118,7 @@ class Results:
         from orchestrator.report.charts import figures
 
         try:
-            drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), Goal())}
+            drawn = {figure.name: figure for figure in figures(self.tables, self.summary(), self.goal)}
         except ModuleNotFoundError as error:
             raise OrchestratorError(f"A chart needs {error.name}, which is not installed.") from None
         name = name or next(iter(drawn), "speedup")
@@ -131,7 +133,7 @@ class Results:
     def _repr_html_(self) -> str:
         from orchestrator.report.page import notebook_view
 
-        return notebook_view(self.tables, self.summary())
+        return notebook_view(self.tables, self.summary(), self.goal)
 
 
 class RecordedResults(Results):

@@ -16,6 +16,7 @@ from orchestrator.sweep.reading import read_sweep
 from orchestrator.sweep.trials import trial_of
 
 if TYPE_CHECKING:
+    from orchestrator.analysis.advice import Goal
     from orchestrator.api.results import Results
     from orchestrator.executors.local import LocalExecutor
     from orchestrator.executors.ray.executor import RayExecutor
@@ -44,6 +45,7 @@ def run_with(
     output: str | os.PathLike[str] | None,
     retry_failed: bool,
     rehearsals: Sequence[Rehearsal | None] = (None,),
+    goal: "Goal | None" = None,
 ) -> "Results":
     """Measure the sweep on this executor, close the executor, and write the report."""
     with contextlib.ExitStack() as held:  # The runner puts the folder's lock here, to last until the report is written.
@@ -70,8 +72,8 @@ def run_with(
                 wait_for_nodes(executor, sweep, progress.say)
                 follow_ups = (blame_settings, try_fixes)
                 run_sweep(sweep, folder, executor, progress, retry_failed, held, word, rehearsals, follow_ups)
-        results = Results(read_tables(folder), folder)
-        write_report(results.tables, folder, results.summary())
+        results = Results(read_tables(folder), folder, goal)
+        write_report(results.tables, folder, results.summary(), goal)
     return results
 
 

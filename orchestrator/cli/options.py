@@ -65,8 +65,12 @@ Samples = Annotated[
     typer.Option("--samples", metavar="N", help="The job's size, all epochs together (as in 5e7): gives its time."),
 ]
 PricePerHour = Annotated[
-    float | None,
-    typer.Option("--price-per-hour", metavar="PRICE", help="The price of one worker for an hour: gives the cost."),
+    str | None,
+    typer.Option(
+        "--price-per-hour",
+        metavar="PRICE",
+        help="The price of one worker for an hour: gives the cost. By simulated GPU: H100=2.5,L40S=0.9.",
+    ),
 ]
 Deadline = Annotated[
     str | None,

@@ -19,12 +19,13 @@ def finish(results: "Results", as_json: bool, verbose: bool, tune_line: str | No
     from orchestrator.analysis.labels import plain
     from orchestrator.report import terminal
 
-    terminal.show(results.summary(), as_json=as_json, verbose=verbose)
+    terminal.show(results.summary(), results.goal, as_json=as_json, verbose=verbose)
     print(f"\nReport: {results.output}/report.html", file=sys.stderr)
     if tune_line:
         print(f"To find the settings that help, and get a patch:\n  {plain(tune_line)}", file=sys.stderr)
     statuses = set(results.trials["status"])
-    if "ok" not in statuses or statuses & {"failed", "timeout"}:
+    answers = {"ok", "oom"} if results.trials["basis"].eq("simulated").all() else {"ok"}  # "It fits on none" is one.
+    if not statuses & answers or statuses & {"failed", "timeout"}:
         raise typer.Exit(1)
 
 

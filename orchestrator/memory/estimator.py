@@ -10,6 +10,7 @@ import torch
 from torch.utils import flop_counter
 
 from orchestrator import workloads
+from orchestrator.accelerators import ACCELERATOR
 from orchestrator.backends import torch_layout
 from orchestrator.errors import OrchestratorError, Unsupported
 from orchestrator.frameworks.batches import map_arrays
@@ -67,14 +68,16 @@ class Estimator:
         """Record one step. DDP cannot run on fake tensors, so it is one worker's step with DDP's buckets added."""
         job, copies = _shortened(configuration.job)
         workers = configuration.workers
-        kernels = as_on_gpu(self._has_flash()) if configuration.on_gpu else contextlib.nullcontext()
+        kernels = as_on_gpu(self._has_flash(configuration)) if configuration.on_gpu else contextlib.nullcontext()
         in_buckets = job.backend == "torch-ddp" and job.tensor_parallel == 1 and workers > 1
         with self._faked(job, 1 if in_buckets else workers) as (session, batch), kernels:
             block = torch_layout.blocks(session.job)[1] if copies > 1 else None
             return MemoryTimeline(session, [batch] * job.grad_accumulation, block, copies, in_buckets)
 
-    def _has_flash(self) -> bool:
+    def _has_flash(self, configuration: SizedJob) -> bool:
         """Return whether the GPU has flash attention, which came with TF32. With no GPU to ask, assume a recent one."""
+        if configuration.capability:
+            return configuration.capability >= ACCELERATOR.first_with_tf32
         return not self._process.trial.resources.on_gpu or has_tf32(DEVICE_TYPE)
 
     def _flops_if_countable(self, model: Job) -> float | None:
@@ -147,7 +150,7 @@ def _simplest_alike(configuration: SizedJob, model: Job) -> SizedJob:
         grad_accumulation=min(job.grad_accumulation, 2),
         options={name: value for name, value in job.options.items() if name in _SHAPE_MEMORY},
     )
-    return SizedJob(simplest, replicas * job.tensor_parallel, on_gpu=configuration.on_gpu)
+    return replace(configuration, job=simplest, workers=replicas * job.tensor_parallel, fill_bytes=None)
 
 
 def _ungrouped(shapes: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:

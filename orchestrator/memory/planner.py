@@ -9,6 +9,7 @@ from orchestrator.backends import framework_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.memory.task import MemoryResult, MemoryTask, SizedJob
 from orchestrator.quantities import size
+from orchestrator.simulated_gpu.gpus import GPUS, OVERHEAD_BYTES
 from orchestrator.spec.footprint import WOULD_NOT_FIT, Footprint, NoFootprint
 from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
@@ -20,7 +21,6 @@ from orchestrator.workloads import hf_source
 HOPELESS = 1.1
 """A point whose estimate is over the limit by less than this is tried."""
 BACK_OFF = 0.85
-GPU_OVERHEAD_BYTES = 1_500_000_000  # CUDA's context, and the buffers of NCCL and cuBLAS
 
 
 class MemoryPlanner:
@@ -32,15 +32,19 @@ class MemoryPlanner:
         nodes: Sequence[ClusterNode],
         run: Callable[[Point, MemoryTask], MemoryResult],
         say: Callable[[Note], None],
+        dry_run: bool = False,
     ) -> None:
         """Take `run`, which carries out a `MemoryTask` in one process with a point's settings."""
         self._sweep = sweep
         self._nodes = nodes
         self._run = run
         self._say = say
+        self._dry_run = dry_run
 
     def applies(self, point: Point) -> bool:
         """Return whether the point is a PyTorch job for which memory is likely to matter."""
+        if point.priced_gpu and not (point.max_batch or self._dry_run):  # Its trial asks the allocator itself.
+            return False
         wanted = self._sweep.large or point.workload == "transformer"
         return wanted and not (self._sweep.script or point.obstacle) and framework_of(point.backend).can_estimate_memory
 
@@ -48,12 +52,14 @@ class MemoryPlanner:
         """Return the memory that a worker has on the smallest node that the point could get, if it is known."""
         if self._sweep.memory_per_worker:
             return self._sweep.memory_per_worker
+        if point.priced_gpu:
+            return GPUS[point.priced_gpu].memory_mib * 2**20 - OVERHEAD_BYTES
         if point.device == "cpu":
             sharing = 1 if point.rehearsal else math.ceil(point.workers / point.nodes)
             sizes = [node.hardware.memory_bytes // sharing for node in self._nodes]
         else:
             alike = [node for node in self._nodes if point.accelerator_type in (None, node.accelerator_type)]
-            sizes = [(node.hardware.gpu_memory_bytes or 0) - GPU_OVERHEAD_BYTES for node in alike]
+            sizes = [(node.hardware.gpu_memory_bytes or 0) - OVERHEAD_BYTES for node in alike]
         return min((size_bytes for size_bytes in sizes if size_bytes > 0), default=None)
 
     def fitted(self, points: Sequence[Point]) -> list[Point]:
@@ -95,7 +101,8 @@ class MemoryPlanner:
         if job.options.get("sharding") == "hybrid":  # The estimate has no nodes to shard inside.
             job = replace(job, options={"shard_size": point.replicas // point.nodes} | job.options)
         fill_bytes = self.limit_bytes(point) if point.max_batch else None
-        return SizedJob(job, point.workers, fill_bytes, on_gpu=point.device == "gpu")
+        capability = GPUS[point.priced_gpu].capability if point.priced_gpu else None
+        return SizedJob(job, point.workers, fill_bytes, on_gpu=point.device == "gpu", capability=capability)
 
     def _fitted(self, point: Point, estimate: Footprint | NoFootprint) -> Point:
         if isinstance(estimate, NoFootprint):

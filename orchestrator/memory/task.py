@@ -25,6 +25,8 @@ class SizedJob:
     """If it is given, the estimate is for the largest batch that fits in this, and not for the job's own."""
     on_gpu: bool = False
     """Whether the job would run on GPUs. The estimate itself needs none."""
+    capability: tuple[int, int] | None = None
+    """That of those GPUs, if they are not this machine's."""
 
 
 @dataclass

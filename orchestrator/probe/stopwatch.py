@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,6 +24,8 @@ class Stopwatch(Clock):
     def __init__(self) -> None:
         self.device = Clock()
         self.paused_s = 0.0
+        self.ahead_s: Callable[[], float] = lambda: 0.0
+        """How far the device's time is ahead of the host's. Only a simulated device's can be."""
         self._paused_at: float | None = None
 
     @property
@@ -90,7 +92,7 @@ class Stopwatch(Clock):
         began = time.perf_counter()
         self.synchronize()
         now = time.perf_counter()
-        return now if now - began > BUSY_S else since
+        return (now if now - began > BUSY_S else since) + self.ahead_s()
 
 
 def without_waiting(timing: Timing, waited_s: Sequence[float]) -> Timing:

@@ -100,11 +100,17 @@ def _heading(comparison: Comparison, side: str) -> str:
 
 def _misses(comparison: Comparison) -> str:
     """Say how far the rehearsed step times were from the real ones."""
-    signed = [comparison.miss(match) for match in comparison.matches if match.before.workers > 1]
+    # One worker of a rehearsal is a real run, unless its GPU is simulated.
+    modelled = [match for match in comparison.matches if match.before.workers > 1 or _is_simulated(match)]
+    signed = [comparison.miss(match) for match in modelled]
     misses = [abs(miss) for miss in signed if miss is not None]
     if not misses:
         return "No point of several workers was both rehearsed and run."
     return f"The rehearsal missed the step time by {median(misses):.0%} at the median, and {max(misses):.0%} at worst."
+
+
+def _is_simulated(match: Match) -> bool:
+    return "simulated" in (match.before.key.get("basis"), match.after.key.get("basis"))
 
 
 def _name(point: Timed, shown: set[str], noun: str) -> str:

@@ -8,7 +8,7 @@ from orchestrator.analysis.answers import BreakEven, CurvePoint
 from orchestrator.analysis.labels import joined, label, plain
 from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import counted, duration, placed
-from orchestrator.report import phrases, reasons, records
+from orchestrator.report import gpu_types, phrases, reasons, records
 from orchestrator.report.answer import Answer, CurveAnswer
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
@@ -38,6 +38,8 @@ def glance(summary: Summary, goal: Goal) -> Glance:
     For a sweep of layouts it names the fastest layout, in place of a worker count.
     """
     answer = Answer(summary)
+    if gpu_types.compares_gpus(summary):
+        return _of_gpu_types(answer, goal)
     best_layouts = layouts(summary)
     if best_layouts:
         conclusion = _fastest_layout(answer)
@@ -62,6 +64,17 @@ def glance(summary: Summary, goal: Goal) -> Glance:
         why.append(Line(plain(word(unseen[0])), "bad"))
     next_steps = records.next_steps(summary.records or ()) + _advice(summary, goal) + _remedy(answer)
     return Glance(f"{_subject(answer)}: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)))
+
+
+def _of_gpu_types(answer: Answer, goal: Goal) -> Glance:
+    """Build the short report of a rehearsal on simulated GPUs, which chooses among them."""
+    summary = answer.summary
+    sentence = f"{_subject(answer)}: {gpu_types.conclusion(summary, goal)}."
+    why = (*gpu_types.scaling_lines(summary), *_break_evens(answer))
+    caveats = [line for line in _advice(summary, goal) if line.kind == "aside"]
+    if answer.measured() and not goal.price_per_hour:
+        caveats.append(Line("For the time and cost of each, give `analyze` --samples and --price-per-hour."))
+    return Glance(sentence, gpu_types.grid(summary, goal), why, (*caveats, *_way_on(answer)))
 
 
 def _subject(answer: Answer) -> str:

@@ -15,6 +15,7 @@ from orchestrator.quantities import counted
 from orchestrator.report import details, flames
 from orchestrator.report.charts import figures
 from orchestrator.report.glance import glance
+from orchestrator.report.gpu_types import compares_gpus
 from orchestrator.report.pictures import Pictures, draw
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.source import listings
@@ -62,9 +63,9 @@ def page(tables: Tables, summary: Summary, goal: Goal, drawn: Pictures, predicti
     )
 
 
-def notebook_view(tables: Tables, summary: Summary) -> str:
+def notebook_view(tables: Tables, summary: Summary, goal: Goal) -> str:
     """Return the HTML that a notebook shows: the answer at a glance, and one figure."""
-    return _render("notebook.html", summary, Goal(), draw(lambda: _lead_alone(tables, summary)))
+    return _render("notebook.html", summary, goal, draw(lambda: _lead_alone(tables, summary, goal)))
 
 
 def _render(template: str, summary: Summary, goal: Goal, drawn: Pictures, **more: Any) -> str:
@@ -85,8 +86,8 @@ def _render(template: str, summary: Summary, goal: Goal, drawn: Pictures, **more
     return plain(html)
 
 
-def _lead_alone(tables: Tables, summary: Summary) -> list["Figure"]:
-    lead = _lead(summary, figures(tables, summary, Goal()))
+def _lead_alone(tables: Tables, summary: Summary, goal: Goal) -> list["Figure"]:
+    lead = _lead(summary, figures(tables, summary, goal))
     return [lead] if lead else []
 
 
@@ -98,7 +99,7 @@ def _lead(summary: Summary, drawn: Sequence["Figure"]) -> "Figure | None":
     """
     shares = [point.whole_run.share["steps"] for curve in summary.curves for point in curve.points if point.whole_run]
     crosses = any(entry.status == "crosses" and entry.axis not in ("workers", "link") for entry in summary.break_even)
-    preferred = ["predictions", "timeline", "layouts"]
+    preferred = ["time-and-cost"] if compares_gpus(summary) else ["predictions", "timeline", "layouts"]
     if min(shares, default=1) < 0.9:
         preferred.append("whole-run")
     if crosses:

@@ -14,6 +14,7 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.report import records
 from orchestrator.report.document import ambiguous_document, document, dumps
 from orchestrator.report.glance import glance
+from orchestrator.report.gpu_types import compares_gpus
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
@@ -95,7 +96,7 @@ def _show(console: Console, summary: Summary, goal: Goal, verbose: bool) -> None
         _show_all(console, summary, goal)
     else:
         _show_glance(console, summary, goal)
-    if goal.samples:
+    if goal.samples and (verbose or not compares_gpus(summary)):  # Their one table has the costs.
         for heading, grid in recommendation(summary, goal, _MOST_JOBS).costs:
             console.print(Text(f"\n{heading}", "bold"))
             show_grid(console, grid)

@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.backends import BACKENDS
 from orchestrator.results.redacting import MESSAGES
 from orchestrator.secrets import redact, shown
+from orchestrator.simulated_gpu.gpus import GPUS
 from orchestrator.spec.note import Note, Word
 from orchestrator.spec.peaks import peak_flops
 from orchestrator.spec.placement import Placement
@@ -52,7 +53,8 @@ class TrialRow:
         row |= self._measurements(row.get("flops_per_step"), word)
         row |= self._circumstances()
         if self.point.gpu_type:  # A trial's warnings reach the terminal, the JSON and the report, of `tune` too.
-            simulated = word(Note("trial.simulated", gpu_type=self.point.gpu_type))
+            unpriced = Note("trial.simulated", gpu_type=self.point.gpu_type)
+            simulated = word(Note("simulation.not_measured") if self.point.priced_gpu else unpriced)
             row["warnings"] = "\n".join(filter(None, (simulated, row.get("warnings"))))
         if self.fix:
             row["fix"] = self.fix
@@ -130,6 +132,8 @@ class TrialRow:
 
     def _hardware(self) -> str:
         """Name the kinds of GPU that the trial ran on, or else its kinds of processor."""
+        if self.point.priced_gpu:
+            return GPUS[self.point.priced_gpu].name
         kinds: set[str] = set()
         for share in self.placement.shares:
             node = share.node

@@ -119,6 +119,11 @@ MEASUREMENTS = (
     ColumnSpec("link_bits_per_s", "float", "In a rehearsal, the rate of `link`: nominal where it has one."),
     ColumnSpec("link_error", "float", "In a rehearsal, the share by which the modelled link and waits may be off."),
     ColumnSpec("assumes", "text", "What a rehearsed trial assumes, a sentence a line."),
+    ColumnSpec("device_s", "float", "With `--gpu-type`, the time of a step in which the GPU computes or copies."),
+    ColumnSpec("host_s", "float", "With `--gpu-type`, that in which the host does not wait for the GPU."),
+    ColumnSpec("exposed_link_s", "float", "With `--gpu-type`, that in which the GPU only waits for a collective."),
+    ColumnSpec("device_error", "float", "The standard deviation of the logarithm of `device_s`."),
+    ColumnSpec("reserved_memory_bytes", "int", "With `--gpu-type`, the most that torch's allocator held."),
     ColumnSpec("placement", "text", "Workers by node: `10.0.0.1:4, 10.0.0.2:4`."),
     ColumnSpec("hardware", "text", "The GPUs used, or else the processors; unlike kinds are joined by ` + `."),
     ColumnSpec(

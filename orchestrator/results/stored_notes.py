@@ -9,6 +9,7 @@ from orchestrator.spec.note import Note
 _CODES_BY_BEGINNING = {
     "It would run out of memory": "stored.would_not_fit",
     "Nodes are joined by": "stored.link_between_nodes",
+    "The workers of a node are joined by": "stored.link_inside_nodes",
 }
 """The messages that the analysis must recognise. Stored results have these words, so an entry is never changed."""
 

@@ -225,5 +225,5 @@ def _longest_s(trial: Trial[Any]) -> float:
 
 def _needs(point: Point) -> tuple[Any, ...]:
     """Return a key that points share if they need the same reservation and the same imports."""
-    reservation = (point.workers, point.nodes, point.cpus_per_worker, point.accelerator_type)
+    reservation = (point.workers, point.nodes, point.cpus_per_worker, point.accelerator_type, point.gpu_type)
     return reservation, point.backend, point.tensor_parallel, str(point.env), str(point.options)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator.backends import framework_of
@@ -54,9 +54,9 @@ def estimate(
     if sweep.large and set(sweep.device) == {"gpu"} and not any(node.gpus for node in nodes):
         say(Note("progress.gpus_assumed", gpus=USUAL_GPUS))
         nodes = _assumed_nodes(sweep)
-    memory = MemoryPlanner(sweep, nodes, partial(_estimate_here, sweep), say)
+    memory = MemoryPlanner(sweep, nodes, partial(_estimate_here, sweep), say, dry_run=True)
     expanded = expand(sweep, nodes)
-    fitted = memory.fitted([replace(point, rehearsal=links) for links in rehearsals for point in expanded])
+    fitted = memory.fitted([point.rehearsed(links) for links in rehearsals for point in expanded])
     points = [(point, _obstacle(point, nodes)) for point in fitted]
     runnable = [point for point, why in points if not why]
 

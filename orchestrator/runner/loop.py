@@ -58,7 +58,7 @@ def run_sweep(
     dispatcher = Dispatcher(sweep, executor, progress)
     # First, since a cluster that cannot be used, or lacks the GPUs asked for, should leave no folder behind.
     points = expand(sweep, dispatcher.nodes)
-    points = [replace(point, rehearsal=links) for links in rehearsals for point in points]
+    points = [point.rehearsed(links) for links in rehearsals for point in points]
     points = with_stored_threads(points, folder)
     with opened(sweep, folder, dispatcher, points, progress, retry_failed, held, word) as store:
         dispatcher.deadline = time.monotonic() + (sweep.budget or float("inf"))

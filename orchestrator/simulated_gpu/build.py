@@ -46,10 +46,15 @@ _STATUS_OF_UNWRITTEN = {
 
 def build(tools: Toolchain) -> Path:
     """Return the folder that holds the stand-in libraries, after compiling them if the cache has none."""
-    digest = _digest(tools, "torch")
-    operators = _cached("operators", digest, lambda folder: _compile_operators(tools, folder))
+    operators = operators_library(tools).parent
     digest = _digest(tools, "cuda", str(operators))
     return _cached("libraries", digest, lambda folder: _compile_libraries(tools, operators, folder))
+
+
+def operators_library(tools: Toolchain) -> Path:
+    """Return the library that runs inside torch, after compiling it if the cache has none."""
+    digest = _digest(tools, "torch")
+    return _cached("operators", digest, lambda folder: _compile_operators(tools, folder)) / _OPERATORS
 
 
 def cache_folder() -> Path:

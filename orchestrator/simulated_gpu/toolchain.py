@@ -65,7 +65,11 @@ def _cuda_torch() -> tuple[Path, str]:
     release = tuple(int(number) for number in version.split(".")[:2])
     cuda_major = (about["cuda"] or "").partition(".")[0]
     if release < OLDEST_TORCH or cuda_major != CUDA_MAJOR:
-        raise OrchestratorError(f"{_NEEDS_TORCH}, in an environment without the torch {version} that this one has.")
+        # An upgrade would keep a CPU build, and would break the pins of the `gpu` extra.
+        raise OrchestratorError(
+            f"{_NEEDS_TORCH} scaling-orchestrator, in a new environment without the `gpu` extra, since this one has "
+            f"torch {version}."
+        )
     return folder, version
 
 

@@ -86,3 +86,10 @@ class Rehearsal:
 
     between: Link
     inside: Link
+
+
+@dataclass(frozen=True)
+class PricedRehearsal(Rehearsal):
+    """A rehearsal whose one device is a simulated GPU, on which each operator takes the time of its price."""
+
+    gpu_type: str

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from orchestrator.secrets import redact_evident
 from orchestrator.spec.footprint import Footprint
-from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.link import PricedRehearsal, Rehearsal
 
 UNDECLARED = 0
 """The batch size of a script whose sweep gives none."""
@@ -101,6 +101,16 @@ class Point:
         if given.isdigit():
             return max(1, int(given))
         return max(1, int(self.cpus_per_worker))
+
+    @property
+    def priced_gpu(self) -> str | None:
+        """The type of its simulated GPU, if that prices its operators."""
+        return self.rehearsal.gpu_type if isinstance(self.rehearsal, PricedRehearsal) else None
+
+    def rehearsed(self, rehearsal: Rehearsal | None) -> "Point":
+        """Return a copy that is rehearsed so, or with None really run."""
+        point = replace(self, rehearsal=rehearsal)
+        return replace(point, gpu_type=point.priced_gpu or point.gpu_type)
 
     def changed(self, **settings: Any) -> "Point":
         """Return a copy with these settings, and with whichever batch setting follows from the others recomputed.

@@ -41,7 +41,12 @@ class Measurements:
     traffic: str | None = None
     link_error: float | None = None
     assumes: tuple[Note, ...] = ()
+    device_s: float | None = None
+    host_s: float | None = None
+    exposed_link_s: float | None = None
+    device_error: float | None = None
     peak_memory_bytes: int | None = None
+    reserved_memory_bytes: int | None = None
     threads_per_worker: int | None = None
     cpu_cores_used: float | None = None
     gpu_utilization: str | None = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from orchestrator.spec.link import Rehearsal
+from orchestrator.spec.link import PricedRehearsal, Rehearsal
 from orchestrator.spec.placement import Placement
 
 
@@ -30,3 +30,8 @@ class Resources:
     @property
     def on_gpu(self) -> bool:
         return self.device == "gpu"
+
+    @property
+    def priced_gpu(self) -> str | None:
+        """The type of its simulated GPU, if that prices its operators."""
+        return self.rehearsal.gpu_type if isinstance(self.rehearsal, PricedRehearsal) else None

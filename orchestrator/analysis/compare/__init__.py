@@ -57,8 +57,7 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
     only_before = _unmatched(old_points, matches)
 
     warnings = list(dict.fromkeys(before.warnings + after.warnings))
-    simulated = dict.fromkeys(point.key["gpu_type"] for point in old_points + new_points if _is_simulated(point))
-    warnings += [Note("trial.simulated", gpu_type=gpu_type) for gpu_type in simulated]
+    warnings += dict.fromkeys(_simulated_on(point) for point in old_points + new_points if _is_simulated(point))
     warnings += _doubts_about_ratios(matches)
     if fail_below is not None:
         if not any(point.before.repeats for point in matches):
@@ -82,6 +81,12 @@ def compare(before: Tables, after: Tables, fail_below: float | None = None) -> C
 
 def _is_simulated(point: Timed) -> bool:
     return point.key.get("basis") == "simulated" and "gpu_type" in point.key
+
+
+def _simulated_on(point: Timed) -> Note:
+    if "link" in point.key:
+        return Note("simulation.not_measured")
+    return Note("trial.simulated", gpu_type=point.key["gpu_type"])
 
 
 def _matches(pairing: Pairing, old_points: list[Timed], new_points: list[Timed]) -> list[Match]:

@@ -13,7 +13,7 @@ from orchestrator.analysis.curves import numbers, split, start_numbers, succeede
 
 _IDENTITY = {"model", "model_size", "scaling"}
 """Points that differ in these are different work. Any other setting may be the very change under test."""
-_REHEARSAL_SETTINGS = ("basis", "link", "node_link")
+_REHEARSAL_SETTINGS = ("basis", "link", "node_link", "gpu_type")
 
 Side = Literal["before", "after"]
 
@@ -34,6 +34,7 @@ class Timed:
     failures: int = 0
     """Trials that gave no throughput, beside those that did."""
     point_id: str | None = None
+    hardware: str | None = None
 
     @property
     def repeats(self) -> int:
@@ -48,12 +49,13 @@ def timed_points(trials: pd.DataFrame) -> list[Timed]:
     statuses = texts(trials, "status")
     units = texts(trials, "unit")
     point_ids = texts(trials, "point_id")
+    hardware = texts(trials, "hardware")
 
     def timed(key: dict[str, Any], workers: int, nodes: int | None, rows: np.ndarray) -> Timed:
         ok_rows = rows[ok[rows]]
         if len(ok_rows) == 0:
             row = telling_failure(rows, statuses)
-            return Timed(key, workers, nodes, "failed" if row is None else statuses[row])
+            return Timed(key, workers, nodes, "failed" if row is None else statuses[row], hardware=hardware[rows[0]])
         logs = _mean_log_of_each_start(rates[ok_rows], starts[ok_rows])
         return Timed(
             key,
@@ -65,6 +67,7 @@ def timed_points(trials: pd.DataFrame) -> list[Timed]:
             unit=units[ok_rows[0]],
             failures=len(rows) - len(ok_rows),
             point_id=point_ids[ok_rows[0]],
+            hardware=hardware[ok_rows[0]],
         )
 
     points = []
@@ -109,6 +112,9 @@ class Pairing:
 
     def _partners(self, points: list[Timed], others: list[Timed]) -> list[tuple[Timed, Timed]]:
         by_place = self._by_place(others)
+        if self.rehearsal:  # Of several simulated GPUs, the one that the real run had stands beside it.
+            real_gpus = {other.hardware for other in others}
+            points = [point for point in points if point.hardware in real_gpus] or points
         return [(point, by_place[self._place(point)]) for point in points if self._place(point) in by_place]
 
     def _by_place(self, points: list[Timed]) -> dict[tuple[Any, ...], Timed]:

@@ -67,10 +67,15 @@ def uses_tf32(weight: Any) -> bool:
     """Return whether matrix products in fp32 are computed in TF32 on this weight's device."""
     if not weight.is_cuda:
         return False
-    matmul = torch.backends.cuda.matmul
-    # Reading the older flag raises once the newer has been set.
-    allowed = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
-    return bool(allowed) and has_tf32(weight.device)
+    return tf32_settings()[0] and has_tf32(weight.device)
+
+
+def tf32_settings() -> tuple[bool, bool]:
+    """Return whether torch may use TF32 for matrix products, and for convolutions."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(matmul, "fp32_precision"):  # Reading the older flags raises once the newer have been set.
+        return matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
+    return bool(matmul.allow_tf32), bool(cudnn.allow_tf32)
 
 
 def weigh(weights: list[Any], whole: Callable[[Any], Any] | None) -> Trained:

@@ -103,3 +103,12 @@ GROUP_MAKER = "_new_process_group_helper"
 def spin(cycles: int) -> None:
     """Queue a kernel that keeps the current CUDA stream busy for this many GPU clock cycles."""
     torch.cuda._sleep(cycles)
+
+
+TRITON_COMPILER = "torch._inductor.async_compile:AsyncCompile.triton"
+"""The method by which Inductor's code has each of its Triton kernels compiled."""
+
+
+def address_of(tensor: Any) -> int:
+    """Return the address of the tensor's `TensorImpl`, for native code."""
+    return int(tensor._cdata)

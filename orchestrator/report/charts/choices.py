@@ -12,12 +12,14 @@ from orchestrator.analysis.summary import Summary
 from orchestrator.quantities import duration, placed
 from orchestrator.report.charts.figure import BLUE, COLORS, GREY, INK, Figure, colors, log_axis, marks, panel
 from orchestrator.report.charts.grouping import group, scaling_of, subject
+from orchestrator.report.gpu_types import compares_gpus
 from orchestrator.report.recommendation import named
 from orchestrator.report.text import spaced
 
 _BACKEND = {"backend", "framework", "strategy"}
 _MOST_PLACES = 8
 _MOST_DOTS = 200
+_MOST_LABELS = 24
 _SECONDS_IN = {"hours": 3600, "minutes": 60, "seconds": 1}
 _FRONTIER = "frontier, with its worker count"
 _BEATEN = "another is no slower and cheaper"
@@ -82,7 +84,8 @@ def time_and_cost(summary: Summary, goal: Goal) -> Figure:
     if goal.samples:
         jobs = [advice for advice in advise(summary, goal) if advice.frontier]
     differing = labels.varying(advice.job for advice in jobs)
-    caption = "Each dot is one configuration, start-up included. Along the frontier, less time costs more."
+    what = "simulated configuration, by its GPU count" if compares_gpus(summary) else "configuration, start-up included"
+    caption = f"Each dot is one {what}. Along the frontier, less time costs more."
     draw = partial(_draw_time_and_cost, goal=goal, differing=differing, noun=summary.worker_noun)
     return Figure("time-and-cost", "Time and cost", caption, jobs, draw, most=4)
 
@@ -96,7 +99,7 @@ def _draw_time_and_cost(advice: Advice, goal: Goal, differing: set[str], noun: s
     layers = [
         marks("rule", deadline, x, color=INK, strokeDash=[4, 4]),
         marks("text", deadline, x, text="deadline", color=INK, y=-7),
-        *_dot_layers(dots, x, y),
+        *(_gpu_layers if dots[0]["gpu"] else _dot_layers)(dots, x, y),
     ]
     subtitle = labels.label(advice.job, differing | set(labels.MAIN_SETTINGS))
     if len(dots) < len(advice.configurations):
@@ -124,6 +127,7 @@ def _dots(advice: Advice, unit_s: float, noun: str) -> list[dict[str, Any]]:
             "cost": option.cost or option.worker_hours,
             "kind": _FRONTIER if id(option) in frontier else _BEATEN,
             "workers": option.workers,
+            "gpu": option.key.get("gpu_type"),
             "tip": f"{named(option, shown, noun)}: {duration(option.time_s or 0)}",
         }
         for option in [*spaced(beaten, _MOST_DOTS), *advice.frontier]
@@ -137,4 +141,15 @@ def _dot_layers(dots: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
         marks("line", frontier, x, y, color=BLUE),
         marks("point", dots, x, y, color, tips=True, filled=True, size=55, opacity=0.9),
         marks("text", spaced(frontier, 8), x, y, alt.Text("workers:Q"), dx=7, dy=-9, color=BLUE),
+    ]
+
+
+def _gpu_layers(dots: list[dict[str, Any]], x: Any, y: Any) -> list[Any]:
+    """Draw each type of GPU in a colour of its own, since the choice is among those."""
+    types = sorted({dot["gpu"] for dot in dots})
+    color = colors("gpu", types, COLORS * len(types))
+    return [
+        marks("line", [dot for dot in dots if dot["kind"] == _FRONTIER], x, y, color=GREY),
+        marks("point", dots, x, y, color, tips=True, filled=True, size=55, opacity=0.9),
+        marks("text", dots[-_MOST_LABELS:], x, y, alt.Text("workers:Q"), dx=7, dy=-9, color=INK),
     ]

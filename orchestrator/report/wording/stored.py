@@ -9,4 +9,6 @@ WARNINGS: dict[str, Wording] = {
         "share the folder."
     ),
 }
-REMARKS: dict[str, Wording] = {"remark": "{text}", "would_not_fit": "{text}", "link_between_nodes": "{text}"}
+REMARKS: dict[str, Wording] = dict.fromkeys(
+    ("remark", "would_not_fit", "link_between_nodes", "link_inside_nodes"), "{text}"
+)

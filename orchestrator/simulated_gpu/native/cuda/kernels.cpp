@@ -1,6 +1,12 @@
 // Kernel launches, and what each costs. A kernel takes time on its stream, and computes nothing.
+//
+// All take the same short time, unless prices are on: then the operator that launched them is priced as a whole.
+#include <dlfcn.h>
+
+#include <atomic>
 #include <cstring>
 #include <unordered_map>
+#include <utility>
 
 #include "simulator.h"
 
@@ -10,8 +16,19 @@ namespace {
 
 constexpr Seconds kShortestKernel = 2e-6;
 
-// Returns how long a kernel keeps the device busy. Every launch but a sleep is priced here, and so far all alike.
-Seconds price(const Kernel&) { return kShortestKernel; }
+// It is told of a launch that no priced operator made, with the file of the code that made it, if that is known.
+using StrayHandler = void (*)(const char* kernel, const char* library);
+std::atomic<StrayHandler> on_stray = nullptr;
+
+thread_local HeldLaunches* held_launches = nullptr;
+std::atomic<Seconds> computed = 0;
+
+void report_stray(const Kernel& kernel) {
+  OwnTime own_time;
+  Dl_info code = {};
+  if (kernel.function) dladdr(kernel.function, &code);
+  on_stray.load()(kernel.name, code.dli_fname ? code.dli_fname : "");
+}
 
 // The name of each kernel, by the address of the host function that launches it.
 struct Names {
@@ -37,9 +54,48 @@ thread_local Configuration configuration;
 
 }  // namespace
 
-void sim::launch(const Kernel& kernel, cudaStream_t stream) { enqueue(stream, price(kernel)); }
+namespace sim {
+
+bool is_pricing() { return on_stray != nullptr; }
+
+bool hold(cudaStream_t stream) {
+  if (!held_launches) return false;
+  held_launches->count++;
+  held_launches->stream = stream;
+  return true;
+}
+
+void compute(cudaStream_t stream, Seconds duration) {
+  if (!simulated_gpu_is_capturing()) computed += duration;
+  enqueue(stream, duration);
+}
+
+void launch(const Kernel& kernel, cudaStream_t stream) {
+  if (hold(stream)) return;
+  if (is_pricing()) report_stray(kernel);
+  compute(stream, kShortestKernel);
+}
+
+}  // namespace sim
 
 extern "C" {
+
+void simulated_gpu_start_pricing(StrayHandler handler) { on_stray = handler; }
+
+HeldLaunches* simulated_gpu_hold_launches(HeldLaunches* held) { return std::exchange(held_launches, held); }
+
+void simulated_gpu_queue(cudaStream_t stream, double device_s, double host_s) {
+  pass(host_s);
+  compute(stream, device_s);
+}
+
+// Gives the time, and then for how long so far the host has waited, the device has computed, and it or a link was busy.
+void simulated_gpu_totals(double* totals) {
+  totals[0] = now();
+  totals[1] = waited_seconds();
+  totals[2] = computed;
+  totals[3] = queued_seconds(index_of(current_ordinal()));
+}
 
 void simulated_gpu_launch(const char* name, cudaStream_t stream) { launch({name}, stream); }
 
@@ -48,9 +104,11 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3, void** argum
   const char* name = name_of(function);
   if (strstr(name, "spin_kernel")) {  // This is torch.cuda._sleep, whose argument counts cycles.
     int64_t cycles = *static_cast<int64_t*>(arguments[0]);
-    enqueue(stream, cycles / (machine().clock_mhz * 1e6));
+    Seconds duration = cycles / (machine().clock_mhz * 1e6);
+    // On a side stream, it stands for a rehearsed collective.
+    stream ? enqueue(stream, duration) : compute(stream, duration);
   } else {
-    launch({name, {grid.x, grid.y, grid.z}}, stream);
+    launch({name, {grid.x, grid.y, grid.z}, 1, function}, stream);
   }
   return cudaSuccess;
 }

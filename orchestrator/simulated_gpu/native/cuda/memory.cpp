@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 
@@ -14,12 +15,12 @@ using namespace sim;
 
 namespace {
 
-// Roughly what a context with torch's kernels takes.
-constexpr size_t kContextBytes = size_t{500} << 20;
 constexpr size_t kPageBytes = 2 << 20;
 constexpr Seconds kCopyLatency = 2e-6;
 // The driver takes an upload of pageable memory up to this size into a buffer of its own, and returns at once.
 constexpr size_t kMaxBufferedBytes = 64 << 10;
+// The driver stages pageable memory through that buffer, at about the rate of one core's memcpy.
+constexpr double kPageableBytesPerS = 10e9;
 
 struct Region {
   cudaMemoryType type = cudaMemoryTypeUnregistered;
@@ -39,7 +40,7 @@ Memory& memory() { return the<Memory>(); }
 bool take(int ordinal, size_t bytes) {
   Lock lock(memory().mutex);
   size_t& allocated = memory().allocated[index_of(ordinal)];
-  if (bytes > machine().memory_bytes - kContextBytes - allocated) return false;
+  if (bytes > machine().memory_bytes - machine().context_bytes - allocated) return false;
   allocated += bytes;
   return true;
 }
@@ -90,8 +91,16 @@ Seconds copy_seconds(const Region& to, const Region& from, size_t bytes) {
   if (to.type == cudaMemoryTypeDevice && from.type == cudaMemoryTypeDevice) {
     // Inside one GPU each byte is both read and written.
     bytes_per_s = to.ordinal == from.ordinal ? machine().memory_bytes_per_s / 2 : machine().link_bytes_per_s;
+  } else if (is_pricing() && (to.type == cudaMemoryTypeUnregistered || from.type == cudaMemoryTypeUnregistered)) {
+    bytes_per_s = std::min(bytes_per_s, kPageableBytesPerS);
   }
   return kCopyLatency + bytes / bytes_per_s;
+}
+
+// Queues a copy. One inside a GPU is part of its operator's work, if that is being priced.
+void queue_copy(const Region& to, const Region& from, size_t bytes, cudaStream_t stream) {
+  bool inside = to.type == cudaMemoryTypeDevice && from.type == cudaMemoryTypeDevice && to.ordinal == from.ordinal;
+  if (!inside || !hold(stream)) compute(stream, copy_seconds(to, from, bytes));
 }
 
 // A piece of device memory that the driver hands out apart from any address.
@@ -104,7 +113,7 @@ struct Physical {
 
 size_t sim::used_bytes(int index) {
   Lock lock(memory().mutex);
-  return memory().allocated[index] + (has_context(index) ? kContextBytes : 0);
+  return memory().allocated[index] + (has_context(index) ? machine().context_bytes : 0);
 }
 
 extern "C" {
@@ -176,9 +185,10 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, size_t bytes,
   Region from = region_around(source);
   bool to_pageable = to.type == cudaMemoryTypeUnregistered;
   bool from_pageable = from.type == cudaMemoryTypeUnregistered;
-  enqueue(stream, copy_seconds(to, from, bytes));
+  queue_copy(to, from, bytes, stream);
 
   if (!simulated_gpu_is_capturing()) {
+    OwnTime own_time;
     if (bytes <= kMaxRealBytes) {
       memmove(destination, source, bytes);
     } else if (to_pageable) {
@@ -202,7 +212,7 @@ cudaError_t cudaMemcpyPeerAsync(void* destination, int, const void* source, int,
 cudaError_t cudaMemcpy2DAsync(void* destination, size_t destination_pitch, const void* source, size_t source_pitch,
                               size_t width, size_t rows, cudaMemcpyKind, cudaStream_t stream) {
   START_OR_RETURN();
-  enqueue(stream, copy_seconds(region_around(destination), region_around(source), width * rows));
+  queue_copy(region_around(destination), region_around(source), width * rows, stream);
   if (width * rows > kMaxRealBytes || simulated_gpu_is_capturing()) return cudaSuccess;
   for (size_t row = 0; row < rows; row++) {
     memmove(static_cast<char*>(destination) + row * destination_pitch,
@@ -213,7 +223,7 @@ cudaError_t cudaMemcpy2DAsync(void* destination, size_t destination_pitch, const
 
 cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t stream) {
   START_OR_RETURN();
-  enqueue(stream, kCopyLatency + bytes / machine().memory_bytes_per_s);
+  if (!hold(stream)) compute(stream, kCopyLatency + bytes / machine().memory_bytes_per_s);
   if (bytes <= kMaxRealBytes && !simulated_gpu_is_capturing()) memset(address, value, bytes);
   return cudaSuccess;
 }

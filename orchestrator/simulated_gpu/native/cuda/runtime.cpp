@@ -30,7 +30,7 @@ Machine read_machine() {
   const char* description = getenv("ORCHESTRATOR_SIMULATED_GPU_DESCRIPTION");
   std::istringstream fields(description ? description : "");
   fields >> gpu.count >> gpu.major >> gpu.minor >> gpu.multiprocessors >> gpu.threads_per_multiprocessor;
-  fields >> gpu.shared_memory_kib >> gpu.clock_mhz >> gpu.memory_bytes;
+  fields >> gpu.shared_memory_kib >> gpu.clock_mhz >> gpu.memory_bytes >> gpu.context_bytes;
   fields >> gpu.memory_bytes_per_s >> gpu.host_bytes_per_s >> gpu.link_bytes_per_s;
   std::getline(fields >> std::ws, gpu.name);
   return gpu;

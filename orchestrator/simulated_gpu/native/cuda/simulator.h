@@ -30,6 +30,7 @@ struct Machine {
   int shared_memory_kib = 0;
   int clock_mhz = 0;
   size_t memory_bytes = 0;
+  size_t context_bytes = 0;
   double memory_bytes_per_s = 0;
   double host_bytes_per_s = 0;
   double link_bytes_per_s = 0;
@@ -52,16 +53,26 @@ bool has_context(int index);
 #define START_OR_RETURN() \
   if (cudaError_t error = sim::start()) return error
 
-// streams.cpp
+// clock.cpp
 
 Seconds now();
+// Has the host wait for the device.
 void sleep_until(Seconds moment);
+// Adds to the simulated time, without waiting.
+void pass(Seconds duration);
+// Returns how long the host has waited for the device so far.
+Seconds waited_seconds();
+
+// streams.cpp
+
 // Returns when work that is queued now would begin.
 Seconds ready_at(cudaStream_t stream);
 // Queues work that takes so long, and begins no sooner than `not_before`.
 void enqueue(cudaStream_t stream, Seconds duration, Seconds not_before = 0);
 // Returns how long this process has kept the GPU of this index busy so far.
 Seconds busy_seconds(int index);
+// Returns the same, with the work that is still queued.
+Seconds queued_seconds(int index);
 
 // kernels.cpp
 
@@ -72,8 +83,15 @@ struct Kernel {
   uint64_t shape[3] = {1, 1, 1};
   // How many products a batched one holds.
   uint64_t batch = 1;
+  // The host function that launched it, which tells whose code it is.
+  const void* function = nullptr;
 };
 void launch(const Kernel& kernel, cudaStream_t stream);
+// Queues the device's own work, as opposed to a link's.
+void compute(cudaStream_t stream, Seconds duration);
+// Counts a launch for the operator that is being priced, or returns false if there is none.
+bool hold(cudaStream_t stream);
+bool is_pricing();
 
 // memory.cpp
 

@@ -1,6 +1,4 @@
 // Streams, events and CUDA graphs: the device's timeline, and the host's waits for it.
-#include <time.h>
-
 #include <algorithm>
 #include <atomic>
 #include <deque>
@@ -42,8 +40,6 @@ namespace {
 
 // The driver holds about so many launches. One more blocks the host, which cannot run ahead without limit.
 constexpr size_t kQueueDepth = 1024;
-// A sleep ends late by up to this, so the end of a wait is spun.
-constexpr Seconds kOversleep = 150e-6;
 
 // The time that a GPU has been given work for, counted once where streams overlap.
 struct Load {
@@ -88,20 +84,6 @@ CUevent_st snapshot(cudaEvent_t event) {
 
 namespace sim {
 
-Seconds now() {
-  timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
-// Real CUDA spins for the whole wait. We sleep, since simulated ranks often outnumber the cores.
-void sleep_until(Seconds moment) {
-  Seconds asleep = moment - now() - kOversleep;
-  if (asleep > 0) std::this_thread::sleep_for(std::chrono::duration<double>(asleep));
-  while (now() < moment) {
-  }
-}
-
 Seconds ready_at(cudaStream_t handle) {
   Lock lock(timeline().mutex);
   return std::max(now(), resolve(handle).free_at);
@@ -137,6 +119,11 @@ Seconds busy_seconds(int index) {
   const Load& load = timeline().loads[index];
   Seconds still_queued = std::max(0.0, load.until - now());
   return load.total - still_queued;
+}
+
+Seconds queued_seconds(int index) {
+  Lock lock(timeline().mutex);
+  return timeline().loads[index].total;
 }
 
 }  // namespace sim
@@ -205,7 +192,7 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
   START_OR_RETURN();
   Seconds due = ready_at(stream);
   std::thread([=] {
-    sleep_until(due);
+    while (now() < due) std::this_thread::sleep_for(std::chrono::microseconds(50));  // The host is not waiting.
     function(argument);
   }).detach();
   return cudaSuccess;
@@ -327,7 +314,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   START_OR_RETURN();
-  enqueue(stream, executable->duration);
+  compute(stream, executable->duration);
   return cudaSuccess;
 }
 }

@@ -1,6 +1,4 @@
 // Puts our kernel in front of each of torch's CUDA kernels. This library is loaded when CUDA starts.
-#include <torch/library.h>
-
 #include <set>
 
 #include "operators.h"
@@ -13,8 +11,7 @@ constexpr auto kCuda = c10::DispatchKey::CUDA;
 // These compute no element.
 const std::set<std::string> kLeftAlone = {
     "aten::empty",     "aten::empty_strided",       "aten::resize_",           "aten::set_",
-    "aten::is_set_to", "aten::_local_scalar_dense", "aten::_fused_sdp_choice", "aten::_efficientzerotensor",
-    "aten::record_stream",
+    "aten::is_set_to", "aten::record_stream",       "aten::_fused_sdp_choice", "aten::_efficientzerotensor",
 };
 
 // Their CUDA kernels read the size of their result from the device, where nothing has computed it.
@@ -54,16 +51,20 @@ bool needs_values(const c10::OperatorHandle& op) {
   return op.hasKernelForDispatchKey(kCuda) && !kLeftAlone.count(name) && !is_view(op.schema());
 }
 
-Operator torchs_cuda_kernel(const c10::OperatorHandle& op) {
-  auto kernel = std::make_shared<c10::SafeKernelFunction>(op.getComputedKernelForDispatchKey(kCuda));
-  return [op, kernel](Values stack) {
-    kernel->callBoxed(op, c10::DispatchKeySet(kCuda), &stack);
-    return stack;
-  };
+Operator with_values(const c10::OperatorHandle& op, Operator on_device) {
+  Operator kernel = priced(op, on_device);
+  return [op, kernel](const Values& arguments) { return run_with_values(op, kernel, arguments); };
 }
 
-Operator with_values(const c10::OperatorHandle& op, Operator on_device) {
-  return [op, on_device](const Values& arguments) { return run_with_values(op, on_device, arguments); };
+// Returns the kernel of `item()`, by which the host reads one element.
+Operator reading(const c10::OperatorHandle& op) {
+  return [op, kernel = present_kernel(op, kCuda)](const Values& arguments) {
+    {
+      OwnTime own_time;
+      notice_reading(op, arguments);
+    }
+    return kernel(arguments);
+  };
 }
 
 // Returns our kernel for an operator, or none if torch's is to stay.
@@ -72,18 +73,17 @@ Operator kernel_for(const c10::OperatorHandle& op, const std::map<std::string, O
   if (replacement != cudnn.end()) {
     // Without a CPU kernel of its own, batch norm gets its values from the operator that it calls.
     bool delegates = replacement->first.find("batch_norm") != std::string::npos;
-    return delegates ? replacement->second : with_values(op, replacement->second);
+    return delegates ? priced(op, replacement->second, /*whole=*/true) : with_values(op, replacement->second);
   }
   if (!needs_values(op)) return nullptr;
+  if (op.schema().name() == "aten::_local_scalar_dense") return reading(op);
   if (kSizedByValues.count(op.schema().name())) {
-    return [op](const Values& arguments) { return run_on_cpu_alone(op, arguments); };
+    return priced(op, [op](const Values& arguments) { return run_on_cpu_alone(op, arguments); });
   }
-  return with_values(op, torchs_cuda_kernel(op));
+  return with_values(op, present_kernel(op, kCuda));
 }
 
 bool register_kernels() {
-  IgnoreWarnings ignore;  // Torch warns of each kernel that is overridden.
-  c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
   // Destroying a library would take its kernels back.
   auto library = new torch::Library(torch::Library::IMPL, "aten", kCuda, __FILE__, __LINE__);
   std::map<std::string, Operator> cudnn = cudnn_operators();
@@ -93,9 +93,7 @@ bool register_kernels() {
     std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
     if (!op || name.getNamespace() != "aten") continue;
     Operator kernel = kernel_for(*op, cudnn);
-    if (!kernel) continue;
-    auto function = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(kernel));
-    library->impl(c10::toString(name).c_str(), std::move(function));
+    if (kernel) override_kernel(*library, *op, kernel);
   }
   return true;
 }
@@ -103,4 +101,20 @@ bool register_kernels() {
 [[maybe_unused]] const bool registered = register_kernels();
 
 }  // namespace
+
+Operator present_kernel(const c10::OperatorHandle& op, c10::DispatchKey key) {
+  auto kernel = std::make_shared<c10::SafeKernelFunction>(op.getComputedKernelForDispatchKey(key));
+  return [op, key, kernel](Values stack) {
+    kernel->callBoxed(op, c10::DispatchKeySet(key), &stack);
+    return stack;
+  };
+}
+
+void override_kernel(torch::Library& library, const c10::OperatorHandle& op, Operator kernel) {
+  IgnoreWarnings ignore;  // Torch warns of each kernel that is overridden.
+  c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
+  auto function = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(kernel));
+  library.impl(c10::toString(op.operator_name()).c_str(), std::move(function));
+}
+
 }  // namespace sim

@@ -17,6 +17,8 @@ namespace {
 // and booleans are indices, masks and pickled objects, which steer more, and are real up to kMaxRealBytes.
 constexpr int64_t kMaxRealFloats = 1 << 14;
 
+}  // namespace
+
 bool is_small(const at::Tensor& tensor) {
   bool is_plain = tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
                   !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
@@ -25,7 +27,6 @@ bool is_small(const at::Tensor& tensor) {
   return tensor.numel() * tensor.element_size() <= static_cast<int64_t>(kMaxRealBytes);
 }
 
-// Returns the tensors in a value, which may be one, a list, or neither. Undefined ones keep their places.
 std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
   if (value.isTensor()) return {value.toTensor()};
   std::vector<at::Tensor> tensors;
@@ -46,6 +47,8 @@ bool all_small(const Values& values) {
 }
 
 bool is_written(const c10::Argument& argument) { return argument.alias_info() && argument.alias_info()->isWrite(); }
+
+namespace {
 
 // While this lives, our own work on the CPU is hidden from autograd, autocast, dispatch modes and the profiler.
 class Unobserved {
@@ -133,7 +136,8 @@ void store(const c10::IValue& computed, const c10::IValue& held) {
   }
 }
 
-void compute(const c10::OperatorHandle& op, const Values& cpu_arguments, const Values& arguments, Values& results) {
+// Returns false if the CPU could not compute it.
+bool compute(const c10::OperatorHandle& op, const Values& cpu_arguments, const Values& arguments, Values& results) {
   std::optional<SeededAsDevice> seeded;
   if (op.hasTag(at::Tag::nondeterministic_seeded)) seeded.emplace(arguments);
   Values cpu_results;
@@ -141,7 +145,7 @@ void compute(const c10::OperatorHandle& op, const Values& cpu_arguments, const V
     cpu_results = call_cpu_kernel(op, cpu_arguments);
   } catch (const std::exception&) {
     // The CUDA kernel took these arguments. So the CPU lacks a type, or objects to a value that was never computed.
-    return;
+    return false;
   }
   const c10::FunctionSchema& schema = op.schema();
   for (size_t position = 0; position < arguments.size(); position++) {
@@ -151,6 +155,7 @@ void compute(const c10::OperatorHandle& op, const Values& cpu_arguments, const V
     if (results[position].isBool()) results[position] = cpu_results[position];  // As that of torch.equal.
     if (!is_written(schema.returns()[position])) store(cpu_results[position], results[position]);
   }
+  return true;
 }
 
 // A new tensor holds what the allocator's last one left. Zero is a finite loss, a valid index and a lowered flag.
@@ -166,29 +171,45 @@ void clear_small_results(const c10::FunctionSchema& schema, const Values& result
 
 }  // namespace
 
-Values run_with_values(const c10::OperatorHandle& op, const Operator& on_device, const Values& arguments) {
-  if (simulated_gpu_is_capturing()) return on_device(arguments);
+void fill_unobserved(const at::Tensor& tensor, bool value) {
+  Unobserved unobserved;
+  if (tensor.numel()) host_view(tensor).fill_(value);
+}
 
-  bool computable = has_cpu_kernel(op) && all_small(arguments);
+Values run_with_values(const c10::OperatorHandle& op, const Operator& on_device, const Values& arguments) {
+  bool runs_now = !simulated_gpu_is_capturing();
+  bool computable = runs_now && has_cpu_kernel(op) && all_small(arguments);
   Values cpu_arguments;
-  if (computable) cpu_arguments = arguments_for_cpu(op.schema(), arguments);
+  {
+    OwnTime own_time;
+    notice_reading(op, arguments);
+    if (computable) cpu_arguments = arguments_for_cpu(op.schema(), arguments);
+  }
 
   Values results = on_device(arguments);
 
+  OwnTime own_time;
   Unobserved unobserved;
-  clear_small_results(op.schema(), results);
-  if (computable && all_small(results)) compute(op, cpu_arguments, arguments, results);
+  if (runs_now) clear_small_results(op.schema(), results);
+  bool computed = computable && all_small(results) && compute(op, cpu_arguments, arguments, results);
+  follow(op, arguments, results, computed);
+  cpu_arguments.clear();
   return results;
 }
 
 Values run_on_cpu_alone(const c10::OperatorHandle& op, const Values& arguments) {
+  notice_reading(op, arguments);
   const at::Tensor& input = arguments[0].toTensor();
   c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(input.device().index());
   simulated_gpu_launch(op.schema().name().c_str(), stream);
   stream.synchronize();  // As the CUDA kernel does, to learn the size of its result.
 
   Unobserved unobserved;
-  Values results = call_cpu_kernel(op, arguments_for_cpu(op.schema(), arguments));
+  Values results;
+  {
+    OwnTime own_time;
+    results = call_cpu_kernel(op, arguments_for_cpu(op.schema(), arguments));
+  }
   for (c10::IValue& result : results) {
     const at::Tensor& tensor = result.toTensor();
     bool was_widened = tensor.is_floating_point();
@@ -198,6 +219,7 @@ Values run_on_cpu_alone(const c10::OperatorHandle& op, const Values& arguments) 
     const at::Tensor& computed = results[0].toTensor();
     results[0] = arguments.back().toTensor().resize_(computed.sizes()).copy_(computed);
   }
+  follow(op, arguments, results, /*computed=*/true);
   return results;
 }
 

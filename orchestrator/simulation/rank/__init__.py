@@ -1,0 +1,1 @@
+"""What a trial on a priced GPU puts into its training process. It imports torch."""
