@@ -125,6 +125,8 @@ def fitted(steps, chosen, start):
                 own = constants["gpus"][alike]
                 if share not in own["timed"]:
                     own |= {share: constants["gpus"][gpu_type][share], "timed": sorted([*own["timed"], share])}
+    for gpu_type in gpu_types:
+        constants["gpus"][gpu_type]["timed"].append("steps")
     return constants
 
 
@@ -162,7 +164,7 @@ def with_errors(constants, steps, chosen, misses):
 def coverage(steps, constants):
     """Return for each row whether the interval that the product would give holds the real step."""
     is_timed = [
-        ("memory" if share == "lanes" else share) in constants["gpus"][gpu]["timed"]
+        {"memory" if share == "lanes" else share, "steps"} <= set(constants["gpus"][gpu]["timed"])
         for gpu, share in zip(steps.kernels.gpu, steps.kernels.share, strict=True)
     ]
     errors = np.where(steps.convolves, constants["errors"]["convolution"], constants["errors"]["other"])

@@ -180,7 +180,7 @@ class _Loop:
         stored = sum(row["point_id"] in point_ids for row in self.store.rows.values())
         if stored:
             self.progress.say(Note("progress.resuming", trials=stored))
-        if self.sweep.script and not any(profile_s(self.sweep, point) for point in points):
+        if self.sweep.script and not any(point.priced_gpu or profile_s(self.sweep, point) for point in points):
             self.progress.say(Note("progress.not_profiled"))
         self.progress.expect(max(0, fewest - stored), within_s=self.dispatcher.left_s())
         return stored

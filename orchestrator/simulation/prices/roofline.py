@@ -100,7 +100,8 @@ class Roofline:
     def error(self, price: Price) -> float:
         """Return the standard deviation of the logarithm of a step's device time, if it were all spent on such calls.
 
-        It is that of steps which were left out of the fit, and larger where nothing was timed on this GPU.
+        It is that of steps which were left out of the fit, and larger unless both whole steps and this unit were timed on
+        this GPU.
         """
         if price.unpriced:
             return UNPRICED_ERROR
@@ -108,7 +109,7 @@ class Roofline:
         errors = self.constants["errors"]
         timed = self.constants["gpus"][self.gpu_type]["timed"]
         share = "memory" if unit == "lanes" else share_of(unit)
-        is_timed = share in timed and unit not in ("fp8", "fp64", "tf32")
+        is_timed = {share, "steps"} <= set(timed) and unit not in ("fp8", "fp64", "tf32")
         return math.hypot(errors["convolution" if price.convolves else "other"], 0 if is_timed else errors["assumed"])
 
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <memory>
+#include <atomic>
 
 #include "operators.h"
 
@@ -19,11 +19,14 @@ constexpr std::pair<const char*, const char*> kInitialisers[] = {
     {"aten::clamp_", ""},   {"aten::copy_", ""},
 };
 
+// Once there, the kernels stay: torch's Python dispatcher remembers which exist, and would crash without them.
 torch::Library* hollow_kernels = nullptr;
+std::atomic<bool> is_hollowing = false;
 
 Operator skipping_hollow(const c10::OperatorHandle& op) {
   bool copies = op.schema().name() == "aten::copy_";
   return [copies, kernel = present_kernel(op, c10::DispatchKey::CPU)](const Values& arguments) {
+    if (!is_hollowing) return kernel(arguments);
     const at::Tensor& target = arguments[0].toTensor();
     bool fills_storage = target.has_storage() && target.nbytes() >= target.storage().nbytes();
     if (copies && fills_storage && is_unknown(arguments[1].toTensor())) mark_unknown(target);
@@ -52,12 +55,13 @@ void simulated_gpu_make_hollow(c10::TensorImpl* weight) {
     }
   }
   at::Tensor tensor(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(weight));
+  is_hollowing = true;
   mark_unknown(tensor);
   release_pages(tensor.storage());
 }
 
-// Gives the CPU its own kernels back, since what a step computes there takes real time.
-void simulated_gpu_end_hollowing() { delete std::exchange(hollow_kernels, nullptr); }
+// Has the CPU compute again, since what a step computes there takes real time.
+void simulated_gpu_end_hollowing() { is_hollowing = false; }
 }
 
 }  // namespace sim
