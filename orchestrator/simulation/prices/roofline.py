@@ -100,8 +100,8 @@ class Roofline:
     def error(self, price: Price) -> float:
         """Return the standard deviation of the logarithm of a step's device time, if it were all spent on such calls.
 
-        It is that of steps which were left out of the fit, and larger unless both whole steps and this unit were timed on
-        this GPU.
+        It is that of steps which were left out of the fit. It is larger unless both whole steps and this unit were
+        timed on this GPU.
         """
         if price.unpriced:
             return UNPRICED_ERROR
