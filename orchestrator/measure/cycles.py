@@ -5,6 +5,9 @@ from itertools import pairwise
 
 from orchestrator.spec.report import Step
 
+RARE_GENERATION = 20
+"""Generation that has not come again after this many times its length is a small part of the run, or the set-up."""
+
 
 def partial_cycles(steps: Sequence[Step], paused: Collection[int] = ()) -> set[int]:
     """Return the indices of the steps to leave out, so that the rest are whole cycles.

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
+from orchestrator.measure.cycles import RARE_GENERATION
 from orchestrator.measure.instrument import TRAIN, Instrument, Steps, Window
 from orchestrator.measure.transport import name_transport
 from orchestrator.measure.usage import Usage
@@ -24,7 +25,6 @@ SURPRISE = 2  # So was one whose steps differ by this factor from those just bef
 MAX_WINDOWS = 3
 SLOW_START_S, SLOW_START_WINDOWS = 10, 5  # A start that takes longer than both is not paid again for each repeat.
 MIN_CYCLES, LONGEST_WINDOW_S = 3, 20.0
-RARE_GENERATION = 20  # Generation that has not come again after this many times its length is a small part of the run.
 CYCLE_PATIENCE_S, CYCLE_PATIENCE_TIMES = 60, 4  # A long one is waited for no longer than both together.
 
 # Replicas drift apart without gradient sync, so those windows come last.

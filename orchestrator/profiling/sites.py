@@ -8,6 +8,7 @@ from statistics import fmean
 from orchestrator.measure.pauses import MOST_PAUSES
 from orchestrator.profiling.anatomy import Anatomy, lines_of
 from orchestrator.profiling.recurrence import Weights
+from orchestrator.profiling.stacks import INTERVAL_S
 from orchestrator.profiling.timeline import JointStep, Timeline
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.line_count import leading_to
@@ -52,10 +53,12 @@ def _lines(anatomy: Anatomy, timeline: Timeline, weights: Mapping[Kind, Weights]
             samples_s[place, kind].append(0 if kind in weights else seconds)
     usual_lines = {key: sum(times_s) / len(timeline.plain) for key, times_s in samples_s.items()}
 
+    # Where steps are shorter than a sample or two, every line is seen in few of them, for a whole sample.
+    long_s = max((timeline.usual_s + timeline.generation_s) / 2, 3 * INTERVAL_S)
     lines: Lines = defaultdict(float)
     for (place, kind), times_s in samples_s.items():
         # Long work in few steps is a pause, though it was too short for its steps to be left out.
-        rare = len(times_s) < MOST_PAUSES * len(timeline.plain) and fmean(times_s) > timeline.usual_s / 2
+        rare = len(times_s) < MOST_PAUSES * len(timeline.plain) and fmean(times_s) > long_s
         lines[place, "pause" if rare and kind == "compute" else kind] += usual_lines[place, kind]
     for index in set().union(*weights.values()):
         step = timeline.steps[index].ranks[anatomy.last_rank(timeline.steps[index])]

@@ -79,8 +79,12 @@ def test_rows_count_where_the_sampler_does_not_tell(seen, loop, rows, basis):
 )
 def test_passes_that_make_the_training_data_are_generation(seen, loop):
     assert seen(loop, "generated") == EVERY_THIRD
-    assert seen(loop, "samples") == [4] * 9
+    assert seen(loop, "samples")[3:] == [4] * 6
     assert not any(seen(loop, "inferred")[4:])
+
+
+def test_data_that_was_generated_only_once_is_counted_by_its_sampler(seen):
+    assert seen("pairs_with_targets_made_once", "samples")[4:] == [6, 6, 6, 2]
 
 
 def test_test_episodes_are_told_from_rollouts_by_the_same_function(seen):

@@ -79,3 +79,9 @@ def test_generation_is_part_of_the_step_and_is_not_added_to_it_again(count, epoc
         step.generation_s = 0.8
     row, _ = price([rank])
     assert (row.step_time_s, row.recurring_s, row.uneven) == (pytest.approx(STEP_S + 0.1), pytest.approx(0), False)
+
+
+def test_a_line_that_few_short_steps_have_a_sample_of_is_no_pause():
+    steps = [ProfiledStep(0.002, lines={(WORK, "compute"): 0.008} if n % 4 == 0 else {}) for n in range(200)]
+    _, sites = price([RankProfile(steps, source={WORK: "work()"})])
+    assert [site.kind for site in sites if site.time_s] == ["compute"]

@@ -1,5 +1,6 @@
 """Tells generation, in which a model makes its own training data, from validation. Both run without gradients."""
 
+import math
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 
 from orchestrator.hooks import events
 from orchestrator.hooks.torch import fingerprints
+from orchestrator.measure.cycles import RARE_GENERATION
 from orchestrator.trial.frames import current_stack
 
 MOST_ROWS = 1_000_000
@@ -57,8 +59,10 @@ class Generation:
     """
 
     def __init__(self) -> None:
-        self.models: set[Hashable] = set()
+        self._models: set[Hashable] = set()
         """Those that have generated."""
+        self._holds_until = 0.0
+        """Until when the program is taken to generate: for ever, once it has done so a second time."""
         self._places: dict[Hashable, list[int]] = {}
         """Where the program generates. Until a place has had other inputs, those of its first time."""
         self._traces: dict[tuple[Hashable, Hashable], _Trace] = {}
@@ -70,6 +74,11 @@ class Generation:
         self._in_eval_mode = False
         self._seconds = 0.0
         self._tracing: _Trace | None = None
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the program keeps generating what it trains on, as far as can be told yet."""
+        return time.perf_counter() < self._holds_until
 
     @property
     def traces_pass(self) -> bool:
@@ -84,7 +93,7 @@ class Generation:
             if self._in_eval_mode or not seen.evaluating:
                 return True
             self._end(seen.began)
-        if not self._before_first_step and seen.model not in self.models:
+        if not self._before_first_step and seen.model not in self._models:
             return False
 
         place = hash(tuple((frame.f_code.co_filename, frame.f_lineno) for frame in current_stack()))
@@ -121,7 +130,8 @@ class Generation:
             del self._places[place]
             self._tries[place] = MOST_TRIES
         if self._repeated and not self._places:
-            self.models.clear()
+            self._models.clear()
+            self._holds_until = 0.0
         self._repeated.clear()
         if not self._traces:
             return
@@ -129,9 +139,11 @@ class Generation:
         for (model, place), trace in self._traces.items():
             reads_training_data = trace.fetches != fetches and trace.source == source
             if not reads_training_data and self._made(trace, origins):
-                self.models.add(model)
+                seconds = max(other.ended for other in self._traces.values()) - trace.began
+                self._holds_until = math.inf if self._models else time.perf_counter() + RARE_GENERATION * seconds
+                self._models.add(model)
                 self._places[place] = trace.inputs
-                self._seconds += max(other.ended for other in self._traces.values()) - trace.began
+                self._seconds += seconds
                 self._traces.clear()
                 events.emit(events.GenerationBegan(trace.began, late=True))
                 return
@@ -145,8 +157,9 @@ class Generation:
         self._traces.clear()
         self._before_first_step = False
 
-    def take_seconds(self) -> float:
-        """Return the time spent generating since the last call."""
+    def end_step(self) -> float:
+        """Return the time that the step spent generating."""
+        self.backward()  # Not every loop's backward passes are seen.
         seconds, self._seconds = self._seconds, 0.0
         return seconds
 
@@ -174,6 +187,7 @@ class Generation:
 
     def _begin(self, began: float, late: bool) -> None:
         self._began = began
+        self._holds_until = math.inf
         events.emit(events.GenerationBegan(began, late))
 
     def _end(self, now: float) -> None:

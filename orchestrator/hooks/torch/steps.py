@@ -319,8 +319,8 @@ class TorchObserver:
 
     def _announce_steps(self, steps: int) -> None:
         self._steps += steps
-        count = self.counter.take(generates=bool(self._generation.models))
-        events.emit(events.Stepped(count, steps, self._generation.take_seconds()))
+        count = self.counter.take(generates=self._generation.goes_on)
+        events.emit(events.Stepped(count, steps, self._generation.end_step()))
 
     def _step_marked(self, _samples: int) -> None:
         self._marked_steps += 1

@@ -6,6 +6,7 @@ Each runs in a forked process under the hooks alone. What the hooks saw is print
 import itertools
 import json
 import multiprocessing
+import time
 import traceback
 
 import torch
@@ -245,6 +246,18 @@ def completions_of_prompts():
             ids = torch.cat([ids, newest], 1)
         for part in ids.chunk(3):
             learn(part, network=language_model)
+
+
+@loop
+def pairs_with_targets_made_once():
+    with torch.no_grad():
+        began = time.perf_counter()
+        for batch in vectors.split(2):
+            model(batch)
+    set_up_s = time.perf_counter() - began
+    for batch in two_epochs(DataLoader(vectors, 6)):
+        learn(pairs_of(batch))
+        time.sleep(6 * set_up_s)
 
 
 @loop
