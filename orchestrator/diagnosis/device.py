@@ -42,7 +42,8 @@ def _traced_curve(curve: Curve, by_point: dict[str, list[Site]]) -> Curve:
 
 
 def _traced_point(point: CurvePoint, traced: Sequence[Site], step_s: float) -> CurvePoint:
-    idle_s = {cause: sum(site.saves_s for site in traced if site.kind == cause) for cause in _CAUSES}
+    # The trace was scaled to the first trial's step, and later ones may have been quicker.
+    idle_s = {cause: min(step_s, sum(site.saves_s for site in traced if site.kind == cause)) for cause in _CAUSES}
     causes = sorted(
         (cause for cause in _CAUSES if idle_s[cause] > LEAST_IDLE * step_s), key=lambda cause: -idle_s[cause]
     )

@@ -96,7 +96,8 @@ def sites(point: CurvePoint, falls_short: bool) -> Iterator[Line]:
 
 def site_lines(site: Site, depth: int = 1) -> Iterator[Line]:
     """Yield the lines for one site: its place and cost, its code, and its fix."""
-    cost = f" ({site_cost(site)})" if site.saves_s else ""
+    says_its_cost = site.source == "trace"
+    cost = f" ({site_cost(site)})" if site.saves_s and not says_its_cost else ""
     yield Line(plain(f"{site.place} {word(site.what)}{cost}".strip()), depth=depth)
     if site.code:
         yield from _code([site.code], depth + 1)

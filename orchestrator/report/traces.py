@@ -115,13 +115,15 @@ def _subject(answer: TraceAnswer) -> str:
 
 def _conclusion(answer: TraceAnswer) -> str:
     if answer.cause is None and answer.on_gpu:
-        return "inconclusive, since the trace does not show why the GPU idles"
+        return "inconclusive, since the trace does not show what the GPU waits for"
     if answer.cause is None:
         return "inconclusive, since the trace holds no kernels"
     if answer.cause == "compute":
         return f"the GPU computes for {answer.compute_s / answer.step_s:.0%} of the time, and no other cost stands out"
     cost = answer.costs[0]
     gain = f"up to {times(cost.most_gain)} faster without"
+    if answer.cause == "communication" and answer.ranks[0].waiting_s is None:
+        return f"the largest cost is {label(cost.cause)}, with any waiting, at {cost.share:.0%} of the time; {gain}"
     if answer.cause != "straggler":
         return f"the largest cost is {label(cost.cause)}, at {cost.share:.0%} of the time; {gain}"
     if answer.straggler is None:

@@ -22,7 +22,7 @@ from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
-from orchestrator.spec.profile import Schedule, WholeRunRow
+from orchestrator.spec.profile import Schedule
 from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.trials import profile_s
@@ -146,7 +146,7 @@ class Profiles:
         of_curve[point.id] = (point, task)
         result = self._take(point, task, repeat)
         if result.whole_run:
-            self._trace_device(point, result.whole_run)
+            self._trace_device(point, step_time_s)
 
         for other, its_task in list(of_curve.values()):
             longer = self._reaching_all(other, its_task)
@@ -213,8 +213,8 @@ class Profiles:
             self._store.log(f"{point.id}-watch", result.log)
         return result
 
-    def _trace_device(self, point: Point, watched: WholeRunRow) -> None:
-        traced = trace_device(point, watched, self._dispatcher, self._progress)
+    def _trace_device(self, point: Point, step_time_s: float) -> None:
+        traced = trace_device(point, step_time_s, self._warm_up_steps[point.id], self._dispatcher, self._progress)
         if traced:
             self._store.add_sites(point.id, traced.sites)
             if not traced.has_kernels:

@@ -74,7 +74,7 @@ class Trace:
 
 
 def matches(names: pd.Series, pattern: str) -> np.ndarray:
-    """Return for each entry of a categorical column whether the pattern occurs in it."""
+    """Return for each of these names whether the pattern occurs in it."""
     search = re.compile(pattern).search
     codes, distinct = pd.factorize(names)
     return np.array([bool(search(name)) for name in distinct], dtype=bool)[codes]

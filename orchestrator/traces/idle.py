@@ -36,8 +36,11 @@ def idle_pieces(trace: Trace, host: Host, work: pd.DataFrame, syncs: pd.DataFram
     profiling = pd.concat([trace.of_kind(Kind.OVERHEAD), python[matches(python["name"], _PROFILES)]])
     ranges = trace.of_kind(Kind.OPERATOR, Kind.LABEL)
     collective_calls = ranges[matches(ranges["name"], _CALLS_A_COLLECTIVE) & ranges["thread"].isin(threads)]
+    fetches = loads(trace, threads)
+    names_its_loader = matches(fetches["name"], "^enumerate")
     activities = [
-        (loads(trace, threads), "data", "input"),
+        (fetches[names_its_loader], "data", "input"),
+        (fetches[~names_its_loader], "data", "input"),
         (profiling, "other", None),
         (gloo(trace), "other", "communication"),
         (collective_calls, "launch", "communication"),

@@ -77,9 +77,13 @@ def _cause(ranks: Sequence[Rank], costs: Sequence[TraceCost], step_s: float) -> 
     unexplained_s = fmean(rank.cost_s("") for rank in ranks)
     if unexplained_s > max(largest_s, MUCH_UNEXPLAINED * step_s):
         return None
-    if largest_s >= FLOOR * step_s:
-        return costs[0].cause
-    return None if ranks[0].timeline.device == CPU else "compute"
+    if largest_s < FLOOR * step_s:
+        return None if ranks[0].timeline.device == CPU else "compute"
+    # Ranks that communicate for very unequal times probably wait, though that could not be shown.
+    unmatched_s = [rank.cost_s("communication") for rank in ranks if rank.waiting.intervals is None]
+    if costs[0].cause == "communication" and unmatched_s and max(unmatched_s) > 2 * min(unmatched_s):
+        return None
+    return costs[0].cause
 
 
 def _straggler(ranks: Sequence[Rank], step_s: float) -> Rank | None:

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.traces.device import Timeline
+from orchestrator.traces.events import matches
 from orchestrator.traces.intervals import Intervals
 
 _ENDS_DIFFER_S = 200e-6
 _ENDS_DIFFER = 0.1
 """Of the collective's duration, where that is more."""
+_SERIES_TRIED = 3
 _SHIFTS_TRIED = 300
 _SAMPLE = 400
 _FEWEST_TO_MOVE_A_CLOCK = 3
@@ -69,7 +71,7 @@ def find_waiting(timelines: Sequence[Timeline]) -> list[Waiting]:
 
 def _series(timeline: Timeline) -> _Series:
     collectives = timeline.collectives[["name", "detail", "start", "end"]].sort_values("end")
-    collectives = collectives[~collectives["name"].isin([name for name in set(collectives["name"]) if "PtoP" in name])]
+    collectives = collectives[~matches(collectives["name"], "^Memcpy")]  # A copy to a peer has no counterpart there.
     return {key: table[["start", "end"]] for key, table in collectives.groupby(["name", "detail"])}
 
 
@@ -77,19 +79,18 @@ def _offsets(timelines: Sequence[Timeline], series: Sequence[_Series]) -> dict[i
     """Tie each rank's clock to the first's, directly or through another rank with which it shares a process group."""
     offsets_s = {0: 0.0}
     tied = [0]
+    tried: dict[int, set[tuple[str, str]]] = defaultdict(set)
     for known in tied:
-        for rank in range(len(timelines)):
-            shared = series[known].keys() & series[rank].keys()
-            if rank in offsets_s or not shared:
-                continue
-            key = max(sorted(shared), key=lambda key: len(series[known][key]))
+        for rank in sorted(set(range(len(timelines))) - offsets_s.keys()):
+            shared = sorted(series[known].keys() & series[rank].keys() - tried[rank])
+            tried[rank].update(shared)
+            commonest = sorted(shared, key=lambda key: -len(series[known][key]))[:_SERIES_TRIED]
             by_clocks_s = timelines[rank].began_s - timelines[known].began_s
-            offset_s = _offset(series[known][key], series[rank][key], by_clocks_s)
+            fits = (_offset(series[known][key], series[rank][key], by_clocks_s) for key in commonest)
+            offset_s = next((fit for fit in fits if fit is not None), None)
             if offset_s is not None:
                 offsets_s[rank] = offsets_s[known] + offset_s
                 tied.append(rank)
-        if len(tied) > _SAMPLE // 10 and known:  # Whoever is left by now shares nothing with the others.
-            break
     return offsets_s
 
 
@@ -101,9 +102,9 @@ def _offset(ours: pd.DataFrame, theirs: pd.DataFrame, by_clocks_s: float) -> flo
     """
     our_ends, their_ends = ours["end"].to_numpy(), theirs["end"].to_numpy()
     shorter = min(len(our_ends), len(their_ends))
-    tolerance_s = float(_tolerance_s(min((table["end"] - table["start"]).mean() for table in (ours, theirs))))
+    quicker_s, slower_s = sorted((table["end"] - table["start"]).mean() for table in (ours, theirs))
     differences = our_ends[_nearest(our_ends, their_ends + by_clocks_s)] - their_ends
-    agreeing = differences[np.abs(differences - by_clocks_s) < tolerance_s]
+    agreeing = differences[np.abs(differences - by_clocks_s) < _tolerance_s(slower_s)]
     spacing_s = np.median(np.diff(our_ends)) if len(our_ends) > 1 else np.inf
     # Among collectives that follow each other closely, one is always near by chance.
     if len(agreeing) > _LEAST_MATCHED * shorter and np.median(np.abs(agreeing - by_clocks_s)) < spacing_s / 10:
@@ -119,7 +120,8 @@ def _offset(ours: pd.DataFrame, theirs: pd.DataFrame, by_clocks_s: float) -> flo
             offset_s = float(np.median(differences))
             spread_s = round(float(np.quantile(np.abs(differences - offset_s), 0.8)), 6)
             fits.append((spread_s, abs(offset_s - by_clocks_s), offset_s))
-    return min(fits)[2] if fits and min(fits)[0] < tolerance_s else None
+    # Two runs of one job also fit roughly, so moving a clock takes a closer fit than believing it.
+    return min(fits)[2] if fits and min(fits)[0] < _tolerance_s(quicker_s) else None
 
 
 def _same_collectives(tables: list[pd.DataFrame], offsets_s: list[float]) -> list[pd.DataFrame]:

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import Site
 from orchestrator.spec.stamp import Stamp
 from orchestrator.traces.clocked import with_clocked_work
-from orchestrator.traces.device import timelines_of
+from orchestrator.traces.device import Timeline, timelines_of
 from orchestrator.traces.events import Kind, read
 from orchestrator.traces.findings import HOST_CAUSES
 from orchestrator.traces.frames import Frame
 from orchestrator.traces.host import Origin
+from orchestrator.traces.intervals import Intervals
 from orchestrator.traces.ranks import Rank
 from orchestrator.traces.sites import LEAST_SHARE, kernels_by_line, site
 from orchestrator.traces.waiting import Waiting
@@ -31,7 +34,7 @@ def watched_sites(path: Path, stamps: Sequence[Stamp], step_s: float) -> tuple[l
     has_kernels = not trace.of_kind(Kind.KERNEL).empty
     found = timelines_of(trace if has_kernels else with_clocked_work(trace, stamps))
     timeline = max(found, key=lambda timeline: timeline.kernels["seconds"].sum())
-    rank = Rank(0, timeline, Waiting(0, None, 0), 0)
+    rank = Rank(0, _quicker_steps(timeline), Waiting(0, None, 0), 0)
     scale = _untraced_share(rank, step_s)
 
     sites = []
@@ -54,6 +57,17 @@ def watched_sites(path: Path, stamps: Sequence[Stamp], step_s: float) -> tuple[l
             what = Note("trace.device_time", time_s=line.time_s)
             sites.append(Site(line.file, line.line, "", 0.0, what, line.time_s, "compute", "trace"))
     return sites, has_kernels
+
+
+def _quicker_steps(timeline: Timeline) -> Timeline:
+    """Keep the quicker half of the steps. A stall in one of so few, often the tracing's own, would outweigh the rest."""
+    times_s = timeline.steps.times_s
+    if not len(times_s):
+        return timeline
+    ends = timeline.steady.starts[0] + np.cumsum(times_s)
+    kept = times_s <= np.median(times_s)
+    steady = Intervals.union((ends - times_s)[kept], ends[kept])
+    return replace(timeline, steady=steady, steps=replace(timeline.steps, times_s=times_s[kept]))
 
 
 def _untraced_share(rank: Rank, step_s: float) -> float:

@@ -87,7 +87,7 @@ def _idle_shares(point: Point, surveyed: TuningResult, dispatcher: Dispatcher, p
     """On GPUs, return the shares of a step lost to host syncs and to launches, and tell the lines that cost much."""
     watched = surveyed.whole_run
     assert watched
-    traced = trace_device(point, watched, dispatcher, progress)
+    traced = trace_device(point, watched.step_time_s, watched.settled_steps, dispatcher, progress)
     if not traced:
         return {}
     if not traced.has_kernels:

@@ -87,3 +87,13 @@ def test_files_that_state_no_rank_must_be_of_the_same_time(tmp_path):
     assert len(analyze([recorded("a.json", 0), recorded("b.json", 100)]).ranks) == 2
     with pytest.raises(InputError, match="apart"):
         analyze([recorded("a.json", 0), recorded("c.json", 60e6)])
+
+
+@pytest.mark.parametrize(("jitter_ms", "cause"), [(1, "straggler"), (200, None)])
+def test_collectives_that_end_raggedly_are_matched_or_else_inconclusive(tmp_path, jitter_ms, cause):
+    processes = data_parallel(lambda process, rank, step: process.kernel((10 + 50 * rank) * MS), ranks=2)
+    draws = random.Random(0)
+    for event in processes[0].events:
+        if "nccl" in event["name"]:
+            event["dur"] += draws.uniform(0, jitter_ms * MS)
+    assert analyze(write_all(processes, tmp_path)).cause == cause

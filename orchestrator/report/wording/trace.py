@@ -63,7 +63,7 @@ def _launch_bound(time_s: float, here_s: float | None) -> str:
     idles = f"more slowly than the GPU runs them, which idles it for {brief(time_s)} a step"
     if here_s is None:
         return f"The step launches kernels {idles}"
-    return f"leads the lines that launch kernels {idles} ({brief(here_s)} of it here)"
+    return f"and other lines launch kernels {idles} ({brief(here_s)} of it at this line)"
 
 
 def _fix(cause: str, operator: str) -> str:
