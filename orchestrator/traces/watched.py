@@ -60,7 +60,7 @@ def watched_sites(path: Path, stamps: Sequence[Stamp], step_s: float) -> tuple[l
 
 
 def _quicker_steps(timeline: Timeline) -> Timeline:
-    """Keep the quicker half of the steps. A stall in one of so few, often the tracing's own, would outweigh the rest."""
+    """Keep the quicker half of the steps, since one stall among so few would outweigh the rest."""
     times_s = timeline.steps.times_s
     if not len(times_s):
         return timeline
