@@ -253,3 +253,11 @@ def test_the_frame_marks_one_main_cause_among_the_significant():
     found = Results(simulate([point(1), point(2)], lambda p: steps[p.workers], windows=WINDOWS)).causes()
     assert set(found.query("significant").cause) == {"communication", "contention"}
     assert found.query("main").cause.tolist() == ["communication"]
+
+
+@pytest.mark.parametrize(("cores_used", "cause"), [(1.9, "fewer_threads"), (0.5, "unexplained")])
+def test_workers_that_share_the_baselines_busy_threads_are_slower_for_that(cores_used, cause):
+    tables = simulate([point(1), point(2)], lambda p: Step(0.03 * p.workers), windows=WINDOWS, noise=0, drift=0)
+    alone = tables.trials["workers"] == 1
+    trials = tables.trials.assign(threads_per_worker=np.where(alone, 2, 1), cpu_cores_used=cores_used)
+    assert summarize(replace(tables, trials=trials)).curves[0].points[-1].cause == cause
