@@ -116,3 +116,10 @@ def test_among_eight_h100s_rank_1_is_waited_for():
 )
 def test_many_small_calls_are_told(name, told):
     assert told in " ".join(map(word, verdict(f"single/{name}.json.gz").findings))
+
+
+@pytest.mark.slow
+def test_gaps_while_work_is_queued_are_inconclusive():
+    answer = verdict("single/hta_a100_rank0of16.json.gz")
+    assert answer.cause is None
+    assert "CUDA graphs" in " ".join(map(word, answer.findings))
