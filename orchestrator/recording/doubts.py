@@ -24,6 +24,8 @@ def doubts(runs: Sequence[Run], records: Sequence[RecordedRun]) -> Iterator[Note
 
 def _about_run(run: Run, output: str) -> Iterator[Note]:
     main = run.main
+    if main.about.get("gpu") and main.about.get("simulated_gpu"):
+        yield Note("trial.simulated", gpu_type=main.about["simulated_gpu"])
     if len(main.facts) < main.start.processes:
         yield Note("record.ranks_missing", output=output, present=len(main.facts), ranks=main.start.processes)
     stopped = [facts["stopped"] for joined in run.starts for facts in joined.facts.values() if "stopped" in facts]

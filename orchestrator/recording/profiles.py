@@ -1,6 +1,7 @@
 """Fills the tables that a sweep gets from a point's profile: the whole run, the sites and the call tree."""
 
 import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,11 +15,11 @@ from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Word
 from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.site import Site
+from orchestrator.traces.verdict import analyze
 
 Row = dict[str, Any]
 LEAST_SHARE = 0.01
 CONTEXT_LINES = 2
-_ROLES_OF_LOADER = ("input", "loader_start", "repeated_data")
 _OTHER_STACKS = (Frame("(rarer stacks)", "", 0, True),)
 
 
@@ -75,13 +76,28 @@ def _sites(run: Run) -> list[SiteRow]:
             stage = run.samples.row((place, kind)).stage
             late_rank = slowest.rank if slowest and place == (slowest.file, slowest.line) else None
             rows.append(SiteRow(*place, source.get(place, ""), kind, seconds, stage=stage, late_rank=late_rank))
-    loader_at = tuple(run.main.about.get("loader_at", ()))
-    if loader_at in source:
-        rows += [SiteRow(*loader_at, source[loader_at], "setting", operation=role) for role in _ROLES_OF_LOADER]
+    rows += _rows_without_time(run)
     nearby = {(row.file, row.line + offset) for row in rows for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
     rows += [SiteRow(*place, source[place], "context") for place in sorted(nearby & source.keys())]
     libraries = {row.file for row in run.samples.rows if row.library}
     return [row._replace(library=row.file in libraries) for row in rows]
+
+
+def _rows_without_time(run: Run) -> list[SiteRow]:
+    """Return rows for the lines at which DDP syncs, and for the one that built the training loader."""
+    about, source = run.main.about, run.samples.source
+    rows = []
+    for file, line, calls in about.get("syncs", ()):
+        size_bytes = calls * (about.get("gradient_bytes") or 0)
+        rows.append(SiteRow(file, line, source.get((file, line), ""), "collective", 0, "DDP", calls, size_bytes))
+    if "loader" in about:
+        file, line = about["loader"]["at"]
+        settings = about["loader"]["settings"]
+        row = SiteRow(file, line, source.get((file, line), ""), "setting")
+        rows += [row._replace(operation="input", facts=json.dumps(settings)), row._replace(operation="repeated_data")]
+        if settings["num_workers"] and not settings["persistent_workers"]:
+            rows.append(row._replace(operation="loader_start"))
+    return rows
 
 
 def _as_on_device(lines: dict[Any, float], wait_s: float) -> dict[Any, float]:
@@ -117,8 +133,6 @@ def _traced_sites(run: Run) -> list[Site]:
         folders = [format.traces_in(folder, run.main.start.processes, first_step) for folder in run.folders]
         paths = sorted(path for folder in folders for path in folder.glob("rank*"))
         if paths:
-            from orchestrator.traces.verdict import analyze
-
             with contextlib.suppress(InputError):
                 return list(analyze(paths).sites)
     return []

@@ -125,7 +125,11 @@ def test_a_job_is_recorded_with_no_heavy_import_and_nothing_kept_alive(run, tmp_
     """One start of torch serves for several checks. The shell script sets PYTHONPATH anew, as many do."""
     body = """
         import gc, weakref
-        train(3)
+        train(2)
+        with torch.profiler.profile(with_stack=True) as profiler:  # It takes `Module.__call__` apart.
+            train(1)
+        assert any("Linear" in event.name for event in profiler.events())
+        del profiler
         torch.save(model.state_dict(), "model.pt")
         weight = weakref.ref(model.weight)
         del model, optimizer

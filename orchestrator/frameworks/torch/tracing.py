@@ -19,7 +19,7 @@ def traced(gpu: bool) -> Iterator[io.StringIO]:
     if gpu:
         activities.append(getattr(ProfilerActivity, DEVICE_TYPE.upper()))
     trace = io.StringIO()
-    # No Python stacks: their tracer takes our hook on `Module.__call__` for a module.
+    # No Python stacks: their tracer slows the host, and stays hooked into every thread meanwhile.
     with torch.profiler.profile(activities=activities) as profiler:
         yield trace
     with tempfile.TemporaryDirectory() as folder:

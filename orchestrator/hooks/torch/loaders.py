@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
+from torch.utils.data import DistributedSampler, IterableDataset
+
 from orchestrator import shield
 from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.hooks import builders, events
@@ -16,6 +18,17 @@ from orchestrator.hooks.torch.samplers import SamplerSizes
 def source_of(loader: Any) -> Hashable:
     """Return a hashable key for a loader's data set and the line that built it. A loader built anew has the same."""
     return id(loader.dataset), builders.LOADER.origin_of(loader)
+
+
+def settings_of(loader: Any) -> dict[str, int | bool | None]:
+    return {
+        "num_workers": int(loader.num_workers),
+        "prefetch_factor": loader.prefetch_factor,
+        "persistent_workers": bool(loader.persistent_workers),
+        "pin_memory": bool(loader.pin_memory),
+        "iterable": isinstance(loader.dataset, IterableDataset),
+        "distributed_sampler": isinstance(loader.sampler, DistributedSampler),
+    }
 
 
 class EpochIterator:

@@ -112,17 +112,19 @@ class TorchObserver:
         an inner layer pays. Under `torch.compile` it must touch nothing of ours, which would become a guard.
         """
 
+        observer = self
         layer_called = shield.callback(self.counter.layer_called)
         forward = shield.hook(self._forward)
 
-        def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # PyTorch's profiler takes the variable `self` of this function for the module.
+        def module_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
-                return call(module, *args, **kwargs)
-            if self._in_first_steps:
-                layer_called(module, args)
-            if self._inside_pass:
-                return call(module, *args, **kwargs)
-            return forward(call, module, *args, **kwargs)
+                return call(self, *args, **kwargs)
+            if observer._in_first_steps:
+                layer_called(self, args)
+            if observer._inside_pass:
+                return call(self, *args, **kwargs)
+            return forward(call, self, *args, **kwargs)
 
         return module_call
 

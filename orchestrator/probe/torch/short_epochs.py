@@ -7,11 +7,11 @@ import time
 from collections import Counter
 from typing import Any
 
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader
 
 from orchestrator.entry_points import START_EPOCH, Layer
 from orchestrator.hooks import builders
-from orchestrator.hooks.torch.loaders import EpochIterator
+from orchestrator.hooks.torch.loaders import EpochIterator, settings_of
 from orchestrator.patching import around
 from orchestrator.probe.steps import Probe
 from orchestrator.profiling.journal import Journal
@@ -36,17 +36,6 @@ def install(probe: Probe, journal: Journal) -> None:
 
     around(DataLoader, "__len__", length)
     START_EPOCH.intercept(Layer.PROFILE, start_epoch)
-
-
-def _settings_of(loader: Any) -> dict[str, int | bool | None]:
-    return {
-        "num_workers": int(loader.num_workers),
-        "prefetch_factor": loader.prefetch_factor,
-        "persistent_workers": bool(loader.persistent_workers),
-        "pin_memory": bool(loader.pin_memory),
-        "iterable": isinstance(loader.dataset, IterableDataset),
-        "distributed_sampler": isinstance(loader.sampler, DistributedSampler),
-    }
 
 
 class _ShortEpoch(EpochIterator):
@@ -87,7 +76,7 @@ class _ShortEpoch(EpochIterator):
         if validating:
             self._journal.setting("validation", origin.place, "sampler", "dataset")
             return
-        self._journal.profile.loader = _settings_of(self._loader)
+        self._journal.profile.loader = settings_of(self._loader)
         self._journal.setting("input", origin.place, "num_workers")
         self._journal.setting("repeated_data", origin.place, "sampler", "shuffle")
         if self._loader.num_workers and not self._loader.persistent_workers:

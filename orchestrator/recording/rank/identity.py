@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator import __version__
 from orchestrator.secrets import redact
+from orchestrator.simulated_gpu.gpus import simulated_type
 from orchestrator.trial.frames import is_users
 
 _LIBRARIES = ("torch", "tensorflow", "keras", "numpy")
@@ -37,6 +38,7 @@ def process_facts(launched_at: float, started_at: float) -> dict[str, Any]:
         "node": node_name(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "versions": versions,
+        "simulated_gpu": simulated_type(),
         "launched_at": launched_at,
         "started_at": started_at,
         "opened_at": time.time(),

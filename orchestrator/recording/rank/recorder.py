@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -198,7 +198,6 @@ class Recorder:
             scribe.sampler.reader.step_ended()
         if scribe.steps_ended in DESCRIBED_STEPS:
             self._side = self._training_side()
-            self._note_loader(scribe)
             scribe.note(self._job_facts() | {"sees_loader": wait_s is not None, "accumulation": count.batches})
         if count.basis == "unsure" and not self._doubts_count and scribe.steps_ended > DESCRIBED_STEPS[1]:
             self._doubts_count = True
@@ -212,13 +211,10 @@ class Recorder:
         else:
             scribe.keep(row)
 
-    def _note_loader(self, scribe: Scribe) -> None:
-        """Note the user's line that built the training loader, if there is just one."""
-        origins = [source[1] for source in self._activity.feeders if isinstance(source, tuple)]
-        if len(origins) == 1 and origins[0] and origins[0].span:
-            file, line = origins[0].place
-            scribe.sampler.wanted_lines.append((file, line))
-            scribe.note({"loader_at": (scribe.sampler.named(file), line)})
+    @property
+    def feeders(self) -> set[Hashable]:
+        """The sources of batches that training reads from."""
+        return self._activity.feeders
 
     def _training_side(self) -> Side | None:
         training = (side for side in self.sides if side.is_training())

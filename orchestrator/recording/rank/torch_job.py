@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from inspect import signature
 from types import CodeType, FunctionType
@@ -14,15 +16,19 @@ import torch.distributed as dist
 from orchestrator import shield
 from orchestrator.entry_points import INIT_PROCESS_GROUP, Layer
 from orchestrator.frameworks.torch.devices import DEVICE_TYPE, device_module, weigh
-from orchestrator.hooks import events
+from orchestrator.hooks import builders, events
 from orchestrator.hooks.torch import private
+from orchestrator.hooks.torch.loaders import settings_of
 from orchestrator.hooks.torch.steps import TorchObserver
 from orchestrator.patching import on_import
 from orchestrator.recording.format import StepRow
 from orchestrator.recording.rank.device_steps import DeviceSteps
 from orchestrator.recording.rank.recorder import Recorder, Side
 from orchestrator.recording.rank.tracer import Tracer
-from orchestrator.trial.frames import PACKAGE
+from orchestrator.spec.profile import Place
+from orchestrator.trial.frames import PACKAGE, current_stack
+
+_STEPS_BEFORE_SYNCS_ARE_COUNTED = 1
 
 
 class TorchSide(Side):
@@ -33,11 +39,18 @@ class TorchSide(Side):
         self._device_steps: DeviceSteps | None = None
         self._model_facts: dict[str, Any] = {}
         self._has_trained = False
+        self._loader_settings: dict[Any, dict[str, Any]] = {}
+        """By the call that built the loader."""
+        self._wrappers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._syncs: Counter[Place] = Counter()
+        """By line, the backward passes of one early step in which DDP synced the gradients."""
 
         shield.state.is_compiling = torch.compiler.is_compiling
         on_import(private.COMPILER, _hide_from_compiler)
         if dist.is_available():
             INIT_PROCESS_GROUP.intercept(Layer.OBSERVE, self._init_process_group)
+        builders.LOADER.after(Layer.OBSERVE, self._loader_built)
+        builders.DDP.after(Layer.OBSERVE, lambda built: self._wrappers.add(built.instance))
         events.subscribe(events.GradientsReady, self._weights_seen)
         events.subscribe(events.TrainingPass, self._pass_began)
         events.subscribe(events.BackwardBegan, self._backward_began)
@@ -57,7 +70,7 @@ class TorchSide(Side):
         }
         if dist.is_available() and dist.is_initialized():
             facts |= _place(dist.get_rank(), dist.get_world_size())
-        return facts
+        return facts | self._facts_of_lines()
 
     def catch_up(self) -> None:
         has_optimizer = any(issubclass(type(thing), torch.optim.Optimizer) for thing in gc.get_objects())
@@ -66,6 +79,8 @@ class TorchSide(Side):
     def opened(self) -> None:
         self._observer.adopt_process()
         self._device_steps = None
+        self._model_facts = {}
+        self._syncs.clear()
 
     def step_ended(self, row: StepRow, keep: Callable[[StepRow], None]) -> None:
         if self._device_steps is None:
@@ -80,6 +95,26 @@ class TorchSide(Side):
         self._tracer.stop()
         if self._device_steps:
             self._device_steps.close(keep)
+
+    def _facts_of_lines(self) -> dict[str, Any]:
+        """Return the lines at which DDP syncs, and the one that built the training loader if there is just one."""
+        scribe = self._recorder.scribe
+        if scribe is None:
+            return {}
+        sampler = scribe.sampler
+        facts: dict[str, Any] = {
+            "syncs": [(sampler.named(file), line, calls) for (file, line), calls in self._syncs.items()]
+        }
+        origins = [source[1] for source in self._recorder.feeders if isinstance(source, tuple)]
+        if len(origins) == 1 and origins[0] in self._loader_settings:
+            file, line = origins[0].place
+            sampler.wanted_lines.append((file, line))
+            facts["loader"] = {"at": (sampler.named(file), line), "settings": self._loader_settings[origins[0]]}
+        return facts
+
+    def _loader_built(self, construction: builders.Construction) -> None:
+        if construction.origin.span:
+            self._loader_settings[construction.origin] = settings_of(construction.instance)
 
     def _init_process_group(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Open the rank's file before it meets the others, since a job often hangs just there."""
@@ -111,6 +146,11 @@ class TorchSide(Side):
 
     def _backward_began(self, _: events.BackwardBegan) -> None:
         self._has_trained = True
+        scribe = self._recorder.scribe
+        if scribe and scribe.steps_ended == _STEPS_BEFORE_SYNCS_ARE_COUNTED:
+            is_synced = any(ddp.require_backward_grad_sync for ddp in self._wrappers)
+            if is_synced and scribe.processes > 1:
+                self._syncs[scribe.sampler.reader.blamed_line(list(current_stack()))] += 1
         if self._device_steps:
             self._device_steps.backward_began()
 
