@@ -89,8 +89,8 @@ class MadeUp:
             yield format.frame(format.SAMPLES, b"".join([window, *sampled, format.SAMPLED.pack(3, False, save_s)]))
         if self.finished:
             at_s = float(steps["end_s"][-1] + saving_s[-1])
-            ending = {"at_s": at_s, "failed": False, "validation_s": 0, "checkpoint_s": float(own_saving_s[-1])}
-            yield format.facts_frame({"end": ending})
+            ending = {"at_s": at_s, "failed": False, "validation_s": 0, "pause_s": 0}
+            yield format.facts_frame({"end": ending | {"checkpoint_s": float(own_saving_s[-1])}})
         yield format.facts_frame(self.last_facts.get(rank, {}))
 
     def _first_facts(self, rank):

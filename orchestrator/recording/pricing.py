@@ -111,7 +111,7 @@ def _unless_slight(seconds: np.ndarray, joined: Joined) -> np.ndarray:
 
 
 def _work_at_the_ends(joined: Joined, work_s: dict[str, np.ndarray]) -> dict[str, float]:
-    """Return the first epoch's start of the loader, and the validation, saving and end of an epoch after the last step.
+    """Return the first epoch's start of the loader, and the validation, saving and pause after the last step.
 
     Each counts for no more than it did between steps, since a final test or export may be far larger.
     """
@@ -120,14 +120,11 @@ def _work_at_the_ends(joined: Joined, work_s: dict[str, np.ndarray]) -> dict[str
     if epoch_starts.any():
         ends_s["loader_start"] = min(joined.highest["wait_s"][0], np.median(work_s["loader_start"][epoch_starts]))
     endings = [facts["end"] for facts in joined.facts.values() if "end" in facts]
-    if "end" not in joined.about or any(ending["failed"] for ending in endings):
+    if not endings or any(ending["failed"] for ending in endings):
         return ends_s
 
-    after_last_s = max(joined.about["end"]["at_s"] - joined.end_s[-1], 0)
-    for cause in ("checkpoint", "validation"):
+    for cause in ("checkpoint", "validation", "pause"):
         seconds = max(ending[f"{cause}_s"] for ending in endings)
-        ends_s[cause] = min(seconds, work_s[cause].max()) if work_s[cause].any() else seconds
-        after_last_s -= ends_s[cause]
-    if epoch_starts.any():
-        ends_s["pause"] = min(max(after_last_s, 0), np.median(work_s["pause"][epoch_starts]))
+        if seconds > LEAST_EXCESS * joined.usual_s[-1]:
+            ends_s[cause] = min(seconds, work_s[cause].max()) if work_s[cause].any() else seconds
     return ends_s

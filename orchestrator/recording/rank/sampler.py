@@ -55,6 +55,7 @@ class Sampler:
         self._lines: dict[tuple[Place, Kind, str | None], int] = {}
         self._places: list[Place] = []
         self._new_lines: list[format.LineRow] = []
+        self._places_seen: set[Place] = set()
         self._asked_for: set[Place] = set()
         self._listings: dict[str, Listing] = {}
         self._paths: list[Stack] = []
@@ -91,17 +92,25 @@ class Sampler:
                 self._add_tree()
         return checkpoint_s
 
-    def end_of_run(self, step: int) -> float:
-        """Close the last window, with any validation and saving after the last step. Return the seconds of saving."""
-        checkpoint_s = 0.0
-        recurring = {index for (_, kind, _), index in self._lines.items() if kind in ("validation", "checkpoint")}
+    def end_of_run(self, step: int) -> dict[str, float]:
+        """Close the last window, and return the seconds after the last step that were spent saving, and in the loop.
+
+        The job is still in its loop while it runs lines that were also seen between steps.
+        """
+        seconds_in = {"checkpoint_s": 0.0, "pause_s": 0.0}
+        validating = {index for (_, kind, _), index in self._lines.items() if kind == "validation"}
+        loop_lines = set(self._places_seen)
         for charge, (count, seconds) in self._unfinished.pop(step, {}).items():
-            checkpoint_s += seconds * charge.saves
-            if recurring.intersection(charge.lines):
-                self._add(charge, False, int(count), seconds)
+            if charge.saves:
+                seconds_in["checkpoint_s"] += seconds
+            elif validating.isdisjoint(charge.lines):
+                if not charge.lines or not loop_lines.issuperset(self._places[line] for line in charge.lines):
+                    continue
+                seconds_in["pause_s"] += seconds
+            self._add(charge, False, int(count), seconds)
         self._close_window()
         self._add_tree()
-        return checkpoint_s
+        return seconds_in
 
     def take_frames(self) -> list[bytes]:
         ready = self._ready
@@ -176,6 +185,7 @@ class Sampler:
     def _add(self, charge: _Charge, is_plain: bool, count: int, seconds: float) -> None:
         for line in charge.lines:
             self._seconds[line, is_plain] += seconds
+            self._places_seen.add(self._places[line])
         if is_plain:
             self._samples += count
             self._sampled_s += seconds

@@ -137,7 +137,7 @@ class Scribe:
     def _finish(self) -> None:
         self._pack_steps()
         if "end" in self._ending:
-            self._ending["end"]["checkpoint_s"] = self.sampler.end_of_run(self._steps_packed)
+            self._ending["end"] |= self.sampler.end_of_run(self._steps_packed)
             self.note({"source": self.sampler.source()})  # The training thread is waiting for this one.
         self.note(self._ending)
         self._write()
