@@ -123,8 +123,11 @@ def _work_at_the_ends(joined: Joined, work_s: dict[str, np.ndarray]) -> dict[str
     if not endings or any(ending["failed"] for ending in endings):
         return ends_s
 
+    # A host that was ahead of its GPU spent some of that time waiting for the last steps.
+    on_gpu = joined.about.get("gpu") and "end" in joined.about
+    left_s = joined.about["end"]["at_s"] - joined.end_s[-1] if on_gpu else np.inf
     for cause in ("checkpoint", "validation", "pause"):
-        seconds = max(ending[f"{cause}_s"] for ending in endings)
+        seconds = min(max(ending[f"{cause}_s"] for ending in endings), left_s)
         if seconds > LEAST_EXCESS * joined.usual_s[-1]:
             ends_s[cause] = min(seconds, work_s[cause].max()) if work_s[cause].any() else seconds
     return ends_s

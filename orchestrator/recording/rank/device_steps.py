@@ -3,6 +3,7 @@
 Events are put in the training stream, and read some steps later, once the device has passed them. Nothing waits.
 """
 
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -47,7 +48,11 @@ class DeviceSteps:
             keep(self._retimed(self._queued.popleft()))
 
     def close(self, keep: Callable[[StepRow], None]) -> None:
-        """Pass on the rest. At exit the device may be broken, so these keep the host's times."""
+        """Pass on the rest. Those that the device has not finished, or all if it is broken, keep the host's times."""
+        with contextlib.suppress(RuntimeError):
+            while self._queued:
+                keep(self._retimed(self._queued[0]))
+                self._queued.popleft()
         for queued in self._queued:
             keep(queued.row._replace(end_s=max(queued.row.end_s, self._last_end_s)))
         self._queued.clear()
