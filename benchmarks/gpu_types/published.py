@@ -117,9 +117,15 @@ def finetune_step(given):
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=2e-5)
     tokens = torch.randint(1000, (given.batch, min(4096, config.max_position_embeddings)))
 
+    def loss_of(batch):
+        """Compute the loss as Transformers did in 2024: on a shifted copy, and for GPTBigCode not in fp32."""
+        logits = model(input_ids=batch, use_cache=False).logits
+        if config.model_type != "gpt_bigcode":
+            logits = logits.float()
+        return F.cross_entropy(logits[:, :-1].contiguous().flatten(0, 1), batch[:, 1:].flatten())
+
     def step():
-        batch = tokens.cuda()
-        model(input_ids=batch, labels=batch, use_cache=False).loss.backward()
+        loss_of(tokens.cuda()).backward()
         clip(1.0)
         optimizer.step()
         optimizer.zero_grad()

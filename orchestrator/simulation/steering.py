@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_FINITENESS = re.compile(r"isnan|isinf|isfinite|isinstance|is_tensor")
+_WHATEVER_THE_VALUE = re.compile(r"isnan|isinf|isfinite|isinstance|is_tensor|len|size|numel|dim")
 _SIZING = re.compile(r"range|(tensor_)?split|narrow|view|reshape|topk|repeat|expand|(new_)?(zeros|ones|empty)|arange")
 _HARMLESS = re.compile(
     r"\w*(print|log|warn|write)\w*|info|debug|error|format|set_\w*(postfix|description)\w*|add_scalars?|append|exit"
@@ -28,8 +28,11 @@ class Place(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def steered_at(stack: tuple[Place, ...]) -> Place | None:
-    """Return the place that is steered by the value which the innermost of these places reads, or None."""
+def steered_at(stack: tuple[Place, ...], trusted: frozenset[str] = frozenset()) -> Place | None:
+    """Return the place that is steered by the value which the innermost of these places reads, or None.
+
+    What the `trusted` files decide by the value is taken to be harmless, but they may hand it on.
+    """
     for place in stack:
         around = _statements_around(place)
         if not around:
@@ -38,7 +41,7 @@ def steered_at(stack: tuple[Place, ...]) -> Place | None:
         loops = [node for node in around[around.index(function) :] if isinstance(node, _LOOPS)]
         flow = _Flow(loops[-1] if loops else function, place.line)
         line = flow.steered_line()
-        if line:
+        if line and place.file not in trusted:
             return Place(place.file, line)
         if loops or not flow.is_returned():
             return None
@@ -132,7 +135,9 @@ class _Flow:
 
 def _parts(expression: ast.AST) -> Iterator[ast.expr]:
     """Yield an expression and its parts, but for those whose result is the same for any finite number."""
-    if isinstance(expression, ast.Call) and _FINITENESS.fullmatch(_called(expression)):
+    if isinstance(expression, ast.Call) and _WHATEVER_THE_VALUE.fullmatch(_called(expression)):
+        return
+    if isinstance(expression, ast.Attribute) and expression.attr in ("shape", "ndim", "dtype"):
         return
     if isinstance(expression, ast.Compare):
         with_itself = ast.dump(expression.left) == ast.dump(expression.comparators[0])

@@ -19,6 +19,7 @@ STEERING = [
     "value = loss.item()  # read\nif math.isnan(value) or value > 100:  # steered\n    continue",
 ]
 HARMLESS = [
+    "picked = output.argmax(1).cpu()  # read\nfor row in range(len(picked)):\n    labels.view(picked.shape[0])",
     "total += loss.item()  # read\nif step % 10 == 0:\n    log(total)\n    evaluate()",
     "value = loss.item()  # read\nif not math.isfinite(value):\n    continue",
     "value = loss.item()  # read\nif value != value:\n    break",
@@ -69,3 +70,10 @@ def test_what_is_decided_after_the_loop_changes_no_step(tmp_path):
                 torch.save(model, "best.pt")
     """)
     assert steered_at(tuple(places(tmp_path / "train.py", source, "read"))) is None
+
+
+def test_what_a_library_logs_in_its_own_loop_does_not_reach_the_caller(tmp_path):
+    library = "def train():\n  for batch in loader:\n    if loss.item() > 1:  # read\n      show()\n  return loss\n"
+    script = "result = train()  # read\nif result:\n    save()\n"
+    stack = (*places(tmp_path / "library.py", library, "read"), *places(tmp_path / "train.py", script, "read"))
+    assert steered_at(stack, frozenset([stack[0].file])) is None

@@ -107,6 +107,8 @@ def spin(cycles: int) -> None:
 
 TRITON_COMPILER = "torch._inductor.async_compile:AsyncCompile.triton"
 """The method by which Inductor's code has each of its Triton kernels compiled."""
+COMPILED_FOR = "torch._inductor.codecache:CacheBase.get_system"
+"""The method that describes the GPU in the keys of Inductor's caches."""
 
 
 def address_of(tensor: Any) -> int:

@@ -31,6 +31,7 @@ from orchestrator.trial.trial import Process
 WINDOW_S = 1.0
 FEWEST_STEPS, MOST_STEPS = 4, 200
 NEGLIGIBLE = 0.05
+_WITHOUT_THE_GPU = "A script that trains without the GPU"
 _OTHER_NATIVE_CODE = {
     "bitsandbytes.nn.modules:Linear4bit.__init__": "bitsandbytes",
     "bitsandbytes.nn.modules:Linear8bitLt.__init__": "bitsandbytes",
@@ -68,13 +69,13 @@ class PricedMeter(Meter):
     def begin(self, training: Training, peers: Peers, clock: Clock) -> None:
         self._weights.end()
         if isinstance(clock, Stopwatch):
-            clock.ahead_s = lambda: self._native.totals().now_s - self._native.real_time()
+            clock.ahead_s = self._ahead_s
         super().begin(training, peers, clock)
 
     def step_done(self, samples: int, wait_s: float | None, new_epoch: bool = False) -> bool:
         self._readings.step_ended()
         if not device_module.is_initialized():
-            self._refuse("A script that trains without the GPU")
+            self._refuse(_WITHOUT_THE_GPU)
         if self._generated_before and not self._generation_s:
             self._refuse("Training on rollouts, whose length depends on the model's outputs,")
         self._generated_before = bool(self._generation_s)
@@ -86,6 +87,11 @@ class PricedMeter(Meter):
         if steps_so_far:
             self._account(len(steps_so_far.steps) * 3 // 4)
         return super().ended_early(steps_so_far)
+
+    def _ahead_s(self) -> float:
+        if not device_module.is_initialized():
+            return 0.0
+        return float(self._native.totals().now_s - self._native.real_time())
 
     def _refuse(self, what: str, *_: object, **__: object) -> NoReturn:
         """Report that `what` cannot be simulated, and exit the process. A script could catch an exception."""
@@ -130,6 +136,8 @@ class PricedMeter(Meter):
         """Note where the time of the latest steps went, and how sure its prices are."""
         spans = [Totals(*map(float.__sub__, after, before)) for before, after in pairwise(self._totals[-steps - 1 :])]
         device_s = statistics.fmean(span.computed_s for span in spans)
+        if not device_s:
+            self._refuse(_WITHOUT_THE_GPU)
         busy_s = statistics.fmean(span.busy_s for span in spans)
         host_s = statistics.median(span.now_s - span.host_waited_s for span in spans)
         step_s = step_s or max(busy_s, statistics.fmean(span.now_s for span in spans))

@@ -55,8 +55,10 @@ class Readings:
             if in_model and torch.is_grad_enabled():  # Going on could only end in an error about shapes.
                 self._refuse_at(place)
         else:
-            judged = [frame for frame in frames if in_model or is_users(frame.f_code.co_filename)]
-            steered = steered_at(tuple(map(_place, judged)))
+            # Outside a model, libraries read values to log them, to draw a progress bar or to set a learning rate.
+            files = frozenset(frame.f_code.co_filename for frame in frames)
+            trusted = frozenset() if in_model else frozenset(file for file in files if not is_users(file))
+            steered = steered_at(tuple(map(_place, frames)), trusted)
             if not steered:
                 return
             place = steered

@@ -13,7 +13,7 @@ import torch
 
 from orchestrator.frameworks.torch import private
 from orchestrator.frameworks.torch.devices import device_module
-from orchestrator.patching import around_when_imported
+from orchestrator.patching import around_when_imported, replace, when_imported
 from orchestrator.rehearsal.wire import never_compiled
 from orchestrator.simulation.prices.calls import Call, Work
 from orchestrator.simulation.prices.roofline import KERNEL_S, LAUNCH_S, Price
@@ -38,7 +38,14 @@ def install(pricing: Pricing) -> None:
             by_function[function].run(*args, *kwargs.values(), stream=device_module.current_stream().cuda_stream)
 
     around_when_imported(private.TRITON_COMPILER, generated)
+    when_imported(private.COMPILED_FOR, lambda owner, name: replace(owner, name, staticmethod(_generation)))
     around_when_imported("triton.runtime.jit:JITFunction.run", handwritten)
+
+
+def _generation() -> dict[str, Any]:
+    """Key Inductor's caches by the GPU's generation, not its name, so that types which compile alike do so once."""
+    generation = f"simulated-{device_module.get_device_capability()[0]}"
+    return {"device": {"name": generation}, "hash": generation}
 
 
 class Kernel:
