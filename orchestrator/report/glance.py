@@ -1,5 +1,6 @@
 """Renders the answer at a glance: one sentence, one table, the main reason, and what to do next."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from orchestrator.analysis import labels
@@ -69,7 +70,7 @@ def glance(summary: Summary, goal: Goal) -> Glance:
 def _of_gpu_types(answer: Answer, goal: Goal) -> Glance:
     """Build the short report of a rehearsal on simulated GPUs, which chooses among them."""
     summary = answer.summary
-    sentence = f"{_subject(answer)}: {gpu_types.conclusion(summary, goal)}."
+    sentence = f"{_subject(answer, left_out={'link'})}: {gpu_types.conclusion(summary, goal)}."
     why = (*gpu_types.scaling_lines(summary), *_break_evens(answer))
     caveats = [line for line in _advice(summary, goal) if line.kind == "aside"]
     if answer.measured() and not goal.price_per_hour:
@@ -77,14 +78,14 @@ def _of_gpu_types(answer: Answer, goal: Goal) -> Glance:
     return Glance(sentence, gpu_types.grid(summary, goal), why, (*caveats, *_way_on(answer)))
 
 
-def _subject(answer: Answer) -> str:
+def _subject(answer: Answer, left_out: Set[str] = frozenset()) -> str:
     """Name the job by the settings that all its curves share."""
     common = {name: value for name, value in answer.curves[0].curve.key.items() if name not in answer.differing}
     workload = str(common.get("workload", ""))
     if len(workload) > _LONGEST_NAME:  # A launch line goes by its script.
         scripts = [part for part in workload.split() if part.endswith((".py", ".sh"))]
         common["workload"] = scripts[0] if scripts else workload
-    settings = label(common, {"model", *labels.MAIN_SETTINGS})
+    settings = label(common, {"model", *labels.MAIN_SETTINGS} - left_out)
     if "workload" in common or "model" in common:
         return settings
     return joined(plain(answer.summary.name), settings)

@@ -27,9 +27,15 @@ def compares_gpus(summary: Summary) -> bool:
     )
 
 
-def telling_settings(keys: list[dict[str, object]]) -> set[str]:
-    """Return the settings that tell these curves apart, without the links where each GPU has only its usual ones."""
-    differing = labels.varying(keys) | {"gpu_type"}
+def telling_settings(summary: Summary) -> set[str]:
+    """Return the settings that tell the curves apart, without the links where each GPU has only its usual ones.
+
+    A script that did not fit was not seen to train, so its curve lacks what the others observed, and differs in that.
+    """
+    keys = [curve.key for curve in summary.curves]
+    observed = [key for key in keys if "precision" in key]
+    differing = {name for name in labels.varying(keys) if len({key.get(name) for key in keys} - {None}) > 1}
+    differing = (differing - {"backend"}) | labels.varying(observed or keys) | {"gpu_type"}
     for link in _LINKS:
         if len({(key["gpu_type"], key.get(link)) for key in keys}) == len({key["gpu_type"] for key in keys}):
             differing.discard(link)
@@ -45,10 +51,12 @@ def conclusion(summary: Summary, goal: Goal) -> str:
     if len(jobs) > 1:
         return f"{counted(len(jobs), 'job')} on these GPUs"
     [advice] = jobs
-    shown = telling_settings([curve.key for curve in summary.curves])
+    shown = telling_settings(summary)
     quickest = f"quickest is {_named(advice.configurations[0], shown, advice)}"
     if advice.cheapest and advice.cheapest.cost:
         within = f" within {duration(goal.deadline_s)}" if goal.deadline_s else ""
+        if advice.cheapest is advice.configurations[0]:
+            return f"cheapest{within} and {quickest}"
         return f"cheapest{within} is {_named(advice.cheapest, shown, advice)}; {quickest}"
     if goal.deadline_s and not advice.cheapest:
         return f"nothing ends within {duration(goal.deadline_s)}; {quickest}"
@@ -67,7 +75,7 @@ def _named(option: Configuration, shown: set[str], advice: Advice) -> str:
 
 def grid(summary: Summary, goal: Goal) -> Grid:
     """Tabulate every point: whether it fits, its step, what bounds that, and the job's time and cost."""
-    shown = telling_settings([curve.key for curve in summary.curves])
+    shown = telling_settings(summary)
     rows = [_row(curve, point, shown, goal) for curve in summary.curves for point in curve.points]
     return Grid.of(rows[:_MOST_ROWS], len(rows))
 
@@ -79,8 +87,8 @@ def _row(curve: Curve, point: CurvePoint, shown: set[str], goal: Goal) -> dict[s
         fits += f", {size(point.peak_memory_bytes)}"
     step = None
     if point.step_time_s and point.step_time_low_s and point.step_time_high_s:
-        interval = f"{duration(point.step_time_low_s)} to {duration(point.step_time_high_s)}"
-        step = f"{duration(point.step_time_s)} ({interval})"
+        times_s = (point.step_time_s, point.step_time_low_s, point.step_time_high_s)
+        step = "{} ms ({} to {})".format(*(figure(1000 * seconds, 3) for seconds in times_s))
     compared = point.verdict != "baseline" and point.efficiency
     return {
         "simulated": f"{point.workers:,} x {labels.label(curve.key, {'gpu_type'})}",
@@ -98,7 +106,7 @@ def _row(curve: Curve, point: CurvePoint, shown: set[str], goal: Goal) -> dict[s
 
 def scaling_lines(summary: Summary) -> Iterator[Line]:
     """Yield for each curve how many GPUs pay off, and over which links."""
-    shown = telling_settings([curve.key for curve in summary.curves])
+    shown = telling_settings(summary)
     for curve in [curve for curve in summary.curves if len(curve.measured) > 1][:_MOST_CURVES]:
         best = curve.recommended
         assert best

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import OrchestratorError, cannot_simulate
 from orchestrator.measure.tasks import TimeTask
 from orchestrator.rehearsal.executor import RehearsingExecutor
 from orchestrator.simulated_gpu.environment import priced_variables
@@ -13,6 +14,8 @@ from orchestrator.simulation.task import PricedTask
 from orchestrator.spec.note import Note
 from orchestrator.spec.result import TimeResult
 from orchestrator.trial.trial import R_co, Trial
+
+_NO_STAND_IN = "cuDNN error: not supported on the simulated GPU"
 
 
 class SimulatingExecutor(RehearsingExecutor):
@@ -37,6 +40,8 @@ class SimulatingExecutor(RehearsingExecutor):
 
     def run(self, trial: Trial[R_co]) -> R_co:
         result = super().run(self._priced(trial))
+        if result.status == "failed" and _NO_STAND_IN in (result.error or ""):
+            raise OrchestratorError(str(cannot_simulate("What needs cuDNN's recurrent layers or its CTC loss")))
         if isinstance(result, TimeResult) and result.measured:
             assumes = (Note("simulation.assumes_prices"), Note("simulation.assumes_host"), *result.measured.assumes)
             return replace(result, measured=replace(result.measured, assumes=assumes))

@@ -68,7 +68,8 @@ class Readings:
 
     def _refuse_at(self, place: Place) -> None:
         name = Path(place.file).name if is_users(place.file) else place.file.rpartition("-packages/")[2]
-        self._refuse(f"{name}:{place.line}, which depends on the values of large tensors, as routing to experts does,")
+        examples = "such as a loss or the routing to experts"
+        self._refuse(f"{name}:{place.line}, which depends on the values of large tensors, {examples},")
 
 
 def _readers() -> list[FrameType]:
