@@ -10,7 +10,7 @@ from orchestrator.errors import OrchestratorError
 from orchestrator.simulation.executor import SimulatingExecutor
 from orchestrator.spec.link import Link, PricedRehearsal
 from orchestrator.spec.placement import Placement, Share
-from tests.large import real_size_job
+from tests.large import config, real_size_job
 from tests.trials import make_trial
 
 pytestmark = pytest.mark.simulated_gpu
@@ -96,3 +96,10 @@ def test_sharding_makes_a_config_fit(tmp_path):
     sweep = job | {"backend": "torch-fsdp", "workers": [1, 8], "batch_per_worker": 1}
     [curve] = orchestrator.rehearse(sweep, gpu_type="T4", output=tmp_path / "out").summary().curves
     assert [(point.basis, point.fits) for point in curve.points] == [("simulated", False), ("simulated", True)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gpu_type", ["V100-16GB", "L40S", "B200"])
+def test_a_language_model_runs_on_each_generation(tmp_path, gpu_type):
+    sweep = {"workload": config(tmp_path), "workers": [1], "batch_per_worker": 8, "precision": "fp16", "seconds": 0.1}
+    assert list(orchestrator.rehearse(sweep, gpu_type=gpu_type, output=tmp_path / "out").trials.status) == ["ok"]

@@ -3,6 +3,7 @@
 // All take the same short time, unless prices are on: then the operator that launched them is priced as a whole.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <unordered_map>
@@ -126,7 +127,9 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   *attributes = {};
   attributes->maxThreadsPerBlock = 1024;
   attributes->numRegs = 32;
-  attributes->binaryVersion = machine().major * 10 + machine().minor;
+  // CUB refuses a version that torch was not compiled for. Ada runs Ampere's code, and Turing's is the oldest there.
+  int capability = machine().major * 10 + machine().minor;
+  attributes->binaryVersion = capability == 89 ? 86 : std::max(capability, 75);
   attributes->ptxVersion = attributes->binaryVersion;
   return cudaSuccess;
 }
