@@ -30,7 +30,8 @@ def hang(joined: Joined, steps_before: int) -> Hang | None:
         return None
     since_s = max(stall["since_s"] for stall in stalls.values())
     has_failed = any(facts.get("end", {}).get("failed") for facts in joined.facts.values())
-    longest_s = 0 if has_failed else joined.time_s[1:].max(initial=0)
+    earlier_s = joined.time_s[1:] if len(joined.steps) > 1 else joined.time_s  # The first holds start-up.
+    longest_s = 0 if has_failed else earlier_s.max(initial=0)
     if since_s < max(LEAST_HANG_S if len(joined.steps) else LEAST_HANG_AT_START_S, LONGER_THAN_EVER * longest_s):
         return None
 

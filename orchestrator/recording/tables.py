@@ -32,7 +32,7 @@ def read_records(locations: Sequence[str | os.PathLike[str]], word: Word) -> Tab
     for job in {row["workload"] for row in rows}:
         _onto_curves([row for row in rows if row["workload"] == job])
 
-    runs_by_point = defaultdict(list)
+    runs_by_point: dict[str, list[Run]] = defaultdict(list)
     records = []
     for run, row in zip(runs, rows, strict=True):
         point_id = _point_id(row)
@@ -175,7 +175,7 @@ def _environment(runs: Sequence[Run]) -> dict[str, Any]:
     """Return what `environment.json` would hold: the last run's job, and the nodes of all."""
     nodes = {}
     for run in runs:
-        gpus = defaultdict(list)
+        gpus: dict[str, list[str]] = defaultdict(list)
         for facts in run.main.facts.values():
             node = facts["node"]
             gpus[node] += [facts["gpu"]] if facts.get("gpu") else []

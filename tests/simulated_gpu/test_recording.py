@@ -7,7 +7,7 @@ import pytest
 
 import orchestrator
 
-pytestmark = pytest.mark.simulated_gpu
+pytestmark = [pytest.mark.simulated_gpu, pytest.mark.slow]
 
 SCRIPT = """
 import os, time, torch

@@ -95,7 +95,7 @@ class _ObservedEpoch(EpochIterator):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """That of the loader's own iterator, which libraries test for."""
-        return self._inner.__class__  # type: ignore[no-any-return]
+        return self._inner.__class__
 
     def __next__(self) -> Any:
         return shield.hook(self._fetch)(partial(next, self._inner))

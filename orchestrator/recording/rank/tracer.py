@@ -12,7 +12,6 @@ from orchestrator.hooks.torch.private import is_profiling
 from orchestrator.patching import around_when_imported
 from orchestrator.recording import format
 from orchestrator.recording.rank.scribe import Scribe
-from orchestrator.secrets import redact_json
 
 AFTER_STEPS = (50, 5_000, 50_000)
 """Ranks cannot ask each other, so they trace at the same fixed steps."""
@@ -63,9 +62,12 @@ class Tracer:
 
 
 def _save(trace: str, path: Path) -> None:
-    """Write a trace so that a reader sees it whole or not at all. An earlier start's is replaced."""
+    """Write a trace so that a reader sees it whole or not at all. An earlier start's is replaced.
+
+    It holds no source and no arguments. Redacting it here would keep the interpreter from training for seconds.
+    """
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.part")
-        draft.write_bytes(gzip.compress(redact_json(trace).encode(), compresslevel=3))
+        draft.write_bytes(gzip.compress(trace.encode(), compresslevel=3))
         draft.replace(path)

@@ -33,7 +33,7 @@ class Finder:
             return None
         self._seeking.add(name)
         try:
-            spec = importlib.util.find_spec(name)
+            spec: Any = importlib.util.find_spec(name)
         finally:
             self._seeking.discard(name)
         if spec and spec.origin and hasattr(spec.loader, "exec_module"):

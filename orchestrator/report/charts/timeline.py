@@ -34,7 +34,7 @@ def _draw(run: RecordedRun) -> Any:
     names = [name for name in _COLORS if name == "training" or any(band["what"] == name for band in bands)]
     color = colors("what", names, [_COLORS[name] for name in names])
 
-    corners = []
+    corners: list[dict[str, Any]] = []
     start = 0
     for index, stretch in enumerate(run.timeline):
         start += bool(index) and stretch.from_s > run.timeline[index - 1].to_s  # No line is drawn across a restart.
