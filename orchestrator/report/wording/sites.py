@@ -8,7 +8,7 @@ from orchestrator.spec.note import Note
 
 _BUILDS = {
     "loader_start": "builds a loader whose workers start anew each epoch; persistent_workers=True keeps them",
-    "validation": "sets up a validation pass that added workers do not shorten",
+    "validation": "sets up the validation pass",
     "checkpoint": "sets up checkpoints, during which all ranks wait",
     "input": "builds the loader that training waits for",
     "dispatch": "has rank 0 load every rank's batches; with dispatch_batches=False each loads its own",
