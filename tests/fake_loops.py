@@ -127,6 +127,7 @@ def _on_clock_of(rank):
         patch("orchestrator.profiling.rare.faulthandler", SimpleNamespace(**dict.fromkeys(_ALARMS, _nothing))),
         patch("orchestrator.profiling.stacks.sample_thread", _nothing),
         patch("orchestrator.hooks.events.subscribe", _nothing),
+        patch("orchestrator.profiling.task.SettingsWatch", _nothing),
         patch("os.register_at_fork", _nothing),
         patch("sys.addaudithook", _nothing),
     ):

@@ -91,6 +91,16 @@ class StoredProfile:
             return not seen_as_often and (self.steps < PERIODS_TO_SEE * piece.period or self._has("once", piece.kind))
         return piece.basis == "epoch" and not any(mine.basis == "epoch" for mine in self.work)
 
+    def steps_to_see(self, other: "StoredProfile", more_workers: float) -> list[float]:
+        """Return the steps that would reach each piece of the other's work that this profile has missed.
+
+        The other point has `more_workers` times as many workers, and its epochs may be that much shorter.
+        """
+        missed = [piece for piece in other.work or () if self.has_missed(piece, other)]
+        periods = [piece.period for piece in missed if piece.basis == "gaps"]
+        periods += [piece.period * max(1.0, more_workers) for piece in missed if piece.basis == "epoch"]
+        return [PERIODS_TO_SEE * period for period in periods]
+
     def _has(self, basis: str, kind: str) -> bool:
         least_s = LEAST_SHARE * self.step_time_s
         return any(mine[:2] == (kind, basis) and mine.step_s > least_s / 2 for mine in self.work or ())

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.analysis.stored_profile import PERIODS_TO_SEE, StoredProfile
+from orchestrator.analysis.stored_profile import StoredProfile
 from orchestrator.backends import framework_of
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.errors import OrchestratorError
@@ -164,12 +164,9 @@ class Profiles:
         profile = StoredProfile.from_row(row)
         steps = [0.0]
         for other, _ in self._tasks[point.curve_id].values():
-            other_row = self._store.profile(other) if other.id != point.id else None
-            theirs = StoredProfile.from_row(other_row) if other_row else None
-            for piece in theirs.work or () if theirs else ():
-                if theirs and piece.basis in ("gaps", "epoch") and profile.has_missed(piece, theirs):
-                    longer_epochs = max(1, other.workers / point.workers) if piece.basis == "epoch" else 1
-                    steps.append(PERIODS_TO_SEE * piece.period * longer_epochs)
+            other_row = self._store.profile(other)
+            if other_row and other.id != point.id:
+                steps += profile.steps_to_see(StoredProfile.from_row(other_row), other.workers / point.workers)
         affordable = [count for count in steps if count * profile.step_time_s <= LONGEST * task.schedule.seconds]
         if max(affordable) <= max(profile.steps, task.schedule.least_steps):
             return task

@@ -95,3 +95,27 @@ def test_lightnings_validation_of_every_fifth_epoch_is_spread_over_five(measure)
     """)
     run = measure(source=source, task=ProfileTask(Schedule(2, 16))).whole_run
     assert run.validation_s == pytest.approx(100 * 0.05 / 5000, rel=0.3)
+
+
+IGNITE = """
+    from ignite.engine import Engine, Events
+    def train(engine, batch):
+        net(batch).sum().backward(); time.sleep(0.02); optimizer.step()
+    def evaluate(engine, batch):
+        with torch.no_grad():
+            net(batch); time.sleep(0.05)
+    trainer, evaluator = Engine(train), Engine(evaluate)
+    held_out = DataLoader(Rows(200), 2)
+    trainer.add_event_handler(Events.EPOCH_COMPLETED(every=10), lambda: evaluator.run(held_out))
+    trainer.add_event_handler(Events.COMPLETED, lambda: print("PUBLISHED"))
+    trainer.run(DataLoader(Rows(2000), 2), max_epochs={})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("epochs", "validation_s"), [(99, 100 * 0.05 / 10_000), (2, 0)])
+def test_ignites_handler_of_every_tenth_epoch_is_spread_over_ten(measure, epochs, validation_s):
+    pytest.importorskip("ignite")
+    result = measure(source=script(IGNITE.format(epochs)), task=ProfileTask(Schedule(1, 16)))
+    assert result.whole_run.validation_s == pytest.approx(validation_s, rel=0.3)
+    assert "PUBLISHED" not in result.log

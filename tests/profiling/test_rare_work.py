@@ -26,6 +26,10 @@ PRICES = {
     "another remainder": (BY_STEP.format("if 799 == step % 800: job.sleep(8)"), 8 / 800),
     "a flag": (BY_STEP.format("due = step % 400 == 0\n  if due: job.save(4)"), 4 / 400),
     "a helper with two periods": (HELPER + BY_STEP.format("maybe(step, 500); maybe(step, 2000)"), 10 / 500 + 10 / 2000),
+    "an argument": (
+        "def finish(save):\n  if save: job.save(6)\n" + BY_STEP.format("finish(save=step % 600 == 0)"),
+        6 / 600,
+    ),
     "short work": (BY_STEP.format("if step % 2000 == 0: job.sleep(0.2)"), 0.2 / 2000),
     "a branch in a branch": (
         BY_STEP.format("if step % 400 == 0:\n    job.validate(4)\n    if step % 2000 == 0: job.save(30)"),

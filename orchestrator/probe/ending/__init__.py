@@ -53,8 +53,8 @@ class Training:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         steps = len(_Watched.probe.done) if _Watched.probe else 0
-        if steps > self._steps + 1 and not error:
-            _end_if_forced_to_leave()
+        if steps > self._steps + 1 and not isinstance(error, GeneratorExit):
+            _end_if_forced_to_leave(None if isinstance(error, SystemExit) else error)
         # An error that did not come from training is the script's to handle.
         if steps and (not error or steps > self._steps) and not isinstance(error, GeneratorExit):
             _end_unless_more_can_come(sys._getframe(1), error)  # noqa: SLF001 (documented)
@@ -126,11 +126,11 @@ def watch(probe: Probe, end: Callable[[BaseException | None], NoReturn]) -> None
     around_when_imported("ignite.engine.engine:Engine._fire_event", ignite_fires)
 
 
-def _end_if_forced_to_leave() -> None:
+def _end_if_forced_to_leave(error: BaseException | None = None) -> None:
     """End the trial if a loop is being left in the very step in which one of its branches was forced."""
     in_training_thread = (os.getpid(), threading.get_ident()) == _Watched.process_and_thread
     if in_training_thread and _Watched.branches and _Watched.branches.forced_now():
-        _Watched.end(None)
+        _Watched.end(error)
 
 
 def _end_unless_more_can_come(frame: FrameType, error: BaseException | None) -> None:

@@ -9,11 +9,11 @@ import ast
 import builtins
 import numbers
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from orchestrator.patching import on_import
-from orchestrator.probe.ending import reading
+from orchestrator.probe.ending import reading, syntax
 from orchestrator.profiling.branches import Branches
 from orchestrator.profiling.counters import Mark
 from orchestrator.spec.recurring import Form
@@ -26,15 +26,11 @@ _HEAVY = re.compile(
     r"|sampl(e_|ing)|no_grad|plot|visuali|sleep|barrier|all_gather|^\.?collect$",
     re.IGNORECASE,
 )
-_STEPS = re.compile(r"step|iter|batch|idx|update|count|episode|round|^\(?(i|it)\b", re.IGNORECASE)
 _PERIOD = re.compile(r"every|interval|freq|period", re.IGNORECASE)
 _PER_SAMPLE = ("forward", "call", "__getitem__", "__iter__", "__next__", "__len__")
 _COMPILED = re.compile(r"jit|script|compile|tf\.function|vectorize")
-_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.While)
-_TESTS = (ast.BoolOp, ast.UnaryOp, ast.Compare)
-_PURE = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.BinOp, ast.operator, ast.expr_context)
 
 
 def install(branches: Branches, leaving: Callable[[], None]) -> None:
@@ -77,7 +73,8 @@ class _Marker:
     def __init__(self, tree: ast.Module, path: str) -> None:
         self._path = path
         self._functions = reading.functions_in([tree])
-        self._from_len = _names_from_len(tree)
+        self._from_len = syntax.names_from_len(tree)
+        self._may_train: dict[ast.stmt, bool] = {}
 
     def block(self, body: list[ast.stmt], loops: list[ast.For | ast.While], parameters: set[str]) -> None:
         """Mark a list of statements. `loops` are those around it in its function, which has these `parameters`."""
@@ -100,42 +97,49 @@ class _Marker:
         in_training = self._trains(loops)
         if isinstance(statement, ast.If):
             is_heavy = self._is_heavy(statement.body)
-            stops = _stops(statement.body, in_a_loop=bool(loops))
-            if stops and not _is_negated(statement.test):
+            stops = syntax.stops(statement.body, in_a_loop=bool(loops))
+            if stops and not syntax.is_negated(statement.test):
                 return
             text = ast.unparse(statement.test)
             if is_heavy and not stops and not self._trains(statement.body):
-                changing = _assigned([*loops, *statement.body])
+                changing = syntax.assigned([*loops, *statement.body])
                 statement.test = self._with_conditions(statement.test, changing, parameters)
             statement.test = self._with_counters(statement.test, text, loops, in_training or is_heavy, is_test=True)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return) and isinstance(statement.value, _TESTS):
-            text = ast.unparse(statement.value)
-            statement.value = self._with_counters(statement.value, text, loops, in_training, is_test=False)
+        elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return | ast.Expr) and statement.value:
+            statement.value = self._with_counters(statement.value, "", loops, in_training, is_test=False)
 
     def _with_counters(
         self, node: ast.expr, text: str, loops: list[ast.For | ast.While], is_likely: bool, is_test: bool
     ) -> ast.expr:
         """Return the expression with a call for each test of a remainder. With `is_test`, only its truth matters.
 
-        Unless it `is_likely` to be the loop's, the names must say that it is about steps or a period.
+        Unless it `is_likely` to be the loop's, the names must say that it is about steps or a period. `text` is that of
+        the whole test, if there is one.
         """
         if isinstance(node, ast.BoolOp):
             node.values = [self._with_counters(value, text, loops, is_likely, is_test) for value in node.values]
         elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             node.operand = self._with_counters(node.operand, text, loops, is_likely, is_test=True)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == TESTED:
-            node.args[1] = self._with_counters(node.args[1], text, loops, is_likely, is_test=True)
+        elif isinstance(node, ast.IfExp):
+            node.test = self._with_counters(node.test, text, loops, is_likely, is_test=True)
+        elif isinstance(node, ast.Lambda):
+            node.body = self._with_counters(node.body, text, [], is_likely=False, is_test=False)
+        elif isinstance(node, ast.Call):
+            passes_test = getattr(node.func, "id", None) == TESTED
+            node.args = [self._with_counters(value, text, loops, is_likely, passes_test) for value in node.args]
+            for keyword in node.keywords:
+                keyword.value = self._with_counters(keyword.value, text, loops, is_likely, is_test=False)
 
-        found = _remainder_test(node, is_test)
+        found = syntax.remainder_test(node, is_test)
         if not found:
             return node
         modulo, remainder, equal = found
-        counts = _what_it_counts(ast.unparse(modulo.left))
+        counts = syntax.what_it_counts(ast.unparse(modulo.left))
         if not (is_likely or counts or _PERIOD.search(ast.unparse(modulo.right))):
             return node
-        from_len = bool(_names(modulo.right) & self._from_len)
-        facts = self._mark(node, "counter", text, counts=counts, from_len=from_len)
-        call: ast.expr = _call(DUE, facts, modulo.left, modulo.right, remainder, _turns_left(modulo.left, loops))
+        from_len = syntax.is_from_len(modulo.right, self._from_len)
+        facts = self._mark(node, "counter", text or ast.unparse(node), counts=counts, from_len=from_len)
+        call: ast.expr = _call(DUE, facts, modulo.left, modulo.right, remainder, syntax.turns_left(modulo.left, loops))
         return ast.copy_location(call if equal else ast.UnaryOp(ast.Not(), call), node)
 
     def _with_conditions(self, test: ast.expr, changing: set[str], parameters: set[str]) -> ast.expr:
@@ -143,7 +147,7 @@ class _Marker:
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
             test.values = [self._with_conditions(value, changing, parameters) for value in test.values]
             return test
-        if not _can_change(test, changing, parameters):
+        if not syntax.can_change(test, changing, parameters):
             return test
         return ast.copy_location(_call(TESTED, self._mark(test, "condition", ast.unparse(test)), test), test)
 
@@ -168,8 +172,11 @@ class _Marker:
             called if any(reading.blocks(statement)) else called - reading.ONE_STEP, self._functions
         )
 
-    def _trains(self, statements: Iterable[ast.stmt]) -> bool:
-        return any(reading.may_train(reading.calls(statement), self._functions) for statement in statements)
+    def _trains(self, statements: Sequence[ast.stmt]) -> bool:
+        for statement in statements:
+            if statement not in self._may_train:
+                self._may_train[statement] = reading.may_train(reading.calls(statement), self._functions)
+        return any(self._may_train[statement] for statement in statements)
 
     def _is_heavy(self, statements: Iterable[ast.stmt]) -> bool:
         called = [name for statement in statements for name in reading.calls(statement)]
@@ -178,111 +185,6 @@ class _Marker:
     def _mark(self, node: ast.expr | ast.stmt, form: Form, text: str, **more: Any) -> ast.expr:
         facts: Any = tuple(Mark(self._path, node.lineno, node.col_offset, form, text, **more))
         return ast.Constant(facts)
-
-
-def _remainder_test(node: ast.expr, is_test: bool) -> tuple[ast.BinOp, ast.expr, bool] | None:
-    """Read `a % b == c` and its likes. Return the modulo, the remainder, and whether they are to be equal."""
-    if _is_modulo(node) and is_test:
-        assert isinstance(node, ast.BinOp)
-        return node, ast.Constant(0), False
-    if not isinstance(node, ast.Compare) or len(node.ops) > 1:
-        return None
-    operator, sides = node.ops[0], (node.left, node.comparators[0])
-    for modulo, other in (sides, sides[::-1]):
-        if isinstance(modulo, ast.BinOp) and _is_modulo(modulo):
-            if isinstance(operator, ast.Eq | ast.NotEq):
-                return modulo, other, isinstance(operator, ast.Eq)
-            if isinstance(operator, ast.Gt) and modulo is node.left and ast.unparse(other) == "0":
-                return modulo, other, False
-    return None
-
-
-def _is_modulo(node: ast.expr) -> bool:
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)):
-        return False
-    return not isinstance(node.left, ast.Constant | ast.JoinedStr)  # That would be text being formatted.
-
-
-def _is_negated(test: ast.expr) -> bool:
-    """Return whether a test holds where a counter is not due, as in `if step % every: return`."""
-    if isinstance(test, ast.BoolOp):
-        return any(map(_is_negated, test.values))
-    found = _remainder_test(test, is_test=True)
-    return bool(found and not found[2])
-
-
-def _stops(body: list[ast.stmt], in_a_loop: bool) -> bool:
-    """Return whether a branch always ends its loop or the program."""
-    last = body[-1]
-    if isinstance(last, ast.Break | ast.Raise) or (in_a_loop and isinstance(last, ast.Return)):
-        return True
-    return isinstance(last, ast.Expr) and bool({"exit", ".exit", "._exit", "quit"} & set(reading.calls(last)))
-
-
-def _what_it_counts(counter: str) -> str:
-    if _STEPS.search(counter):
-        return "steps"
-    return "epochs" if re.search(r"epoch|^\(?ep?\b", counter, re.IGNORECASE) else ""
-
-
-def _turns_left(counter: ast.expr, loops: list[ast.For | ast.While]) -> ast.expr:
-    """Return an expression for the turns that are left of the `range` which the counter follows, or one for None."""
-    if isinstance(counter, ast.BinOp) and isinstance(counter.op, ast.Add | ast.Sub):
-        counter = counter.left if isinstance(counter.right, ast.Constant) else counter
-    for loop in reversed(loops):
-        if isinstance(loop, ast.For) and isinstance(counter, ast.Name) and ast.unparse(loop.target) == counter.id:
-            call = loop.iter
-            if isinstance(call, ast.Call) and ast.unparse(call.func) == "range" and call.args:
-                stop = call.args[:2][-1]
-                if all(isinstance(part, _PURE) for part in ast.walk(stop)) and not _names(stop) & _assigned([loop]):
-                    return ast.parse(f"({ast.unparse(stop)}) - {counter.id}", mode="eval").body
-    return ast.Constant(None)
-
-
-def _can_change(test: ast.expr, changing: set[str], parameters: set[str]) -> bool:
-    """Return whether a test is a flag that the loop sets, or compares the size of something that changes."""
-    if isinstance(test, ast.BoolOp):
-        return any(_can_change(value, changing, parameters) for value in test.values)
-    if isinstance(test, ast.Name | ast.Attribute):
-        return ast.unparse(test) in changing or bool(re.search(r"best|improved", ast.unparse(test)))
-    if not (isinstance(test, ast.Compare) and any(isinstance(operator, _ORDERINGS) for operator in test.ops)):
-        return False
-    if _remainder_test(test, is_test=True):
-        return False
-    sides = [test.left, *test.comparators]
-    is_switch = any(isinstance(side, ast.Constant) for side in sides)  # as in `save_every > 0`
-    return bool(_names(test) & changing) or (not is_switch and bool({*map(ast.unparse, sides)} & parameters))
-
-
-def _assigned(statements: Iterable[ast.stmt]) -> set[str]:
-    """Return the variables and attributes that these statements set."""
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    return {
-        ast.unparse(node)
-        for node in nodes
-        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store)
-    }
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {ast.unparse(part) for part in ast.walk(node) if isinstance(part, ast.Name | ast.Attribute)}
-
-
-def _names_from_len(tree: ast.Module) -> set[str]:
-    """Return `len`, and the variables that are worked out from the `len` of what may be a loader."""
-    assignments = [node for node in ast.walk(tree) if isinstance(node, ast.Assign)]
-    names = {"len"}
-    for assignment in sorted(assignments, key=lambda node: node.lineno):
-        text = ast.unparse(assignment.value)
-        if re.search(r"len\([\w.]*(loader|dl)\w*\)", text, re.IGNORECASE) or _names(assignment.value) & (
-            names - {"len"}
-        ):
-            names.update(_targets(assignment))
-    return names
-
-
-def _targets(assignment: ast.Assign) -> Iterator[str]:
-    return (ast.unparse(target) for target in assignment.targets if isinstance(target, ast.Name | ast.Attribute))
 
 
 def _call(function: str, *arguments: ast.expr) -> ast.Call:

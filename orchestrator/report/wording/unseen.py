@@ -10,7 +10,7 @@ def _never_ran(file: str, line: int, form: str, test: str, spared: bool, steps: 
     if form == "loop":
         return f"{file}:{line} runs after `{test}`, which did not end in {steps:,} steps"
     if spared:
-        return f"{file}:{line} runs when `{test}`, and it failed, hung or left the loop when the watch made it run"
+        return f"{file}:{line} runs when `{test}`, and failed, left the loop or took too long when made to run"
     return f"{file}:{line} runs when `{test}`, which did not happen in {steps:,} steps"
 
 
