@@ -6,6 +6,7 @@ from orchestrator.analysis.answers import CurvePoint, WholeRun, is_efficient
 from orchestrator.spec.note import Note
 
 COULD_CHANGE = "unseen.could_change"
+LEAST_SHARE = 0.05
 MOST_PERCENT = 50
 """Work of unknown cost is taken to be at most this much of the baseline's run."""
 
@@ -48,6 +49,16 @@ def could_change(
                 first = next(note for note in unseen if note.code == "unseen.never_ran")
                 return [Note("unseen.could_change", first=first, others=others, share=percent / 100)]
     return []
+
+
+def not_watched(points: Sequence[CurvePoint]) -> list[Note]:
+    """Return a warning if a point has no profile, on a curve whose others spend much of their run between steps."""
+    lacking = [point for point in points if point.repeats and not point.whole_run]
+    share = max(1 - point.whole_run.share["steps"] for point in points if point.whole_run)
+    if not lacking or share < LEAST_SHARE:
+        return []
+    first = Note("unseen.not_watched", workers=lacking[0].workers, share=share)
+    return [Note("unseen.could_change", first=first, others=0, share=None)]
 
 
 def _subject(note: Note) -> object:

@@ -16,7 +16,7 @@ from orchestrator.analysis.curves import CurveRows, numbers
 from orchestrator.analysis.ratios import Ratio
 from orchestrator.analysis.scaling import Timings, with_choices
 from orchestrator.analysis.stored_profile import StoredProfile
-from orchestrator.analysis.unseen import could_change
+from orchestrator.analysis.unseen import could_change, not_watched
 from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Note
 
@@ -122,7 +122,7 @@ def _judge_curve(
     drifts = [_drift(run) for run in profiled if run.profile.drift]
     has_unknown_cost = any(run.profile.unseen for run in profiled)
     unseen = could_change(list(judged.values()), [run.doubt_s for run in profiled], has_unknown_cost, min_efficiency)
-    return replace(curve, points=points, notes=(*curve.notes, *unseen, *drifts))
+    return replace(curve, points=points, notes=(*curve.notes, *not_watched(points), *unseen, *drifts))
 
 
 def _with_shards_seen(runs: list[_Profiled]) -> list[_Profiled]:

@@ -32,6 +32,7 @@ def profile(journal: Journal) -> None:
 
 def _filter(branches: Branches, mark: Mark, every: int) -> Any:
     def is_due(engine: Any, event: int) -> bool:
-        return branches.due(mark, event, every, 0)
+        last_epoch = engine.state.max_epochs if mark.counts == "epochs" else None
+        return branches.due(mark, event, every, 0, left=last_epoch and last_epoch + 1 - event)
 
     return is_due

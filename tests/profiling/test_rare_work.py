@@ -7,10 +7,12 @@ import pytest
 
 from benchmarks.rare_work import judge, sweep_of
 from orchestrator.analysis.advice import Goal
-from orchestrator.profiling.task import ProfileTask
+from orchestrator.profiling.task import ProfileResult, ProfileTask
 from orchestrator.report.document import document
 from orchestrator.report.glance import glance
-from orchestrator.spec.profile import Schedule
+from orchestrator.report.wording import word
+from orchestrator.spec.call_tree import Frame, Stack
+from orchestrator.spec.profile import Schedule, SiteRow
 from orchestrator.spec.recurring import unseen_from
 from tests.fake_executor import FakeExecutor, quiet
 from tests.fake_loops import Loop, executor_of, run_trial
@@ -99,6 +101,8 @@ def test_work_is_priced_at_its_true_period(case):
         ("last = 0\n" + BY_STEP.format("if job.now() - last > 600: job.save(1); last = 9"), ["job.now() - last > 600"]),
         (BY_STEP.format("if step > 5000 and step % 99 == 0: job.validate(1)"), ["step > 5000"]),
         ("for e in range(9):\n  for _ in range(9999): job.step()\n  job.validate(1)", ["for _ in range(9999)"]),
+        ("due = 5000\n" + BY_STEP.format("if step == due: job.save(1); due += 5000"), ["step == due"]),
+        ("should_save = lambda: False\n" + BY_STEP.format("if should_save(): job.save(1)"), ["should_save()"]),
         ("every = 0\n" + BY_STEP.format("if every > 0 and step % every == 0: job.save(1)"), []),
         (BY_STEP.format("if step > 5000: print('late')"), []),
         (BY_STEP.format("if step >= 5000:\n    job.save(1)\n    break"), []),
@@ -168,6 +172,28 @@ def test_work_that_one_point_cannot_reach_is_priced_at_none(tmp_path):
     assert two.speedup == pytest.approx(two.steady.speedup)
     assert two.speedup_low < (2 + 5 / 110) / (0.1 + 5 / 110) < two.speedup_high
     assert [note.code for note in one.whole_run.unseen + two.whole_run.unseen] == ["unseen.at_one_point"] * 2
+
+
+def test_the_verdict_says_when_a_point_lacks_the_work_that_the_others_pay_for(tmp_path):
+    def watch(trial):
+        if trial.resources.workers == 2:
+            return ProfileResult("failed", "KeyError: 'val'")
+        return quiet(trial, validation_s=0.1, recurring_s=0.1)
+
+    said = glance(sweep_of(FakeExecutor(watch=watch), tmp_path, "repeats=2"), Goal())
+    assert "unless work that could not be priced" in said.sentence
+    assert "2 workers could not be watched, and other points spend up to 50%" in said.why[-1].text
+
+
+def test_a_lines_cost_is_that_of_the_table_though_it_trains_too_and_the_watch_was_slow(tmp_path):
+    def watch(trial):
+        sites = [SiteRow("train.py", 7, "fit()", kind, 0.3) for kind in ("compute", "validation")]
+        found = quiet(trial, step_time_s=0.3, validation_s=0.3, recurring_s=0.3, work="[]")
+        return replace(found, sites=sites, stacks=[Stack((Frame("fit", "train.py", 7, False),), "forward", 0.3)])
+
+    one = sweep_of(FakeExecutor(watch=watch), tmp_path, "repeats=2").curves[0].points[0]
+    assert one.whole_run.share["validation"] * one.whole_run.step_s == pytest.approx(0.3)
+    assert word(one.sites[0].what) == "validates, which comes to 300 ms a step"
 
 
 @pytest.mark.parametrize("count", [10, pytest.param(200, marks=pytest.mark.slow)])

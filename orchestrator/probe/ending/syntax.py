@@ -10,6 +10,7 @@ from orchestrator.probe.ending import reading
 _STEPS = re.compile(r"step|iter|batch|idx|update|count|episode|round|^\(?(i|it)\b", re.IGNORECASE)
 _LEN_OF_LOADER = re.compile(r"len\([\w.]*(loader|dl)\w*\)", re.IGNORECASE)
 _ARITHMETIC = {"len", "int", "round", "ceil", "floor", "max", "min"}
+_DECIDES = re.compile(r"(^|\.)(is_(best|better|due|time)|should_|time_to_)|improved")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _PURE = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.BinOp, ast.operator, ast.expr_context)
 
@@ -83,11 +84,16 @@ def _without_position(expression: ast.expr) -> ast.expr:
 
 
 def can_change(test: ast.expr, changing: set[str], parameters: set[str]) -> bool:
-    """Return whether a test is a flag that the loop sets, or compares the size of something that changes."""
+    """Return whether a test is a flag that the loop sets, asks for a decision, or compares what changes."""
     if isinstance(test, ast.BoolOp):
         return any(can_change(value, changing, parameters) for value in test.values)
     if isinstance(test, ast.Name | ast.Attribute):
-        return ast.unparse(test) in changing or bool(re.search(r"best|improved", ast.unparse(test)))
+        return ast.unparse(test) in changing or bool(_DECIDES.search(ast.unparse(test)))
+    if isinstance(test, ast.Call):
+        called = ast.unparse(test.func)
+        return called.removesuffix(".item") in changing or bool(_DECIDES.search(called))
+    if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Eq):  # as in `step == next_evaluation`
+        return all(ast.unparse(side) in changing for side in (test.left, *test.comparators))
     if not (isinstance(test, ast.Compare) and any(isinstance(operator, _ORDERINGS) for operator in test.ops)):
         return False
     if remainder_test(test, is_test=True):

@@ -19,6 +19,13 @@ def _work(kind: str, seconds: float, file: str | None, line: int | None) -> str:
     return f"{what} at {file}:{line}" if file else what
 
 
+def _not_watched(workers: int, share: float) -> str:
+    return (
+        f"{counted(workers, 'worker')} could not be watched, and other points spend up to {share:.0%} of the run "
+        "between steps"
+    )
+
+
 def _could_change(first: str, others: int, share: float | None) -> str:
     more = f" (and {others:,} more, under `unseen` in --json)" if others else ""
     if share is None:
@@ -31,6 +38,7 @@ WARNINGS: dict[str, Wording] = {"could_change": _could_change}
 REMARKS: dict[str, Wording] = {
     "never_ran": _never_ran,
     "work": _work,
+    "not_watched": _not_watched,
     "once": "{work} happened once in {steps:,} steps, and may not recur",
     "at_one_point": lambda work, workers: f"{work} was seen on {counted(workers, 'worker')}, and not at every point",
 }
