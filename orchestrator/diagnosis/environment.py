@@ -37,6 +37,7 @@ def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
                 point = _behind_cause(point, cause["explains"].split(), cause["saves_s"], stacks)
                 if cause["source"] == "experiment":
                     point = _with_measured_fix(point, cause)
+            point = _without_fixes_that_would_fail(point)
             points.append(_with_fallback(point, fallbacks.get(point.point_id)))
         diagnosed.append(replace(curve, points=tuple(points), findings=(*curve.findings, *_untrained(points))))
     return diagnosed
@@ -75,6 +76,15 @@ def _with_measured_fix(point: CurvePoint, cause: Row) -> CurvePoint:
     # Processes that wait for a core look like slow loading, or like a rank that is late.
     causes = tuple(dict.fromkeys(["contention", *point.causes]))
     return replace(point, cause="contention", causes=causes, evidence=(Note("settings.cores_explain"), *point.evidence))
+
+
+def _without_fixes_that_would_fail(point: CurvePoint) -> CurvePoint:
+    """Drop the advice to stop DDP's search for unused parameters, where there are some."""
+    if all(site.kind != "unused_parameters" for site in point.sites):
+        return point
+    return replace(
+        point, fixes=tuple(fix for fix in point.fixes if fix.name != "find_unused_parameters" or fix.verdict)
+    )
 
 
 def _with_fallback(point: CurvePoint, link: str | None) -> CurvePoint:

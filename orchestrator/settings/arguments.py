@@ -15,7 +15,7 @@ from orchestrator.entry_points import Layer
 from orchestrator.hooks import builders, events
 from orchestrator.hooks.builders import Builder, Construction, defaults_of
 from orchestrator.hooks.origins import CallSpan, Origin
-from orchestrator.patching import is_patched
+from orchestrator.patching import is_patched, on_import
 from orchestrator.secrets import shown
 from orchestrator.settings.places import Places, callee_at
 from orchestrator.spec.setting import Plain, Setting, SettingKey
@@ -68,8 +68,7 @@ class Arguments:
         others = [Builder(owner, owner) for owner in {key.owner for key in self._resets} if ":" in owner]
         for builder in (*WRAPPERS, *_TRAINERS, builders.LOADER, *others):
             builder.before(Layer.TUNING, self._called)
-        if hasattr(sys.modules.get("torch.distributed.fsdp"), "fully_shard"):
-            builders.FSDP2.before(Layer.TUNING, self._called)
+        on_import("torch.distributed.fsdp", self._follow_fsdp2)
         builders.ANY_OPTIMIZER.before(Layer.TUNING, self._optimizer_built)
         builders.TRAINING_ARGUMENTS.before(Layer.TUNING, self._dataclass_built)
         events.subscribe(events.Stepped, self._look_at_loop)
@@ -79,7 +78,7 @@ class Arguments:
         for key, given in self._given.items():
             name, _, item = key.name.partition(":")
             is_users_call = callee_at(given.span) == given.called
-            where = places.of_argument(name, given.value, given.span)
+            where = places.of_argument(name, _plain(given.value), given.span)
             if not where and is_users_call:
                 where = places.of_call(given.span)
             if where:
@@ -94,6 +93,10 @@ class Arguments:
                     turns_off=_is_off(given.value),
                     facts={"is_item": bool(item)},
                 )
+
+    def _follow_fsdp2(self, fsdp: Any) -> None:
+        if hasattr(fsdp, "fully_shard"):
+            builders.FSDP2.before(Layer.TUNING, self._called)
 
     def _called(self, construction: Construction) -> None:
         owner, given, defaults = construction.origin.kind, construction.given, construction.defaults

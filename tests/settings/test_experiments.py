@@ -122,9 +122,17 @@ def test_nothing_is_tried_where_nothing_is_suspect(curve):
 
 
 def test_nothing_is_tried_beyond_half_the_sweeps_own_time(curve):
-    script = Script([argument("detect_anomaly")], SLOWED, watched_s=10, setup_s=6.0)
+    script = Script([argument("detect_anomaly")], SLOWED, watched_s=5, setup_s=60.0)
     curve(script)
     assert not script.experiments
+
+
+@pytest.mark.parametrize(("step_s", "sites"), [(0.05, 1), (0.085, 0)])
+def test_a_slow_start_leaves_one_trial_which_shows_only_a_large_gain(curve, step_s, sites):
+    without = {"detect_anomaly": {"step_time_s": step_s}}
+    script = Script([argument("detect_anomaly", debugging=True)], without, watched_s=5, setup_s=60.0)
+    assert len(curve(script).points[1].sites) == sites
+    assert all(trial.task.resets for trial in script.experiments)
 
 
 def test_a_variable_is_taken_from_the_launcher_and_blamed_with_no_file(curve):

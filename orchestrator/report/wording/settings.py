@@ -60,6 +60,7 @@ def _too_few_cores(processes: int, cores: int, wait_s: float) -> str:
 
 REMARKS: dict[str, Wording] = {
     "trying": lambda setting, workers: f"Timing the job without {setting}, on {counted(workers, 'worker')}.",
+    "untried": lambda settings: f"No time was left to try the job without {', '.join(settings)}. `tune` tries all.",
     # What it does.
     "costs": _costs,
     "passes": lambda text, called, placed: f"{_subject(placed, 'the command line')}gives {called} {text}",

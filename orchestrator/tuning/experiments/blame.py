@@ -51,10 +51,15 @@ def blame_settings(
         return
     curves = summarize(read_tables(store.folder)).curves
     gains: dict[str, Gains] = {point.id: {} for point in points}
+    lab = Lab(sweep, store, dispatcher, progress, points)
     try:
         # An experiment that loses its node is no reason to lose the sweep's answer.
         with contextlib.suppress(OrchestratorError):
-            _experiment(Lab(sweep, store, dispatcher, progress, points), curves, points, seen, gains)
+            _experiment(lab, curves, points, seen, gains)
+        blamed = {key for on_point in gains.values() for key in on_point}
+        untried = tuple(dict.fromkeys(setting.text for setting in lab.untried if setting.key not in blamed))
+        if untried:
+            progress.say(Note("settings.untried", settings=untried))
     finally:  # Also if the sweep's budget ends here.
         for curve in curves:
             for measured in curve.measured:

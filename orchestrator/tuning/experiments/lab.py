@@ -48,9 +48,9 @@ class Lab:
         self._rows: dict[tuple[str, str, int], Row] = {
             (row["fix_of"], row["fix"], row["repeat"]): row for row in stored
         }
-        trials_s = sum(row.get("trial_s") or 0 for row in store.rows.values() if row["point_id"] in point_ids)
-        profiles_s = sum(row["watched_s"] for row in store.whole_runs.rows() if row["point_id"] in point_ids)
-        self._left_s = TIME_SHARE * (trials_s + profiles_s) - sum(row["trial_s"] for row in stored)
+        self._left_s = TIME_SHARE * _sweep_s(store, point_ids) - sum(row["trial_s"] for row in stored)
+        self.untried: list[Setting] = []
+        """The suspects for which no time was left."""
 
     def gain(self, point: Point, setting: Setting, suspects: int) -> Ratio | None:
         """Return what the point gains without a setting, or None unless that is sure, large, and the same training.
@@ -62,11 +62,13 @@ class Lab:
         own = [row for row in self._store.rows.values() if row["point_id"] == point.id and row["status"] == "ok"]
         least = LEAST_GAIN_OF_CHOICE if setting.may_change_training and setting.key.kind == "argument" else LEAST_GAIN
         usual_rate = statistics.median(row["samples_per_s"] for row in own)
+        if not self._affords(point, setting, own, number=0, trials=2):
+            return self._gain_in_one_trial(point, setting, own, _LOOKS * suspects)
         reset: list[Row] = []
         unchanged: list[Row] = []
         found = None
         for number in range(MOST_ROUNDS):
-            if not self._affords_round(point, setting, number, own):
+            if not self._affords(point, setting, own, number, trials=2):
                 break
             ours = self._trial(point, setting, number, own, is_reset=True)
             if ours["status"] != "ok" or (not number and ours["samples_per_s"] < math.sqrt(least) * usual_rate):
@@ -85,9 +87,26 @@ class Lab:
                 break
         return found
 
-    def _affords_round(self, point: Point, setting: Setting, number: int, own: Sequence[Row]) -> bool:
-        is_begun = (point.id, str(setting.key), number) in self._rows
-        return is_begun or self._left_s >= 2 * self._trial_s(point, own)
+    def _gain_in_one_trial(self, point: Point, setting: Setting, own: Sequence[Row], chances: int) -> Ratio | None:
+        """Compare one trial with the sweep's own, for a job that is slow to start. Only a large gain shows so.
+
+        The sweep's trials are not seeded, so this will not do for a setting that may change training.
+        """
+        if setting.may_change_training or not self._affords(point, setting, own, number=0, trials=1):
+            self.untried.append(setting)
+            return None
+        ours = self._trial(point, setting, 0, own, is_reset=True)
+        if ours["status"] != "ok" or not evidence.does_the_same_work(ours, own[0]):
+            return None
+        fastest = max(own, key=lambda row: row["samples_per_s"])
+        ratio = evidence.gain([ours], [fastest], own, chances)
+        return ratio if (ratio.low or 0) > 1 else None
+
+    def _affords(self, point: Point, setting: Setting, own: Sequence[Row], number: int, trials: int) -> bool:
+        """Return whether there is time for the first so many trials of a round. Stored ones take none."""
+        arms = _arms(setting)[:trials]
+        missing = sum((point.id, arm, number) not in self._rows for arm in arms)
+        return not missing or self._left_s >= missing * self._trial_s(point, own)
 
     def _trial_s(self, point: Point, own: Sequence[Row]) -> float:
         """Return how long a trial will take: as long as the point's earlier experiments, or its own up to a window."""
@@ -101,7 +120,7 @@ class Lab:
 
     def _trial(self, point: Point, setting: Setting, number: int, own: Sequence[Row], is_reset: bool) -> Row:
         """Return the row of one arm's trial in one round, after running it if it is not stored."""
-        arm = str(setting.key) if is_reset else f"{UNCHANGED} {setting.key}"
+        arm = _arms(setting)[0 if is_reset else 1]
         if (point.id, arm, number) in self._rows:
             return self._rows[point.id, arm, number]
         if is_reset and not number:
@@ -131,3 +150,17 @@ class Lab:
         self._rows[point.id, arm, number] = row
         self._progress.finished(replace(trial, fix=f"without {setting.text}" if is_reset else UNCHANGED))
         return row
+
+
+def _arms(setting: Setting) -> tuple[str, str]:
+    """Return the stored names of an experiment's two arms: without the setting, and unchanged."""
+    return str(setting.key), f"{UNCHANGED} {setting.key}"
+
+
+def _sweep_s(store: Store, point_ids: set[str]) -> float:
+    """Return the time of these points' trials and profiles. A profile takes as long to start as a trial does."""
+    trials = [row for row in store.rows.values() if row["point_id"] in point_ids]
+    setups_s = {row["point_id"]: row["setup_s"] for row in trials if row.get("setup_s")}
+    profiles = [row for row in store.whole_runs.rows() if row["point_id"] in point_ids]
+    profiles_s = sum(row["watched_s"] + setups_s.get(row["point_id"], 0) for row in profiles)
+    return float(profiles_s + sum(row.get("trial_s") or 0 for row in trials))
