@@ -55,7 +55,7 @@ def moot_remedies(point: CurvePoint) -> set[str]:
     loading = point.loading
     if loading is None:
         return set()
-    moot = set()
+    moot: set[str] = set()
     if loading.stage and not _workers_would_help(loading):
         moot.update(_MORE_LOADING_AT_ONCE)
     if loading.stage == "decoding":  # Those who fight over cores want more of them.
@@ -69,6 +69,11 @@ def moot_remedies(point: CurvePoint) -> set[str]:
     if loading.loader.get("distributed_sampler"):
         moot.add("shard_data")
     return moot
+
+
+def broadcasts_buffers(site: Site) -> bool:
+    """Return whether a site's time is DDP's broadcast of buffers, which is no gradient sync."""
+    return site.fix == Note("changes.keep_buffers")
 
 
 def without_refuted(site: Site, refuted: Collection[str]) -> Site:

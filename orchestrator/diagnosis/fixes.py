@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint, Fix, is_efficient
 from orchestrator.backends import BACKENDS
-from orchestrator.diagnosis.changes import moot_remedies, without_refuted
+from orchestrator.diagnosis.changes import broadcasts_buffers, moot_remedies, without_refuted
 from orchestrator.diagnosis.gains import Attempt, SweptValues, TriedFixes
 from orchestrator.diagnosis.losses import FLOOR
 from orchestrator.remedies.case import Case
@@ -117,9 +117,10 @@ def _advised(case: Case, point: CurvePoint, causes: tuple[str, ...]) -> list[str
         remedies.insert(0, BY_FIX[for_own_collectives])
 
     # The advice for one all-reduce of the gradients is beside the point where other traffic takes the time.
+    other_traffic = point.main_traffic == "tensor_parallel" or any(map(broadcasts_buffers, point.sites[:1]))
     names = []
     for remedy in remedies:
-        beside_the_point = point.main_traffic == "tensor_parallel" or for_own_collectives not in (None, remedy.fix)
+        beside_the_point = other_traffic or for_own_collectives not in (None, remedy.fix)
         if not (beside_the_point and "communication" in remedy.causes):
             names.append(remedy.fix)
     return names

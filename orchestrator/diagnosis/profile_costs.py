@@ -177,13 +177,14 @@ def _uneven_steps(profiled: ProfiledPoint) -> _ExplainedCost | None:
 def _with_own_collectives(point: CurvePoint) -> CurvePoint:
     """Replace the evidence with a note on the costliest line, if that line's collectives are the main cause.
 
-    That is so where the script calls collectives itself, or DDP syncs on every micro-batch.
+    That is so where the script calls collectives itself, or DDP broadcasts buffers or syncs on every micro-batch.
     """
-    if point.cause != "communication" or not point.sites or point.sites[0].kind not in ("sync", "no_sync"):
+    working = [site for site in point.sites if site.what.code != "sites.builds"]
+    if point.cause != "communication" or not working or working[0].kind not in ("sync", "no_sync"):
         return point
-    if point.sites[0].what.code == "sites.mostly_waits":
+    if working[0].what.code == "sites.mostly_waits":
         return point
-    return replace(point, evidence=(_of_site(point.sites[0]),))
+    return replace(point, evidence=(_of_site(working[0]),))
 
 
 def _of_site(site: Site) -> Note:

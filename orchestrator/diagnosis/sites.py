@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from orchestrator.diagnosis.anatomy import called_function, depth
 from orchestrator.diagnosis.bare_links import BareLinks
-from orchestrator.diagnosis.changes import change_for
+from orchestrator.diagnosis.changes import broadcasts_buffers, change_for
 from orchestrator.diagnosis.collectives import Collectives
 from orchestrator.diagnosis.growth import Growth, callers, growths
 from orchestrator.diagnosis.profiled import ProfiledPoint, StoredSite, place_of
@@ -204,13 +204,13 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
     if role == "dispatch":
         site = replace(site, fix=Note("changes.no_dispatch"))
     # The user can change this line, and not a library's.
-    leads = role in _WHOLE_CAUSE or worst.fix == Note("changes.keep_buffers") or profiled.is_library(worst.file)
+    leads = role in _WHOLE_CAUSE or broadcasts_buffers(worst) or profiled.is_library(worst.file)
     return _Ranked(site, _Precedence.BEFORE if leads else _Precedence.AFTER)
 
 
 def _is_decided_by(role: str, site: Site) -> bool:
-    if site.fix == Note("changes.keep_buffers"):
-        return bool(role == "backward")
+    if broadcasts_buffers(site):
+        return role == "backward"
     return site.kind == _WORK_OF_SETTING.get(role)
 
 

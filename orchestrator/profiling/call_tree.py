@@ -23,6 +23,7 @@ _PHASE_OF_FILE = {
     "/loops/fetchers.py": "data",
     "torch/distributed/distributed_c10d.py": "sync",
     "torch/distributed/_functional_collectives.py": "sync",
+    "DistributedDataParallel._sync_module_buffers": "sync",
     "torch/autograd/__init__.py": "backward",
     "tensorflow/python/eager/imperative_grad.py": "backward",
     "torch/optim/": "optimizer",
@@ -53,7 +54,7 @@ _OUTRANKING = ("sync", "data", "generation", "backward")
 
 def path_of(frames: Sequence[FrameType], folder: Path) -> CallPath:
     """Return the frames from the program's first one inward, without this tool's. `folder` names the user's files."""
-    path = []
+    path: list[Frame] = []
     for frame in reversed(frames):
         file = frame.f_code.co_filename
         if not file.startswith(PACKAGE) and (path or is_users(file) or is_installed(file)):

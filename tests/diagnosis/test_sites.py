@@ -131,6 +131,15 @@ def test_a_sync_on_every_micro_batch_is_waste_on_the_baseline_too():
     assert (site.kind, site.lost_s, site.saves_s) == ("no_sync", 0, pytest.approx(3 * 0.02))
 
 
+def test_a_broadcast_of_buffers_is_not_taken_for_gradient_sync():
+    def lines(workers):
+        return [line(4, "sync", 0.05 * (workers - 1), stage="buffers"), line(2, "setting", operation="backward")]
+
+    two = largest(stored({1: Step(0.1), 2: Step(0.1, communication=0.05)}, lines))
+    assert (two.sites[0].line, two.sites[0].fix.code, two.fixes) == (2, "changes.keep_buffers", ())
+    assert "broadcast the model's buffers" in word(two.evidence[0])
+
+
 def loading(stage, grows=False, **loader):
     def lines(workers):
         setting = line(8, "setting", operation="input", facts=json.dumps(LOADER | loader))

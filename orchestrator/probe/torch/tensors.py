@@ -13,7 +13,7 @@ _MOST_VALUES = 256
 
 
 class TorchTensors:
-    def size(self, value: object) -> int:
+    def size(self, value: Any) -> int:
         # Subclasses are left alone: weights do not grow with the data, and reading a DTensor can start a collective.
         return value.numel() if type(value) is torch.Tensor and not value.is_nested else 0
 
