@@ -90,6 +90,9 @@ def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint
     else:
         return None
 
+    if kind in ("validation", "checkpoint") and profiled.stacks:  # A trainer's line does much else besides.
+        seconds = waste = {kind: seconds[kind]}
+        lost_s = max(0.0, seconds[kind] - ideal.get(kind, 0))
     row = profiled.row(place, kind)
     told = [kind] if profiled.stacks else list(seconds)  # Stored answers told the whole line's time.
     what = _what(row, sum(seconds[each] for each in told), sum(ideal.get(each, 0) for each in told), profiled, baseline)

@@ -55,7 +55,7 @@ class Branches:
         self._spared = spared
         self._counters: dict[tuple[Any, ...], Counter] = {}
         self._others: dict[tuple[Any, ...], Branch] = {}
-        self._waiting: set[str] = set()
+        self._waiting: set[Counter] = set()
         self._round_began: int | None = None
         self._rounds: list[tuple[bool, int]] = []
         self._due_in_last: tuple[int, list[Counter]] = (0, [])
@@ -104,8 +104,8 @@ class Branches:
             counted_epochs.append(step)
 
         self._close_round(step)
-        if counter.key in self._waiting:
-            self._waiting.remove(counter.key)
+        if counter in self._waiting:
+            self._waiting.remove(counter)
             self._round_began = step
             counter.holds = not is_due
         if counter.holds:
@@ -124,10 +124,9 @@ class Branches:
         began = self._round_began
         if began is None or step == began:
             return
-        for counter in self._counters.values():
-            if counter.key in self._waiting:
-                counter.due.append(began)
-                counter.forced.append(began)
+        for counter in self._waiting:
+            counter.due.append(began)
+            counter.forced.append(began)
         self._waiting = set()
         self._round_began = None
 
@@ -171,7 +170,7 @@ class Branches:
 
     def force(self, keys: Collection[str]) -> None:
         """Make these counters come due at their next value, and no others."""
-        self._waiting = {counter.key for counter in self._counters.values()}.intersection(keys)
+        self._waiting = {counter for counter in self._counters.values() if counter.key in keys}
         self._round_began = None
 
     def is_waiting(self) -> bool:

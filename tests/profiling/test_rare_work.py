@@ -32,6 +32,11 @@ PRICES = {
         "def finish(save):\n  if save: job.save(6)\n" + BY_STEP.format("finish(save=step % 600 == 0)"),
         6 / 600,
     ),
+    "a helper with two remainders": (
+        "def at(step, offset):\n  if step % 500 == offset: job.save(5)\n"
+        + BY_STEP.format("at(step, 0); at(step, 250)"),
+        10 / 500,
+    ),
     "short work": (BY_STEP.format("if step % 2000 == 0: job.sleep(0.2)"), 0.2 / 2000),
     "a branch in a branch": (
         BY_STEP.format("if step % 400 == 0:\n    job.validate(4)\n    if step % 2000 == 0: job.save(30)"),
@@ -187,13 +192,14 @@ def test_the_verdict_says_when_a_point_lacks_the_work_that_the_others_pay_for(tm
 
 def test_a_lines_cost_is_that_of_the_table_though_it_trains_too_and_the_watch_was_slow(tmp_path):
     def watch(trial):
-        sites = [SiteRow("train.py", 7, "fit()", kind, 0.3) for kind in ("compute", "validation")]
+        sites = [SiteRow("train.py", 7, "fit()", kind, 0.3) for kind in ("input", "validation")]
         found = quiet(trial, step_time_s=0.3, validation_s=0.3, recurring_s=0.3, work="[]")
         return replace(found, sites=sites, stacks=[Stack((Frame("fit", "train.py", 7, False),), "forward", 0.3)])
 
     one = sweep_of(FakeExecutor(watch=watch), tmp_path, "repeats=2").curves[0].points[0]
     assert one.whole_run.share["validation"] * one.whole_run.step_s == pytest.approx(0.3)
     assert word(one.sites[0].what) == "validates, which comes to 300 ms a step"
+    assert one.sites[0].saves_s == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize("count", [10, pytest.param(200, marks=pytest.mark.slow)])
