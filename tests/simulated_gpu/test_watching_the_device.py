@@ -29,7 +29,7 @@ def test_each_fault_gets_its_cause_and_line(node, fault):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("sync_in_a_loop", "host_sync"), ("tiny_kernels", "launch"), ("none", None)]
+    ("fault", "cause"), [("sync_in_a_loop", "host_sync"), ("tiny_kernels", "launch"), ("none", "none")]
 )
 def test_a_run_says_so(tmp_path, fault, cause):
     shutil.copy(faults.SCRIPT, tmp_path)
