@@ -92,7 +92,7 @@ def surveyed(node, tmp_path):
             opened(sweep, Folder(tmp_path / "out"), dispatcher, [point], Listener(), False, held, word, True)
         )
         records = TuneRecords(sweep, store, Listener())
-        diagnosis = replace(diagnose(sweep, point, dispatcher, records, 3), step_time_s=0.001)
+        diagnosis = replace(diagnose(sweep, point, dispatcher, records, Listener(), 3), step_time_s=0.001)
         space = Space.of_sweep(sweep, point, diagnosis, allow)
         return Bench(sweep, space, diagnosis.schedule, records, dispatcher, Listener())
 
