@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import OrchestratorError, cannot_simulate
 from orchestrator.measure.tasks import TimeTask
-from orchestrator.rehearsal.executor import RehearsingExecutor
+from orchestrator.rehearsal.executor import RehearsingExecutor, Timed
 from orchestrator.simulated_gpu.environment import priced_variables
 from orchestrator.simulation.task import PricedTask
 from orchestrator.spec.note import Note
@@ -39,12 +39,11 @@ class SimulatingExecutor(RehearsingExecutor):
         super().prepare([self._priced(trial) for trial in trials], files, wait_s)
 
     def run(self, trial: Trial[R_co]) -> R_co:
-        result = super().run(self._priced(trial))
+        result: R_co = super().run(self._priced(trial))
         if result.status == "failed" and _NO_STAND_IN in (result.error or ""):
             raise OrchestratorError(str(cannot_simulate("What needs cuDNN's recurrent layers or its CTC loss")))
-        if isinstance(result, TimeResult) and result.measured:
-            assumes = (Note("simulation.assumes_prices"), Note("simulation.assumes_host"), *result.measured.assumes)
-            return replace(result, measured=replace(result.measured, assumes=assumes))
+        if isinstance(result, TimeResult):
+            return _with_own_assumptions(result)
         return result
 
     def _priced(self, trial: Trial[Any]) -> Trial[Any]:
@@ -54,3 +53,10 @@ class SimulatingExecutor(RehearsingExecutor):
         if isinstance(trial.task, TimeTask):
             trial = replace(trial, task=PricedTask(seconds=trial.task.seconds))
         return trial.with_resources(env=trial.resources.env | self._variables(gpu_type))
+
+
+def _with_own_assumptions(result: Timed) -> Timed:
+    if not result.measured:
+        return result
+    assumes = (Note("simulation.assumes_prices"), Note("simulation.assumes_host"), *result.measured.assumes)
+    return replace(result, measured=replace(result.measured, assumes=assumes))
