@@ -113,12 +113,13 @@ def _unless_slight(seconds: np.ndarray, joined: Joined) -> np.ndarray:
 def _work_at_the_ends(joined: Joined, work_s: dict[str, np.ndarray]) -> dict[str, float]:
     """Return the first epoch's start of the loader, and the validation, saving and pause after the last step.
 
-    Each counts for no more than it did between steps, since a final test or export may be far larger.
+    With only one epoch, the first is start-up. The others count for no more than they did between steps, since a final
+    test or export may be far larger.
     """
-    epoch_starts = joined.new_epoch & joined.counted
     ends_s = {}
-    if epoch_starts.any():
-        ends_s["loader_start"] = min(joined.highest["wait_s"][0], np.median(work_s["loader_start"][epoch_starts]))
+    first_wait_s = joined.highest["wait_s"][0] - np.median(joined.highest["wait_s"][joined.plain])
+    if (joined.new_epoch & joined.counted).any() and first_wait_s > LEAST_EXCESS * joined.usual_s[-1]:
+        ends_s["loader_start"] = first_wait_s
     endings = [facts["end"] for facts in joined.facts.values() if "end" in facts]
     if not endings or any(ending["failed"] for ending in endings):
         return ends_s
