@@ -7,6 +7,7 @@ import pandas as pd
 
 from orchestrator.analysis.answers import Curve, CurvePoint
 from orchestrator.results.blame import sites_by_point
+from orchestrator.spec.causes import RECURRING, cause_of_site
 from orchestrator.spec.site import Site
 
 _TRUST = {"experiment": 2, "trace": 1, "samples": 0}
@@ -15,15 +16,19 @@ _TRUST = {"experiment": 2, "trace": 1, "samples": 0}
 def merged(sites: Iterable[Site]) -> tuple[Site, ...]:
     """Order sites by what they would save. Where several sources name one line, only the surest source's stay.
 
-    Sites that would save the same keep their order.
+    Work between steps stays too, since only samples see it. Sites that would save the same keep their order.
     """
     sites = list(sites)
     best_trust: dict[str, int] = {}
     for site in sites:
         if site.line:
             best_trust[site.place] = max(best_trust.get(site.place, 0), _TRUST[site.source])
-    kept = [site for site in sites if _TRUST[site.source] >= best_trust.get(site.place, 0)]
+    kept = [site for site in sites if _TRUST[site.source] >= best_trust.get(site.place, 0) or _recurs(site)]
     return tuple(sorted(kept, key=lambda site: -site.saves_s))
+
+
+def _recurs(site: Site) -> bool:
+    return cause_of_site(site.kind) in RECURRING
 
 
 def with_blamed_sites(blamed: pd.DataFrame, curves: list[Curve]) -> list[Curve]:

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.analysis.advice import Goal
 from orchestrator.api.results import Results
 from orchestrator.diagnosis.changes import without_refuted
+from orchestrator.diagnosis.merging import merged
 from orchestrator.diagnosis.summarize import summarize
 from orchestrator.report.flames import flame_graphs
 from orchestrator.report.glance import glance
@@ -219,6 +220,12 @@ def test_an_experiment_takes_a_line_from_the_samples_and_needs_no_file():
         ("train.py:6", "setting"),
     ]
     assert "DEBUG=1" in page(tables, summarize(tables), Goal(), Pictures([]))
+
+
+def test_an_experiment_on_steady_steps_leaves_the_work_between_them_on_its_line():
+    restarts = Site("train.py", 6, "...", 0, Note("sites.threads"), 0.06, "loader_start", saves_s=0.06)
+    setting = replace(restarts, kind="setting", source="experiment", saves_s=0.01)
+    assert merged([setting, restarts]) == (restarts, setting)
 
 
 def test_the_flame_graphs_share_one_scale_of_time():
