@@ -78,7 +78,7 @@ def _assumed_nodes(sweep: Sweep) -> list[ClusterNode]:
 
 def _estimate_here(sweep: Sweep, point: Point, task: MemoryTask) -> MemoryResult:
     """Run a memory estimate on this machine's CPU, in a local executor of its own."""
-    trial = trial_of(sweep, point, task).with_resources(device="cpu")
+    trial = trial_of(sweep, point, task).with_resources(device="cpu", rehearsal=None)
     with contextlib.closing(LocalExecutor()) as executor:
         executor.prepare([trial], [], 0)
         return executor.run(trial)
