@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator.backends import framework_of
+from orchestrator.errors import OrchestratorError
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.memory.planner import MemoryPlanner
 from orchestrator.memory.task import MemoryResult, MemoryTask
 from orchestrator.runner.device_trace import can_be_traced
 from orchestrator.search.rounds import expected_trials
+from orchestrator.simulated_gpu.environment import variables
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
@@ -79,6 +81,9 @@ def _assumed_nodes(sweep: Sweep) -> list[ClusterNode]:
 def _estimate_here(sweep: Sweep, point: Point, task: MemoryTask) -> MemoryResult:
     """Run a memory estimate on this machine's CPU, in a local executor of its own."""
     trial = trial_of(sweep, point, task).with_resources(device="cpu", rehearsal=None)
+    if point.priced_gpu:  # Torch's CUDA build may have only the stand-ins for NVIDIA's libraries. Any other needs none.
+        with contextlib.suppress(OrchestratorError):
+            trial = trial.with_resources(env=trial.resources.env | variables(point.priced_gpu))
     with contextlib.closing(LocalExecutor()) as executor:
         executor.prepare([trial], [], 0)
         return executor.run(trial)
