@@ -17,7 +17,7 @@ _FAILURE_CODES = {"oom": "caution.out_of_memory", "timeout": "caution.timed_out"
 
 
 class Disturbed:
-    """Knows which trials stayed disturbed, and which were measured again until the machine was quiet."""
+    """Knows which trials stayed disturbed, and which were measured again and were then calm."""
 
     def __init__(self, trials: pd.DataFrame) -> None:
         self._ok = succeeded(trials)

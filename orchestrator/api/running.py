@@ -10,7 +10,10 @@ from orchestrator.report.renderer import RENDERER
 from orchestrator.results.location import lasting_output
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.note import Note
+from orchestrator.spec.placement import ClusterNode
+from orchestrator.spec.point import Point
 from orchestrator.sweep.model import Sweep
+from orchestrator.sweep.placement import DoesNotFit, place
 from orchestrator.sweep.points import expand
 from orchestrator.sweep.reading import read_sweep
 from orchestrator.sweep.trials import trial_of
@@ -101,9 +104,25 @@ def open_executor(address: str | None, ray: bool, sweep: Sweep | None = None) ->
     executor = LocalExecutor()
     if sweep:
         with contextlib.suppress(InputError):  # The runner says what is wrong.
-            first_of_backend = {point.backend: point for point in reversed(expand(sweep, executor.nodes()))}
-            executor.start_importing([trial_of(sweep, point, TimeTask()) for point in first_of_backend.values()])
+            points = _first_to_import(sweep, executor.nodes())
+            if points:
+                executor.start_importing([trial_of(sweep, point, TimeTask()) for point in points])
     return executor
+
+
+def _first_to_import(sweep: Sweep, nodes: Sequence[ClusterNode]) -> list[Point]:
+    """Return each backend's first point of one worker and of several, among those that fit on the nodes.
+
+    `torchrun` limits only the threads of several. A framework reads that at import, so each needs its own launcher.
+    """
+    first: dict[tuple[str, bool], Point] = {}
+    for point in expand(sweep, nodes):
+        kind = (point.backend, point.launcher_threads and point.workers > 1)
+        if kind not in first:
+            with contextlib.suppress(DoesNotFit):
+                place(point, nodes)
+                first[kind] = point
+    return list(first.values())
 
 
 def check_no_address(address: str | None) -> None:

@@ -5,14 +5,17 @@ in a few lines, and `verdict.py` in full.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.analysis import labels
 from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint, is_efficient
 from orchestrator.analysis.cautions import DISTURBED, RETAKEN
+from orchestrator.analysis.settled import could_pay, is_settled
 from orchestrator.analysis.summary import Summary
 from orchestrator.analysis.unseen import COULD_CHANGE
 from orchestrator.spec.note import Note
 
+_LONGEST_NAME = 40
 _TROUBLES = ("waits_for_data", "same_samples")
 """The findings that earn a curve a place among the examples."""
 _PRESSING = (*_TROUBLES, "slow_input")
@@ -42,11 +45,19 @@ class CurveAnswer:
         for point in curve.measured:
             if (point.speedup or 0) <= (recommended.speedup or 0):
                 continue
-            if point.verdict == "inconclusive" and recommended is curve.baseline:
+            if (
+                point.verdict == "inconclusive"
+                and recommended is curve.baseline
+                and could_pay(point, self.min_efficiency)
+            ):
                 return True
             if point.verdict == "faster" and self.is_borderline(point):
                 return True
         return False
+
+    @property
+    def settled(self) -> bool:
+        return is_settled(self.curve.points, self.min_efficiency)
 
     @property
     def data_waits(self) -> list[CurveFinding]:
@@ -116,6 +127,14 @@ class Answer:
         self.curves = [CurveAnswer(curve, summary.min_efficiency, summary.worker_noun) for curve in summary.curves]
         self.differing = labels.varying(curve.key for curve in summary.curves)
         """The settings that tell the curves apart."""
+
+    def brief_key(self, curve: Curve) -> dict[str, Any]:
+        """Return a curve's key, with a long launch line cut short unless it tells the curves apart."""
+        workload = str(curve.key.get("workload", ""))
+        if len(workload) <= _LONGEST_NAME or "workload" in self.differing:
+            return curve.key
+        scripts = [part for part in workload.split() if part.endswith((".py", ".sh"))]
+        return curve.key | {"workload": scripts[0] if scripts else f"{workload[:_LONGEST_NAME].rstrip()}..."}
 
     def measured(self) -> list[tuple[CurveAnswer, CurvePoint]]:
         pairs = []

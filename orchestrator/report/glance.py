@@ -21,7 +21,6 @@ MOST_ROWS = 12
 _MOST_CURVES_BY_POINT = 3
 _MOST_BREAK_EVENS = 4
 _MOST_JOBS = 2
-_LONGEST_NAME = 40
 _WORTH_A_HEADLINE = 0.1
 
 
@@ -31,6 +30,12 @@ class Glance:
     grid: Grid
     why: tuple[Line, ...]
     next: tuple[Line, ...]
+    subject: str = ""
+    """What was measured, if the sentence does not name it."""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [*self.why, *self.next]
 
 
 def glance(summary: Summary, goal: Goal) -> Glance:
@@ -55,36 +60,35 @@ def glance(summary: Summary, goal: Goal) -> Glance:
     if summary.records:
         conclusion = records.headline(summary.records) or conclusion
         why = records.lines(summary.records) + why
-    if any(curve.retakes for curve in answer.curves):
-        why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     if any(curve.disturbances for curve in answer.curves):
         conclusion += ", though the machine was disturbed"
+    elif any(curve.retakes for curve in answer.curves):
+        why.append(Line("Disturbed trials were measured again, until the machine was quiet.", "aside"))
     unseen = [note for curve in answer.curves for note in curve.unseen]
     if unseen:
         conclusion += f", {phrases.UNLESS_UNSEEN}"
         why.append(Line(plain(word(unseen[0])), "bad"))
     next_steps = records.next_steps(summary.records or ()) + _advice(summary, goal) + _remedy(answer)
-    return Glance(f"{_subject(answer)}: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)))
+    return Glance(f"Verdict: {conclusion}.", grid, tuple(why), tuple(next_steps or _way_on(answer)), _subject(answer))
 
 
 def _of_gpu_types(answer: Answer, goal: Goal) -> Glance:
     """Build the short report of a rehearsal on simulated GPUs, which chooses among them."""
     summary = answer.summary
-    sentence = f"{_subject(answer, left_out={'link'})}: {gpu_types.conclusion(summary, goal)}."
+    sentence = f"Verdict: {gpu_types.conclusion(summary, goal)}."
     why = (*gpu_types.scaling_lines(summary), *_break_evens(answer))
     caveats = [line for line in _advice(summary, goal) if line.kind == "aside"]
     if answer.measured() and not goal.price_per_hour:
         caveats.append(Line("For the time and cost of each, give `analyze` --samples and --price-per-hour."))
-    return Glance(sentence, gpu_types.grid(summary, goal), why, (*caveats, *_way_on(answer)))
+    return Glance(
+        sentence, gpu_types.grid(summary, goal), why, (*caveats, *_way_on(answer)), _subject(answer, {"link"})
+    )
 
 
 def _subject(answer: Answer, left_out: Set[str] = frozenset()) -> str:
     """Name the job by the settings that all its curves share."""
-    common = {name: value for name, value in answer.curves[0].curve.key.items() if name not in answer.differing}
-    workload = str(common.get("workload", ""))
-    if len(workload) > _LONGEST_NAME:  # A launch line goes by its script.
-        scripts = [part for part in workload.split() if part.endswith((".py", ".sh"))]
-        common["workload"] = scripts[0] if scripts else workload
+    key = answer.brief_key(answer.curves[0].curve)
+    common = {name: value for name, value in key.items() if name not in answer.differing}
     settings = label(common, {"model", *labels.MAIN_SETTINGS} - left_out)
     if "workload" in common or "model" in common:
         return settings
@@ -255,9 +259,11 @@ def _way_on(answer: Answer) -> list[Line]:
         return [Line("For a verdict on scaling, record the job at another size too, and give `analyze` both folders.")]
     if any(point.assumes for _, point in measured):
         return [Line("Once you have the machines, `orchestrator run` and `compare` show how close this came.")]
-    if any(point.worth_repeating for _, point in measured):
+    # Several curves may have a break-even, which does turn on such verdicts.
+    in_doubt = [point for curve, point in measured if len(answer.curves) > 1 or not curve.settled]
+    if any(point.worth_repeating for point in in_doubt):
         return [Line("More repeats would settle what is inconclusive.")]
-    if any(point.verdict == "inconclusive" for _, point in measured):
+    if any(point.verdict == "inconclusive" for point in in_doubt):
         return [Line("The work between steps was timed too few times to settle this. A longer `watch` times it more.")]
     if any(curve.falls_short(point) and not point.point_id for curve, point in measured):
         return [Line("To see where the time goes, measure the job itself: orchestrator run -- YOUR LAUNCH LINE")]

@@ -13,12 +13,12 @@ from orchestrator.analysis.advice import Goal
 from orchestrator.analysis.summary import Summary
 from orchestrator.report import records
 from orchestrator.report.document import ambiguous_document, document, dumps
-from orchestrator.report.glance import glance
+from orchestrator.report.glance import Glance, glance
 from orchestrator.report.gpu_types import compares_gpus
 from orchestrator.report.layouts import layouts
 from orchestrator.report.recommendation import recommendation
 from orchestrator.report.text import Grid, Line
-from orchestrator.report.verdict import verdict
+from orchestrator.report.verdict import FullAnswer, verdict
 from orchestrator.report.wording import sorted_out, word
 from orchestrator.spec.note import Note
 
@@ -30,12 +30,18 @@ _STYLES = {"plain": "", "good": "green", "bad": "yellow", "aside": "dim", "code"
 
 
 def show(summary: Summary, goal: Goal | None = None, *, as_json: bool = False, verbose: bool = False) -> None:
-    """Print a summary's warnings on standard error, and its answer on standard output: brief, `verbose` or as JSON."""
-    warn(summary.warnings, verbose)
+    """Print a summary's warnings on standard error, and its answer on standard output: brief, `verbose` or as JSON.
+
+    A warning that is a line of the answer is given only there.
+    """
     if as_json:
+        warn(summary.warnings, verbose)
         print(dumps(document(summary, goal)))
-    else:
-        _show(standard_output(), summary, goal or Goal(), verbose)
+        return
+    said = _answer(summary, goal or Goal(), verbose)
+    told = {line.text for line in said.lines} if said else set()
+    warn([note for note in summary.warnings if labels.plain(word(note)) not in told], verbose)
+    _show(standard_output(), summary, goal or Goal(), said)
 
 
 def show_readings(
@@ -66,7 +72,7 @@ def show_readings(
     for flag, summary in readings.items():
         console.print()
         console.print(Text(labels.plain(f"With {flag}"), "bold underline"))
-        _show(console, summary, goal or Goal(), verbose)
+        _show(console, summary, goal or Goal(), _answer(summary, goal or Goal(), verbose))
 
 
 def warn(notes: Iterable[Note | str], verbose: bool = False) -> None:
@@ -89,22 +95,28 @@ def standard_output() -> Console:
     return Console(highlight=False, width=None if sys.stdout.isatty() else 1000)
 
 
-def _show(console: Console, summary: Summary, goal: Goal, verbose: bool) -> None:
+def _answer(summary: Summary, goal: Goal, verbose: bool) -> Glance | FullAnswer | None:
     if not summary.curves:
+        return None
+    return verdict(summary, _MOST_ROWS) if verbose else glance(summary, goal)
+
+
+def _show(console: Console, summary: Summary, goal: Goal, said: Glance | FullAnswer | None) -> None:
+    if said is None:
         console.print("No trial has been measured yet.")
-    elif verbose:
-        _show_all(console, summary, goal)
+    elif isinstance(said, FullAnswer):
+        _show_all(console, summary, goal, said)
     else:
-        _show_glance(console, summary, goal)
-    if goal.samples and (verbose or not compares_gpus(summary)):  # Their one table has the costs.
+        _show_glance(console, said)
+    if goal.samples and (isinstance(said, FullAnswer) or not compares_gpus(summary)):  # Their one table has the costs.
         for heading, grid in recommendation(summary, goal, _MOST_JOBS).costs:
             console.print(Text(f"\n{heading}", "bold"))
             show_grid(console, grid)
 
 
-def _show_glance(console: Console, summary: Summary, goal: Goal) -> None:
-    said = glance(summary, goal)
-    console.print(Text(said.sentence, "bold"))
+def _show_glance(console: Console, said: Glance) -> None:
+    subject = f"  ({said.subject})" if said.subject else ""
+    console.print(Text.assemble((said.sentence, "bold"), (subject, "dim")))
     show_grid(console, said.grid)
     if said.why:
         console.print()
@@ -114,8 +126,7 @@ def _show_glance(console: Console, summary: Summary, goal: Goal) -> None:
         show_lines(console, said.next)
 
 
-def _show_all(console: Console, summary: Summary, goal: Goal) -> None:
-    said = verdict(summary, _MOST_ROWS)
+def _show_all(console: Console, summary: Summary, goal: Goal, said: FullAnswer) -> None:
     if said.overview:
         console.print(Text(said.title, "bold"))
         show_grid(console, said.overview)

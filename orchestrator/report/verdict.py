@@ -29,6 +29,10 @@ class FullAnswer:
     break_even: tuple[Line, ...]
     """The break-evens along batch, model size and link. Those along workers are in `curves`."""
 
+    @property
+    def lines(self) -> list[Line]:
+        return [line for block in self.curves for line in block.lines]
+
 
 def verdict(summary: Summary, most_rows: int) -> FullAnswer:
     """Build the full report: a block of lines for each curve, and the break-evens.
@@ -40,9 +44,9 @@ def verdict(summary: Summary, most_rows: int) -> FullAnswer:
     entries = [entry for entry in summary.break_even if entry.axis != "workers"]
     break_even = tuple(phrases.break_evens(entries, answer.differing, _BREAK_EVENS_TOLD))
     if len(answer.curves) <= IN_FULL:
-        blocks = _blocks(summary, answer.curves, answer.differing | set(labels.MAIN_SETTINGS))
+        blocks = _blocks(answer, answer.curves, answer.differing | set(labels.MAIN_SETTINGS))
         return FullAnswer("", None, blocks, break_even)
-    blocks = _blocks(summary, answer.examples()[:_EXAMPLES], answer.differing)
+    blocks = _blocks(answer, answer.examples()[:_EXAMPLES], answer.differing)
     return FullAnswer(_title(answer), phrases.overview(answer, most_rows), blocks, break_even)
 
 
@@ -65,11 +69,12 @@ def _title(answer: Answer) -> str:
     return title
 
 
-def _blocks(summary: Summary, curves: list[CurveAnswer], shown: set[str]) -> tuple[Block, ...]:
+def _blocks(whole: Answer, curves: list[CurveAnswer], shown: set[str]) -> tuple[Block, ...]:
+    summary = whole.summary
     said: set[str] = set()  # What one curve has told need not be told again for the next.
     blocks = []
     for answer in curves:
-        subject = label(answer.curve.key, shown) or plain(summary.name)
+        subject = label(whole.brief_key(answer.curve), shown) or plain(summary.name)
         lines = (*_curve_lines(answer, said), *_break_even_along_workers(summary, answer.curve))
         blocks.append(Block(subject, phrases.after_data_loading(answer, _advice(answer)), lines))
     return tuple(blocks)

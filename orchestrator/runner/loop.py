@@ -20,6 +20,7 @@ from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.profiles import Profiles
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.resuming import note_settings, open_store, with_stored_threads
+from orchestrator.runner.so_far import SoFar
 from orchestrator.search.adaptive import adaptive
 from orchestrator.search.grid import grid
 from orchestrator.search.layouts import best_layout
@@ -135,10 +136,12 @@ class _Loop:
         first_extra = max(fewest, done)
         for alike in _by_device(points):
             self.dispatcher.use_for(alike)
+            so_far = SoFar(alike, self.sweep.search, self.store, self.progress)
             for request in self._requests(alike):
                 if done == first_extra and done < most:
                     self._announce_more(done, most)
                 self._measure(request, alike)
+                so_far.tell()
                 done += 1
             alike = [self.largest.get(point.id, point) for point in alike]
             self.profiles.catch_up(alike)

@@ -283,7 +283,7 @@ def _bound(side: list[_LinePoint], looks: tuple[int, ...]) -> Iterator[_Wish]:
             return
         if not entry.is_open:
             return
-        if entry.rounds in looks[:-1] and entry.judged.worth_repeating:
+        if entry.rounds in looks[:-1] and entry.curve.is_worth_repeating([entry.point]):
             yield _Wish(Priority.NARROW if bounded else Priority.SETTLE, entry)
         if bounded:
             return

@@ -10,8 +10,8 @@ from orchestrator.spec.point import Point
 def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed: int) -> Iterator[Request]:
     """Yield a trial request for every point, round by round, taking the curves in turn.
 
-    With `repeats=None`, a curve stops after 3, 6 or 12 rounds (`LOOKS`): as soon as it has no inconclusive verdict that
-    more repeats could settle.
+    With `repeats=None`, a curve stops after 3, 6 or 12 rounds (`LOOKS`): as soon as its advice is settled, or it has no
+    inconclusive verdict that more repeats could settle.
     """
     curves = curves_of(points, history, seed)
     for curve in curves:
@@ -29,7 +29,7 @@ def grid(points: Sequence[Point], history: History, *, repeats: int | None, seed
     while queue:
         index = heapq.heappop(queue)[-1]
         curve = curves[index]
-        if repeats is None and curve.progress() in LOOKS and not curve.is_worth_repeating():
+        if repeats is None and curve.progress() in LOOKS and not curve.is_worth_repeating(curve.live()[1:]):
             continue
         due = _due(curve, repeats, curve.next_round)
         if due:

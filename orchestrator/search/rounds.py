@@ -13,9 +13,10 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from orchestrator.analysis.answers import MIN_EFFICIENCY, CurvePoint
+from orchestrator.analysis.answers import MIN_EFFICIENCY, Curve, CurvePoint
 from orchestrator.analysis.curves import split
 from orchestrator.analysis.scaling import judge
+from orchestrator.analysis.settled import is_settled
 from orchestrator.analysis.stored_profile import StoredProfile, priced_alike
 from orchestrator.analysis.whole_run import with_whole_run
 from orchestrator.spec.point import Point
@@ -48,8 +49,8 @@ class History(Protocol):
         """Return a point's row of `whole_run.parquet`."""
 
 
-def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: History) -> dict[str, CurvePoint]:
-    """Return each point's speed-up and verdict from these trial rows, by point id, as the report would compute them.
+def judged_curves(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: History) -> list[Curve]:
+    """Return the curves of these trial rows, with the speed-ups and verdicts that the report would compute.
 
     Where `history` has a point's profile, they are those of the whole run.
     """
@@ -61,8 +62,13 @@ def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: 
     trials = pd.DataFrame(list(rows))
     curve_rows = split(trials)
     steady = judge(trials, curve_rows, MIN_EFFICIENCY)
+    return with_whole_run(trials, priced_alike(profiles, steady), curve_rows, steady, MIN_EFFICIENCY)
+
+
+def judged(rows: Iterable[Mapping[str, Any]], points: Iterable[Point], history: History) -> dict[str, CurvePoint]:
+    """Return the points of `judged_curves`, by id."""
     by_id: dict[str, CurvePoint] = {}
-    for curve in with_whole_run(trials, priced_alike(profiles, steady), curve_rows, steady, MIN_EFFICIENCY):
+    for curve in judged_curves(rows, points, history):
         by_id |= {str(point.point_id): point for point in curve.points}
     return by_id
 
@@ -152,6 +158,8 @@ class CurveLog:
         self.rows: dict[str, dict[int, Mapping[str, Any]]] = {point.id: {} for point in self.points}
         """By the point's id, then by round."""
         self.next_round = 0
+        self.has_neighbours = False
+        """Whether the sweep has this curve at another batch or model size too, and so asks for a break-even."""
         self._ended: set[str] = set()
         self._judged: dict[str, CurvePoint] | None = None
         self._history = history
@@ -184,14 +192,16 @@ class CurveLog:
 
     def judged(self, point: Point) -> CurvePoint:
         """Return the verdict that the report would show on a point, from the trials so far."""
-        if self._judged is None:
-            rows = itertools.chain.from_iterable(rounds.values() for rounds in self.rows.values())
-            self._judged = judged(rows, self.points, self._history)
-        return self._judged[point.id]
+        return self._verdicts()[point.id]
 
-    def is_worth_repeating(self) -> bool:
-        """Return whether more rounds could settle a verdict that is still open."""
-        return any(self.judged(point).worth_repeating for point in self.live()[1:])
+    def is_worth_repeating(self, points: Sequence[Point]) -> bool:
+        """Return whether more rounds could settle an open verdict of these points, and the answer still needs that.
+
+        A break-even needs to know on which side of 1 a speed-up lies. The choice of workers often does not.
+        """
+        if not any(self.judged(point).worth_repeating for point in points):
+            return False
+        return self.has_neighbours or not is_settled(self._verdicts().values(), MIN_EFFICIENCY)
 
     def measure(self, points: Sequence[Point], repeat: int, *, baseline_last: bool = False) -> Iterator[Request]:
         """Yield a request for each of `points` and the baseline in round `repeat`, shuffled, unless it is stored.
@@ -233,6 +243,12 @@ class CurveLog:
         """
         return hashlib.sha256(f"{self._seed} {repeat} {name}".encode()).digest()
 
+    def _verdicts(self) -> dict[str, CurvePoint]:
+        if self._judged is None:
+            rows = itertools.chain.from_iterable(rounds.values() for rounds in self.rows.values())
+            self._judged = judged(rows, self.points, self._history)
+        return self._judged
+
     def _obstacle(self, point: Point) -> str | None:
         """Return why a point cannot run, or None. A smaller batch's `oom` rules out only a point that has not run."""
         if point.obstacle or self.rows[point.id]:
@@ -261,6 +277,17 @@ def curves_of(points: Sequence[Point], history: History, seed: int) -> list[Curv
         by_curve.setdefault(point.curve_id, []).append(point)
     limits = MemoryLimits()
     curves = [CurveLog(members, history, limits, seed) for members in by_curve.values()]
+    families = Counter(map(_without_sizes, curves))
     for curve in curves:
+        curve.has_neighbours = families[_without_sizes(curve)] > 1
         curve.catch_up()
     return curves
+
+
+def _without_sizes(curve: CurveLog) -> str:
+    """Return an id that curves share if they differ only in their batch and model size."""
+    baseline = curve.points[0]
+    accumulation = 0 if baseline.auto_accumulation else baseline.grad_accumulation
+    return replace(
+        baseline, batch_per_worker=0, global_batch=0, grad_accumulation=accumulation, model_size=None
+    ).curve_id

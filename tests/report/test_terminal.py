@@ -118,7 +118,7 @@ def test_a_narrow_terminal_gets_rows_as_paragraphs(said, monkeypatch):
 
 def test_by_default_it_is_a_sentence_a_table_and_the_next_step(said):
     sentence, header, one, two, _, where, why, _, heading, step, flag = said(sweep(), verbose=False)
-    assert sentence == "mlp, size 256, 32 per worker, torch-ddp: use 1 worker."
+    assert sentence == "Verdict: use 1 worker.  (mlp, size 256, 32 per worker, torch-ddp)"
     assert header.split() == ["workers", "throughput", "speed-up", "efficiency", "verdict", "why"]
     assert "baseline" in one and "0.59x" in two and two.endswith("slower    gradient sync")
     assert (where, heading) == ("2 workers:", "Next") and "all-reducing 5.3 MB" in why
@@ -135,3 +135,26 @@ def test_notes_are_no_warnings_and_nothing_comes_twice(capsys):
     terminal.show(summarize(Tables(frame(rows))))
     lines = capsys.readouterr().err.splitlines()
     assert [line for line in lines if "It " in line] == ["warning: It counted 4 samples.", "note: It was intercepted."]
+
+
+def test_an_open_verdict_that_cannot_change_the_advice_asks_for_no_repeats(said):
+    rows = [trial(n, rate, repeat=r) for r, two in enumerate((98, 104, 110)) for n, rate in ((1, 100), (2, two))]
+    text = "\n".join(said(Tables(frame(rows)), verbose=False))
+    assert text.startswith("Verdict: use 1 worker.") and "inconclusive" in text
+    assert "repeats" not in text and "`watch`" not in text
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.parametrize(("line", "name"), [("torchrun train.py", "train.py"), ("trl sft", "trl sft --option")])
+def test_a_long_launch_line_is_cut_short(said, line, name, verbose):
+    rows = [trial(n, 100 * n, workload=line + " --option value" * 20) for n in (1, 2)]
+    first = said(Tables(frame(rows)), verbose=verbose)[0]
+    assert name in first and len(first) < 120
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_a_disturbed_machine_is_warned_of_once_and_never_called_quiet(capsys, verbose):
+    rows = [trial(1, 100, disturbance="other processes (1 core)"), trial(2, 200, retakes=1)]
+    terminal.show(summarize(Tables(frame(rows))), verbose=verbose)
+    text = "".join(capsys.readouterr())
+    assert text.count("The machine was disturbed in") == 1 and "quiet" not in text

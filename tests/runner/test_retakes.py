@@ -48,7 +48,7 @@ def test_a_passing_disturbance_is_measured_again_and_leaves_the_answer_right(tmp
     assert (len(trials), len(executor.ran), trials.retakes.sum(), trials.disturbance.count()) == (20, 23, 3, 0)
     summary, said = verdict(tmp_path, capsys)
     assert (summary.curves[0].points[1].speedup_low, summary.warnings) == (pytest.approx(2), ())
-    assert "Measured again until the machine was quiet: 2 disturbed trials." in said
+    assert "Measured again: 2 disturbed trials." in said
 
 
 def test_an_always_busy_machine_costs_two_retakes_and_the_verdict_says_so(tmp_path, capsys):

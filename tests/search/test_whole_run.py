@@ -21,7 +21,7 @@ def rounds(runner, search=grid):
 
 
 def test_an_open_verdict_of_the_whole_run_is_repeated_though_the_steady_steps_are_faster():
-    assert rounds(job(steady=1.8, whole_run=1.08, noise=0.05)) > 3
+    assert rounds(job(steady=1.9, whole_run=1.25, noise=0.08)) > 3
 
 
 def test_a_clear_verdict_of_the_whole_run_is_not_repeated_though_that_of_the_steady_steps_is_open():

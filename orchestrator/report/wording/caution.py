@@ -58,7 +58,7 @@ WARNINGS: dict[str, Wording] = {
     "timed_out": partial(_failure, "Timed out"),
 }
 REMARKS: dict[str, Wording] = {
-    "retaken": lambda trials: f"Measured again until the machine was quiet: {counted(trials, 'disturbed trial')}.",
+    "retaken": lambda trials: f"Measured again: {counted(trials, 'disturbed trial')}.",
     "rehearsed": _rehearsed,
     "skipped": partial(_failure, "Skipped"),
     # These two are parts of the notes on failures.

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from orchestrator.quantities import counted
+from orchestrator.analysis import labels
+from orchestrator.analysis.answers import Scale
+from orchestrator.quantities import counted, placed
 from orchestrator.report.wording import Wording
 
 
@@ -12,6 +14,20 @@ def _more_trials(trials: int, bounded: bool) -> str:
         f"Some answers are still open, so the sweep goes on, to about {trials} trials {extent}. "
         "Ctrl-C keeps what is measured; `repeats` and `budget` set limits."
     )
+
+
+def _so_far(trials: int, basis: str, answer: str) -> str:
+    kind = "trial" if basis == "measured" else f"{basis} trial"
+    return f"So far, after {counted(trials, kind)}: {answer}."
+
+
+def _curve_so_far(use: Scale | None, largest: Scale, speedup: float, low: float | None, high: float | None) -> str:
+    advice = f"use {placed(*use)}" if use else "not yet sure"
+    return f"{advice}; {placed(*largest)} run at {labels.with_interval(speedup, low, high)}"
+
+
+def _curves_so_far(paying: int, not_paying: int, unsure: int) -> str:
+    return f"more workers pay off on {counted(paying, 'curve')}, do not on {not_paying:,}, and may on {unsure:,}"
 
 
 def _profile_failed(workers: int, error: str | None) -> str:
@@ -29,6 +45,9 @@ REMARKS: dict[str, Wording] = {
     "writing": "Writing to {folder}",
     "resuming": "Resuming after {trials} trials.",
     "more_trials": _more_trials,
+    "so_far": _so_far,
+    "curve_so_far": _curve_so_far,
+    "curves_so_far": _curves_so_far,
     "budget_spent": "The budget of {budget_s:g} s is spent. The same command with --output {folder} goes on.",
     "interrupted": "Interrupted. Finished trials are kept: to go on, run again with --output {folder}",
     # The cluster.
