@@ -20,13 +20,20 @@ def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
     return function(batch)
 
 
-def arrays(batch: Any) -> Iterator[Any]:
-    """Yield the tensors and arrays of a batch that have at least one dimension, in order."""
+def leaves(batch: Any) -> Iterator[Any]:
+    """Yield whatever in a batch is not a container, in order. No container is copied, built or changed."""
     if isinstance(batch, Mapping | tuple | list):
         for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from arrays(item)
-    elif getattr(batch, "is_nested", False) or len(getattr(batch, "shape", ())):  # Some nested tensors have no shape.
+            yield from leaves(item)
+    else:
         yield batch
+
+
+def arrays(batch: Any) -> Iterator[Any]:
+    """Yield the tensors and arrays of a batch that have at least one dimension, in order."""
+    for item in leaves(batch):
+        if getattr(item, "is_nested", False) or len(getattr(item, "shape", ())):  # Some nested tensors have no shape.
+            yield item
 
 
 def rows(batch: Any) -> int:

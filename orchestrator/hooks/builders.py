@@ -141,6 +141,8 @@ class LoaderBuilder(Builder):
         super().__init__(kind, *references)
         self._origins: dict[int, Origin] = {}
         """By the ids of the living loaders, since a user's subclass need not be hashable."""
+        self._datasets: dict[int, int] = {}
+        """The ids of their data sets."""
 
     def origin_of(self, loader: Any) -> Origin | None:
         """Return the user's call that built a loader, or None if it was built before `follow` was called."""
@@ -151,14 +153,22 @@ class LoaderBuilder(Builder):
         dataset = others[0] if others else kwargs.get("dataset")
         origin = self._origin_of_copied(dataset) or origins.here(self.kind)
         self._origins[id(loader)] = origin
-        weakref.finalize(loader, self._origins.pop, id(loader), None)
+        self._datasets[id(loader)] = id(dataset)
+        weakref.finalize(loader, self._forget, id(loader))
         return origin
+
+    def _forget(self, loader_id: int) -> None:
+        self._origins.pop(loader_id, None)
+        self._datasets.pop(loader_id, None)
 
     def _origin_of_copied(self, dataset: Any) -> Origin | None:
         """Return the origin of the loader that a library is copying, or None if it is copying none.
 
-        That is a loader of the same data set among the local variables of the library's frames.
+        That is a loader of the same data set among the local variables of the library's frames. They are read only if
+        there is such a loader: before Python 3.13 that keeps their values alive, even a checkpoint that is deleted.
         """
+        if id(dataset) not in self._datasets.values():
+            return None
         for frame in takewhile(lambda frame: not is_users(frame.f_code.co_filename), current_stack()):
             for value in frame.f_locals.values():
                 if id(value) in self._origins and vars(value).get("dataset") is dataset:

@@ -104,3 +104,24 @@ def test_test_episodes_are_told_from_rollouts_by_the_same_function(seen):
 def test_validation_before_the_first_step_is_not_generation(seen, loop):
     assert not any(seen(loop, "generated")[1:])
     assert seen(loop, "inferred") == EVERY_THIRD
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "a_long_validation_first",
+        "outputs_in_containers_of_their_own",
+        "a_traced_model_and_a_saved_output",
+        "an_installed_trainer_that_deletes_its_checkpoint",
+    ],
+)
+def test_the_hooks_change_keep_and_print_nothing(seen, loop):
+    assert seen(loop, "samples") == [20]
+
+
+def test_steps_go_on_after_an_update_that_raised(seen):
+    assert seen("an_update_that_ran_out_of_memory", "samples") == [40, 20, 20, 20]
+
+
+def test_an_optimizer_for_each_weight_makes_one_step(seen):
+    assert seen("an_optimizer_for_each_weight", "samples") == [20] * 5

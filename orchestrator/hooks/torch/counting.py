@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils.hooks import unserializable_hook
 
-from orchestrator.frameworks.batches import arrays, map_arrays
+from orchestrator.frameworks.batches import arrays, leaves
 from orchestrator.hooks import events
 from orchestrator.hooks.torch.autograd import precision
 from orchestrator.hooks.torch.ledger import Ledger
@@ -19,6 +20,8 @@ from orchestrator.hooks.torch.splitting import Splitting
 from orchestrator.measure.feed import digest
 
 MAX_OUTPUTS_HOOKED = 4
+MOST_PASSES_IN_A_STEP = 100_000
+"""They would pile up for ever in a program whose updates cannot be seen."""
 
 
 @dataclass
@@ -116,7 +119,10 @@ class SampleCounter:
         """Hook the outputs, so that the pass is recorded as trained on once a gradient reaches one of them."""
 
         def reached(_gradient: Any) -> None:
-            self._trained_on[forward_pass.order] = forward_pass
+            if len(self._trained_on) < MOST_PASSES_IN_A_STEP:
+                self._trained_on[forward_pass.order] = forward_pass
+
+        unserializable_hook(reached)  # Otherwise PyTorch warns a program that saves an output.
 
         for tensor in outputs[:MAX_OUTPUTS_HOOKED]:
             tensor.register_hook(reached)
@@ -198,9 +204,7 @@ def _takes_sequences_first(layer: Any) -> bool:
 
 def _with_gradients(output: Any) -> list[Any]:
     """Return the tensors of a model's output that have a `grad_fn`."""
-    values: list[Any] = []
-    map_arrays(values.append, dict(output) if isinstance(output, dict) else output)
-    return [value for value in values if getattr(value, "grad_fn", None) is not None]
+    return [value for value in leaves(output) if getattr(value, "grad_fn", None) is not None]
 
 
 def _storage(value: Any) -> Any:

@@ -14,6 +14,7 @@ from orchestrator.measure.cycles import RARE_GENERATION
 from orchestrator.trial.frames import current_stack
 
 MOST_ROWS = 1_000_000
+"""Of a place's inputs, and as many again of its outputs."""
 MOST_TRIES = 3
 """So often a place is looked at, once the program is known to generate."""
 MOST_PLACES = 64
@@ -36,8 +37,10 @@ class _Trace:
     began: float
     passes_before: int
     ended: float = 0.0
-    rows: list[np.ndarray] = field(default_factory=list)
+    hashes: bytearray = field(default_factory=bytearray)
+    """Those of the rows that were given or came out, in 8 bytes each."""
     row_count: int = 0
+    output_count: int = 0
     inputs: list[int] = field(default_factory=list)
     """A hash of each pass's input."""
     source: Hashable | None = None
@@ -115,10 +118,13 @@ class Generation:
         assert trace is not None
         if trace.row_count < MOST_ROWS:
             given = fingerprints.of_rows(first_input)
-            gave = fingerprints.of_rows(first_output)
-            trace.rows += [given, gave]
+            trace.hashes += given.tobytes()
             trace.row_count += max(1, len(given))
             trace.inputs.append(hash(given.tobytes()))
+            if trace.output_count < MOST_ROWS:  # A language model gives a row for each token.
+                gave = fingerprints.of_rows(first_output)
+                trace.hashes += gave.tobytes()
+                trace.output_count += len(gave)
         trace.source, trace.fetches = source, fetches
         trace.ended = time.perf_counter()
 
@@ -165,12 +171,12 @@ class Generation:
 
     def _made(self, trace: _Trace, origins: np.ndarray) -> bool:
         """Return whether most rows of a training batch, given by their possible origins, came of a trace's passes."""
-        if not trace.rows or not origins.size:
+        if not trace.hashes or not origins.size:
             return False
         passes = self._passes - trace.passes_before
         if passes <= MOST_TEACHER_PASSES and trace.row_count <= MOST_TEACHER_PASSES * len(origins):
             return False
-        known = np.isin(origins, np.concatenate(trace.rows)) & (origins != 0)
+        known = np.isin(origins, np.frombuffer(bytes(trace.hashes), np.uint64)) & (origins != 0)
         return bool(known.any(axis=1).mean() >= 0.5)
 
     def _repeats_first_inputs(self, place: Hashable, seen: Pass) -> bool:

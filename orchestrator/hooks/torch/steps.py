@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from orchestrator.patching import around, around_when_imported, substitute
 FIRST_STEPS = 2
 """These are always warm-up, so slower looks at the model cost nothing in them."""
 MAX_STEPS_OF_OTHERS = 20
-"""After so many updates by other optimizers, the one that marked the steps is taken to have been put away."""
+"""After so many updates by one other optimizer, the one that marked the steps is taken to have been put away."""
 
 
 class TorchObserver:
@@ -68,7 +69,10 @@ class TorchObserver:
         """A weak reference, so that an optimizer that is put away takes its state with it."""
         self._ready_optimizer: Any = None
         self._update_depth = 0
-        self._updates_by_others = 0
+        self._open_updates = 0
+        """Those that were still under way when the latest update ended."""
+        self._updates_by_others: Counter[int] = Counter()
+        """By the optimizer's id, since a program may have one for each weight."""
         self._steps = 0
         self._marked_steps = 0
 
@@ -83,7 +87,7 @@ class TorchObserver:
         """Take the next steps for the first, after a time in which the hooks were off or not there."""
         self._has_optimizer |= has_optimizer
         self._lead_optimizer = lambda: None
-        self._update_depth = self._steps = self._marked_steps = 0
+        self._update_depth = self._open_updates = self._steps = self._marked_steps = 0
         self._in_first_steps = True
 
     def _hook_passes(self) -> None:
@@ -142,7 +146,7 @@ class TorchObserver:
         """Run `call(model, ...)` as an outermost forward pass, announce it and count it."""
         weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
         in_loader = threading.get_ident() in self._loaders.loading_threads or os.getpid() != self._pid
-        if weight is None or in_loader:  # a loss, a metric, a frozen part or a transform
+        if weight is None or in_loader or torch.jit.is_tracing():  # a loss, a frozen part, a transform or an export
             return self._as_one_pass(call, model, *args, **kwargs)
         self._thread = threading.get_ident()
         first = first_input(args, kwargs)
@@ -201,6 +205,9 @@ class TorchObserver:
         if self._inside_pass:
             original(tensors, *args, **kwargs)
             return
+        # An update that has outlasted both another and its gradients has raised an error, which the program caught.
+        self._update_depth -= self._open_updates
+        self._open_updates = 0
         self.graphs.hold_backward |= self.graphs.capturing
         self.graphs.when_run(self._backward_began)
         self._as_one_pass(original, tensors, *args, **kwargs)  # Checkpointed layers run forward again in here.
@@ -227,7 +234,7 @@ class TorchObserver:
         self._has_optimizer = True
         if self._updates_are_compiled:
             self._updates_are_compiled = False
-            self._update_depth = 0
+            self._update_depth = self._open_updates = 0
 
     def _update_hook(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """Make a hook for all optimizers. In a user's own job it stays out of a compiled update, and breaks no graph.
@@ -265,17 +272,20 @@ class TorchObserver:
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
         """End the step if this is the optimizer that marks steps, or if that one has long been unused."""
-        self._update_depth = max(0, self._update_depth - 1)
+        self._leave_update()
         if self._update_depth or self._updates_are_compiled:
             return
         self._ready_optimizer = None
-        self._updates_by_others += 1
+        self._updates_by_others[id(optimizer)] += 1
         lead = self._lead_optimizer()
         is_lead = lead is None or lead is optimizer
-        if is_lead or self._updates_by_others > MAX_STEPS_OF_OTHERS:
+        if is_lead or self._updates_by_others[id(optimizer)] > MAX_STEPS_OF_OTHERS:
             self._lead_optimizer = weakref.ref(optimizer)
-            self._updates_by_others = 0
+            self._updates_by_others.clear()
             self.graphs.end_step()
+
+    def _leave_update(self) -> None:
+        self._update_depth = self._open_updates = max(0, self._update_depth - 1)
 
     def _unscale(self, original: Any, scaler: Any, optimizer: Any) -> None:
         self._optimizer_ready(optimizer)  # If a listener syncs the gradients, all ranks must find the same overflows.
@@ -293,7 +303,7 @@ class TorchObserver:
         updates = engine.is_gradient_accumulation_boundary()
         self._update_depth += 1
         result = original(engine, *args, **kwargs)
-        self._update_depth -= 1
+        self._leave_update()
         if updates:
             if self._tells_of_gradients:
                 self._gradients_ready(list(engine.module.parameters()))

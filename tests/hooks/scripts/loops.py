@@ -3,11 +3,16 @@
 Each runs in a forked process under the hooks alone. What the hooks saw is printed as JSON, by the loop's name.
 """
 
+import contextlib
+import io
 import itertools
 import json
 import multiprocessing
 import time
 import traceback
+import tracemalloc
+import warnings
+from collections.abc import MutableMapping
 
 import torch
 from accelerate import Accelerator
@@ -295,6 +300,103 @@ def validation_on_windows_of_the_training_text():
                 language_model(windows[torch.randint(9, (4,))])
         for _ in range(3):
             learn(windows[torch.randint(9, (4,))], network=language_model)
+
+
+# What the hooks must leave as it is
+
+
+@loop
+def a_long_validation_first():
+    tracemalloc.start()
+    with torch.no_grad():
+        for _ in range(20):
+            language_model(torch.randint(50, (8, 1024)))
+    assert tracemalloc.get_traced_memory()[0] < 5e6
+    learn(vectors)
+
+
+class Outputs(MutableMapping):
+    def __init__(self, **entries):
+        self.entries = entries
+
+    def __getitem__(self, key):
+        return self.entries[key]
+
+    def __setitem__(self, key, value):
+        self.entries[key] = value
+
+    def __delitem__(self, key):
+        del self.entries[key]
+
+    def __iter__(self):
+        return iter(self.entries)
+
+    def __len__(self):
+        return len(self.entries)
+
+
+@loop
+def outputs_in_containers_of_their_own():
+    def wrap(_model, _inputs, output):
+        return Outputs(loss=output.mean(), size=output.shape, packed=nn.utils.rnn.pack_sequence([output]))
+
+    model.register_forward_hook(wrap)
+    model(vectors)["loss"].backward()
+    optimizer.step()
+
+
+@loop
+def a_traced_model_and_a_saved_output():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.jit.trace(model, vectors)
+        torch.save(model(vectors), io.BytesIO())
+    assert not caught, caught[0]
+    learn(vectors)
+
+
+INSTALLED_TRAINER = """
+import weakref
+def frees_its_checkpoint():
+    checkpoint = torch.ones(3)
+    alive = weakref.ref(checkpoint)
+    DataLoader(vectors)
+    del checkpoint
+    return alive() is None
+"""
+
+
+@loop
+def an_installed_trainer_that_deletes_its_checkpoint():
+    names = dict(globals())
+    exec(compile(INSTALLED_TRAINER, "/site-packages/trainer.py", "exec"), names)
+    assert names["frees_its_checkpoint"]()
+    learn(vectors)
+
+
+# What a step is
+
+
+@loop
+def an_update_that_ran_out_of_memory():
+    def closure():
+        raise MemoryError
+
+    with contextlib.suppress(MemoryError):
+        optimizer.step(closure)
+    for _ in range(5):
+        learn(vectors)
+
+
+@loop
+def an_optimizer_for_each_weight():
+    deep = nn.Sequential(*(nn.Linear(8, 8) for _ in range(25)))
+    optimizers = {weight: torch.optim.SGD([weight], 0.0) for weight in deep.parameters()}
+    for weight in deep.parameters():
+        weight.register_post_accumulate_grad_hook(lambda weight: optimizers[weight].step())
+    for _ in range(5):
+        deep(vectors).mean().backward()
 
 
 def observe(name, results):
