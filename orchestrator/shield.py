@@ -4,6 +4,7 @@ A trial should fail when a hook does. A user's own job must not, so a record put
 hook. From then on an error of ours turns all hooks off, and the call that it interrupted goes on as if unhooked.
 """
 
+import contextlib
 import traceback
 from collections.abc import Callable
 from itertools import pairwise
@@ -17,6 +18,8 @@ class _State:
     hooks_are_off = False
     is_compiling: Callable[[], bool] = bool
     """Whether a compiler is tracing the present call, which must then see nothing of ours."""
+    tidy_up: Callable[[], object] = bool
+    """Ends what must not go on without the hooks. While they are off, the job's own thread calls it in their place."""
 
 
 state = _State()
@@ -60,6 +63,8 @@ def callback(unshielded: Callable[..., Any]) -> Callable[..., Any]:
 
     def shielded(*args: Any, **kwargs: Any) -> Any:
         if state.hooks_are_off:
+            with contextlib.suppress(RuntimeError):
+                state.tidy_up()
             return None
         try:
             return unshielded(*args, **kwargs)

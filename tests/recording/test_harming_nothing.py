@@ -3,9 +3,10 @@
 import signal
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ import orchestrator
 from orchestrator import shield
 from orchestrator.entry_points import EntryPoint, Layer
 from orchestrator.recording import reading
+from orchestrator.recording.rank.identity import process_facts
 
 SCRIPTS = Path(__file__).parent / "scripts"
 LOOP = """
@@ -119,6 +121,38 @@ def test_a_librarys_error_passes_through_an_entry_point_once(errors, monkeypatch
     with pytest.raises(ZeroDivisionError):
         library.fetch()
     assert (calls, errors) == ([1], [])
+
+
+def test_a_secret_among_the_arguments_is_withheld_whole(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--password", "two words9", "db.password=semi;colon7", "--lr=0.1"])
+    arguments = process_facts(0, 0)["arguments"]
+    assert arguments.endswith(" --lr=0.1") and not any(part in arguments for part in ("two", "words", "semi", "colon"))
+
+
+@pytest.mark.parametrize("trouble", ["validation", "slowness", "an error"])
+def test_a_trace_does_not_run_on_through(errors, monkeypatch, tmp_path, trouble):
+    from orchestrator.frameworks.torch.tracing import traced
+    from orchestrator.hooks.torch.private import is_profiling
+    from orchestrator.recording.rank import tracer
+
+    monkeypatch.setattr(tracer, "around_when_imported", lambda *_: None)
+    monkeypatch.setattr(tracer, "traced", lambda gpu: traced(gpu=False))
+    scribe = SimpleNamespace(rank=0, processes=1, note=print, training_thread=threading.get_ident())
+    scribe.steps_ended = tracer.AFTER_STEPS[0]
+    tracing = tracer.Tracer()
+    tracing.step_ended(scribe, tmp_path)
+    tracing.pass_began(trains=True)
+    assert is_profiling()
+
+    if trouble == "an error":
+        shield.fail(OSError("the disk is full"))
+    if trouble == "slowness":
+        monkeypatch.setattr(tracer, "LONGEST_S", 0)
+    shield.callback(tracing.pass_began)(trains=trouble != "validation")
+    assert not is_profiling()
+    scribe.steps_ended += tracer.TRACED_STEPS
+    tracing.step_ended(scribe, tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_job_is_recorded_with_no_heavy_import_and_nothing_kept_alive(run, tmp_path):

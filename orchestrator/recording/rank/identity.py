@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import shlex
 import socket
 import sys
 import time
@@ -30,7 +32,7 @@ def process_facts(launched_at: float, started_at: float) -> dict[str, Any]:
     job = _job_name()
     return {
         "job": job,
-        "arguments": "" if job == "notebook" else redact(" ".join(sys.argv[1:]))[:_LONGEST_ARGUMENTS],
+        "arguments": "" if job == "notebook" else redact(" ".join(map(_quoted, sys.argv[1:])))[:_LONGEST_ARGUMENTS],
         "rendezvous": [os.environ.get(name) for name in _SHARED_BY_RANKS],
         "rank": 0,
         "processes": 1,
@@ -49,6 +51,13 @@ def source_folder() -> Path:
     """Return the folder that the user's files are named from: the script's own, as in a sweep."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
     return Path(file).absolute().parent if file and is_users(file) else Path.cwd()
+
+
+def _quoted(argument: str) -> str:
+    """Quote an argument's value where it needs that, so that a secret with a space in it is withheld whole."""
+    name = re.match(r"([\w.+-]+=)?", argument)
+    assert name
+    return name[0] + shlex.quote(argument[name.end() :])
 
 
 def _job_name() -> str:

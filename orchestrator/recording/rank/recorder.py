@@ -101,7 +101,7 @@ class Recorder:
         if self.scribe is None:
             assert self.order
             order = self.order
-            self.scribe = Scribe(order.folder, order.started_at, lambda: self._stopwatch.standing)
+            self.scribe = Scribe(order.folder, order.started_at, lambda: self.validates)
             self.scribe.note(process_facts(order.launched_at, order.started_at))
             for side in self.sides:
                 side.opened()
@@ -210,6 +210,10 @@ class Recorder:
             self._side.step_ended(row, scribe.keep)
         else:
             scribe.keep(row)
+
+    @property
+    def validates(self) -> bool:
+        return self._stopwatch.standing
 
     @property
     def feeders(self) -> set[Hashable]:

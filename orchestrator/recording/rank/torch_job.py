@@ -53,6 +53,8 @@ class TorchSide(Side):
         builders.DDP.after(Layer.OBSERVE, lambda built: self._wrappers.add(built.instance))
         events.subscribe(events.GradientsReady, self._weights_seen)
         events.subscribe(events.TrainingPass, self._pass_began)
+        events.subscribe(events.InferencePass, lambda _: self._tracer.pass_began(trains=not recorder.validates))
+        events.subscribe(events.GenerationBegan, lambda _: self._tracer.pass_began(trains=False))
         events.subscribe(events.BackwardBegan, self._backward_began)
 
     def is_training(self) -> bool:
@@ -92,7 +94,7 @@ class TorchSide(Side):
             self._tracer.step_ended(scribe, order.folder)
 
     def closing(self, keep: Callable[[StepRow], None]) -> None:
-        self._tracer.stop()
+        self._tracer.give_up()
         if self._device_steps:
             self._device_steps.close(keep)
 
@@ -141,6 +143,7 @@ class TorchSide(Side):
             self._model_facts["gpu"] = device_module.get_device_name(device)
 
     def _pass_began(self, _: events.TrainingPass) -> None:
+        self._tracer.pass_began(trains=True)
         if self._device_steps:
             self._device_steps.pass_began()
 

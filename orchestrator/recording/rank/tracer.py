@@ -2,21 +2,30 @@
 
 import contextlib
 import gzip
+import os
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
+from orchestrator import shield
 from orchestrator.frameworks.torch.tracing import traced
 from orchestrator.hooks.torch.private import is_profiling
 from orchestrator.patching import around_when_imported
 from orchestrator.recording import format
 from orchestrator.recording.rank.scribe import Scribe
 
-AFTER_STEPS = (50, 5_000, 50_000)
-"""Ranks cannot ask each other, so they trace at the same fixed steps."""
+AFTER_STEPS = (52, 5_002, 50_002)
+"""Ranks cannot ask each other, so they trace at the same fixed steps. Jobs validate and save at round ones."""
 TRACED_STEPS = 3
 TRACED_RANKS = 8
+LONGEST_S = 30
+"""The profiler holds all its events in memory, and the job stands still while they are written."""
+
+
+class _GivenUp(Exception):
+    """Leaves the profiler's block, so that its trace is not written."""
 
 
 class Tracer:
@@ -25,18 +34,26 @@ class Tracer:
         self._starting = False
         self._running: contextlib.ExitStack | None = None
         self._trace: Any = None
+        self._began_at = 0.0
+        self._process_and_thread = (0, 0)
+        shield.state.tidy_up = self.give_up
         around_when_imported("torch.autograd.profiler:profile.__init__", self._profiler_built)
 
     def step_ended(self, scribe: Scribe, folder: Path) -> None:
         """Start or end a trace if one is due. The steps that it slows are noted, and left out of all rates."""
+        if threading.get_ident() != scribe.training_thread:  # The update was made inside the backward pass.
+            return
         steps, rank, processes = scribe.steps_ended, scribe.rank, scribe.processes
         if self._running and steps - TRACED_STEPS in AFTER_STEPS:
-            self.stop()
+            running, self._running = self._running, None
+            running.close()
             path = format.traces_in(folder, processes, steps - TRACED_STEPS) / f"rank{rank}.json.gz"
             threading.Thread(target=_save, args=(self._trace.getvalue(), path), daemon=True).start()
             self._trace = None
         elif steps in AFTER_STEPS and rank < TRACED_RANKS and self._is_free():
             scribe.note({"traced": [[steps, steps + TRACED_STEPS + 1]]})
+            self._began_at = time.perf_counter()
+            self._process_and_thread = (os.getpid(), threading.get_ident())
             self._starting = True
             self._running = contextlib.ExitStack()
             try:
@@ -44,11 +61,17 @@ class Tracer:
             finally:
                 self._starting = False
 
-    def stop(self) -> None:
-        running = self._running
-        self._running = None
-        if running:
-            running.close()
+    def pass_began(self, trains: bool) -> None:
+        """Give up a trace that lasts too long, or that runs into validation or generation."""
+        if self._running and (not trains or time.perf_counter() - self._began_at > LONGEST_S):
+            self.give_up()
+
+    def give_up(self) -> None:
+        """End any trace and discard it. Only the thread that started the profiler can stop it."""
+        if self._running and self._process_and_thread == (os.getpid(), threading.get_ident()):
+            running, self._running = self._running, None
+            with contextlib.suppress(_GivenUp), running:
+                raise _GivenUp
 
     def _is_free(self) -> bool:
         return not (self._job_has_profiler or is_profiling() or sys.getprofile())
@@ -57,7 +80,7 @@ class Tracer:
         """End our trace before the job starts one, since a process can have only one."""
         if not self._starting:
             self._job_has_profiler = True
-            self.stop()
+            self.give_up()
         return original(*args, **kwargs)
 
 
