@@ -35,6 +35,8 @@ def seen():
         ("pairs_from_persistent_workers", TWO_EPOCHS),
         ("pairs_fetched_ahead", TWO_EPOCHS),
         ("pairs_with_a_reference_model", TWO_EPOCHS),
+        ("pairs_with_three_teachers", TWO_EPOCHS),
+        ("pairs_after_a_pass_for_statistics", TWO_EPOCHS),
         ("pairs_with_validation", TWO_EPOCHS),
         ("pairs_with_accumulation", [6, 6, 6, 2]),
         ("two_passes_over_one_batch", TWO_EPOCHS),

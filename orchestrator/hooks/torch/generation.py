@@ -35,7 +35,8 @@ class _Trace:
     """What the passes at one place were given and gave, since the last training pass."""
 
     began: float
-    passes_before: int
+    passes: int = 1
+    """Those of its model since it began, at any place."""
     ended: float = 0.0
     hashes: bytearray = field(default_factory=bytearray)
     """Those of the rows that were given or came out, in 8 bytes each."""
@@ -71,7 +72,6 @@ class Generation:
         self._traces: dict[tuple[Hashable, Hashable], _Trace] = {}
         self._tries: dict[Hashable, int] = {}
         self._repeated: dict[Hashable, int] = {}
-        self._passes = 0
         self._before_first_step = True
         self._began: float | None = None
         self._in_eval_mode = False
@@ -90,7 +90,8 @@ class Generation:
 
     def is_generation(self, seen: Pass) -> bool:
         """Return whether a pass that is about to run is known to generate."""
-        self._passes += 1
+        for (model, _), trace in self._traces.items():
+            trace.passes += model == seen.model
         self._tracing = None
         if self._began is not None:
             if self._in_eval_mode or not seen.evaluating:
@@ -108,7 +109,7 @@ class Generation:
             self._repeated.pop(place, None)
             return True
         if self._tries.get(place, 0) < MOST_TRIES and len(self._tries) + len(self._traces) < MOST_PLACES:
-            self._traces.setdefault((seen.model, place), _Trace(seen.began, self._passes - 1))
+            self._traces.setdefault((seen.model, place), _Trace(seen.began))
         self._tracing = self._traces.get((seen.model, place))
         return False
 
@@ -173,8 +174,7 @@ class Generation:
         """Return whether most rows of a training batch, given by their possible origins, came of a trace's passes."""
         if not trace.hashes or not origins.size:
             return False
-        passes = self._passes - trace.passes_before
-        if passes <= MOST_TEACHER_PASSES and trace.row_count <= MOST_TEACHER_PASSES * len(origins):
+        if trace.passes <= MOST_TEACHER_PASSES and trace.row_count <= MOST_TEACHER_PASSES * len(origins):
             return False
         known = np.isin(origins, np.frombuffer(bytes(trace.hashes), np.uint64)) & (origins != 0)
         return bool(known.any(axis=1).mean() >= 0.5)

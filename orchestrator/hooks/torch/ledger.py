@@ -60,13 +60,15 @@ class Reader:
     inferred_on: bool = False
     """Since the last training pass, a pass without gradients has followed one of its fetches."""
     validates: bool = False
+    is_exhausted: bool = False
 
 
 class Ledger:
     """Queues the training batches of each source, and gives each step its own, whatever a trainer has fetched ahead.
 
     A reader feeds training once a training pass follows one of its fetches. A teacher's pass may come between them.
-    But if its fetches and passes without gradients take turns, it is being validated on.
+    But if its fetches and passes without gradients take turns, it is being validated on. And if it runs out before
+    another loader's first batch, with no pass between, it was read for something else, such as the data's mean.
     """
 
     def __init__(self) -> None:
@@ -93,7 +95,11 @@ class Ledger:
                 self._queue(reader.source, batch)
             return
         reader.validates |= reader.inferred_on
+        reader.is_exhausted = batch is None
         if batch:
+            if not reader.waiting:
+                others = [other for other in tuple(self._undecided) if other.source != reader.source]
+                self._undecided -= {other for other in others if other.is_exhausted}
             reader.waiting.append(batch)
             if len(self._undecided) < MOST_AHEAD:
                 self._undecided.add(reader)

@@ -85,6 +85,23 @@ def pairs_with_a_reference_model():
 
 
 @loop
+def pairs_with_three_teachers():
+    teachers = [nn.Linear(8, 8).eval() for _ in range(3)]
+    for batch in two_epochs(DataLoader(vectors, 6)):
+        with torch.no_grad():
+            for teacher in teachers:
+                teacher(pairs_of(batch))
+        learn(pairs_of(batch))
+
+
+@loop
+def pairs_after_a_pass_for_statistics():
+    mean = torch.cat(list(DataLoader(vectors, 3))).mean()
+    for batch in two_epochs(DataLoader(vectors, 6)):
+        learn(pairs_of(batch - mean))
+
+
+@loop
 def pairs_with_validation():
     for batch in two_epochs(DataLoader(vectors, 6)):
         with torch.no_grad():
