@@ -8,6 +8,7 @@ from itertools import pairwise
 from orchestrator.profiling.device_task import DeviceTask
 from orchestrator.report.wording import word
 from orchestrator.results.folder import Folder
+from orchestrator.spec.launch import THREAD_VARIABLES
 from orchestrator.spec.profile import SiteRow
 from orchestrator.spec.result import TimeResult
 from orchestrator.spec.tuning import PROVED, Built, Survey
@@ -34,7 +35,7 @@ def switched_on(trial):
     return (
         {names.get(edit.kind, edit.keyword or "compression"): edit.code for edit in edits}
         | _flags(trial)
-        | trial.resources.env
+        | {name: value for name, value in trial.resources.env.items() if name not in THREAD_VARIABLES}
     )
 
 
