@@ -1,10 +1,11 @@
-"""Write docs/columns.md from the schema: `python docs/make_columns.py`."""
+"""Write the columns in docs/formats.md from the schema: `python docs/make_columns.py`."""
 
 from pathlib import Path
 
 from orchestrator.results import schema
 
-PAGE = Path(__file__).with_name("columns.md")
+PAGE = Path(__file__).with_name("formats.md")
+HEADING = "## Parquet columns"
 
 TYPES = {
     "int": "integer",
@@ -21,10 +22,11 @@ ROWS = {
     "diagnostics": "One row per trial, window and rank: the runs that explain a shortfall. They enter no curve.",
     "fixes": "One row per trial of a remedy, from `try_fixes`. It has every column of `trials.parquet`, and these.",
     "experiments": (
-        "One row per trial of [an experiment on a setting](settings.md). It has every column of `trials.parquet`, and "
-        "these. Its `loss` is the third step's, and its `weights` are how far they had moved by then."
+        "One row per trial of [an experiment on a setting](results.md#settings). It has every column of "
+        "`trials.parquet`, and these. Its `loss` is the third step's, and its `weights` are how far they had "
+        "moved by then."
     ),
-    "whole_run": "One row per point that was watched: [what recurs](whole-run.md) between its steps.",
+    "whole_run": "One row per point that was watched: [what recurs](method.md#the-whole-run) between its steps.",
     "sites": "One row per watched point, line of your source, and kind of work.",
     "blamed": "One row per point and site that an experiment, a trace or a look at the environment found.",
     "stacks": "One row per watched point and path of its call tree.",
@@ -35,16 +37,15 @@ ROWS = {
 
 def page() -> str:
     lines = [
-        "# Parquet columns",
+        PAGE.read_text().partition(HEADING)[0] + HEADING,
         "",
         "<!-- Made by docs/make_columns.py from orchestrator/results/schema.py. -->",
         "",
-        f"The tables of a [results folder](results.md), in format version {schema.FORMAT_VERSION}. "
-        "A value that is not known is null.",
+        f"This is format version {schema.FORMAT_VERSION}. A value that is not known is null.",
     ]
     for table, columns in schema.TABLES.items():
         own = [column for column in columns if table not in ("fixes", "experiments") or column not in schema.TRIALS]
-        lines += ["", f"## {table}.parquet", "", ROWS[table], "", "| Column | Type | Meaning |", "|---|---|---|"]
+        lines += ["", f"### {table}.parquet", "", ROWS[table], "", "| Column | Type | Meaning |", "|---|---|---|"]
         lines += [f"| `{column.name}` | {TYPES[column.type]} | {column.doc} |" for column in own]
     return "\n".join(lines) + "\n"
 

@@ -1,4 +1,4 @@
-"""Write docs/commands.md and docs/python.md from the code: `python docs/make_reference.py`."""
+"""Write docs/commands.md from the code: `python docs/make_reference.py`."""
 
 import inspect
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 import orchestrator
 from orchestrator.cli.main import app
 
+PAGE = Path(__file__).with_name("commands.md")
 MADE = "<!-- Made by docs/make_reference.py. -->"
 STATUS = """| Exit status | Means |
 |---|---|
@@ -19,7 +20,7 @@ STATUS = """| Exit status | Means |
 
 def commands() -> str:
     lines = [
-        "# Commands",
+        "# Commands and Python",
         "",
         MADE,
         "",
@@ -54,32 +55,30 @@ def _call(name: str, value: object) -> str:
 
 def python() -> str:
     lines = [
-        "# Python",
+        "## Python",
         "",
-        MADE,
+        "All of these are in `orchestrator`. Keywords are the flags of the commands.",
         "",
-        "All of these are in `orchestrator`. Keywords are the flags of [the commands](commands.md).",
+        "| | |",
+        "|---|---|",
     ]
     for name in sorted(orchestrator.__all__, key=lambda name: (name[0].isupper(), name)):
         value = getattr(orchestrator, name)
-        lines += [
-            "",
-            f"## {name}",
-            "",
-            *([_call(name, value), ""] if inspect.isfunction(value) else []),
-            inspect.getdoc(value),
-        ]
+        shown = _call(name, value) if inspect.isfunction(value) else f"`{name}`"
+        text = " ".join(inspect.getdoc(value).split())
         if name in ("Context", "TorchJob", "KerasJob", "Sweep"):
-            lines[-1] += " See [the sweep file](sweep-file.md)." if name == "Sweep" else " See [your own job](jobs.md)."
-    lines += ["", "## The methods of Results", "", "| | |", "|---|---|"]
+            text += " See [the sweep file](sweep-file.md)." if name == "Sweep" else " See [your own job](jobs.md)."
+        lines.append(f"| {shown} | {text} |")
+    lines += ["", "### The methods of Results", "", "| | |", "|---|---|"]
     for name, member in vars(orchestrator.Results).items():
         if not name.startswith("_"):
             lines.append(f"| {_call(name, member) if inspect.isfunction(member) else f'`{name}`'} | {member.__doc__} |")
     return "\n".join(lines) + "\n"
 
 
-PAGES = {Path(__file__).with_name("commands.md"): commands, Path(__file__).with_name("python.md"): python}
+def page() -> str:
+    return f"{commands()}\n{python()}"
+
 
 if __name__ == "__main__":
-    for path, page in PAGES.items():
-        path.write_text(page())
+    PAGE.write_text(page())

@@ -30,6 +30,11 @@ def python_block(page):
     return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_manuals_job_trains_by_the_manuals_command(tmp_path):
     (tmp_path / "job.py").write_text(python_block("docs/jobs.md"))
     line = re.search(r"^orchestrator run .*", (ROOT / "docs/jobs.md").read_text(), re.MULTILINE)[0]
@@ -48,9 +53,18 @@ def test_every_ready_sweep_is_valid():
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
-    assert len(links) > 10
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in manual] == []
 
 
 @pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] not in NO_CLUSTER], ids=" ".join)
@@ -80,7 +94,8 @@ def test_the_other_commands_give_an_answer(tmp_path, monkeypatch):
 def test_the_sweeps_of_built_in_workloads_are_valid(tmp_path):
     (tmp_path / "wines.csv").write_text("acid,kind\n" + "1,red\n2,white\n" * 20)
     found = []
-    for block in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.DOTALL):
+    built_ins = (ROOT / "docs/jobs.md").read_text().partition("## Backends")[0]
+    for block in re.findall(r"```yaml\n(.*?)```", built_ins, re.DOTALL):
         (tmp_path / "sweep.yaml").write_text(block)
         found += read_sweep(tmp_path / "sweep.yaml").workload
     assert found == ["resnet", "mlp"]

@@ -37,7 +37,7 @@ def test_the_tutorial(clone, cluster):
 
 
 def test_the_readme(clone, monkeypatch):
-    first, record, make, check, on_ray = blocks("README.md")
+    make, first, record, on_ray, check = blocks("README.md")
     assert first == blocks("docs/tutorial.md")[0]
     *starts, submit = on_ray.splitlines()
     assert starts == ["ray get-auth-token --generate", "ray start --head"]  # as `head` does, on ports of its own

@@ -40,7 +40,7 @@ SETTINGS = (
     ColumnSpec(
         "basis",
         "text",
-        "`measured`, [`recorded`](recording.md), [`rehearsed`](rehearsing.md) or [`simulated`](simulated-gpu.md).",
+        "`measured`, [`recorded`](recording.md), or [`rehearsed` or `simulated`](rehearsing.md).",
     ),
     ColumnSpec("gpu_type", "text", "The type of the simulated GPU."),
     ColumnSpec("link", "text", "In a rehearsal, the link between nodes."),
@@ -130,7 +130,7 @@ MEASUREMENTS = (
         "peak_memory_bytes",
         "int",
         "The highest peak of any rank: GPU memory on GPUs. On CPUs, resident memory, or in a sweep over "
-        "[layouts](large-models.md) that of a PyTorch job's tensors.",
+        "[layouts](jobs.md#large-models) that of a PyTorch job's tensors.",
     ),
     ColumnSpec("estimated_memory_bytes", "int", "That peak, as estimated on fake tensors before the trial."),
     ColumnSpec(

@@ -71,7 +71,7 @@ class Sweep(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, protected_namespaces=())
 
     workload: Annotated[tuple[str, ...], _swept(v.text)] = ()
-    """A built-in, `file.py:function`, `package.module:function`, or [`hf:config.json`](large-models.md)."""
+    """A built-in, `file.py:function`, `package.module:function`, or [`hf:config.json`](jobs.md#large-models)."""
     script: Annotated[str | None, BeforeValidator(v.optional(_script))] = None
     """Instead of `workload`: one command line, such as `train.py --batch-size {batch_per_worker}`."""
     backend: Annotated[tuple[str, ...], _swept(v.choice(*BACKENDS))] = ()
@@ -124,8 +124,8 @@ class Sweep(BaseModel):
     explain: Switch = True
     """Find out where the time goes."""
     watch: Seconds = None
-    """How long each point is watched for [work that recurs](whole-run.md). The default is up to 15 s for a script and
-    5 s for a job, and with `explain: false` not at all."""
+    """How long each point is watched for [work that recurs](method.md#the-whole-run). The default is up to 15 s for
+    a script and 5 s for a job, and with `explain: false` not at all."""
     trace: Switch = False
     """Also store a profiler's trace of the least efficient point and its baseline, for Perfetto."""
     try_fixes: Switch = False

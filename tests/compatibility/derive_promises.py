@@ -2,6 +2,7 @@
 
 A program that follows the manual keeps working, so a promise is a flag, key, column, JSON field or Python name that the
 manual shows. The list is kept in a file because a shallow clone has no old commits.
+Pages and headings are named as in 0.1.0.
 """
 
 import re

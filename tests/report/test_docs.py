@@ -15,9 +15,9 @@ def test_the_page_of_columns_matches_the_schema():
     assert script["PAGE"].read_text() == script["page"](), "Run: python docs/make_columns.py"
 
 
-def test_the_pages_of_commands_and_python_match_the_code():
-    for path, page in runpy.run_path(str(ROOT / "docs/make_reference.py"))["PAGES"].items():
-        assert path.read_text() == page(), "Run: python docs/make_reference.py"
+def test_the_page_of_commands_and_python_matches_the_code():
+    script = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "Run: python docs/make_reference.py"
 
 
 def test_the_manual_names_every_figure():
