@@ -57,7 +57,8 @@ def python() -> str:
     lines = [
         "## Python",
         "",
-        "All of these are in `orchestrator`. Keywords are the flags of the commands.",
+        "All of these are in `orchestrator`. Keywords are the commands' flags, as in `allow=['numerics']`. "
+        "`ray=False` is `--no-ray`.",
         "",
         "| | |",
         "|---|---|",
