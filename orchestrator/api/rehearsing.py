@@ -25,8 +25,18 @@ if TYPE_CHECKING:
     from orchestrator.analysis.advice import Goal, Prices
     from orchestrator.api.results import Results
 
-LINK = "10Gbit"
-NODE_LINK = "nvlink3"
+
+class _DefaultCount(int):
+    """A count that the caller left out, so a simulated GPU's usual one takes its place."""
+
+
+class _DefaultLink(str):
+    """A link that the caller left out, so a simulated GPU's usual one takes its place."""
+
+
+WORKERS_PER_NODE = _DefaultCount(1)
+LINK = _DefaultLink("10Gbit")
+NODE_LINK = _DefaultLink("nvlink3")
 WORKERS = (1, 2, 4, 8, 16, 32, 64)
 MOST_NODES = 65_536
 REPEATS = 3  # More would not narrow the link model's error.
@@ -39,9 +49,9 @@ def rehearse(
     sweep: str | os.PathLike[str] | Mapping[str, Any] | Sweep,
     *,
     gpu_type: str | Sequence[str] | None = None,
-    workers_per_node: int | None = None,
-    link: Links = None,
-    node_link: str | os.PathLike[str] | None = None,
+    workers_per_node: int = WORKERS_PER_NODE,
+    link: str | os.PathLike[str] | Sequence[str] = LINK,
+    node_link: str | os.PathLike[str] = NODE_LINK,
     samples: float | None = None,
     price_per_hour: "Prices" = None,
     deadline: str | float | None = None,
@@ -50,10 +60,17 @@ def rehearse(
 ) -> "Results":
     """Measure as `run` does, but on one device: the job runs as rank 0, and its collectives take a link's time.
 
-    With `gpu_type`, that device is a simulated GPU of each of these types in turn.
+    With `gpu_type`, that device is a simulated GPU of each of these types in turn. Its nodes and links are the
+    usual ones for its type, unless they are given.
     """
     goal = rehearsal_goal(gpu_type, samples, price_per_hour, deadline)
-    plan = plan_rehearsal(read_sweep(sweep), workers_per_node, link, node_link, gpu_type)
+    plan = plan_rehearsal(
+        read_sweep(sweep),
+        None if workers_per_node is WORKERS_PER_NODE else workers_per_node,
+        None if link is LINK else link,
+        None if node_link is NODE_LINK else node_link,
+        gpu_type,
+    )
     return run_with(plan.executor, plan.sweep, output, retry_failed, plan.rehearsals, goal)
 
 
@@ -89,7 +106,7 @@ def plan_rehearsal(
     gpu_types = _gpu_types(gpu_type)
     rehearsals = _rehearsals(gpu_types, link, node_link)
     if workers_per_node is None:
-        workers_per_node = GPUS_PER_NODE if gpu_types else 1
+        workers_per_node = GPUS_PER_NODE if gpu_types else int(WORKERS_PER_NODE)
     _check_sweep(sweep)
 
     workers = WORKERS if sweep.workers == "auto" else sweep.workers

@@ -121,3 +121,18 @@ def test_a_step_that_the_host_bounds_is_less_sure():
     starved = point(device_s=0.2, host_s=1.0, data_wait_s=0.7)
     assert [each.bound for each in (on_device, on_host, starved)] == ["device", "host", "loader"]
     assert on_host.step_time_high_s - 1 > 3 * (on_device.step_time_high_s - 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "nodes", "links"),
+    [
+        ({}, 1, ("efa-3200", "nvlink4")),
+        ({"workers_per_node": 1, "link": "10Gbit", "node_link": "nvlink3"}, 8, ("10Gbit", "nvlink3")),
+    ],
+)
+def test_a_gpu_has_its_usual_node_unless_another_is_given(known_steps, monkeypatch, given, nodes, links):
+    monkeypatch.setattr(rehearsing, "run_with", lambda *arguments: arguments)
+    executor, *_, [rehearsal], _ = orchestrator.rehearse(SWEEP, gpu_type="H100", **given)
+    executor.close()
+    assert len(executor.nodes()) == nodes
+    assert (rehearsal.between.name, rehearsal.inside.name) == links
