@@ -26,7 +26,7 @@ def marks(figure, kind, panel=0):
 def test_every_figure_is_valid_vega_lite():
     tables = sweep(batches=(32, 512), backends=("torch-ddp", "tf-multiworker"), gpu_utilization="[0.9, 0.1]")
     every = drawn(tables, Goal(1e6, 1, 60), predict(tables, workers=[4]))
-    assert set(every) == {*NAMES, "predictions"} - {"whole-run", "layouts"}  # Those need a watch, and layouts.
+    assert set(every) == {*NAMES, "predictions"} - {"whole-run", "layouts", "timeline"}  # Those need more tables.
     for figure in every.values():
         assert replace(figure, most=1).chart().to_dict(validate=True)["concat"]
 
