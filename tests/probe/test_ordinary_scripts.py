@@ -81,6 +81,13 @@ def test_keras_fit_under_mirrored(measure, workers):
 
 
 @slow
+def test_keras_keeps_its_weights_in_view_when_it_saves_after_each_step(measure):
+    outcome = measure("keras_fit.py --batch-size 256", backend="tf-mirrored", workers=2, batch_per_worker=256)
+    assert outcome.measured.parameters == 16 * 32 + 32 + 32 + 1
+    assert "probe.no_gradients" not in codes(outcome.measured.warnings)
+
+
+@slow
 def test_keras_with_several_steps_in_one_call(measure):
     outcome = measure("keras_fit.py --batch-size 8 --steps-per-execution 4", backend="tf-mirrored", batch_per_worker=8)
     assert outcome.measured.samples_per_step == 8

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,8 +41,8 @@ class TensorFlowObserver:
     def __init__(self, replicas: int = 1, count_tokens: bool = False) -> None:
         """Install the hooks. `replicas` is the number in this process; `count_tokens` forces counting tokens."""
         self.fetches = FetchObserver()
-        self.weights: dict[int, Any] = {}
-        """All that have had gradients, by their ids."""
+        self.weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        """All that have had gradients and are still alive, by their ids."""
         self.precision: str | None = None
         self.strategy: str | None = None
         """The name of the class under which it trains."""
@@ -72,7 +73,6 @@ class TensorFlowObserver:
         """Follow whichever model and optimizer train next, and keep none of the earlier ones alive."""
         self._has_optimizer |= has_optimizer
         self._model = self._optimizer = None
-        self.weights = {}
 
     def _hook_tf_keras(self, tf_keras: Any) -> None:
         optimizers = [tf_keras.optimizers.Optimizer, tf_keras.optimizers.legacy.Optimizer]
@@ -206,7 +206,7 @@ class TensorFlowObserver:
 
     def _optimizer_built(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
         self._has_optimizer = True
-        if self._steps:  # The program compiles anew, as it does to fine-tune.
+        if self._steps:  # The program may be compiling anew. Saving a model builds an optimizer too.
             self.start_over(has_optimizer=True)
         original(*args, **kwargs)
 
