@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.importing.units import MEASURE_WORDS, NODE, WORKER
+from orchestrator.secrets import WITHHELD, redact
 
 LABEL = "label"
 """The column that holds a run's other words, such as `resnet` of `resnet_8gpu.log`, or `ddp` of `# ddp, 4 GPUs`."""
@@ -102,6 +103,7 @@ def count_in_path(path: Path) -> str:
 @lru_cache(maxsize=4096)
 def label_of(text: str) -> str:
     """Return the words of a heading or a path that may name a job: not its count, its date or its number."""
+    text = WITHHELD.sub(" ", redact(text))  # Once it is cut into words, a secret could no longer be recognised.
     text = _NO_NAME.sub(" ", _COUNT_IN_PATH.sub(" ", text))
     label = " ".join(word for word in re.findall(r"[^\W_]+(?:\.\d+)?", text) if not _FILLER.fullmatch(word))
     return label if len(label) > 1 else ""

@@ -245,3 +245,16 @@ def test_every_line_of_a_long_log_counts_by_its_time(read):
     lines = ["1 GPU", *["100 img/s"] * 3001, "2 GPUs", "150 img/s", *["100 img/s", "300 img/s"] * 1500]
     tables = read(" // ".join(lines))
     assert speedups(tables) == [[1, 1.5]] and len(tables.trials) < 300
+
+
+def test_a_secret_on_a_launch_line_is_no_part_of_a_label(read):
+    secrets = f"HF_TOKEN=hf_{'aB3dE6gH9' * 4} torchrun --password hunter2secret"
+    lines = [
+        f"$ {command} --nproc-per-node {workers} {script} // {100 * workers} samples/s"
+        for command, script in [("torchrun", "bert.py"), (secrets, "resnet.py")]
+        for workers in (1, 2)
+    ]
+    tables = read(" // ".join(lines))
+    shown = tables.trials.to_csv() + repr(tables.warnings)
+    assert speedups(tables) == [[1, 2], [1, 2]]
+    assert "aB3dE6gH9" not in shown and "hunter2" not in shown
