@@ -88,11 +88,16 @@ def _parse_prices(given: Prices) -> float | dict[str, float] | None:
     """Read one price, or one for each type of GPU, as in `H100=2.5,L40S=0.9`."""
     if given is None:
         return None
-    if isinstance(given, str) and "=" in given:
-        given = dict(part.partition("=")[::2] for part in given.split(","))
     if isinstance(given, Mapping):
-        return {type_named(str(name)): _parse_price(price) for name, price in given.items()}
-    return _parse_price(given)
+        pairs = list(given.items())
+    elif isinstance(given, str) and all("=" in part for part in given.split(",")):
+        pairs = [part.partition("=")[::2] for part in given.split(",")]
+    else:
+        return _parse_price(given)
+    prices = {type_named(str(name)): _parse_price(price) for name, price in pairs}
+    if len(prices) < len(pairs):
+        raise InputError("--price-per-hour names a type of GPU twice. Give one price for each.")
+    return prices
 
 
 def _parse_price(given: float | str) -> float:

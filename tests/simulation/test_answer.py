@@ -97,6 +97,8 @@ def test_python_gets_the_same_and_a_later_run_is_set_beside_its_own_gpu(known_st
         ({"gpu_type": ""}, "no simulated GPU named"),
         ({"gpu_type": "H100,T4", **GOAL}, "no price for T4"),
         ({"gpu_type": "H100", "samples": 1, "price_per_hour": "H100=cheap"}, "expected a number"),
+        ({"gpu_type": "H100", "samples": 1, "price_per_hour": "H100=2,5"}, "expected a number"),
+        ({"gpu_type": "H100", "samples": 1, "price_per_hour": "H100=2,h100=3"}, "twice"),
         ({"gpu_type": "H100", "price_per_hour": 1}, "needs the job's size"),
         (GOAL, "not from --gpu-type"),
     ],
