@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -176,15 +176,25 @@ def load(
         remember_files(_job_files(folder))
         return Results(read_tables(folder), folder)
     sources = source if isinstance(source, list | tuple) else [source]
-    traces = trace_files([each for each in sources if isinstance(each, str | os.PathLike)])
-    if traces:
-        from orchestrator.api.traces import TraceResults
-        from orchestrator.traces.verdict import analyze
+    paths = [each for each in sources if isinstance(each, str | os.PathLike)]
+    traces = trace_files(paths)
+    from orchestrator.importing import Ambiguous, read_timings
 
-        return TraceResults(analyze(traces))
-    from orchestrator.importing import read_timings
+    read = partial(read_timings, source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {})
+    if not traces:
+        return Results(read())
+    try:  # A folder with the timings of several worker counts is read for those, whatever traces lie among them.
+        tables = read() if any(Path(path).expanduser().is_dir() for path in paths) else None
+        if tables and tables.trials["workers"].nunique() > 1:
+            return Results(tables)
+    except Ambiguous:
+        raise
+    except InputError:
+        pass
+    from orchestrator.api.traces import TraceResults
+    from orchestrator.traces.verdict import analyze
 
-    return Results(read_timings(source, batch_is=batch_is, epoch_is=epoch_is, columns=columns or {}))
+    return TraceResults(analyze(traces))
 
 
 def _records(source: Any) -> list[str]:

@@ -70,6 +70,11 @@ def _compare_traces(traces: list["TraceAnswer"], fail_below: float | None, as_js
     if len(traces) == 1:
         raise InputError(f"{traces[0].name} is a profiler's trace, and can be compared only with another trace.")
     changes = analysis.compare(*traces)
+    if fail_below and changes.ratio is None:
+        raise InputError(
+            "--fail-below compares the times of steps, and one of these traces marks none. Call the profiler's step() "
+            "after each, with a schedule."
+        )
     trace_comparison.show(changes, fail_below, as_json=as_json)
     if changes.trips(fail_below):
         raise typer.Exit(1)

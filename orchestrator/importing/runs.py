@@ -17,6 +17,7 @@ from orchestrator.importing.sources import OpenedTable
 from orchestrator.importing.units import COUNT_IN_TEXT
 from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet
+from orchestrator.traces.files import is_trace
 
 MOST_FILES = 5000
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".log", ".out", ".md", ".xlsx", ".parquet")
@@ -101,6 +102,8 @@ def _holds_events(path: Path) -> bool:
 
 def _open_run(file: _RunFile) -> tuple[Sheet, tuple[Note, ...]]:
     """Return one run's table, and what was left out in opening it."""
+    if file.path.suffix == ".json" and is_trace(file.path):
+        raise InputError(f"{file.path}: a profiler's trace. To read it, name the file itself.")
     if _holds_events(file.path):
         table, place, notes = OpenedTable(_read_events(file.path), str(file.path))
     else:

@@ -57,8 +57,10 @@ def _sentence(comparison: TraceComparison) -> str:
         return "Inconclusive, since a trace marks no steps."
     steps = f"A step went from {duration(comparison.before.step_s)} to {duration(comparison.after.step_s)}"
     ratio = with_interval(comparison.ratio, comparison.ratio_low, comparison.ratio_high)
+    if comparison.ratio_low is None:
+        return f"{steps}: {ratio}, from too few steps for an interval."
     if comparison.verdict == "inconclusive":
-        return f"{steps}: {ratio}, which so few steps cannot tell from no change."
+        return f"{steps}: {ratio}, which noise could explain."
     if not comparison.parts:
         return f"{steps}: {comparison.verdict}, at {ratio}."
     largest = comparison.parts[0]
@@ -69,7 +71,7 @@ def _sentence(comparison: TraceComparison) -> str:
 def _grid(noun: str, changes: Sequence[Change]) -> Grid:
     rows = []
     for change in changes:
-        difference_s = change.after_s - change.before_s
+        difference_s = round(change.after_s - change.before_s, 7)
         rows.append(
             {
                 noun: change.name[:80],

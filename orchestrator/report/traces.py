@@ -182,7 +182,10 @@ def _why(answer: TraceAnswer) -> Iterator[Line]:
 def _sites_of(answer: TraceAnswer, cost: TraceCost) -> list[Site]:
     """Return the sites of a cost. Those of waiting are what holds the straggler up."""
     cause = answer.held_up_by if cost.cause == "straggler" else cost.cause
-    return [site for site in answer.sites if (its := cause_of_site(site.kind)) and its.name == cause]
+    sites = answer.sites
+    if cost.cause == "straggler":  # Where waiting is not the verdict, the answer's are those of the mean rank.
+        sites = next((rank.sites for rank in answer.ranks if rank.rank == answer.straggler), ())
+    return [site for site in sites if (its := cause_of_site(site.kind)) and its.name == cause]
 
 
 def _next(answer: TraceAnswer) -> Iterator[Line]:

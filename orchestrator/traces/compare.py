@@ -44,8 +44,9 @@ class TraceComparison:
     warnings: tuple[Note, ...]
 
     def trips(self, fail_below: float | None) -> bool:
-        """Return whether the steps are surely slower, and by more than the gate allows."""
-        return bool(fail_below and self.ratio and self.verdict == "slower" and self.ratio < fail_below)
+        """Return whether the steps are slower by more than the gate allows, and no interval shows that to be noise."""
+        may_be_noise = self.ratio_high is not None and self.ratio_high >= 1
+        return bool(fail_below and self.ratio and self.ratio < fail_below and not may_be_noise)
 
 
 def compare(before: TraceAnswer, after: TraceAnswer) -> TraceComparison:
@@ -60,6 +61,9 @@ def compare(before: TraceAnswer, after: TraceAnswer) -> TraceComparison:
         verdict = "slower"
     if not ratio:  # One side's figures are for a step, or neither's are.
         return TraceComparison(before, after, None, None, None, verdict, (), (), (), warnings)
+    old, new = before.timelines[0].timeline, after.timelines[0].timeline
+    if old.is_blind or new.is_blind or before.on_gpu != after.on_gpu:  # A host's time is no part of a device's.
+        return TraceComparison(before, after, ratio, low, high, verdict, (), (), (), warnings)
 
     least_s = LEAST_SHARE * max(before.step_s, after.step_s)
     return TraceComparison(
@@ -70,7 +74,8 @@ def compare(before: TraceAnswer, after: TraceAnswer) -> TraceComparison:
         high,
         verdict,
         parts=tuple(part for part in _changes(_parts(before), _parts(after)) if part.before_s + part.after_s > least_s),
-        sites=_largest(_changes(_sites(before), _sites(after)), least_s),
+        # A line on one side would be an operator on the other, so every site would seem to have moved.
+        sites=_largest(_changes(_sites(before), _sites(after)), least_s) if old.has_stacks == new.has_stacks else (),
         kernels=_largest(_changes(_kernels(before), _kernels(after)), least_s),
         warnings=warnings,
     )

@@ -10,7 +10,7 @@ from orchestrator.traces.events import Kind, Trace, matches, read
 from orchestrator.traces.host import Host, Origin
 from orchestrator.traces.idle import idle_pieces, pieces
 from orchestrator.traces.intervals import Intervals, covering
-from orchestrator.traces.steps import Steps, find_steps
+from orchestrator.traces.steps import Steps, find_steps, first_began
 from orchestrator.traces.syncs import host_syncs
 from orchestrator.traces.work import CPU, device_work, host_work
 
@@ -27,6 +27,7 @@ class Calls:
     """Of device memory, by the driver and not from torch's cache."""
     operators: int
     graphs: int
+    launches: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Timeline:
     syncs: dict[Origin, int]
     calls: Calls
     has_stacks: bool
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the job had a GPU whose kernels the trace lacks, so that nothing is known of what it did."""
+        return self.device == CPU and bool(self.gpu or self.calls.launches)
 
     @property
     def span(self) -> Intervals:
@@ -99,6 +105,10 @@ def _timeline(trace: Trace, host: Host, work: pd.DataFrame, whole_file: bool) ->
     is_earlier = work["correlation"].between(1, bounding["correlation"].min() - 1)
     earlier_until = work["end"][is_earlier & (work["end"] < end)].to_numpy().max(initial=start)
     steps = find_steps(trace, work, earlier_until)
+    if steps.count == 1 and not whole_file and earlier_until == start:
+        # A lone step follows no other, so the wait for its batch lies before its first kernel.
+        idle_since = work["end"][work["end"] <= start].to_numpy().max(initial=first_began(trace, host))
+        start = earlier_until = min(start, float(idle_since))
     in_span = work[~is_earlier & (work["end"] > start) & (work["start"] < end)]
     computing = in_span[in_span["role"] == "compute"]
 
@@ -159,5 +169,6 @@ def _calls(trace: Trace) -> Calls:
         items=int(matches(operators, "^aten::item$").sum()),
         allocations=int(matches(runtime, "^(cuda|hip)Malloc$").sum()),
         graphs=int(matches(runtime, "GraphLaunch").sum()),
+        launches=int(matches(runtime, "Launch").sum()),
         operators=len(operators),
     )

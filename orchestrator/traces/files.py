@@ -13,8 +13,12 @@ from orchestrator.spec.note import Note
 
 MAX_FILES = 1024
 _HEAD_BYTES = 1 << 18
+_SMALLEST_BYTES = 100
 _DEEPEST = 3
-_LOOKS_LIKE_A_TRACE = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\[\]]*?"ph"\s*:')
+_DATA_SUFFIXES = (".csv", ".json", ".parquet", ".log", ".out")
+_LOOKS_LIKE_A_TRACE = re.compile(
+    rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A(\xef\xbb\xbf)?\s*\[\s*\{[^\[\]]*?"ph"\s*:'
+)
 _TENSORBOARDS_NAME = re.compile(r"(?P<worker>.+)\.(?P<time>\d+)\.pt\.trace\.json(\.gz)?")
 
 
@@ -44,9 +48,11 @@ def trace_files(sources: Sequence[str | os.PathLike[str]]) -> list[Path]:
     others = [source for source, traces in found.items() if not traces]
     if len(others) == len(found):
         return []
+    if others and not os.path.exists(os.path.expanduser(others[0])):  # noqa: PTH110, PTH111
+        raise InputError(f"{others[0]}: no such file or folder. Check the path.")
     if others:
         raise InputError(f"{others[0]}: not a profiler trace, as the other sources are. Give one trace for each rank.")
-    return list(dict.fromkeys(path for traces in found.values() for path in traces))
+    return list({path.resolve(): path for traces in found.values() for path in traces}.values())
 
 
 def latest_capture(paths: Sequence[Path]) -> tuple[list[Path], list[Note]]:
@@ -68,10 +74,17 @@ def latest_capture(paths: Sequence[Path]) -> tuple[list[Path], list[Note]]:
 def _traces_at(path: Path) -> list[Path]:
     """Return the file itself, or the traces of a folder. Only a folder with no other data is searched further down."""
     if not path.is_dir():
-        return [path] if is_trace(path) or path.name.endswith(".json.gz") else []
+        return [path] if is_trace(path) or (path.name.endswith(".json.gz") and os.path.isfile(path)) else []  # noqa: PTH113
     for depth in range(_DEEPEST):
         entries = [entry for entry in sorted(path.glob("*/" * depth + "*")) if not entry.name.startswith(".")]
         traces = [entry for entry in entries if entry.name.endswith((".json", ".gz")) and is_trace(entry)]
-        if traces or any(entry.suffix in (".csv", ".json", ".parquet", ".log", ".out") for entry in entries):
-            return traces
+        if traces or any(entry.suffix in _DATA_SUFFIXES for entry in entries):
+            # A rank that died while it wrote leaves a file that only its name gives away.
+            names = {_without_numbers(trace) for trace in traces}
+            alike = [entry for entry in entries if _without_numbers(entry) in names and entry.is_file()]
+            return [entry for entry in alike if entry in traces or entry.stat().st_size < _SMALLEST_BYTES]
     return []
+
+
+def _without_numbers(path: Path) -> str:
+    return re.sub(r"\d+", "0", path.name)

@@ -31,7 +31,7 @@ def findings(rank: Rank, costly: set[str]) -> Iterator[Note]:
     if is_host_bound and timeline.calls.allocations >= (steps or _MANY_A_STEP) > 1 and not timeline.steps.warms_up:
         yield Note("trace.allocates", calls=timeline.calls.allocations, steps=steps)
     unexplained = rank.cost_s("") / timeline.step_s
-    if unexplained > MUCH_UNEXPLAINED:
+    if unexplained > MUCH_UNEXPLAINED and timeline.calls.launches:
         yield Note("trace.unexplained", share=unexplained, graphs=timeline.calls.graphs)
     if costly:
         yield from _many_collectives(timeline)
@@ -65,11 +65,13 @@ def lacks(ranks: Sequence[Rank], cause: str | None) -> Iterator[Note]:
     timelines = [rank.timeline for rank in ranks]
     first = timelines[0]
     if first.device == CPU:
-        yield Note("trace.no_kernels") if first.gpu else Note("trace.on_cpu")
+        yield Note("trace.no_kernels") if first.is_blind else Note("trace.on_cpu")
     elif not first.calls.operators:
         yield Note("trace.no_operators")
     if first.steps.count is None:
         yield Note("trace.no_steps")
+    elif first.steps.count == 1:
+        yield Note("trace.one_step")
     if any(timeline.steps.warms_up for timeline in timelines):
         yield Note("trace.warm_up")
     if not first.has_stacks:

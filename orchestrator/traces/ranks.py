@@ -82,6 +82,7 @@ def read_ranks(paths: Sequence[Path], whole_file: bool = False) -> list[Rank]:
             _check_same_time(found[0], timeline)
         by_clocks_s = timeline.began_s - found[0].began_s
         ranks.append(Rank(number, timeline, waiting, by_clocks_s if waiting.offset_s is None else waiting.offset_s))
+    _check_are_ranks(found)
     return ranks
 
 
@@ -138,3 +139,10 @@ def _check_same_time(first: Timeline, other: Timeline) -> None:
             f"{first.path} and {other.path} were recorded {duration(apart_s)} apart, and share no collective. "
             + _ONE_RUN
         )
+
+
+def _check_are_ranks(found: list[Timeline]) -> None:
+    """Refuse files of which nothing says that they belong together, such as those of two jobs on one machine."""
+    first, *others = dict.fromkeys(timeline.path for timeline in found)
+    if others and all(timeline.rank is None and timeline.collectives.empty for timeline in found):
+        raise InputError(f"{first} and {others[0]} state no rank, and hold no collective. {_ONE_RUN}")

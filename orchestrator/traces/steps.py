@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.traces.events import Kind, Trace, matches
-from orchestrator.traces.host import STEP_MARK
+from orchestrator.traces.host import STEP_MARK, Host
 from orchestrator.traces.intervals import Intervals
+from orchestrator.traces.work import loads
 
 _WARM_UP = 2
 """A first step that takes this many times the longest other is still warming up."""
@@ -49,3 +50,10 @@ def find_steps(trace: Trace, work: pd.DataFrame, start: float) -> Steps:
         return Steps(1, times_s)
     warms_up = bool(ends[0] - start > _WARM_UP * times_s.max())
     return Steps(len(ends), times_s, Intervals.union(ends[:1], ends[-1:]), warms_up)
+
+
+def first_began(trace: Trace, host: Host) -> float:
+    """Return when the first step began on the host, at its mark or with the fetch of its batch, or else infinity."""
+    ranges = trace.of_kind(Kind.OPERATOR, Kind.LABEL)
+    beginnings = pd.concat([ranges[matches(ranges["name"], STEP_MARK)], loads(trace, {host.main_thread})])
+    return float(beginnings["start"].to_numpy().min(initial=np.inf))

@@ -28,8 +28,7 @@ def analyze(paths: Sequence[Path], whole_file: bool = False) -> TraceAnswer:
     first = ranks[0].timeline
     step_s = fmean(rank.timeline.step_s for rank in ranks)
     straggler = _straggler(ranks, step_s)
-    # Without its kernels, nothing is known of what a GPU did while its host worked or waited.
-    is_blind = any(rank.timeline.device == CPU and rank.timeline.gpu for rank in ranks)
+    is_blind = any(rank.timeline.is_blind for rank in ranks)
     costs = () if is_blind else _costs(ranks, straggler, step_s)
     cause = None if is_blind else _cause(ranks, costs, step_s)
 
@@ -39,13 +38,14 @@ def analyze(paths: Sequence[Path], whole_file: bool = False) -> TraceAnswer:
     costly = {cost.cause for cost in costs if cost.share >= FLOOR}
     if held_up_by and cause == "straggler":
         costly.add(held_up_by)
+    gpus = dict.fromkeys(rank.timeline.gpu for rank in ranks if rank.timeline.gpu)
     return TraceAnswer(
         name=redact(Path(os.path.commonpath([path.absolute() for path in paths])).name),
         cause=cause,
         straggler=straggler.number if straggler else None,
         held_up_by=held_up_by,
         on_gpu=first.device != CPU,
-        gpu=first.gpu and redact(first.gpu),
+        gpu=redact(" and ".join(gpus)) or None,
         world_size=first.world_size,
         steps=first.steps.count,
         step_s=step_s,

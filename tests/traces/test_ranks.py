@@ -84,7 +84,7 @@ def test_files_that_state_no_rank_must_be_of_the_same_time(tmp_path):
     def recorded(name, clock_us):
         return trained(lambda process: process.kernel(MS), clock_us=clock_us).write(tmp_path / name)
 
-    assert len(analyze([recorded("a.json", 0), recorded("b.json", 100)]).ranks) == 2
+    assert len(analyze([recorded("rank0.json", 0), recorded("rank1.json", 100)]).ranks) == 2
     with pytest.raises(InputError, match="apart"):
         analyze([recorded("a.json", 0), recorded("c.json", 60e6)])
 

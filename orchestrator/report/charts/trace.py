@@ -35,8 +35,10 @@ def timeline(answer: TraceAnswer) -> Figure:
     ranks.sort(key=lambda rank: rank.number)
     caption = (
         "Each lane is one rank, and each thin slice of it is divided by what the device did meanwhile. Communication "
-        "and copies show only where nothing computes. The ranks' clocks are aligned on the ends of their collectives."
+        "and copies show only where nothing computes."
     )
+    if len(ranks) > 1 and all(rank.waiting.offset_s is not None for rank in ranks):
+        caption += " The ranks' clocks are aligned on the ends of their collectives."
     return Figure("timeline", "The ranks on one timeline", caption, [ranks], lambda shown: _draw(answer, shown))
 
 

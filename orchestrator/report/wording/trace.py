@@ -22,6 +22,7 @@ _FIXES = {
     "copy": "avoid the copy, or make it on a side stream with non_blocking=True",
     "communication": "send less (16-bit gradients) or less often (no_sync), or overlap it with compute",
 }
+_SEND_LESS = "send less (16-bit tensors), or start it earlier so that it overlaps with compute"
 _FIXES_BY_OPERATOR = (
     ("input", "_SingleProcess", "give the DataLoader workers: num_workers=4, pin_memory=True"),
     ("host_sync", "Free", "remove torch.cuda.empty_cache() from the loop; if there is none, memory is nearly full"),
@@ -36,6 +37,11 @@ _FIXES_BY_OPERATOR = (
         "Malloc",
         "let torch keep its memory: no empty_cache(), and PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
     ),
+    ("copy", "Device -> Device", "copy less within the GPU: look for needless clone(), contiguous() and copy_() calls"),
+    ("communication", "all_to_all", _SEND_LESS),
+    ("communication", "alltoall", _SEND_LESS),
+    ("communication", "all_gather", _SEND_LESS),
+    ("communication", "allgather", _SEND_LESS),
     ("copy", "Pageable -> Device", "pin the batches (pin_memory=True), and copy them with non_blocking=True"),
 )
 
@@ -154,6 +160,7 @@ WARNINGS: dict[str, Wording] = {
     "on_cpu": "The trace holds no kernels, so it is read as training on CPUs, and its figures are the host's. If the "
     f"job uses a GPU, profile with {_ACTIVITIES}.",
     "no_operators": f"The trace holds no operators, so data loading cannot be seen in it. Profile with {_ACTIVITIES}.",
+    "one_step": f"The trace holds one step, which may have been warming up. To record later ones, pass {_SCHEDULE}.",
     "unmatched": _unmatched,
     "unlike": _unlike,
     "no_steps_to_compare": f"Both traces must mark their steps to be compared. Pass {_SCHEDULE}, and call the "
