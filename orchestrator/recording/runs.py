@@ -102,7 +102,7 @@ def runs_in(folders: Sequence[Path]) -> list[Run]:
     runs: list[Run] = []
     for start in starts_in(folders):
         joined = join(start)
-        if start.processes == 1 and not len(joined.steps) and not _has_news(joined):
+        if start.processes == 1 and not len(joined.steps) and (start.forks_trainers or not _has_news(joined)):
             continue
         run = next((run for run in runs if run.is_continued_by(joined)), None)
         if run is None:

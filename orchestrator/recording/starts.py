@@ -31,6 +31,7 @@ class Start:
     paths: dict[int, Path] = field(default_factory=dict)
     """By rank."""
     folders: set[Path] = field(default_factory=set)
+    forks_trainers: bool = False
 
     def add(self, rank: int, file: _File) -> None:
         self.paths[rank] = file.path
@@ -40,10 +41,12 @@ class Start:
 def starts_in(folders: Sequence[Path]) -> list[Start]:
     """Return the starts whose files lie in these folders, the earliest first."""
     alike: dict[tuple[Any, ...], dict[int, list[_File]]] = defaultdict(lambda: defaultdict(list))
+    parent_files = set()
     for folder in folders:
         for path in reading.files_in(folder):
             facts = reading.first_facts(path)
             if facts:
+                parent_files.add(facts.get("parent_file"))
                 key = (facts["job"], facts["processes"], *facts["rendezvous"])
                 alike[key][facts["rank"]].append(_File(path, folder, facts["opened_at"]))
 
@@ -55,6 +58,8 @@ def starts_in(folders: Sequence[Path]) -> list[Start]:
                 starts.append(Start(job, processes, file.opened_at))
                 starts[-1].add(rank, file)
         every += starts
+    for start in every:
+        start.forks_trainers = any(path.name in parent_files for path in start.paths.values())
     return sorted(every, key=lambda start: start.opened_at)
 
 

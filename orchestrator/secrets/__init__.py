@@ -8,13 +8,23 @@ from orchestrator.secrets.files import remember_files
 from orchestrator.secrets.marks import WITHHELD, remember_values
 from orchestrator.secrets.settings import in_settings
 from orchestrator.secrets.source import Listing, redact_lines
-from orchestrator.secrets.text import found_in, redact, redact_evident, redact_json, redact_known, remember, shown
+from orchestrator.secrets.text import (
+    found_in,
+    json_redactor,
+    redact,
+    redact_evident,
+    redact_json,
+    redact_known,
+    remember,
+    shown,
+)
 
 __all__ = [
     "WITHHELD",
     "Listing",
     "found_in",
     "in_settings",
+    "json_redactor",
     "redact",
     "redact_evident",
     "redact_json",

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from orchestrator.secrets import marks
@@ -71,6 +71,11 @@ def redact_known(text: str) -> str:
 
 def redact_json(document: str) -> str:
     """Return a JSON document with each of its strings redacted, so that it stays valid JSON."""
+    return json_redactor()(document)
+
+
+def json_redactor() -> Callable[[str], str]:
+    """Return a `redact_json` for the successive pieces of one document, which looks at each distinct string once."""
 
     @cache
     def redacted(literal: str) -> str:
@@ -78,7 +83,7 @@ def redact_json(document: str) -> str:
         shown_text = redact(text)
         return literal if shown_text == text else json.dumps(shown_text)
 
-    return _JSON_STRING.sub(lambda literal: redacted(literal[0]), document)
+    return partial(_JSON_STRING.sub, lambda literal: redacted(literal[0]))
 
 
 def redact_evident(text: str) -> str:

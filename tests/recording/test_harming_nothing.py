@@ -1,5 +1,7 @@
 """A recorded job is the user's own, whatever befalls the recorder."""
 
+import gzip
+import json
 import signal
 import sys
 import textwrap
@@ -249,6 +251,47 @@ def test_blocks_of_a_notebook_record_a_model_that_was_built_before(run, tmp_path
     assert run("python", script(tmp_path, body), recorded=False).stdout == "True\n"
     trials = orchestrator.load([tmp_path / "record", tmp_path / "second"]).trials
     assert (list(trials["steps"]), list(trials["global_batch"])) == ([20, 30], [8, 8])
+
+
+def test_a_forked_trainer_is_recorded_though_its_parent_tried_the_model_and_a_later_one_is_told_of(run, tmp_path):
+    body = """
+        import multiprocessing
+        def in_child(function, *arguments):
+            child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+        def train_and_fork():
+            train(2)
+            in_child(train, 1)
+        model(torch.ones(8, 4))
+        in_child(train_and_fork)
+    """
+    done = run("python", script(tmp_path, body, workers=1))
+    [recorded] = runs(tmp_path)
+    assert (recorded.steps, recorded.state, list(recorded.restarts)) == (20, "finished", [])
+    assert done.stderr.count("They are not recorded") == 1 and "has stopped" not in done.stderr
+
+
+def test_a_trace_is_stored_without_its_secrets(tmp_path):
+    from orchestrator.recording.rank import tracer
+
+    events = [{"name": "aten::mm", "ts": index} for index in range(1000)]
+    label = {"name": "fetch https://user:hunter2pass@example.com"}
+    tracer._save(json.dumps([label, *events, label], indent=1), tmp_path / "rank0.json.gz")
+    first, *stored, last = json.loads(gzip.decompress((tmp_path / "rank0.json.gz").read_bytes()))
+    assert stored == events and first == last
+    assert first["name"].startswith("fetch https://user:<secret-") and "hunter2" not in first["name"]
+
+
+@pytest.mark.slow
+def test_tensorflow_exports_the_same_variables_and_steps_that_still_train(run, tmp_path):
+    outputs = []
+    for recorded in (False, True):
+        assert "has stopped" not in run("python", SCRIPTS / "exporting.py", recorded=recorded).stderr
+        outputs.append(run("python", SCRIPTS / "exporting.py", "load", recorded=False).stdout)
+    assert outputs[0] == outputs[1] and "VARIABLE_VALUE" in outputs[0]
+    assert runs(tmp_path)[0].steps == 30
 
 
 @pytest.mark.slow

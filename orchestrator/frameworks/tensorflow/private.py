@@ -1,6 +1,7 @@
 """Every private name of TensorFlow's and Keras's that this package relies on. Where one is missing, it fails."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from keras.src.backend.common.variables import Variable
@@ -13,7 +14,7 @@ from tensorflow.python.framework.func_graph import FuncGraph
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from orchestrator.patching import around, replace
+from orchestrator.patching import around, hooked, replace, substitute
 
 __all__ = [
     "BaseOptimizer",
@@ -36,6 +37,14 @@ def stop_all_reducing(optimizer: Any) -> None:
 def around_traced_calls(hook: Callable[..., Any]) -> None:
     """Hook each call of a traced function, from Python or from another trace. Its tensors come in a flat list."""
     around(ConcreteFunction, "_call_flat", hook)
+
+
+def around_parts_of_traced_functions(hook: Callable[..., dict[str, Any]]) -> None:
+    """Hook the method by which a traced function lists, by name, the objects that are to be saved with it.
+
+    The hook is not shielded, since what was traced under the hooks must still be exportable once they are off.
+    """
+    substitute(ConcreteFunction, "_trackable_children", partial(hooked, hook, shielded=False))
 
 
 def around_choice_to_validate(keras: Any, hook: Callable[..., bool]) -> None:

@@ -43,6 +43,28 @@ class _Addition(NamedTuple):
         return [shape[0], 0, shape[0] * shape[1] if len(first.shape) > 1 else shape[0]]
 
 
+class _Exported(tf.saved_model.experimental.TrackableResource):  # type: ignore[misc]
+    """Stands for a tally's variable in a SavedModel, which refuses a function that uses anything that it does not hold.
+
+    Whoever loads the model gets new totals that nothing reads. So the model's variables and checkpoint stay its own.
+    """
+
+    def __init__(self, variable: Any, in_xla: bool) -> None:
+        super().__init__(device="" if in_xla else "CPU")
+        self._handle = variable.handle
+        self._name = "orchestrator_tally_xla" if in_xla else "orchestrator_tally"
+
+    @property
+    def resource_handle(self) -> Any:
+        return self._handle
+
+    def _create_resource(self) -> Any:
+        return tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name=self._name)
+
+    def _initialize(self) -> None:
+        tf.raw_ops.AssignVariableOp(resource=self._handle, value=tf.zeros(3, tf.int64))
+
+
 class Tally:
     """Running totals that eager code, graphs and XLA functions all add to.
 
@@ -55,10 +77,12 @@ class Tally:
         self._eager = np.zeros(3, int)
         self._variables: dict[bool, Any] = {}
         """By whether XLA adds to it."""
+        self._exported: dict[bool, _Exported] = {}
         self._put_off: dict[Any, list[_Addition]] = {}
         """By the graph whose callers must make them."""
         self._lock = threading.Lock()
         private.around_traced_calls(self._traced_function_called)
+        private.around_parts_of_traced_functions(self._parts_listed)
 
     def add_batch(self, first_input: Any, has_tokens: bool) -> None:
         self._add(_Addition(first_input, has_tokens))
@@ -75,6 +99,8 @@ class Tally:
         if tf.executing_eagerly():
             with self._lock:
                 self._eager += [int(amount) for amount in addition.amounts()]
+            return
+        if not tf.compat.v1.executing_eagerly_outside_functions():  # An export's own graph, which never runs here.
             return
         graph = tf.compat.v1.get_default_graph()
         in_xla = private.GraphOrParentsInXlaContext(graph)
@@ -93,7 +119,17 @@ class Tally:
                 # Not `tf.Variable`, which a strategy would mirror and a `tf.function` would claim.
                 with tf.init_scope(), tf.device(None if in_xla else "/CPU:0"):
                     self._variables[in_xla] = private.ResourceVariable(tf.zeros(3, tf.int64), trainable=False)
+                    self._exported[in_xla] = _Exported(self._variables[in_xla], in_xla)
             return self._variables[in_xla]
+
+    def _parts_listed(self, original: Any, function: Any, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
+        """Have a function that adds to the tally exported with it."""
+        parts = original(function, save_type, **kwargs)
+        if save_type == "savedmodel":
+            for in_xla, exported in self._exported.items():
+                if any(captured is exported.resource_handle for captured in function.captured_inputs):
+                    parts[f"tally_{in_xla:d}"] = exported
+        return parts
 
     def _traced_function_called(
         self, original: Any, function: Any, tensor_inputs: Any, *args: Any, **kwargs: Any

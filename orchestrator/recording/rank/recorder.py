@@ -22,6 +22,7 @@ from orchestrator.trial.frames import current_stack
 
 DESCRIBED_STEPS = (1, 2, 5)
 """The job is described anew after each of these, since some facts show only in a later step."""
+_LOADERS = ("/utils/data/dataloader.py", "/stateful_dataloader.py")
 
 
 class Order(NamedTuple):
@@ -78,6 +79,8 @@ class Recorder:
         self._paused_s = 0.0
         self._stepped_at = self._backward_at = 0.0
         self._side: Side | None = None
+        self._parent: Scribe | None = None
+        """That of the process which forked this one."""
 
         shield.put_up(self._stop)
         self._activity.subscribe()
@@ -93,6 +96,7 @@ class Recorder:
 
     def begin(self, order: Order) -> None:
         self.order = order
+        self._parent = None
         self._has_trained = False
         shield.state.hooks_are_off = False
 
@@ -102,7 +106,8 @@ class Recorder:
             assert self.order
             order = self.order
             self.scribe = Scribe(order.folder, order.started_at, lambda: self.validates)
-            self.scribe.note(process_facts(order.launched_at, order.started_at))
+            parent = {"parent_file": self._parent.file_name} if self._parent else {}
+            self.scribe.note(process_facts(order.launched_at, order.started_at) | parent)
             for side in self.sides:
                 side.opened()
             if "multiprocessing.util" in sys.modules:  # A process that it has forked runs no `atexit` handlers.
@@ -140,10 +145,13 @@ class Recorder:
             self.scribe.abandon(why)
 
     def _forked(self) -> None:
-        """Leave the parent's file alone. The child of a rank that trains is a loader's worker, and needs no hooks."""
+        """Leave the parent's file alone, and start another if this process trains. A loader's worker needs no hooks."""
         if self.scribe:
-            shield.state.hooks_are_off = True
+            self._parent = self.scribe
         self.scribe = None
+        self._has_trained = False
+        if any(frame.f_code.co_filename.endswith(_LOADERS) for frame in current_stack()):
+            shield.state.hooks_are_off = True
 
     # Events
 
@@ -153,6 +161,8 @@ class Recorder:
 
     def _training(self, began: float) -> None:
         if not self._has_trained:
+            if self._is_helper:
+                return
             self._has_trained = True
             self._paused_s = self._stopwatch.paused_s
             self._side = None
@@ -180,6 +190,10 @@ class Recorder:
     def _step(self, count: events.Count, steps: int, generation_s: float) -> None:
         now = time.perf_counter()
         if not self._has_trained:
+            if self._is_helper:
+                say("a process that was forked after training began takes steps too. They are not recorded.")
+                shield.state.hooks_are_off = True
+                return
             self._training(now)
         scribe = self.scribe
         assert scribe
@@ -210,6 +224,11 @@ class Recorder:
             self._side.step_ended(row, scribe.keep)
         else:
             scribe.keep(row)
+
+    @property
+    def _is_helper(self) -> bool:
+        """Whether a rank that had taken steps forked this process, whose own could not be told from that rank's."""
+        return bool(self._parent and self._parent.steps_ended)
 
     @property
     def validates(self) -> bool:

@@ -52,7 +52,8 @@ class Scribe:
         self._zero = now - (time.time() - started_at)
         node = re.sub(r"[^\w.-]", "_", node_name())[:100]
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{node}-{os.getpid()}-{os.urandom(3).hex()}"
-        self._path = folder / format.RANKS / f"{name}{format.SUFFIX}"
+        self.file_name = f"{name}{format.SUFFIX}"
+        self._path = folder / format.RANKS / self.file_name
         self._exists = False
         self._rows: deque[StepRow] = deque()
         self._facts: deque[dict[str, Any]] = deque()

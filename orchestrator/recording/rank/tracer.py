@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from orchestrator.hooks.torch.private import is_profiling
 from orchestrator.patching import around_when_imported
 from orchestrator.recording import format
 from orchestrator.recording.rank.scribe import Scribe
+from orchestrator.secrets import json_redactor
 
 AFTER_STEPS = (52, 5_002, 50_002)
 """Ranks cannot ask each other, so they trace at the same fixed steps. Jobs validate and save at round ones."""
@@ -22,6 +24,8 @@ TRACED_STEPS = 3
 TRACED_RANKS = 8
 LONGEST_S = 30
 """The profiler holds all its events in memory, and the job stands still while they are written."""
+_PIECE, _REST_S = 8192, 0.001
+"""A trace is redacted so many characters at a time, so that training never waits long for the interpreter's lock."""
 
 
 class _GivenUp(Exception):
@@ -84,13 +88,26 @@ class Tracer:
         return original(*args, **kwargs)
 
 
+def _redacted(trace: str) -> Iterator[str]:
+    """Yield a trace without its secrets, in pieces of whole lines. No string of JSON's spans two."""
+    redact_strings = json_redactor()
+    start = 0
+    while start < len(trace):
+        end = trace.find("\n", start + _PIECE) + 1 or len(trace)
+        yield redact_strings(trace[start:end])
+        start = end
+
+
 def _save(trace: str, path: Path) -> None:
     """Write a trace so that a reader sees it whole or not at all. An earlier start's is replaced.
 
-    It holds no source and no arguments. Redacting it here would keep the interpreter from training for seconds.
+    Labels and metadata are the job's own text, and may hold secrets.
     """
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ValueError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.part")
-        draft.write_bytes(gzip.compress(trace.encode(), compresslevel=3))
+        with gzip.open(draft, "wt", encoding="utf-8", compresslevel=3) as file:
+            for piece in _redacted(trace):
+                file.write(piece)
+                time.sleep(_REST_S)
         draft.replace(path)
