@@ -1,8 +1,11 @@
 """Batches are tensors or arrays, or tuples, lists and dicts of them."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
+
+_SEQUENCES = (tuple, list)
 
 
 def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
@@ -22,11 +25,25 @@ def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
 
 def leaves(batch: Any) -> Iterator[Any]:
     """Yield whatever in a batch is not a container, in order. No container is copied, built or changed."""
-    if isinstance(batch, Mapping | tuple | list):
-        for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from leaves(item)
-    else:
+    items = items_of(batch)
+    if items is None:
         yield batch
+        return
+    for item in items:
+        yield from leaves(item)
+
+
+def items_of(batch: Any) -> Iterable[Any] | None:
+    """Return what a container holds, or None for anything else."""
+    if isinstance(batch, _SEQUENCES):
+        return batch
+    return batch.values() if _is_mapping(batch.__class__) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_mapping(kind: type) -> bool:
+    """Return whether a class is a mapping. The hooks ask in every step, and an abstract class is slow to answer."""
+    return issubclass(kind, Mapping)
 
 
 def arrays(batch: Any) -> Iterator[Any]:

@@ -199,9 +199,10 @@ class Journal:
         return line
 
     def _charge(self, frames: list[FrameType], seconds: float) -> None:
-        self._checkpoint_files.saving(stacks.saving_frames(frames))
         lines, samples = self.step.lines, self.step.stack_samples
         sample = self._reader.read(frames, seconds, self.validating(), self._loop)
+        if any(kind == "checkpoint" for _, kind in sample.lines):
+            self._checkpoint_files.saving(stacks.saving_frames(frames))
         for line in sample.lines:
             lines[line] = lines.get(line, 0) + seconds
         samples.append(sample)

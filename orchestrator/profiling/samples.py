@@ -1,12 +1,15 @@
 """Turns the sampler's stacks into `Sample`s, with what only the running program can tell about them."""
 
 import contextlib
+import functools
 import linecache
 import threading
 import time
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from orchestrator.hooks import events
 from orchestrator.profiling import stacks
@@ -24,6 +27,15 @@ _STAGE_OF_FRAME = {
 }
 """By a part of a frame's `file:function`. The first that is on a stack decides."""
 _FETCHER = "torch/utils/data/_utils/fetch.py"
+MOST_REMEMBERED_STACKS = 2000
+_CODE, _INSTRUCTION, _LINE = attrgetter("f_code"), attrgetter("f_lasti"), attrgetter("f_lineno")
+
+
+class _FrameCopy(NamedTuple):
+    """What is read of a frame. Each read of a real frame's code calls every audit hook of the process."""
+
+    f_code: CodeType
+    f_lineno: int | None
 
 
 class SampleReader:
@@ -39,6 +51,9 @@ class SampleReader:
         self._generating = False
         self._calls_at_pass: set[tuple[int, int]] = set()
         self._handover: Place | None = None
+        self._loop: Collection[CodeType] = ()
+        self._known: dict[tuple[Any, ...], tuple[Sample, list[CodeType]]] = {}
+        """By a stack's instructions. Its code is held, so that the ids in the key stay its own."""
         events.subscribe(events.BackwardBegan, self._backward_began)
         events.subscribe(events.TrainingPass, self._pass_began)
         events.subscribe(events.GenerationBegan, self._generation_began)
@@ -46,21 +61,40 @@ class SampleReader:
     def read(
         self, frames: list[FrameType], seconds: float, validating: bool = False, loop: Collection[CodeType] = ()
     ) -> Sample:
-        """Return the sample for a stack. `loop` is as in `stacks.charged`."""
+        """Return the sample for a stack. `loop` is as in `stacks.charged`.
+
+        The sampled thread mostly has to wait meanwhile, so what a stack means is worked out once and then remembered.
+        """
+        codes = list(map(_CODE, frames))
+        if loop is not self._loop and loop != self._loop:
+            self._known.clear()
+        self._loop = loop
+        instructions = list(map(_INSTRUCTION, frames))
+        key = (validating, self.context, *map(id, codes), *instructions)
+        if key in self._known:
+            sample, _ = self._known[key]
+        else:
+            copies: list[Any] = list(map(_FrameCopy, codes, map(_LINE, frames)))
+            sample = self._classified(copies, validating, loop)
+            stood_still = key[1] == self.context and instructions == list(map(_INSTRUCTION, frames))
+            if stood_still and len(self._known) < MOST_REMEMBERED_STACKS:
+                self._known[key] = (sample, codes)
+        # The queue is read last and only where it matters, since the thread runs on meanwhile.
+        busy_s = self._busy.lap_s(with_queue=sample.stage == "fetching")
+        return Sample(sample.lines, sample.stage, sample.path, sample.phase, seconds, busy_s)
+
+    def _classified(self, frames: list[FrameType], validating: bool, loop: Collection[CodeType]) -> Sample:
         lines = tuple(sorted(stacks.charged(frames, validating, loop, self._handover)))
         phase = "other" if validating else phase_of(frames, self._elsewhere)
         if self._generating and not validating:
             phase = "generation"
         stage = _stage(frames) or ("overhead" if phase == "other" else None)
-        path = path_of(frames, self._folder)
-        # The queue is read last and only where it matters, since the thread runs on meanwhile.
-        busy_s = self._busy.lap_s(with_queue=stage == "fetching")
-        return Sample(lines, stage, path, phase, seconds, busy_s)
+        return Sample(lines, stage, path_of(frames, self._folder), phase, 0, 0)
 
     @property
-    def context(self) -> tuple[str, Place | None]:
+    def context(self) -> tuple[str, Place | None, bool]:
         """All that a sample's lines, stage and phase depend on, beside its stack."""
-        return self._elsewhere, self._handover
+        return self._elsewhere, self._handover, self._generating
 
     def blamed_line(self, frames: Sequence[FrameType]) -> Place:
         return stacks.blamed_line(frames, self._handover)
@@ -132,15 +166,20 @@ def is_fetcher(code: CodeType) -> bool:
 
 def _stage(frames: Sequence[FrameType]) -> str | None:
     """Return what a stack is doing, where that decides the advice. See `Sample.stage`."""
-    names = "\n".join(f"{frame.f_code.co_filename}:{frame.f_code.co_qualname}" for frame in frames)
+    parts = {_part_of(frame.f_code.co_filename, frame.f_code.co_qualname) for frame in frames}
     for part, stage in _STAGE_OF_FRAME.items():
-        if part in names:
+        if part in parts:
             return stage
     for frame in frames:
         if is_fetcher(frame.f_code):
             collates = "collate_fn" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
             return "collating" if collates else "fetching"
     return None
+
+
+@functools.cache
+def _part_of(file: str, function: str) -> str | None:
+    return next((part for part in _STAGE_OF_FRAME if part in f"{file}:{function}"), None)
 
 
 def _call_of(frame: FrameType) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import sys
 import threading
 import time
@@ -32,6 +33,8 @@ _DOING: dict[str, Kind] = {
 }
 """What a thread is doing, by a part of the name of a file that it runs."""
 _PROBES_OWN_WAITS = ("GradientSync._gradients_ready", "Peers.collect")
+_putting_off_collection: set[int] = set()
+"""The threads for whose sake garbage collection is off just now."""
 
 
 def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
@@ -61,13 +64,25 @@ def frames_of(thread: int) -> list[FrameType]:
     """
     puts_off_collection = sys.version_info < (3, 12) and gc.isenabled()
     if puts_off_collection:
+        _putting_off_collection.add(threading.get_ident())
         gc.disable()
     try:
         innermost = sys._current_frames().get(thread)  # noqa: SLF001 (documented)
     finally:
         if puts_off_collection:
             gc.enable()
+            _putting_off_collection.discard(threading.get_ident())
     return list(outward(innermost))
+
+
+def _collect_in_child() -> None:
+    """Turn collection on again after a fork, if the thread that would have done so was left behind."""
+    if _putting_off_collection:
+        _putting_off_collection.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_collect_in_child)
 
 
 def users_line(frames: Sequence[FrameType]) -> Place:
@@ -165,13 +180,16 @@ def _outermost(roles: list[str | None], role: str) -> int:
     return len(roles) - 1 - roles[::-1].index(role)
 
 
-@functools.cache
 def _role(code: CodeType) -> str | None:
     """Return `user`, `save`, a kind of work, or None for code that tells nothing."""
-    file = code.co_filename
+    return _role_by_name(code.co_filename, code.co_name)  # Code is slow to hash, and equal code may be in two files.
+
+
+@functools.cache
+def _role_by_name(file: str, function: str) -> str | None:
     if is_users(file):
         return "user"
-    if code.co_name in _SAVES and any(library in file for library in _SAVERS):
+    if function in _SAVES and any(library in file for library in _SAVERS):
         return None if "/autograd/" in file else "save"
     cause = cause_of_file(file)
     if cause:

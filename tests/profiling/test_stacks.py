@@ -23,3 +23,35 @@ while len(samples) < 100:
 
 def test_sampling_does_not_deadlock_with_the_garbage_collector():
     subprocess.run([sys.executable, "-c", SAMPLES_WHILE_COLLECTING], check=True, timeout=60)
+
+
+FORKS_WHILE_SAMPLING = """
+import gc, os, sys, threading
+from orchestrator.profiling import stacks
+
+listing, forked = threading.Event(), threading.Event()
+
+def hold_up(event, _):
+    if event == "sys._current_frames":
+        listing.set()
+        forked.wait()
+
+def collects_in_child():
+    if not os.fork():
+        os._exit(gc.isenabled())
+    return bool(os.wait()[1])
+
+sys.addaudithook(hold_up)
+sampler = threading.Thread(target=stacks.frames_of, args=[threading.get_ident()], daemon=True)
+sampler.start()
+listing.wait()
+assert collects_in_child()
+forked.set()
+sampler.join()
+gc.disable()
+assert not collects_in_child()
+"""
+
+
+def test_a_fork_during_a_sample_collects_garbage_as_the_job_chose():
+    subprocess.run([sys.executable, "-c", FORKS_WHILE_SAMPLING], check=True, timeout=60)

@@ -1,6 +1,5 @@
 """Finds the batches of a step, and their rows, in the outermost forward passes that a backward pass went through."""
 
-import contextlib
 import itertools
 import math
 import weakref
@@ -87,6 +86,8 @@ class SampleCounter:
         Only one model counts, once for each batch: the first whose input did not come out of another model.
         """
         passes = self._take_passes()
+        if len(passes) == 1:
+            return self._judge.count([passes[0].given], generates)
         passes = [one for one in passes if one.given.rows] or passes
         passes = [one for one in passes if not one.derived] or passes
         by_batch: dict[Hashable, _Pass] = {}
@@ -133,6 +134,8 @@ class SampleCounter:
         """Return whether an input tensor came out of a model, be it detached since."""
         if getattr(first, "grad_fn", None) is not None:
             return True
+        if self._latest_output is None or self._latest_output() is None:  # It is freed, so no input is a view of it.
+            return False
         storage = _storage(first)
         return storage is not None and storage == self._latest_output
 
@@ -164,7 +167,7 @@ class SampleCounter:
     def _listed_images(self, args: Any, first: Any) -> int | None:
         """Return the batch size if the input is a list of one image a sample, as in detection. Else return None."""
         batch = self._ledger.batch_size
-        if not args or not isinstance(args[0], list | tuple) or len(args[0]) != batch:
+        if not args or not isinstance(args[0], (list, tuple)) or len(args[0]) != batch:
             return None
         return batch if len(first.shape) == 3 and first.shape[0] != batch else None
 
@@ -195,6 +198,8 @@ class SampleCounter:
 
 def first_input(args: Any, kwargs: Any) -> Any:
     """Return the tensor that stands for a pass's batch, or None if it was given none."""
+    if args and not kwargs and type(args[0]) is torch.Tensor and args[0].ndim:  # the usual case, and the quickest
+        return args[0]
     return next(arrays([kwargs.get("input_ids"), args, kwargs]), None)
 
 
@@ -209,9 +214,10 @@ def _with_gradients(output: Any) -> list[Any]:
 
 def _storage(value: Any) -> Any:
     """Return a reference that is equal for a tensor and its `detach()`, and keeps no memory alive."""
-    with contextlib.suppress(AttributeError, RuntimeError, NotImplementedError):
+    try:
         return weakref.ref(value.untyped_storage())
-    return None
+    except (AttributeError, RuntimeError, NotImplementedError):
+        return None
 
 
 def _nested_length(sequences: Any) -> int:

@@ -1,11 +1,13 @@
 """Keeps the batches that loaders have given, until a step trains on them."""
 
 import math
-from collections import Counter, deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+
+from orchestrator.frameworks.batches import items_of
 
 MOST_WAITING = 4096
 """A trainer may fetch all of a step's batches before it trains on the first."""
@@ -16,8 +18,7 @@ LEEWAY = 1.25
 MOST_PARTS, DEEPEST = 8, 3
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """What a loader gave, without its contents."""
 
     samples: int
@@ -31,7 +32,7 @@ class Batch:
     def of(cls, batch: Any, samples: int) -> "Batch":
         shapes = tuple(islice(_shapes(batch, DEEPEST), MOST_PARTS))
         # Two or three items are as likely to be inputs and labels.
-        listed = isinstance(batch, list | tuple) and len(batch) == samples and (samples > 3 or not shapes)
+        listed = isinstance(batch, (list, tuple)) and len(batch) == samples and (samples > 3 or not shapes)
         return cls(samples, shapes, listed)
 
     @property
@@ -78,7 +79,7 @@ class Ledger:
         """Whether one rank is known to fetch the batches of all."""
         self._queues: dict[Hashable, deque[Batch]] = {}
         self._undecided: set[Reader] = set()
-        self._fetched_in_step: Counter[Hashable] = Counter()
+        self._fetched_in_step: dict[Hashable, int] = {}
         self._reader_is_new = False
         self._fetched = 0
         self._trained_on = 0
@@ -128,7 +129,7 @@ class Ledger:
             self._fetched += max(self._fetched_in_step.values(), default=0)
             self._trained_on += len(rows)
         self._reader_is_new = False
-        self._fetched_in_step = Counter()
+        self._fetched_in_step = {}
 
         taken = []
         for source, queue in tuple(self._queues.items()):
@@ -143,7 +144,7 @@ class Ledger:
 
     def _queue(self, source: Hashable, batch: Batch) -> None:
         self._queues.setdefault(source, deque(maxlen=MOST_WAITING)).append(batch)
-        self._fetched_in_step[source] += 1
+        self._fetched_in_step[source] = self._fetched_in_step.get(source, 0) + 1
         self.batch_size = max(self.batch_size or 0, batch.samples)
 
 
@@ -163,8 +164,8 @@ def _pop_batch(queue: deque[Batch], rows: int) -> Batch:
 
 def _shapes(batch: Any, depth: int) -> Iterator[tuple[int, ...]]:
     """Yield the shapes of a batch's tensors, from no more than the first few items of each container."""
-    if isinstance(batch, Mapping | tuple | list):
-        items = batch.values() if isinstance(batch, Mapping) else batch
+    items = items_of(batch)
+    if items is not None:
         for item in islice(items, MOST_PARTS if depth else 0):
             yield from _shapes(item, depth - 1)
     elif hasattr(type(batch), "ndim") and not getattr(batch, "is_nested", False) and batch.ndim:

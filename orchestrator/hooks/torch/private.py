@@ -8,6 +8,7 @@ import sys
 from types import CodeType
 from typing import Any
 
+from torch.nn import Module
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 LoaderIterator = _BaseDataLoaderIter
@@ -19,6 +20,24 @@ _FSDP2_MODULES = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp"
 def sampler_state(iterator: Any) -> tuple[Any, bool]:
     """Return a `LoaderIterator`'s present pass over its sampler, and whether its loader collates samples to batches."""
     return iterator._sampler_iter, iterator._auto_collation
+
+
+def first_trainable(module: Any) -> Any:
+    """Return the first of `module.parameters()` that needs gradients, or None, in a fraction of the time."""
+    kind = type(module)
+    if kind.parameters is not Module.parameters or kind.named_parameters is not Module.named_parameters:
+        return next((weight for weight in module.parameters() if weight.requires_grad), None)
+    waiting, seen = [module], set()
+    while waiting:
+        layer = waiting.pop()
+        if layer is None or id(layer) in seen:
+            continue
+        seen.add(id(layer))
+        for weight in layer._parameters.values():
+            if weight is not None and weight.requires_grad:
+                return weight
+        waiting += reversed(list(layer._modules.values()))
+    return None
 
 
 def computed_types(node: Any, unpacks: bool) -> list[Any]:

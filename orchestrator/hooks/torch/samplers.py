@@ -1,6 +1,5 @@
 """Learns how many samples a `DataLoader`'s sampler put into each batch, however they were collated."""
 
-import contextlib
 import weakref
 from collections import deque
 from collections.abc import Sized
@@ -33,11 +32,13 @@ class SamplerSizes:
     def _next_index(self, original: Any, iterator: Any) -> Any:
         index = original(iterator)
         sampler_pass, batching = sampler_state(iterator)
-        known_pass, sizes = self._ordered.get(iterator, (None, deque()))
-        if known_pass is not sampler_pass:  # Persistent workers keep their iterator from epoch to epoch.
+        known_pass, sizes = self._ordered.get(iterator, (None, None))
+        if (
+            sizes is None or known_pass is not sampler_pass
+        ):  # Persistent workers keep their iterator from epoch to epoch.
             sizes = deque(maxlen=MOST_UNCLAIMED)
             self._ordered[iterator] = (sampler_pass, sizes)
-        is_batch = isinstance(index, Sized if batching else list)
+        is_batch = isinstance(index, list) or (batching and isinstance(index, Sized))
         sizes.append(len(index) if is_batch else None)
         return index
 
@@ -45,6 +46,7 @@ class SamplerSizes:
         batch = original(iterator)
         if len(self._unclaimed) > MOST_UNCLAIMED:  # A loader that iterates in its own way claims none.
             self._unclaimed.clear()
-        with contextlib.suppress(KeyError, IndexError):
-            self._unclaimed[id(batch)] = self._ordered[iterator][1].popleft()
+        _, sizes = self._ordered.get(iterator, (None, None))
+        if sizes:
+            self._unclaimed[id(batch)] = sizes.popleft()
         return batch

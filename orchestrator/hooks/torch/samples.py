@@ -33,9 +33,10 @@ class SampleJudge:
     def count(self, inputs: Sequence[Input], generates: bool) -> Count:
         """Return the count of the step that has just ended, given one input for each batch that the model saw."""
         inputs = inputs or [Input()]
-        rows = sum(one.rows for one in inputs)
-        by_rows = Count(rows, sum(one.tokens for one in inputs), len(inputs), rows, "rows")
-        by_source = self._ledger.take([one.rows for one in inputs])
+        rows_by_pass, tokens_by_pass, _ = zip(*inputs, strict=True)
+        rows = sum(rows_by_pass)
+        by_rows = Count(rows, sum(tokens_by_pass), len(inputs), rows, "rows")
+        by_source = self._ledger.take(rows_by_pass)
         if generates:  # A loader gives only the prompts.
             return by_rows
         if not by_source:  # It may be training on its last batch again, or on a further part of it.
@@ -46,7 +47,7 @@ class SampleJudge:
         agrees = rows in (*totals, sum(totals))
         basis = "sampler" if agrees else self._basis(inputs, by_source[0], sum(totals))
         self._lead_of_agreement += 1 if agrees else -1
-        self._last = by_rows._replace(basis=basis)
+        self._last = Count(rows, by_rows.tokens, len(inputs), rows, basis)
         if basis == "sampler" and not agrees:
             self._last = self._last._replace(samples=sum(totals), batches=len(by_source[0]))
         return self._last

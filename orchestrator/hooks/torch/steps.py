@@ -21,6 +21,7 @@ from orchestrator.hooks.torch.counting import SampleCounter, first_input
 from orchestrator.hooks.torch.generation import Generation, Pass
 from orchestrator.hooks.torch.graphs import Graphs
 from orchestrator.hooks.torch.loaders import LoaderObserver
+from orchestrator.hooks.torch.private import first_trainable
 from orchestrator.hooks.torch.splitting import Splitting
 from orchestrator.patching import around, around_when_imported, substitute
 
@@ -144,7 +145,7 @@ class TorchObserver:
 
     def _forward(self, call: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run `call(model, ...)` as an outermost forward pass, announce it and count it."""
-        weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
+        weight = first_trainable(model)
         in_loader = threading.get_ident() in self._loaders.loading_threads or os.getpid() != self._pid
         if weight is None or in_loader or torch.jit.is_tracing():  # a loss, a frozen part, a transform or an export
             return self._as_one_pass(call, model, *args, **kwargs)
@@ -276,8 +277,9 @@ class TorchObserver:
         if self._update_depth or self._updates_are_compiled:
             return
         self._ready_optimizer = None
-        self._updates_by_others[id(optimizer)] += 1
         lead = self._lead_optimizer()
+        if lead is not optimizer:
+            self._updates_by_others[id(optimizer)] += 1
         is_lead = lead is None or lead is optimizer
         if is_lead or self._updates_by_others[id(optimizer)] > MAX_STEPS_OF_OTHERS:
             self._lead_optimizer = weakref.ref(optimizer)

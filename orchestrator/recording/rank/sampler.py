@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from orchestrator.profiling import stacks
-from orchestrator.profiling.samples import SampleReader
+from orchestrator.profiling.samples import MOST_REMEMBERED_STACKS, SampleReader
 from orchestrator.recording import format
 from orchestrator.secrets import Listing
 from orchestrator.spec.call_tree import Frame, Stack
@@ -22,7 +22,6 @@ from orchestrator.trial.hangs import can_wait
 
 SHORTEST_WINDOW_S = 0.5
 STEPS_FOR_A_ROW = 2
-MOST_REMEMBERED_STACKS = 2000
 MOST_STACKS_IN_TREE = 300
 LEAST_SHARE = 0.01
 """The source of a line with less of a window is not copied."""
@@ -57,6 +56,7 @@ class Sampler:
         self._new_lines: list[format.LineRow] = []
         self._places_seen: set[Place] = set()
         self._asked_for: set[Place] = set()
+        self._copied: set[Place] = set()
         self._listings: dict[str, Listing] = {}
         self._paths: list[Stack] = []
         self._path_s: dict[int, float] = defaultdict(float)
@@ -118,12 +118,13 @@ class Sampler:
         return ready
 
     def source(self) -> list[tuple[str, int, str]]:
-        """Return the wanted lines and those around them, without secrets."""
+        """Return the wanted lines and those around them, without secrets, unless they were returned before."""
         copied = []
         for _ in range(len(self.wanted_lines)):
             file, line = self.wanted_lines.popleft()
             for number in range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1):
-                if linecache.getline(file, number):
+                if (file, number) not in self._copied and linecache.getline(file, number):
+                    self._copied.add((file, number))
                     copied.append((self.named(file), number, self._code(file, number)))
         return copied
 
