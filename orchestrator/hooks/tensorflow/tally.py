@@ -43,7 +43,7 @@ class _Addition(NamedTuple):
         return [shape[0], 0, shape[0] * shape[1] if len(first.shape) > 1 else shape[0]]
 
 
-class _Exported(tf.saved_model.experimental.TrackableResource):  # type: ignore[misc]
+class _Exported(tf.saved_model.experimental.TrackableResource):
     """Stands for a tally's variable in a SavedModel, which refuses a function that uses anything that it does not hold.
 
     Whoever loads the model gets new totals that nothing reads. So the model's variables and checkpoint stay its own.

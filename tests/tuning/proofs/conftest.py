@@ -40,7 +40,7 @@ def _survey(folder, pipe):
     gc.freeze()  # The proofs search the heap, and need not search what the tests have left on it.
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     frames._NOT_USERS += (str(Path(__file__).parents[3]),)  # The tests are no part of the user's code.
-    stacks._role.cache_clear()
+    stacks._role_by_name.cache_clear()
     seen = builds.Builds(Tuning(survey=True), folder, folder, "\0")
     seen.proofs.append(lambda program: setup.prove(seen, program))
     torch_builds.install(seen, is_script=True)
