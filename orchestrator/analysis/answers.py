@@ -87,6 +87,7 @@ class CurveFinding:
         "separate_experiments",
         "overhead",
         "library_time",
+        "heavy_line",
         "unused_parameters",
         "host_syncs",
     ]

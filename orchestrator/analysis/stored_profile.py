@@ -46,6 +46,8 @@ class StoredProfile:
     """The pieces of the recurring work, if the row lists them."""
     unseen: tuple[Unseen, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    stalls_s: float | None = None
+    """What its few longest steps add to `step_time_s`, if the row says."""
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "StoredProfile":
@@ -62,6 +64,7 @@ class StoredProfile:
             epoch_steps=row.get("epoch_steps"),
             checkpoint_bytes=row.get("checkpoint_bytes"),
             work=work,
+            stalls_s=row.get("stalls_s"),
             unseen=unseen_from(row.get("unseen")),
             doubts=tuple(Doubt(piece.step_s, Note("unseen.once", work=_told(piece), steps=steps)) for piece in once),
         )

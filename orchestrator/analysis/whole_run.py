@@ -21,7 +21,7 @@ from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Note
 
 MOST_SHIFT = 1.1
-"""A profile's mean of uneven steps moves the trials' by no more than this factor. The interval holds both."""
+"""A profile's few longest steps move the trials' mean by no more than this factor. The interval holds both means."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,10 @@ class _Steps:
         if profile.uneven and not waits_are_modelled:
             means_s = (float(steady_s.mean()), profile.step_time_s)
             pooled_s = np.average(means_s, weights=(self._timed_steps[rows].mean(), profile.steps))
-            pooled_s = float(np.clip(pooled_s, means_s[0] / MOST_SHIFT, means_s[0] * MOST_SHIFT))
+            least_s, most_s = means_s[0] / MOST_SHIFT, means_s[0] * MOST_SHIFT
+            if profile.stalls_s is not None:  # What holds without those steps is no stall, but how the job runs.
+                least_s, most_s = 0.0, max(most_s, profile.step_time_s - profile.stalls_s)
+            pooled_s = float(np.clip(pooled_s, least_s, most_s))
             steady_s = steady_s * pooled_s / np.exp(np.log(steady_s).mean())
             steady_range_s = (pooled_s - min(means_s), max(means_s) - pooled_s)
         step_s = np.maximum(steady_s + profile.recurring_s, steady_s / 2)

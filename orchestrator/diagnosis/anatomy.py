@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from orchestrator.analysis.answers import CurveFinding, CurvePoint
 from orchestrator.spec.call_tree import FRAMEWORKS, PHASES, Frame, Stack
@@ -10,6 +11,9 @@ from orchestrator.spec.line_count import Place
 from orchestrator.spec.note import Note
 
 _NOTABLE_OVERHEAD = 0.25
+_NOTABLE_LINE = 0.25
+_STEP_FUNCTIONS = ("training_step", "compute_loss")
+_MODEL_FUNCTIONS = ("forward", "call")
 _MOST_FUNCTIONS = 3
 _LEAST_FUNCTION = 0.05
 
@@ -34,12 +38,19 @@ def phases(stacks: Sequence[Stack], point: CurvePoint) -> dict[str, float] | Non
 
 
 def anatomy_findings(point: CurvePoint, stacks: Sequence[Stack], on_gpu: bool) -> Iterator[CurveFinding]:
-    """Yield what a point's call tree shows however well it scales: overhead, and the libraries that hold its step."""
+    """Yield what a point's call tree shows however well it scales: overhead, and what holds much of its step."""
     if not (point.phases and point.step_time_s):
         return
     overhead = point.phases["other"] / point.step_time_s
     if overhead > _NOTABLE_OVERHEAD and not on_gpu:  # There the host may only be waiting for the device.
         yield CurveFinding("overhead", Note("findings.overhead", share=overhead, scale=point.scale), *point.scale)
+    own = _own_lines(stacks)
+    heaviest = max(own, key=own.__getitem__, default=None)
+    if heaviest and own[heaviest] > _NOTABLE_LINE and not on_gpu:
+        place = f"{heaviest.file}:{heaviest.line}"
+        if all(site.place != place for site in point.sites):
+            note = Note("findings.heavy_line", place=place, share=own[heaviest], scale=point.scale)
+            yield CurveFinding("heavy_line", note, *point.scale)
     shares = _library_functions(stacks)
     if sum(shares.values()) > 0.5:
         largest = sorted(shares.items(), key=lambda item: -item[1])[:_MOST_FUNCTIONS]
@@ -60,6 +71,18 @@ def called_function(stacks: Sequence[Stack], place: Place) -> str | None:
     return function if function and seconds[function] > sum(seconds.values()) / 2 else None
 
 
+def share_under(stacks: Sequence[Stack], caller: Place, called: Place) -> float:
+    """Return the share of a line's time that is spent under another line, which it calls."""
+    whole_s = under_s = 0.0
+    for stack in stacks:
+        places = [(frame.file, frame.line) for frame in stack.frames]
+        if caller in places:
+            whole_s += stack.time_s
+            if called != caller and called in places[places.index(caller) :]:
+                under_s += stack.time_s
+    return under_s / whole_s if whole_s else 0.0
+
+
 def depth(stacks: Sequence[Stack], place: Place) -> int:
     """Return how many calls lead to a line on the first stack that holds it, or 0 if none does."""
     for stack in stacks:
@@ -67,6 +90,22 @@ def depth(stacks: Sequence[Stack], place: Place) -> int:
             if (frame.file, frame.line) == place:
                 return index
     return 0
+
+
+def _own_lines(stacks: Sequence[Stack]) -> dict[Frame, float]:
+    """Return the share of the step of each line of the user's in a loss or an update, outside any model's forward."""
+    whole_s = sum(stack.time_s for stack in stacks)
+    shares: dict[Frame, float] = defaultdict(float)
+    for stack in stacks:
+        names = (frame.function.rpartition(".")[2] for frame in reversed(stack.frames))
+        # A trainer's step function may itself be called by a wrapper's forward.
+        in_step = list(takewhile(lambda name: name not in _STEP_FUNCTIONS, names))
+        own = [frame for frame in stack.frames[len(stack.frames) - len(in_step) :] if not frame.library]
+        in_model = any(name in _MODEL_FUNCTIONS for name in in_step)
+        in_library = stack.phase == "optimizer" and own and own[-1] != stack.frames[-1]
+        if stack.phase in ("forward", "optimizer") and own and not (in_model or in_library):
+            shares[own[-1]] += stack.time_s / whole_s
+    return shares
 
 
 def _library_functions(stacks: Sequence[Stack]) -> dict[tuple[str, str], float]:

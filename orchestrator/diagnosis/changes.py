@@ -126,6 +126,8 @@ def _for_work(site: Site, row: StoredSite, profiled: ProfiledPoint) -> Note:
         return Note("changes.same_steps" if site.kind == "pause" or row["stage"] else "changes.even_batches")
     if site.kind == "pause":
         return Note("changes.less_often")
+    if profiled.profile.uneven and _is_shared(site) and not row.get("stage"):
+        return Note("changes.even_batches")
     if "contention" in profiled.point.causes:
         return Note("changes.share_less")
     if _is_shared(site):

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from orchestrator.analysis.answers import Curve, CurveFinding, CurvePoint, Fix
-from orchestrator.diagnosis.merging import merged
+from orchestrator.diagnosis.merging import merged, recurs
+from orchestrator.diagnosis.sites import LEAST_LOSS
 from orchestrator.results.blame import stacks_of
 from orchestrator.results.parquet import Row
 from orchestrator.results.stored_notes import note_of, slow_transport
@@ -15,6 +16,7 @@ from orchestrator.spec.site import Site
 
 LEAST_CAUSE = 0.05
 """The share of a step from which a cause is taken for the reason why necessary work is slow."""
+_FAR_MORE = 2
 
 
 def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
@@ -46,7 +48,7 @@ def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
 def _behind_cause(point: CurvePoint, kinds: list[str], saves_s: float, stacks: list[Stack]) -> CurvePoint:
     """Take a cause's saving off the sampled sites that show the same seconds, so that none is promised twice.
 
-    What is then left of a backward pass is mostly the sync that the job needs, and never comes before the cause.
+    A site with next to nothing left goes. What is left of a backward pass never comes before the cause.
     """
     libraries = {frame.file for stack in stacks for frame in stack.frames if frame.library and "library" in kinds}
     is_large = saves_s >= LEAST_CAUSE * (point.step_time_s or 0)
@@ -58,15 +60,21 @@ def _behind_cause(point: CurvePoint, kinds: list[str], saves_s: float, stacks: l
         left_s = max(0.0, site.saves_s - saves_s)
         if is_large and site.kind == "backward":
             left_s = min(left_s, saves_s)
-        bearing.append(replace(site, saves_s=left_s))
+        if left_s > LEAST_LOSS * (point.step_time_s or 0):
+            bearing.append(replace(site, saves_s=left_s))
     return replace(point, sites=merged([*others, *bearing]))
 
 
 def _with_measured_fix(point: CurvePoint, cause: Row) -> CurvePoint:
-    """Put an experiment's fix first among a point's. If it mends half of the loss, guesses at the loss go."""
+    """Put an experiment's fix first among a point's, unless work between steps costs far more.
+
+    If it mends half of the loss, guesses at the loss go.
+    """
     advice = Note("settings.as_advice", fix=note_of(cause["fix"]))
     fix = Fix(cause["kind"], advice, False, verdict="faster")
     fix = replace(fix, gain=cause["gain"], gain_low=cause["gain_low"], gain_high=cause["gain_high"])
+    if any(site.saves_s > _FAR_MORE * cause["saves_s"] and recurs(site) for site in point.sites):
+        return replace(point, fixes=(*point.fixes, fix))
     loss_s = (point.step_time_s or 0) * (1 - (point.steady.efficiency or 1))
     if not point.causes or cause["lost_s"] < loss_s / 2:
         return replace(point, fixes=(fix, *point.fixes))

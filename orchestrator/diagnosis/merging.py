@@ -23,11 +23,12 @@ def merged(sites: Iterable[Site]) -> tuple[Site, ...]:
     for site in sites:
         if site.line:
             best_trust[site.place] = max(best_trust.get(site.place, 0), _TRUST[site.source])
-    kept = [site for site in sites if _TRUST[site.source] >= best_trust.get(site.place, 0) or _recurs(site)]
+    kept = [site for site in sites if _TRUST[site.source] >= best_trust.get(site.place, 0) or recurs(site)]
     return tuple(sorted(kept, key=lambda site: -site.saves_s))
 
 
-def _recurs(site: Site) -> bool:
+def recurs(site: Site) -> bool:
+    """Return whether a site is of work between steps, which no experiment times."""
     return cause_of_site(site.kind) in RECURRING
 
 

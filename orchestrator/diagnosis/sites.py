@@ -5,12 +5,14 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from orchestrator.diagnosis.anatomy import called_function, depth
+from orchestrator.diagnosis.anatomy import called_function, depth, share_under
 from orchestrator.diagnosis.bare_links import BareLinks
 from orchestrator.diagnosis.changes import broadcasts_buffers, change_for
 from orchestrator.diagnosis.collectives import Collectives
 from orchestrator.diagnosis.growth import Growth, callers, growths
+from orchestrator.diagnosis.heavy_work import heavy_work
 from orchestrator.diagnosis.profiled import ProfiledPoint, StoredSite, place_of
+from orchestrator.diagnosis.pruning import pruned
 from orchestrator.diagnosis.repeated_data import repeats_data
 from orchestrator.spec.line_count import Place
 from orchestrator.spec.note import Note
@@ -20,6 +22,10 @@ LEAST_LOSS = 0.02
 """The share of a step that a line must lose against perfect scaling to be named."""
 LEAST_WASTE = 0.1
 """A line is also named if it spends over this share of a step on anything but training."""
+_ONLY_CALLS = 0.75
+"""A line only calls another if that holds this share of its time."""
+_SYNC_SAVED = 0.5
+"""Training needs its one sync a step. Sending the gradients at half their precision saves this share of it."""
 _TRAINING = ("compute", "backward")
 _WORK_OF_SETTING = {
     "loader_start": "loader_start",
@@ -32,6 +38,8 @@ _WORK_OF_SETTING = {
 """For each role that a stored setting can have, the kind of site whose time it decides."""
 _WHOLE_CAUSE = ("loader_start", "dispatch")
 """The settings that alone cause the time of their kind of site, and so are listed before it."""
+_COMPUTING = ("sites.computes", "sites.overhead", "sites.in_turns", "sites.on_one_rank")
+"""The notes of lines that may be slow for their batch's size."""
 _ORDER_BATCHES = ("input", "order")
 """The settings that decide which samples make a batch."""
 
@@ -62,7 +70,13 @@ def sites(profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) ->
     outermost_first = sorted(profiled.seconds_by_line, key=lambda place: depth(profiled.stacks, place))
     working = {place: _working_line(place, profiled, baseline, links) for place in outermost_first}
     ranked = {place: _Ranked(site) for place, site in working.items() if site}
-    for growth in reversed(growths(profiled, baseline)):
+    ranked |= dict(_only_calling(ranked, profiled))
+    grown = growths(profiled, baseline)
+    growing = {place for growth in grown for place in growth.lines}
+    heavy = list(heavy_work(profiled, baseline))
+    if all((site.file, site.line) not in growing for site in heavy):
+        ranked = _with_heavy_work(ranked, heavy)
+    for growth in reversed(grown):
         changed = dict(_growing(growth, profiled, baseline, ranked))
         ranked = changed | {place: entry for place, entry in ranked.items() if place not in changed}
 
@@ -71,7 +85,32 @@ def sites(profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) ->
         setting = _setting(row, profiled, baseline, known)
         if setting and (place_of(row) not in ranked or setting.weight() >= ranked[place_of(row)].weight()):
             ranked[place_of(row)] = setting
-    return tuple(entry.site for entry in sorted(ranked.values(), key=_Ranked.weight, reverse=True))
+    return pruned([entry.site for entry in sorted(ranked.values(), key=_Ranked.weight, reverse=True)], profiled)
+
+
+def _only_calling(known: dict[Place, _Ranked], profiled: ProfiledPoint) -> Iterator[tuple[Place, _Ranked]]:
+    """Yield each line of a loader that only calls another site, put behind that one.
+
+    In a sampler the call is itself the fault, since no row need be read there.
+    """
+    loading = {place: entry.site for place, entry in known.items() if entry.site.kind == "input"}
+    for place, site in loading.items():
+        if site.fix == Note("changes.cheaper_sampler"):
+            continue
+        for inner_place, inner in loading.items():
+            if not profiled.is_library(inner.file) and share_under(profiled.stacks, place, inner_place) > _ONLY_CALLS:
+                yield place, _Ranked(replace(site, saves_s=min(site.saves_s, inner.saves_s)), _Precedence.AFTER)
+
+
+def _with_heavy_work(known: dict[Place, _Ranked], heavy: list[Site]) -> dict[Place, _Ranked]:
+    """Add the sites of heavy work, in place of any on their lines that would save less."""
+    ranked = dict(known)
+    for site in heavy:
+        place = (site.file or "", site.line or 0)
+        if place not in ranked or ranked[place].site.saves_s < site.saves_s:
+            ranked.pop(place, None)
+            ranked[place] = _Ranked(site)
+    return ranked
 
 
 def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint, links: BareLinks) -> Site | None:
@@ -100,7 +139,7 @@ def _working_line(place: Place, profiled: ProfiledPoint, baseline: ProfiledPoint
     site = Site(*place, profiled.code(place), lost_s, what, sum(seconds.values()), kind, saves_s=saves_s)
     site = replace(site, fix=change_for(site, row, profiled))
     if collectives and kind in ("sync", *_TRAINING) and row.get("stage") != "buffers":
-        return _communicating(site, collectives)
+        return _communicating(site, collectives, profiled)
     return site
 
 
@@ -130,11 +169,16 @@ def _what(row: StoredSite, time_s: float, ideal_s: float, profiled: ProfiledPoin
     return Note("sites.in_turns", what=what) if row.get("in_turns") else what
 
 
-def _communicating(site: Site, collectives: Collectives) -> Site:
+def _communicating(site: Site, collectives: Collectives, profiled: ProfiledPoint) -> Site:
     """Describe a line by its collectives, which answer for little more than their bare time."""
+    bare_s = collectives.bare_s or 0
+    if site.kind == collectives.kind == "backward" and collectives.bare_s is not None:
+        # The rest of a backward pass's loss is a wait for ranks or cores, which no change to this line would end.
+        measured = profiled.point.step_costs.get("communication")
+        sync_s = max(bare_s, measured.seconds if measured else 0)
+        site = replace(site, saves_s=_SYNC_SAVED * min(site.saves_s, sync_s))
     if not collectives.cannot_explain(site.lost_s):
         return replace(site, kind=collectives.kind, what=collectives.what(), fix=collectives.fix())
-    bare_s = collectives.bare_s or 0
     if site.kind == "backward":
         what = Note("sites.slower_backward", time_s=site.time_s, bare_s=bare_s)
         return replace(site, kind="compute", what=what, fix=Note("changes.not_the_sync"))
@@ -193,7 +237,7 @@ def _setting(row: StoredSite, profiled: ProfiledPoint, baseline: ProfiledPoint, 
 
     if role in _ORDER_BATCHES and profiled.profile.uneven and known:
         worst = max(known, key=_Ranked.weight).site
-        if worst.kind == "compute":
+        if worst.kind == "compute" and worst.what.code in _COMPUTING:
             site = replace(_moved(worst, row), what=Note("sites.uneven_batches", role=role), kind="uneven_batches")
             return _Ranked(replace(site, fix=Note("changes.even_batches")), _Precedence.AFTER)
 

@@ -58,6 +58,7 @@ def price(ranks: Sequence[RankProfile], timed: range | None = None) -> tuple[Who
         checkpoint_bytes=max(rank.checkpoint_bytes for rank in ranks) or None,
         work=as_json([piece for piece in work if _is_worth_keeping(piece, whole_s)]),
         unseen=as_json(_unseen(branches)),
+        stalls_s=timeline.stalls_s,
     )
     weights = {kind: of_kind.weights for kind, of_kind in priced.items()}
     return row, site_rows(ranks, timeline, weights, whole_s)

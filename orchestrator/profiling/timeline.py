@@ -105,6 +105,12 @@ class Timeline:
         if (self.epoch_steps and not self.epoch_starts) or self.count in marked:
             self._add_ending(ranks)
 
+    @property
+    def stalls_s(self) -> float:
+        """What the longest twentieth of the plain steps, and at least two, add to the mean of the others."""
+        times_s = sorted(self.steps[index].training_s for index in self.plain)
+        return self.usual_s - fmean(times_s[: -max(2, len(times_s) // 20)] or times_s[:1])
+
     def _as_timed(self, rank: RankProfile) -> list[Step]:
         """Return a rank's steps as a timed window would have seen them."""
         return [

@@ -69,9 +69,9 @@ class CurveAnswer:
         return [finding for finding in self.curve.findings if finding.kind in _PRESSING]
 
     @property
-    def library_time(self) -> list[CurveFinding]:
-        """The finding that names the library functions which hold most of a step, if some do."""
-        return [finding for finding in self.curve.findings if finding.kind == "library_time"]
+    def time_holders(self) -> list[CurveFinding]:
+        """The findings that name a line of the user's, or library functions, which hold much of a step."""
+        return [finding for finding in self.curve.findings if finding.kind in ("heavy_line", "library_time")]
 
     @property
     def disturbances(self) -> list[Note]:

@@ -206,7 +206,7 @@ def _main_reason(answer: Answer) -> list[Line]:
     facts += reasons.between_steps(point, curve.unit)
     sites = list(reasons.sites(point, curve_answer.falls_short(point)))
     facts += sites + _unused_parameters(point, sites)
-    facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.library_time]
+    facts += [Line(plain(word(finding.text)), "aside", 1) for finding in curve_answer.time_holders]
     if not facts:
         return []
     heading = joined(label(curve.key, answer.differing), placed(point.workers, point.nodes, curve_answer.noun))

@@ -220,6 +220,7 @@ WHOLE_RUN = (
     ColumnSpec("uneven", "bool", "Steps vary so much that the watch adds to the trials' estimate of their mean."),
     ColumnSpec("step_time_s", "float", "The steady step, as a timed window would have read it in the watch."),
     ColumnSpec("recurring_s", "float", "What the whole run adds to that."),
+    ColumnSpec("stalls_s", "float", "What the few longest steady steps add to the mean of the others."),
     ColumnSpec("validation_s", "float", "Validation, spread over the steps of its period."),
     ColumnSpec("checkpoint_s", "float", "Checkpoints, likewise."),
     ColumnSpec("loader_start_s", "float", "Restarting the training loader, likewise."),

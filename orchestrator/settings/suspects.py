@@ -53,6 +53,8 @@ class _Tree:
         self._stacks = stacks
         self._import_path = import_path
         self._workers = workers
+        in_passes = (stack for stack in stacks if stack.phase != "other")
+        self._on_way_to_training = {(frame.file, frame.function) for stack in in_passes for frame in stack.frames}
         self._step_s = sum(stack.time_s for stack in stacks) or 1.0
 
     def near(self, setting: Setting) -> float:
@@ -82,14 +84,17 @@ class _Tree:
         return sum(stack.time_s for stack in stacks) / self._step_s
 
     def _leads_to(self, name: str, stack: Stack) -> bool:
-        """Return whether a stack runs under a test of this name, or ends in library code that is named like it."""
+        """Return whether a stack runs under a test of this name, or through library code that is named like it."""
         for frame in stack.frames:
             if frame.library and name in _tested_at(frame.file, frame.line, self._import_path):
                 return True
         own_words = _words(name) - _COMMON_WORDS
-        # Further out, a library's frames only lead to the user's code, and hold time that is not theirs.
-        innermost = takewhile(lambda frame: frame.library, reversed(stack.frames))
-        return any(_are_alike(ours, theirs) for frame in innermost for theirs in _named(frame) for ours in own_words)
+        # Further out, a library's frames only lead to the user's code, and hold time that is not theirs. But those that
+        # lead to nothing but overhead, such as a logger or a callback, decide how often it runs.
+        frames = list(takewhile(lambda frame: frame.library, reversed(stack.frames)))
+        libraries = (frame for frame in stack.frames if frame.library)
+        frames += [frame for frame in libraries if (frame.file, frame.function) not in self._on_way_to_training]
+        return any(_are_alike(ours, theirs) for frame in frames for theirs in _named(frame) for ours in own_words)
 
 
 @cache

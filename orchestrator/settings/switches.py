@@ -70,11 +70,12 @@ class Switches:
                 settings[settings.index(behind[0])] = replace(behind[0], debugging=switch.debugging, suspicion=1.0)
                 arguments = [each for each in arguments if each is not behind[0]]
                 continue
-            function = callee_at(span) if is_users_call else switch.reference.replace(":", ".")
+            in_full = switch.reference.replace(":", ".")
+            function = callee_at(span) if is_users_call else in_full
             setting = Setting(
                 _key(switch.name),
                 switch.name,
-                text=f"{function}()",
+                text=f"{in_full if in_full.endswith(f'.{function}') else function}()",
                 where=places.of_call(span),
                 default=False,
                 called=function,

@@ -18,6 +18,8 @@ _OF_A_LIBRARY = re.compile(
 )
 _DEBUGS = re.compile(r"DEBUG(_MODE)?$|LAUNCH_BLOCKING|VERBOSE|_LOGS$|TRACEMALLOC|SANITIZER|DEVMODE|NAN_CHECK|CHECK_$")
 _HOLDS_BACK = re.compile(r"DISABLE|_NO_|DETERMINISTIC|BLOCKING|_WORKSPACE_CONFIG|^NCCL_(ALGO|PROTO|NET|P2P_LEVEL|MAX_)")
+_IN_PLAIN_PYTHON = re.compile(r"PURE_?PYTHON|(NO|DISABLE)_(C_?EXT|EXTENSIONS|SPEEDUPS|JIT)|IMPLEMENTATION=python$")
+"""With these any library runs Python in place of its compiled code. They are matched with their values."""
 _BINDS = re.compile(r"AFFINITY|PROC_BIND|_PLACES")
 _NEEDS_GPU = re.compile(r"CUDA|CUBLAS|CUDNN|NCCL")
 _OFF = ("", "0", "off", "false", "no", "none", "disabled", "warn", "version")
@@ -38,21 +40,24 @@ def keep_unset(resets: Collection[SettingKey]) -> None:
 def settings(places: Places, resources: Resources, is_bound: bool) -> Iterator[Setting]:
     """Yield this process's variables that may slow it. `is_bound` says that it lacks some of its node's cores."""
     for name, value in sorted(os.environ.items()):
-        if not _OF_A_LIBRARY.match(name) or value.lower() in _OFF or not _applies(name, resources):
+        is_librarys = bool(_OF_A_LIBRARY.match(name))
+        debugging = is_librarys and bool(_DEBUGS.search(name))
+        holds_back = is_librarys and (_HOLDS_BACK.search(name) or (is_bound and _BINDS.search(name)))
+        if value.lower() in _OFF or not (debugging or holds_back or _IN_PLAIN_PYTHON.search(f"{name}={value}")):
             continue
-        debugging = bool(_DEBUGS.search(name))
-        if debugging or _HOLDS_BACK.search(name) or (is_bound and _BINDS.search(name)):
+        where = places.of_variable(name)
+        # The job's own code may heed a debugging variable that it sets, whatever device it is meant for.
+        if _applies(name, resources, any_device=debugging and (where.file or "").endswith(".py")):
             text = f"{name}={shown(name, value)}"
-            where = places.of_variable(name)
             where = replace(where, code=where.code or text)
             key = SettingKey("variable", "environment", name)
             yield Setting(key, name, text, where, debugging=debugging, variable=name, suspicion=1.0)
 
 
-def _applies(name: str, resources: Resources) -> bool:
+def _applies(name: str, resources: Resources, any_device: bool) -> bool:
     """Return whether a variable can have an effect on this trial, and is not our own."""
     if name == "NCCL_DEBUG" and os.environ.get("NCCL_DEBUG_SUBSYS") == "INIT,GRAPH":  # See node/nccl.py.
         return False
     if "NCCL" in name and resources.workers == 1:
         return False
-    return resources.on_gpu or not _NEEDS_GPU.search(name)
+    return any_device or resources.on_gpu or not _NEEDS_GPU.search(name)

@@ -132,6 +132,7 @@ class WholeRunRow(NamedTuple):
     checkpoint_bytes: int | None
     work: str | None = None
     unseen: str | None = None
+    stalls_s: float | None = None
 
 
 class SiteRow(NamedTuple):

@@ -159,6 +159,17 @@ def test_a_watch_of_uneven_steps_does_not_overrule_the_trials(tmp_path):
     assert (two.speedup_low, two.speedup_high) == pytest.approx((1, 2))
 
 
+@pytest.mark.parametrize(("stalls_s", "moves"), [(0.15, False), (0.01, True)])
+def test_many_long_steps_in_a_watch_move_the_trials_mean_and_a_stall_does_not(tmp_path, stalls_s, moves):
+    def watch(trial):
+        if trial.resources.workers == 1:
+            return quiet(trial, step_time_s=0.1)
+        return quiet(trial, uneven=True, step_time_s=0.2, stalls_s=stalls_s)
+
+    two = sweep_of(FakeExecutor(watch=watch), tmp_path, "repeats=2").curves[0].points[1]
+    assert (two.speedup < 1.5) == moves
+
+
 def test_work_that_one_point_met_is_looked_for_at_the_others(tmp_path):
     loop = Loop(BY_STEP.format("if job.in_library(110): job.validate(22, shared=True)"), step_s=0.2)
     two = sweep_of(executor_of(loop), tmp_path, "repeats=2").curves[0].points[1]

@@ -26,8 +26,10 @@ def in_fit(line, *inner, phase="other", time_s):
     )
 
 
+USERS = Frame("forward", "train.py", 9, False)
 STACKS = [
-    in_fit(2, Frame("save_activations", "toy/loop.py", 90, True), Frame("forward", "train.py", 9, False), time_s=0.4),
+    in_fit(2, Frame("save_activations", "toy/loop.py", 90, True), USERS, phase="forward", time_s=0.3),
+    in_fit(7, Frame("flush_metrics", "toy/loop.py", 70, True), USERS._replace(function="write"), time_s=0.1),
     in_fit(2, Frame("step", "torch/optim/adam.py", 1, True), phase="optimizer", time_s=0.12),
     in_fit(4, Frame("check", "toy/loop.py", 50, True), time_s=0.2),
     in_fit(6, Frame("rest", "toy/loop.py", 60, True), time_s=0.03),
@@ -42,6 +44,7 @@ STACKS = [
         ("toy", "logging_steps", False, 0.25),
         ("toy", "logger", True, 0),
         ("toy", "save_total_limit", False, 0),
+        ("toy", "flush_every_n_steps", False, 0.1),
         ("toy", "profiler", False, 1),
         ("any_optimizer", "foreach", True, 0.12),
         ("loader", "pin_memory", False, 0),

@@ -56,6 +56,11 @@ REMARKS: dict[str, Wording] = {
     "own_share": _own_share,
     "or_this_gather": "if the later gather must stay, do without this one, and work on the rank's own `{name}`",
     "stop_growth": "find what this line does once for each rank, or shares with the others, and take that away",
+    "vectorize": "do this for the whole batch at once, with tensor operations in place of the loop",
+    "share_update": (
+        "have each rank update its own share of the parameters and send it to the others, as ZeroRedundancyOptimizer "
+        "does"
+    ),
     "tf_function": "wrap the step that calls strategy.run in tf.function",
     "compile_once": "give the compiled function tensors of a few fixed shapes, and no Python values that change",
     "less_often": "do this less often, once before the loop, or in the background",

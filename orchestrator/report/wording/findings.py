@@ -44,6 +44,10 @@ def _overhead(share: float, scale: Scale) -> str:
     return f"On {placed(*scale)}, {share:.0%} of a step is neither data loading, a pass, gradient sync nor the update."
 
 
+def _heavy_line(place: str, share: float, scale: Scale) -> str:
+    return f"On {placed(*scale)}, {place} holds {share:.0%} of a step, outside any module's forward pass."
+
+
 def _library_time(share: float, functions: tuple[tuple[str, str, float], ...], scale: Scale) -> str:
     named = ", ".join(f"{function} of {file} ({part:.0%})" for function, file, part in functions)
     return f"On {placed(*scale)}, libraries hold {share:.0%} of a step, most of all {named}."
@@ -54,6 +58,7 @@ REMARKS: dict[str, Wording] = {
     "slow_input": _slow_input,
     "start_up": _start_up,
     "overhead": _overhead,
+    "heavy_line": _heavy_line,
     "library_time": _library_time,
     "separate_experiments": _separate_experiments,
 }

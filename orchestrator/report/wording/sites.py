@@ -117,6 +117,14 @@ REMARKS: dict[str, Wording] = {
     "in_turns": "{what}; the ranks do so in different steps, and wait for each other",
     "grows": _grows,
     "runs_more": _runs_more,
+    "tight_loop": lambda runs, time_s: (
+        f"runs {runs:,} times a step, in a Python loop of short rounds that takes {duration(time_s)}"
+    ),
+    "calls_loop": lambda at, time_s: f"calls the Python loop at {at}, which takes {duration(time_s)} a step",
+    "same_update": lambda time_s: (
+        f"is in an optimizer that computes the same update on every rank, for {duration(time_s)} a step"
+    ),
+    "trainer": "runs a trainer that {what}",
     "and": "{first}; it {second}",
     "slower_backward": _slower_backward,
     "mostly_waits": _mostly_waits,
