@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.entry_points import SET_VARIABLE, Layer
+from orchestrator.patching import around
 from orchestrator.secrets import shown
 from orchestrator.settings.places import Places
 from orchestrator.spec.setting import Setting, SettingKey
@@ -33,8 +34,13 @@ def keep_unset(resets: Collection[SettingKey]) -> None:
         if os.fsdecode(name) not in names:
             proceed(environ, name, value)
 
+    def set_default(original: Any, environ: Any, /, key: Any, value: Any) -> Any:
+        # The original reads back what it has assigned, and would raise.
+        return value if os.fsdecode(key) in names else original(environ, key, value)
+
     if names:
         SET_VARIABLE.intercept(Layer.TUNING, assign)
+        around(type(os.environ), "setdefault", set_default)
 
 
 def settings(places: Places, resources: Resources, is_bound: bool) -> Iterator[Setting]:

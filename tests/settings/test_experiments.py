@@ -87,6 +87,21 @@ def test_a_cause_comes_before_the_lines_that_bear_it_and_its_fix_before_any_gues
     assert (point.fixes[0].name, point.fixes[0].gain) == ("environment", pytest.approx(0.1 / 0.07))
 
 
+def test_a_small_measured_gain_does_not_displace_the_fix_for_costlier_work_between_steps(curve):
+    script = Script([argument("option")], {"option": {"step_time_s": 0.08}})
+    rows = [SiteRow("train.py", 20, "save()", "checkpoint", 0.1)]
+    seen = SettingsSeen([argument("option")])
+    script.watch = lambda trial: replace(
+        quiet(
+            trial, watched_s=100, recurring_s=0.1 * trial.resources.workers, checkpoint_s=0.1 * trial.resources.workers
+        ),
+        settings=seen,
+        sites=rows,
+    )
+    *others, last = curve(script).points[1].fixes
+    assert others and last.name == "setting"
+
+
 def test_a_resumed_sweep_repeats_no_experiment_and_keeps_its_sites(curve):
     first = curve(Script([argument("detect_anomaly")], SLOWED))
     script = Script([argument("detect_anomaly")], SLOWED)

@@ -97,6 +97,28 @@ def test_a_plain_loops_settings_are_found_and_reset_and_a_change_of_training_sho
     assert not evidence.trains_the_same(vars(without(run, settings["nesterov"]).measured), vars(unchanged.measured))
 
 
+def test_variables_that_the_script_sets_are_found_and_kept_unset_and_a_switch_has_its_full_name(script):
+    source = """\
+        import os, tracemalloc, torch
+        os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+        os.environ.setdefault("TOY_PURE_PYTHON", "1")
+        os.environ["TOY_OFFLINE"] = "1"
+        print("SEEN", os.environ.get("CUDA_LAUNCH_BLOCKING"), os.environ.get("TOY_PURE_PYTHON"))
+        net = torch.nn.Linear(4, 1)
+        opt = torch.optim.SGD(net.parameters(), lr=0.1)
+        tracemalloc.start()
+        while True:
+            net(torch.randn(4, 4)).sum().backward()
+            opt.step()
+    """
+    run = script(source)
+    settings = found(run)
+    lines = {"CUDA_LAUNCH_BLOCKING": 2, "TOY_PURE_PYTHON": 3, "tracemalloc": 8}
+    assert places(settings) == {name: f"train.py:{line}" for name, line in lines.items()}
+    assert settings["tracemalloc"].text == "tracemalloc.start()"
+    assert "SEEN None None" in without(run, *settings.values()).log
+
+
 TOY_TRAINER = """\
     import dataclasses, torch
 
