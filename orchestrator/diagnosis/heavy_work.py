@@ -22,8 +22,9 @@ _NOT_SPLIT = 0.85
 
 def heavy_work(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[Site]:
     """Yield sites for tight loops, and for an update that every rank repeats. Each line comes before its caller."""
-    yield from _tight_loops(profiled, baseline)
-    yield from _repeated_update(profiled, baseline)
+    if not profiled.on_gpu:  # There the host's time may hide behind the device, and a trace decides.
+        yield from _tight_loops(profiled, baseline)
+        yield from _repeated_update(profiled, baseline)
 
 
 def _tight_loops(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterator[Site]:
