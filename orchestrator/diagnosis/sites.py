@@ -24,8 +24,6 @@ LEAST_WASTE = 0.1
 """A line is also named if it spends over this share of a step on anything but training."""
 _ONLY_CALLS = 0.75
 """A line only calls another if that holds this share of its time."""
-_SYNC_SAVED = 0.5
-"""Training needs its one sync a step. Sending the gradients at half their precision saves this share of it."""
 _TRAINING = ("compute", "backward")
 _WORK_OF_SETTING = {
     "loader_start": "loader_start",
@@ -176,7 +174,7 @@ def _communicating(site: Site, collectives: Collectives, profiled: ProfiledPoint
         # The rest of a backward pass's loss is a wait for ranks or cores, which no change to this line would end.
         measured = profiled.point.step_costs.get("communication")
         sync_s = max(bare_s, measured.seconds if measured else 0)
-        site = replace(site, saves_s=_SYNC_SAVED * min(site.saves_s, sync_s))
+        site = replace(site, saves_s=min(site.saves_s, sync_s))
     if not collectives.cannot_explain(site.lost_s):
         return replace(site, kind=collectives.kind, what=collectives.what(), fix=collectives.fix())
     if site.kind == "backward":

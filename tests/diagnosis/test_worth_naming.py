@@ -33,13 +33,13 @@ def test_a_backward_pass_that_is_slow_for_other_reasons_than_its_sync_is_no_site
     assert (two.sites, two.causes) == ((), ("contention",))
 
 
-def test_a_trainers_gradient_sync_is_told_on_the_users_line_and_cannot_all_be_saved():
+def test_a_trainers_gradient_sync_is_told_on_the_users_line():
     def lines(workers):
         backward = line(9, "backward", 0.04 * workers, **IN_TRAINER)
         return [backward, ddp(200_000, **IN_TRAINER), line(2, "setting", operation="backward")]
 
     [site] = largest(stored({1: Step(0.1), 2: Step(0.1, communication=0.04)}, lines)).sites
-    assert (site.place, site.lost_s, site.saves_s) == ("train.py:2", pytest.approx(0.04), pytest.approx(0.02))
+    assert (site.place, site.lost_s, site.saves_s) == ("train.py:2", pytest.approx(0.04), pytest.approx(0.04))
     assert "all-reduces 200 kB" in word(site.what)
 
 
