@@ -59,20 +59,20 @@ def sample_thread(on_sample: Callable[[list[FrameType], float], None]) -> None:
 def frames_of(thread: int) -> list[FrameType]:
     """Return the frames of the thread with this id, or none if it has ended.
 
-    Python 3.11 can deadlock if it collects garbage while it lists the threads' frames, so that is put off meanwhile.
-    See https://github.com/python/cpython/issues/106883.
+    Python 3.11 collects garbage whenever it makes an object, so that is put off meanwhile. While it lists the threads'
+    frames, a collection can deadlock (https://github.com/python/cpython/issues/106883). While it makes a caller's
+    frame, a finalizer can let that thread run on and return, and reading the freed frame then crashes the process.
     """
     puts_off_collection = sys.version_info < (3, 12) and gc.isenabled()
     if puts_off_collection:
         _putting_off_collection.add(threading.get_ident())
         gc.disable()
     try:
-        innermost = sys._current_frames().get(thread)  # noqa: SLF001 (documented)
+        return list(outward(sys._current_frames().get(thread)))  # noqa: SLF001 (documented)
     finally:
         if puts_off_collection:
             gc.enable()
             _putting_off_collection.discard(threading.get_ident())
-    return list(outward(innermost))
 
 
 def _collect_in_child() -> None:

@@ -25,6 +25,26 @@ def test_sampling_does_not_deadlock_with_the_garbage_collector():
     subprocess.run([sys.executable, "-c", SAMPLES_WHILE_COLLECTING], check=True, timeout=60)
 
 
+WALKS_A_DEEP_STACK = """
+import gc, sys, threading
+from orchestrator.profiling import stacks
+
+collected_in = set()
+gc.callbacks.append(lambda *_: collected_in.add(sys._getframe(1).f_code.co_name))
+
+def descend(depth):
+    return descend(depth - 1) if depth else stacks.frames_of(threading.get_ident())
+
+gc.set_threshold(5)
+assert len(descend(200)) > 200
+assert "outward" not in collected_in
+"""
+
+
+def test_no_finalizer_can_free_a_frame_while_it_is_read():
+    subprocess.run([sys.executable, "-c", WALKS_A_DEEP_STACK], check=True, timeout=60)
+
+
 FORKS_WHILE_SAMPLING = """
 import gc, os, sys, threading
 from orchestrator.profiling import stacks
