@@ -45,7 +45,7 @@ def test_the_readme(clone, monkeypatch):
         # These two would run this very test, and the sweep below.
         planned = shell(make.replace("make ", "make --dry-run "), ROOT, started.env)
         assert "orchestrator run sweeps/quickstart.yaml" in planned and "pytest" in planned
-        assert "on 2 workers" in shell(record, clone / "sweeps/tutorial", started.env)
+        assert "2 workers: 389 steps" in shell(record, clone / "sweeps/tutorial", started.env)
         assert "Self-test" in shell(check, clone, started.env)
         assert " of 8 curves" in shell(submit, clone, started.env)
     monkeypatch.chdir(clone)
