@@ -21,12 +21,20 @@ from orchestrator.profiling.loader_processes import LoaderProcesses
 from orchestrator.profiling.samples import SampleReader
 from orchestrator.secrets import Listing, redact
 from orchestrator.spec.line_count import LineCount, leading_to
-from orchestrator.spec.profile import Kind, Place, ProfiledStep, RankProfile, Sample, Schedule
+from orchestrator.spec.profile import (
+    CONTEXT_LINES,
+    LONGEST_LINE,
+    Kind,
+    Place,
+    ProfiledStep,
+    RankProfile,
+    Sample,
+    Schedule,
+)
 from orchestrator.spec.recurring import Branch
 from orchestrator.trial.frames import current_stack, is_users, short_name
 
-CONTEXT_LINES = 2
-LONGEST_LINE, LONGEST_TEST = 300, 100
+LONGEST_TEST = 100
 
 
 class Journal:

@@ -12,10 +12,9 @@ from orchestrator.profiling.stacks import INTERVAL_S
 from orchestrator.profiling.timeline import JointStep, Timeline
 from orchestrator.spec.call_tree import Stack
 from orchestrator.spec.line_count import leading_to
-from orchestrator.spec.profile import Kind, Lines, Place, ProfiledStep, RankProfile, SiteRow
+from orchestrator.spec.profile import CONTEXT_LINES, Kind, Lines, Place, ProfiledStep, RankProfile, SiteRow
 
 LEAST_SHARE = 0.01  # A line with less of a step is not kept.
-CONTEXT_LINES = 2
 
 
 def site_rows(

@@ -13,13 +13,12 @@ from orchestrator.results.blame import site_row, stack_row
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Word
-from orchestrator.spec.profile import SiteRow
+from orchestrator.spec.profile import CONTEXT_LINES, SiteRow
 from orchestrator.spec.site import Site
 from orchestrator.traces.verdict import analyze
 
 Row = dict[str, Any]
 LEAST_SHARE = 0.01
-CONTEXT_LINES = 2
 _OTHER_STACKS = (Frame("(rarer stacks)", "", 0, True),)
 
 

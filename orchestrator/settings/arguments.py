@@ -209,10 +209,14 @@ def _attributes(holder: Any) -> dict[str, Any]:
     return {name.lstrip("_"): value for name, value in getattr(holder, "__dict__", {}).items()}
 
 
-def _is_other_library(module: str) -> bool:
-    package = module.partition(".")[0]
+def _is_library(module: str) -> bool:
+    """Return whether a module is neither the user's nor Python's own."""
     file = getattr(sys.modules.get(module), "__file__", None)
-    return bool(file) and not is_users(str(file)) and package not in _KNOWN_LIBRARIES | sys.stdlib_module_names
+    return bool(file) and not is_users(str(file)) and module.partition(".")[0] not in sys.stdlib_module_names
+
+
+def _is_other_library(module: str) -> bool:
+    return _is_library(module) and module.partition(".")[0] not in _KNOWN_LIBRARIES
 
 
 def _is_plain(value: Any) -> bool:
@@ -224,9 +228,7 @@ def _is_plain(value: Any) -> bool:
 
 def _is_librarys(value: Any) -> bool:
     """Return whether a value is an object of a library's. One of the user's own is code, and its lines are sampled."""
-    module = type(value).__module__
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return bool(file) and not is_users(str(file)) and module.partition(".")[0] not in sys.stdlib_module_names
+    return _is_library(type(value).__module__)
 
 
 def _item_name(item: Any) -> str:

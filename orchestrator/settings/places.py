@@ -12,9 +12,9 @@ from pathlib import Path
 from orchestrator.hooks.call_source import call_at, tree_of
 from orchestrator.hooks.origins import CallSpan
 from orchestrator.secrets import Listing, redact, redact_lines
+from orchestrator.spec.profile import LONGEST_LINE
 from orchestrator.spec.setting import Call, Where
 
-LONGEST_LINE = 300
 LARGEST_FILE_BYTES = 300_000
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env")
 SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
@@ -68,11 +68,12 @@ class Places:
 
     def at(self, path: str, line: int) -> Where:
         """Return a line of a file, without its secrets."""
-        lines = _text(path).split("\n")
+        text = _text(path)
+        lines = text.split("\n")
         if line > len(lines):
             code = ""
         elif path.endswith(".py"):
-            code = Listing(_text(path)).line(line)
+            code = Listing(text).line(line)
         else:
             [code] = redact_lines([redact(lines[line - 1])])
         return Where(self._relative(path), line, code.strip()[:LONGEST_LINE])

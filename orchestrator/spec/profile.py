@@ -14,6 +14,11 @@ Kind = str
 Lines = dict[tuple[Place, Kind], float]
 """The seconds that were spent at each line, on each kind of work."""
 
+CONTEXT_LINES = 2
+"""The lines of source that are kept and shown on either side of a site."""
+LONGEST_LINE = 300
+"""A line of source is cut to this many characters when it is stored."""
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -16,7 +16,7 @@ from orchestrator.profiling.samples import MOST_REMEMBERED_STACKS, SampleReader
 from orchestrator.recording import format
 from orchestrator.secrets import Listing
 from orchestrator.spec.call_tree import Frame, Stack
-from orchestrator.spec.profile import Kind, Place
+from orchestrator.spec.profile import CONTEXT_LINES, LONGEST_LINE, Kind, Place
 from orchestrator.trial.frames import PACKAGE, is_users, short_name
 from orchestrator.trial.hangs import can_wait
 
@@ -25,8 +25,6 @@ STEPS_FOR_A_ROW = 2
 MOST_STACKS_IN_TREE = 300
 LEAST_SHARE = 0.01
 """The source of a line with less of a window is not copied."""
-CONTEXT_LINES = 2
-LONGEST_LINE = 300
 
 
 class _Charge(NamedTuple):

@@ -90,7 +90,7 @@ void describe(std::ostream& json, const c10::IValue& value) {
   }
 }
 
-// Returns the JSON that `Call.parse` in simulation/calls.py reads.
+// Returns the JSON that `Call.parse` in simulation/prices/calls.py reads.
 std::string description_of(const c10::OperatorHandle& op, const Values& arguments, const Values& results, int launches) {
   const c10::FunctionSchema& schema = op.schema();
   std::ostringstream json;
