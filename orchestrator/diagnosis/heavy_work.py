@@ -74,10 +74,11 @@ def _repeated_update(profiled: ProfiledPoint, baseline: ProfiledPoint) -> Iterat
         return
     by_line = _update_by_line(profiled)
     time_s = sum(by_line.values())
-    if time_s <= _HEAVY * profiled.run.step_s or time_s < _NOT_SPLIT * sum(_update_by_line(baseline).values()):
+    baseline_s = sum(_update_by_line(baseline).values())
+    if time_s <= _HEAVY * profiled.run.step_s or time_s < _NOT_SPLIT * baseline_s:
         return
     place = max(by_line, key=by_line.__getitem__)
-    ideal_s = profiled.shrink(baseline) * sum(_update_by_line(baseline).values())
+    ideal_s = profiled.shrink(baseline) * baseline_s
     what, fix = Note("sites.same_update", time_s=time_s), Note("changes.share_update")
     lost_s, saves_s = max(0.0, time_s - ideal_s), time_s * (1 - 1 / workers)
     yield Site(*place, profiled.code(place), lost_s, what, time_s, "compute", saves_s=saves_s, fix=fix)

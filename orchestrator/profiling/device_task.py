@@ -14,6 +14,7 @@ from orchestrator.measure.tasks import TrainingTask
 from orchestrator.profiling.line_marks import LineMarks
 from orchestrator.profiling.task import why_not_profiled
 from orchestrator.secrets import Listing
+from orchestrator.spec.profile import LONGEST_LINE
 from orchestrator.spec.report import Report, Timing
 from orchestrator.spec.result import Result
 from orchestrator.spec.site import Site
@@ -24,7 +25,6 @@ from orchestrator.trial.trial import Outcome, Process, Trial
 WARM_UP_STEPS = 4
 TRACED_S = 1.0
 FEWEST_STEPS, MOST_STEPS = 3, 8
-_LONGEST_LINE = 300
 
 
 @dataclass
@@ -104,4 +104,4 @@ class _LineTracer(Instrument):
         source = linecache.getlines(str(self._folder / site.file)) if site.file else []
         if not site.line or site.line > len(source):
             return site
-        return replace(site, code=Listing("".join(source)).line(site.line).strip()[:_LONGEST_LINE])
+        return replace(site, code=Listing("".join(source)).line(site.line).strip()[:LONGEST_LINE])

@@ -13,11 +13,11 @@ from orchestrator.quantities import placed
 from orchestrator.report.reasons import site_cost
 from orchestrator.report.wording import word
 from orchestrator.results.tables import Tables
+from orchestrator.spec.profile import CONTEXT_LINES
 from orchestrator.spec.site import Site
 
 _MOST_LISTINGS = 4
 _MOST_SITES = 5
-_CONTEXT_LINES = 2
 
 
 class ListedLine(NamedTuple):
@@ -60,7 +60,7 @@ def _lines(point: CurvePoint, site_table: pd.DataFrame) -> list[ListedLine]:
     code |= {place: site.code for place, site in sites.items() if place not in code}
     near: set[tuple[str, int]] = set()
     for file, line in sites:
-        near.update((file, line + offset) for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1))
+        near.update((file, line + offset) for offset in range(-CONTEXT_LINES, CONTEXT_LINES + 1))
 
     lines = [_listed(site.place or site.kind, site.code, site) for site in point.sites[:_MOST_SITES] if not site.line]
     for file, line in sorted(near & code.keys()):

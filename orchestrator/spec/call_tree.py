@@ -1,6 +1,5 @@
 """The call tree of a step, kept as its stacks: each path from the root, with the time that was spent at its end."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 PHASES = ("data", "forward", "backward", "sync", "optimizer", "generation", "other")
@@ -28,12 +27,3 @@ class Stack(NamedTuple):
     """One of `PHASES`."""
     time_s: float
     """A step."""
-
-
-def seconds_in(stacks: Iterable[Stack], *parts: str) -> float:
-    """Return the time under any frame whose `file:function` holds one of `parts`, such as `torch/optim/`."""
-    total_s = 0.0
-    for stack in stacks:
-        if any(part in f"{frame.file}:{frame.function}" for frame in stack.frames for part in parts):
-            total_s += stack.time_s
-    return total_s
