@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.analysis.answers import Curve
+from orchestrator.results.tables import with_none
 from orchestrator.spec.causes import RECURRING
 from orchestrator.spec.note import Note
 from orchestrator.spec.recurring import Unseen, Work, unseen_from, work_from
@@ -111,8 +112,7 @@ class StoredProfile:
 
 def stored_profiles(whole_runs: pd.DataFrame) -> dict[str, StoredProfile]:
     """Return the profiles of a `whole_run` table, by point id."""
-    with_none = whole_runs.astype(object).where(whole_runs.notna(), None)
-    return {row["point_id"]: StoredProfile.from_row(row) for row in with_none.to_dict("records")}
+    return {row["point_id"]: StoredProfile.from_row(row) for row in with_none(whole_runs).to_dict("records")}
 
 
 def priced_alike(profiles: Mapping[str, StoredProfile], curves: Sequence[Curve]) -> dict[str, StoredProfile]:

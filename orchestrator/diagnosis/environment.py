@@ -34,8 +34,8 @@ def with_environment(tables: Tables, curves: list[Curve]) -> list[Curve]:
     for curve in curves:
         points = []
         for point in curve.points:
+            stacks = stacks_of(tables.stacks, point.point_id) if causes[point.point_id] else []
             for cause in sorted(causes[point.point_id], key=lambda row: row["saves_s"]):
-                stacks = stacks_of(tables.stacks, point.point_id)
                 point = _behind_cause(point, cause["explains"].split(), cause["saves_s"], stacks)
                 if cause["source"] == "experiment":
                     point = _with_measured_fix(point, cause)

@@ -16,7 +16,7 @@ from orchestrator.diagnosis.placing import placed
 from orchestrator.diagnosis.profiled import ProfiledPoint
 from orchestrator.diagnosis.sites import sites
 from orchestrator.results.blame import counts_of, stacks_of
-from orchestrator.results.tables import Tables
+from orchestrator.results.tables import Tables, with_none
 from orchestrator.spec.causes import CAUSES, RECURRING, SAMPLED, cause_of_site
 from orchestrator.spec.note import Note
 from orchestrator.spec.site import Site
@@ -40,8 +40,7 @@ def with_profile_costs(profiles: Mapping[str, StoredProfile], tables: Tables, cu
     """Add phases, sites, and the profile's costs, to every point that has a whole run."""
     if not profiles:
         return curves
-    site_table = tables.sites.astype(object).where(tables.sites.notna(), None)
-    site_rows = {point_id: rows.to_dict("records") for point_id, rows in site_table.groupby("point_id")}
+    site_rows = {point_id: rows.to_dict("records") for point_id, rows in with_none(tables.sites).groupby("point_id")}
     links = BareLinks(tables.links)
     diagnosed = []
     for curve in curves:

@@ -15,6 +15,7 @@ from orchestrator.importing import json_tables, logs
 from orchestrator.importing.limits import MAX_BYTES, check_size
 from orchestrator.importing.roles import header_score, recognise
 from orchestrator.importing.units import COUNT_IN_TEXT, WORKER
+from orchestrator.results.tables import with_none
 from orchestrator.spec.note import Note
 from orchestrator.spreadsheet import Sheet, cell_text, is_workbook, read_sheet, sheet_from_text, table_text
 
@@ -69,8 +70,7 @@ def as_sheet(table: Sheet | pd.DataFrame, place: str) -> Sheet:
         return table
     frame = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
     header = [" ".join(map(str, levels)) if isinstance(levels, tuple) else str(levels) for levels in frame.columns]
-    values = frame.astype(object).where(frame.notna(), None)
-    rows = [list(map(cell_text, row)) for row in values.to_numpy().tolist()]
+    rows = [list(map(cell_text, row)) for row in with_none(frame).to_numpy().tolist()]
     return Sheet(place, header, rows, list(range(1, len(rows) + 1)), line_noun="row")
 
 

@@ -70,10 +70,7 @@ def _failure(trial: Trial[R_co], outcomes: Sequence[Outcome]) -> R_co:
 
 def _whereabouts(groups: Sequence[hangs.Group[str | None]]) -> str:
     """Say where the ranks were when a trial's time was up, and for which of them the others waited."""
-    places = []
-    for group in groups[:_MOST_PLACES]:
-        place = str(group.position.place).removeprefix("it was ").removeprefix("it ")
-        places.append(f"{hangs.named(group.ranks)} {place}")
+    places = [f"{hangs.named(group.ranks)} {group.position.place}" for group in groups[:_MOST_PLACES]]
     said = f"At that time: {'; '.join(places)}."
     awaited = [rank for group in groups if group.awaited for rank in group.ranks]
     return f"{said} The others waited for {hangs.named(awaited)}." if awaited else said

@@ -54,7 +54,7 @@ def where_stuck(stacks: str) -> tuple[str, bool]:
         if frames:
             threads.append(frames)
     if not threads:
-        return "it did not answer", False
+        return "not answering", False
 
     # Under TensorFlow the user's Python runs in other threads than the one that waits for the step.
     for frames in reversed(threads):
@@ -70,4 +70,4 @@ def where_stuck(stacks: str) -> tuple[str, bool]:
 
 
 def _describe(frame: _Frame) -> str:
-    return f"it was in {frame.function} ({Path(frame.file).name}, line {frame.line})"
+    return f"in {frame.function} ({Path(frame.file).name}, line {frame.line})"

@@ -178,6 +178,10 @@ class Branches:
         self._close_round(len(self._profile.steps))
         return bool(self._waiting)
 
+    def has_untaken(self) -> bool:
+        """Return whether a branch that holds work, and cannot be forced, has yet to run."""
+        return any(not branch.due for branch in self._others.values())
+
     @property
     def forced_steps(self) -> set[int]:
         return {step for counter in self._counters.values() for step in counter.forced}

@@ -92,7 +92,10 @@ class Profiler(Instrument):
         # Epochs and a trainer's periods were cut short, so two of their ends are worth waiting for.
         awaits_epochs = (profile.epoch_steps or profile.periods) and epochs_ended < 2
         fewest_steps = 2 * schedule.epoch_steps + 2 if awaits_epochs else FEWEST_STEPS
-        return elapsed_s > schedule.seconds and steps > fewest_steps
+        return steps > fewest_steps and self._has_lasted(elapsed_s)
+
+    def _has_lasted(self, elapsed_s: float) -> bool:
+        return elapsed_s > self.journal.schedule.seconds
 
     def _finish(self) -> None:
         """Complete the report and save it."""

@@ -8,7 +8,7 @@ from orchestrator.measure.pauses import pauses
 from orchestrator.profiling.branches import Branches, Offer, Round
 from orchestrator.profiling.journal import Journal
 from orchestrator.profiling.profiler import Profiler, ProfileReport
-from orchestrator.profiling.timeline import FIRST_STEPS
+from orchestrator.profiling.timeline import FIRST_STEPS, Timeline
 from orchestrator.settings.watch import SettingsWatch
 from orchestrator.spec.report import Step, Timing
 from orchestrator.trial.reporter import Reporter
@@ -44,6 +44,7 @@ class RareWorkProfiler(Profiler):
         self._report: RareWorkReport = reporter.report
         self._patience_s = patience_s
         self._round: Round | None = None
+        self._was_calm: bool | None = None
 
     def ended_early(self, steps_so_far: Timing | None) -> bool:
         faulthandler.cancel_dump_traceback_later()
@@ -74,6 +75,20 @@ class RareWorkProfiler(Profiler):
             self._begin_round(None)
         return finished
 
+    def _has_lasted(self, elapsed_s: float) -> bool:
+        calm, steps = self.journal.schedule.calm, len(self.journal.profile.steps)
+        if self._was_calm is None and calm and elapsed_s > calm.seconds and steps >= calm.steps:
+            self._was_calm = self._is_calm()
+        return self._was_calm or super()._has_lasted(elapsed_s)
+
+    def _is_calm(self) -> bool:
+        """Return whether the steps are even and settled, and a longer look could add no work to what is known."""
+        profile = self.journal.profile
+        timeline = Timeline([profile], marked=self._branches.explained_steps())
+        if timeline.settled or timeline.drift or timeline.uneven:
+            return False
+        return not self._branches.has_untaken() and not any(self._unexplained().values())
+
     def _begin_round(self, next_round: Round | None) -> None:
         if self._round:
             faulthandler.cancel_dump_traceback_later()
@@ -90,6 +105,11 @@ class RareWorkProfiler(Profiler):
 
     def _awaits_second_sighting(self) -> bool:
         """Return whether some work that no branch explains has happened once, and is not yet due a second time."""
+        lone = [seen[0] for seen in self._unexplained().values() if len(seen) == 1]
+        return any(len(self.journal.profile.steps) < 2.1 * index + FIRST_STEPS for index in lone)
+
+    def _unexplained(self) -> dict[str, list[int]]:
+        """Return, by kind, the steps with work whose period no branch, epoch or trainer's setting gives."""
         profile = self.journal.profile
         steps = profile.steps
         explained = self._branches.explained_steps().union(profile.counted_epochs)
@@ -102,5 +122,4 @@ class RareWorkProfiler(Profiler):
             "checkpoint": [index for index in loose if steps[index].spent_s("checkpoint")],
             "pause": [index for index in loose if index in paused and not profile.periods],
         }
-        lone = [seen[0] for kind, seen in sightings.items() if len(seen) == 1 and kind not in profile.periods]
-        return any(len(steps) < 2.1 * index + FIRST_STEPS for index in lone)
+        return {kind: seen for kind, seen in sightings.items() if kind not in profile.periods}

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.errors import OrchestratorError, cannot_rehearse
 from orchestrator.executors.local import LocalExecutor, this_machine
-from orchestrator.rehearsal.waiting import with_waiting
+from orchestrator.rehearsal.waiting import Timed, with_waiting
 from orchestrator.spec.note import Note
 from orchestrator.spec.placement import ClusterNode
 from orchestrator.spec.result import TimeResult
 from orchestrator.trial.trial import R_co, Trial
-
-Timed = TypeVar("Timed", bound=TimeResult)
 
 
 class RehearsingExecutor(LocalExecutor):

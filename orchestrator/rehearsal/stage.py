@@ -72,9 +72,8 @@ class Stage:
         An empty `backend` stands for the device's default.
         """
         nodes, size = len({rank // self._local for rank in ranks}), len(ranks)
-        link, wire = self._links.between if nodes > 1 else self._links.inside, self._wires[nodes > 1]
-        # The node's other workers are in like groups, which cross the same wire at the same time.
-        sharing = self._local / sum(rank < self._local for rank in ranks) if nodes > 1 else 1
+        wire = self._wires[nodes > 1]
+        on_this_node = sum(rank < self._local for rank in ranks)
         trial, report = self._process.trial, self._reporter.report
         gloo = trial.resources.device == "cpu" or trial.target.options.get("collective") == "gloo"
         device_only = trial.resources.on_gpu and "gloo" not in backend.lower()
@@ -82,8 +81,14 @@ class Stage:
         def send(collective: Collective, size_bytes: int, result: list[Any]) -> Any:
             if report.setup_s is None:  # Weights are sent once, and nobody should wait for that here.
                 return wire.carry(0, result, device_only)
-            seconds = link.seconds(collective, size_bytes * sharing, size, nodes, gloo)
-            report.link_error_s += seconds * link.error
+            inside, between = self._links.inside, self._links.between
+            seconds, error = inside.seconds(collective, size_bytes, on_this_node, 1, gloo), inside.error
+            if nodes > 1:
+                # The node's other workers are in like groups, which cross the same wire at the same time.
+                crossing_s = between.seconds(collective, size_bytes * self._local / on_this_node, size, nodes, gloo)
+                # The data still pass from worker to worker inside each node, so the slower link sets the pace.
+                seconds, error = max((seconds, error), (crossing_s, between.error))
+            report.link_error_s += seconds * error
             return wire.carry(seconds, result, device_only)
 
         self._groups.append(Group(size, send, self.refuse, name))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.results.stored_notes import note_of
+from orchestrator.results.tables import with_none
 from orchestrator.secrets import redact, redact_lines
 from orchestrator.spec.call_tree import Frame, Stack
 from orchestrator.spec.line_count import LineCount, Operand, Place
@@ -23,7 +24,7 @@ def site_row(point_id: str, site: Site, word: Word) -> dict[str, Any]:
 
 def sites_by_point(blamed: pd.DataFrame) -> dict[str, list[Site]]:
     sites = defaultdict(list)
-    for row in blamed.astype(object).where(blamed.notna(), None).to_dict("records"):
+    for row in with_none(blamed).to_dict("records"):
         site = Site(
             file=row["file"],
             line=int(row["line"]) if row["line"] else None,

@@ -32,6 +32,7 @@ from orchestrator.spec.site import Site
 
 SWEEP, ENVIRONMENT = "sweep.yaml", "environment.json"
 _SETTINGS_FILE = "settings/{}.json"
+_SETTINGS_SEEN = TypeAdapter(SettingsSeen)
 TYPED_BY_USER = ("workload", *SWEPT_PREFIXES)
 
 
@@ -191,7 +192,7 @@ class Store:
         """Store the settings that a point's profile saw, for the experiments that follow its trials."""
         name = _SETTINGS_FILE.format(point.id)
         if seen.settings or (seen.core_use and seen.core_use.loader.file):
-            self.folder.write(name, redact_json(TypeAdapter(SettingsSeen).dump_json(seen, indent=2).decode()).encode())
+            self.folder.write(name, redact_json(_SETTINGS_SEEN.dump_json(seen, indent=2).decode()).encode())
         elif self.folder.exists(name):
             self.folder.delete(name)
 
@@ -199,7 +200,7 @@ class Store:
         name = _SETTINGS_FILE.format(point.id)
         if not self.folder.exists(name):
             return SettingsSeen()
-        return TypeAdapter(SettingsSeen).validate_json(self.folder.read(name))
+        return _SETTINGS_SEEN.validate_json(self.folder.read(name))
 
     def add_stacks(self, point_id: str, stacks: Sequence[Stack]) -> None:
         """Store a point's call tree, in place of any earlier one."""

@@ -15,6 +15,11 @@ def empty(table: str) -> pd.DataFrame:
     return pd.DataFrame(columns=[column.name for column in schema.TABLES[table]])
 
 
+def with_none(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table whose missing values are None, whatever their columns' types."""
+    return table.astype(object).where(table.notna(), None)
+
+
 @dataclass(frozen=True)
 class Tables:
     """Holds one results folder, or one table of timings, as DataFrames with the columns of `schema`.

@@ -22,12 +22,15 @@ from orchestrator.runner.dispatcher import BudgetSpent, Dispatcher
 from orchestrator.runner.progress import Progress
 from orchestrator.spec.note import Note
 from orchestrator.spec.point import Point
-from orchestrator.spec.profile import Schedule
+from orchestrator.spec.profile import Calm, Schedule
 from orchestrator.spec.result import TimeResult
 from orchestrator.sweep.model import Sweep
 from orchestrator.sweep.trials import profile_s
 
 ENOUGH_STEPS = 200
+CALM_S = 5.0  # for a profile in which nothing stirs
+FEWEST_CALM_STEPS = 40  # Fewer show no trend.
+HORIZON_STEPS = 128  # One profile of a curve looks so far, since libraries often do work every 100 steps.
 EPOCHS = 2.5  # in a profile, so that two of their ends are seen
 LONG_PAUSES = 0.1  # of the steady step
 MOST_SPARINGS = 3  # times that a profile is taken again, without the branch that ended it
@@ -137,10 +140,7 @@ class Profiles:
         self, point: Point, repeat: int, step_time_s: float, accumulation: int | None, timed: range | None = None
     ) -> ProfileResult:
         """Take the point's profile, and then again any of its curve that did not reach work which another has met."""
-        seconds = profile_s(self._sweep, point)
-        schedule = schedule_for(seconds, step_time_s, accumulation or point.grad_accumulation)
-        if not self._sweep.watch:  # A length that the user chose is kept to.
-            schedule = replace(schedule, enough_steps=ENOUGH_STEPS)
+        schedule = self._schedule(point, step_time_s, accumulation or point.grad_accumulation)
         task = ProfileTask(schedule, timed, patience_s=PATIENCE * self._sweep.timeout)
         of_curve = self._tasks[point.curve_id]
         of_curve[point.id] = (point, task)
@@ -155,6 +155,18 @@ class Profiles:
                 self._take(other, longer, repeat)
                 of_curve[other.id] = (other, longer)
         return result
+
+    def _schedule(self, point: Point, step_time_s: float, accumulation: int) -> Schedule:
+        """Plan the point's profile. Unless the user chose its length, it ends sooner if the job is calm."""
+        seconds = profile_s(self._sweep, point)
+        if self._sweep.watch:
+            return schedule_for(seconds, step_time_s, accumulation)
+        others = [self._store.profile(other) for other, _ in self._tasks[point.curve_id].values()]
+        has_looked_far = any(row and row["watched_steps"] >= HORIZON_STEPS for row in others)
+        calm_steps = FEWEST_CALM_STEPS if has_looked_far else HORIZON_STEPS
+        calm_s = min(seconds, max(CALM_S, calm_steps * step_time_s))
+        brief = schedule_for(calm_s, step_time_s, accumulation)
+        return replace(brief, seconds=seconds, calm=Calm(calm_s, calm_steps), enough_steps=ENOUGH_STEPS)
 
     def _reaching_all(self, point: Point, task: ProfileTask) -> ProfileTask:
         """Return a task long enough to reach the work that the point's profile has missed, or else the same one."""

@@ -7,10 +7,11 @@ often, or gives a tensor its size. Logging does not steer, nor does a test for N
 
 import ast
 import functools
-import linecache
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from orchestrator.hooks.call_source import tree_of
 
 _WHATEVER_THE_VALUE = re.compile(r"isnan|isinf|isfinite|isinstance|is_tensor|len|size|numel|dim")
 _SIZING = re.compile(r"range|(tensor_)?split|narrow|view|reshape|topk|repeat|expand|(new_)?(zeros|ones|empty)|arange")
@@ -48,19 +49,9 @@ def steered_at(stack: tuple[Place, ...], trusted: frozenset[str] = frozenset()) 
     return None
 
 
-@functools.cache
-def _tree(file: str) -> ast.Module | None:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return None
-
-
 def _statements_around(place: Place) -> list[ast.AST]:
     """Return the module and the statements that hold the line, the outermost first, or nothing if there are none."""
-    tree = _tree(place.file)
-    if not tree:
-        return []
+    tree = tree_of(place.file)
     statements = [node for node in ast.walk(tree) if isinstance(node, ast.stmt) and _holds(node, place.line)]
     return [tree, *statements] if statements else []
 

@@ -20,6 +20,13 @@ LONGEST_LINE = 300
 """A line of source is cut to this many characters when it is stored."""
 
 
+class Calm(NamedTuple):
+    """A profile ends early once it has had both of these, if nothing in it suggests that there is more to see."""
+
+    seconds: float
+    steps: int
+
+
 @dataclass(frozen=True)
 class Schedule:
     """How long a profile lasts, and how short its epochs are cut."""
@@ -28,6 +35,7 @@ class Schedule:
     epoch_steps: int
     """A longer epoch is cut to this, so that its end is seen."""
     accumulation: int = 1
+    calm: Calm | None = None
     enough_steps: int | None = None
     """After this many steps, and three epochs, it may end early."""
     leftover: int = 0

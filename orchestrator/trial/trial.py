@@ -49,7 +49,7 @@ class Task(ABC, Generic[R_co]):
 
     def describe_timeout(self, trial: "Trial[Any]", stuck_at: str, last_output: str) -> str:
         """Word the error of a process that was still at `stuck_at` when the trial's time was up."""
-        return f"not done after {trial.resources.timeout_s:g} s; {stuck_at}"
+        return f"not done after {trial.resources.timeout_s:g} s; it was {stuck_at}"
 
     @abstractmethod
     def run(self, process: "Process", reporter: Reporter) -> None:

@@ -34,8 +34,8 @@ def test_a_time_out_says_which_ranks_are_where_and_whom_they_wait_for(others_wai
     trial = make_trial(explain=False)
     outcomes = []
     for rank in range(4):
-        place = "it was in load (data.py, line 7)" if rank == 2 else "it was in train (train.py, line 30)"
-        report = Report("timeout", f"not done after 8 s; {place}")
+        place = "in load (data.py, line 7)" if rank == 2 else "in train (train.py, line 30)"
+        report = Report("timeout", f"not done after 8 s; it was {place}")
         process = Process(trial, f"rank {rank}", "node", {}, rank=rank)
         outcomes.append(Outcome(process, report, "", others_wait_in_a_collective and rank != 2, stuck_at=place))
     assert combine(trial, outcomes).error == (

@@ -63,13 +63,15 @@ def script(folder, text):
         ({"workers": 4, "backend": "torch-fsdp"}, 4 * WEIGHTS * 3 / 4),
         # Only each worker's half of the gradients leaves the node, but both halves share its wire.
         ({"workers": 4, "per_node": 2, "backend": "torch-fsdp", "options": {"shard_size": 2}}, WEIGHTS),
+        # A fast network does not spare the gradients the slow link inside each node.
+        ({"workers": 4, "per_node": 2, "links": (FREE, SLOW)}, WEIGHTS),
         # An all-reduce of the batch in each pass of each block, but for the first block's backward pass.
         (
             {"workers": 2, "per_node": 2, "tensor_parallel": 2, "links": (FREE, SLOW), "batch_per_worker": 400},
             7 * 400 * 1024,
         ),
     ],
-    ids=["ddp", "1024 workers", "fsdp", "hybrid", "tensor"],
+    ids=["ddp", "1024 workers", "fsdp", "hybrid", "slow inside", "tensor"],
 )
 def test_a_step_takes_as_long_as_its_bytes_do(rehearse, settings, sent):
     outcome = rehearse(**JOB | settings)

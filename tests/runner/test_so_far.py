@@ -24,7 +24,7 @@ def test_one_round_gives_a_figure_and_only_a_look_gives_advice(tmp_path):
 
 def test_many_curves_share_one_line(tmp_path):
     _, last = so_far(tmp_path, "batch_per_worker=5,10,1000")
-    assert last == "So far, after 18 trials: more workers pay off on 1 curve, do not on 2, and may on 0."
+    assert last == "So far, after 18 trials: more workers pay off on 1 of 3 curves."
 
 
 def test_one_worker_count_has_nothing_to_tell(tmp_path):

@@ -61,10 +61,11 @@ class SampleCounter:
         if _takes_sequences_first(layer) and args and getattr(args[0], "ndim", 0) == 3:
             self._sequence_first_shapes.add(tuple(args[0].shape[:2]))
 
-    def forward(self, model: Any, args: Any, kwargs: Any, output: Any, batch: Hashable, closely: bool) -> None:
-        """Note an outermost forward pass. With `closely`, also read its precision and digest, which is slow."""
+    def forward(
+        self, model: Any, first: Any, args: Any, kwargs: Any, output: Any, batch: Hashable, closely: bool
+    ) -> None:
+        """Note an outermost pass, by its `first_input`. With `closely`, also read its precision and digest, slowly."""
         if torch.is_grad_enabled():
-            first = first_input(args, kwargs)
             if closely:  # Reading the batch makes the host wait for the device.
                 self.digest = self.digest or digest(first)
             self._latest = _Pass(

@@ -33,9 +33,8 @@ class SamplerSizes:
         index = original(iterator)
         sampler_pass, batching = sampler_state(iterator)
         known_pass, sizes = self._ordered.get(iterator, (None, None))
-        if (
-            sizes is None or known_pass is not sampler_pass
-        ):  # Persistent workers keep their iterator from epoch to epoch.
+        # Persistent workers keep their iterator from epoch to epoch.
+        if sizes is None or known_pass is not sampler_pass:
             sizes = deque(maxlen=MOST_UNCLAIMED)
             self._ordered[iterator] = (sampler_pass, sizes)
         is_batch = isinstance(index, list) or (batching and isinstance(index, Sized))

@@ -157,7 +157,7 @@ class TorchObserver:
             self._generation.inferred(first, next(arrays(output), None), self._loaders.source, self._loaders.fetches)
         batch = (self._loaders.fetches, self._backward_passes, self.splitting.micro_batches)
         closely = self._is_early() and not self.graphs.capturing
-        self.counter.forward(model, args, kwargs, output, batch, closely)
+        self.counter.forward(model, first, args, kwargs, output, batch, closely)
         return output
 
     def _announce_forward(self, model: Any, key: int, first: Any) -> None:

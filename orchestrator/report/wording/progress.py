@@ -27,7 +27,8 @@ def _curve_so_far(use: Scale | None, largest: Scale, speedup: float, low: float 
 
 
 def _curves_so_far(paying: int, not_paying: int, unsure: int) -> str:
-    return f"more workers pay off on {counted(paying, 'curve')}, do not on {not_paying:,}, and may on {unsure:,}"
+    said = f"more workers pay off on {paying:,} of {counted(paying + not_paying + unsure, 'curve')}"
+    return f"{said}; not yet sure of {unsure:,}" if unsure else said
 
 
 def _profile_failed(workers: int, error: str | None) -> str:
