@@ -115,7 +115,7 @@ def _library_functions(stacks: Sequence[Stack]) -> dict[tuple[str, str], float]:
     for stack in stacks:
         holder = next(filter(_holds_time, reversed(stack.frames)), None)
         if holder and holder.library:
-            shares[holder.function, holder.file] += stack.time_s / whole_s
+            shares[holder.function.partition(".<locals>")[0], holder.file] += stack.time_s / whole_s
     return shares
 
 

@@ -28,11 +28,13 @@ from orchestrator.spec.launch import RANK_VARIABLES
 from orchestrator.spec.link import Rehearsal
 from orchestrator.spec.report import Report
 from orchestrator.trial import output
+from orchestrator.trial.frames import current_stack
 from orchestrator.trial.reporter import LOG, Reporter
 from orchestrator.trial.target import Script
 from orchestrator.trial.trial import Process, Trial
 
 _LAUNCHER = re.compile(r"\btorchrun\b|torch\.distributed\.(run|launch)|accelerate\W+launch|['/]deepspeed[' ]")
+_LAUNCHER_MODULES = ("accelerate.commands.launch", "torch.distributed.run", "deepspeed.launcher")
 _NO_RANK = re.compile(rf"\b({'|'.join(RANK_VARIABLES)})\b|process group has not been initialized")
 _MENTIONS_GPU = re.compile(rf"\bgpus?\b|\b{ACCELERATOR.torch_device_type}\b", re.IGNORECASE)
 
@@ -116,13 +118,18 @@ def _notice_other_starts(probe: Probe) -> None:
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         starts_process = event in ("subprocess.Popen", "os.system", "os.exec")
-        if starts_process and not probe.done and _LAUNCHER.search(str(arguments[:2])):
+        if starts_process and not probe.done and (_LAUNCHER.search(str(arguments[:2])) or _is_in_launcher()):
             probe.start_again("line")
 
     if probe.script.own_trainer:
         around_when_imported("ray:init", lambda *_, **__: probe.start_again("ray_train"))
     if probe.script.start == "typed" and not probe.process.launch.ranked:
         sys.addaudithook(audit)
+
+
+def _is_in_launcher() -> bool:
+    """Return whether the script has called a launcher as a function, as `trl` does."""
+    return any(frame.f_globals.get("__name__", "").startswith(_LAUNCHER_MODULES) for frame in current_stack())
 
 
 def _end(probe: Probe, reporter: Reporter, error: BaseException | None) -> NoReturn:

@@ -124,7 +124,7 @@ def _conclusion(answer: Answer) -> str:
     if not compared:
         return "no two worker counts were measured alike, so there is no verdict on scaling"
     if len(answer.curves) == 1:
-        return _conclusion_of_curve(compared[0])
+        return "; ".join(filter(None, [_conclusion_of_curve(compared[0]), _waste_to_lead_with(answer)]))
 
     paying = sum(one.curve.recommended is not one.curve.baseline for one in compared)
     provisional = sum(one.provisional for one in compared)
@@ -143,8 +143,19 @@ def _conclusion_of_curve(answer: CurveAnswer) -> str:
         gain = labels.times(fastest.speedup or 1)
         percent = int(100 * (fastest.efficiency or 0))  # Rounded down, so that it never reads as the minimum.
         conclusion += f", since {fastest.workers:,} are {gain} as fast but only {percent}% efficient"
-    waste = _largest_waste(answer.curve.recommended)
-    return f"{conclusion}; {waste}" if waste else conclusion
+    return conclusion
+
+
+def _waste_to_lead_with(answer: Answer) -> str | None:
+    """Return a clause on the costliest site of the point that the lines below the table explain."""
+    telling = answer.most_telling()
+    waste = _largest_waste(telling[1]) if telling else None
+    if not (telling and waste):
+        return None
+    curve_answer, point = telling
+    if point is curve_answer.curve.recommended:
+        return waste
+    return f"on {placed(point.workers, point.nodes, curve_answer.noun)}, {waste}"
 
 
 def _conclusion_of_point(point: CurvePoint) -> str:
@@ -152,9 +163,9 @@ def _conclusion_of_point(point: CurvePoint) -> str:
     return f"{step}; {_largest_waste(point) or 'no one line was seen to waste much of it'}"
 
 
-def _largest_waste(point: CurvePoint | None) -> str | None:
+def _largest_waste(point: CurvePoint) -> str | None:
     """Return a clause on the site that would save most, if that is much of the run."""
-    if not (point and point.sites and point.whole_run):
+    if not (point.sites and point.whole_run):
         return None
     site = point.sites[0]
     share = min(1.0, site.saves_s / point.whole_run.step_s)

@@ -26,9 +26,12 @@ def random_parts(text: str) -> Iterator[str]:
             if "://" not in word and any(_is_folder(name) for name in run.split("/")[:-1]):
                 continue
             parts = [part for part in _PART.finditer(run) if not _is_folder(part[0])]
+            suspects = [part[0].rstrip("=") for part in parts]
+            if any(map(_is_folder, _PART.findall(run))):  # Beside a word, lower-case letters are an abbreviation.
+                suspects = [suspect for suspect in suspects if not re.fullmatch("[a-z]+", suspect)]
             if uuids := _UUID.findall(run):
                 yield from uuids
-            elif any(_is_random(part[0].rstrip("=")) for part in parts):
+            elif any(map(_is_random, suspects)):
                 yield run[parts[0].start() : parts[-1].end()]
 
 

@@ -125,5 +125,10 @@ def test_steps_go_on_after_an_update_that_raised(seen):
     assert seen("an_update_that_ran_out_of_memory", "samples") == [40, 20, 20, 20]
 
 
+def test_a_further_update_on_a_batch_adds_no_samples_and_accumulation_does(seen):
+    assert seen("an_actor_updated_twice_in_every_second_step", "samples") == [4] * 6
+    assert seen("accumulating_on_one_tensor", "samples") == [40] * 3
+
+
 def test_an_optimizer_for_each_weight_makes_one_step(seen):
     assert seen("an_optimizer_for_each_weight", "samples") == [20] * 5

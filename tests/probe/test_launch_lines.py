@@ -75,6 +75,22 @@ exec python fit.py $(($1 * 2))
 
 
 @slow
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "from accelerate.commands.launch import *; launch_command(launch_command_parser().parse_args(['train.py']))",
+        "from torch.distributed.run import main; main(['--standalone', 'train.py'])",
+    ],
+    ids=["accelerate", "torchrun"],
+)
+def test_a_command_that_calls_a_launcher_as_a_function_is_followed(sweep, folder, launch):
+    (folder / "train.py").write_text(TRAIN)
+    (folder / "fit").write_text(f"#!{sys.executable}\n{launch}")
+    (folder / "fit").chmod(0o755)
+    assert sweep(str(folder / "fit"), workers=2).measured.samples_per_step == 6
+
+
+@slow
 def test_a_console_entry_point(measure, folder):
     (folder / "bin").mkdir()
     (folder / "bin/fit").write_text(f"#!{sys.executable}{TRAIN}")

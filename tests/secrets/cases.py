@@ -72,6 +72,7 @@ BY_LOOK = {
 }
 HARMLESS = [
     'model = AutoModel.from_pretrained("meta-llama/Meta-Llama-3-8B-Instruct", token=os.environ["HF_TOKEN"])',
+    'out = "output/training_stsbenchmark_" + name',
     'name = "Qwen2VLForConditionalGeneration"',
     'weights = "ResNet50_Weights.IMAGENET1K_V2"',
     'path = "/data/imagenet1k/train_2024_01_15/shard-000017.tar"',

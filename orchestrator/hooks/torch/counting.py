@@ -5,7 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.hooks import unserializable_hook
@@ -34,6 +34,14 @@ class _Pass:
     """Whether its input came out of a model, as a generator's fakes or an encoder's features do."""
 
 
+class _Given(NamedTuple):
+    """The tensor that a model was last given, as which batch, and after how many updates."""
+
+    tensor: Callable[[], Any]
+    batch: Hashable
+    updates: int
+
+
 class SampleCounter:
     """Reads each forward pass's size from its first input, and hooks its outputs to learn whether it is trained on."""
 
@@ -49,6 +57,9 @@ class SampleCounter:
         self._declared_batch = declared_batch
         self._count_tokens = count_tokens
         self._order = itertools.count()
+        self._updates = 0
+        self._last_given: dict[int, _Given] = {}
+        """By the model's id."""
         self._trained_on: dict[int, _Pass] = {}
         self._latest: _Pass | None = None
         self._latest_output: Any = None
@@ -71,7 +82,7 @@ class SampleCounter:
             self._latest = _Pass(
                 order=next(self._order),
                 model=id(model),
-                batch=batch,
+                batch=self._batch_of(model, first, batch),
                 given=Input() if first is None else self._size(model, first, args, kwargs),
                 derived=self._is_derived(first),
             )
@@ -80,6 +91,10 @@ class SampleCounter:
                 self.precision = precision(outputs, next(model.parameters()), self.unpacks)
             self._await_backward(self._latest, outputs)
         self._latest_output = _storage(output)
+
+    def updated(self) -> None:
+        """Note an update by any optimizer."""
+        self._updates += 1
 
     def take(self, generates: bool) -> events.Count:
         """Return the samples and tokens trained on since the last call, and start a new count.
@@ -109,11 +124,22 @@ class SampleCounter:
 
         return count_again
 
+    def _batch_of(self, model: Any, first: Any, batch: Hashable) -> Hashable:
+        """Return `batch`, unless the model takes a further update on the very same tensor, as an actor may."""
+        if not torch.is_tensor(first):
+            return batch
+        last = self._last_given.get(id(model))
+        if last and last.tensor() is first and last.updates != self._updates:
+            batch = last.batch
+        self._last_given[id(model)] = _Given(weakref.ref(first), batch, self._updates)
+        return batch
+
     def _take_passes(self) -> list[_Pass]:
         passes = [self._trained_on[order] for order in sorted(self._trained_on)]
         if not passes and self._latest:
             passes = [self._latest]
         self._trained_on = {}
+        self._last_given = {}
         self._latest = None
         return passes
 

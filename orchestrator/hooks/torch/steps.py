@@ -277,6 +277,7 @@ class TorchObserver:
         if self._update_depth or self._updates_are_compiled:
             return
         self._ready_optimizer = None
+        self.counter.updated()
         lead = self._lead_optimizer()
         if lead is not optimizer:
             self._updates_by_others[id(optimizer)] += 1

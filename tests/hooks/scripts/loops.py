@@ -416,6 +416,24 @@ def an_optimizer_for_each_weight():
         deep(vectors).mean().backward()
 
 
+@loop
+def an_actor_updated_twice_in_every_second_step():
+    actor = nn.Linear(8, 8)
+    actors_optimizer = torch.optim.SGD(actor.parameters(), 1e-3)
+    for step in range(6):
+        replayed = torch.randn(4, 8)
+        learn(replayed)
+        for _ in range(2 * (step % 2)):
+            model(actor(replayed)).mean().backward()
+            actors_optimizer.step()
+
+
+@loop
+def accumulating_on_one_tensor():
+    for _ in range(3):
+        learn(vectors, vectors)
+
+
 def observe(name, results):
     steps = []
     inferred = []
