@@ -96,6 +96,12 @@ COLLECTIVES = {
         "all_gather_into_tensor",
         "all_gather_single",
         "all_gather_object",
+        "gather",
+        "gather_object",
+        "scatter",
+        "all_to_all",
+        "all_to_all_single",
+        "reduce_scatter",
         "reduce_scatter_tensor",
         "reduce_scatter_single",
     )

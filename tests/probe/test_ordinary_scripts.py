@@ -122,14 +122,19 @@ def test_accelerates_one_worker_does_not_pay_for_ddp(measure, folder):
     assert outcome.measured.samples_per_step == 16
 
 
-def test_a_gather_with_named_arguments_is_explained_too(measure):
+def test_a_script_with_collectives_of_its_own_is_explained_too(measure):
     source = """
         import torch, torch.distributed as dist
         dist.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
         optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+        from torch.distributed.nn.functional import all_gather
+        first = dist.get_rank() == 0
         while True:
-            model(torch.rand(2, 4)).mean().backward(); optimizer.step()
+            torch.cat(all_gather(model(torch.rand(2, 4)))).mean().backward(); optimizer.step()
+            dist.gather(torch.ones(1), [torch.zeros(1), torch.zeros(1)] if first else None)
+            dist.gather_object("done", [None, None] if first else None)
+            dist.all_to_all_single(torch.zeros(2), torch.ones(2))
             dist.all_gather(tensor_list=[torch.zeros(1), torch.zeros(1)], tensor=torch.ones(1))
         """
-    assert "apart" in {row.window for row in measure(source=source, workers=2, explain=True).diagnostics}
+    assert {"solo", "apart"} <= {row.window for row in measure(source=source, workers=2, explain=True).diagnostics}
