@@ -90,6 +90,7 @@ class CurveFinding:
         "heavy_line",
         "unused_parameters",
         "host_syncs",
+        "repeated_sync",
     ]
     text: Note
     workers: int

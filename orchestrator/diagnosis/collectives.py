@@ -1,7 +1,9 @@
 """Describes the collectives that a line calls, and says how much of its time they can answer for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from orchestrator.analysis.answers import CurveFinding
 from orchestrator.diagnosis.bare_links import BareLinks
 from orchestrator.diagnosis.profiled import ProfiledPoint, StoredSite, place_of
 from orchestrator.profiling.stacks import INTERVAL_S
@@ -72,6 +74,18 @@ class Collectives:
 
     def _ddp_calls(self) -> StoredSite:
         return next(row for row in self.calls if row["operation"] == "DDP")
+
+
+def unpriced_syncs(profiled: ProfiledPoint, links: BareLinks) -> Iterator[CurveFinding]:
+    """Yield a finding for each line that syncs on every micro-batch and is no site, since nothing timed the link."""
+    point = profiled.point
+    named = {(site.file, site.line) for site in point.sites}
+    for place, seconds in profiled.seconds_by_line.items():
+        collectives = Collectives.at(place, profiled, links)
+        if collectives and collectives.kind == "no_sync" and collectives.bare_s is None and place not in named:
+            share = min(1.0, sum(seconds.values()) / profiled.run.step_s)
+            note = Note("findings.repeated_sync", place=place, what=collectives.what(), share=share)
+            yield CurveFinding("repeated_sync", note, *point.scale)
 
 
 def _note(row: StoredSite) -> Note:

@@ -11,6 +11,7 @@ from orchestrator.diagnosis import repeated_data
 from orchestrator.diagnosis.anatomy import anatomy_findings, phases
 from orchestrator.diagnosis.bare_links import BareLinks
 from orchestrator.diagnosis.changes import loading_of
+from orchestrator.diagnosis.collectives import unpriced_syncs
 from orchestrator.diagnosis.losses import FLOOR
 from orchestrator.diagnosis.placing import placed
 from orchestrator.diagnosis.profiled import ProfiledPoint
@@ -67,9 +68,9 @@ def _diagnose_curve(curve: Curve, profiled_points: list[ProfiledPoint], links: B
             point = _with_costs(replace(profiled, point=point), baseline)
         diagnosed[point.scale] = replace(point, phases=phases(profiled.stacks, point))
     curve = replace(curve, points=tuple(diagnosed.get(point.scale, point) for point in curve.points))
-    largest = profiled_points[-1]
-    of_anatomy = anatomy_findings(diagnosed[largest.point.scale], largest.stacks, largest.on_gpu)
-    return replace(curve, findings=(*repeated_data.in_an_epoch(curve), *curve.findings, *of_anatomy))
+    largest = replace(profiled_points[-1], point=diagnosed[profiled_points[-1].point.scale])
+    of_largest = (*unpriced_syncs(largest, links), *anatomy_findings(largest.point, largest.stacks, largest.on_gpu))
+    return replace(curve, findings=(*repeated_data.in_an_epoch(curve), *curve.findings, *of_largest))
 
 
 def _with_costs(profiled: ProfiledPoint, baseline: ProfiledPoint) -> CurvePoint:

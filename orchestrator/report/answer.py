@@ -18,7 +18,7 @@ from orchestrator.spec.note import Note
 _LONGEST_NAME = 40
 _TROUBLES = ("waits_for_data", "same_samples")
 """The findings that earn a curve a place among the examples."""
-_PRESSING = (*_TROUBLES, "slow_input")
+_PRESSING = (*_TROUBLES, "slow_input", "repeated_sync")
 """Those that are told even at a glance."""
 
 

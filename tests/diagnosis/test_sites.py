@@ -132,6 +132,14 @@ def test_a_sync_on_every_micro_batch_is_waste_on_the_baseline_too():
     assert (site.kind, site.lost_s, site.saves_s) == ("no_sync", 0, pytest.approx(3 * 0.02))
 
 
+def test_a_sync_on_every_micro_batch_is_told_even_if_no_link_was_timed():
+    lines = [line(4, "backward", 0.09), line(4, "collective", operation="DDP", calls=4, bytes=4 * 100_000)]
+    tables = stored({2: Step(0.1)}, lambda _: lines)
+    [curve] = summarize(replace(tables, links=tables.links[:0])).curves
+    [finding] = [finding for finding in curve.findings if finding.kind == "repeated_sync"]
+    assert word(finding.text).startswith("train.py:4 all-reduces 100 kB on each of 4 micro-batches, and holds 90%")
+
+
 def test_a_broadcast_of_buffers_is_not_taken_for_gradient_sync():
     def lines(workers):
         return [line(4, "sync", 0.05 * (workers - 1), stage="buffers"), line(2, "setting", operation="backward")]

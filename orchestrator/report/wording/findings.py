@@ -48,6 +48,14 @@ def _heavy_line(place: str, share: float, scale: Scale) -> str:
     return f"On {placed(*scale)}, {place} holds {share:.0%} of a step, outside any module's forward pass."
 
 
+def _repeated_sync(place: tuple[str, int], what: str, share: float) -> str:
+    file, line = place
+    return (
+        f"{file}:{line} {what}, and holds {share:.0%} of a step. "
+        "Run all but the last micro-batch under the model's no_sync()."
+    )
+
+
 def _library_time(share: float, functions: tuple[tuple[str, str, float], ...], scale: Scale) -> str:
     named = ", ".join(f"{function} of {file} ({part:.0%})" for function, file, part in functions)
     return f"On {placed(*scale)}, libraries hold {share:.0%} of a step, most of all {named}."
@@ -59,6 +67,7 @@ REMARKS: dict[str, Wording] = {
     "start_up": _start_up,
     "overhead": _overhead,
     "heavy_line": _heavy_line,
+    "repeated_sync": _repeated_sync,
     "library_time": _library_time,
     "separate_experiments": _separate_experiments,
 }
