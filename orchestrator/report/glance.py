@@ -141,7 +141,8 @@ def _conclusion_of_curve(answer: CurveAnswer) -> str:
     fastest = answer.curve.fastest
     if fastest and fastest is not answer.curve.recommended and fastest.verdict == "faster":
         gain = labels.times(fastest.speedup or 1)
-        percent = int(100 * (fastest.efficiency or 0))  # Rounded down, so that it never reads as the minimum.
+        # It must not be rounded up to the minimum that it misses.
+        percent = min(round(100 * (fastest.efficiency or 0)), round(100 * answer.min_efficiency) - 1)
         conclusion += f", since {fastest.workers:,} are {gain} as fast but only {percent}% efficient"
     return conclusion
 

@@ -124,7 +124,7 @@ class Sweep(BaseModel):
     explain: Switch = True
     """Find out where the time goes."""
     watch: Seconds = None
-    """How long each point is watched for [work that recurs](method.md#the-whole-run). The default is up to 15 s for
+    """How long each point is watched for [work that recurs](method.md#the-whole-run). The default is 5 to 15 s for
     a script and 5 s for a job, and with `explain: false` not at all."""
     trace: Switch = False
     """Also store a profiler's trace of the least efficient point and its baseline, for Perfetto."""

@@ -72,9 +72,6 @@ class Trial(Generic[R_co]):
     resources: Resources
     task: Task[R_co]
 
-    def with_target(self, **changes: Any) -> "Trial[R_co]":
-        return replace(self, target=replace(self.target, **changes))
-
     def with_resources(self, **changes: Any) -> "Trial[R_co]":
         return replace(self, resources=replace(self.resources, **changes))
 

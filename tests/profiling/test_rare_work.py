@@ -218,3 +218,29 @@ def test_intervals_hold_the_truth_on_generated_loops(tmp_path, count):
     loops = [judge(seed, tmp_path) for seed in range(count)]
     assert sum(loop.holds for loop in loops) >= 0.9 * count
     assert not [loop.seed for loop in loops if loop.wrong_side]
+
+
+def watched_steps(folder, line="pass", **settings):
+    loop = Loop(BY_STEP.format(line), strong=False, **{"step_s": 0.05} | settings)
+    return [
+        point.whole_run.profiled_steps for point in sweep_of(executor_of(loop), folder, "repeats=2").curves[0].points
+    ]
+
+
+def test_a_calm_job_is_watched_briefly_and_one_of_its_points_past_a_hundred_steps(tmp_path):
+    first, second = watched_steps(tmp_path, step_s=0.1)
+    assert 128 <= first < 140
+    assert 50 <= second < 65
+
+
+@pytest.mark.parametrize(
+    ("line", "settings"),
+    [
+        ("if job.in_library(30): job.sleep(1)", {}),
+        ("if step > 10**5 + step // 2: job.save(1)", {}),
+        ("pass", {"step_noise": 0.6}),
+    ],
+    ids=["a pause that no branch explains", "a branch that never ran", "uneven steps"],
+)
+def test_a_job_that_may_have_more_to_show_is_watched_for_longer(tmp_path, line, settings):
+    assert min(watched_steps(tmp_path, line, **settings)) >= 170
