@@ -20,6 +20,7 @@ from orchestrator.spec.point import GROUPS, Point
 
 WASTE = 0.1
 """The fraction of the run above which a cost gets a remedy, even if the baseline has that cost too."""
+_MINOR = 0.25
 _FOR_OWN_COLLECTIVES = {"no_sync": "no_sync", "sync": "fewer_collectives"}
 """The remedy for each kind of site at which the script communicates by itself."""
 
@@ -93,7 +94,7 @@ def _refuted(fixes_by_point: list[list[Fix]]) -> set[str]:
 
 def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: SweptValues) -> Iterator[Fix]:
     """Yield the remedies that suit the point or were tried on it, and then other swept values that were faster."""
-    causes = causes_to_mend(point)
+    causes = tuple(cause for cause in causes_to_mend(point) if not _is_beside_growth(point, cause))
     if not causes and not tried:
         return
     case = Case(_settings(curve, point), seen={"loader": point.loading.loader} if point.loading else {})
@@ -105,6 +106,12 @@ def _fixes(curve: Curve, point: CurvePoint, tried: dict[str, Attempt], swept: Sw
         if attempt.gain and attempt.gain.verdict == "faster":
             advice = Note("fixes.set_key", key=key, value=str(attempt.value))
             yield _with_outcome(_with_keys(Fix(key, advice, False), {key: attempt.value}), attempt)
+
+
+def _is_beside_growth(point: CurvePoint, cause: str) -> bool:
+    """Return whether a cause is small beside work that grows. That has no remedy, so this one's would come first."""
+    lost_s = {cost.cause: cost.seconds for cost in point.costs if cost.significant}
+    return cause in lost_s and lost_s[cause] < _MINOR * lost_s.get("growing_work", 0)
 
 
 def _advised(case: Case, point: CurvePoint, causes: tuple[str, ...]) -> list[str]:

@@ -128,7 +128,7 @@ def _notice_other_starts(probe: Probe) -> None:
 
 
 def _is_in_launcher() -> bool:
-    """Return whether the script has called a launcher as a function, as `trl` does."""
+    """Return whether the script has called a launcher as a function."""
     return any(frame.f_globals.get("__name__", "").startswith(_LAUNCHER_MODULES) for frame in current_stack())
 
 

@@ -1,6 +1,8 @@
 """The Python process that a script's command line starts, and how to tell that from a simple command."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
@@ -106,9 +108,14 @@ def _is_in_folder(module: str, folder: Path) -> bool:
 
 
 def _is_bare_python(path: Path) -> bool:
-    """Return whether a file with no suffix is Python source, and neither a binary nor another language's script."""
+    """Return whether a file with no suffix is the user's Python source.
+
+    A binary is not, nor another language's script, nor a command that pip installed, which may start another Python.
+    """
     if path.suffix or not path.is_file():
         return False
     with path.open("rb") as file:
         first_line = file.readline(200)
+    if first_line.startswith(b"#!" + os.fsencode(sys.prefix)) and os.access(path, os.X_OK):
+        return False
     return b"python" in first_line or not first_line.startswith((b"#!", b"\x7fELF"))

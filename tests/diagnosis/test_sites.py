@@ -97,6 +97,12 @@ def test_growth_is_the_cause_and_is_no_longer_unexplained():
     assert "could not be placed" not in str(two["evidence"])
 
 
+def test_no_remedy_for_a_small_cause_is_offered_beside_growth():
+    steps = {1: Step(0.1), 2: Step(0.2, communication=0.015)}
+    two = largest(stored(steps, lambda workers: [line(5, "compute", 0.1 * workers)]))
+    assert (two.causes, two.fixes) == (("growing_work", "communication"), ())
+
+
 def test_a_batch_that_is_larger_by_chance_is_no_growth():
     def counts(workers):
         return [LineCount(at(5), None, 1, (Operand("tokens", {1: 100, 2: 187}[workers], None),))]

@@ -83,9 +83,15 @@ exec python fit.py $(($1 * 2))
     ],
     ids=["accelerate", "torchrun"],
 )
-def test_a_command_that_calls_a_launcher_as_a_function_is_followed(sweep, folder, launch):
+def test_a_script_that_calls_a_launcher_as_a_function_is_followed(sweep, folder, launch):
+    (folder / "start.py").write_text(launch)
+    assert sweep("start.py", TRAIN, workers=2).measured.samples_per_step == 6
+
+
+@slow
+def test_an_installed_command_that_is_given_by_its_path_is_followed(sweep, folder):
     (folder / "train.py").write_text(TRAIN)
-    (folder / "fit").write_text(f"#!{sys.executable}\n{launch}")
+    (folder / "fit").write_text(f"#!{sys.executable}\nimport subprocess; subprocess.run(['python', 'train.py'])")
     (folder / "fit").chmod(0o755)
     assert sweep(str(folder / "fit"), workers=2).measured.samples_per_step == 6
 

@@ -130,8 +130,8 @@ def test_a_script_with_collectives_of_its_own_is_explained_too(measure):
         optimizer = torch.optim.SGD(model.parameters(), 1e-4)
         from torch.distributed.nn.functional import all_gather
         first = dist.get_rank() == 0
-        while True:
-            torch.cat(all_gather(model(torch.rand(2, 4)))).mean().backward(); optimizer.step()
+        for batch in torch.utils.data.DataLoader(torch.rand(10**6, 4), 2):
+            torch.cat(all_gather(model(batch))).mean().backward(); optimizer.step()
             dist.gather(torch.ones(1), [torch.zeros(1), torch.zeros(1)] if first else None)
             dist.gather_object("done", [None, None] if first else None)
             dist.all_to_all_single(torch.zeros(2), torch.ones(2))
