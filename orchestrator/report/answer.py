@@ -43,15 +43,11 @@ class CurveAnswer:
         if recommended is None:
             return False
         for point in curve.measured:
-            if (point.speedup or 0) <= (recommended.speedup or 0):
-                continue
-            if (
-                point.verdict == "inconclusive"
-                and recommended is curve.baseline
-                and could_pay(point, self.min_efficiency)
-            ):
+            is_open = point.verdict == "inconclusive" and recommended is curve.baseline
+            if is_open and could_pay(point, self.min_efficiency):
                 return True
-            if point.verdict == "faster" and self.is_borderline(point):
+            is_ahead = point.verdict == "faster" and (point.speedup or 0) > (recommended.speedup or 0)
+            if is_ahead and self.is_borderline(point):
                 return True
         return False
 

@@ -118,7 +118,8 @@ def _conclusion(answer: Answer) -> str:
     """Return the opening sentence's verdict: how many workers to use, or on how many curves more workers pay off."""
     compared = [curve for curve in answer.curves if curve.compared]
     if not answer.measured():
-        return "nothing could be measured"
+        too_large = all(point.fits is False for one in answer.curves for point in one.curve.points)
+        return "it does not fit in memory, so nothing could be measured" if too_large else "nothing could be measured"
     if len(answer.measured()) == 1 and answer.measured()[0][1].phases:
         return _conclusion_of_point(answer.measured()[0][1])
     if not compared:

@@ -72,6 +72,8 @@ def _title(answer: Answer) -> str:
 def _blocks(whole: Answer, curves: list[CurveAnswer], shown: set[str]) -> tuple[Block, ...]:
     summary = whole.summary
     said: set[str] = set()  # What one curve has told need not be told again for the next.
+    if summary.records:  # They hold whole runs, and no watch.
+        said.add("profile_length")
     blocks = []
     for answer in curves:
         subject = label(whole.brief_key(answer.curve), shown) or plain(summary.name)

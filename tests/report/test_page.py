@@ -72,7 +72,10 @@ def test_the_page_in_a_browser(browser, report, width):
     ("trials", "said"),
     [
         (empty("trials"), "No trial has been measured yet"),
-        (frame([trial(1, None, status="oom", error="no room")]), "nothing could be measured"),
+        (
+            frame([trial(1, None, status="oom", error="no room")]),
+            "does not fit in memory, so nothing could be measured",
+        ),
     ],
 )
 def test_a_sweep_with_no_timing_still_gets_its_page(tmp_path, trials, said):

@@ -48,8 +48,9 @@ def test_placements_are_named_and_a_fall_shows(said):
     assert "0.50x against 4 workers" in text
 
 
-def test_an_open_verdict_is_not_given_as_settled(said):
-    rows = [trial(n, rate, repeat=r) for r, two in enumerate((80, 170, 400)) for n, rate in ((1, 100), (2, two))]
+@pytest.mark.parametrize("on_two", [(80, 170, 400), (30, 70, 200)], ids=["seems faster", "seems slower"])
+def test_an_open_verdict_is_not_given_as_settled(said, on_two):
+    rows = [trial(n, rate, repeat=r) for r, two in enumerate(on_two) for n, rate in ((1, 100), (2, two))]
     assert said(Tables(frame(rows)))[0].endswith("use 1 worker for now")
 
 
