@@ -88,6 +88,10 @@ class Generation:
         """Whether the pass under way may yet turn out to have generated, so that `inferred` must follow it."""
         return self._tracing is not None
 
+    def takes_in(self, in_training_mode: bool) -> bool:
+        """Return whether a generation is under way that any such pass without gradients is a part of."""
+        return self._began is not None and not self._traces and (in_training_mode or self._in_eval_mode)
+
     def is_generation(self, seen: Pass) -> bool:
         """Return whether a pass that is about to run is known to generate."""
         for (model, _), trace in self._traces.items():

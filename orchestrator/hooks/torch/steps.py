@@ -145,6 +145,8 @@ class TorchObserver:
 
     def _forward(self, call: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run `call(model, ...)` as an outermost forward pass, announce it and count it."""
+        if self._generation.takes_in(model.training) and not (torch.is_grad_enabled() or self.graphs.capturing):
+            return self._as_one_pass(call, model, *args, **kwargs)  # A rollout has many passes of a few microseconds.
         weight = first_trainable(model)
         in_loader = threading.get_ident() in self._loaders.loading_threads or os.getpid() != self._pid
         if weight is None or in_loader or torch.jit.is_tracing():  # a loss, a frozen part, a transform or an export
