@@ -138,3 +138,25 @@ def test_a_script_with_collectives_of_its_own_is_explained_too(measure):
             dist.all_gather(tensor_list=[torch.zeros(1), torch.zeros(1)], tensor=torch.ones(1))
         """
     assert {"solo", "apart"} <= {row.window for row in measure(source=source, workers=2, explain=True).diagnostics}
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        "dist.send(torch.ones(1), 1) if dist.get_rank() == 0 else dist.recv(torch.zeros(1), 0)",
+        "[work.wait() for work in dist.batch_isend_irecv([dist.P2POp(op, torch.ones(1), other) for op in ring])]",
+    ],
+)
+def test_ranks_that_send_to_each_other_are_never_parted(measure, exchange):
+    source = f"""
+        import itertools, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        other, ring = 1 - dist.get_rank(), (dist.isend, dist.irecv)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+        loader = torch.utils.data.DataLoader(torch.rand(4096, 4), 2)
+        for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+            model(batch).mean().backward(); optimizer.step()
+            {exchange}
+        """
+    assert {row.window for row in measure(source=source, workers=2, explain=True).diagnostics} == {"train", "replay"}

@@ -99,18 +99,20 @@ class SampleCounter:
     def take(self, generates: bool) -> events.Count:
         """Return the samples and tokens trained on since the last call, and start a new count.
 
-        Only one model counts, once for each batch: the first whose input did not come out of another model.
+        Only one model counts, once for each batch: the first whose input did not come out of another model. Where
+        several loaders feed a step, as in semi-supervised training, a batch has a pass for each.
         """
         passes = self._take_passes()
         if len(passes) == 1:
             return self._judge.count([passes[0].given], generates)
         passes = [one for one in passes if one.given.rows] or passes
         passes = [one for one in passes if not one.derived] or passes
-        by_batch: dict[Hashable, _Pass] = {}
+        by_batch: dict[Hashable, list[Input]] = {}
         for one in passes:
             if one.model == passes[0].model:
-                by_batch.setdefault(one.batch, one)
-        return self._judge.count([one.given for one in by_batch.values()], generates)
+                by_batch.setdefault(one.batch, []).append(one.given)
+        loaders = max(1, self._ledger.loaders_in_step)
+        return self._judge.count([Input.joined(inputs[:loaders]) for inputs in by_batch.values()], generates)
 
     def set_aside(self) -> Callable[[], None]:
         """Take the passes so far out of the count, and return a function that counts them, on new batches each time."""

@@ -89,6 +89,11 @@ class Ledger:
         """Whether the loop joins several batches for a pass, or passes some over."""
         return not self.dispatches and self._fetched > LEEWAY * self._trained_on
 
+    @property
+    def loaders_in_step(self) -> int:
+        """How many loaders have given training batches in the step under way."""
+        return len(self._fetched_in_step)
+
     def fetched(self, reader: Reader, batch: Batch | None) -> None:
         """Note a reader's batch. It is None if the reader is exhausted."""
         if reader.feeds_training:

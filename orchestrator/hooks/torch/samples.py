@@ -15,6 +15,11 @@ class Input(NamedTuple):
     tokens: int = 0
     values: int = 0
 
+    @classmethod
+    def joined(cls, inputs: Sequence["Input"]) -> "Input":
+        """Return the size that these inputs would have had as one."""
+        return cls(*(sum(sizes) for sizes in zip(*inputs, strict=True)))
+
 
 class SampleJudge:
     """Counts what the sampler handed out: a pair is one sample, and so is a graph, or a document in a packed row.

@@ -16,6 +16,7 @@ from orchestrator.frameworks.torch.devices import DEVICE_TYPE, accelerator_group
 from orchestrator.hooks import events
 from orchestrator.hooks.torch.collectives import intercept_all
 from orchestrator.hooks.torch.splitting import Splitting
+from orchestrator.patching import substitute
 from orchestrator.probe.steps import Probe
 from orchestrator.spec.note import Note
 
@@ -32,6 +33,8 @@ class GradientSync:
 
     def __init__(self, probe: Probe, splitting: Splitting) -> None:
         self.transport: str | None = None
+        self.sends_messages = False
+        """Whether this rank's steps send to single ranks. Nothing can stand in for those that it sends to."""
         self._probe = probe
         self._splitting = splitting
         self._decided = probe.process.world_size == 1
@@ -41,6 +44,7 @@ class GradientSync:
         self._broadcast_weights: set[int] = set()
         DDP_FORWARD.intercept(Layer.PROBE, self._ddp_forward)
         intercept_all(Layer.PROBE, self._collective)
+        substitute(dist.ProcessGroup, "send", self._noting_messages)  # P2POp refuses a patched dist.isend.
         events.subscribe(events.GradientsReady, self._gradients_ready)
 
     @property
@@ -130,6 +134,13 @@ class GradientSync:
                 lambda value: value.to(device) if torch.is_tensor(value) else value, (args, kwargs)
             )
         return ddp.module(*args, **kwargs)
+
+    def _noting_messages(self, send: Any) -> Any:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self.sends_messages = self._decided
+            return send(*args, **kwargs)
+
+        return noted
 
     def _collective(self, name: str, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a collective, or fake it in a window without sync. Before the first update, count all-reduced values."""

@@ -60,7 +60,8 @@ class TorchProbe:
         if several and not weights:
             probe.warn(Note("probe.no_gradients"))
         if probe.instrument.replays and probe.metering:
-            can_stop_sync = splitting.can_run_apart and not observer.graphs.hold_backward
+            sends_messages = any(probe.peers.gather(self._sync.sends_messages))
+            can_stop_sync = splitting.can_run_apart and not (observer.graphs.hold_backward or sends_messages)
             self.windows = self._possible_windows(apart=several and bool(weights) and can_stop_sync)
         return replace(
             self._weigh(weights),

@@ -69,6 +69,30 @@ def pairs_from_persistent_workers():
         learn(pairs_of(batch))
 
 
+def labelled_and_not():
+    return zip(DataLoader(vectors[:8], 2), DataLoader(vectors, 5), strict=True)
+
+
+@loop
+def two_loaders_joined():
+    for labelled, other in labelled_and_not():
+        learn(torch.cat([labelled, other]))
+
+
+@loop
+def two_loaders_in_one_backward_pass():
+    for labelled, other in labelled_and_not():
+        (model(labelled).mean() + model(other).mean()).backward()
+        optimizer.step()
+
+
+@loop
+def two_loaders_with_two_views_of_one():
+    for labelled, other in labelled_and_not():
+        (model(other).mean() + model(-other).mean() + model(labelled).mean()).backward()
+        optimizer.step()
+
+
 @loop
 def pairs_fetched_ahead():
     for batch in two_epochs(Accelerator(cpu=True).prepare(DataLoader(vectors, 6))):
