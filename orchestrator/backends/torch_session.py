@@ -1,10 +1,7 @@
 """What the PyTorch backends share. With one worker it trains the plain model."""
 
 import contextlib
-import os
 import random
-import socket
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -30,6 +27,7 @@ from orchestrator.frameworks.torch.devices import (
     uses_tf32,
     weigh,
 )
+from orchestrator.frameworks.torch.rendezvous import await_rank_0
 from orchestrator.job import Context, KerasJob, TorchJob
 from orchestrator.spec.note import Note
 from orchestrator.spec.report import Trained
@@ -81,8 +79,7 @@ class TorchSession(Session):
         default = ACCELERATOR.collective_library if self.setup.gpu else "gloo"
         self.transport = self.setup.options.get("collective", default)
         device = self.device if self.transport == ACCELERATOR.collective_library else None
-        if int(os.environ["RANK"]):
-            _await_listener(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        await_rank_0()
         # The trial's own timeout ends a hang, and can tell which rank caused it.
         dist.init_process_group(self.transport, timeout=timedelta(days=1), device_id=device)
 
@@ -204,11 +201,3 @@ class TorchSession(Session):
     @staticmethod
     def touch_gpu() -> None:
         torch.ones(1, device=DEVICE_TYPE).item()
-
-
-def _await_listener(host: str, port: int) -> None:
-    """Wait until rank 0 listens. Torch would back off for half a second, and that would count as set-up."""
-    while True:
-        with contextlib.suppress(ConnectionRefusedError), socket.create_connection((host, port)):
-            return
-        time.sleep(0.002)

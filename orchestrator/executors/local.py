@@ -34,7 +34,7 @@ class LocalExecutor:
 
     def prepare(self, trials: Sequence[Trial[Any]], files: Sequence[Path], wait_s: float) -> None:
         self.start_importing(trials)
-        self._node.preload(trials)
+        self._node.prepare(trials)
 
     def run(self, trial: Trial[R_co]) -> R_co:
         if trial.target.starts_own_workers:

@@ -48,8 +48,14 @@ class Node:
         """By their variables, the least recently used first."""
         self._unchecked: dict[Launcher, Trial[Any]] = {}
         """The launchers whose latest imports may have started the GPUs' runtime, each with a trial that it serves."""
+        self._expected: Sequence[Trial[Any]] = ()
         self._lines = LaunchLines()
         self._line_failure: Outcome | None = None
+
+    def prepare(self, trials: Sequence[Trial[Any]]) -> None:
+        """Preload what these trials import. A script's own libraries follow once its line is known."""
+        self._expected = trials
+        self.preload(trials)
 
     def allocate(self, trial: Trial[Any], workers: int, gpus: Sequence[str], alone: bool) -> Allocation:
         """Preload the trial's imports, and return the ports, GPUs and interface for its `workers` on this node.
@@ -142,6 +148,7 @@ class Node:
         if outcome.report.status != "ok":
             return outcome
         self._lines.add(trial, self.code_dir, outcome.report.launch)
+        self.preload([expected for expected in self._expected if self.launch_of(expected)])
         return None
 
     def _run_one(self, launcher: Launcher, process: Process) -> Outcome:

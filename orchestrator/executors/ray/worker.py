@@ -35,7 +35,7 @@ def _take_orders(coordinator: Any, node_id: str) -> None:
     def prepare(code: Code, trials: Sequence[Trial[Any]], gpus: Sequence[str]) -> None:
         node.gpus = gpus
         node.code_dir = code.folder_on(node_id, node.scratch.path)
-        node.preload(trials)
+        node.prepare(trials)
 
     def carry_out(action: Callable[..., Any], *arguments: Any) -> None:
         try:

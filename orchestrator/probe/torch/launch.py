@@ -12,6 +12,7 @@ from orchestrator.entry_points import INIT_PROCESS_GROUP, SET_VARIABLE, Layer
 from orchestrator.errors import InputError
 from orchestrator.frameworks.torch.devices import device_module
 from orchestrator.frameworks.torch.private import when_cuda_starts
+from orchestrator.frameworks.torch.rendezvous import await_rank_0
 from orchestrator.patching import around
 from orchestrator.probe import lightning
 from orchestrator.probe.steps import Probe
@@ -134,5 +135,6 @@ def _init_process_group(
         mismatch = f"the script asks for a world size of {size}, where this trial has {process.world_size}."
         probe.refuse(InputError(f"{mismatch} {_PASS_WORKERS}"))
     os.environ.update(rank_variables)
+    await_rank_0()
     ours = {"init_method": "env://", "store": None, "rank": process.rank, "world_size": process.world_size}
     return proceed(**given | ours)
