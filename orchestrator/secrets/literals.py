@@ -1,6 +1,7 @@
 """Finds the literals of syntax trees that are secrets, or that hold one."""
 
 import ast
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from orchestrator.secrets.settings import in_settings
 
 Hinted = tuple[Hint, ast.expr]
 
+MOST_FORKS = 3
 _STAND_IN = re.compile(r"placeholder(\d{6})")
 _LOOKS_UP = ("get", "getenv", "pop", "setdefault", "getattr")
 _PASSES_ON = re.compile(r"str|bytes|join|format|dedent|fromhex|\w*b\d\d(de|en)code|Secret\w*|Field|Option|Argument")
@@ -71,15 +73,23 @@ def _put_into_templates(tree: ast.AST) -> Iterator[Hinted]:
 
 
 def _follow(suspects: Sequence[Hinted], bindings: Bindings) -> Iterator[tuple[ast.expr, list[str]]]:
-    """Trace each suspect expression back to its literals. Yield those that are secrets, with the secret texts."""
-    waiting = list(suspects)
-    followed: set[Hinted] = set()
+    """Trace each suspect expression back to its literals. Yield those that are secrets, with the secret texts.
+
+    A name that is given several values is a fork, at which most ways are wrong. A few forks lead to every string of a
+    large program, so beyond `MOST_FORKS` a literal counts only if it does not look like a word or a name.
+    """
+    waiting = [(hint, node, 0) for hint, node in suspects]
+    fewest_forks: dict[Hinted, int] = {}
     while waiting:
-        hint, node = waiting.pop()
-        if (hint, node) in followed:
+        hint, node, forks = waiting.pop()
+        if forks > MOST_FORKS:
+            hint, forks = Hint.KEY, MOST_FORKS + 1
+        if forks >= fewest_forks.get((hint, node), math.inf):
             continue
-        followed.add((hint, node))
-        waiting += _origins(hint, node, bindings)
+        fewest_forks[hint, node] = forks
+        origins = _origins(hint, node, bindings)
+        forks += isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and len(origins) > 1
+        waiting += [(inherited, origin, forks) for inherited, origin in origins]
         secrets = [text for text in _texts(node) if fits(hint, text)]
         if secrets:
             yield node, secrets

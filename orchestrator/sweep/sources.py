@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.decoding import decode
 from orchestrator.sweep.script_line import script_file, script_words
+from orchestrator.trial.frames import PACKAGE
 
 MAX_FILES = 200
 
@@ -66,7 +67,7 @@ def sources(entries: Sequence[Path], import_folders: Sequence[Path]) -> dict[Pat
             dots = len(name) - len(module)
             folders = path.absolute().parents[dots - 1 : dots] if dots else import_folders
             for folder in folders:
-                pending += _module_files(module, folder)
+                pending += [file for file in _module_files(module, folder) if not file.is_relative_to(PACKAGE)]
     return trees
 
 

@@ -1,10 +1,13 @@
 import random
 import string
+from pathlib import Path
 
 import pytest
 
 from orchestrator.secrets import WITHHELD, Listing, redact, redact_known, redact_lines, remember_files
 from orchestrator.secrets.looks import random_parts
+from orchestrator.sweep.sources import sources
+from orchestrator.trial.frames import PACKAGE
 from tests.secrets.cases import BY_LOOK, BY_PLACE, HARMLESS, RANDOM, WEAK
 
 CASES = {name: (source, WEAK) for name, source in BY_PLACE.items()}
@@ -89,6 +92,29 @@ def test_secrets_are_followed_through_the_users_files(tmp_path, files):
         (tmp_path / name).write_text(text.replace("@@", WEAK))
     remember_files([tmp_path / "gone.py", *tmp_path.iterdir()])
     assert unmarked(redact(f"+ W={WEAK}")) == "+ W=*"
+
+
+def passed_along(value, names, each_also=""):
+    lines = [f'v0 = "{value}"']
+    lines += [f"v{number + 1} = v{number}; {each_also.format(number + 1)}" for number in range(names)]
+    return "\n".join([*lines, f"password = v{names}"])
+
+
+def test_a_word_is_followed_through_any_number_of_names_that_have_one_value():
+    assert "sesame" not in listed(passed_along("sesame", 30))
+
+
+@pytest.mark.parametrize(
+    ("value", "forks", "stays"), [("sesame", 3, False), ("workers", 4, True), ("x7#kq2Lp9", 30, False)]
+)
+def test_many_forks_do_not_make_a_secret_of_every_word(value, forks, stays):
+    assert (value in listed(passed_along(value, forks, each_also="v{} = other()"))) == stays
+
+
+def test_this_package_is_not_read_as_the_users_source(tmp_path):
+    job = tmp_path / "job.py"
+    job.write_text("import orchestrator")
+    assert list(sources([job], [Path(PACKAGE).parent])) == [job]
 
 
 def test_what_a_shell_script_only_refers_to_stays(tmp_path):
