@@ -66,6 +66,7 @@ def in_the_lab(folder, rates="200Mbit,500Mbit"):
         "script": "train.py {way}",
         "params": {"way": WAYS},
         "workers": [2, 4],
+        "cpus_per_worker": 1,  # The nodes share this machine's cores, and each would start a thread for all of them.
         "repeats": 3,
         "seconds": 1.5,
         "explain": False,

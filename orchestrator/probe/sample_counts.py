@@ -1,6 +1,7 @@
 """Compares the samples that the hooks counted with the other ranks' and with the batch that the sweep declares."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -54,9 +55,10 @@ class CountCheck:
         if not all(samples):
             self._warn(Note("probe.some_steps_uncounted"))
         if self._script.count == "samples":
-            fullest = max(counts, key=lambda count: count.samples)
-            batch = math.ceil(max(samples) / fullest.batches / self._workers_here)
-            report.trained = replace(report.trained, batch=batch, accumulation=fullest.batches)
+            usual = _usual(counts)
+            share_of_fullest = usual.samples / max(count.samples for count in counts)
+            batch = math.ceil(round(share_of_fullest * max(samples)) / usual.batches / self._workers_here)
+            report.trained = replace(report.trained, batch=batch, accumulation=usual.batches)
             self._compare(samples, batch, counts)
         return timing
 
@@ -88,3 +90,14 @@ class CountCheck:
                 self._warn(Note("probe.not_as_declared", counted=max(samples), declared=self._declared))
         elif any(count.basis == "unsure" for count in counts):
             self._warn(Note("probe.not_as_loaded", counted=max(samples)))
+
+
+def _usual(counts: Sequence[Count]) -> Count:
+    """Return the fullest step of those whose number of batches most samples were trained with.
+
+    The batches that are left at an epoch's end make a short step, or are carried over into a long one.
+    """
+    samples: Counter[int] = Counter()
+    for count in counts:
+        samples[count.batches] += count.samples
+    return max(counts, key=lambda count: (samples[count.batches], count.samples))

@@ -121,7 +121,7 @@ def _conclusion(answer: Answer) -> str:
         too_large = all(point.fits is False for one in answer.curves for point in one.curve.points)
         return "it does not fit in memory, so nothing could be measured" if too_large else "nothing could be measured"
     if len(answer.measured()) == 1 and answer.measured()[0][1].phases:
-        return _conclusion_of_point(answer.measured()[0][1])
+        return _conclusion_of_point(*answer.measured()[0])
     if not compared:
         return "no two worker counts were measured alike, so there is no verdict on scaling"
     if len(answer.curves) == 1:
@@ -160,9 +160,19 @@ def _waste_to_lead_with(answer: Answer) -> str | None:
     return f"on {placed(point.workers, point.nodes, curve_answer.noun)}, {waste}"
 
 
-def _conclusion_of_point(point: CurvePoint) -> str:
+def _conclusion_of_point(answer: CurveAnswer, point: CurvePoint) -> str:
     step = f"a step takes {duration(point.step_time_s or 0)} on {placed(point.workers, point.nodes)}"
-    return f"{step}; {_largest_waste(point) or 'no one line was seen to waste much of it'}"
+    waste = _largest_waste(point) or _repeated_sync(answer) or "no one line was seen to waste much of it"
+    return f"{step}; {waste}"
+
+
+def _repeated_sync(answer: CurveAnswer) -> str | None:
+    """Return a clause on a line that is known to waste time, though nothing has priced it."""
+    for finding in answer.curve.findings:
+        if finding.kind == "repeated_sync":
+            file, line = finding.text["place"]
+            return plain(f"{file}:{line} syncs gradients on every micro-batch")
+    return None
 
 
 def _largest_waste(point: CurvePoint) -> str | None:

@@ -89,7 +89,7 @@ MEASUREMENTS = (
     ColumnSpec("pipeline_parallel", "int", "Workers over which the layers are spread."),
     ColumnSpec("mesh", "text", "Where the sweep sets `tensor_parallel`: `4 replicas x 2 tensor`."),
     ColumnSpec("counted_batch", "int", "A script's fullest batch in one forward pass of one worker."),
-    ColumnSpec("counted_accumulation", "int", "How many such batches its fullest step held."),
+    ColumnSpec("counted_accumulation", "int", "How many such batches its usual step held."),
     ColumnSpec(
         "start_id",
         "text",

@@ -350,3 +350,20 @@ while True:
     assert 0.08 <= measured.step_time_s < 0.2
     assert "probe.generates" in codes(measured.notes)
     assert "probe.validation_left_out" not in codes(measured.notes)
+
+
+@pytest.mark.parametrize("at_the_end", ["pass", "optimizer.step()"])
+def test_batches_left_at_an_epochs_end_do_not_change_the_accumulation(measure, at_the_end):
+    source = f"""
+        import torch
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+        while True:
+            for index, batch in enumerate(torch.utils.data.DataLoader(torch.rand(44, 4), 2), 1):
+                model(batch).mean().backward()
+                if index % 4 == 0:
+                    optimizer.step()
+            {at_the_end}
+        """
+    found = measure(source=source).measured
+    assert (found.counted_batch, found.counted_accumulation) == (2, 4)
