@@ -162,17 +162,10 @@ def _waste_to_lead_with(answer: Answer) -> str | None:
 
 def _conclusion_of_point(answer: CurveAnswer, point: CurvePoint) -> str:
     step = f"a step takes {duration(point.step_time_s or 0)} on {placed(point.workers, point.nodes)}"
-    waste = _largest_waste(point) or _repeated_sync(answer) or "no one line was seen to waste much of it"
-    return f"{step}; {waste}"
-
-
-def _repeated_sync(answer: CurveAnswer) -> str | None:
-    """Return a clause on a line that is known to waste time, though nothing has priced it."""
-    for finding in answer.curve.findings:
-        if finding.kind == "repeated_sync":
-            file, line = finding.text["place"]
-            return plain(f"{file}:{line} syncs gradients on every micro-batch")
-    return None
+    waste = _largest_waste(point)
+    if not waste and any(finding.kind == "repeated_sync" for finding in answer.curve.findings):
+        waste = "it syncs gradients on every micro-batch"
+    return f"{step}; {waste or 'no one line was seen to waste much of it'}"
 
 
 def _largest_waste(point: CurvePoint) -> str | None:

@@ -142,7 +142,7 @@ def test_a_sync_on_every_micro_batch_is_told_even_if_no_link_was_timed():
     lines = [line(4, "backward", 0.09), line(4, "collective", operation="DDP", calls=4, bytes=4 * 100_000)]
     tables = stored({2: Step(0.1)}, lambda _: lines)
     summary = summarize(replace(tables, links=tables.links[:0]))
-    assert glance(summary, Goal()).sentence.endswith("train.py:4 syncs gradients on every micro-batch.")
+    assert glance(summary, Goal()).sentence.endswith("; it syncs gradients on every micro-batch.")
     [curve] = summary.curves
     [finding] = [finding for finding in curve.findings if finding.kind == "repeated_sync"]
     assert word(finding.text).startswith("train.py:4 all-reduces 100 kB on each of 4 micro-batches, and holds 90%")

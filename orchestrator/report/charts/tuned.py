@@ -44,7 +44,7 @@ def _draw(tuned: Tuned) -> Any:
         for bar in bars
     ]
     scale = alt.Scale(domain=[0, 1.15 * max(bar.rate for bar in bars)])  # The longest bar's figure needs room too.
-    x = alt.X("rate:Q", title=labels.plain(f"{tuned.unit}/s"), scale=scale)
+    x = alt.X("rate:Q", title=labels.plain(f"{tuned.unit}/s"), scale=scale, axis=alt.Axis(tickCount=4))
     y = alt.Y("name:N", sort=[row["name"] for row in rows], title=None)
     layers = [
         marks("bar", rows, x, y, alt.Color("color:N", scale=None), tips=True),
