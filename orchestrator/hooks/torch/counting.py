@@ -93,7 +93,7 @@ class SampleCounter:
         self._latest_output = _storage(output)
 
     def updated(self) -> None:
-        """Note an update by any optimizer."""
+        """Note an update by another optimizer than the one whose updates are the steps."""
         self._updates += 1
 
     def take(self, generates: bool) -> events.Count:

@@ -279,11 +279,11 @@ class TorchObserver:
         if self._update_depth or self._updates_are_compiled:
             return
         self._ready_optimizer = None
-        self.counter.updated()
         lead = self._lead_optimizer()
-        if lead is not optimizer:
-            self._updates_by_others[id(optimizer)] += 1
         is_lead = lead is None or lead is optimizer
+        if not is_lead:
+            self.counter.updated()
+            self._updates_by_others[id(optimizer)] += 1
         if is_lead or self._updates_by_others[id(optimizer)] > MAX_STEPS_OF_OTHERS:
             self._lead_optimizer = weakref.ref(optimizer)
             self._updates_by_others.clear()
