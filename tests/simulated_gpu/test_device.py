@@ -72,7 +72,9 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 @pytest.mark.slow
 @pytest.mark.parametrize(("gpu_type", "attention"), [("T4", "Efficient"), ("A100-80GB", "Flash")])
 def test_torch_chooses_its_kernels_by_the_gpu(gpu_type, attention):
+    # If Python exits just after a backward pass, while autograd's own thread still tidies up, the process may abort.
     code = """
+torch.autograd.set_multithreading_enabled(False)
 heads = torch.randn(2, 4, 128, 64, device="cuda", dtype=torch.half, requires_grad=True)
 output = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
 output.sum().backward()
